@@ -1,0 +1,1 @@
+"""What every service shares: the contract, the bus, the worker harness, the store and telemetry."""

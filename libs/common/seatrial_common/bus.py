@@ -1,0 +1,201 @@
+"""Typed reads and compare-and-set appends on JetStream."""
+
+import asyncio
+import json
+import time
+import uuid
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from typing import Generic, Self, TypeVar
+
+import nats
+import nats.errors
+import structlog
+from nats.aio.client import Client
+from nats.js.api import AckPolicy, ConsumerConfig, DeliverPolicy, RawStreamMsg
+from nats.js.errors import APIError, NoStreamResponseError, NotFoundError, ServiceUnavailableError
+
+from seatrial_common import tracing
+from seatrial_common.contract.base import FORMAT_VERSION, E, Event, now
+from seatrial_common.errors import OutageError
+from seatrial_common.settings import BusSettings
+
+log = structlog.get_logger()
+T = TypeVar("T")
+
+_EXPECTED = "Nats-Expected-Last-Subject-Sequence"
+WRONG_LAST_SEQUENCE = (10071, 10164)
+AWAY = (
+    TimeoutError,
+    nats.errors.NoRespondersError,
+    nats.errors.OutboundBufferLimitError,
+    NoStreamResponseError,
+    ServiceUnavailableError,
+)
+"""What nats-py raises while a server restarts or a stream elects its leader."""
+
+
+@dataclass(frozen=True)
+class Stored(Generic[E]):
+    event: E
+    seq: int
+    headers: Mapping[str, str]
+
+
+class Bus:
+    def __init__(self, client: Client, source: str, patience: float | None) -> None:
+        self.client = client
+        self.js = client.jetstream()
+        self.source = source
+        self._patience = patience
+
+    @classmethod
+    @asynccontextmanager
+    async def connect(
+        cls, settings: BusSettings, source: str, patience: float | None = None, first_patience: float | None = None
+    ) -> AsyncIterator[Self]:
+        """How many seconds a call, and the first connection, wait for an absent server. Services wait for ever."""
+        client = Client()
+
+        async def on_error(error: Exception) -> None:
+            if patience is None:
+                log.warning("NATS connection trouble", error=str(error) or type(error).__name__)
+
+        try:
+            async with asyncio.timeout(first_patience or patience):
+                await client.connect(
+                    [url.strip() for url in settings.nats_url.split(",")],
+                    name=source,
+                    max_reconnect_attempts=-1,
+                    reconnect_time_wait=1,
+                    ping_interval=10,
+                    error_cb=on_error,
+                )
+        except (OSError, nats.errors.Error) as error:
+            raise _away(f"at {settings.nats_url}", client.last_error or error) from None
+        try:
+            yield cls(client, source, patience)
+        finally:
+            with suppress(OSError, nats.errors.Error):
+                await client.close()
+
+    async def patiently(self, call: Callable[[], Awaitable[T]]) -> T:
+        """Repeats an idempotent call for as long as JetStream is away."""
+        started = time.monotonic()
+        while True:
+            try:
+                return await call()
+            except AWAY as error:
+                if self._patience is not None and time.monotonic() - started > self._patience:
+                    raise _away("with Seatrial's streams", error) from None
+                await asyncio.sleep(0.25)
+
+    async def last(self, kind: type[E], **tokens: object) -> Stored[E] | None:
+        return await self._read(kind, lambda: self.js.get_last_msg(kind.STREAM, kind.at(**tokens)))
+
+    async def get(self, kind: type[E], **tokens: object) -> E | None:
+        stored = await self.last(kind, **tokens)
+        return stored.event if stored else None
+
+    async def history(self, kind: type[E], after: int = 0, **tokens: object) -> AsyncIterator[Stored[E]]:
+        """The matching events stored past a sequence, oldest first."""
+
+        def following() -> Awaitable[RawStreamMsg]:
+            return self.js.get_msg(kind.STREAM, seq=after + 1, subject=kind.at(**tokens), next=True)
+
+        while stored := await self._read(kind, following):
+            after = stored.seq
+            yield stored
+
+    async def latest(self, kind: type[E]) -> list[E]:
+        """The last event on each of a kind's subjects."""
+        config = ConsumerConfig(
+            name=uuid.uuid4().hex,
+            filter_subject=kind.at(),
+            deliver_policy=DeliverPolicy.LAST_PER_SUBJECT,
+            ack_policy=AckPolicy.NONE,
+            inactive_threshold=10,
+            mem_storage=True,
+            num_replicas=1,
+        )
+        try:
+            info = await self.patiently(lambda: self.js.add_consumer(kind.STREAM, config))
+        except NotFoundError:
+            return []
+        subscription = await self.js.pull_subscribe_bind(info.name, kind.STREAM)
+        events: dict[str, E] = {}
+        left = info.num_pending
+        while left:
+            for message in await subscription.fetch(min(left, 1000)):
+                events[message.subject] = kind.model_validate_json(message.data)
+                left = message.metadata.num_pending
+        await subscription.unsubscribe()
+        return list(events.values())
+
+    async def update(self, kind: type[E], decide: Callable[[E | None], E | None], **tokens: object) -> Stored[E] | None:
+        """Reads a subject, decides and appends, and decides again if another writer came first.
+
+        An append that timed out may have been stored, so `decide` must answer None to its own earlier answer.
+        Returns what the subject ends with.
+        """
+
+        async def attempt() -> Stored[E] | None:
+            while True:
+                last = await self.last(kind, **tokens)
+                event = decide(last.event if last else None)
+                if event is None:
+                    return last
+                headers = {**self._headers(event), _EXPECTED: str(last.seq if last else 0)}
+                try:
+                    ack = await self.js.publish(event.subject, event.model_dump_json().encode(), headers=headers)
+                except APIError as error:
+                    if error.err_code not in WRONG_LAST_SEQUENCE:
+                        raise
+                else:
+                    return Stored(event, ack.seq, headers)
+
+        return await self.patiently(attempt)
+
+    async def append_once(self, event: E) -> Stored[E]:
+        """Stores the event unless its subject has one already. Returns the one that counts."""
+        stored = await self.update(type(event), lambda last: None if last else event, **vars(event))
+        assert stored is not None
+        return stored
+
+    async def tell(self, event: Event) -> None:
+        """Publishes a log line or progress: worth no wait, and no failure."""
+        with suppress(nats.errors.Error):
+            await self.client.publish(event.subject, event.model_dump_json().encode(), headers=self._headers(event))
+
+    async def send(self, subject: str, body: Mapping[str, object]) -> int:
+        """Publishes as an outside client does, until JetStream acknowledges. Returns the sequence."""
+        headers = {"Nats-Msg-Id": uuid.uuid4().hex, **tracing.carrier()}
+        return (await self.patiently(lambda: self.js.publish(subject, json.dumps(body).encode(), headers=headers))).seq
+
+    async def _read(self, kind: type[E], call: Callable[[], Awaitable[RawStreamMsg]]) -> Stored[E] | None:
+        try:
+            raw = await self.patiently(call)
+        except NotFoundError:
+            return None
+        return Stored(kind.model_validate_json(raw.data or b""), raw.seq or 0, raw.headers or {})
+
+    def _headers(self, event: Event) -> dict[str, str]:
+        return {
+            "ce-specversion": "1.0",
+            "ce-id": uuid.uuid4().hex,
+            "ce-source": f"/seatrial/{self.source}",
+            "ce-type": event.SUBJECT.split(".{")[0],
+            "ce-time": now().isoformat(),
+            "ce-datacontenttype": "application/json",
+            "ce-formatversion": str(FORMAT_VERSION),
+            **tracing.carrier(),
+        }
+
+
+def _away(where: str, error: BaseException) -> OutageError:
+    return OutageError(
+        "bus_unreachable",
+        f"No NATS server answers {where} ({str(error) or type(error).__name__}).",
+        "Start the stack with `seatrial up`, or point SEATRIAL_NATS_URL at a running one.",
+    )

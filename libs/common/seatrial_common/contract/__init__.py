@@ -1,0 +1,1 @@
+"""Events, names, statuses and stored formats. Nothing here does I/O."""

@@ -1,0 +1,151 @@
+"""The public events that follow a submission."""
+
+from datetime import datetime
+from enum import StrEnum
+from typing import Annotated, Literal
+
+from pydantic import Field, JsonValue
+
+from seatrial_common.contract.base import Event, NotBool, Record, now
+from seatrial_common.contract.names import SubmissionId
+from seatrial_common.contract.status import Status
+
+Fault = Literal["submission", "platform"]
+
+
+class StageName(StrEnum):
+    """A step of a run."""
+
+    QUANTIZE = "quantize"
+    DEPLOY = "deploy"
+    STRESS_CHECK = "stress-check"
+    SCORE = "score"
+    PROFILE = "profile"
+    TEARDOWN = "teardown"
+
+
+class Reason(Record):
+    """Why something happened, and what to do about it."""
+
+    code: str
+    message: str
+    remedy: str | None = None
+    stage: str | None = None
+    fault: Fault | None = None
+
+
+class Requested(Event):
+    """Someone wants a submission deactivated, torn down or redeployed."""
+
+    SUBJECT = "submission.requested.{action}"
+
+    submission_id: SubmissionId
+    run: Annotated[int, Field(ge=1), NotBool] | None = None
+    """Refuse the request unless this is the current run."""
+
+
+class Receipt(Event):
+    """The answer to the `created` or request stored at sequence `seq`."""
+
+    SUBJECT = "submission.receipt.{seq}"
+
+    seq: int
+    verdict: Literal["accepted", "duplicate", "rejected"]
+    submission_id: str | None = None
+    run: int | None = None
+    """The run that the message acts on. A redeploy starts the one after it."""
+    reason: Reason | None = None
+
+
+class Rejected(Event):
+    """A message on `submission.created` was not a valid submission."""
+
+    SUBJECT = "submission.rejected"
+
+    request_id: str | None
+    created_seq: int
+    reason: Reason
+
+
+class RunEvent(Event):
+    submission_id: SubmissionId
+    run: int
+    time: datetime = Field(default_factory=now)
+
+
+class StatusChanged(RunEvent):
+    """A submission has a new status."""
+
+    SUBJECT = "submission.status.{submission_id}"
+
+    request_id: str | None
+    kind: str
+    model_repo: str | None
+    model_name: str | None
+    developer_uid: str | None
+    status: Status
+    previous: Status | None
+    reason: Reason | None = None
+    endpoint: str | None = None
+    """Set while `deployed`. If it moves later, `submission.endpoint` says where."""
+    trace_id: str | None = None
+    cause_seq: int
+    """The sequence of the event that caused the change."""
+    release_at: datetime | None = None
+    """When the run's service stops being wanted."""
+
+
+class Outcome(RunEvent):
+    """A stage of a run has ended. Written once."""
+
+    SUBJECT = "submission.stage.{stage}.{submission_id}.{run}"
+
+    stage: str
+    outcome: Literal["completed", "failed", "skipped"]
+    seconds: float
+    """How long the last attempt worked. Waiting is left out."""
+    result: dict[str, JsonValue] | None = None
+    reason: Reason | None = None
+
+
+class EndpointMoved(RunEvent):
+    """The run's predictor answers here. Published again whenever it moves."""
+
+    SUBJECT = "submission.endpoint.{submission_id}.{run}"
+
+    endpoint: str
+
+
+class Released(RunEvent):
+    """The run's service is no longer wanted. Written once."""
+
+    SUBJECT = "submission.released.{submission_id}.{run}"
+
+
+class Progress(RunEvent):
+    """What a stage is doing or waiting for."""
+
+    SUBJECT = "submission.progress.{stage}.{submission_id}.{run}"
+    STREAM = "PROGRESS"
+
+    stage: str
+    message: str
+    done: int | None = None
+    total: int | None = None
+    waiting: str | None = None
+    """Set while the stage waits and its clock stands still: `turn`, `outage`, `retry` and the like."""
+
+
+class LogLine(Event):
+    """A line that a service logged about one submission."""
+
+    SUBJECT = "submission.log.{submission_id}"
+    STREAM = "LOGS"
+
+    submission_id: SubmissionId
+    timestamp: datetime
+    level: str
+    service: str
+    entry: str
+    trace_id: str | None = None
+    fields: dict[str, JsonValue] = Field(default={})

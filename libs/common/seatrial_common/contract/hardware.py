@@ -1,0 +1,89 @@
+"""Hardware profiles: where a model runs, and what the checks expect of it there."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import Field, PositiveFloat, PositiveInt
+
+from seatrial_common.contract.base import Record
+from seatrial_common.contract.events import StageName
+from seatrial_common.contract.inbound import InvalidInputError, parse
+from seatrial_common.contract.names import LABEL_PATTERN
+
+
+class StressPolicy(Record):
+    requests: PositiveInt = 5
+    rounds: PositiveInt = 3
+    timeout: PositiveFloat = 12
+
+
+class ScorePolicy(Record):
+    samples: PositiveInt = 200
+    concurrency: PositiveInt = 8
+    timeout: PositiveFloat = 60
+
+
+class SweepPolicy(Record):
+    batch_sizes: list[PositiveInt] = Field(default=[1, *range(5, 200, 5)], min_length=1)
+    samples: PositiveInt = 200
+    best_of: int = Field(default=8, ge=1, le=16)
+    input_tokens: int = Field(default=1024, ge=16, le=8192)
+    output_tokens: int = Field(default=64, ge=1, le=1024)
+    timeout: PositiveFloat = 300
+
+
+class HardwareProfile(Record):
+    """The defaults are the `gpu` profile's."""
+
+    platform: str = Field(default="nvidia", pattern=LABEL_PATTERN)
+    """The last folder of an artifact's path."""
+    take_turns: bool = False
+    """Run one check at a time, for services that share their cores."""
+    deadlines: dict[StageName, PositiveFloat] = Field(
+        default={
+            StageName.QUANTIZE: 7200,
+            StageName.DEPLOY: 1800,
+            StageName.STRESS_CHECK: 1800,
+            StageName.SCORE: 7200,
+            StageName.PROFILE: 14400,
+            StageName.TEARDOWN: 600,
+        }
+    )
+    stress: StressPolicy = StressPolicy()
+    score: ScorePolicy = ScorePolicy()
+    sweep: SweepPolicy = SweepPolicy()
+
+
+BUILT_IN = {
+    "gpu": HardwareProfile(),
+    "cpu": HardwareProfile(
+        platform="cpu",
+        take_turns=True,
+        stress=StressPolicy(timeout=90),
+        score=ScorePolicy(samples=16, concurrency=1, timeout=180),
+        sweep=SweepPolicy(batch_sizes=[1, 2, 4], samples=4, best_of=4, input_tokens=256, output_tokens=16),
+    ),
+}
+
+
+def resolve_profiles(overrides: Mapping[str, Mapping[str, object]]) -> dict[str, HardwareProfile]:
+    """The built-in profiles with the operator's changes. A new profile starts from its `base`, `gpu` by default."""
+    profiles = dict(BUILT_IN)
+    for name, override in overrides.items():
+        changes = dict(override)
+        base = str(changes.pop("base", name if name in BUILT_IN else "gpu"))
+        if base not in BUILT_IN:
+            raise InvalidInputError(f"{name}.base: should be cpu or gpu")
+        try:
+            profiles[name.lower()] = parse(HardwareProfile, _merge(BUILT_IN[base].model_dump(), changes))
+        except InvalidInputError as error:
+            raise InvalidInputError(f"in {name}, {error}") from None
+    return profiles
+
+
+def _merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    for key, value in changes.items():
+        nested = isinstance(value, Mapping) and isinstance(base.get(key), Mapping)
+        merged[key] = _merge(base[key], value) if nested else value
+    return merged

@@ -1,0 +1,60 @@
+"""Strict reading of what users send: every fault is named, and no value is echoed."""
+
+from collections.abc import Mapping
+
+import pydantic_core
+from pydantic import JsonValue, ValidationError
+
+from seatrial_common.contract.base import R
+
+MAX_EVENT_BYTES = 64 * 1024
+MAX_FAULTS = 100
+
+_PLAIN_WORDS = {"extra_forbidden": "unknown key", "missing": "required", "model_type": "should be an object"}
+
+
+class InvalidInputError(ValueError):
+    """The input is not what its schema asks for."""
+
+
+def load_object(data: bytes, limit: int = MAX_EVENT_BYTES) -> dict[str, JsonValue]:
+    """A JSON object from UTF-8 bytes. A key whose value is null counts as left out."""
+    if len(data) > limit:
+        raise InvalidInputError(f"the body has {len(data)} bytes; the limit is {limit}")
+    try:
+        body = pydantic_core.from_json(data.decode("utf-8-sig"))
+    except UnicodeDecodeError:
+        raise InvalidInputError("the body is not JSON in UTF-8") from None
+    except ValueError as error:
+        raise InvalidInputError(f"the body is not JSON: {error}") from None
+    if not isinstance(body, dict):
+        raise InvalidInputError("the body should be a JSON object")
+    return _without_nulls(body)
+
+
+def parse(kind: type[R], body: Mapping[str, object], context: object = None) -> R:
+    try:
+        return kind.model_validate(body, extra="forbid", context=context)
+    except ValidationError as error:
+        raise InvalidInputError(describe(error)) from None
+
+
+def describe(error: ValidationError) -> str:
+    """One `field: fault` for each fault."""
+    faults = []
+    for fault in error.errors(include_url=False, include_input=False)[:MAX_FAULTS]:
+        field = ".".join(str(part)[:64] for part in fault["loc"])
+        text = fault["msg"].removeprefix("Value error, ").removeprefix("Input ")
+        text = _PLAIN_WORDS.get(fault["type"], text)
+        faults.append(f"{field}: {text}" if field else text)
+    if error.error_count() > MAX_FAULTS:
+        faults.append(f"and {error.error_count() - MAX_FAULTS} more")
+    return "; ".join(faults)
+
+
+def _without_nulls(body: dict[str, JsonValue]) -> dict[str, JsonValue]:
+    return {
+        key: _without_nulls(value) if isinstance(value, dict) else value
+        for key, value in body.items()
+        if value is not None
+    }

@@ -1,0 +1,27 @@
+"""`manifest.json`: written last, so that its presence means the artifact is whole."""
+
+from typing import Annotated
+
+from pydantic import Field, StringConstraints
+
+from seatrial_common.contract.base import FORMAT_VERSION, Record
+from seatrial_common.contract.submission import Profile
+
+MANIFEST_NAME = "manifest.json"
+
+FileName = Annotated[str, StringConstraints(pattern=r"^\w[\w.-]*$")]
+"""An artifact is flat, so no name can lead out of its folder."""
+
+
+class FileEntry(Record):
+    size: int
+    sha256: str
+
+
+class Manifest(Record):
+    format_version: int = Field(default=FORMAT_VERSION, le=FORMAT_VERSION)
+    source: str
+    commit: str | None
+    profile: Profile
+    group_size: int | None
+    files: dict[FileName, FileEntry]

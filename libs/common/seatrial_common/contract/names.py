@@ -1,0 +1,43 @@
+"""Submission ids and service names, as Chaiverse derives them."""
+
+import hashlib
+import re
+from pathlib import PurePosixPath
+from typing import Annotated
+
+from pydantic import StringConstraints
+
+from seatrial_common.contract.repos import is_folder
+
+MAX_ID_LENGTH = 32
+ID_PATTERN = r"^[a-z0-9][a-z0-9_-]{0,63}$"
+LABEL_PATTERN = r"^[a-z0-9]([a-z0-9-]{0,38}[a-z0-9])?$"
+
+SubmissionId = Annotated[str, StringConstraints(strip_whitespace=True, pattern=ID_PATTERN)]
+"""Safe as one token of a subject, a file name and a command's argument."""
+
+
+def slug(repo: str) -> str:
+    """A folder goes by its own name. No slug starts with a dash, which a command would take for an option."""
+    name = PurePosixPath(repo).name if is_folder(repo) else repo
+    return re.sub(r"[^a-z0-9]", "-", name.lower()).lstrip("-") or "model"
+
+
+def submission_id(repo: str, version: int) -> str:
+    stem, suffix = slug(repo), f"_v{version}"
+    if len(stem + suffix) > MAX_ID_LENGTH:
+        suffix = f"_{int(hashlib.sha256(repo.encode()).hexdigest(), 16) % 100_000}{suffix}"
+    return stem[: MAX_ID_LENGTH - len(suffix)] + suffix
+
+
+def service_name(submission_id: str, run: int = 1) -> str:
+    name = re.sub(r"[-_]+", "-", submission_id)
+    return name if run == 1 else f"{name}-r{run}"
+
+
+def profiler_name(service: str) -> str:
+    return f"{service}-profiler"
+
+
+def quantizer_name(service: str) -> str:
+    return f"{service}-quantizer"

@@ -1,0 +1,58 @@
+"""The status machine."""
+
+from dataclasses import dataclass
+from enum import Enum, StrEnum, auto
+
+
+class Status(StrEnum):
+    """Where a submission stands."""
+
+    PENDING = "pending"
+    DEPLOYED = "deployed"
+    FAILED = "failed"
+    INACTIVE = "inactive"
+    TORNDOWN = "torndown"
+
+
+class Trigger(StrEnum):
+    CHECK_PASSED = "check-passed"
+    STAGE_FAILED = "stage-failed"
+    DEACTIVATE = "deactivate"
+    TEARDOWN = "teardown"
+    TORN_DOWN = "torn-down"
+    REDEPLOY = "redeploy"
+
+
+class Release(Enum):
+    NOW = auto()
+    AFTER_GRACE = auto()
+
+
+@dataclass(frozen=True)
+class Step:
+    status: Status
+    release: Release | None = None
+    next_run: bool = False
+
+
+_REDEPLOYED = Step(Status.PENDING, next_run=True)
+_STOPPED = Step(Status.INACTIVE, Release.NOW)
+
+_TABLE = {
+    (Status.PENDING, Trigger.CHECK_PASSED): Step(Status.DEPLOYED),
+    (Status.PENDING, Trigger.STAGE_FAILED): Step(Status.FAILED, Release.NOW),
+    (Status.PENDING, Trigger.DEACTIVATE): _STOPPED,
+    (Status.PENDING, Trigger.TEARDOWN): _STOPPED,
+    (Status.DEPLOYED, Trigger.DEACTIVATE): Step(Status.INACTIVE, Release.AFTER_GRACE),
+    (Status.DEPLOYED, Trigger.TEARDOWN): _STOPPED,
+    (Status.INACTIVE, Trigger.TEARDOWN): _STOPPED,
+    (Status.INACTIVE, Trigger.TORN_DOWN): Step(Status.TORNDOWN),
+    (Status.INACTIVE, Trigger.REDEPLOY): _REDEPLOYED,
+    (Status.FAILED, Trigger.REDEPLOY): _REDEPLOYED,
+    (Status.TORNDOWN, Trigger.REDEPLOY): _REDEPLOYED,
+}
+
+
+def decide(status: Status, trigger: Trigger) -> Step | None:
+    """What a trigger does in a status, or None if it does nothing there."""
+    return _TABLE.get((status, trigger))

@@ -1,0 +1,90 @@
+"""A submission, as it is sent and as it is accepted."""
+
+from contextlib import suppress
+from datetime import datetime
+from enum import StrEnum
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field, JsonValue, StringConstraints, field_validator, model_validator
+
+from seatrial_common.contract.base import Event
+from seatrial_common.contract.generation import Formatter, GenerationParams
+from seatrial_common.contract.names import LABEL_PATTERN, SubmissionId
+from seatrial_common.contract.repos import split_repo
+
+Repo = Annotated[str, AfterValidator(lambda typed: split_repo(typed)[0])]
+ShortText = Annotated[str, StringConstraints(min_length=1, max_length=256)]
+Revision = Annotated[str, StringConstraints(strip_whitespace=True, pattern=r"^\w[\w./+@-]*$", max_length=256)]
+
+
+class Profile(StrEnum):
+    """A quantization scheme."""
+
+    Q4 = "q4"
+    Q4Z = "q4z"
+    S0 = "s0"
+    T0 = "t0"
+    NONE = "none"
+
+
+class _Fields(Event):
+    model_repo: Repo
+    """A Hub id or URL, or the absolute path of a folder under `SEATRIAL_MODEL_ROOTS`."""
+    request_id: ShortText | None = None
+    """Repeats of one developer's `request_id` are one submission."""
+    revision: Revision | None = None
+    """A branch, tag or commit."""
+    model_name: ShortText | None = None
+    developer_uid: ShortText | None = None
+    profile: Profile = Profile.S0
+    calibrate: bool | None = None
+    generation_params: GenerationParams = GenerationParams()
+    formatter: Formatter = Formatter()
+    reward_repo: Repo | None = None
+    """A sequence classifier that picks the best candidate. Without one, mean log-probability does."""
+    reward_formatter: Formatter | None = None
+    hf_token_secret: str | None = Field(default=None, pattern=LABEL_PATTERN)
+    """The name of a secret that holds a Hub token, never the token."""
+
+
+class Created(_Fields):
+    """Someone wants a model served."""
+
+    SUBJECT = "submission.created"
+
+    hardware: str | None = None
+    """A hardware profile's name. The default is the operator's."""
+    members: list[JsonValue] | None = None
+    """Reserved for blends."""
+
+    @field_validator("profile", "hardware", mode="before")
+    @classmethod
+    def _any_case(cls, value: object) -> object:
+        return value.strip().lower() if isinstance(value, str) else value
+
+    @field_validator("revision", "model_name", "developer_uid", "reward_repo", "hf_token_secret", mode="before")
+    @classmethod
+    def _blank_is_absent(cls, value: object) -> object:
+        return None if isinstance(value, str) and not value.strip() else value
+
+    @model_validator(mode="before")
+    @classmethod
+    def _revision_from_url(cls, body: object) -> object:
+        if isinstance(body, dict) and isinstance(body.get("model_repo"), str) and not body.get("revision"):
+            with suppress(ValueError):  # The field's own validator names this fault beside the others.
+                return {**body, "revision": split_repo(body["model_repo"])[1]}
+        return body
+
+
+class Submission(_Fields):
+    """The whole validated submission, defaults filled in."""
+
+    SUBJECT = "submission.accepted.{submission_id}"
+
+    submission_id: SubmissionId
+    uid: str
+    """Tells this submission from one that had the same id on another stream."""
+    kind: Literal["model"] = "model"
+    hardware: str
+    created_seq: int
+    time: datetime

@@ -1,0 +1,44 @@
+"""Finds free TCP ports."""
+
+import random
+import socket
+from collections.abc import Iterable, Iterator
+
+from seatrial_common.errors import PlatformError
+
+# Below the ranges that Linux and macOS hand to outgoing connections, so a port stays free until it is bound.
+_UNASSIGNED = range(20000, 32000)
+_handed_out: set[int] = set()
+
+
+def is_free(port: int) -> bool:
+    with socket.socket() as probe:
+        if probe.connect_ex(("127.0.0.1", port)) == 0:  # macOS lets a bind succeed beside a wildcard listener.
+            return False
+    with socket.socket() as probe:
+        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        try:
+            probe.bind(("127.0.0.1", port))
+        except OSError:
+            return False
+    return True
+
+
+def free_port(preferred: int | None = None, among: Iterable[int] | None = None) -> int:
+    """The preferred port if it is free, and otherwise another."""
+    if preferred and is_free(preferred):
+        return preferred
+    for port in _fresh() if among is None else among:
+        if is_free(port):
+            return port
+    raise PlatformError("no_free_port", "No port is free.", "Tear down a model, or widen the range of ports.")
+
+
+def _fresh() -> Iterator[int]:
+    """Random ports, none twice in a row of calls: the caller may not have bound the last one yet."""
+    if len(_handed_out) > len(_UNASSIGNED) // 2:
+        _handed_out.clear()
+    for port in random.SystemRandom().sample(_UNASSIGNED, 200):
+        if port not in _handed_out:
+            _handed_out.add(port)
+            yield port

@@ -1,0 +1,145 @@
+"""One run of a submission, as a stage sees it."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager
+from typing import Self
+
+import structlog
+
+from seatrial_common import tracing
+from seatrial_common.bus import Bus
+from seatrial_common.consumer import UnreadableError
+from seatrial_common.contract import names
+from seatrial_common.contract.base import E, R
+from seatrial_common.contract.events import Outcome, Progress, RunEvent, StageName, StatusChanged
+from seatrial_common.contract.flow import GATES
+from seatrial_common.contract.hardware import HardwareProfile
+from seatrial_common.contract.results import RESULTS
+from seatrial_common.contract.submission import Submission
+from seatrial_common.errors import FinalError
+from seatrial_common.leases import Lease
+from seatrial_common.metrics import STAGE_WAITING
+from seatrial_common.settings import HardwareSettings
+
+log = structlog.get_logger()
+
+
+class Run:
+    def __init__(
+        self, bus: Bus, settings: HardwareSettings, submission: Submission, number: int, stage: StageName
+    ) -> None:
+        self.bus = bus
+        self.submission = submission
+        self.number = number
+        self.stage = stage
+        self.id = submission.submission_id
+        self.name = names.service_name(self.id, number)
+        self._settings = settings
+        self._deadline: asyncio.Timeout | None = None
+        self._started: float | None = None
+
+    @classmethod
+    async def of(cls, bus: Bus, settings: HardwareSettings, event: RunEvent, stage: StageName) -> Self:
+        submission = await bus.get(Submission, submission_id=event.submission_id)
+        if submission is None:
+            raise UnreadableError(f"no submission {event.submission_id} was accepted")
+        return cls(bus, settings, submission, event.run, stage)
+
+    @property
+    def hardware(self) -> HardwareProfile:
+        return self._settings.profile(self.submission.hardware)
+
+    @property
+    def seconds(self) -> float:
+        """How long this attempt has worked, without its waits."""
+        return 0.0 if self._started is None else round(time.monotonic() - self._started, 3)
+
+    async def get(self, kind: type[E], **tokens: object) -> E | None:
+        """The last event of a kind about this run."""
+        return await self.bus.get(kind, **{"submission_id": self.id, "run": self.number, **tokens})
+
+    async def status(self) -> StatusChanged:
+        """The submission's status, which may be a later run's."""
+        status = await self.get(StatusChanged)
+        if status is None:
+            raise UnreadableError(f"{self.id} has no status")
+        return status
+
+    async def result(self, kind: type[R]) -> R:
+        """The result of an earlier stage of this run."""
+        stage = next(stage for stage, result in RESULTS.items() if result is kind)
+        outcome = await self.get(Outcome, stage=stage)
+        if outcome is None or outcome.result is None:
+            raise FinalError("missing_stage", f"The stream holds no result of {stage} for this run.", "Redeploy.")
+        return kind.model_validate(outcome.result)
+
+    async def progress(
+        self, message: str, done: int | None = None, total: int | None = None, waiting: str | None = None
+    ) -> None:
+        where = Progress(submission_id=self.id, run=self.number, stage=self.stage, message=message)
+        await self.bus.tell(where.model_copy(update={"done": done, "total": total, "waiting": waiting}))
+
+    @contextmanager
+    def traced(self, name: str, parent: Mapping[str, str]) -> Iterator[None]:
+        """Ties the spans and log lines within to this run."""
+        with (
+            tracing.span(name, parent, submission_id=self.id, run=self.number),
+            structlog.contextvars.bound_contextvars(submission_id=self.id, run=self.number, stage=self.stage),
+        ):
+            yield
+
+    @asynccontextmanager
+    async def timed(self) -> AsyncIterator[None]:
+        """Holds one attempt to its stage's deadline."""
+        limit = self.hardware.deadlines[self.stage]
+        self._started = time.monotonic()
+        deadline = self._deadline = asyncio.timeout(limit)
+        try:
+            async with deadline:
+                yield
+        except TimeoutError:
+            if not deadline.expired():
+                raise
+            raise FinalError(
+                "deadline_exceeded",
+                f"The {self.stage} stage did not end within {limit:g} s.",
+                f"Redeploy, or raise deadlines.{self.stage} in the {self.submission.hardware} hardware profile.",
+            ) from None
+        finally:
+            self._deadline = None
+
+    @asynccontextmanager
+    async def waiting(self, cause: str, message: str) -> AsyncIterator[None]:
+        """Shows why the run waits, and stops its clock and deadline meanwhile."""
+        log.info(message)
+        await self.progress(message, waiting=cause)
+        deadline, began = self._deadline, time.monotonic()
+        due = deadline.when() if deadline and not deadline.expired() else None
+        if deadline and due is not None:
+            deadline.reschedule(None)
+        try:
+            with STAGE_WAITING.labels(self.stage, cause).track_inprogress():
+                yield
+        finally:
+            waited = time.monotonic() - began
+            if self._started is not None:
+                self._started += waited
+            if deadline and due is not None:
+                deadline.reschedule(due + waited)
+
+    @asynccontextmanager
+    async def turn(self) -> AsyncIterator[None]:
+        """Where services share their cores, keeps the checks from measuring each other."""
+        if not self.hardware.take_turns:
+            yield
+            return
+        lease = Lease(self.bus, "turn")
+        if not await lease.try_acquire():
+            async with self.waiting("turn", "Waiting for another check to finish"):
+                while not await lease.try_acquire():
+                    # A check that holds up a deployment asks more often, and so tends to go first.
+                    await asyncio.sleep(0.05 if self.stage in GATES else 1)
+        async with lease.held():
+            yield

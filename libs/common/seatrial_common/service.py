@@ -1,0 +1,84 @@
+"""The shell of every service: settings, telemetry, the bus, health routes and a clean stop."""
+
+import asyncio
+import sys
+from collections.abc import Callable, Coroutine, Sequence
+from contextlib import AbstractAsyncContextManager
+from typing import Any, TypeVar
+
+import structlog
+
+from seatrial_common import harness, logs, tracing
+from seatrial_common.bus import Bus
+from seatrial_common.consumer import Consumer, Reaction
+from seatrial_common.contract.events import LogLine
+from seatrial_common.errors import SeatrialError
+from seatrial_common.harness import Stage
+from seatrial_common.health import health_app, listening
+from seatrial_common.settings import ServiceSettings, load
+from seatrial_common.signals import until_stopped
+from seatrial_common.streams import declare_streams
+
+log = structlog.get_logger()
+
+S = TypeVar("S", bound=ServiceSettings)
+Chore = Callable[[], Coroutine[Any, Any, None]]
+"""A loop that runs for as long as the service does."""
+Duty = Stage | Reaction | Chore
+Wiring = Callable[[S, Bus], AbstractAsyncContextManager[Sequence[Duty]]]
+
+
+def run_service(name: str, settings_type: type[S], wire: Wiring[S]) -> None:
+    """Runs a service until SIGTERM."""
+    logs.configure(name)
+    try:
+        settings = load(settings_type)
+        provider = tracing.configure(name)
+        try:
+            asyncio.run(until_stopped(_serve(name, settings, wire)))
+        finally:
+            provider.shutdown()
+    except SeatrialError as error:
+        log.error(error.message, code=error.code, remedy=error.remedy)
+        sys.exit(1)
+
+
+async def perform(
+    duties: Sequence[Duty], bus: Bus, settings: ServiceSettings, on_ready: Callable[[], None] = lambda: None
+) -> None:
+    """Declares what the duties need, then does them until cancelled."""
+    await bus.patiently(lambda: declare_streams(bus.js, settings.stream_replicas))
+    async with asyncio.TaskGroup() as tasks:
+        for duty in duties:
+            if isinstance(duty, Stage):
+                duty = harness.reaction(duty, bus, settings)
+            if isinstance(duty, Reaction):
+                consumer = Consumer(bus, duty, settings)
+                await consumer.declare()
+                duty = consumer.run
+            tasks.create_task(duty())
+        on_ready()
+
+
+async def _serve(name: str, settings: S, wire: Wiring[S]) -> None:
+    ready = asyncio.Event()
+    health = health_app(lambda: ready.is_set() and bus.client.is_connected)
+    async with (
+        listening(health, settings.health_host, settings.health_port) as port,
+        Bus.connect(settings, name) as bus,
+    ):
+        logs.configure(name, settings.log_level, _sink(bus))
+        async with wire(settings, bus) as duties:
+            log.info("Service started", health_port=port)
+            await perform(duties, bus, settings, ready.set)
+
+
+def _sink(bus: Bus) -> Callable[[LogLine], None]:
+    """Lines may be logged on any thread."""
+    loop = asyncio.get_running_loop()
+
+    def sink(line: LogLine) -> None:
+        if not loop.is_closed():
+            asyncio.run_coroutine_threadsafe(bus.tell(line), loop)
+
+    return sink

@@ -1,0 +1,131 @@
+"""Settings that every service shares, read from `SEATRIAL_*` variables."""
+
+import json
+import os
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Literal, Self, TypeVar
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    JsonValue,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    SecretStr,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict, SettingsError
+
+from seatrial_common.contract.hardware import HardwareProfile, resolve_profiles
+from seatrial_common.contract.inbound import describe
+from seatrial_common.errors import FinalError
+
+Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
+LogLevel = Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(str.lower)]
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="SEATRIAL_", env_ignore_empty=True, protected_namespaces=(), use_attribute_docstrings=True
+    )
+
+    home: Folder = Path("~/.seatrial")
+    """Holds all state of `seatrial up` and of the local runtime."""
+    log_level: LogLevel = "info"
+    """`debug`, `info`, `warning` or `error`."""
+
+
+class BusSettings(Settings):
+    nats_url: str = "nats://127.0.0.1:4222"
+    """One server, or several separated by commas."""
+    stream_replicas: int = Field(default=1, ge=1, le=5)
+    """Copies of each stream. Read when the stream is created."""
+
+
+class StoreSettings(Settings):
+    s3_endpoint: str | None = None
+    """Leave it unset for AWS."""
+    s3_region: str = "us-east-1"
+    """The bucket's region."""
+    s3_access_key: SecretStr | None = None
+    """Leave both keys unset to use boto3's own credentials, such as a role."""
+    s3_secret_key: SecretStr | None = None
+    """The access key's secret."""
+    s3_bucket: str = "seatrial"
+    """Holds artifacts and summaries. It is created if it is missing."""
+
+
+class RootsSettings(Settings):
+    model_roots: Annotated[list[Folder], NoDecode] = Field(default=[])
+    """Folders under which a submission may name a local model, separated by `:` or as a JSON list."""
+
+    @field_validator("model_roots", mode="before")
+    @classmethod
+    def _split(cls, value: object) -> object:
+        if not isinstance(value, str):
+            return value
+        if value.lstrip().startswith("["):
+            return json.loads(value)
+        return [part.strip() for part in value.split(os.pathsep) if part.strip()]
+
+
+class HardwareSettings(Settings):
+    hardware: Annotated[str, AfterValidator(str.lower)] = "cpu"
+    """The hardware profile of a submission that names none."""
+    hardware_profiles: dict[str, dict[str, JsonValue]] = Field(default={})
+    """JSON: changes to the built-in profiles, and new profiles."""
+
+    @cached_property
+    def profiles(self) -> dict[str, HardwareProfile]:
+        return resolve_profiles(self.hardware_profiles)
+
+    @model_validator(mode="after")
+    def _default_exists(self) -> Self:
+        if self.hardware not in self.profiles:
+            raise ValueError(f"hardware: should be one of {', '.join(self.profiles)}")
+        return self
+
+    def profile(self, name: str) -> HardwareProfile:
+        if name not in self.profiles:
+            raise FinalError(
+                "unknown_hardware",
+                f"This service has no hardware profile named {name}.",
+                "Give every service the same SEATRIAL_HARDWARE_PROFILES, then redeploy.",
+            )
+        return self.profiles[name]
+
+
+class ServiceSettings(BusSettings, HardwareSettings):
+    health_host: str = "127.0.0.1"
+    """Where `/healthz`, `/readyz` and `/metrics` listen."""
+    health_port: int = Field(default=0, ge=0, le=65535)
+    """0 takes a free port."""
+    ack_wait: float = Field(default=10, ge=1)
+    """Seconds without a heartbeat after which another worker gets a message."""
+    max_attempts: PositiveInt = 5
+    """Failures of the platform after which a stage fails."""
+    max_crashes: PositiveInt = 10
+    """Deaths of its worker after which a stage fails."""
+    retry_delay: NonNegativeFloat = 1
+    """Seconds before the first retry. Each later one waits twice as long."""
+    retry_delay_max: PositiveFloat = 30
+    """The longest wait between retries, in seconds."""
+
+
+S = TypeVar("S", bound=Settings)
+
+
+def load(kind: type[S]) -> S:
+    """Reads the environment, and names every variable that is wrong."""
+    try:
+        return kind()
+    except ValidationError as error:
+        cause = describe(error)
+    except SettingsError as error:
+        cause = f"{error}: it should be JSON"
+    raise FinalError("invalid_settings", f"Invalid SEATRIAL_* settings. {cause}", "See docs/configuration.md.")

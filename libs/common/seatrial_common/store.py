@@ -1,0 +1,139 @@
+"""The S3 store. Its calls block, so async code runs them in a thread."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import boto3
+from boto3.exceptions import Boto3Error
+from botocore.config import Config
+from botocore.exceptions import BotoCoreError, ClientError, ConnectionError, HTTPClientError, IncompleteReadError
+
+from seatrial_common.errors import FinalError, OutageError, PlatformError, SeatrialError
+from seatrial_common.settings import StoreSettings
+
+if TYPE_CHECKING:
+    from types_boto3_s3 import S3Client
+
+
+def is_s3(location: str) -> bool:
+    return location.startswith("s3://")
+
+
+def _split(uri: str) -> tuple[str, str]:
+    bucket, _, key = uri.removeprefix("s3://").partition("/")
+    return bucket, key
+
+
+class Store:
+    def __init__(self, settings: StoreSettings) -> None:
+        self._settings = settings
+        key, secret = settings.s3_access_key, settings.s3_secret_key
+        self._s3: S3Client = boto3.Session().client(
+            "s3",
+            endpoint_url=settings.s3_endpoint,
+            region_name=settings.s3_region,
+            aws_access_key_id=key.get_secret_value() if key else None,
+            aws_secret_access_key=secret.get_secret_value() if secret else None,
+            config=Config(
+                # boto3's own checksums break some S3-compatible stores. The manifest has ours.
+                request_checksum_calculation="when_required",
+                response_checksum_validation="when_required",
+                s3={"addressing_style": "path" if settings.s3_endpoint else "auto"},
+                retries={"mode": "standard", "total_max_attempts": 3},
+                connect_timeout=5,
+            ),
+        )
+
+    def uri(self, key: str) -> str:
+        return f"s3://{self._settings.s3_bucket}/{key}"
+
+    def ensure_bucket(self, uri: str) -> None:
+        bucket, region = _split(uri)[0], self._settings.s3_region
+        with _translated(uri):
+            try:
+                self._s3.head_bucket(Bucket=bucket)
+                return
+            except ClientError as error:
+                if _status(error) != 404:
+                    raise
+            place: dict[str, Any] = {"CreateBucketConfiguration": {"LocationConstraint": region}}
+            try:
+                self._s3.create_bucket(Bucket=bucket, **({} if region == "us-east-1" else place))
+            except ClientError as error:
+                if _status(error) != 409:  # Another worker was first.
+                    raise
+
+    def put(self, uri: str, data: bytes) -> None:
+        bucket, key = _split(uri)
+        with _translated(uri):
+            self._s3.put_object(Bucket=bucket, Key=key, Body=data)
+
+    def get(self, uri: str) -> bytes | None:
+        bucket, key = _split(uri)
+        with _translated(uri):
+            try:
+                return self._s3.get_object(Bucket=bucket, Key=key)["Body"].read()
+            except ClientError as error:
+                if _status(error) == 404:
+                    return None
+                raise
+
+    def upload(self, path: Path, uri: str) -> None:
+        with _translated(uri):
+            self._s3.upload_file(str(path), *_split(uri))
+
+    def download(self, uri: str, path: Path) -> None:
+        with _translated(uri):
+            self._s3.download_file(*_split(uri), str(path))
+
+    def find(self, prefix: str) -> list[str]:
+        """The URIs of all objects under a prefix."""
+        bucket, key = _split(prefix)
+        with _translated(prefix):
+            try:
+                pages = list(self._s3.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=key))
+            except self._s3.exceptions.NoSuchBucket:
+                return []
+        return [f"s3://{bucket}/{entry['Key']}" for page in pages for entry in page.get("Contents", [])]
+
+    def remove(self, prefix: str, keep: str | None = None) -> None:
+        """Removes the objects and unfinished uploads under a prefix, except the objects under `keep`."""
+        bucket, key = _split(prefix)
+        with _translated(prefix):
+            try:
+                pages = list(self._s3.get_paginator("list_multipart_uploads").paginate(Bucket=bucket, Prefix=key))
+            except ClientError as error:
+                if _status(error) == 404:
+                    return
+                raise
+            for upload in (upload for page in pages for upload in page.get("Uploads", [])):
+                self._s3.abort_multipart_upload(Bucket=bucket, Key=upload["Key"], UploadId=upload["UploadId"])
+            for uri in self.find(prefix):
+                if not (keep and uri.startswith(keep)):
+                    self._s3.delete_object(Bucket=bucket, Key=_split(uri)[1])
+
+
+def _status(error: ClientError) -> int:
+    return error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
+
+
+@contextmanager
+def _translated(uri: str) -> Iterator[None]:
+    try:
+        yield
+    except Boto3Error as error:  # A transfer wraps the error that stopped it.
+        raise _typed(uri, error.__context__ or error) from None
+    except (BotoCoreError, ClientError) as error:
+        raise _typed(uri, error) from None
+
+
+def _typed(uri: str, error: BaseException) -> SeatrialError:
+    error = getattr(error, "last_exception", error)
+    status = _status(error) if isinstance(error, ClientError) else 0
+    if status >= 500 or status == 429 or isinstance(error, ConnectionError | HTTPClientError | IncompleteReadError):
+        return OutageError("store_unreachable", f"S3 is not answering: {error}", "Check SEATRIAL_S3_ENDPOINT.")
+    if status == 404:
+        return FinalError("object_missing", f"{uri} is not in the store.", "Submit the model again.")
+    return PlatformError("store_refused", f"S3 refused {uri}: {error}", "Check the SEATRIAL_S3_* settings.")

@@ -1,0 +1,68 @@
+"""The streams, declared in one place with only the features of NATS 2.9."""
+
+from dataclasses import replace
+
+from nats.js import JetStreamContext
+from nats.js.api import StreamConfig
+from nats.js.errors import APIError, NotFoundError
+
+from seatrial_common.contract.events import (
+    EndpointMoved,
+    LogLine,
+    Outcome,
+    Progress,
+    Receipt,
+    Rejected,
+    Released,
+    StatusChanged,
+)
+from seatrial_common.contract.submission import Created, Submission
+
+DAY = 24 * 3600
+LEASE_BUCKET = "LEASES"
+LEASE_SECONDS = 10
+_NAME_IN_USE = 10058
+
+STREAMS = (
+    StreamConfig(
+        name="SUBMISSIONS",
+        description="The only truth. It never expires.",
+        subjects=[
+            "submission.requested.>",
+            "seatrial.index.>",
+            *(
+                kind.at()
+                for kind in (Created, Receipt, Rejected, Submission, StatusChanged, Outcome, EndpointMoved, Released)
+            ),
+        ],
+    ),
+    StreamConfig(name="FEEDBACK", subjects=["submission.feedback"]),
+    StreamConfig(
+        name=LogLine.STREAM, subjects=[LogLine.at()], max_age=30 * DAY, max_msgs_per_subject=5000, max_msgs=1_000_000
+    ),
+    StreamConfig(name=Progress.STREAM, subjects=[Progress.at()], max_age=7 * DAY, max_msgs_per_subject=20),
+    StreamConfig(name="ATTEMPTS", subjects=["seatrial.attempts.>"], max_age=30 * DAY, max_msgs_per_subject=1),
+    # A key-value bucket is a stream of this shape. Its age limit is what makes a lease expire.
+    StreamConfig(
+        name=f"KV_{LEASE_BUCKET}",
+        subjects=[f"$KV.{LEASE_BUCKET}.>"],
+        max_age=LEASE_SECONDS,
+        duplicate_window=LEASE_SECONDS,
+        max_msgs_per_subject=1,
+        allow_rollup_hdrs=True,
+        deny_delete=True,
+    ),
+)
+
+
+async def declare_streams(js: JetStreamContext, replicas: int) -> None:
+    """Creates what is missing. An existing stream keeps whatever its operator has set."""
+    for wanted in STREAMS:
+        try:
+            await js.stream_info(wanted.name or "")
+        except NotFoundError:
+            try:
+                await js.add_stream(replace(wanted, num_replicas=replicas))
+            except APIError as error:
+                if error.err_code != _NAME_IN_USE:
+                    raise
