@@ -1,0 +1,1 @@
+"""Clients of a predictor and of the platform, with load generation and its statistics."""

@@ -1,0 +1,46 @@
+"""Closed-loop load generation."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+
+from seatrial_client.predict import Exchange, PredictClient
+from seatrial_common.contract.predict import PredictRequest
+from seatrial_common.errors import PlatformError
+
+
+async def send_all(
+    client: PredictClient,
+    requests: Sequence[PredictRequest],
+    concurrency: int,
+    timeout: float,
+    on_exchange: Callable[[int, Exchange], Awaitable[None]] | None = None,
+) -> list[Exchange]:
+    """Keeps `concurrency` requests open until all are sent. `on_exchange` is told how many have ended."""
+    unsent = iter(enumerate(requests))
+    exchanges: dict[int, Exchange] = {}
+
+    async def user() -> None:
+        for index, request in unsent:
+            exchanges[index] = await client.predict(request, timeout)
+            if on_exchange:
+                await on_exchange(len(exchanges), exchanges[index])
+
+    async with asyncio.TaskGroup() as users:
+        for _ in range(concurrency):
+            users.create_task(user())
+    return [exchanges[index] for index in range(len(requests))]
+
+
+def require_reachable(exchanges: Sequence[Exchange]) -> None:
+    """A measurement during which the predictor was away says nothing about the model."""
+    for exchange in exchanges:
+        if exchange.problem == "unreachable":
+            raise unreachable(exchange.detail)
+
+
+def unreachable(detail: str) -> PlatformError:
+    return PlatformError(
+        "predictor_unreachable",
+        f"The predictor cannot be reached: {detail}",
+        "Check the deployer's log, then redeploy.",
+    )

@@ -1,0 +1,96 @@
+"""What any outside client does on the bus: publish, await the receipt, read how a run stands."""
+
+import asyncio
+import json
+import time
+import uuid
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from seatrial_common.bus import Bus
+from seatrial_common.contract.base import E
+from seatrial_common.contract.events import (
+    EndpointMoved,
+    Outcome,
+    Progress,
+    Receipt,
+    Requested,
+    StageName,
+    StatusChanged,
+)
+from seatrial_common.contract.flow import MEASURES
+from seatrial_common.contract.inbound import MAX_EVENT_BYTES
+from seatrial_common.contract.status import Status
+from seatrial_common.contract.submission import Created
+from seatrial_common.errors import OutageError, SubmissionError
+
+_RECEIPT_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class RunView:
+    """How a submission's current run stands."""
+
+    status: StatusChanged
+    endpoint: str | None
+    outcomes: dict[StageName, Outcome]
+    ended_at: dict[StageName, int]
+    """The sequence of each outcome."""
+    progress: dict[StageName, Progress]
+    """The last word of each stage that has not ended."""
+
+    @property
+    def settled(self) -> bool:
+        """Nothing more will happen to the run unless someone asks."""
+        if self.status.status is Status.DEPLOYED:
+            return all(stage in self.outcomes for stage in MEASURES)
+        return self.status.status is not Status.PENDING
+
+
+async def submit(bus: Bus, body: Mapping[str, object]) -> Receipt:
+    """Returns when an accepted submission has its first status, which comes just after the receipt."""
+    receipt = await _ask(bus, Created.SUBJECT, {**body, "request_id": body.get("request_id") or uuid.uuid4().hex})
+    if receipt.submission_id:
+        await _answer(bus, receipt.seq, StatusChanged, submission_id=receipt.submission_id)
+    return receipt
+
+
+async def request(bus: Bus, action: str, submission_id: str, run: int | None = None) -> Receipt:
+    return await _ask(bus, Requested.at(action=action), {"submission_id": submission_id, "run": run})
+
+
+async def view(bus: Bus, submission_id: str) -> RunView | None:
+    status = await bus.get(StatusChanged, submission_id=submission_id)
+    if status is None:
+        return None
+    run = {"submission_id": submission_id, "run": status.run}
+    outcomes, ended_at, progress = {}, {}, {}
+    for stage in StageName:
+        if stored := await bus.last(Outcome, stage=stage, **run):
+            outcomes[stage], ended_at[stage] = stored.event, stored.seq
+        elif step := await bus.get(Progress, stage=stage, **run):
+            progress[stage] = step
+    moved = await bus.get(EndpointMoved, **run) if status.status is Status.DEPLOYED else None
+    return RunView(status, moved.endpoint if moved else None, outcomes, ended_at, progress)
+
+
+async def _ask(bus: Bus, subject: str, body: Mapping[str, object]) -> Receipt:
+    if (size := len(json.dumps(body))) > MAX_EVENT_BYTES:
+        raise SubmissionError(
+            "too_large", f"The event has {size} bytes; the limit is {MAX_EVENT_BYTES}.", "Shorten it."
+        )
+    seq = await bus.send(subject, body)
+    return await _answer(bus, seq, Receipt, seq=seq)
+
+
+async def _answer(bus: Bus, seq: int, kind: type[E], /, **tokens: object) -> E:
+    give_up = time.monotonic() + _RECEIPT_SECONDS
+    while (event := await bus.get(kind, **tokens)) is None:
+        if time.monotonic() > give_up:
+            raise OutageError(
+                "no_receipt",
+                f"The message is stored at sequence {seq}, but no deployment manager has answered it.",
+                "Start one, and it will. Do not send the message again.",
+            )
+        await asyncio.sleep(0.02)
+    return event

@@ -1,0 +1,1 @@
+"""Hub access, safe loading, quantization schemes and classifiers."""

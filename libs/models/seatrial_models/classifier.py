@@ -1,0 +1,73 @@
+"""A Hugging Face sequence classifier, as the scorer's judge or a predictor's reward model."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import AutoModelForSequenceClassification, AutoTokenizer
+from transformers.utils.hub import cached_file
+
+from seatrial_common.errors import SeatrialError, SubmissionError
+from seatrial_models.loading import best_device, build_config, read_json
+from seatrial_models.sources import hub_errors
+
+
+class Classifier:
+    def __init__(self, repo: str, revision: str | None = None) -> None:
+        try:
+            with hub_errors(repo):
+                self._load(repo, revision)
+        except SeatrialError:
+            raise
+        except Exception as error:
+            raise _unusable(repo, str(error)) from None
+        config = self._model.config
+        self.labels: list[str] = [config.id2label[index] for index in range(config.num_labels)]
+        self.exclusive: bool = config.num_labels > 1 and config.problem_type != "multi_label_classification"
+        """Whether the labels' probabilities sum to one."""
+        # RoBERTa's position table has two rows that no token can use.
+        self._window: int = min(self._tokenizer.model_max_length, getattr(config, "max_position_embeddings", 4096) - 2)
+
+    def probabilities(self, text: str) -> dict[str, float]:
+        """Each label's probability. A text longer than the model's window gets the highest over its parts."""
+        step = self._window // 2
+        ids = self._tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"]
+        parts = [text]
+        if len(ids) > self._window - 4:
+            parts = [self._tokenizer.decode(ids[start : start + step]) for start in range(0, len(ids), step // 2)]
+        logits = self._logits(parts)
+        chances = logits.softmax(-1) if self.exclusive else logits.sigmoid()
+        return dict(zip(self.labels, chances.amax(0).tolist(), strict=True))
+
+    def rewards(self, texts: Sequence[str]) -> list[float]:
+        """The one logit, or the log-probability of the last label. A long text keeps its end."""
+        logits = self._logits(texts)
+        return (logits.log_softmax(-1) if self.exclusive else logits)[:, -1].tolist()
+
+    def _load(self, repo: str, revision: str | None) -> None:
+        config = build_config(read_json(Path(cached_file(repo, "config.json", revision=revision) or "")))
+        safely: dict[str, Any] = {"revision": revision, "trust_remote_code": False, "config": config}
+        self._tokenizer: Any = AutoTokenizer.from_pretrained(repo, truncation_side="left", **safely)
+        model, report = AutoModelForSequenceClassification.from_pretrained(
+            repo, weights_only=True, output_loading_info=True, **safely
+        )
+        if report["missing_keys"]:  # transformers would fill them with random numbers.
+            raise _unusable(repo, f"it has no weights for {min(report['missing_keys'])}")
+        self._model: Any = model.to(best_device()).eval()
+
+    @torch.inference_mode()
+    def _logits(self, texts: Sequence[str]) -> Tensor:
+        # One at a time: many decoder-based classifiers have no padding token.
+        rows = []
+        for text in texts:
+            encoded = self._tokenizer(text or " ", truncation=True, max_length=self._window, return_tensors="pt")
+            rows.append(self._model(**encoded.to(self._model.device)).logits[0].float())
+        return torch.stack(rows)
+
+
+def _unusable(repo: str, why: str) -> SubmissionError:
+    return SubmissionError(
+        "not_a_classifier", f"{repo} cannot be used as a classifier: {why}", "Name a sequence-classification model."
+    )

@@ -1,0 +1,1 @@
+"""Where jobs and model services run: one port, and its adapters."""

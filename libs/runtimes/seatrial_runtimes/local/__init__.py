@@ -1,0 +1,1 @@
+"""Jobs and model services as supervised processes on this machine."""

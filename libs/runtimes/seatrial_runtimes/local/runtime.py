@@ -1,0 +1,165 @@
+"""The local adapter. Its state is a folder for each workload, so any service on the machine can adopt one."""
+
+import asyncio
+import os
+import shutil
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from pydantic import JsonValue
+
+from seatrial_common.ports import free_port
+from seatrial_common.reports import Transcript
+from seatrial_runtimes.local.files import locked, write_private
+from seatrial_runtimes.local.process import Process
+from seatrial_runtimes.port import (
+    JobSpec,
+    OnStep,
+    Service,
+    ServiceSpec,
+    Workload,
+    environment,
+    name_taken,
+    secret_missing,
+)
+from seatrial_runtimes.settings import RuntimeSettings
+
+_POLL_SECONDS = 0.1
+
+# OpenMP's threads spin for a long time between operations, which starves a neighbour on the same cores.
+_NEIGHBOURLY = {"GOMP_SPINCOUNT": "20000", "KMP_BLOCKTIME": "1"}
+
+
+class _Entry(Workload):
+    port: int | None = None
+
+
+class LocalRuntime:
+    def __init__(self, settings: RuntimeSettings) -> None:
+        self._settings = settings
+        self._root = settings.home / "workloads"
+        self._secrets = settings.home / "secrets"
+
+    async def run_job(self, spec: JobSpec, on_step: OnStep) -> dict[str, JsonValue]:
+        await _uninterrupted(lambda: self._start(spec))
+        said = await self._follow(spec.name, on_step, until=lambda said: said.result is not None)
+        if said.result is None:
+            await self.delete(Workload(kind="job", name=spec.name, owner=spec.owner))
+            raise said.error(spec.name)
+        return said.result
+
+    async def ensure_service(self, spec: ServiceSpec, on_step: OnStep) -> Service:
+        await _uninterrupted(lambda: self._start(spec))
+        said = await self._follow(spec.name, on_step, until=lambda said: said.ready)
+        service = await self.inspect_service(spec.name)
+        if service is None or service.endpoint is None:
+            raise said.error(spec.name)
+        return service
+
+    async def inspect_service(self, name: str) -> Service | None:
+        entry = self._entry(name)
+        if entry is None or not self._process(name).alive:
+            return None
+        return Service(f"http://{self._settings.local_host}:{entry.port}" if self._transcript(name).ready else None)
+
+    async def list_workloads(self) -> list[Workload]:
+        entries = (self._entry(folder.name) for folder in sorted(self._root.glob("*/")))
+        return [Workload(kind=entry.kind, name=entry.name, owner=entry.owner) for entry in entries if entry]
+
+    async def delete(self, workload: Workload) -> None:
+        def remove() -> None:
+            entry = self._entry(workload.name)
+            if entry is None or entry.owner != workload.owner:
+                return
+            self._process(workload.name).stop()  # May take seconds, so first without the lock.
+            with locked(self._root / ".lock"):
+                self._clear(workload.name)
+
+        await _uninterrupted(remove)
+
+    async def put_secret(self, name: str, value: str) -> None:
+        write_private(self._secrets / name, value)
+
+    async def delete_secret(self, name: str) -> None:
+        (self._secrets / name).unlink(missing_ok=True)
+
+    async def halt(self) -> None:
+        """Stops every process, for a stack that shuts down. What is still wanted is started again after."""
+
+        def halt_one(name: str) -> None:
+            self._process(name).stop(grace=3)
+            shutil.rmtree(self._root / name / "scratch", ignore_errors=True)
+
+        await asyncio.gather(*(asyncio.to_thread(halt_one, each.name) for each in await self.list_workloads()))
+
+    def _start(self, spec: JobSpec | ServiceSpec) -> None:
+        with locked(self._root / ".lock"):
+            before = self._entry(spec.name)
+            if before and before.owner != spec.owner:
+                raise name_taken(spec.name)
+            if self._process(spec.name).alive or self._transcript(spec.name).result is not None:
+                return
+            env = self._environment(spec)
+            if isinstance(spec, JobSpec):
+                entry, command = _Entry(kind="job", name=spec.name, owner=spec.owner), [spec.module]
+            else:
+                port = free_port(before.port if before else None)
+                entry = _Entry(kind="service", name=spec.name, owner=spec.owner, port=port)
+                command = ["seatrial_predictor", "--host", self._settings.local_host, "--port", str(port)]
+            self._clear(spec.name)
+            write_private(self._root / spec.name / "workload.json", entry.model_dump_json())
+            Path(env["TMPDIR"]).mkdir()
+            self._process(spec.name).start([sys.executable, "-m", *command], env)
+
+    def _environment(self, spec: JobSpec | ServiceSpec) -> dict[str, str]:
+        env = {name: value for name, value in os.environ.items() if not name.startswith("SEATRIAL_NATS_")}
+        for variable, name in spec.secrets.items():
+            try:
+                env[variable] = (self._secrets / name).read_text(encoding="utf-8")
+            except FileNotFoundError:
+                raise secret_missing(name) from None
+        return {**_NEIGHBOURLY, **env, **environment(spec), "TMPDIR": str(self._root / spec.name / "scratch")}
+
+    async def _follow(self, name: str, on_step: OnStep, until: Callable[[Transcript], bool]) -> Transcript:
+        """Relays what a process says, until it has said enough or has ended."""
+        last_step = None
+        while True:
+            alive = self._process(name).alive  # Asked first, so that its last words are read.
+            said = self._transcript(name)
+            if until(said) or not alive:
+                return said
+            if said.step and said.step != last_step:
+                await on_step(last_step := said.step)
+            await asyncio.sleep(_POLL_SECONDS)
+
+    def _clear(self, name: str) -> None:
+        self._process(name).stop(grace=0)
+        shutil.rmtree(self._root / name, ignore_errors=True)
+
+    def _process(self, name: str) -> Process:
+        return Process(self._root / name)
+
+    def _entry(self, name: str) -> _Entry | None:
+        text = _read(self._root / name / "workload.json")
+        return _Entry.model_validate_json(text) if text else None
+
+    def _transcript(self, name: str) -> Transcript:
+        return Transcript().read(_read(self._process(name).output))
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8", errors="replace")
+    except (FileNotFoundError, NotADirectoryError):
+        return ""
+
+
+async def _uninterrupted(call: Callable[[], None]) -> None:
+    """A thread cannot be cancelled, so wait it out: a start must not land after the caller's clean-up."""
+    thread = asyncio.ensure_future(asyncio.to_thread(call))
+    try:
+        await asyncio.shield(thread)
+    except asyncio.CancelledError:
+        await asyncio.gather(thread, return_exceptions=True)
+        raise

@@ -1,0 +1,117 @@
+"""What a runtime does for the services."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import Literal, Protocol
+
+from pydantic import JsonValue
+
+from seatrial_common.contract.base import Record
+from seatrial_common.contract.events import StageName
+from seatrial_common.contract.hardware import HardwareProfile
+from seatrial_common.contract.predict import PredictorConfig
+from seatrial_common.errors import FinalError, SubmissionError
+from seatrial_common.reports import Step
+
+Kind = Literal["job", "service"]
+OnStep = Callable[[Step], Awaitable[None]]
+
+
+class Owner(Record):
+    """The stage of a run that a workload exists for."""
+
+    submission_id: str
+    uid: str
+    run: int
+    stage: StageName
+
+
+class Workload(Record):
+    kind: Kind
+    name: str
+    owner: Owner
+
+
+@dataclass(frozen=True, kw_only=True)
+class Spec:
+    name: str
+    owner: Owner
+    hardware: HardwareProfile
+    secrets: dict[str, str] = field(default_factory=dict)
+    """The name of the secret for each environment variable that holds one."""
+    trace_id: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobSpec(Spec):
+    module: str
+    """Run with `python -m`. It finds its input in `SEATRIAL_INPUT`, and speaks through `reports`."""
+    input: Record
+
+
+@dataclass(frozen=True, kw_only=True)
+class ServiceSpec(Spec):
+    config: PredictorConfig
+    image: str | None = None
+    """Overrides the hardware profile's."""
+    fixed_size: bool = False
+    """One replica, no autoscaling and no queue limit: what a measurement needs."""
+
+
+@dataclass(frozen=True)
+class Service:
+    """A model service that exists and has not failed for good."""
+
+    endpoint: str | None
+    """None until it is ready."""
+    image: str | None = None
+
+
+class Runtime(Protocol):
+    """Every call is idempotent, raises typed errors, and touches only what its spec's owner owns."""
+
+    async def run_job(self, spec: JobSpec, on_step: OnStep) -> dict[str, JsonValue]:
+        """Starts the job or adopts it, and returns its result.
+
+        A job outlives a cancelled call and its own success, so that a restarted service finds it.
+        One that failed is removed, so that the next call starts afresh.
+        """
+
+    async def ensure_service(self, spec: ServiceSpec, on_step: OnStep) -> Service:
+        """Starts the service unless it runs already, and waits until it is ready."""
+
+    async def inspect_service(self, name: str) -> Service | None: ...
+
+    async def list_workloads(self) -> list[Workload]:
+        """Everything that this installation created."""
+
+    async def delete(self, workload: Workload) -> None:
+        """Returns when it is gone."""
+
+    async def put_secret(self, name: str, value: str) -> None: ...
+
+    async def delete_secret(self, name: str) -> None: ...
+
+
+def environment(spec: JobSpec | ServiceSpec) -> dict[str, str]:
+    """The variables that tell a workload what to do, in every runtime."""
+    given = spec.input if isinstance(spec, JobSpec) else spec.config
+    return {
+        "SEATRIAL_INPUT": given.model_dump_json(),
+        "SEATRIAL_SUBMISSION_ID": spec.owner.submission_id,
+        **({"SEATRIAL_TRACE_ID": spec.trace_id} if spec.trace_id else {}),
+    }
+
+
+def name_taken(name: str) -> FinalError:
+    return FinalError(
+        "name_taken",
+        f"{name} exists already and belongs to someone else, perhaps a submission of an earlier stream.",
+        "Submit again to get a new name, or remove it and redeploy.",
+    )
+
+
+def secret_missing(name: str) -> SubmissionError:
+    return SubmissionError(
+        "secret_missing", f"No secret is named {name}.", f"Store it with `seatrial secret set {name}`, then redeploy."
+    )

@@ -1,0 +1,61 @@
+"""A run's workloads: their names, owners and specs."""
+
+from seatrial_common import tracing
+from seatrial_common.contract import names
+from seatrial_common.contract.events import StageName
+from seatrial_common.contract.hardware import HardwareProfile
+from seatrial_common.contract.predict import PredictorConfig
+from seatrial_common.contract.results import QuantizeResult
+from seatrial_common.contract.submission import Submission
+from seatrial_common.reports import Step
+from seatrial_common.run import Run
+from seatrial_runtimes.port import OnStep, Owner, ServiceSpec, Workload
+
+
+def workload_of(submission: Submission, run: int, stage: StageName) -> Workload:
+    """What the quantize, deploy or profile stage of a run starts."""
+    owner = Owner(submission_id=submission.submission_id, uid=submission.uid, run=run, stage=stage)
+    name = names.service_name(submission.submission_id, run)
+    if stage is StageName.QUANTIZE:
+        return Workload(kind="job", name=names.quantizer_name(name), owner=owner)
+    return Workload(kind="service", name=names.profiler_name(name) if stage is StageName.PROFILE else name, owner=owner)
+
+
+def hub_secrets(submission: Submission) -> dict[str, str]:
+    return {"HF_TOKEN": submission.hf_token_secret} if submission.hf_token_secret else {}
+
+
+def service_spec(
+    submission: Submission,
+    workload: Workload,
+    hardware: HardwareProfile,
+    quantized: QuantizeResult,
+    image: str | None = None,
+) -> ServiceSpec:
+    return ServiceSpec(
+        name=workload.name,
+        owner=workload.owner,
+        hardware=hardware,
+        secrets=hub_secrets(submission) if submission.reward_repo else {},
+        trace_id=tracing.trace_id(),
+        image=image,
+        fixed_size=workload.owner.stage is StageName.PROFILE,
+        config=PredictorConfig(
+            artifact=quantized.artifact_uri,
+            submission_id=submission.submission_id,
+            generation_params=submission.generation_params,
+            formatter=submission.formatter,
+            reward_repo=submission.reward_repo,
+            reward_commit=quantized.reward_commit,
+            reward_formatter=submission.reward_formatter,
+        ),
+    )
+
+
+def relay(run: Run) -> OnStep:
+    """Passes a workload's steps on as the run's progress."""
+
+    async def on_step(step: Step) -> None:
+        await run.progress(step.message, step.done, step.total)
+
+    return on_step
