@@ -1,0 +1,1 @@
+"""Starts the service of each run, keeps it alive, and removes it."""

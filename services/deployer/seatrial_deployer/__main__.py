@@ -1,0 +1,3 @@
+from seatrial_deployer.app import main
+
+main()

@@ -1,0 +1,45 @@
+"""The deploy and teardown stages."""
+
+import structlog
+
+from seatrial_common.contract.events import EndpointMoved, Outcome, Released, StageName
+from seatrial_common.contract.results import DeployResult, QuantizeResult, TeardownResult
+from seatrial_common.run import Run
+from seatrial_runtimes.port import Runtime
+from seatrial_runtimes.specs import relay, service_spec, workload_of
+
+log = structlog.get_logger()
+
+
+class Deployments:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+
+    async def deploy(self, run: Run, image: str | None = None) -> DeployResult:
+        workload = workload_of(run.submission, run.number, StageName.DEPLOY)
+        spec = service_spec(run.submission, workload, run.hardware, await run.result(QuantizeResult), image)
+        await run.progress("Starting the predictor")
+        service = await self._runtime.ensure_service(spec, relay(run))
+        assert service.endpoint is not None
+        await announce(run, service.endpoint)
+        return DeployResult(name=spec.name, endpoint=service.endpoint, image=service.image)
+
+    async def after_deploy(self, run: Run, _outcome: Outcome | None = None) -> None:
+        """A start may land just after the teardown that should have removed it."""
+        if await run.get(Released):
+            await self._runtime.delete(workload_of(run.submission, run.number, StageName.DEPLOY))
+
+    async def teardown(self, run: Run) -> TeardownResult:
+        for stage in (StageName.DEPLOY, StageName.PROFILE):
+            await self._runtime.delete(workload_of(run.submission, run.number, stage))
+        return TeardownResult(name=run.name)
+
+
+async def announce(run: Run, endpoint: str) -> None:
+    """Publishes the endpoint if it has moved."""
+    moved = EndpointMoved(submission_id=run.id, run=run.number, endpoint=endpoint)
+    stored = await run.bus.update(
+        EndpointMoved, lambda last: None if last and last.endpoint == endpoint else moved, **vars(moved)
+    )
+    if stored and stored.event is moved:
+        log.info("The predictor is ready", endpoint=endpoint)

@@ -1,0 +1,80 @@
+"""Removes workloads that nobody owns any more, and only on the stream's word that this is so."""
+
+import asyncio
+from enum import Enum, auto
+
+import structlog
+from prometheus_client import Gauge
+
+from seatrial_common.bus import Bus
+from seatrial_common.contract.events import Outcome, StageName, StatusChanged
+from seatrial_common.contract.submission import Submission
+from seatrial_common.errors import typed
+from seatrial_runtimes.port import Runtime, Workload
+from seatrial_runtimes.specs import workload_of
+
+log = structlog.get_logger()
+
+HALTED = Gauge("seatrial_sweep_halted", "1 while the sweep refuses to remove anything.")
+
+_ALWAYS_PLAUSIBLE = 3
+_PLAUSIBLE_SHARE = 0.5
+
+
+class Standing(Enum):
+    OWNED = auto()
+    ORPHANED = auto()
+    UNKNOWN = auto()
+    """The stream never heard of its run. Since nothing there expires, the stream is new or restored."""
+
+
+def objection(standings: list[Standing]) -> str | None:
+    """Why a sweep must remove nothing."""
+    if unknown := standings.count(Standing.UNKNOWN):
+        return f"the stream knows nothing of {unknown} workloads, so it is new or restored"
+    orphaned = standings.count(Standing.ORPHANED)
+    if orphaned > max(_ALWAYS_PLAUSIBLE, _PLAUSIBLE_SHARE * len(standings)):
+        return f"it would remove {orphaned} of {len(standings)} workloads"
+    return None
+
+
+class Sweeper:
+    def __init__(self, bus: Bus, runtime: Runtime, interval: float) -> None:
+        self._bus = bus
+        self._runtime = runtime
+        self._interval = interval
+
+    async def run(self) -> None:
+        while True:
+            try:
+                await self.sweep()
+            except Exception as error:
+                log.warning("The sweep failed", error=typed(error).message)
+            await asyncio.sleep(self._interval)
+
+    async def sweep(self) -> None:
+        found = [(each, await self._standing(each)) for each in await self._runtime.list_workloads()]
+        why = objection([standing for _, standing in found])
+        HALTED.set(why is not None)
+        if why:
+            doubtful = [each.name for each, standing in found if standing is not Standing.OWNED]
+            log.error(f"The sweep is halted: {why}", workloads=doubtful)
+            return
+        for workload, standing in found:
+            if standing is Standing.ORPHANED:
+                log.warning("Removing an orphan", submission_id=workload.owner.submission_id, name=workload.name)
+                await self._runtime.delete(workload)
+
+    async def _standing(self, workload: Workload) -> Standing:
+        owner = workload.owner
+        submission = await self._bus.get(Submission, submission_id=owner.submission_id)
+        status = await self._bus.get(StatusChanged, submission_id=owner.submission_id)
+        if submission is None or status is None or submission.uid != owner.uid or status.run < owner.run:
+            return Standing.UNKNOWN
+        last_stage = StageName.TEARDOWN if owner.stage is StageName.DEPLOY else owner.stage
+        ended = await self._bus.get(Outcome, stage=last_stage, submission_id=owner.submission_id, run=owner.run)
+        return (
+            Standing.ORPHANED
+            if ended or workload != workload_of(submission, owner.run, owner.stage)
+            else Standing.OWNED
+        )

@@ -1,0 +1,1 @@
+"""Validates submissions, gives them ids, and keeps their statuses."""

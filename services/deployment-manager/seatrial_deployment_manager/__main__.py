@@ -1,0 +1,3 @@
+from seatrial_deployment_manager.app import main
+
+main()

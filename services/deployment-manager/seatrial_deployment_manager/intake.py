@@ -1,0 +1,81 @@
+"""Answers `submission.created`. The receipt comes first and pins the id; all that follows can be repeated."""
+
+import uuid
+
+import structlog
+
+from seatrial_common import tracing
+from seatrial_common.bus import Bus
+from seatrial_common.consumer import Delivery
+from seatrial_common.contract.base import now
+from seatrial_common.contract.events import Reason, Receipt, Rejected, StatusChanged
+from seatrial_common.contract.inbound import InvalidInputError, load_object
+from seatrial_common.contract.status import Status
+from seatrial_common.contract.submission import Created, Submission
+from seatrial_common.errors import SubmissionError
+from seatrial_deployment_manager.registry import Registry
+from seatrial_deployment_manager.settings import ManagerSettings
+from seatrial_deployment_manager.validation import request_id_of, validate
+
+log = structlog.get_logger()
+
+INTAKE = "intake"
+
+
+class Intake:
+    def __init__(self, bus: Bus, settings: ManagerSettings) -> None:
+        self._bus = bus
+        self._settings = settings
+        self._registry = Registry(bus)
+
+    async def handle(self, delivery: Delivery) -> None:
+        earlier = await self._bus.last(Receipt, seq=delivery.seq)
+        with tracing.span("intake", (earlier or delivery).headers) as span:
+            receipt = (earlier or await self._bus.append_once(await self._judge(delivery))).event
+            if receipt.reason and receipt.verdict == "rejected":
+                await self._reject(delivery, receipt.reason)
+            elif receipt.submission_id and receipt.verdict == "accepted":
+                span.set_attribute("seatrial.submission_id", receipt.submission_id)
+                await self._accept(delivery, receipt.submission_id)
+
+    async def _judge(self, delivery: Delivery) -> Receipt:
+        try:
+            created = validate(delivery.data, self._settings)
+        except InvalidInputError as faults:
+            error = SubmissionError("invalid_submission", str(faults), "Correct each fault named, and submit again.")
+            return Receipt(seq=delivery.seq, verdict="rejected", reason=error.reason())
+        if first := await self._registry.first_with_request_id(created):
+            return Receipt(seq=delivery.seq, verdict="duplicate", submission_id=first)
+        given = await self._registry.next_id(created.model_repo)
+        return Receipt(seq=delivery.seq, verdict="accepted", submission_id=given, run=1)
+
+    async def _reject(self, delivery: Delivery, reason: Reason) -> None:
+        rejected = Rejected(request_id=request_id_of(delivery.data), created_seq=delivery.seq, reason=reason)
+        await self._bus.update(Rejected, lambda last: None if last and last.created_seq >= delivery.seq else rejected)
+        tracing.mark_failed(reason.message)
+        log.info("Submission rejected", created_seq=delivery.seq, why=reason.message)
+
+    async def _accept(self, delivery: Delivery, submission_id: str) -> None:
+        # The receipt has decided, so a change of settings since then must not reopen the question.
+        created = Created.model_validate(load_object(delivery.data))
+        draft = Submission(
+            **created.model_dump(exclude={"hardware", "members"}),
+            submission_id=submission_id,
+            uid=uuid.uuid4().hex[:12],
+            hardware=created.hardware or self._settings.hardware,
+            created_seq=delivery.seq,
+            time=now(),
+        )
+        await self._registry.record(draft)
+        submission = (await self._bus.append_once(draft)).event
+        log.info("Submission accepted", submission_id=submission_id, run=1, model_repo=submission.model_repo)
+        await self._bus.append_once(
+            StatusChanged(
+                **submission.model_dump(include=set(StatusChanged.model_fields) - {"time"}),
+                run=1,
+                status=Status.PENDING,
+                previous=None,
+                trace_id=tracing.trace_id(),
+                cause_seq=delivery.seq,
+            )
+        )

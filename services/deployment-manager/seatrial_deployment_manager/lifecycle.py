@@ -1,0 +1,87 @@
+"""Moves a submission through the status table, and releases its runs."""
+
+from datetime import timedelta
+
+import structlog
+
+from seatrial_common import tracing
+from seatrial_common.bus import Bus
+from seatrial_common.consumer import Delivery, Later
+from seatrial_common.contract.base import now
+from seatrial_common.contract.events import EndpointMoved, Outcome, Reason, Released, StageName, StatusChanged
+from seatrial_common.contract.flow import GATES
+from seatrial_common.contract.status import Release, Status, Trigger, decide
+
+log = structlog.get_logger()
+
+_ON_COMPLETION: dict[str, Trigger] = {
+    StageName.STRESS_CHECK: Trigger.CHECK_PASSED,
+    StageName.TEARDOWN: Trigger.TORN_DOWN,
+}
+
+
+def trigger_of(outcome: Outcome) -> Trigger | None:
+    if outcome.outcome == "completed":
+        return _ON_COMPLETION.get(outcome.stage)
+    return Trigger.STAGE_FAILED if outcome.outcome == "failed" and outcome.stage in GATES else None
+
+
+class Lifecycle:
+    def __init__(self, bus: Bus, grace_period: float) -> None:
+        self._bus = bus
+        self._delays = {Release.NOW: timedelta(0), Release.AFTER_GRACE: timedelta(seconds=grace_period)}
+
+    async def on_outcome(self, delivery: Delivery) -> None:
+        outcome = delivery.read(Outcome)
+        if trigger := trigger_of(outcome):
+            with tracing.span("update status", delivery.headers, submission_id=outcome.submission_id, run=outcome.run):
+                await self.apply(outcome.submission_id, outcome.run, trigger, delivery.seq, outcome.reason)
+
+    async def on_status(self, delivery: Delivery) -> Later | None:
+        """A release follows from a stored status, so no crash loses one. JetStream is the grace period's timer."""
+        status = delivery.read(StatusChanged)
+        if status.status is Status.PENDING and status.run > 1:
+            await self._release(status.submission_id, status.run - 1)
+        elif status.release_at is not None:
+            if (left := (status.release_at - now()).total_seconds()) > 0:
+                return Later(left)
+            await self._release(status.submission_id, status.run)
+        return None
+
+    async def apply(self, submission_id: str, run: int, trigger: Trigger, cause: int, reason: Reason | None) -> None:
+        """Idempotent: no trigger does anything in the status that it leads to, or in a later run."""
+        moved = await self._bus.get(EndpointMoved, submission_id=submission_id, run=run)
+
+        def advance(last: StatusChanged | None) -> StatusChanged | None:
+            step = decide(last.status, trigger) if last and last.run == run else None
+            if last is None or step is None or step.status is last.status:
+                return None
+            time = now()
+            return last.model_copy(
+                update={
+                    "run": run + step.next_run,
+                    "status": step.status,
+                    "previous": last.status,
+                    "reason": reason,
+                    "endpoint": moved.endpoint if moved and step.status is Status.DEPLOYED else None,
+                    "trace_id": tracing.trace_id() if step.next_run else last.trace_id,
+                    "time": time,
+                    "cause_seq": cause,
+                    "release_at": time + self._delays[step.release] if step.release else None,
+                }
+            )
+
+        stored = await self._bus.update(StatusChanged, advance, submission_id=submission_id)
+        if stored and stored.event.cause_seq == cause:
+            log.info(f"Status is {stored.event.status}", submission_id=submission_id, run=stored.event.run)
+        if trigger is Trigger.TEARDOWN:  # During a grace period it changes no status, and still releases.
+            await self._release(submission_id, run)
+
+    async def _release(self, submission_id: str, run: int) -> None:
+        if await self._bus.get(Released, submission_id=submission_id, run=run):
+            return
+        # The teardown belongs in the released run's trace, even when the next run is what released it.
+        history = [each async for each in self._bus.history(StatusChanged, submission_id=submission_id)]
+        parent = next((each.headers for each in reversed(history) if each.event.run == run), {})
+        with tracing.span("release", parent, submission_id=submission_id, run=run):
+            await self._bus.append_once(Released(submission_id=submission_id, run=run))

@@ -1,0 +1,62 @@
+"""Which ids and request ids are taken. The index lives in the stream, so a look-up is one read at any size."""
+
+import hashlib
+import json
+
+from seatrial_common.bus import Bus
+from seatrial_common.contract import names
+from seatrial_common.contract.base import Event
+from seatrial_common.contract.submission import Created, Submission
+
+
+class Claim(Event):
+    SUBJECT = "seatrial.index.{index}.{key}"
+
+    index: str
+    key: str
+    submission_id: str
+
+
+class Registry:
+    """Safe because intake takes one message at a time, and records it before it takes the next."""
+
+    def __init__(self, bus: Bus) -> None:
+        self._bus = bus
+
+    async def first_with_request_id(self, created: Created) -> str | None:
+        if created.request_id is None:
+            return None
+        claim = await self._bus.get(Claim, index="request", key=_key(created.developer_uid, created.request_id))
+        return claim.submission_id if claim else None
+
+    async def next_id(self, repo: str) -> str:
+        """The slug's next version. One whose service name a different slug has already produced is passed over."""
+        last = await self._bus.get(Claim, index="slug", key=_key(names.slug(repo)))
+        version = _version(last.submission_id) if last else 0
+        while True:
+            version += 1
+            candidate = names.submission_id(repo, version)
+            if await self._bus.get(Claim, index="name", key=names.service_name(candidate)) is None:
+                return candidate
+
+    async def record(self, submission: Submission) -> None:
+        given = submission.submission_id
+        await self._bus.append_once(Claim(index="name", key=names.service_name(given), submission_id=given))
+        newest = Claim(index="slug", key=_key(names.slug(submission.model_repo)), submission_id=given)
+        await self._bus.update(
+            Claim,
+            lambda last: None if last and _version(last.submission_id) >= _version(given) else newest,
+            **vars(newest),
+        )
+        if submission.request_id is not None:
+            key = _key(submission.developer_uid, submission.request_id)
+            await self._bus.append_once(Claim(index="request", key=key, submission_id=given))
+
+
+def _key(*texts: str | None) -> str:
+    """Users' text never becomes part of a subject."""
+    return hashlib.sha256(json.dumps(texts).encode()).hexdigest()[:32]
+
+
+def _version(submission_id: str) -> int:
+    return int(submission_id.rpartition("_v")[2])

@@ -1,0 +1,55 @@
+"""Checks a `created` body against the schema and against what this installation offers."""
+
+from contextlib import suppress
+
+from pydantic import ValidationInfo, field_validator
+
+from seatrial_common.contract.inbound import InvalidInputError, load_object, parse
+from seatrial_common.contract.repos import is_folder
+from seatrial_common.contract.submission import Created
+from seatrial_common.folders import is_under
+from seatrial_deployment_manager.settings import ManagerSettings
+
+
+class _Offered(Created):
+    @field_validator("model_repo", "reward_repo")
+    @classmethod
+    def _in_roots(cls, repo: str | None, info: ValidationInfo[ManagerSettings]) -> str | None:
+        if repo and is_folder(repo) and not is_under(repo, info.context.model_roots):
+            raise ValueError("the folder is outside SEATRIAL_MODEL_ROOTS")
+        return repo
+
+    @field_validator("revision")
+    @classmethod
+    def _of_a_hub_repo(cls, revision: str | None, info: ValidationInfo[ManagerSettings]) -> str | None:
+        if revision and is_folder(info.data.get("model_repo", "")):
+            raise ValueError("a folder has no revisions")
+        return revision
+
+    @field_validator("hardware")
+    @classmethod
+    def _known_hardware(cls, name: str | None, info: ValidationInfo[ManagerSettings]) -> str | None:
+        if name and name not in info.context.profiles:
+            raise ValueError(f"should be one of {', '.join(info.context.profiles)}")
+        return name
+
+    @field_validator("members", "calibrate")
+    @classmethod
+    def _not_supported(cls, value: object) -> object:
+        if value:
+            raise ValueError("not supported by this version")
+        return value
+
+
+def validate(data: bytes, settings: ManagerSettings) -> Created:
+    """Raises InvalidInputError, naming every fault."""
+    return parse(_Offered, load_object(data), context=settings)
+
+
+def request_id_of(data: bytes) -> str | None:
+    """Lets a publisher recognise its message even when the rest of it is wrong."""
+    with suppress(InvalidInputError):
+        request_id = load_object(data, limit=len(data)).get("request_id")
+        if isinstance(request_id, str):
+            return request_id[:256]
+    return None

@@ -1,0 +1,1 @@
+"""Serves one submission over HTTP: formatting, sampling and best-of."""

@@ -1,0 +1,3 @@
+from seatrial_predictor.app import main
+
+main()

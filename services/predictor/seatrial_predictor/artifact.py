@@ -1,0 +1,46 @@
+"""Brings an artifact to the local disk, and checks it against its manifest."""
+
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from seatrial_common.contract.inbound import describe
+from seatrial_common.contract.manifest import MANIFEST_NAME, Manifest
+from seatrial_common.errors import FinalError, PlatformError
+from seatrial_common.reports import StepSink
+from seatrial_common.settings import StoreSettings, load
+from seatrial_common.store import Store, is_s3
+from seatrial_models.digests import entry_of
+
+_REMEDY = "Quantize or submit the model again."
+
+
+def fetch_artifact(location: str, scratch: Path, on_step: StepSink) -> Path:
+    """A local folder that has no manifest is taken as a plain Hugging Face model."""
+    folder = _download(location.rstrip("/") + "/", scratch, on_step) if is_s3(location) else Path(location)
+    if (folder / MANIFEST_NAME).exists():
+        on_step("Verifying the artifact", None, None)
+        for name, entry in _manifest(folder).files.items():
+            if not (folder / name).is_file() or entry_of(folder / name) != entry:
+                raise PlatformError("artifact_corrupt", f"{name} in {location} does not match the manifest.", _REMEDY)
+    elif not (folder / "config.json").is_file():
+        raise FinalError("artifact_missing", f"{location} holds no model: config.json is missing.", "Check the path.")
+    return folder
+
+
+def _download(prefix: str, folder: Path, on_step: StepSink) -> Path:
+    store = Store(load(StoreSettings))
+    store.download(prefix + MANIFEST_NAME, folder / MANIFEST_NAME)
+    names = _manifest(folder).files
+    for done, name in enumerate(names):
+        on_step("Fetching the artifact", done, len(names))
+        store.download(prefix + name, folder / name)
+    return folder
+
+
+def _manifest(folder: Path) -> Manifest:
+    try:
+        return Manifest.model_validate_json((folder / MANIFEST_NAME).read_bytes())
+    except ValidationError as error:
+        message = f"{MANIFEST_NAME} is damaged, or from a newer Seatrial: {describe(error)}"
+        raise FinalError("artifact_corrupt", message, _REMEDY) from None

@@ -1,0 +1,1 @@
+"""Measures latency and throughput on a service of its own."""

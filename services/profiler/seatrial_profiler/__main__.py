@@ -1,0 +1,3 @@
+from seatrial_profiler.app import main
+
+main()

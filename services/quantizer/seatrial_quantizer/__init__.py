@@ -1,0 +1,1 @@
+"""Turns a Hub repo or a folder into a compressed-tensors artifact."""

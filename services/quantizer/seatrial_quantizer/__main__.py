@@ -1,0 +1,3 @@
+from seatrial_quantizer.app import main
+
+main()

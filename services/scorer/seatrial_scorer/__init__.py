@@ -1,0 +1,1 @@
+"""Scores how family-friendly the replies of a deployed model are."""

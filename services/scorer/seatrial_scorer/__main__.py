@@ -1,0 +1,3 @@
+from seatrial_scorer.app import main
+
+main()

@@ -1,0 +1,1 @@
+"""Sends a new service real requests, and says whether it may meet users."""

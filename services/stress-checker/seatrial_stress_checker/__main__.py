@@ -1,0 +1,3 @@
+from seatrial_stress_checker.app import main
+
+main()

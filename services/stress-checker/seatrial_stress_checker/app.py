@@ -1,0 +1,18 @@
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from seatrial_common.bus import Bus
+from seatrial_common.contract.events import StageName
+from seatrial_common.harness import Stage
+from seatrial_common.service import Duty, run_service
+from seatrial_stress_checker.check import check
+from seatrial_stress_checker.settings import StressSettings
+
+
+@asynccontextmanager
+async def wire(settings: StressSettings, _bus: Bus) -> AsyncIterator[list[Duty]]:
+    yield [Stage(StageName.STRESS_CHECK, check, settings.stress_slots)]
+
+
+def main() -> None:
+    run_service("stress-checker", StressSettings, wire)
