@@ -1,0 +1,1 @@
+"""The `seatrial` command, the one-machine stack and its installer."""

@@ -1,0 +1,3 @@
+from seatrial_cli.main import main
+
+main()

@@ -1,0 +1,83 @@
+"""`seatrial demo`."""
+
+import asyncio
+import tempfile
+import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from seatrial_cli.commands.chat import reply
+from seatrial_cli.commands.options import located
+from seatrial_cli.follow import follow
+from seatrial_cli.output import out, plain, say
+from seatrial_cli.report import report
+from seatrial_client.submissions import request, submit
+from seatrial_common.bus import Bus
+from seatrial_common.contract.events import Reason
+from seatrial_common.contract.predict import ChatMessage, PredictRequest
+from seatrial_common.contract.status import Status
+from seatrial_common.errors import FinalError
+from seatrial_common.settings import load
+from seatrial_common.signals import until_stopped
+
+_QUESTION = "What should I look for on a new ship's first voyage?"
+_CONVERSATION = PredictRequest(
+    memory="Ada is a shipwright who gives short, practical advice.",
+    prompt="Ada is talking with a young captain on the quay.",
+    chat_history=[ChatMessage(sender="Ada", message="She is ready."), ChatMessage(sender="user", message=_QUESTION)],
+    bot_name="Ada",
+)
+
+
+def demo(
+    repo: Annotated[str, typer.Argument(help="The model to use.")] = "HuggingFaceTB/SmolLM2-135M-Instruct",
+) -> None:
+    """Start a throwaway stack, take one model through its whole life, and stop."""
+    from seatrial_cli.stack.supervisor import StackSettings, install_servers, running_stack
+
+    shared = load(StackSettings)
+    programs = install_servers(say)
+    started = time.monotonic()
+
+    async def work(home: Path) -> None:
+        say("Starting NATS, Garage, Jaeger and the six services")
+        settings = shared.model_copy(update={"home": home})
+        async with running_stack(settings, programs, say) as stack:
+            say(f"Traces are at {stack.jaeger_url} while the demo runs")
+            async with Bus.connect(settings.model_copy(update={"nats_url": stack.nats_url}), "demo", 30) as bus:
+                await _tour(bus, located(repo), stack.jaeger_url)
+
+    with tempfile.TemporaryDirectory(prefix="seatrial-demo-") as home:
+        if asyncio.run(until_stopped(work(Path(home)))):
+            raise typer.Exit(130)
+    say(f"Done in {time.monotonic() - started:.0f} s. Every process has stopped.")
+
+
+async def _tour(bus: Bus, repo: str, jaeger_url: str) -> None:
+    receipt = await submit(bus, {"model_repo": repo})
+    if (given := receipt.submission_id) is None:
+        raise _stopped_by(receipt.reason)
+    say(f"Published submission.created; its id is {given}")
+    run = await follow(bus, given, lambda now: now.settled)
+    if failed := [outcome for outcome in run.outcomes.values() if outcome.outcome != "completed"]:
+        raise _stopped_by(failed[0].reason)
+
+    answer = await reply(bus, given, _CONVERSATION)
+    out.print(plain(f"\nYou: {_QUESTION}\nAda: {answer.predictions[0]}\n"))
+    out.print(report(run, jaeger_url), "")
+
+    for action, goal in (("deactivate", Status.INACTIVE), ("teardown", Status.TORNDOWN)):
+        await _retire(bus, given, action, goal)
+
+
+async def _retire(bus: Bus, given: str, action: str, goal: Status) -> None:
+    receipt = await request(bus, action, given)
+    await follow(bus, given, lambda now: now.status.status in (goal, Status.TORNDOWN), receipt.seq)
+    out.print(f"{given} is {goal}")
+
+
+def _stopped_by(reason: Reason | None) -> FinalError:
+    assert reason is not None
+    return FinalError(reason.code, reason.message, reason.remedy or "")

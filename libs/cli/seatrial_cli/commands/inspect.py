@@ -1,0 +1,67 @@
+"""`seatrial status` and `logs`."""
+
+from typing import Annotated
+
+import typer
+
+from seatrial_cli import report
+from seatrial_cli.commands.options import Id, Json
+from seatrial_cli.connection import find, local_stack, with_bus
+from seatrial_cli.output import out, plain, print_json, say
+from seatrial_common.bus import Bus
+from seatrial_common.contract.events import EndpointMoved, LogLine, StatusChanged
+from seatrial_common.contract.status import Status
+
+
+def status(
+    submission_id: Annotated[str | None, typer.Argument(metavar="[ID]", help="Leave it out to list all.")] = None,
+    json: Json = False,
+) -> None:
+    """List the submissions, or show one's report."""
+    if submission_id is None:
+        return _list(json)
+    run, stack = with_bus(lambda bus: find(bus, submission_id)), local_stack()
+    if json:
+        return print_json(report.as_json(run))
+    return out.print(report.report(run, stack.jaeger_url if stack else None))
+
+
+def logs(submission_id: Id, json: Json = False) -> None:
+    """Show what the services logged about one submission."""
+
+    async def read(bus: Bus) -> list[LogLine]:
+        known = (await find(bus, submission_id)).status.submission_id
+        return [stored.event async for stored in bus.history(LogLine, submission_id=known)]
+
+    lines = with_bus(read)
+    if json:
+        print_json([line.model_dump(mode="json") for line in lines])
+        return
+    for line in lines:
+        fields = "".join(f" {key}={value}" for key, value in line.fields.items() if value is not None)
+        when = f"{line.timestamp.astimezone():%Y-%m-%d %H:%M:%S}"
+        out.print(plain(f"{when} {line.level:<7} {line.service:<18} {line.entry}{fields}"))
+
+
+def _list(as_json: bool) -> None:
+    async def read(bus: Bus) -> list[StatusChanged]:
+        endpoints = {(each.submission_id, each.run): each.endpoint for each in await bus.latest(EndpointMoved)}
+        return [
+            each.model_copy(update={"endpoint": endpoints.get((each.submission_id, each.run), each.endpoint)})
+            if each.status is Status.DEPLOYED
+            else each
+            for each in await bus.latest(StatusChanged)
+        ]
+
+    statuses = with_bus(read)
+    if as_json:
+        print_json([each.model_dump(mode="json") for each in statuses])
+    elif not statuses:
+        say("No submissions yet. Try `seatrial submit HuggingFaceTB/SmolLM2-135M-Instruct`.")
+    else:
+        # Laid out by hand: a table would fold an id to fit a narrow terminal, and then it cannot be copied.
+        width = max(len(each.submission_id) for each in statuses)
+        out.print(f"{'ID':<{width}}  STATUS    RUN  SINCE             MODEL", style="bold")
+        for each in statuses:
+            state = f"{each.status:<8}  {each.run:>3}  {each.time.astimezone():%Y-%m-%d %H:%M}"
+            out.print(plain(f"{each.submission_id:<{width}}  {state}  {each.model_repo}"))

@@ -1,0 +1,40 @@
+"""`seatrial deactivate`, `redeploy` and `teardown`."""
+
+from collections.abc import Callable
+
+from seatrial_cli.commands.options import Id, Json, Wait
+from seatrial_cli.commands.verdicts import conclude, show_receipt
+from seatrial_cli.connection import with_bus
+from seatrial_cli.follow import follow
+from seatrial_client.submissions import RunView, request
+from seatrial_common.bus import Bus
+from seatrial_common.contract.status import Status
+
+
+def deactivate(submission_id: Id, wait: Wait = True, json: Json = False) -> None:
+    """Take a model out of service. It is torn down after the grace period."""
+    _ask("deactivate", submission_id, wait, json, lambda now, run: _reached(now, run, Status.INACTIVE, Status.TORNDOWN))
+
+
+def teardown(submission_id: Id, wait: Wait = True, json: Json = False) -> None:
+    """Take a model out of service, and remove its predictor at once."""
+    _ask("teardown", submission_id, wait, json, lambda now, run: _reached(now, run, Status.TORNDOWN))
+
+
+def redeploy(submission_id: Id, wait: Wait = True, json: Json = False) -> None:
+    """Start the next run of a failed, inactive or torn-down submission."""
+    _ask("redeploy", submission_id, wait, json, lambda now, run: now.status.run > run and now.settled)
+
+
+def _reached(now: RunView, run: int, *statuses: Status) -> bool:
+    return now.status.run > run or now.status.status in (*statuses, Status.FAILED)
+
+
+def _ask(action: str, submission_id: str, wait: bool, as_json: bool, done: Callable[[RunView, int], bool]) -> None:
+    async def work(bus: Bus) -> None:
+        receipt = await request(bus, action, submission_id)
+        if not (wait and receipt.submission_id and (run := receipt.run)):
+            return show_receipt(receipt, as_json)
+        return conclude(await follow(bus, receipt.submission_id, lambda now: done(now, run), receipt.seq), as_json)
+
+    with_bus(work)

@@ -1,0 +1,24 @@
+"""Arguments that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+Id = Annotated[str, typer.Argument(metavar="ID", help="A submission's id.", show_default=False)]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Wait = Annotated[bool, typer.Option(help="Follow the run to its end.")]
+Revision = Annotated[str | None, typer.Option(help="A branch, tag or commit.")]
+Params = Annotated[
+    list[str] | None,
+    typer.Option("--param", "-p", metavar="KEY=VALUE", help="A generation parameter, such as best_of=2. Repeatable."),
+]
+
+
+def located(repo: str) -> str:
+    """A path becomes absolute. `org/model` is a Hub id unless a model is at that path."""
+    repo = repo.strip()
+    path = Path(repo).expanduser() if repo.startswith(("~/", "./", "../")) or repo in (".", "..") else None
+    if path is None and len(repo) < 256 and "\0" not in repo and Path(repo, "config.json").is_file():
+        path = Path(repo)
+    return str(path.resolve()) if path and not repo.startswith("/") else repo

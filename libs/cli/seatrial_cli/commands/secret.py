@@ -1,0 +1,52 @@
+"""`seatrial secret`."""
+
+import asyncio
+import getpass
+import re
+import sys
+from typing import Annotated
+
+import typer
+
+from seatrial_cli.output import say
+from seatrial_common.contract.names import LABEL_PATTERN
+from seatrial_common.errors import SubmissionError
+from seatrial_common.settings import load
+from seatrial_runtimes.factory import open_runtime
+from seatrial_runtimes.settings import RuntimeSettings
+
+app = typer.Typer(help="Keep the Hub tokens that submissions name in `hf_token_secret`.", no_args_is_help=True)
+
+_MAX_TOKEN = 4096
+
+
+def _checked(name: str) -> str:
+    if not re.fullmatch(LABEL_PATTERN, name):
+        raise typer.BadParameter("use up to 40 lower-case letters, digits and dashes")
+    return name
+
+
+Name = Annotated[str, typer.Argument(callback=_checked, help="The secret's name.")]
+
+
+@app.command("set")
+def set_secret(name: Name) -> None:
+    """Store a token, read from standard input."""
+    typed = getpass.getpass("Token: ") if sys.stdin.isatty() else sys.stdin.read(2 * _MAX_TOKEN)
+    token = typed.removeprefix("\ufeff").strip()
+    if not re.fullmatch(rf"[!-~]{{1,{_MAX_TOKEN}}}", token):
+        raise SubmissionError("invalid_token", "The token is empty, too long, or not one word.", "Paste it alone.")
+    asyncio.run(_store(name, token))
+    say(f"Stored {name}")
+
+
+@app.command("delete")
+def delete_secret(name: Name) -> None:
+    """Forget a token."""
+    asyncio.run(_store(name, None))
+    say(f"Deleted {name}")
+
+
+async def _store(name: str, token: str | None) -> None:
+    async with open_runtime(load(RuntimeSettings)) as runtime:
+        await (runtime.delete_secret(name) if token is None else runtime.put_secret(name, token))

@@ -1,0 +1,84 @@
+"""`seatrial quantize` and `serve`, which need no bus."""
+
+import signal
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from seatrial_cli.commands.bodies import generation_params
+from seatrial_cli.commands.options import Json, Params, Revision, located
+from seatrial_cli.output import out, plain, print_json, say
+from seatrial_cli.report import summary
+from seatrial_common.contract.inbound import InvalidInputError, parse
+from seatrial_common.contract.predict import PredictorConfig
+from seatrial_common.contract.repos import split_repo
+from seatrial_common.contract.submission import Profile
+from seatrial_common.errors import SubmissionError
+from seatrial_common.reports import StepSink
+
+
+def quantize(
+    source: Annotated[str, typer.Argument(help="A Hub id or URL, or a folder.")],
+    dest: Annotated[str, typer.Argument(help="A new or empty folder, or an s3:// prefix.")],
+    profile: Annotated[Profile, typer.Option(case_sensitive=False, help="The scheme.")] = Profile.S0,
+    group_size: Annotated[int | None, typer.Option(help="32, 64 or 128, for q4 and q4z.")] = None,
+    revision: Revision = None,
+    json: Json = False,
+) -> None:
+    """Quantize a model into compressed-tensors format."""
+    if group_size not in (None, 32, 64, 128):
+        raise typer.BadParameter("should be 32, 64 or 128", param_hint="--group-size")
+    if group_size and profile not in (Profile.Q4, Profile.Q4Z):
+        raise typer.BadParameter("only q4 and q4z have groups", param_hint="--group-size")
+    from seatrial_quantizer.job import fulfil
+    from seatrial_quantizer.order import Order
+
+    repo, linked = _repo(source, "SOURCE")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that a half-written artifact is removed.
+    order = Order(source=repo, revision=revision or linked, destination=dest, profile=profile, group_size=group_size)
+    result = fulfil(order, _each_step_once())
+    if json:
+        print_json(result.model_dump(mode="json"))
+    else:
+        out.print(plain(f"{result.artifact_uri} ({summary(result)})"))
+
+
+def serve(
+    folder: Annotated[str, typer.Argument(help="An artifact or a plain model: a folder, or an s3:// prefix.")],
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8080,
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    param: Params = None,
+    reward_repo: Annotated[str | None, typer.Option(help="A classifier that picks the best reply.")] = None,
+) -> None:
+    """Serve a model's `/predict` until Ctrl-C."""
+    from seatrial_predictor.app import serve as run_predictor
+
+    typed = {
+        "artifact": folder if folder.startswith("s3://") else str(Path(folder).expanduser().absolute()),
+        "generation_params": generation_params(param),
+        "reward_repo": reward_repo and _repo(reward_repo, "--reward-repo")[0],
+    }
+    try:
+        config = parse(PredictorConfig, typed)
+    except InvalidInputError as faults:
+        raise SubmissionError("invalid_request", str(faults), "Correct each fault named.") from None
+    run_predictor(config, host, port, _each_step_once(), lambda endpoint: out.print(f"Serving on {endpoint}"))
+
+
+def _repo(typed: str, argument: str) -> tuple[str, str | None]:
+    try:
+        return split_repo(located(typed))
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint=argument) from None
+
+
+def _each_step_once() -> StepSink:
+    seen: set[str] = set()
+
+    def on_step(message: str, _done: int | None, _total: int | None) -> None:
+        if message not in seen:
+            seen.add(message)
+            say(message)
+
+    return on_step

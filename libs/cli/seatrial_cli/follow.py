@@ -1,0 +1,57 @@
+"""Follows a run with one line for each stage. On a terminal, a stage's line moves while it works."""
+
+import asyncio
+from collections.abc import Callable
+from operator import itemgetter
+
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.spinner import Spinner
+from rich.table import Table
+from rich.text import Text
+
+from seatrial_cli.connection import find
+from seatrial_cli.output import err, one_line
+from seatrial_cli.report import stage_line
+from seatrial_client.submissions import RunView
+from seatrial_common.bus import Bus
+
+_POLL_SECONDS = 0.25
+
+
+async def follow(bus: Bus, submission_id: str, until: Callable[[RunView], bool], after: int = 0) -> RunView:
+    """Leaves out the stages that had ended by the stream's sequence `after`."""
+    shown: set[object] = set()
+    spinner = Spinner("dots")
+    with Live(console=err, transient=True, refresh_per_second=8, redirect_stdout=False) as live:
+        while True:
+            run = await find(bus, submission_id)
+            for key, line in _lines(run, after):
+                if key not in shown:
+                    shown.add(key)
+                    err.print(line)
+            if until(run):
+                return run
+            live.update(_working(run, spinner))
+            await asyncio.sleep(_POLL_SECONDS)
+
+
+def _lines(run: RunView, after: int) -> list[tuple[object, Text]]:
+    """What stays on the screen. Off a terminal that includes a long wait, which would otherwise look like a hang."""
+    ended = [run.outcomes[stage] for stage, seq in sorted(run.ended_at.items(), key=itemgetter(1)) if seq > after]
+    lines: list[tuple[object, Text]] = [((each.run, each.stage), stage_line(each)) for each in ended]
+    for stage, step in run.progress.items():
+        if step.waiting not in (None, "turn") and not err.is_terminal:
+            lines.append(((step.run, stage, step.waiting), Text(f"… {stage:<12}  {one_line(step.message)}")))
+    return lines
+
+
+def _working(run: RunView, spinner: Spinner) -> Table:
+    table = Table.grid(padding=(0, 1))
+    for stage, step in run.progress.items():
+        bar = ProgressBar(step.total, step.done or 0, width=20) if step.total else ""
+        count = f"{step.done}/{step.total}" if step.total else ""
+        table.add_row(spinner, f"{stage:<12} ", Text(one_line(step.message), no_wrap=True), bar, count)
+    if not run.progress:
+        table.add_row(spinner, "waiting")
+    return table

@@ -1,0 +1,56 @@
+"""The `seatrial` command."""
+
+import sys
+
+import typer
+
+from seatrial_cli.commands import chat, demo, inspect, lifecycle, platform, secret, standalone, submit
+from seatrial_cli.output import complain
+from seatrial_common import logs
+from seatrial_common.errors import FinalError, SeatrialError, typed
+
+app = typer.Typer(
+    help="Takes a Hugging Face chat model from one event to a quantized, checked, scored and profiled service.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode="markdown",
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+_PANELS = {
+    "Submissions": (
+        submit.submit,
+        inspect.status,
+        inspect.logs,
+        chat.chat,
+        lifecycle.deactivate,
+        lifecycle.redeploy,
+        lifecycle.teardown,
+    ),
+    "The platform": (platform.up, platform.run, demo.demo),
+    "Without the platform": (standalone.quantize, standalone.serve),
+}
+for panel, commands in _PANELS.items():
+    for command in commands:
+        app.command(rich_help_panel=panel)(command)
+app.add_typer(secret.app, name="secret", rich_help_panel="The platform")
+
+
+def main() -> None:
+    logs.configure("cli", "warning")
+    try:
+        app(prog_name="seatrial")
+    except Exception as cause:
+        error = _explained(cause)
+        if error.code == "internal_error":
+            raise
+        complain(error.reason(), as_json="--json" in sys.argv)
+        sys.exit(1)
+
+
+def _explained(cause: Exception) -> SeatrialError:
+    if isinstance(cause, ModuleNotFoundError):
+        remedy = "Install the service's extra, or all of them: pip install '.[all]'."
+        return FinalError("extra_missing", f"This command needs {cause.name}, which is not installed.", remedy)
+    return typed(cause)

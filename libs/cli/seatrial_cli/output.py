@@ -1,0 +1,38 @@
+"""Results go to standard output, and everything about them to standard error."""
+
+import json
+import re
+
+from rich.console import Console
+
+from seatrial_common.contract.events import Reason
+
+# Markup is off and control characters are shown, so that a name or a model's reply cannot drive the terminal.
+out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def plain(text: object) -> str:
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], str(text))
+
+
+def one_line(text: object) -> str:
+    return " ".join(plain(text).split())
+
+
+def say(message: str) -> None:
+    err.print(plain(message))
+
+
+def print_json(value: object, indent: int | None = 2) -> None:
+    print(json.dumps(value, indent=indent), flush=True)
+
+
+def complain(reason: Reason, as_json: bool = False) -> None:
+    if as_json:
+        print_json({"error": reason.model_dump()})
+    err.print(plain(f"Error ({reason.code}): {reason.message}"), style="red")
+    if reason.remedy:
+        say(reason.remedy)

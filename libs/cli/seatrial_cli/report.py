@@ -1,0 +1,113 @@
+"""How a run is shown, to people and to programs."""
+
+from collections.abc import Iterable, Sequence
+
+from rich.console import Group, RenderableType
+from rich.filesize import decimal
+from rich.table import Table
+from rich.text import Text
+
+from seatrial_cli.output import one_line, plain
+from seatrial_client.submissions import RunView
+from seatrial_common.contract.events import Outcome, StageName
+from seatrial_common.contract.results import (
+    RESULTS,
+    DeployResult,
+    ProfileResult,
+    QuantizeResult,
+    ScoreResult,
+    StressResult,
+    TeardownResult,
+)
+
+_MARKS = {"completed": ("✓", "green"), "failed": ("✗", "red"), "skipped": ("-", "dim")}
+
+
+def as_json(run: RunView) -> dict[str, object]:
+    return {
+        **run.status.model_dump(mode="json"),
+        "endpoint": run.endpoint,
+        "stages": {stage: outcome.model_dump(mode="json") for stage, outcome in run.outcomes.items()},
+        "progress": {stage: step.model_dump(mode="json") for stage, step in run.progress.items()},
+    }
+
+
+def stage_line(outcome: Outcome) -> Text:
+    words = outcome.reason.message if outcome.reason else summary(_result(outcome))
+    return Text.assemble(_MARKS[outcome.outcome], f" {outcome.stage:<12} {outcome.seconds:6.1f} s  {one_line(words)}")
+
+
+def summary(result: object) -> str:
+    match result:
+        case QuantizeResult():
+            sizes = f"{result.profile}: {decimal(result.source_bytes)} to {decimal(result.bytes)}"
+            kept = f", {len(result.unquantized)} layers left unquantized" if result.unquantized else ""
+            return sizes + kept + (", reused" if result.reused else "")
+        case DeployResult():
+            return f"{result.name} at {result.endpoint}"
+        case StressResult():
+            return f"{result.requests} requests, {result.failed} failed, mean {result.mean:.2f} s"
+        case ScoreResult():
+            score = f"{result.family_friendly_score:.2f} ± {result.family_friendly_standard_error:.2f}"
+            return f"family-friendly {score} over {result.samples} replies"
+        case ProfileResult():
+            peak = f"peak throughput {max(step.throughput for step in result.latencies):.2f} requests/s"
+            return peak + (f", {result.throughput_3p7s:.2f} at 3.7 s" if result.throughput_3p7s else "")
+        case TeardownResult():
+            return f"{result.name} is gone"
+    return ""
+
+
+def headline(run: RunView, jaeger_url: str | None) -> Text:
+    status, reason = run.status, run.status.reason
+    facts = {
+        "Model": status.model_repo,
+        "Reason": reason and f"{reason.message} ({reason.code})",
+        "Remedy": reason and reason.remedy,
+        "Endpoint": run.endpoint,
+        "Trace": f"{jaeger_url}/trace/{status.trace_id}" if jaeger_url and status.trace_id else status.trace_id,
+    }
+    title = f"{status.submission_id} is {status.status}" + (f" (run {status.run})" if status.run > 1 else "")
+    return Text.assemble((title, "bold"), *(f"\n{name:<9} {plain(fact)}" for name, fact in facts.items() if fact))
+
+
+def report(run: RunView, jaeger_url: str | None) -> Group:
+    parts: list[RenderableType] = [headline(run, jaeger_url), ""]
+    for stage in StageName:
+        if stage in run.outcomes:
+            parts.append(stage_line(run.outcomes[stage]))
+        elif step := run.progress.get(stage):
+            count = f" ({step.done}/{step.total})" if step.total else ""
+            parts.append(Text(f"… {stage:<22} {one_line(step.message)}{count}"))
+    for result in map(_result, run.outcomes.values()):
+        if isinstance(result, StressResult):
+            seconds = {**{f"p{level}": value for level, value in result.percentiles.items()}, "mean": result.mean}
+            row = [f"{value:.2f}" for value in seconds.values()]
+            parts += ["\nStress check: latency in seconds", table(list(seconds), [row], numeric=True)]
+        elif isinstance(result, ProfileResult):
+            parts += _sweep(result)
+    return Group(*parts)
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[object]], numeric: bool = False) -> Table:
+    grid = Table(box=None, pad_edge=False, padding=(0, 0, 0, 2))
+    for header in headers:
+        grid.add_column(header, justify="right" if numeric else "left", overflow="fold")
+    for row in rows:
+        grid.add_row(*(Text(one_line(cell)) for cell in row))
+    return grid
+
+
+def _sweep(result: ProfileResult) -> list[RenderableType]:
+    rows = [
+        (s.batch_size, *(f"{value:.2f}" for value in (s.throughput, s.latency_mean, s.latency_p50, s.latency_p90)))
+        for s in result.latencies
+    ]
+    return [
+        f"\nProfile: best of {result.best_of}, {result.input_tokens} tokens in, {result.output_tokens} out",
+        table(["batch", "requests/s", "mean s", "p50 s", "p90 s"], rows, numeric=True),
+    ]
+
+
+def _result(outcome: Outcome) -> object:
+    return RESULTS[StageName(outcome.stage)].model_validate(outcome.result) if outcome.result else None

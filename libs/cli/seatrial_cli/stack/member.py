@@ -1,0 +1,64 @@
+"""One supervised process of the stack."""
+
+import asyncio
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import aiohttp
+
+from seatrial_common.errors import FinalError
+from seatrial_runtimes.local.process import Process
+
+_START_SECONDS = 120
+_LOG_BYTES = 20 * 2**20
+
+
+def process_of(home: Path, name: str) -> Process:
+    """It runs in its own folder of the home, and keeps its data there."""
+    return Process(home / "stack" / name, home / "logs" / f"{name}.log")
+
+
+class Member:
+    def __init__(
+        self, home: Path, name: str, command: Sequence[str | Path], env: Mapping[str, str], ready_url: str
+    ) -> None:
+        self.name = name
+        self.process = process_of(home, name)
+        self.pid = 0
+        self._command = command
+        self._env = env
+        self._ready_url = ready_url
+
+    def launch(self) -> None:
+        output = self.process.output
+        output.parent.mkdir(parents=True, exist_ok=True)
+        if output.exists() and output.stat().st_size > _LOG_BYTES:
+            output.replace(output.with_suffix(".log.1"))
+        self.pid = self.process.start(self._command, self._env)
+
+    async def start(self) -> None:
+        """Returns when it is ready."""
+        self.launch()
+        give_up = time.monotonic() + _START_SECONDS
+        async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(5)) as session:
+            while not await self._is_ready(session):
+                if not self.process.alive:
+                    raise self.failure("ended as it started")
+                if time.monotonic() > give_up:
+                    raise self.failure(f"was not ready within {_START_SECONDS} s")
+                await asyncio.sleep(0.05)
+
+    async def stop(self) -> None:
+        await asyncio.to_thread(self.process.stop)
+
+    def failure(self, what: str) -> FinalError:
+        last_words = self.process.output.read_text(errors="replace").strip().rpartition("\n")[2]
+        return FinalError("start_failed", f"{self.name} {what}: {last_words[-1000:]}", f"See {self.process.output}.")
+
+    async def _is_ready(self, session: aiohttp.ClientSession) -> bool:
+        try:
+            async with session.get(self._ready_url) as answer:
+                return answer.ok
+        except (aiohttp.ClientError, TimeoutError):
+            return False

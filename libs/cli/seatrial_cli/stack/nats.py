@@ -1,0 +1,35 @@
+"""NATS with JetStream, on loopback."""
+
+import os
+import re
+import subprocess
+from pathlib import Path
+
+from seatrial_cli.stack.member import Member
+from seatrial_common.errors import FinalError
+from seatrial_common.ports import free_port
+from seatrial_runtimes.local.files import write_private
+
+
+class Nats(Member):
+    def __init__(self, home: Path, program: Path, port: int | None = None) -> None:
+        port, monitor = free_port(port), free_port()
+        self.url = f"nats://127.0.0.1:{port}"
+        super().__init__(home, "nats", [program, "-c", "nats.conf"], os.environ, f"http://127.0.0.1:{monitor}/healthz")
+        # Left to itself the server syncs every two minutes, and a power cut loses what it has acknowledged.
+        sync = ", sync_interval: always" if _version(program) >= (2, 10) else ""
+        config = f'listen: 127.0.0.1:{port}\nhttp: 127.0.0.1:{monitor}\njetstream {{ store_dir: "data"{sync} }}\n'
+        write_private(self.process.folder / "nats.conf", config)
+
+
+def _version(program: Path) -> tuple[int, int]:
+    said = subprocess.run([program, "--version"], capture_output=True, text=True).stdout
+    found = re.search(r"(\d+)\.(\d+)", said)
+    version = (int(found[1]), int(found[2])) if found else (0, 0)
+    if version < (2, 9):
+        raise FinalError(
+            "program_too_old",
+            f"{program} is {said.strip() or 'of no known version'}; Seatrial needs 2.9 or later.",
+            "Upgrade it, or take it off PATH so that Seatrial installs its own.",
+        )
+    return version

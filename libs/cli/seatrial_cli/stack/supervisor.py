@@ -1,0 +1,165 @@
+"""Starts the servers and the services, keeps them running, and leaves no process behind."""
+
+import asyncio
+import json
+import os
+import sys
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import ExitStack, asynccontextmanager, contextmanager
+from pathlib import Path
+
+from seatrial_cli.services import SERVICES, package_of
+from seatrial_cli.stack import installer
+from seatrial_cli.stack.description import STACK_FILE, Description
+from seatrial_cli.stack.garage import Garage
+from seatrial_cli.stack.jaeger import Jaeger
+from seatrial_cli.stack.member import Member, process_of
+from seatrial_cli.stack.nats import Nats
+from seatrial_common.errors import FinalError, SeatrialError
+from seatrial_common.ports import free_port
+from seatrial_common.settings import RootsSettings, ServiceSettings, StoreSettings
+from seatrial_runtimes.local.files import locked, write_private
+from seatrial_runtimes.local.runtime import LocalRuntime
+from seatrial_runtimes.settings import RuntimeSettings
+
+Say = Callable[[str], None]
+
+_SERVERS = ("nats", "garage", "jaeger")
+_LONGEST_PAUSE = 10
+
+
+class StackSettings(ServiceSettings, StoreSettings, RootsSettings, RuntimeSettings):
+    """What the services share, so that a wrong value is named before anything starts."""
+
+
+def install_servers(say: Say) -> list[Path]:
+    return [installer.provide(program, say) for program in (installer.NATS, installer.GARAGE, installer.JAEGER)]
+
+
+@asynccontextmanager
+async def running_stack(settings: StackSettings, programs: list[Path], say: Say) -> AsyncIterator[Description]:
+    """Yields when every service is ready."""
+    with _exclusive(settings.home):
+        await _stop_everything(settings)  # Whatever a stack that was killed has left.
+        try:
+            stack = await _start(settings, programs, say)
+            keepers = [asyncio.create_task(stack.keep(member)) for member in stack.members]
+            try:
+                yield stack.describe()
+            finally:
+                for keeper in keepers:
+                    keeper.cancel()
+                await asyncio.gather(*keepers, return_exceptions=True)
+        finally:
+            await _stop_everything(settings)
+
+
+class _Stack:
+    def __init__(self, settings: StackSettings, programs: list[Path], say: Say) -> None:
+        self._settings = settings
+        self._say = say
+        self._nats = Nats(settings.home, programs[0], 4222)
+        self._garage = Garage(settings.home, programs[1], settings.s3_bucket, 3900)
+        self._jaeger = Jaeger(settings.home, programs[2], 16686)
+        self.servers: list[Member] = [self._nats, self._garage, self._jaeger]
+        self.services = [self._service(name) for name in SERVICES]
+        self.members = self.servers + self.services
+
+    def describe(self) -> Description:
+        """Also brings `stack.json` up to date."""
+        description = Description(
+            nats_url=self._nats.url,
+            jaeger_url=self._jaeger.url,
+            s3=self._garage.access,
+            pids={member.name: member.pid for member in self.services},
+            server_pids={member.name: member.pid for member in self.servers},
+        )
+        write_private(self._settings.home / STACK_FILE, description.model_dump_json(indent=2) + "\n")
+        return description
+
+    async def keep(self, member: Member) -> None:
+        pause = 0.0
+        while True:
+            await asyncio.sleep(0.2 + pause)
+            if member.process.alive:
+                continue
+            self._say(f"{member.name} has died; starting it again")
+            try:
+                await member.start()
+                self.describe()
+                pause = 0
+            except (SeatrialError, OSError) as error:
+                self._say(str(error))
+                await member.stop()
+                pause = min(_LONGEST_PAUSE, 2 * pause + 1)
+
+    def _service(self, name: str) -> Member:
+        settings, port = self._settings, free_port()
+        bypass = ",".join(filter(None, [os.getenv("no_proxy") or os.getenv("NO_PROXY"), "127.0.0.1"]))
+        env = {
+            **os.environ,
+            **self._garage.access.environment(),
+            **self._jaeger.exporter_environment(),
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "HF_HUB_DISABLE_TELEMETRY": "1",
+            "NO_PROXY": bypass,
+            "no_proxy": bypass,
+            "OTEL_SERVICE_NAME": name,
+            "SEATRIAL_HEALTH_HOST": "127.0.0.1",
+            "SEATRIAL_HEALTH_PORT": str(port),
+            "SEATRIAL_HOME": str(settings.home),
+            "SEATRIAL_MODEL_ROOTS": json.dumps([str(root) for root in settings.model_roots]),
+            "SEATRIAL_NATS_URL": self._nats.url,
+            "SEATRIAL_STREAM_REPLICAS": "1",
+        }
+        command = [sys.executable, "-m", package_of(name)]
+        return Member(settings.home, name, command, env, f"http://127.0.0.1:{port}/readyz")
+
+
+async def _start(settings: StackSettings, programs: list[Path], say: Say) -> _Stack:
+    # Two stacks that start together must not both find port 4222 free.
+    with ExitStack() as turn:
+        while not _try_lock(turn, installer.cache_folder() / "ports.lock"):
+            await asyncio.sleep(0.1)
+        stack = _Stack(settings, programs, say)
+        await _start_all(stack.servers)
+    await _start_all(stack.services)
+    return stack
+
+
+async def _start_all(members: list[Member]) -> None:
+    async with asyncio.TaskGroup() as tasks:
+        for member in members:
+            tasks.create_task(member.start())
+
+
+async def _stop_everything(settings: StackSettings) -> None:
+    async def stop(names: tuple[str, ...]) -> None:
+        await asyncio.gather(*(asyncio.to_thread(process_of(settings.home, name).stop) for name in names))
+
+    (settings.home / STACK_FILE).unlink(missing_ok=True)
+    await stop(SERVICES)
+    await LocalRuntime(settings).halt()
+    await stop(_SERVERS)
+
+
+@contextmanager
+def _exclusive(home: Path) -> Iterator[None]:
+    with ExitStack() as held:
+        try:
+            free = _try_lock(held, home / "stack.lock")
+        except OSError as error:
+            raise FinalError("home_unusable", f"{home}: {error.strerror}.", "Set SEATRIAL_HOME.") from None
+        if not free:
+            raise FinalError(
+                "already_running", f"A stack is running in {home} already.", "Set SEATRIAL_HOME to run another."
+            )
+        yield
+
+
+def _try_lock(holder: ExitStack, path: Path) -> bool:
+    try:
+        holder.enter_context(locked(path, wait=False))
+    except BlockingIOError:
+        return False
+    return True
