@@ -91,14 +91,14 @@ class Bus:
                     raise _away("with Seatrial's streams", error) from None
                 await asyncio.sleep(0.25)
 
-    async def last(self, kind: type[E], **tokens: object) -> Stored[E] | None:
+    async def last(self, kind: type[E], /, **tokens: object) -> Stored[E] | None:
         return await self._read(kind, lambda: self.js.get_last_msg(kind.STREAM, kind.at(**tokens)))
 
-    async def get(self, kind: type[E], **tokens: object) -> E | None:
+    async def get(self, kind: type[E], /, **tokens: object) -> E | None:
         stored = await self.last(kind, **tokens)
         return stored.event if stored else None
 
-    async def history(self, kind: type[E], after: int = 0, **tokens: object) -> AsyncIterator[Stored[E]]:
+    async def history(self, kind: type[E], /, after: int = 0, **tokens: object) -> AsyncIterator[Stored[E]]:
         """The matching events stored past a sequence, oldest first."""
 
         def following() -> Awaitable[RawStreamMsg]:
@@ -133,7 +133,9 @@ class Bus:
         await subscription.unsubscribe()
         return list(events.values())
 
-    async def update(self, kind: type[E], decide: Callable[[E | None], E | None], **tokens: object) -> Stored[E] | None:
+    async def update(
+        self, kind: type[E], decide: Callable[[E | None], E | None], /, **tokens: object
+    ) -> Stored[E] | None:
         """Reads a subject, decides and appends, and decides again if another writer came first.
 
         An append that timed out may have been stored, so `decide` must answer None to its own earlier answer.

@@ -56,7 +56,7 @@ class Run:
         """How long this attempt has worked, without its waits."""
         return 0.0 if self._started is None else round(time.monotonic() - self._started, 3)
 
-    async def get(self, kind: type[E], **tokens: object) -> E | None:
+    async def get(self, kind: type[E], /, **tokens: object) -> E | None:
         """The last event of a kind about this run."""
         return await self.bus.get(kind, **{"submission_id": self.id, "run": self.number, **tokens})
 

@@ -11,14 +11,14 @@ from transformers.utils.hub import cached_file
 
 from seatrial_common.errors import SeatrialError, SubmissionError
 from seatrial_models.loading import best_device, build_config, read_json
-from seatrial_models.sources import hub_errors
+from seatrial_models.sources import hub_errors, pin
 
 
 class Classifier:
     def __init__(self, repo: str, revision: str | None = None) -> None:
         try:
             with hub_errors(repo):
-                self._load(repo, revision)
+                self._load(repo, pin(repo, revision))
         except SeatrialError:
             raise
         except Exception as error:

@@ -7,7 +7,13 @@ from pathlib import Path
 
 import httpx2
 import huggingface_hub
-from huggingface_hub.errors import GatedRepoError, HfHubHTTPError, LocalEntryNotFoundError, RevisionNotFoundError
+from huggingface_hub.errors import (
+    GatedRepoError,
+    HfHubHTTPError,
+    LocalEntryNotFoundError,
+    RevisionNotFoundError,
+    RevisionResolutionError,
+)
 
 from seatrial_common.contract.repos import is_folder
 from seatrial_common.errors import OutageError, PlatformError, SeatrialError, SubmissionError
@@ -43,6 +49,18 @@ def resolve(repo: str, revision: str | None = None, roots: Sequence[Path] | None
     return Source(
         repo, info.sha, frozenset(file.rfilename for file in info.siblings or () if "/" not in file.rfilename)
     )
+
+
+def pin(repo: str, revision: str | None = None) -> str | None:
+    """The commit to load a model's several files from. While the Hub is away it is the one that is cached."""
+    if Path(repo).is_dir():
+        return None
+    try:
+        return huggingface_hub.resolve_revision(repo, revision=revision).resolved
+    except RevisionResolutionError as error:
+        raise _away(error) from None
+    except HfHubHTTPError:  # Some mirrors serve a repo's files but not its listing. Loading names any other cause.
+        return revision
 
 
 def _folder(folder: Path, roots: Sequence[Path] | None) -> Source:

@@ -60,7 +60,7 @@ BUILT_IN = {
         platform="cpu",
         take_turns=True,
         stress=StressPolicy(timeout=90),
-        score=ScorePolicy(samples=16, concurrency=1, timeout=180),
+        score=ScorePolicy(samples=12, concurrency=1, timeout=180),
         sweep=SweepPolicy(batch_sizes=[1, 2, 4], samples=4, best_of=4, input_tokens=256, output_tokens=16),
     ),
 }
