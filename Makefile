@@ -1,0 +1,35 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: install demo test lint format docs constraints
+
+install: .venv/.installed
+
+.venv/.installed: pyproject.toml constraints.txt scripts/install.py
+	$(PYTHON) scripts/install.py
+	@touch $@
+
+demo: install
+	$(BIN)/seatrial demo
+
+test: install
+	$(BIN)/pytest $(ARGS)
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: install
+	$(BIN)/ruff check --fix .
+	$(BIN)/ruff format .
+
+# Rewrites the documents that are generated from the source.
+docs: install
+	$(BIN)/python -m scripts.asyncapi
+	$(BIN)/python -m scripts.settings_tables
+
+# Pins what .venv holds now.
+constraints:
+	$(BIN)/pip freeze --exclude-editable | sed 's/+cpu$$//' | grep -viE '^(nvidia-|cuda-|triton)' > constraints.txt

@@ -1,0 +1,93 @@
+"""Generates docs/asyncapi.json from the contract's classes."""
+
+import json
+import re
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from pydantic.json_schema import models_json_schema
+
+from seatrial_common.contract import events
+from seatrial_common.contract.base import FORMAT_VERSION, Event
+from seatrial_common.contract.results import RESULTS
+from seatrial_common.contract.submission import Created, Submission
+
+PATH = Path(__file__).parent.parent / "docs" / "asyncapi.json"
+
+INBOUND: list[type[Event]] = [Created, events.Requested]
+OUTBOUND: list[type[Event]] = [
+    events.Receipt,
+    events.Rejected,
+    Submission,
+    events.StatusChanged,
+    events.Outcome,
+    events.EndpointMoved,
+    events.Released,
+    events.Progress,
+    events.LogLine,
+]
+
+_PARAMETERS = {
+    "action": {"enum": ["deactivate", "teardown", "redeploy"]},
+    "run": {"description": "The run's number, from 1."},
+    "seq": {"description": "The stream sequence of the message that is answered."},
+    "stage": {"enum": list(events.StageName)},
+    "submission_id": {"description": "The submission's id."},
+}
+_HEADERS = {
+    "ce-specversion": {"const": "1.0"},
+    "ce-id": {"type": "string"},
+    "ce-source": {"type": "string"},
+    "ce-type": {"type": "string"},
+    "ce-time": {"type": "string", "format": "date-time"},
+    "ce-datacontenttype": {"const": "application/json"},
+    "ce-formatversion": {"const": str(FORMAT_VERSION)},
+    "traceparent": {"type": "string", "description": "W3C trace context."},
+}
+
+
+def render() -> str:
+    document: dict[str, Any] = {
+        "asyncapi": "3.0.0",
+        "info": {"title": "Seatrial", "version": version("seatrial"), "license": {"name": "Apache-2.0"}},
+        "defaultContentType": "application/json",
+        "servers": {"local": {"host": "127.0.0.1:4222", "protocol": "nats"}},
+        "channels": {kind.__name__: _channel(kind) for kind in INBOUND + OUTBOUND},
+        "operations": {kind.__name__: _operation(kind) for kind in INBOUND + OUTBOUND},
+        "components": {"schemas": _schemas()},
+    }
+    return json.dumps(document, indent=2, ensure_ascii=False) + "\n"
+
+
+def _channel(kind: type[Event]) -> dict[str, Any]:
+    message = {"payload": {"$ref": f"#/components/schemas/{kind.__name__}"}}
+    if kind in OUTBOUND:
+        message["headers"] = {"$ref": "#/components/schemas/Headers"}
+    return {
+        "address": kind.SUBJECT,
+        "description": f"{kind.__doc__} In the stream {kind.STREAM}.",
+        "parameters": {name: _PARAMETERS[name] for name in re.findall(r"\{(\w+)\}", kind.SUBJECT)},
+        "messages": {kind.__name__: message},
+    }
+
+
+def _operation(kind: type[Event]) -> dict[str, Any]:
+    return {"action": "receive" if kind in INBOUND else "send", "channel": {"$ref": f"#/channels/{kind.__name__}"}}
+
+
+def _schemas() -> dict[str, Any]:
+    kinds = [*INBOUND, *OUTBOUND, *RESULTS.values()]
+    _, schema = models_json_schema(
+        [(kind, "validation") for kind in kinds], ref_template="#/components/schemas/{model}"
+    )
+    schemas: dict[str, Any] = {"Headers": {"type": "object", "properties": _HEADERS}, **schema["$defs"]}
+    for kind in INBOUND:
+        schemas[kind.__name__]["additionalProperties"] = False
+    results = [{"$ref": f"#/components/schemas/{kind.__name__}"} for kind in RESULTS.values()]
+    schemas["Outcome"]["properties"]["result"] = {"anyOf": [*results, {"type": "null"}]}
+    return schemas
+
+
+if __name__ == "__main__":
+    PATH.write_text(render(), encoding="utf-8")

@@ -1,0 +1,87 @@
+import asyncio
+import os
+import uuid
+
+import pytest
+from hypothesis import settings as hypothesis_settings
+
+from seatrial_cli.stack import installer
+from seatrial_cli.stack.garage import Garage
+from seatrial_cli.stack.nats import Nats
+from seatrial_common import tracing
+from seatrial_common.bus import Bus
+from seatrial_common.settings import BusSettings, StoreSettings
+from seatrial_common.store import Store
+from seatrial_common.streams import declare_streams
+from tests.support.hub import Hub
+
+# Whatever platform or collector the developer's shell points at, the tests must not reach it.
+for variable in [name for name in os.environ if name.startswith(("SEATRIAL_", "OTEL_"))]:
+    del os.environ[variable]
+os.environ.update(AWS_EC2_METADATA_DISABLED="true", HF_HUB_DISABLE_TELEMETRY="1")
+tracing.configure("tests")
+
+hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
+hypothesis_settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    monkeypatch.setenv("SEATRIAL_HOME", str(tmp_path / "home"))
+    return tmp_path / "home"
+
+
+@pytest.fixture
+async def nats_server(tmp_path, monkeypatch):
+    server = Nats(tmp_path / "servers", installer.provide(installer.NATS))
+    monkeypatch.setenv("SEATRIAL_NATS_URL", server.url)
+    await server.start()
+    yield server
+    await server.stop()
+
+
+@pytest.fixture
+async def bus(nats_server):
+    async with Bus.connect(BusSettings(), "tests") as connected:
+        await declare_streams(connected.js, 1)
+        yield connected
+
+
+@pytest.fixture(scope="session")
+def garage(tmp_path_factory):
+    server = Garage(tmp_path_factory.mktemp("garage"), installer.provide(installer.GARAGE), "seatrial")
+    try:
+        asyncio.run(server.start())
+        yield server
+    finally:
+        server.process.stop()
+
+
+@pytest.fixture
+def store(garage, monkeypatch):
+    """Real S3, with a bucket that does not exist yet."""
+    for name, value in {**garage.access.environment(), "SEATRIAL_S3_BUCKET": f"b{uuid.uuid4().hex}"}.items():
+        monkeypatch.setenv(name, value)
+    return Store(StoreSettings())
+
+
+@pytest.fixture
+def hub(monkeypatch):
+    with Hub() as serving:
+        monkeypatch.setenv("HF_ENDPOINT", serving.url)
+        monkeypatch.setattr("huggingface_hub.constants.ENDPOINT", serving.url)
+        template = serving.url + "/{repo_id}/resolve/{revision}/{filename}"
+        monkeypatch.setattr("huggingface_hub.constants.HUGGINGFACE_CO_URL_TEMPLATE", template)
+        yield serving
+
+
+@pytest.fixture(scope="session")
+def models(tmp_path_factory):
+    """A folder with a tiny chat model, a tiny judge and a tiny reward model."""
+    from tests.support import tiny
+
+    root = tmp_path_factory.mktemp("models")
+    tiny.causal_lm(root / "tiny")
+    tiny.classifier(root / "judge", ["toxic", "obscene"])
+    tiny.classifier(root / "reward", ["score"])
+    return root

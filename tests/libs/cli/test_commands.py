@@ -1,0 +1,71 @@
+"""What the commands do without a running stack."""
+
+import json
+import subprocess
+import sys
+import urllib.request
+
+import pytest
+
+from seatrial_cli.commands.bodies import read_body
+from seatrial_cli.output import plain
+from seatrial_common.errors import SubmissionError
+from seatrial_common.ports import free_port
+from tests.support.stack import SEATRIAL, seatrial
+
+
+def test_the_command_loads_nothing_heavy_until_it_must():
+    program = "import sys, seatrial_cli.main; print({'torch', 'transformers', 'boto3'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "set()"
+
+
+def test_without_a_stack_a_verb_says_how_to_start_one():
+    done = seatrial("status", "--json", check=False)
+    assert (done.returncode, json.loads(done.stdout)["error"]["code"]) == (1, "not_running")
+    assert "seatrial up" in done.stderr
+
+
+def test_an_absent_server_is_named_without_its_password():
+    done = seatrial("status", env={"SEATRIAL_NATS_URL": f"nats://me:hunter2@127.0.0.1:{free_port()}"}, check=False)
+    assert "No NATS server answers at nats://***@127.0.0.1" in done.stderr
+
+
+def test_up_names_a_wrong_setting():
+    done = seatrial("up", env={"SEATRIAL_SCORE_SLOTS": "many"}, check=False)
+    assert done.returncode == 1
+    assert "score_slots" in done.stderr
+
+
+def test_control_characters_cannot_drive_the_terminal():
+    assert plain("a\x1b[2J\rb\n") == "a\\x1b[2J\\rb\n"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_submission_file_is_read_as_editors_save_it(tmp_path, encoding):
+    (tmp_path / "s.json").write_bytes('{\r\n "model_name": "Zoë"\r\n}\r\n'.encode(encoding))
+    assert read_body(tmp_path / "s.json") == {"model_name": "Zoë"}
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"), [(b'{"a": 1,\n}', "line 2"), (b'{"a": "\xe9"}', "not UTF-8"), (b" " * 2**20, "over the limit")]
+)
+def test_a_bad_file_is_refused_with_its_cause(tmp_path, data, cause):
+    (tmp_path / "s.json").write_bytes(data)
+    with pytest.raises(SubmissionError, match=cause):
+        read_body(tmp_path / "s.json")
+
+
+def test_quantize_then_serve_needs_no_platform(models, tmp_path):
+    options = ("--profile", "Q4", "--group-size", 32, "--json")
+    result = json.loads(seatrial("quantize", "./tiny", tmp_path / "out", *options, cwd=models).stdout)
+    assert (result["profile"], result["group_size"]) == ("q4", 32)
+
+    command = [SEATRIAL, "serve", tmp_path / "out", "--port", "0", "-p", "best_of=2"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            url = server.stdout.readline().split()[-1]
+            answer = json.load(urllib.request.urlopen(f"{url}/predict", b'{"chat_history": [], "ignore_eos": true}'))
+        finally:
+            server.terminate()
+    assert answer["usage"]["completion_tokens"] == 2 * 64
+    assert server.returncode == 0

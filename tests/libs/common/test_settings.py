@@ -1,0 +1,34 @@
+from pathlib import Path
+
+import pytest
+
+from seatrial_common.errors import FinalError
+from seatrial_common.settings import RootsSettings, ServiceSettings, load
+
+
+@pytest.mark.parametrize("typed", ["/a:/b c", " /a : /b c :", '["/a", "/b c"]'])
+def test_model_roots_are_a_path_list_or_json(monkeypatch, typed):
+    monkeypatch.setenv("SEATRIAL_MODEL_ROOTS", typed)
+    assert load(RootsSettings).model_roots == [Path("/a"), Path("/b c")]
+
+
+def test_every_wrong_variable_is_named(monkeypatch):
+    monkeypatch.setenv("SEATRIAL_ACK_WAIT", "soon")
+    monkeypatch.setenv("SEATRIAL_LOG_LEVEL", "loud")
+    with pytest.raises(FinalError, match=r"log_level: .*ack_wait: "):
+        load(ServiceSettings)
+
+
+def test_an_operators_profile_changes_only_what_it_names(monkeypatch):
+    monkeypatch.setenv("SEATRIAL_HARDWARE_PROFILES", '{"h100": {"stress": {"timeout": 3}}}')
+    profile = load(ServiceSettings).profile("h100")
+    assert (profile.stress.timeout, profile.stress.requests, profile.platform) == (3, 5, "nvidia")
+
+
+@pytest.mark.parametrize(
+    ("profiles", "named"), [('{"gpu": {"stres": {}}}', "in gpu, stres: unknown key"), ("{gpu", "should be JSON")]
+)
+def test_a_mistake_in_a_profile_is_named(monkeypatch, profiles, named):
+    monkeypatch.setenv("SEATRIAL_HARDWARE_PROFILES", profiles)
+    with pytest.raises(FinalError, match=named):
+        load(ServiceSettings)

@@ -1,0 +1,38 @@
+import pytest
+
+from seatrial_common.errors import OutageError, SubmissionError
+from seatrial_models.sources import resolve
+from tests.support.hub import COMMIT
+
+
+def test_files_come_from_the_commit_that_was_listed(hub, models, tmp_path):
+    hub.repos["org/tiny"] = models / "tiny"
+    source = resolve("org/tiny")
+    assert source.fetch("config.json", tmp_path).read_bytes() == (models / "tiny" / "config.json").read_bytes()
+    assert source.commit == COMMIT
+    assert hub.requests[-1] == f"/org/tiny/resolve/{COMMIT}/config.json"
+
+
+@pytest.mark.parametrize(
+    ("repo", "revision", "code"),
+    [("org/none", None, "repo_not_found"), ("org/tiny", "v9", "revision_not_found"), ("/none", None, "repo_not_found")],
+)
+def test_what_does_not_exist_is_the_submissions_fault(hub, models, repo, revision, code):
+    hub.repos["org/tiny"] = models / "tiny"
+    with pytest.raises(SubmissionError) as refusal:
+        resolve(repo, revision)
+    assert refusal.value.code == code
+
+
+def test_a_hub_that_errs_is_an_outage(hub):
+    hub.down = True
+    with pytest.raises(OutageError):
+        resolve("org/tiny")
+
+
+def test_a_link_cannot_lead_out_of_the_roots(tmp_path):
+    (tmp_path / "private").write_text("secret")
+    (tmp_path / "root" / "model").mkdir(parents=True)
+    (tmp_path / "root" / "model" / "vocab.txt").symlink_to(tmp_path / "private")
+    with pytest.raises(SubmissionError, match="leads outside"):
+        resolve(str(tmp_path / "root" / "model"), roots=[tmp_path / "root"])

@@ -1,0 +1,34 @@
+"""A scripted predictor, for the ways of failing that a real one cannot be asked for."""
+
+from contextlib import asynccontextmanager
+
+from aiohttp import web
+
+from seatrial_common.contract.events import EndpointMoved
+from seatrial_common.health import listening
+
+
+def reply(text="Hello."):
+    usage = {"prompt_tokens": 1, "completion_tokens": 1, "total_tokens": 2}
+    return web.json_response({"predictions": [text], "model_input": "", "usage": usage})
+
+
+@asynccontextmanager
+async def scripted(answer, bus=None, submission_id="model_v1"):
+    """`answer` takes a request's number and body. With a bus, the endpoint is announced."""
+    bodies = []
+
+    async def predict(request):
+        bodies.append(await request.json())
+        return await answer(len(bodies), bodies[-1])
+
+    async def health(_request):
+        return web.json_response({})
+
+    app = web.Application()
+    app.add_routes([web.post("/predict", predict), web.get("/healthz", health)])
+    async with listening(app, "127.0.0.1", 0) as port:
+        endpoint = f"http://127.0.0.1:{port}"
+        if bus:
+            await bus.append_once(EndpointMoved(submission_id=submission_id, run=1, endpoint=endpoint))
+        yield endpoint, bodies

@@ -1,0 +1,66 @@
+"""Runs services inside the test's process, and plays the part of those that a test leaves out."""
+
+import asyncio
+import uuid
+from contextlib import asynccontextmanager
+
+from seatrial_common.bus import Bus
+from seatrial_common.contract.base import now
+from seatrial_common.contract.events import Outcome, Reason, StatusChanged
+from seatrial_common.contract.submission import Submission
+from seatrial_common.service import perform
+
+QUICK = {"ack_wait": 1, "retry_delay": 0.01, "retry_delay_max": 0.05}
+SMALL_CHECKS = {
+    "stress": {"timeout": 60},
+    "score": {"samples": 3},
+    "sweep": {"batch_sizes": [1, 2], "samples": 2, "input_tokens": 64, "output_tokens": 4},
+}
+
+
+@asynccontextmanager
+async def running(wire, settings):
+    """`wire` is a service's own, or a list of duties. Each has a connection of its own, as a replica would."""
+    ready = asyncio.Event()
+
+    async def serve():
+        async with Bus.connect(settings, "under-test") as bus:
+            if isinstance(wire, list):
+                return await perform(wire, bus, settings, ready.set)
+            async with wire(settings, bus) as duties:
+                return await perform(duties, bus, settings, ready.set)
+
+    service = asyncio.create_task(serve())
+    service.add_done_callback(lambda _: ready.set())
+    await ready.wait()
+    try:
+        if service.done():
+            service.result()
+        yield
+    finally:
+        service.cancel()
+        (ending,) = await asyncio.gather(service, return_exceptions=True)
+        assert isinstance(ending, asyncio.CancelledError), ending
+
+
+def submission(submission_id="model_v1", **fields):
+    defaults = {"model_repo": "org/model", "hardware": "cpu", "created_seq": 1, "uid": uuid.uuid4().hex[:12]}
+    return Submission(submission_id=submission_id, time=now(), **{**defaults, **fields})
+
+
+async def accept(bus, submission_id="model_v1", status="pending", **fields):
+    accepted = (await bus.append_once(submission(submission_id, **fields))).event
+    await set_status(bus, submission_id, status)
+    return accepted
+
+
+async def set_status(bus, submission_id, status, run=1):
+    nameless = dict.fromkeys(("request_id", "model_repo", "model_name", "developer_uid", "previous"))
+    event = StatusChanged(submission_id=submission_id, run=run, kind="model", status=status, cause_seq=0, **nameless)
+    await bus.update(StatusChanged, lambda _: event, submission_id=submission_id)
+
+
+async def end_stage(bus, submission_id, stage, outcome="completed", run=1, result=None):
+    reason = None if outcome == "completed" else Reason(code="planted", message="Planted.", stage=stage)
+    ending = {"stage": stage, "outcome": outcome, "seconds": 0, "result": result, "reason": reason}
+    await bus.append_once(Outcome(submission_id=submission_id, run=run, **ending))

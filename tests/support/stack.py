@@ -1,0 +1,80 @@
+"""`seatrial up` as a user runs it."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from seatrial_common.bus import Bus
+from seatrial_common.settings import BusSettings
+from tests.support.services import SMALL_CHECKS
+
+SEATRIAL = str(Path(sys.executable).with_name("seatrial"))
+
+
+def seatrial(*arguments, env=None, check=True, **options):
+    command = [SEATRIAL, *map(str, arguments)]
+    done = subprocess.run(command, env={**os.environ, **(env or {})}, capture_output=True, text=True, **options)
+    assert not check or done.returncode == 0, done.stdout + done.stderr
+    assert "Traceback" not in done.stderr, done.stderr
+    return done
+
+
+def processes_in(folder):
+    """Every process of a stack works in a folder of its home."""
+    found = []
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            if process.cwd().startswith(str(Path(folder).resolve())):
+                found.append(process.cmdline())
+    return found
+
+
+class Stack:
+    def __init__(self, home, models, **env):
+        self.home = home
+        self.env = {
+            "SEATRIAL_HOME": str(home),
+            "SEATRIAL_MODEL_ROOTS": str(models),
+            "SEATRIAL_JUDGE_REPO": str(models / "judge"),
+            "SEATRIAL_HARDWARE_PROFILES": json.dumps({"cpu": SMALL_CHECKS}),
+            "SEATRIAL_ACK_WAIT": "2",
+            "SEATRIAL_GRACE_PERIOD": "1",
+            "SEATRIAL_RECONCILE_INTERVAL": "0.5",
+            **env,
+        }
+
+    def __enter__(self):
+        before = self.description if (self.home / "stack.json").exists() else None
+        self.process = subprocess.Popen([SEATRIAL, "up"], env={**os.environ, **self.env})
+        while self._described() in (None, before):
+            assert self.process.poll() is None, "seatrial up ended"
+            time.sleep(0.05)
+        return self
+
+    def __exit__(self, *_):
+        self.process.terminate()
+        self.process.wait()
+
+    @property
+    def description(self):
+        return json.loads((self.home / "stack.json").read_text())
+
+    def connect(self):
+        return Bus.connect(BusSettings(nats_url=self.description["nats_url"]), "tests")
+
+    def cli(self, *arguments, **options):
+        return seatrial(*arguments, env=self.env, **options)
+
+    def json(self, *arguments, **options):
+        return json.loads(self.cli(*arguments, "--json", **options).stdout)
+
+    def _described(self):
+        with suppress(FileNotFoundError):
+            return self.description
+        return None
