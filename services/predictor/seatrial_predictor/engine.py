@@ -64,7 +64,7 @@ class Engine:
             if len(going) < len(live):
                 cache.reorder_cache(torch.tensor(going, device=self._device))
                 live, tokens, counts = [live[row] for row in going], tokens[going], counts[going]
-            logits = self._model(tokens, past_key_values=cache, use_cache=True).logits[:, -1].float()
+            logits = self._model(tokens, cache=cache, use_cache=True).logits[:, -1].float()
         for candidate in candidates:
             candidate.text = self._vocabulary.presentable(candidate.text)
         return candidates

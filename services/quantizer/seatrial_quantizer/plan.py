@@ -1,5 +1,6 @@
 """Decides from the architecture which tensors are kept, and which of them are quantized."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
@@ -12,6 +13,8 @@ from seatrial_common.errors import SubmissionError
 from seatrial_models.causal import causal_class
 from seatrial_models.schemes import Scheme, best_group_size, scheme_of
 from seatrial_quantizer.checkpoint import StoredTensor
+
+_NUMBER = re.compile(r"\.\d+\.")
 
 
 @dataclass(frozen=True)
@@ -81,7 +84,24 @@ def _match(model: PreTrainedModel, stored: Mapping[str, StoredTensor]) -> dict[s
         if expected.is_floating_point() and not tensor.is_float:
             raise already_quantized(f"{name} is {tensor.dtype}")
         matched[name] = tensor
+    _refuse_extra_layers(model, stored, matched)
     return matched
+
+
+def _refuse_extra_layers(
+    model: PreTrainedModel, stored: Mapping[str, StoredTensor], matched: Mapping[str, StoredTensor]
+) -> None:
+    """A merge that adds layers and keeps the old config would load, and lose them in silence."""
+    used = {tensor.name for tensor in matched.values()}
+    kinds = {_NUMBER.sub(".", name) for name in used}
+    spare = model._keys_to_ignore_on_load_unexpected or ()
+    for name in stored:
+        if name not in used and _NUMBER.sub(".", name) in kinds and not any(re.search(each, name) for each in spare):
+            raise SubmissionError(
+                "config_mismatch",
+                f"The checkpoint has {name}, for which config.json has no layer.",
+                "Upload the config that was saved with these weights.",
+            )
 
 
 def already_quantized(sign: str) -> SubmissionError:

@@ -1,0 +1,108 @@
+import asyncio
+import json
+
+import pytest
+
+from seatrial_client.submissions import submit
+from seatrial_common.contract.events import Receipt, Rejected, StatusChanged
+from seatrial_common.contract.submission import Submission
+from tests.support.waiting import drained, events, eventually, status_is
+
+
+async def publish(bus, data, headers=None):
+    ack = await bus.js.publish("submission.created", data, headers=headers)
+    return await eventually(lambda: bus.get(Receipt, seq=ack.seq))
+
+
+async def test_a_submission_is_accepted_as_people_type_it(managed):
+    body = {"model_repo": " https://huggingface.co/Org/Model/tree/v2 ", "profile": "Q4Z", "model_name": "a.b *\r\n>"}
+    receipt = await publish(managed, b"\xef\xbb\xbf" + json.dumps({**body, "formatter": None}).encode())
+    assert (receipt.verdict, receipt.submission_id) == ("accepted", "org-model_v1")
+    status = await status_is(managed, "org-model_v1", "pending")
+    assert (status.model_name, status.previous, status.kind) == ("a.b *\r\n>", None, "model")
+    accepted = await managed.get(Submission, submission_id="org-model_v1")
+    assert (accepted.model_repo, accepted.revision, accepted.profile) == ("Org/Model", "v2", "q4z")
+    assert (accepted.generation_params.best_of, accepted.hardware) == (8, "cpu")
+
+
+@pytest.mark.parametrize(
+    ("data", "fault"),
+    [
+        (b"", "not JSON"),
+        (b"model_repo=a/b", "not JSON"),
+        (b'{"model_repo": "\xff"}', "UTF-8"),
+        (b'{"model_repo": "a/b", "model_name": "\\ud800"}', "not JSON"),
+        (b"[" * 5000, "not JSON"),
+        (b'["a/b"]', "should be a JSON object"),
+        (b"{}", "model_repo: required"),
+        (b'{"model_repo": "/etc"}', "outside SEATRIAL_MODEL_ROOTS"),
+        (b'{"model_repo": "a/b", "reward_repo": "/etc"}', "reward_repo: the folder is outside"),
+        (b'{"model_repo": "a/b", "generation_params": {"temperature": NaN}}', "temperature"),
+        (b'{"model_repo": "a/b", "generation_params": {"best_of": true}}', "best_of"),
+        (b'{"model_repo": "a/b", "model_name": "' + b"x" * 70000 + b'"}', "the limit is 65536"),
+    ],
+    ids=lambda value: value[:30] if isinstance(value, str) else "",
+)
+async def test_bad_input_is_rejected_and_the_next_event_is_served(managed, data, fault):
+    receipt = await publish(managed, data)
+    assert (await submit(managed, {"model_repo": "a/b"})).submission_id == "a-b_v1"
+    (rejected,) = await events(managed, Rejected)
+    assert (receipt.verdict, rejected.created_seq, rejected.reason) == ("rejected", receipt.seq, receipt.reason)
+    assert fault in rejected.reason.message
+
+
+async def test_every_fault_is_named_and_no_value_is_echoed(managed, tmp_path):
+    body = {
+        "model_repo": f"{tmp_path}/root/../elsewhere",
+        "request_id": "mine",
+        "profile": "q9",
+        "hardware": "abacus",
+        "hf_auth_token": "hunter2",
+        "generation_params": {"top_p": 0, "best_of": 17, "typo": 1},
+    }
+    await publish(managed, json.dumps(body).encode())
+    rejected = await eventually(lambda: managed.get(Rejected))
+    named = {
+        fault.partition(":")[0].removeprefix("generation_params.") for fault in rejected.reason.message.split("; ")
+    }
+    assert named == {"model_repo", "profile", "hardware", "hf_auth_token", "top_p", "best_of", "typo"}
+    assert (rejected.request_id, rejected.reason.fault) == ("mine", "submission")
+    assert "hunter2" not in rejected.model_dump_json()
+
+
+@pytest.mark.parametrize("headers", [{"Status": "404"}, {"traceparent": "junk"}, {"content-type": "text/plain"}])
+async def test_no_header_keeps_a_submission_out(managed, headers):
+    assert (await publish(managed, b'{"model_repo": "a/b"}', headers)).verdict == "accepted"
+
+
+async def test_a_request_id_is_one_submission_for_each_developer(managed):
+    receipts = [
+        await submit(managed, {"model_repo": "a/b", "request_id": "r.1 *", "developer_uid": developer})
+        for developer in ("ann", "bo", "ann")
+    ]
+    assert [(each.verdict, each.submission_id) for each in receipts] == [
+        ("accepted", "a-b_v1"),
+        ("accepted", "a-b_v2"),
+        ("duplicate", "a-b_v1"),
+    ]
+
+
+async def test_repos_that_would_share_a_service_name_do_not(managed):
+    ids = [(await submit(managed, {"model_repo": repo})).submission_id for repo in ("a/b.c", "a/b_c", "a/b_-c")]
+    assert ids == ["a-b-c_v1", "a-b-c_v2", "a-b--c_v3"]
+
+
+async def test_two_replicas_give_no_id_twice(managed):
+    receipts = await asyncio.gather(*(submit(managed, {"model_repo": "a/b"}) for _ in range(50)))
+    await drained(managed, "intake")
+    expected = sorted(f"a-b_v{version}" for version in range(1, 51))
+    assert sorted(each.submission_id for each in receipts) == expected
+    assert sorted(each.submission_id for each in await events(managed, StatusChanged)) == expected
+
+
+async def test_a_manager_that_died_after_the_receipt_is_finished_by_the_next(bus, manager):
+    ack = await bus.js.publish("submission.created", b'{"model_repo": "a/b"}')
+    await bus.append_once(Receipt(seq=ack.seq, verdict="accepted", submission_id="a-b_v7", run=1))
+    async with manager():
+        await status_is(bus, "a-b_v7", "pending")
+        assert (await submit(bus, {"model_repo": "a/b"})).submission_id == "a-b_v8"

@@ -1,0 +1,68 @@
+"""SIGKILL at the worst moments."""
+
+import asyncio
+import json
+import os
+import signal
+
+from seatrial_client.submissions import request, submit
+from seatrial_common.contract.events import Outcome, Progress, StatusChanged
+from tests.support.services import SMALL_CHECKS
+from tests.support.stack import Stack, processes_in
+from tests.support.waiting import events, eventually, outcome_of, status_is
+
+WORKERS = {
+    "quantize": "quantizer",
+    "deploy": "deployer",
+    "stress-check": "stress-checker",
+    "score": "scorer",
+    "profile": "profiler",
+}
+
+
+async def test_killing_every_service_in_mid_stage_loses_nothing(tmp_path, models):
+    async def kill(service):
+        pid = stack.description["pids"][service]
+        os.kill(pid, signal.SIGKILL)
+        await eventually(lambda: stack.description["pids"][service] != pid)
+
+    async def working(stage):
+        step = await bus.get(Progress, stage=stage)
+        return step and not step.waiting
+
+    async def kill_during(stage):
+        await eventually(lambda: working(stage), 240)
+        assert await bus.get(Outcome, stage=stage) is None
+        await kill(WORKERS[stage])
+
+    long_check = json.dumps({"cpu": {**SMALL_CHECKS, "stress": {"requests": 30}}})
+    with Stack(tmp_path / "home", models, SEATRIAL_HARDWARE_PROFILES=long_check) as stack:
+        async with stack.connect() as bus:
+            given = (await submit(bus, {"model_repo": str(models / "tiny")})).submission_id
+            await asyncio.gather(kill("deployment-manager"), *map(kill_during, WORKERS))
+            for stage in WORKERS:
+                await outcome_of(bus, given, stage)
+            await request(bus, "deactivate", given)
+            await kill("deployment-manager")
+            await status_is(bus, given, "torndown")
+
+            outcomes = [(each.stage, each.outcome) for each in await events(bus, Outcome)]
+            assert sorted(outcomes) == sorted((stage, "completed") for stage in [*WORKERS, "teardown"])
+            statuses = [each.status for each in await events(bus, StatusChanged)]
+            assert statuses == ["pending", "deployed", "inactive", "torndown"]
+            assert list(stack.home.glob("workloads/*/")) == []
+    assert processes_in(stack.home) == []
+
+
+async def test_a_killed_stack_is_taken_over_and_another_home_runs_beside_it(tmp_path, models):
+    with Stack(tmp_path / "home", models) as killed:
+        async with killed.connect() as bus:
+            given = (await submit(bus, {"model_repo": str(models / "tiny")})).submission_id
+            await status_is(bus, given, "deployed")
+        killed.process.kill()
+        killed.process.wait()
+
+        with Stack(tmp_path / "home", models) as stack, Stack(tmp_path / "other", models) as other:
+            assert other.json("status") == []
+            await eventually(lambda: stack.cli("chat", given, "Still there?", check=False).returncode == 0)
+    assert processes_in(tmp_path) == []

@@ -1,0 +1,19 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from scripts import asyncapi, settings_tables
+
+ROOT = Path(__file__).parent.parent
+
+
+@pytest.mark.parametrize("generator", [asyncapi, settings_tables])
+def test_generated_documents_are_current(generator):
+    assert generator.PATH.read_text(encoding="utf-8") == generator.render(), "run `make docs`"
+
+
+@pytest.mark.parametrize("page", [ROOT / "README.md", *ROOT.glob("docs/*.md")], ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text(encoding="utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
