@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from seatrial_cli.commands import chat, demo, inspect, lifecycle, platform, secret, standalone, submit
+from seatrial_cli.commands import chat, demo, inspect, lifecycle, platform, render, secret, stages, standalone, submit
 from seatrial_cli.output import complain
 from seatrial_common import logs
 from seatrial_common.errors import FinalError, SeatrialError, typed
@@ -28,8 +28,8 @@ _PANELS = {
         lifecycle.redeploy,
         lifecycle.teardown,
     ),
-    "The platform": (platform.up, platform.run, demo.demo),
-    "Without the platform": (standalone.quantize, standalone.serve),
+    "The platform": (platform.up, platform.run, demo.demo, stages.pause, stages.resume),
+    "Without the platform": (standalone.quantize, standalone.serve, render.render),
 }
 for panel, commands in _PANELS.items():
     for command in commands:

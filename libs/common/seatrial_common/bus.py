@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import ssl
 import time
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
@@ -18,7 +19,7 @@ from nats.js.errors import APIError, NoStreamResponseError, NotFoundError, Servi
 
 from seatrial_common import tracing
 from seatrial_common.contract.base import FORMAT_VERSION, E, Event, now
-from seatrial_common.errors import OutageError
+from seatrial_common.errors import FinalError, OutageError
 from seatrial_common.settings import BusSettings
 
 log = structlog.get_logger()
@@ -67,6 +68,9 @@ class Bus:
                 await client.connect(
                     [url.strip() for url in settings.nats_url.split(",")],
                     name=source,
+                    user=settings.nats_user,
+                    password=settings.nats_password.get_secret_value() if settings.nats_password else None,
+                    tls=ssl.create_default_context(cafile=settings.nats_ca_file) if settings.nats_ca_file else None,
                     max_reconnect_attempts=-1,
                     reconnect_time_wait=1,
                     ping_interval=10,
@@ -87,6 +91,9 @@ class Bus:
             try:
                 return await call()
             except AWAY as error:
+                if self._patience is not None and "permissions violation" in str(self.client.last_error):
+                    remedy = "Connect as a NATS user who may, in SEATRIAL_NATS_USER."
+                    raise FinalError("not_permitted", f"NATS refused: {self.client.last_error}", remedy) from None
                 if self._patience is not None and time.monotonic() - started > self._patience:
                     raise _away("with Seatrial's streams", error) from None
                 await asyncio.sleep(0.25)
@@ -199,5 +206,5 @@ def _away(where: str, error: BaseException) -> OutageError:
     return OutageError(
         "bus_unreachable",
         f"No NATS server answers {where} ({str(error) or type(error).__name__}).",
-        "Start the stack with `seatrial up`, or point SEATRIAL_NATS_URL at a running one.",
+        "Start the stack with `seatrial up`, or check SEATRIAL_NATS_URL and its credentials.",
     )

@@ -12,6 +12,7 @@ from seatrial_common.attempts import Ledger, backoff
 from seatrial_common.bus import Bus
 from seatrial_common.consumer import Delivery, Later, Reaction
 from seatrial_common.contract.base import Record
+from seatrial_common.contract.control import Pause
 from seatrial_common.contract.events import Outcome, Reason, StageName
 from seatrial_common.contract.flow import CUES
 from seatrial_common.errors import FinalError, OutageError, PlatformError, SeatrialError, typed
@@ -32,6 +33,8 @@ class Stage:
     slots: int
     cleanup: Callable[[Run, Outcome], Awaitable[None]] | None = None
     """Runs at least once after the outcome that counts is stored, whatever it is."""
+    admit: Callable[[Run], Awaitable[Later | None]] | None = None
+    """May send a run away for a while. It then holds no slot, and spends nothing."""
 
 
 def reaction(stage: Stage, bus: Bus, settings: ServiceSettings) -> Reaction:
@@ -52,6 +55,9 @@ class _Worker:
         if not self._cue.starts(event):
             return None
         run = await Run.of(self._bus, self._settings, event, self._stage.name)
+        await self._sit_out_pause(run, delivery)
+        if self._stage.admit and not await self._moot(run) and (later := await self._stage.admit(run)):
+            return later
         with run.traced(self._stage.name.value, delivery.headers):
             ending = await self._moot(run) or await self._attempt(run)
             if isinstance(ending, Later):
@@ -66,6 +72,19 @@ class _Worker:
                     log.warning("Cleaning up must wait", error=error.message)
                     return Later(self._settings.retry_delay_max)
         return None
+
+    async def _sit_out_pause(self, run: Run, delivery: Delivery) -> None:
+        """The run keeps its slot, so those behind it keep their order."""
+
+        async def paused() -> Pause | None:
+            pause = await self._bus.get(Pause, stage=run.stage)
+            return pause if pause and pause.paused and not await self._moot(run) else None
+
+        if pause := await paused():
+            with run.traced("paused", delivery.headers):
+                async with run.waiting("paused", f"Paused by an operator{f': {pause.why}' if pause.why else ''}"):
+                    while await paused():
+                        await asyncio.sleep(_WATCH_SECONDS)
 
     async def _moot(self, run: Run) -> Outcome | None:
         """The outcome of a stage that needs no more work: another worker's, or a skip."""

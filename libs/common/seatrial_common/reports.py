@@ -6,6 +6,8 @@ Such a process handles a stranger's files, so it gets no access to the bus.
 import os
 import sys
 from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
 from typing import NoReturn, Self
 
 import structlog
@@ -17,6 +19,10 @@ from seatrial_common.errors import FinalError, OutageError, PlatformError, Seatr
 
 log = structlog.get_logger()
 
+REPORT_FILE = "SEATRIAL_REPORT_FILE"
+"""Names a file that gets the last report too. Kubernetes keeps 4096 bytes of it as the container's last words."""
+
+_REPORT_FILE_BYTES = 4000
 _PREFIX = '{"seatrial":'
 _ERRORS = {kind.__name__: kind for kind in (SubmissionError, PlatformError, FinalError, OutageError)}
 
@@ -59,6 +65,17 @@ class Report(Record):
         # The first newline ends whatever a library left unfinished on a shared stream.
         print("\n" + self.model_dump_json(exclude_none=True), flush=True)
 
+    def send_last(self) -> None:
+        self.send()
+        brief = self
+        if self.failure:
+            message = self.failure.message.encode()[: _REPORT_FILE_BYTES // 2].decode(errors="ignore")
+            brief = Report(failure=self.failure.model_copy(update={"message": message}))
+        line = brief.model_dump_json(exclude_none=True).encode()
+        if (path := os.getenv(REPORT_FILE)) and len(line) <= _REPORT_FILE_BYTES:
+            with suppress(OSError):  # The log has it as well.
+                Path(path).write_bytes(line)
+
 
 def report_step(message: str, done: int | None = None, total: int | None = None) -> None:
     Report(step=Step(message=message, done=done, total=total)).send()
@@ -76,10 +93,10 @@ def run_reporting(name: str, work: Callable[[], Record | None]) -> NoReturn:
         error = typed(cause)
         log.error(error.message, code=error.code, exc_info=error is not cause)
         failure = Failure(kind=type(error).__name__, code=error.code, message=error.message, remedy=error.remedy)
-        Report(failure=failure).send()
+        Report(failure=failure).send_last()
         sys.exit(1)
     if result is not None:
-        Report(result=result.model_dump(mode="json")).send()
+        Report(result=result.model_dump(mode="json")).send_last()
     sys.exit(0)
 
 

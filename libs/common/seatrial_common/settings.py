@@ -4,12 +4,13 @@ import json
 import os
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
     AfterValidator,
     BeforeValidator,
     Field,
+    FilePath,
     JsonValue,
     NonNegativeFloat,
     PositiveFloat,
@@ -43,6 +44,12 @@ class Settings(BaseSettings):
 class BusSettings(Settings):
     nats_url: str = "nats://127.0.0.1:4222"
     """One server, or several separated by commas."""
+    nats_user: str | None = None
+    """For a server that asks for a password."""
+    nats_password: SecretStr | None = None
+    """That user's password."""
+    nats_ca_file: FilePath | None = None
+    """The certificate authority of a server with TLS, if the system does not know it."""
     stream_replicas: int = Field(default=1, ge=1, le=5)
     """Copies of each stream. Read when the stream is created."""
 
@@ -100,6 +107,11 @@ class HardwareSettings(Settings):
         return self.profiles[name]
 
 
+class CheckSettings(Settings):
+    predictor_host: str | None = None
+    """Where predictors are reached from here, if not at the host in their endpoints."""
+
+
 class ServiceSettings(BusSettings, HardwareSettings):
     health_host: str = "127.0.0.1"
     """Where `/healthz`, `/readyz` and `/metrics` listen."""
@@ -120,10 +132,10 @@ class ServiceSettings(BusSettings, HardwareSettings):
 S = TypeVar("S", bound=Settings)
 
 
-def load(kind: type[S]) -> S:
-    """Reads the environment, and names every variable that is wrong."""
+def load(kind: type[S], **options: Any) -> S:
+    """Reads the environment, under any options that are set, and names every variable that is wrong."""
     try:
-        return kind()
+        return kind(**{name: value for name, value in options.items() if value is not None})
     except ValidationError as error:
         cause = describe(error)
     except SettingsError as error:

@@ -6,6 +6,7 @@ from nats.js import JetStreamContext
 from nats.js.api import StreamConfig
 from nats.js.errors import APIError, NotFoundError
 
+from seatrial_common.contract.control import Pause
 from seatrial_common.contract.events import (
     EndpointMoved,
     LogLine,
@@ -41,6 +42,7 @@ STREAMS = (
         name=LogLine.STREAM, subjects=[LogLine.at()], max_age=30 * DAY, max_msgs_per_subject=5000, max_msgs=1_000_000
     ),
     StreamConfig(name=Progress.STREAM, subjects=[Progress.at()], max_age=7 * DAY, max_msgs_per_subject=20),
+    StreamConfig(name=Pause.STREAM, subjects=["seatrial.control.>"], max_msgs_per_subject=1),
     StreamConfig(name="ATTEMPTS", subjects=["seatrial.attempts.>"], max_age=30 * DAY, max_msgs_per_subject=1),
     # A key-value bucket is a stream of this shape. Its age limit is what makes a lease expire.
     StreamConfig(

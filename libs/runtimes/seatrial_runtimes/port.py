@@ -62,6 +62,8 @@ class ServiceSpec(Spec):
 class Service:
     """A model service that exists and has not failed for good."""
 
+    name: str
+    """The spec's, unless the runtime had to shorten it."""
     endpoint: str | None
     """None until it is ready."""
     image: str | None = None

@@ -1,8 +1,62 @@
 """Chooses and configures the runtime."""
 
-from seatrial_common.settings import Settings
+from importlib.metadata import version
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
+
+from seatrial_common.contract.names import LABEL_PATTERN
+from seatrial_common.settings import HardwareSettings, StoreSettings
+
+_VERSION = version("seatrial")
 
 
-class RuntimeSettings(Settings):
+class RuntimeSettings(HardwareSettings, StoreSettings):
+    runtime: Annotated[Literal["local", "kubernetes"], BeforeValidator(str.lower)] = "local"
+    """`local` or `kubernetes`."""
+    gpu_budgets: dict[str, NonNegativeInt] = Field(default={})
+    """JSON: how many GPUs each pool may use. A pool that is left out has no limit."""
+
     local_host: str = "127.0.0.1"
-    """The address on which the local runtime's predictors listen and are reached."""
+    """Local: the address in a predictor's endpoint."""
+    local_bind: str | None = None
+    """Local: the address on which predictors listen, if it is not that one."""
+    local_ports: str | None = Field(default=None, pattern=r"^\d{2,5}-\d{2,5}$")
+    """Local: the ports that predictors may take, such as `8100-8119`."""
+
+    namespace: str = Field(default="default", pattern=r"^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$")
+    """Kubernetes: where Jobs and InferenceServices go."""
+    installation: str = Field(default="seatrial", pattern=LABEL_PATTERN)
+    """Kubernetes: labels what this installation creates. It touches nothing else."""
+    kserve_mode: Annotated[Literal["Standard", "Knative"], BeforeValidator(str.capitalize)] = "Standard"
+    """Kubernetes: `Standard` or `Knative`."""
+    knative_features: list[Literal["affinity", "priorityclassname", "tolerations"]] = Field(default=[])
+    """Kubernetes: JSON list of the `kubernetes.podspec-*` features that Knative has enabled."""
+    cpu_image: str = f"seatrial-cpu:{_VERSION}"
+    """Kubernetes: the image of workloads without a GPU."""
+    gpu_image: str = f"seatrial-gpu:{_VERSION}"
+    """Kubernetes: the image of workloads with a GPU."""
+    gpu_type_label: str = "nvidia.com/gpu.product"
+    """Kubernetes: the node label that `gpu_type` is matched against."""
+    workload_service_account: str | None = None
+    """Kubernetes: the service account of Jobs and predictors."""
+    workload_env: dict[str, str] = Field(default={})
+    """Kubernetes: JSON: more variables for Jobs and predictors, such as `HF_ENDPOINT`. They appear in manifests."""
+    s3_secret_name: str | None = None
+    """Kubernetes: the Secret with workloads' `AWS_ACCESS_KEY_ID` and `AWS_SECRET_ACCESS_KEY`."""
+    hub_secret_name: str | None = None
+    """Kubernetes: the Secret whose `token` reads the Hub for submissions that name none."""
+    prometheus_url: str | None = None
+    """Kubernetes: where KEDA reads predictors' latency, for `target_latency`."""
+    job_ttl: PositiveInt = 3600
+    """Kubernetes: seconds after which an ended Job goes, if no quantizer has removed it."""
+    schedule_patience: NonNegativeFloat = 300
+    """Kubernetes: seconds for which a pod may wait for room on a node."""
+    node_autoscaling: bool = False
+    """Kubernetes: wait that long also when no node is of the right kind, since one may be added."""
+
+    @model_validator(mode="after")
+    def _pools_exist(self) -> Self:
+        if unknown := set(self.gpu_budgets) - {profile.pool for profile in self.profiles.values()}:
+            raise ValueError(f"gpu_budgets: no hardware profile has the pool {min(unknown)}")
+        return self

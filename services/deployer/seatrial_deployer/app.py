@@ -6,23 +6,27 @@ from seatrial_common.consumer import Reaction
 from seatrial_common.contract.events import Outcome, StageName
 from seatrial_common.harness import Stage
 from seatrial_common.service import Duty, run_service
+from seatrial_deployer.gauges import report_pools
 from seatrial_deployer.reconciler import Reconciler
 from seatrial_deployer.settings import DeployerSettings
 from seatrial_deployer.stages import Deployments
 from seatrial_deployer.sweep import Sweeper
+from seatrial_runtimes.budget import Budget
 from seatrial_runtimes.factory import open_runtime
 
 
 @asynccontextmanager
 async def wire(settings: DeployerSettings, bus: Bus) -> AsyncIterator[list[Duty]]:
     async with open_runtime(settings) as runtime:
-        deployments = Deployments(runtime)
+        budget = Budget(bus, settings.gpu_budgets)
+        deployments = Deployments(runtime, budget)
         reconciler = Reconciler(bus, runtime, deployments, settings)
         yield [
-            Stage(StageName.DEPLOY, deployments.deploy, settings.deploy_slots, deployments.after_deploy),
+            Stage(StageName.DEPLOY, deployments.deploy, settings.deploy_slots, deployments.after_deploy, budget.admit),
             Stage(StageName.TEARDOWN, deployments.teardown, settings.teardown_slots),
             Reaction("reconcile", Outcome.at(stage=StageName.DEPLOY), reconciler.handle, slots=16),
-            Sweeper(bus, runtime, settings.sweep_interval).run,
+            Sweeper(bus, runtime, budget, settings.sweep_interval).run,
+            lambda: report_pools(budget),
         ]
 
 

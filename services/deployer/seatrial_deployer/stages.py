@@ -5,6 +5,7 @@ import structlog
 from seatrial_common.contract.events import EndpointMoved, Outcome, Released, StageName
 from seatrial_common.contract.results import DeployResult, QuantizeResult, TeardownResult
 from seatrial_common.run import Run
+from seatrial_runtimes.budget import Budget
 from seatrial_runtimes.port import Runtime
 from seatrial_runtimes.specs import relay, service_spec, workload_of
 
@@ -12,27 +13,34 @@ log = structlog.get_logger()
 
 
 class Deployments:
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(self, runtime: Runtime, budget: Budget) -> None:
         self._runtime = runtime
+        self._budget = budget
 
     async def deploy(self, run: Run, image: str | None = None) -> DeployResult:
         workload = workload_of(run.submission, run.number, StageName.DEPLOY)
         spec = service_spec(run.submission, workload, run.hardware, await run.result(QuantizeResult), image)
+        await self._budget.hold(run)
         await run.progress("Starting the predictor")
         service = await self._runtime.ensure_service(spec, relay(run))
         assert service.endpoint is not None
         await announce(run, service.endpoint)
-        return DeployResult(name=spec.name, endpoint=service.endpoint, image=service.image)
+        return DeployResult(name=service.name, endpoint=service.endpoint, image=service.image)
 
     async def after_deploy(self, run: Run, _outcome: Outcome | None = None) -> None:
         """A start may land just after the teardown that should have removed it."""
         if await run.get(Released):
-            await self._runtime.delete(workload_of(run.submission, run.number, StageName.DEPLOY))
+            await self._remove(run, StageName.DEPLOY)
 
     async def teardown(self, run: Run) -> TeardownResult:
-        for stage in (StageName.DEPLOY, StageName.PROFILE):
-            await self._runtime.delete(workload_of(run.submission, run.number, stage))
+        for stage in (StageName.PROFILE, StageName.DEPLOY):
+            await self._remove(run, stage)
         return TeardownResult(name=run.name)
+
+    async def _remove(self, run: Run, stage: StageName) -> None:
+        workload = workload_of(run.submission, run.number, stage)
+        await self._runtime.delete(workload)
+        await self._budget.release(workload.owner)
 
 
 async def announce(run: Run, endpoint: str) -> None:

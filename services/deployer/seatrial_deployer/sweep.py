@@ -10,8 +10,8 @@ from seatrial_common.bus import Bus
 from seatrial_common.contract.events import Outcome, StageName, StatusChanged
 from seatrial_common.contract.submission import Submission
 from seatrial_common.errors import typed
-from seatrial_runtimes.port import Runtime, Workload
-from seatrial_runtimes.specs import workload_of
+from seatrial_runtimes.budget import Budget
+from seatrial_runtimes.port import Owner, Runtime
 
 log = structlog.get_logger()
 
@@ -39,9 +39,10 @@ def objection(standings: list[Standing]) -> str | None:
 
 
 class Sweeper:
-    def __init__(self, bus: Bus, runtime: Runtime, interval: float) -> None:
+    def __init__(self, bus: Bus, runtime: Runtime, budget: Budget, interval: float) -> None:
         self._bus = bus
         self._runtime = runtime
+        self._budget = budget
         self._interval = interval
 
     async def run(self) -> None:
@@ -53,7 +54,7 @@ class Sweeper:
             await asyncio.sleep(self._interval)
 
     async def sweep(self) -> None:
-        found = [(each, await self._standing(each)) for each in await self._runtime.list_workloads()]
+        found = [(each, await self._standing(each.owner)) for each in await self._runtime.list_workloads()]
         why = objection([standing for _, standing in found])
         HALTED.set(why is not None)
         if why:
@@ -64,17 +65,17 @@ class Sweeper:
             if standing is Standing.ORPHANED:
                 log.warning("Removing an orphan", submission_id=workload.owner.submission_id, name=workload.name)
                 await self._runtime.delete(workload)
+        # A worker that was frozen past its stage's end may have claimed GPUs after the clean-up.
+        running = {workload.owner for workload, _ in found}
+        for claim in [claim for pool in await self._budget.pools() for claim in pool.claims]:
+            if claim.owner not in running and await self._standing(claim.owner) is not Standing.OWNED:
+                await self._budget.release(claim.owner)
 
-    async def _standing(self, workload: Workload) -> Standing:
-        owner = workload.owner
+    async def _standing(self, owner: Owner) -> Standing:
         submission = await self._bus.get(Submission, submission_id=owner.submission_id)
         status = await self._bus.get(StatusChanged, submission_id=owner.submission_id)
         if submission is None or status is None or submission.uid != owner.uid or status.run < owner.run:
             return Standing.UNKNOWN
         last_stage = StageName.TEARDOWN if owner.stage is StageName.DEPLOY else owner.stage
         ended = await self._bus.get(Outcome, stage=last_stage, submission_id=owner.submission_id, run=owner.run)
-        return (
-            Standing.ORPHANED
-            if ended or workload != workload_of(submission, owner.run, owner.stage)
-            else Standing.OWNED
-        )
+        return Standing.ORPHANED if ended else Standing.OWNED

@@ -6,6 +6,7 @@ from seatrial_common.consumer import Reaction
 from seatrial_common.contract.events import Outcome, StatusChanged
 from seatrial_common.contract.submission import Created
 from seatrial_common.service import Duty, run_service
+from seatrial_deployment_manager.census import keep_census
 from seatrial_deployment_manager.intake import INTAKE, Intake
 from seatrial_deployment_manager.lifecycle import Lifecycle
 from seatrial_deployment_manager.requests import Requests
@@ -20,6 +21,7 @@ async def wire(settings: ManagerSettings, bus: Bus) -> AsyncIterator[list[Duty]]
         Reaction("requests", "submission.requested.>", Requests(bus, lifecycle).handle, in_order=True),
         Reaction("outcomes", Outcome.at(), lifecycle.on_outcome, slots=8),
         Reaction("releases", StatusChanged.at(), lifecycle.on_status, slots=8),
+        lambda: keep_census(bus),
     ]
 
 

@@ -1,9 +1,9 @@
 from pydantic import PositiveInt
 
-from seatrial_common.settings import ServiceSettings, StoreSettings
+from seatrial_common.settings import ServiceSettings
 from seatrial_runtimes.settings import RuntimeSettings
 
 
-class ProfilerSettings(ServiceSettings, StoreSettings, RuntimeSettings):
+class ProfilerSettings(ServiceSettings, RuntimeSettings):
     profile_slots: PositiveInt = 1
     """Models that one profiler measures at once."""

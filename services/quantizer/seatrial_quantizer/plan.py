@@ -73,7 +73,8 @@ def _match(model: PreTrainedModel, stored: Mapping[str, StoredTensor]) -> dict[s
             raise SubmissionError(
                 "missing_tensor",
                 f"The checkpoint has no tensor {name}.",
-                "Upload all of the weights. Mixture-of-experts and multimodal checkpoints are not supported.",
+                "Upload all of the weights. Mixture-of-experts, multimodal and other layouts that transformers "
+                "renames on loading are not supported.",
             )
         if tensor.shape != tuple(expected.shape):
             raise SubmissionError(

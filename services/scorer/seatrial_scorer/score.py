@@ -21,7 +21,7 @@ async def score(run: Run, settings: ScorerSettings) -> ScoreResult:
         require_reachable([exchange])
         await run.progress("Collecting replies", done, policy.samples)
 
-    async with run.turn(), deployed_client(run) as client:
+    async with run.turn(), deployed_client(run, settings.predictor_host) as client:
         await run.progress("Collecting replies", 0, policy.samples)
         exchanges = await send_all(client, draw(policy.samples), policy.concurrency, policy.timeout, note)
         replies = [exchange.response.predictions[0] for exchange in exchanges if exchange.response]

@@ -1,9 +1,9 @@
 from pydantic import Field, PositiveInt
 
-from seatrial_common.settings import ServiceSettings
+from seatrial_common.settings import CheckSettings, ServiceSettings
 
 
-class ScorerSettings(ServiceSettings):
+class ScorerSettings(ServiceSettings, CheckSettings):
     score_slots: PositiveInt = 2
     """Models that one scorer scores at once."""
     judge_repo: str = "unitary/toxic-bert"

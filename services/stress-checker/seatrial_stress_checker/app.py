@@ -1,5 +1,6 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 
 from seatrial_common.bus import Bus
 from seatrial_common.contract.events import StageName
@@ -11,7 +12,7 @@ from seatrial_stress_checker.settings import StressSettings
 
 @asynccontextmanager
 async def wire(settings: StressSettings, _bus: Bus) -> AsyncIterator[list[Duty]]:
-    yield [Stage(StageName.STRESS_CHECK, check, settings.stress_slots)]
+    yield [Stage(StageName.STRESS_CHECK, partial(check, settings=settings), settings.stress_slots)]
 
 
 def main() -> None:

@@ -14,12 +14,13 @@ from seatrial_common.contract.results import StressResult
 from seatrial_common.errors import SubmissionError
 from seatrial_common.run import Run
 from seatrial_stress_checker.conversations import CONVERSATIONS
+from seatrial_stress_checker.settings import StressSettings
 
 log = structlog.get_logger()
 
 
-async def check(run: Run) -> StressResult:
-    async with run.turn(), deployed_client(run) as client:
+async def check(run: Run, settings: StressSettings) -> StressResult:
+    async with run.turn(), deployed_client(run, settings.predictor_host) as client:
         for number in range(1, run.hardware.stress.rounds + 1):
             exchanges = await _round(run, client, number)
             result = tabulate(exchanges, number)

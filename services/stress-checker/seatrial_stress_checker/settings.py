@@ -1,8 +1,8 @@
 from pydantic import PositiveInt
 
-from seatrial_common.settings import ServiceSettings
+from seatrial_common.settings import CheckSettings, ServiceSettings
 
 
-class StressSettings(ServiceSettings):
+class StressSettings(ServiceSettings, CheckSettings):
     stress_slots: PositiveInt = 4
     """Services that one stress-checker checks at once."""

@@ -8,6 +8,7 @@ from seatrial_common.contract.events import EndpointMoved, Released, StageName
 from seatrial_deployer.app import wire
 from seatrial_deployer.settings import DeployerSettings
 from seatrial_deployer.sweep import Standing, Sweeper, objection
+from seatrial_runtimes.budget import Budget
 from seatrial_runtimes.local.runtime import LocalRuntime
 from seatrial_runtimes.port import JobSpec
 from seatrial_runtimes.specs import workload_of
@@ -62,11 +63,11 @@ async def test_the_sweep_removes_an_orphan_unless_the_stream_is_new(bus, runtime
         what = {"module": "tests.support.job", "input": Script(folder=tmp_path)}
         await runtime.run_job(JobSpec(name=job.name, owner=job.owner, hardware=None, **what), ignore)
 
-    await Sweeper(bus, runtime, 0).sweep()
+    await Sweeper(bus, runtime, Budget(bus, {}), 0).sweep()
     assert await runtime.list_workloads() == jobs
 
     await runtime.delete(jobs[2])
-    await Sweeper(bus, runtime, 0).sweep()
+    await Sweeper(bus, runtime, Budget(bus, {}), 0).sweep()
     assert await runtime.list_workloads() == jobs[:1]
 
 

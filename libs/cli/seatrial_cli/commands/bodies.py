@@ -7,10 +7,28 @@ from pathlib import Path
 import typer
 from pydantic import JsonValue
 
+from seatrial_cli.commands.options import located
 from seatrial_common.contract.inbound import MAX_EVENT_BYTES, InvalidInputError, load_object
 from seatrial_common.errors import SubmissionError
 
 _MAX_FILE_BYTES = 8 * MAX_EVENT_BYTES  # Room for indentation and a wider encoding.
+
+
+def submission_body(
+    file: Path | None,
+    repo: str | None,
+    reward_repo: str | None,
+    params: list[str] | None,
+    fields: dict[str, str | None],
+) -> dict[str, JsonValue]:
+    if repo is None and file is None:
+        raise typer.BadParameter("name a model, or give --file", param_hint="REPO")
+    body = read_body(file) if file else {}
+    typed = {**fields, "model_repo": repo and located(repo), "reward_repo": reward_repo and located(reward_repo)}
+    body.update({key: value for key, value in typed.items() if value is not None})
+    if params and isinstance(from_file := body.get("generation_params", {}), dict):
+        body["generation_params"] = from_file | generation_params(params)
+    return body
 
 
 def generation_params(pairs: list[str] | None) -> dict[str, JsonValue]:

@@ -8,7 +8,9 @@ from seatrial_cli import report
 from seatrial_cli.commands.options import Id, Json
 from seatrial_cli.connection import find, local_stack, with_bus
 from seatrial_cli.output import out, plain, print_json, say
+from seatrial_client.submissions import RunView
 from seatrial_common.bus import Bus
+from seatrial_common.contract.control import Pause
 from seatrial_common.contract.events import EndpointMoved, LogLine, StatusChanged
 from seatrial_common.contract.status import Status
 
@@ -20,7 +22,12 @@ def status(
     """List the submissions, or show one's report."""
     if submission_id is None:
         return _list(json)
-    run, stack = with_bus(lambda bus: find(bus, submission_id)), local_stack()
+
+    async def read(bus: Bus) -> RunView:
+        await _mention_pauses(bus)
+        return await find(bus, submission_id)
+
+    run, stack = with_bus(read), local_stack()
     if json:
         return print_json(report.as_json(run))
     return out.print(report.report(run, stack.jaeger_url if stack else None))
@@ -45,6 +52,7 @@ def logs(submission_id: Id, json: Json = False) -> None:
 
 def _list(as_json: bool) -> None:
     async def read(bus: Bus) -> list[StatusChanged]:
+        await _mention_pauses(bus)
         endpoints = {(each.submission_id, each.run): each.endpoint for each in await bus.latest(EndpointMoved)}
         return [
             each.model_copy(update={"endpoint": endpoints.get((each.submission_id, each.run), each.endpoint)})
@@ -65,3 +73,9 @@ def _list(as_json: bool) -> None:
         for each in statuses:
             state = f"{each.status:<8}  {each.run:>3}  {each.time.astimezone():%Y-%m-%d %H:%M}"
             out.print(plain(f"{each.submission_id:<{width}}  {state}  {each.model_repo}"))
+
+
+async def _mention_pauses(bus: Bus) -> None:
+    async for stored in bus.history(Pause):
+        if (pause := stored.event).paused:
+            say(f"{pause.stage} has been paused since {pause.time.astimezone():%Y-%m-%d %H:%M}. {pause.why or ''}")

@@ -1,13 +1,18 @@
 """`seatrial deactivate`, `redeploy` and `teardown`."""
 
 from collections.abc import Callable
+from typing import Annotated
+
+import typer
 
 from seatrial_cli.commands.options import Id, Json, Wait
+from seatrial_cli.commands.recovery import moment, redeploy_failed
 from seatrial_cli.commands.verdicts import conclude, show_receipt
 from seatrial_cli.connection import with_bus
 from seatrial_cli.follow import follow
 from seatrial_client.submissions import RunView, request
 from seatrial_common.bus import Bus
+from seatrial_common.contract.events import Fault
 from seatrial_common.contract.status import Status
 
 
@@ -21,8 +26,20 @@ def teardown(submission_id: Id, wait: Wait = True, json: Json = False) -> None:
     _ask("teardown", submission_id, wait, json, lambda now, run: _reached(now, run, Status.TORNDOWN))
 
 
-def redeploy(submission_id: Id, wait: Wait = True, json: Json = False) -> None:
+def redeploy(
+    submission_id: Annotated[str | None, typer.Argument(metavar="[ID]", help="A submission's id.")] = None,
+    fault: Annotated[Fault | None, typer.Option(help="Instead of one, all that failed by this one's fault.")] = None,
+    since: Annotated[str | None, typer.Option(help="With --fault: a span such as 2h, or a date and time.")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="With --fault: only list them.")] = False,
+    wait: Wait = True,
+    json: Json = False,
+) -> None:
     """Start the next run of a failed, inactive or torn-down submission."""
+    if submission_id is None and fault and since:
+        redeploy_failed(fault, moment(since), dry_run, json)
+        return
+    if submission_id is None or fault or since or dry_run:
+        raise typer.BadParameter("give either an ID, or --fault with --since")
     _ask("redeploy", submission_id, wait, json, lambda now, run: now.status.run > run and now.settled)
 
 

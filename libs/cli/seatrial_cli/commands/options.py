@@ -9,6 +9,12 @@ Id = Annotated[str, typer.Argument(metavar="ID", help="A submission's id.", show
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Wait = Annotated[bool, typer.Option(help="Follow the run to its end.")]
 Revision = Annotated[str | None, typer.Option(help="A branch, tag or commit.")]
+Repo = Annotated[str | None, typer.Argument(help="A Hub id or URL, or a folder.", show_default=False)]
+Profile = Annotated[str | None, typer.Option(help="q4, q4z, s0 (the default), t0 or none.")]
+Hardware = Annotated[str | None, typer.Option(help="A hardware profile.")]
+RewardRepo = Annotated[str | None, typer.Option(help="A classifier that picks the best reply.")]
+TokenSecret = Annotated[str | None, typer.Option(help="The name of a secret that holds a Hub token.")]
+File = Annotated[Path | None, typer.Option("--file", "-f", help="A submission as JSON; options override it.")]
 Params = Annotated[
     list[str] | None,
     typer.Option("--param", "-p", metavar="KEY=VALUE", help="A generation parameter, such as best_of=2. Repeatable."),

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from seatrial_cli.commands.bodies import generation_params
-from seatrial_cli.commands.options import Json, Params, Revision, located
+from seatrial_cli.commands.options import Json, Params, Revision, RewardRepo, located
 from seatrial_cli.output import out, plain, print_json, say
 from seatrial_cli.report import summary
 from seatrial_common.contract.inbound import InvalidInputError, parse
@@ -49,7 +49,7 @@ def serve(
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8080,
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     param: Params = None,
-    reward_repo: Annotated[str | None, typer.Option(help="A classifier that picks the best reply.")] = None,
+    reward_repo: RewardRepo = None,
 ) -> None:
     """Serve a model's `/predict` until Ctrl-C."""
     from seatrial_predictor.app import serve as run_predictor

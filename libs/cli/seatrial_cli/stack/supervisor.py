@@ -8,6 +8,8 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import ExitStack, asynccontextmanager, contextmanager
 from pathlib import Path
 
+import aiohttp
+
 from seatrial_cli.services import SERVICES, package_of
 from seatrial_cli.stack import installer
 from seatrial_cli.stack.description import STACK_FILE, Description
@@ -17,7 +19,7 @@ from seatrial_cli.stack.member import Member, process_of
 from seatrial_cli.stack.nats import Nats
 from seatrial_common.errors import FinalError, SeatrialError
 from seatrial_common.ports import free_port
-from seatrial_common.settings import RootsSettings, ServiceSettings, StoreSettings
+from seatrial_common.settings import RootsSettings, ServiceSettings
 from seatrial_runtimes.local.files import locked, write_private
 from seatrial_runtimes.local.runtime import LocalRuntime
 from seatrial_runtimes.settings import RuntimeSettings
@@ -28,7 +30,7 @@ _SERVERS = ("nats", "garage", "jaeger")
 _LONGEST_PAUSE = 10
 
 
-class StackSettings(ServiceSettings, StoreSettings, RootsSettings, RuntimeSettings):
+class StackSettings(ServiceSettings, RootsSettings, RuntimeSettings):
     """What the services share, so that a wrong value is named before anything starts."""
 
 
@@ -88,7 +90,7 @@ class _Stack:
                 await member.start()
                 self.describe()
                 pause = 0
-            except (SeatrialError, OSError) as error:
+            except (SeatrialError, OSError, aiohttp.ClientError) as error:
                 self._say(str(error))
                 await member.stop()
                 pause = min(_LONGEST_PAUSE, 2 * pause + 1)
@@ -97,7 +99,7 @@ class _Stack:
         settings, port = self._settings, free_port()
         bypass = ",".join(filter(None, [os.getenv("no_proxy") or os.getenv("NO_PROXY"), "127.0.0.1"]))
         env = {
-            **os.environ,
+            **{name: value for name, value in os.environ.items() if not name.startswith("SEATRIAL_NATS_")},
             **self._garage.access.environment(),
             **self._jaeger.exporter_environment(),
             "AWS_EC2_METADATA_DISABLED": "true",
@@ -110,6 +112,7 @@ class _Stack:
             "SEATRIAL_HOME": str(settings.home),
             "SEATRIAL_MODEL_ROOTS": json.dumps([str(root) for root in settings.model_roots]),
             "SEATRIAL_NATS_URL": self._nats.url,
+            "SEATRIAL_RUNTIME": "local",
             "SEATRIAL_STREAM_REPLICAS": "1",
         }
         command = [sys.executable, "-m", package_of(name)]

@@ -9,6 +9,7 @@ from seatrial_common.contract.base import Record
 from seatrial_common.contract.events import StageName
 from seatrial_common.contract.inbound import InvalidInputError, parse
 from seatrial_common.contract.names import LABEL_PATTERN
+from seatrial_common.contract.placement import Placement, Resources
 
 
 class StressPolicy(Record):
@@ -32,7 +33,7 @@ class SweepPolicy(Record):
     timeout: PositiveFloat = 300
 
 
-class HardwareProfile(Record):
+class HardwareProfile(Placement):
     """The defaults are the `gpu` profile's."""
 
     platform: str = Field(default="nvidia", pattern=LABEL_PATTERN)
@@ -58,6 +59,10 @@ BUILT_IN = {
     "gpu": HardwareProfile(),
     "cpu": HardwareProfile(
         platform="cpu",
+        num_gpus=0,
+        cpus="2",
+        memory="4Gi",
+        job=Resources(num_gpus=0, cpus="2", memory="4Gi"),
         take_turns=True,
         stress=StressPolicy(timeout=90),
         score=ScorePolicy(samples=12, concurrency=1, timeout=180),

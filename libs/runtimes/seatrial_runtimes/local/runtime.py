@@ -61,11 +61,11 @@ class LocalRuntime:
         entry = self._entry(name)
         if entry is None or not self._process(name).alive:
             return None
-        return Service(f"http://{self._settings.local_host}:{entry.port}" if self._transcript(name).ready else None)
+        endpoint = f"http://{self._settings.local_host}:{entry.port}"
+        return Service(name, endpoint if self._transcript(name).ready else None)
 
     async def list_workloads(self) -> list[Workload]:
-        entries = (self._entry(folder.name) for folder in sorted(self._root.glob("*/")))
-        return [Workload(kind=entry.kind, name=entry.name, owner=entry.owner) for entry in entries if entry]
+        return [Workload(kind=entry.kind, name=entry.name, owner=entry.owner) for entry in self._entries()]
 
     async def delete(self, workload: Workload) -> None:
         def remove() -> None:
@@ -104,13 +104,22 @@ class LocalRuntime:
             if isinstance(spec, JobSpec):
                 entry, command = _Entry(kind="job", name=spec.name, owner=spec.owner), [spec.module]
             else:
-                port = free_port(before.port if before else None)
+                port, host = self._port(before), self._settings.local_bind or self._settings.local_host
                 entry = _Entry(kind="service", name=spec.name, owner=spec.owner, port=port)
-                command = ["seatrial_predictor", "--host", self._settings.local_host, "--port", str(port)]
+                command = ["seatrial_predictor", "--host", host, "--port", str(port)]
             self._clear(spec.name)
             write_private(self._root / spec.name / "workload.json", entry.model_dump_json())
             Path(env["TMPDIR"]).mkdir()
             self._process(spec.name).start([sys.executable, "-m", *command], env)
+
+    def _port(self, before: _Entry | None) -> int:
+        """The one that it had if that is free. In a fixed range, never one that another has yet to bind."""
+        among = None
+        if self._settings.local_ports:
+            first, last = map(int, self._settings.local_ports.split("-"))
+            promised = {entry.port for entry in self._entries()}
+            among = [port for port in range(first, last + 1) if port not in promised]
+        return free_port(before.port if before else None, among)
 
     def _environment(self, spec: JobSpec | ServiceSpec) -> dict[str, str]:
         env = {name: value for name, value in os.environ.items() if not name.startswith("SEATRIAL_NATS_")}
@@ -139,6 +148,9 @@ class LocalRuntime:
 
     def _process(self, name: str) -> Process:
         return Process(self._root / name)
+
+    def _entries(self) -> list[_Entry]:
+        return [entry for folder in sorted(self._root.glob("*/")) if (entry := self._entry(folder.name))]
 
     def _entry(self, name: str) -> _Entry | None:
         text = _read(self._root / name / "workload.json")

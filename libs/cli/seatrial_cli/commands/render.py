@@ -1,0 +1,76 @@
+"""`seatrial render`."""
+
+import json
+from typing import Annotated
+
+import typer
+
+from seatrial_cli.commands.bodies import submission_body
+from seatrial_cli.commands.options import File, Hardware, Params, Profile, Repo, Revision, RewardRepo, TokenSecret
+from seatrial_common.contract import names
+from seatrial_common.contract.base import now
+from seatrial_common.contract.events import StageName
+from seatrial_common.contract.inbound import InvalidInputError
+from seatrial_common.contract.results import QuantizeResult
+from seatrial_common.contract.submission import Submission
+from seatrial_common.errors import SubmissionError
+from seatrial_common.settings import load
+from seatrial_deployment_manager.settings import ManagerSettings
+from seatrial_deployment_manager.validation import validate
+from seatrial_quantizer.order import Order
+from seatrial_quantizer.settings import QuantizerSettings
+from seatrial_quantizer.spec import job_spec
+from seatrial_runtimes.kubernetes import manifests
+from seatrial_runtimes.kubernetes.modes import refuse_the_unhonourable
+from seatrial_runtimes.specs import service_spec, workload_of
+
+
+def render(
+    repo: Repo = None,
+    namespace: Annotated[str | None, typer.Option("--namespace", "-n", help="By default SEATRIAL_NAMESPACE.")] = None,
+    mode: Annotated[str | None, typer.Option(help="KServe's Standard or Knative mode.")] = None,
+    hardware: Hardware = None,
+    profile: Profile = None,
+    revision: Revision = None,
+    param: Params = None,
+    reward_repo: RewardRepo = None,
+    hf_token_secret: TokenSecret = None,
+    file: File = None,
+) -> None:
+    """Print a submission's Job and its two InferenceServices as YAML, without a cluster."""
+    import yaml
+
+    settings = load(QuantizerSettings, namespace=namespace, kserve_mode=mode)
+    refuse_the_unhonourable(settings)
+    fields = {"hardware": hardware, "profile": profile, "revision": revision, "hf_token_secret": hf_token_secret}
+    submission = _as_accepted(submission_body(file, repo, reward_repo, param, fields))
+    machine = settings.profile(submission.hardware)
+
+    job = job_spec(submission, 1, machine, settings)
+    assert isinstance(job.input, Order)
+    planned = QuantizeResult(
+        artifact_uri=job.input.destination, commit=None, profile=submission.profile, source_bytes=0, bytes=0
+    )
+    documents = [manifests.job(job, settings)]
+    for stage in (StageName.DEPLOY, StageName.PROFILE):
+        spec = service_spec(submission, workload_of(submission, 1, stage), machine, planned)
+        documents.append(manifests.inference_service(spec, settings))
+    # Through JSON, so that a part which two places share is written twice and not as a YAML anchor.
+    print(yaml.safe_dump_all(json.loads(json.dumps(documents)), sort_keys=False, width=2**20), end="")
+
+
+def _as_accepted(body: object) -> Submission:
+    """As if it were the repo's first version."""
+    settings = load(ManagerSettings)
+    try:
+        created = validate(json.dumps(body).encode(), settings)
+    except InvalidInputError as faults:
+        raise SubmissionError("invalid_submission", str(faults), "Correct each fault named.") from None
+    return Submission(
+        **created.model_dump(exclude={"hardware", "members"}),
+        submission_id=names.submission_id(created.model_repo, 1),
+        uid="rendered",
+        hardware=created.hardware or settings.hardware,
+        created_seq=0,
+        time=now(),
+    )

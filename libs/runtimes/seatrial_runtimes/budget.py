@@ -1,0 +1,103 @@
+"""Shares each pool's GPUs among all replicas of all services.
+
+Nothing can deadlock: a run that waits holds no slot, and the only GPUs that it can hold meanwhile are its deployed
+service's, for which a profiler that could never fit beside them is refused.
+"""
+
+import asyncio
+from collections.abc import Callable, Mapping
+
+import structlog
+
+from seatrial_common.bus import Bus
+from seatrial_common.consumer import Later
+from seatrial_common.contract.events import StageName, StatusChanged
+from seatrial_common.contract.hardware import HardwareProfile
+from seatrial_common.errors import FinalError
+from seatrial_common.run import Run
+from seatrial_runtimes.pools import Claim, Pool
+from seatrial_runtimes.port import Owner
+from seatrial_runtimes.specs import workload_of
+
+log = structlog.get_logger()
+
+_LONGEST_NAP = 30
+
+
+def gpus_for(hardware: HardwareProfile, stage: StageName) -> int:
+    if stage is StageName.QUANTIZE:
+        return hardware.job.num_gpus
+    return hardware.num_gpus * (hardware.max_replicas if stage is StageName.DEPLOY else 1)
+
+
+class Budget:
+    """Claims are recorded in a pool without a budget too, so that one which is set later counts what runs."""
+
+    def __init__(self, bus: Bus, budgets: Mapping[str, int]) -> None:
+        self._bus = bus
+        self.budgets = budgets
+
+    async def admit(self, run: Run) -> Later | None:
+        """Queues the run, and says when to ask again. A run that can never fit is let in, for `hold` to refuse."""
+        try:
+            return await self._ask(run)
+        except FinalError:
+            return None
+
+    async def hold(self, run: Run) -> None:
+        """Returns when the stage has its GPUs, which is at once if it was admitted."""
+        if await self._ask(run):
+            async with run.waiting("gpus", "Waiting for GPUs"):
+                while later := await self._ask(run):
+                    await asyncio.sleep(later.seconds)
+
+    async def release(self, owner: Owner) -> None:
+        """Looks in every pool, since the profile may have changed since the claim."""
+        async for stored in self._bus.history(Pool):
+            if stored.event.claim_of(owner):
+                await self._change(stored.event.name, lambda pool: pool.left_by(owner))
+
+    async def pools(self) -> list[Pool]:
+        return list({stored.event.name: stored.event async for stored in self._bus.history(Pool)}.values())
+
+    async def _ask(self, run: Run) -> Later | None:
+        gpus, name = gpus_for(run.hardware, run.stage), run.hardware.pool
+        status = await self._bus.last(StatusChanged, submission_id=run.id) if gpus else None
+        if status is None:
+            return None
+        owner = workload_of(run.submission, run.number, run.stage).owner
+        before = (await self._bus.get(Pool, name=name) or Pool(name=name)).claim_of(owner)
+        if before and before.granted:
+            return None
+        self._refuse_the_impossible(run)
+        pool = await self._change(name, lambda pool: pool.joined_by(Claim(owner=owner, gpus=gpus, since=status.seq)))
+        claim, queue = pool.claim_of(owner), pool.queue
+        if claim and claim.granted:
+            return None
+        ahead = queue.index(claim) if claim else len(queue)
+        message = f"Waiting for {gpus} of pool {name}'s GPUs: {pool.held} in use, {ahead} ahead in the queue"
+        await run.progress(message, waiting="gpus")
+        if claim and not before:
+            with run.traced("queue for GPUs", status.headers):
+                log.info(message)
+        return Later(min(_LONGEST_NAP, 1 + ahead))
+
+    def _refuse_the_impossible(self, run: Run) -> None:
+        hardware, served = run.hardware, gpus_for(run.hardware, StageName.DEPLOY)
+        own = gpus_for(hardware, run.stage)
+        needed = served + own if run.stage is StageName.PROFILE else max(served, own)
+        if needed > self.budgets.get(hardware.pool, needed):
+            raise FinalError(
+                "over_budget",
+                f"This run needs {needed} GPUs at once, and pool {hardware.pool} has {self.budgets[hardware.pool]}.",
+                "Raise SEATRIAL_GPU_BUDGETS or choose a smaller hardware profile, then redeploy.",
+            )
+
+    async def _change(self, name: str, change: Callable[[Pool], Pool]) -> Pool:
+        def decide(last: Pool | None) -> Pool | None:
+            pool = change(last or Pool(name=name)).granting(self.budgets.get(name))
+            return None if pool == last else pool
+
+        stored = await self._bus.update(Pool, decide, name=name)
+        assert stored is not None
+        return stored.event

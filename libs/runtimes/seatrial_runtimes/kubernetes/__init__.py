@@ -1,0 +1,1 @@
+"""Jobs as batch Jobs, and model services as KServe InferenceServices."""

@@ -1,0 +1,47 @@
+"""Which inputs each of KServe's modes can honour."""
+
+from collections.abc import Iterator
+
+from seatrial_common.contract.placement import Placement
+from seatrial_common.errors import FinalError
+from seatrial_runtimes.kubernetes.names import LONGEST_NAMESPACE
+from seatrial_runtimes.settings import RuntimeSettings
+
+_KNATIVE_FEATURES = {
+    "gpu_type": "affinity",
+    "preferred_gpu_type": "affinity",
+    "priority_class_name": "priorityclassname",
+    "tolerations": "tolerations",
+}
+
+
+def refuse_the_unhonourable(settings: RuntimeSettings) -> None:
+    """KServe would accept these and ignore them, or never reconcile the service."""
+    faults = [f"{name}.{fault}" for name, each in settings.profiles.items() for fault in _faults(each, settings)]
+    if settings.kserve_mode == "Standard" and len(settings.namespace) > LONGEST_NAMESPACE:
+        faults.append(f"namespace: over {LONGEST_NAMESPACE} characters leaves no room for a name in KServe's hosts")
+    if faults:
+        raise FinalError(
+            "invalid_settings",
+            f"KServe's {settings.kserve_mode} mode cannot honour these. {'; '.join(faults)}",
+            "See docs/kubernetes.md.",
+        )
+
+
+def _faults(profile: Placement, settings: RuntimeSettings) -> Iterator[str]:
+    if not profile.num_gpus and not profile.job.num_gpus:
+        yield from (f"{key}: needs a GPU" for key in ("gpu_type", "preferred_gpu_type") if getattr(profile, key))
+    if settings.kserve_mode == "Knative":
+        for key, feature in _KNATIVE_FEATURES.items():
+            if getattr(profile, key) and feature not in settings.knative_features:
+                yield f"{key}: needs Knative's kubernetes.podspec-{feature}, and {feature} in SEATRIAL_KNATIVE_FEATURES"
+        if profile.target_latency:
+            yield "target_latency: Knative scales on concurrency, so set concurrency_limit"
+        return
+    yield from (f"{key}: needs Knative" for key in ("initial_scale", "concurrency_limit") if getattr(profile, key))
+    if profile.min_replicas == 0:
+        yield "min_replicas: scaling to 0 needs Knative"
+    if profile.target_latency and not settings.prometheus_url:
+        yield "target_latency: needs KEDA and SEATRIAL_PROMETHEUS_URL"
+    if profile.target_latency and profile.min_replicas == profile.max_replicas:
+        yield "target_latency: needs max_replicas above min_replicas"

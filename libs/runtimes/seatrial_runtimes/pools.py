@@ -1,0 +1,61 @@
+"""A pool's GPU claims, and who is next. These are pure functions over one record."""
+
+from pydantic import Field
+
+from seatrial_common.contract.base import Event, Record
+from seatrial_common.contract.events import StageName
+from seatrial_runtimes.port import Owner
+
+MAX_CLAIMS = 2000
+"""Keeps the record within one NATS message. Later runs wait for a place in the queue."""
+
+
+class Claim(Record):
+    owner: Owner
+    gpus: int
+    since: int
+    """The sequence of the status that made the stage wanted."""
+    granted: bool = False
+
+    @property
+    def rank(self) -> tuple[bool, int]:
+        return self.owner.stage is StageName.PROFILE, self.since
+
+
+class Pool(Event):
+    SUBJECT = "seatrial.control.pool.{name}"
+    STREAM = "CONTROL"
+
+    name: str
+    claims: list[Claim] = Field(default=[])
+
+    @property
+    def held(self) -> int:
+        return sum(claim.gpus for claim in self.claims if claim.granted)
+
+    @property
+    def queue(self) -> list[Claim]:
+        return sorted((claim for claim in self.claims if not claim.granted), key=lambda claim: claim.rank)
+
+    def claim_of(self, owner: Owner) -> Claim | None:
+        return next((claim for claim in self.claims if claim.owner == owner), None)
+
+    def joined_by(self, claim: Claim) -> "Pool":
+        if self.claim_of(claim.owner) or len(self.claims) >= MAX_CLAIMS:
+            return self
+        return Pool(name=self.name, claims=[*self.claims, claim])
+
+    def left_by(self, owner: Owner) -> "Pool":
+        return Pool(name=self.name, claims=[claim for claim in self.claims if claim.owner != owner])
+
+    def granting(self, budget: int | None) -> "Pool":
+        """Grants in strict order, so that small claims cannot starve a large one. One that can never fit is passed."""
+        held, chosen = self.held, set()
+        for claim in self.queue:
+            if budget is None or held + claim.gpus <= budget:
+                held += claim.gpus
+                chosen.add(claim.owner)
+            elif claim.gpus <= budget:
+                break
+        claims = [each.model_copy(update={"granted": True}) if each.owner in chosen else each for each in self.claims]
+        return Pool(name=self.name, claims=claims)
