@@ -73,6 +73,7 @@ class Consumer:
         self._reaction = reaction
         self._settings = settings
         self._held: set[int] = set()
+        HANDLER_ERRORS.labels(reaction.name)  # A series that starts at 1 shows no increase.
 
     async def declare(self) -> None:
         """Creates the durable, or brings an existing one's settings up to date."""

@@ -47,6 +47,7 @@ class _Worker:
         self._cue = CUES[stage.name]
         self._bus = bus
         self._settings = settings
+        STAGE_RETRIES.labels(stage.name)
         for outcome, fault in (("completed", ""), ("skipped", ""), ("failed", "submission"), ("failed", "platform")):
             STAGE_OUTCOMES.labels(stage.name, outcome, fault)  # A series that starts at 1 shows no increase.
 

@@ -11,5 +11,6 @@ STAGE_SECONDS = Histogram(
 STAGE_OUTCOMES = Counter("seatrial_stage_outcomes", "Stages that ended.", ["stage", "outcome", "fault"])
 STAGE_RETRIES = Counter("seatrial_stage_retries", "Attempts that failed and will be repeated.", ["stage"])
 STAGE_WAITING = Gauge("seatrial_stage_waiting", "Runs that hold a slot and wait.", ["stage", "cause"])
+BUS_CONNECTED = Gauge("seatrial_bus_connected", "1 while the service is connected to NATS.")
 QUEUE_LAG = Gauge("seatrial_queue_lag", "Messages that no worker has taken yet.", ["consumer"])
 HANDLER_ERRORS = Counter("seatrial_handler_errors", "Messages that were unreadable or raised.", ["consumer"])

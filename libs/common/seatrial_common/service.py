@@ -15,6 +15,7 @@ from seatrial_common.contract.events import LogLine
 from seatrial_common.errors import SeatrialError
 from seatrial_common.harness import Stage
 from seatrial_common.health import health_app, listening
+from seatrial_common.metrics import BUS_CONNECTED
 from seatrial_common.settings import ServiceSettings, load
 from seatrial_common.signals import until_stopped
 from seatrial_common.streams import declare_streams
@@ -67,6 +68,7 @@ async def _serve(name: str, settings: S, wire: Wiring[S]) -> None:
         listening(health, settings.health_host, settings.health_port) as port,
         Bus.connect(settings, name) as bus,
     ):
+        BUS_CONNECTED.set_function(lambda: bus.client.is_connected)
         logs.configure(name, settings.log_level, _sink(bus))
         async with wire(settings, bus) as duties:
             log.info("Service started", health_port=port)

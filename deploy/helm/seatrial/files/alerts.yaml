@@ -1,0 +1,76 @@
+# Prometheus rules. The chart narrows `namespace=~".*"` to its own namespace.
+groups:
+  - name: seatrial
+    rules:
+      - alert: SeatrialServiceDown
+        expr: |
+          count by (namespace, consumer) (max_over_time(seatrial_queue_lag{namespace=~".*"}[1d]))
+          unless count by (namespace, consumer) (seatrial_queue_lag{namespace=~".*"})
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No replica serves the consumer {{ $labels.consumer }}.
+          runbook: docs/runbooks.md#seatrialservicedown
+      - alert: SeatrialBusUnreachable
+        expr: max by (namespace) (seatrial_bus_connected{namespace=~".*"}) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No service can reach NATS.
+          runbook: docs/runbooks.md#seatrialbusunreachable
+      - alert: SeatrialPlatformFailures
+        expr: |
+          sum by (namespace, stage) (increase(seatrial_stage_outcomes_total{namespace=~".*", fault="platform"}[30m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: The {{ $labels.stage }} stage has failed runs by the platform's fault.
+          runbook: docs/runbooks.md#seatrialplatformfailures
+      - alert: SeatrialOutage
+        expr: sum by (namespace, stage) (max_over_time(seatrial_stage_waiting{namespace=~".*", cause="outage"}[3m])) > 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: The {{ $labels.stage }} stage waits for S3, the Hub or the cluster.
+          runbook: docs/runbooks.md#seatrialoutage
+      - alert: SeatrialQueueStuck
+        expr: max by (namespace, consumer) (seatrial_queue_lag{namespace=~".*"}) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: The queue of {{ $labels.consumer }} has not been empty for an hour.
+          runbook: docs/runbooks.md#seatrialqueuestuck
+      - alert: SeatrialStagePaused
+        expr: max by (namespace, stage) (seatrial_stage_paused{namespace=~".*"}) > 0
+        for: 4h
+        labels: {severity: warning}
+        annotations:
+          summary: The {{ $labels.stage }} stage has been paused for four hours.
+          runbook: docs/runbooks.md#seatrialstagepaused
+      - alert: SeatrialGpusExhausted
+        expr: max by (namespace, pool) (seatrial_gpus{namespace=~".*", state="waiting"}) > 0
+        for: 2h
+        labels: {severity: warning}
+        annotations:
+          summary: Runs have waited for pool {{ $labels.pool }} for two hours.
+          runbook: docs/runbooks.md#seatrialgpusexhausted
+      - alert: SeatrialTeardownStuck
+        expr: |
+          sum by (namespace) (increase(seatrial_stage_retries_total{namespace=~".*", stage="teardown"}[15m])) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: A teardown keeps failing, and its GPUs stay in use.
+          runbook: docs/runbooks.md#seatrialteardownstuck
+      - alert: SeatrialSweepHalted
+        expr: max by (namespace) (seatrial_sweep_halted{namespace=~".*"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The stream and the cluster disagree, so the sweep removes nothing.
+          runbook: docs/runbooks.md#seatrialsweephalted
+      - alert: SeatrialHandlerErrors
+        expr: sum by (namespace, consumer) (increase(seatrial_handler_errors_total{namespace=~".*"}[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: The consumer {{ $labels.consumer }} has met events that it cannot handle.
+          runbook: docs/runbooks.md#seatrialhandlererrors

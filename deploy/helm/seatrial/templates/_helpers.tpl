@@ -1,0 +1,101 @@
+{{- define "seatrial.name" -}}
+{{- $name := ternary .Release.Name (printf "%s-seatrial" .Release.Name) (contains "seatrial" .Release.Name) -}}
+{{- if or (gt (len $name) 40) (contains "." $name) -}}
+{{- fail "The release's name may have no dot, and with `-seatrial` at most 40 characters." -}}
+{{- end -}}
+{{- $name -}}
+{{- end -}}
+
+{{/* The templates that take a list take the root and a component's name. */}}
+{{- define "seatrial.selector" -}}
+app.kubernetes.io/name: seatrial
+app.kubernetes.io/instance: {{ (first .).Release.Name | quote }}
+app.kubernetes.io/component: {{ last . }}
+{{- end -}}
+
+{{- define "seatrial.labels" -}}
+{{ include "seatrial.selector" . }}
+app.kubernetes.io/version: {{ (first .).Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ (first .).Release.Service }}
+{{- end -}}
+
+{{- define "seatrial.metadata" -}}
+name: {{ include "seatrial.name" (first .) }}-{{ last . }}
+namespace: {{ (first .).Release.Namespace | quote }}
+labels: {{- include "seatrial.labels" . | nindent 2 }}
+{{- end -}}
+
+{{/* Selects the pods of the services named after the root. */}}
+{{- define "seatrial.services" -}}
+matchLabels:
+  app.kubernetes.io/name: seatrial
+  app.kubernetes.io/instance: {{ (first .).Release.Name | quote }}
+matchExpressions:
+  - {key: app.kubernetes.io/component, operator: In, values: {{ last . | sortAlpha | toJson }}}
+{{- end -}}
+
+{{- define "seatrial.workloads" -}}
+matchLabels:
+  seatrial/installation: {{ include "seatrial.name" (first .) }}
+matchExpressions:
+  - {key: seatrial/stage, operator: In, values: {{ last . | toJson }}}
+{{- end -}}
+
+{{- define "seatrial.image" -}}
+{{- $root := first . -}}
+{{ $root.Values.image.repository }}-{{ last . }}:{{ $root.Values.image.tag | default $root.Chart.AppVersion }}
+{{- end -}}
+
+{{- define "seatrial.service" -}}
+{{- $values := (first .).Values -}}
+{{ mergeOverwrite (deepCopy $values.serviceDefaults) (get $values.services (last .)) | toJson }}
+{{- end -}}
+
+{{- define "seatrial.s3Secret" -}}
+{{- .Values.s3.existingSecret | default (ternary (printf "%s-s3" (include "seatrial.name" .)) "" (ne .Values.s3.accessKey "")) -}}
+{{- end -}}
+
+{{- define "seatrial.natsSecret" -}}
+{{- .Values.nats.existingSecret | default (ternary "" (printf "%s-nats-users" (include "seatrial.name" .)) (ne .Values.nats.externalUrl "")) -}}
+{{- end -}}
+
+{{- define "seatrial.natsTlsSecret" -}}
+{{- .Values.nats.existingTlsSecret | default (ternary "" (printf "%s-nats-tls" (include "seatrial.name" .)) (ne .Values.nats.externalUrl "")) -}}
+{{- end -}}
+
+{{/* A variable's value as text. Helm reads a number as a float, which would print a large one with an exponent. */}}
+{{- define "seatrial.text" -}}
+{{- ternary . (toJson .) (kindIs "string" .) -}}
+{{- end -}}
+
+{{- define "seatrial.confined" -}}
+allowPrivilegeEscalation: false
+capabilities: {drop: [ALL]}
+readOnlyRootFilesystem: true
+{{- end -}}
+
+{{- define "seatrial.user" -}}
+runAsNonRoot: true
+runAsUser: 10001
+runAsGroup: 10001
+fsGroup: 10001
+seccompProfile: {type: RuntimeDefault}
+{{- end -}}
+
+{{- define "seatrial.spread" -}}
+- maxSkew: 1
+  topologyKey: kubernetes.io/hostname
+  whenUnsatisfiable: ScheduleAnyway
+  labelSelector:
+    matchLabels: {{- include "seatrial.selector" . | nindent 6 }}
+{{- end -}}
+
+{{- define "seatrial.disruptionBudget" -}}
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata: {{- include "seatrial.metadata" . | nindent 2 }}
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels: {{- include "seatrial.selector" . | nindent 6 }}
+{{- end -}}

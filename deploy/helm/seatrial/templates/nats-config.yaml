@@ -1,0 +1,78 @@
+{{- if not .Values.nats.externalUrl }}
+{{- $name := include "seatrial.name" . }}
+{{- if gt (int .Values.nats.streamReplicas) (int .Values.nats.replicas) }}
+{{- fail "nats.streamReplicas cannot be more than nats.replicas." }}
+{{- end }}
+{{- /* A client may publish the inbound subjects, read the streams, and keep consumers of its own. */}}
+{{- $allow := list "submission.created" "submission.requested.*" "submission.feedback" "$JS.API.INFO" "$JS.API.STREAM.NAMES" "$JS.FC.>" }}
+{{- $consuming := list "$JS.API.CONSUMER.CREATE" "$JS.API.CONSUMER.DURABLE.CREATE" "$JS.API.CONSUMER.DELETE" "$JS.API.CONSUMER.MSG.NEXT" "$JS.ACK" }}
+{{- range list "$JS.API.STREAM.INFO" "$JS.API.STREAM.MSG.GET" }}
+{{- $allow = append $allow (print . ".*") }}
+{{- end }}
+{{- range append $consuming "$JS.API.CONSUMER.INFO" }}
+{{- $allow = append $allow (print . ".*.>") }}
+{{- end }}
+{{- $deny := list }}
+{{- range $consumer := list "intake" "requests" "outcomes" "releases" "quantize" "deploy" "reconcile" "teardown" "stress-check" "score" "profile" }}
+{{- range $consuming }}
+{{- $deny = concat $deny (list (print . ".SUBMISSIONS." $consumer) (print . ".SUBMISSIONS." $consumer ".>")) }}
+{{- end }}
+{{- end }}
+apiVersion: v1
+kind: ConfigMap
+metadata: {{- include "seatrial.metadata" (list . "nats") | nindent 2 }}
+data:
+  nats.conf: |
+    server_name: $POD_NAME
+    listen: 0.0.0.0:4222
+    http: 0.0.0.0:8222
+
+    jetstream {
+      store_dir: "/var/lib/nats"
+      {{- with .Values.nats.syncInterval }}
+      sync_interval: {{ quote . }}
+      {{- end }}
+    }
+
+    tls {
+      cert_file: "/etc/nats-tls/tls.crt"
+      key_file: "/etc/nats-tls/tls.key"
+    }
+    {{- if gt (int .Values.nats.replicas) 1 }}
+
+    cluster {
+      name: {{ quote $name }}
+      listen: 0.0.0.0:6222
+      no_advertise: true
+      routes: [
+        {{- range until (int .Values.nats.replicas) }}
+        "nats://{{ $name }}-nats-{{ . }}.{{ $name }}-nats-peers.{{ $.Release.Namespace }}.svc:6222"
+        {{- end }}
+      ]
+      # Peers prove themselves to each other with this certificate.
+      tls {
+        cert_file: "/etc/nats-tls/tls.crt"
+        key_file: "/etc/nats-tls/tls.key"
+        ca_file: "/etc/nats-tls/ca.crt"
+      }
+    }
+    {{- end }}
+
+    SERVICES_CONSUMERS: {{ toRawJson $deny }}
+
+    authorization {
+      users: [
+        {user: services, password: $SERVICES_PASSWORD}
+        {{- range $user, $more := dict "client" list "operator" (list "seatrial.control.pause.*") }}
+        {
+          user: {{ $user }}
+          password: ${{ upper $user }}_PASSWORD
+          permissions {
+            publish {allow: {{ concat $allow $more | toRawJson }}, deny: $SERVICES_CONSUMERS}
+            subscribe {allow: ["_INBOX.>", "submission.>"]}
+          }
+        }
+        {{- end }}
+      ]
+    }
+{{- end }}

@@ -1,0 +1,58 @@
+{{- /* They limit who may connect to each pod. Egress is open: the Hub and S3 may be anywhere. */}}
+{{- define "seatrial.admit" -}}
+{{- /* A rule without peers would admit everyone. */ -}}
+{{- with last . }}
+- from: {{ toJson . }}
+  {{- with first $ }}
+  ports: [{port: {{ . }}}]
+  {{- end }}
+{{- end }}
+{{- end }}
+
+{{- with .Values.networkPolicy }}
+{{- if .enabled }}
+{{- $services := include "seatrial.services" (list $ (keys $.Values.services)) | fromYaml }}
+{{- $checks := include "seatrial.services" (list $ (list "stress-checker" "scorer" "profiler")) | fromYaml }}
+{{- $nats := dict "matchLabels" (include "seatrial.selector" (list $ "nats") | fromYaml) }}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata: {{- include "seatrial.metadata" (list $ "services") | nindent 2 }}
+spec:
+  podSelector: {{ toJson $services }}
+  policyTypes: [Ingress]
+  ingress: {{- include "seatrial.admit" (list 8080 .monitoring) | indent 4 }}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata: {{- include "seatrial.metadata" (list $ "jobs") | nindent 2 }}
+spec:
+  podSelector: {{- include "seatrial.workloads" (list $ (list "quantize")) | nindent 4 }}
+  policyTypes: [Ingress]
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata: {{- include "seatrial.metadata" (list $ "predictors") | nindent 2 }}
+spec:
+  podSelector: {{- include "seatrial.workloads" (list $ (list "deploy" "profile")) | nindent 4 }}
+  policyTypes: [Ingress]
+  ingress:
+    {{- include "seatrial.admit" (list 8080 (concat (list (dict "podSelector" $checks)) .predictorClients .monitoring)) | indent 4 }}
+    {{- if eq $.Values.kserve.mode "Knative" }}
+    {{- include "seatrial.admit" (list 0 .knative) | indent 4 }}
+    {{- end }}
+{{- if not $.Values.nats.externalUrl }}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata: {{- include "seatrial.metadata" (list $ "nats") | nindent 2 }}
+spec:
+  podSelector: {{ toJson $nats }}
+  policyTypes: [Ingress]
+  ingress:
+    {{- include "seatrial.admit" (list 4222 (prepend .natsClients (dict "podSelector" $services))) | indent 4 }}
+    {{- include "seatrial.admit" (list 6222 (list (dict "podSelector" $nats))) | indent 4 }}
+    {{- include "seatrial.admit" (list 8222 .monitoring) | indent 4 }}
+{{- end }}
+{{- end }}
+{{- end }}

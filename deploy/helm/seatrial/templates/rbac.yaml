@@ -1,0 +1,51 @@
+{{- $name := include "seatrial.name" . }}
+{{- $run := list "get" "list" "watch" "create" "patch" "delete" }}
+{{- /* No service may read a Secret. The deployer's sweep removes Jobs, and starts none. */}}
+{{- $grants := dict
+  "quantizer" (dict "jobs" $run)
+  "deployer" (dict "inferenceservices" $run "jobs" (list "get" "list" "watch" "delete"))
+  "profiler" (dict "inferenceservices" $run)
+}}
+{{- range $account := append (keys .Values.services | sortAlpha) "workload" }}
+{{- $it := list $ $account }}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "seatrial.metadata" $it | nindent 2 }}
+  {{- if has $account (list "quantizer" "profiler" "workload") }}
+  annotations: {{ toJson $.Values.s3.serviceAccountAnnotations }}
+  {{- end }}
+automountServiceAccountToken: {{ hasKey $grants $account }}
+{{- with $.Values.image.pullSecrets }}
+imagePullSecrets:
+  {{- range . }}
+  - name: {{ quote . }}
+  {{- end }}
+{{- end }}
+{{- with get $grants $account }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {{- include "seatrial.metadata" $it | nindent 2 }}
+rules:
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [pods/log], verbs: [get]}
+  {{- if eq $account "quantizer" }}
+  - {apiGroups: [""], resources: [events], verbs: [list]}
+  {{- end }}
+  {{- with .jobs }}
+  - {apiGroups: [batch], resources: [jobs], verbs: {{ toJson . }}}
+  {{- end }}
+  {{- with .inferenceservices }}
+  - {apiGroups: [serving.kserve.io], resources: [inferenceservices], verbs: {{ toJson . }}}
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {{- include "seatrial.metadata" $it | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}-{{ $account }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ $name }}-{{ $account }}, namespace: {{ quote $.Release.Namespace }}}
+{{- end }}
+{{- end }}

@@ -1,0 +1,105 @@
+# Built from deploy/Dockerfile as <repository>-light, <repository>-cpu and <repository>-gpu.
+image:
+  repository: seatrial
+  tag: ""  # The chart's appVersion by default.
+  pullPolicy: IfNotPresent
+  pullSecrets: []  # Names.
+
+s3:
+  endpoint: ""  # Leave it empty for AWS.
+  region: us-east-1
+  bucket: seatrial
+  # Give the keys, or a Secret with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or neither and a role in
+  # serviceAccountAnnotations.
+  accessKey: ""
+  secretKey: ""
+  existingSecret: ""
+  serviceAccountAnnotations: {}
+
+hub:
+  existingSecret: ""  # Its `token` reads the Hub for submissions that name no secret of their own.
+
+kserve:
+  mode: Standard  # Or Knative.
+  knativeFeatures: []  # The kubernetes.podspec-* features that Knative has enabled.
+
+hardware:
+  default: gpu
+  profiles: {}  # See docs/configuration.md.
+  gpuBudgets: {}  # GPUs for each pool, such as {default: 8}.
+
+env: {}  # More variables for the services, such as OTEL_EXPORTER_OTLP_ENDPOINT.
+workloadEnv: {}  # More variables for Jobs and predictors, such as HF_ENDPOINT.
+
+# Each service takes these, under its own changes in `services`.
+serviceDefaults:
+  replicas: 2
+  maxReplicas: 6  # With KEDA.
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+    limits: {memory: 512Mi}
+  env: {}
+  nodeSelector: {}
+  tolerations: []
+  priorityClassName: ""
+
+services:
+  deployment-manager: {}
+  quantizer: {}
+  deployer:
+    env: {SEATRIAL_DEPLOY_SLOTS: 16, SEATRIAL_RECONCILE_INTERVAL: 15}
+  stress-checker: {}
+  scorer:
+    resources:  # The judge runs here.
+      requests: {cpu: "1", memory: 3Gi}
+      limits: {memory: 4Gi}
+  profiler: {}
+
+nats:
+  # Set a URL to use a NATS of your own instead of the chart's.
+  externalUrl: ""
+  streamReplicas: 3
+  # A Secret with the passwords of the users `services`, `operator` and `client`, each starting with a letter. Without
+  # one they are generated, which needs `helm install`: `helm template` would change them every time.
+  existingSecret: ""
+  # A Secret with ca.crt, tls.crt and tls.key. Without one they are generated in the same way.
+  existingTlsSecret: ""
+  extraHosts: []  # More names for the generated certificate.
+  image: nats:2.11-alpine
+  replicas: 3
+  syncInterval: always
+  storage: 10Gi
+  storageClassName: ""
+  resources:
+    requests: {cpu: 250m, memory: 512Mi}
+    limits: {memory: 2Gi}
+
+# Peers as a NetworkPolicy has them.
+networkPolicy:
+  enabled: true
+  natsClients:
+    - namespaceSelector: {}
+      podSelector: {matchLabels: {seatrial/client: "true"}}
+  predictorClients:
+    - namespaceSelector: {}
+      podSelector: {matchLabels: {seatrial/client: "true"}}
+  monitoring:
+    - namespaceSelector:
+        matchExpressions: [{key: kubernetes.io/metadata.name, operator: In, values: [monitoring, keda]}]
+  knative:
+    - namespaceSelector:
+        matchExpressions:
+          - {key: kubernetes.io/metadata.name, operator: In, values: [knative-serving, istio-system, kourier-system]}
+
+keda:
+  enabled: false  # Scales the stages' services on their consumers' lag.
+  lagThreshold: 4
+  monitoringEndpoint: ""  # host:port, for an external NATS.
+  account: $G
+
+monitoring:
+  serviceMonitor: false  # With a PodMonitor for the predictors.
+  alerts: false
+  dashboard: false  # A ConfigMap for Grafana's sidecar.
+  labels: {}  # What your Prometheus selects monitors and rules by.
+  prometheusUrl: ""  # For a hardware profile's target_latency.
