@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint format docs constraints
+.PHONY: install demo test test-cluster lint format docs constraints
 
 install: .venv/.installed
 
@@ -13,7 +13,10 @@ demo: install
 	$(BIN)/seatrial demo
 
 test: install
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --ignore tests/cluster $(ARGS)
+
+test-cluster: install
+	$(BIN)/pytest tests/cluster $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .
@@ -22,7 +25,7 @@ lint: install
 	$(BIN)/lint-imports
 
 format: install
-	$(BIN)/ruff check --fix .
+	$(BIN)/ruff check --fix --exit-zero --silent .
 	$(BIN)/ruff format .
 
 # Rewrites the documents that are generated from the source.

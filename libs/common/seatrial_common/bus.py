@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import logging
 import ssl
 import time
 import uuid
@@ -35,6 +36,9 @@ AWAY = (
     ServiceUnavailableError,
 )
 """What nats-py raises while a server restarts or a stream elects its leader."""
+
+# The way in which nats-py starts TLS makes asyncio warn whenever such a connection closes.
+logging.getLogger("asyncio").addFilter(lambda record: "eof_received() has no effect" not in str(record.msg))
 
 
 @dataclass(frozen=True)

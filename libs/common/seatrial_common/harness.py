@@ -16,7 +16,7 @@ from seatrial_common.contract.control import Pause
 from seatrial_common.contract.events import Outcome, Reason, StageName
 from seatrial_common.contract.flow import CUES
 from seatrial_common.errors import FinalError, OutageError, PlatformError, SeatrialError, typed
-from seatrial_common.metrics import STAGE_OUTCOMES, STAGE_RETRIES, STAGE_SECONDS
+from seatrial_common.metrics import STAGE_OUTCOMES, STAGE_RETRIES, STAGE_SECONDS, STAGE_WAITING
 from seatrial_common.run import Run
 from seatrial_common.settings import ServiceSettings
 
@@ -48,6 +48,7 @@ class _Worker:
         self._bus = bus
         self._settings = settings
         STAGE_RETRIES.labels(stage.name)
+        STAGE_WAITING.labels(stage.name, "outage")
         for outcome, fault in (("completed", ""), ("skipped", ""), ("failed", "submission"), ("failed", "platform")):
             STAGE_OUTCOMES.labels(stage.name, outcome, fault)  # A series that starts at 1 shows no increase.
 

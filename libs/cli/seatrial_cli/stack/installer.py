@@ -75,6 +75,8 @@ def _install(program: Program, prefix: Path) -> None:
 
 def _from_conda_forge(program: Program, prefix: Path) -> None:
     _run(sys.executable, "-P", "-m", "seatrial_cli.stack.conda", prefix, program.conda)
+    if not (prefix / "bin" / program.name).exists():
+        raise _UnavailableError(f"its package has no {program.name}.")
 
 
 def _from_debian(program: Program, prefix: Path) -> None:

@@ -1,0 +1,167 @@
+"""Runs a pod's container as a process, with its own command and environment, as a kubelet would prepare them."""
+
+import base64
+import os
+import re
+import signal
+import subprocess
+import sys
+import time
+import urllib.request
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+IMAGE = {
+    "PATH": f"{Path(sys.executable).parent}:/usr/bin:/bin",
+    "PYTHONPATH": str(Path(__file__).parents[3]),
+    "AWS_EC2_METADATA_DISABLED": "true",
+}
+_BYTES = {"Mi": 2**20, "Gi": 2**30}
+_TERMINATED_SECONDS, _BACK_OFF_SECONDS = 1, 5
+
+
+class MissingError(Exception):
+    pass
+
+
+class Container:
+    def __init__(self, kube, pod, spec, folder, port, restarts):
+        self._kube, self._namespace, self._pod, self.spec = kube, pod["metadata"]["namespace"], pod["spec"], spec
+        self._folder, self._port, self._restarts = folder, port, restarts
+        self.log, self._last_words = folder / f"{spec['name']}.log", folder / f"{spec['name']}.last"
+        self.process, self.ending, self._waiting = None, None, {"reason": "ContainerCreating"}
+        self._ready, self._starts, self._ended_at, self._oom = False, 0, 0, False
+
+    @property
+    def succeeded(self):
+        return bool(self.ending) and self.ending["exitCode"] == 0
+
+    def advance(self, stopping):
+        if self.process:
+            self._tend(stopping)
+        elif stopping:
+            self._restarts = False
+        elif not self.ending or (self._loops and time.monotonic() > self._ended_at + _BACK_OFF_SECONDS):
+            self._start()
+
+    def kill(self, number=signal.SIGKILL):
+        if self.process:
+            with suppress(ProcessLookupError):
+                os.killpg(self.process.pid, number)
+
+    def status(self):
+        state, last = {"waiting": self._waiting}, {}
+        if self.process:
+            state = {"running": {}}
+        elif self._loops and time.monotonic() > self._ended_at + _TERMINATED_SECONDS:
+            state, last = {"waiting": {"reason": "CrashLoopBackOff"}}, {"terminated": self.ending}
+        elif self.ending:
+            state = {"terminated": self.ending}
+        known = {"name": self.spec["name"], "image": self.spec["image"], "imageID": ""}
+        return {
+            **known,
+            "state": state,
+            "lastState": last,
+            "ready": self._ready,
+            "restartCount": max(0, self._starts - 1),
+        }
+
+    @property
+    def _loops(self):
+        return self._restarts and self.ending and not (self.succeeded and self.spec not in self._pod["containers"])
+
+    def _start(self):
+        if "missing" in self.spec["image"]:
+            self._waiting = {"reason": "ImagePullBackOff", "message": f'Back-off pulling image "{self.spec["image"]}"'}
+            return
+        try:
+            env, places = self._environment(), self._places()
+        except MissingError as error:
+            self._waiting = {"reason": "CreateContainerConfigError", "message": str(error)}
+            return
+
+        def here(text):
+            """There is no namespace for files or ports, so the container's own are exchanged for ones on this host."""
+            for inside in (path for path in places if path.count("/") > 1):
+                text = text.replace(inside, places[inside])
+            return places.get(text, text)
+
+        command = [here(expand(word, env)) for word in (*self.spec["command"], *self.spec.get("args", []))]
+        env = {**IMAGE, **self._cluster_access(), **{name: here(value) for name, value in env.items()}}
+        self._last_words.write_text("")
+        with self.log.open("wb") as log:
+            options = {"stdout": log, "stderr": log, "start_new_session": True}
+            self.process = subprocess.Popen(command, env=env, cwd=self._folder, **options)
+        self._starts, self._oom, self._asked, self.ending = self._starts + 1, False, False, None
+
+    def _tend(self, stopping):
+        if (code := self.process.poll()) is not None:
+            self.kill()
+            code = 128 - code if code < 0 else code
+            message = self._last_words.read_text()[:4096]
+            if code and not message and self.spec["terminationMessagePolicy"] == "FallbackToLogsOnError":
+                message = self.log.read_text()[-2048:]
+            reason = "OOMKilled" if self._oom else "Error" if code else "Completed"
+            self.ending = {"exitCode": code, "reason": reason, "message": message}
+            self.process, self._ready, self._ended_at = None, False, time.monotonic()
+            self._restarts &= not stopping
+            return
+        if stopping and not self._asked:
+            self._asked = True
+            self.kill(signal.SIGTERM)
+        if limit := self.spec["resources"].get("limits", {}).get("memory"):
+            with suppress(psutil.Error):
+                if psutil.Process(self.process.pid).memory_info().rss > int(limit[:-2]) * _BYTES[limit[-2:]]:
+                    self._oom = True
+                    self.kill()
+        self._ready = not stopping and (self._ready or self._answers_probe())
+
+    def _answers_probe(self):
+        if probe := self.spec.get("readinessProbe"):
+            try:
+                urllib.request.urlopen(f"http://127.0.0.1:{self._port}{probe['httpGet']['path']}", timeout=1).close()
+            except OSError:
+                return False
+        return True
+
+    def _environment(self):
+        env = {}
+        for source in self.spec.get("envFrom", []):
+            env.update(self._data("ConfigMap", source["configMapRef"]["name"]))
+        for variable in self.spec.get("env", []):
+            if reference := variable.get("valueFrom", {}).get("secretKeyRef"):
+                env[variable["name"]] = self._data("Secret", reference["name"])[reference["key"]]
+            else:
+                env[variable["name"]] = expand(variable.get("value", ""), env)
+        return env
+
+    def _places(self):
+        places = {"0.0.0.0": "127.0.0.1", self.spec["terminationMessagePath"]: str(self._last_words)}
+        places.update({str(each["containerPort"]): str(self._port) for each in self.spec.get("ports", [])})
+        for mount in self.spec.get("volumeMounts", []):
+            (folder := self._folder / mount["name"]).mkdir(exist_ok=True)
+            places[mount["mountPath"]] = str(folder)
+            (volume,) = (each for each in self._pod["volumes"] if each["name"] == mount["name"])
+            for item in volume.get("secret", {}).get("items", []):
+                (folder / item["path"]).write_text(self._data("Secret", volume["secret"]["secretName"])[item["key"]])
+        return places
+
+    def _cluster_access(self):
+        """The token that the API server has mounted, as a kubeconfig, since the mount's path cannot be had."""
+        if not any(mount["name"].startswith("kube-api-access") for mount in self.spec.get("volumeMounts", [])):
+            return {}
+        token = self._kube.token_of(self._namespace, self._pod["serviceAccountName"])
+        return {"KUBECONFIG": self._kube.write_config(self._folder / "kubeconfig", token)}
+
+    def _data(self, kind, name):
+        if (found := self._kube.get(kind, self._namespace, name)) is None:
+            raise MissingError(f'{kind.lower()} "{name}" not found')
+        decode = (lambda text: base64.b64decode(text).decode()) if kind == "Secret" else str
+        return {key: decode(value) for key, value in found["data"].items()}
+
+
+def expand(text, env):
+    """The kubelet's `$(NAME)` and `$$`."""
+    return re.sub(r"\$\$|\$\((\w+)\)", lambda found: env.get(found[1], found[0]) if found[1] else "$", text)

@@ -1,0 +1,112 @@
+"""A stand-in for a node: it registers itself, runs the pods that the scheduler gives it, and serves their logs."""
+
+import ssl
+import threading
+from collections import defaultdict
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qs, urlsplit
+
+from seatrial_common.ports import free_port
+from tests.cluster.rig.containers import Container
+from tests.cluster.rig.kube import Controller
+
+NAME, GPU_TYPE, GPUS = "stand-in", "NVIDIA-L40S", 4
+SERVICE_LABEL = "serving.kserve.io/inferenceservice"
+
+
+class Node(Controller):
+    def __init__(self, plane):
+        self._kube, self._folder = plane.kube, plane.folder / "pods"
+        self.pods = {}
+        self.ports = defaultdict(free_port)
+        """By namespace and name. An InferenceService's pods have its port, as they would have its Service."""
+        self._server = self._serve_logs(plane)
+        node = self._kube.apply("Node", None, NAME, {"labels": {"nvidia.com/gpu.product": GPU_TYPE}})
+        room = {"cpu": "64", "memory": "512Gi", "ephemeral-storage": "1Ti", "pods": "110", "nvidia.com/gpu": str(GPUS)}
+        status = {
+            "capacity": room,
+            "allocatable": room,
+            "conditions": [{"type": "Ready", "status": "True"}],
+            "addresses": [{"type": "InternalIP", "address": "127.0.0.1"}],
+            "daemonEndpoints": {"kubeletEndpoint": {"Port": self._server.server_port}},
+        }
+        self._kube.set_status("Node", node, status)
+
+    def __exit__(self, *_):
+        super().__exit__()
+        self._server.shutdown()
+        for pod in self.pods.values():
+            pod.kill()
+
+    def reconcile(self):
+        given = {each["metadata"]["uid"]: each for each in self._kube.all("Pod", fieldSelector=f"spec.nodeName={NAME}")}
+        for uid in self.pods.keys() - given.keys():
+            self.pods.pop(uid).kill()
+        for uid, found in given.items():
+            metadata = found["metadata"]
+            if uid not in self.pods:
+                port = self.ports[metadata["namespace"], metadata["labels"].get(SERVICE_LABEL, metadata["name"])]
+                self.pods[uid] = _Pod(self._kube, found, self._folder / metadata["namespace"] / metadata["name"], port)
+            self.pods[uid].advance(found)
+
+    def _serve_logs(self, plane):
+        folder = self._folder
+
+        class Handler(BaseHTTPRequestHandler):
+            def do_GET(self):
+                url = urlsplit(self.path)
+                log = folder / f"{url.path.removeprefix('/containerLogs/')}.log"
+                lines = log.read_bytes().splitlines(keepends=True) if log.exists() else []
+                self.send_response(200)
+                self.end_headers()
+                self.wfile.writelines(lines[-int(parse_qs(url.query).get("tailLines", [0])[0]) :])
+
+            def log_message(self, *_):
+                pass
+
+        server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        tls.load_cert_chain(plane.certificate, plane.key)
+        server.socket = tls.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
+        return server
+
+
+class _Pod:
+    def __init__(self, kube, found, folder, port):
+        folder.mkdir(parents=True, exist_ok=True)
+        self._kube, self._reported, spec = kube, None, found["spec"]
+        self._restarts = spec["restartPolicy"] == "Always"
+        self._first, self._main = (
+            [Container(kube, found, each, folder, port, self._restarts) for each in spec.get(key, [])]
+            for key in ("initContainers", "containers")
+        )
+
+    def kill(self):
+        for container in (*self._first, *self._main):
+            container.kill()
+
+    def advance(self, found):
+        metadata = found["metadata"]
+        stopping = "deletionTimestamp" in metadata
+        active = [each for each in self._first if not each.succeeded][:1] or self._main
+        for container in active:
+            container.advance(stopping)
+        running = any(each.process for each in active)
+        ended = not running and (stopping or (not self._restarts and all(each.ending for each in active)))
+        if ended:
+            phase = "Succeeded" if all(each.succeeded for each in self._main) else "Failed"
+        else:
+            phase = "Running" if any(each.process or each.ending for each in self._main) else "Pending"
+        statuses = [each.status() for each in self._main]
+        status = {
+            "phase": phase,
+            "conditions": [{"type": "Ready", "status": str(all(each["ready"] for each in statuses))}],
+            "initContainerStatuses": [each.status() for each in self._first],
+            "containerStatuses": statuses,
+        }
+        if status != self._reported:
+            self._kube.set_status("Pod", found, status)
+            self._reported = status
+        if stopping and ended:
+            self._kube.delete("Pod", metadata["namespace"], metadata["name"], gracePeriodSeconds=0)

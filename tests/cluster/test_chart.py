@@ -1,0 +1,76 @@
+"""What the chart renders."""
+
+import json
+import re
+
+import pytest
+
+from seatrial_cli.services import SERVICES
+from tests.cluster.rig.chart import CHART, ROOT, helm, rendered
+from tests.cluster.rig.monitoring import ALERTS, alerts, panel_queries
+from tests.cluster.rig.programs import run
+from tests.support.runtime_contract import AWKWARD
+
+OPTIONAL = {
+    "keda": {"enabled": True},
+    "kserve": {"mode": "Knative"},
+    "monitoring": {"serviceMonitor": True, "alerts": True, "dashboard": True, "labels": {"release": "prometheus"}},
+}
+
+
+def test_it_passes_lint_with_everything_on():
+    assert "0 chart(s) failed" in helm("lint", "--strict", CHART, values=OPTIONAL)
+
+
+def test_every_service_is_probed_bounded_and_guarded():
+    objects = rendered(OPTIONAL)
+    for service in SERVICES:
+        (container,) = objects["Deployment", f"seatrial-{service}"]["spec"]["template"]["spec"]["containers"]
+        probes = [container[f"{kind}Probe"]["httpGet"]["path"] for kind in ("liveness", "readiness")]
+        assert (probes, set(container["resources"])) == (["/healthz", "/readyz"], {"requests", "limits"})
+        assert ("PodDisruptionBudget", f"seatrial-{service}") in objects
+    assert {"ScaledObject", "ServiceMonitor", "PrometheusRule", "NetworkPolicy"} <= {kind for kind, _ in objects}
+    assert (
+        'namespace="models"' in objects["PrometheusRule", "seatrial-metrics"]["spec"]["groups"][0]["rules"][0]["expr"]
+    )
+
+
+def test_a_policy_without_peers_admits_nobody():
+    objects = rendered({"networkPolicy": {"monitoring": []}})
+    assert not objects["NetworkPolicy", "seatrial-services"]["spec"]["ingress"]
+
+
+def test_values_stay_text_and_numbers_stay_whole():
+    values = {"env": {"WORDS": AWKWARD, "BIG": 50_000_000_000}, "workloadEnv": {"WORDS": AWKWARD, "ON": True}}
+    settings = rendered(values)["ConfigMap", "seatrial-settings"]["data"]
+    assert (settings["WORDS"], settings["BIG"]) == (AWKWARD, "50000000000")
+    assert json.loads(settings["SEATRIAL_WORKLOAD_ENV"]) == {"WORDS": AWKWARD, "ON": "true"}
+
+
+@pytest.mark.parametrize(
+    ("values", "cause"),
+    [
+        ({"kserve": {"mode": "Serverless"}}, "mode"),
+        ({"s3": {"buckit": "x"}}, "buckit"),
+        ({"s3": {"accessKey": "x"}}, "both"),
+        ({"services": {"deployor": {}}}, "deployor"),
+        ({"nats": {"replicas": 1}}, "streamReplicas"),
+    ],
+)
+def test_a_wrong_value_is_named(values, cause):
+    with pytest.raises(AssertionError, match=cause):
+        rendered(values)
+
+
+def test_prometheus_takes_every_alert_and_panel(tmp_path):
+    queries = [query.replace("$__rate_interval", "5m") for query in panel_queries()]
+    rules = [{"record": f"panel_{index}", "expr": query} for index, query in enumerate(queries)]
+    (tmp_path / "panels.yaml").write_text(json.dumps({"groups": [{"name": "panels", "rules": rules}]}))
+    said = run("promtool", "check", "rules", ALERTS, tmp_path / "panels.yaml")
+    assert re.findall(r"SUCCESS: (\d+) rules", said) == [str(len(alerts())), str(len(queries))]
+
+
+def test_every_alert_has_its_runbook():
+    headings = re.findall(r"^## (\w+)$", (ROOT / "docs" / "runbooks.md").read_text(), re.MULTILINE)
+    assert headings == [rule["alert"] for rule in alerts()]
+    assert all(rule["annotations"]["runbook"].endswith("#" + rule["alert"].lower()) for rule in alerts())

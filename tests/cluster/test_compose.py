@@ -1,0 +1,122 @@
+"""The compose file and the Dockerfile, as far as they can be tried without a container engine."""
+
+import asyncio
+import json
+import os
+import re
+import subprocess
+import sys
+import tomllib
+from graphlib import TopologicalSorter
+from pathlib import Path
+
+import pytest
+
+from seatrial_cli.services import SERVICES
+from seatrial_cli.stack import installer
+from seatrial_common.ports import free_port
+from seatrial_runtimes.local.process import Process
+from tests.cluster.rig.chart import ROOT, as_this_nats_takes
+from tests.cluster.rig.containers import IMAGE
+from tests.cluster.rig.programs import run
+from tests.support.otlp import Collector
+from tests.support.services import SMALL_CHECKS
+from tests.support.stack import seatrial
+from tests.support.waiting import eventually
+
+DOCKERFILE = ROOT / "deploy" / "Dockerfile"
+
+
+def composed(**shell):
+    env = {"HOME": os.environ["HOME"], **shell}
+    return json.loads(run("docker-compose", "config", "--format", "json", cwd=ROOT, env=env))["services"]
+
+
+def test_the_dockerfile_is_sound_and_names_only_what_exists():
+    done = subprocess.run([Path(sys.executable).with_name("hadolint"), DOCKERFILE], capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (0, "")
+    text = DOCKERFILE.read_text()
+    assert all((ROOT / name).exists() for line in re.findall(r"^COPY (.+) \S+$", text, re.M) for name in line.split())
+    stages = {stage.split()[2]: stage for stage in text.split("\nFROM ")[1:]}
+    known = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    for target in ("light", "cpu", "gpu"):
+        extras = re.search(r"\.whl\)\[(.+?)\]", stages[target])[1].split(",")
+        assert set(extras) <= set(known)
+        assert ("models" in extras) == (target != "light")
+        assert "\nUSER 10001:10001" in stages[target]
+
+
+def test_compose_publishes_on_loopback_only_and_checks_all_that_stays_up():
+    services = composed()
+    assert {port["host_ip"] for service in services.values() for port in service.get("ports", [])} == {"127.0.0.1"}
+    assert {name for name, service in services.items() if "test" not in service["healthcheck"]} == {"garage-setup"}
+    assert "sync_interval: always" in Path(services["nats"]["volumes"][0]["source"]).read_text()
+
+
+class Project:
+    """Each container is a process. Only host names, ports and paths are exchanged for this machine's."""
+
+    def __init__(self, folder, services, collector):
+        self.folder, self.services = folder, services
+        self.ports = {port: str(free_port()) for port in ("4222", "8222", "3900", "3901", "3903")}
+        self.ports["4318"] = str(collector.port)
+        self.programs = {
+            "nats-server": installer.provide(installer.NATS),
+            "/garage": installer.provide(installer.GARAGE),
+        }
+
+    async def start(self, name):
+        service, root = self.services[name], self.folder / name
+        root.mkdir()
+        places = {**self.ports, "8080": str(free_port()), "/home/seatrial": str(root)}
+        places.update(
+            {volume["target"]: str(root / Path(volume["target"]).name) for volume in service.get("volumes", [])}
+        )
+
+        def here(text):
+            text = re.sub(rf"0\.0\.0\.0|(?<=//)({'|'.join(self.services)})\b|^deployer$", "127.0.0.1", text)
+            inside = "|".join(map(re.escape, sorted(places, key=len, reverse=True)))
+            return re.sub(rf"(?<![\w/])({inside})\b", lambda found: places[found[1]], text)
+
+        for volume in (each for each in service.get("volumes", []) if each["type"] == "bind"):
+            Path(places[volume["target"]]).write_text(as_this_nats_takes(here(Path(volume["source"]).read_text())))
+        given = {key: here(value) for key, value in service.get("environment", {}).items() if value is not None}
+        env = {**IMAGE, "HOME": str(root), **given}
+        command = [self.programs.get(word) or here(word) for word in service["command"]]
+        if "test" not in service["healthcheck"]:
+            subprocess.run(command, env=env, check=True)
+            return
+        (process := Process(root)).start(command, env)
+        check = [self.programs.get(word) or here(word) for word in service["healthcheck"]["test"][1:]]
+
+        def healthy():
+            assert process.alive, process.output.read_text()
+            return subprocess.run(check, env=env, capture_output=True).returncode == 0
+
+        await eventually(healthy)
+
+    def stop(self):
+        for name in reversed(self.services):
+            Process(self.folder / name).stop()
+        for workload in self.folder.glob("**/workloads/*/alive"):
+            Process(workload.parent).stop()
+
+
+@pytest.mark.timeout(600)
+async def test_composes_commands_and_environments_do_the_main_job(tmp_path, hub, models):
+    hub.repos["org/model"] = models / "tiny"
+    shell = {"HF_ENDPOINT": hub.url, "SEATRIAL_JUDGE_REPO": str(models / "judge")}
+    services = composed(**shell, SEATRIAL_HARDWARE_PROFILES=json.dumps({"cpu": SMALL_CHECKS}))
+    order = TopologicalSorter({name: service.get("depends_on", {}) for name, service in services.items()})
+    with Collector() as collector:  # In Jaeger 2's place.
+        project = Project(tmp_path, {name: services[name] for name in order.static_order()}, collector)
+        try:
+            for name in (name for name in project.services if name != "jaeger"):
+                await project.start(name)
+            env = {"SEATRIAL_NATS_URL": f"nats://127.0.0.1:{project.ports['4222']}"}
+            run = json.loads((await asyncio.to_thread(seatrial, "submit", "org/model", "--json", env=env)).stdout)
+            assert [stage["outcome"] for stage in run["stages"].values()] == ["completed"] * 5
+            assert int(run["endpoint"].rpartition(":")[2]) in [port["target"] for port in services["deployer"]["ports"]]
+            await eventually(lambda: collector.services == set(SERVICES))
+        finally:
+            project.stop()

@@ -1,0 +1,174 @@
+"""`helm install`, with each service a pod under its own service account, on the chart's own NATS cluster."""
+
+import asyncio
+import json
+import os
+import ssl
+import urllib.request
+
+import nats
+import pytest
+import yaml
+
+from seatrial_cli.services import SERVICES
+from seatrial_common.bus import Bus
+from seatrial_common.ports import free_port
+from seatrial_common.settings import BusSettings
+from tests.cluster.rig.chart import CHART, decoded, helm, nats_cluster
+from tests.cluster.rig.monitoring import metrics_in_use
+from tests.cluster.rig.node import GPU_TYPE
+from tests.support.services import SMALL_CHECKS
+from tests.support.stack import seatrial
+from tests.support.waiting import eventually, outcome_of, status_is
+
+
+class Release:
+    def __init__(self, kube, node, namespace, values):
+        self.kube, self.node, self.namespace, self.values = kube, node, namespace, values
+
+    def upgrade(self, **changes):
+        self.values.update(changes)
+        return helm("upgrade", "--install", "seatrial", CHART, "-n", self.namespace, values=self.values)
+
+    def secret(self, name):
+        return decoded(self.kube.get("Secret", self.namespace, f"seatrial-{name}"))
+
+    def pods(self, selector):
+        return self.kube.all("Pod", self.namespace, labelSelector=selector)
+
+    def rolled_out(self):
+        def done(each):
+            status = each["status"]
+            counts = {status.get(key) for key in ("replicas", "updatedReplicas", "readyReplicas")}
+            return status.get("observedGeneration") == each["metadata"]["generation"] and counts == {1}
+
+        return all(done(self.kube.get("Deployment", self.namespace, f"seatrial-{name}")) for name in SERVICES)
+
+    def metrics(self):
+        pods = self.pods("app.kubernetes.io/component notin (nats)")
+        names = [pod["metadata"]["labels"].get("seatrial/name", pod["metadata"]["name"]) for pod in pods]
+        urls = [f"http://127.0.0.1:{self.node.ports[self.namespace, name]}/metrics" for name in names]
+        return "".join(urllib.request.urlopen(url).read().decode() for url in urls)
+
+    def account(self, user):
+        return {**self.address, "SEATRIAL_NATS_USER": user, "SEATRIAL_NATS_PASSWORD": self.secret("nats-users")[user]}
+
+    def connect(self, user):
+        settings = {name.removeprefix("SEATRIAL_").lower(): value for name, value in self.account(user).items()}
+        return Bus.connect(BusSettings(**settings), "tests")
+
+    async def cli(self, *arguments, **options):
+        env = {**self.account("operator"), "SEATRIAL_RUNTIME": "kubernetes", "SEATRIAL_NAMESPACE": self.namespace}
+        done = await asyncio.to_thread(seatrial, *arguments, env=env, **options)
+        assert "ssl" not in done.stderr.lower()
+        return done.stdout
+
+
+@pytest.fixture
+async def release(kube, node, namespace, garage, store, hub, models, tmp_path):
+    ports, s3 = [free_port() for _ in range(3)], garage.access
+    url = ",".join(f"tls://127.0.0.1:{port}" for port in ports)
+    keys = {"accessKey": s3.access_key, "secretKey": s3.secret_key}
+    values = {
+        "s3": {"endpoint": s3.endpoint, "bucket": os.environ["SEATRIAL_S3_BUCKET"], **keys},
+        "hardware": {"profiles": {"gpu": {**SMALL_CHECKS, "gpu_type": GPU_TYPE}}, "gpuBudgets": {"default": 2}},
+        "env": {"SEATRIAL_NATS_URL": url, "SEATRIAL_JUDGE_REPO": str(models / "judge")},
+        "workloadEnv": {"HF_ENDPOINT": hub.url},
+        "serviceDefaults": {"replicas": 1},
+    }
+    installed = Release(kube, node, namespace, values)
+    installed.upgrade()
+    # NATS's own pods stay pending, for want of volumes.
+    config = kube.get("ConfigMap", namespace, "seatrial-nats")["data"]["nats.conf"]
+    secrets = installed.secret("nats-tls"), installed.secret("nats-users")
+    installed.address = {"SEATRIAL_NATS_URL": url, "SEATRIAL_NATS_CA_FILE": str(tmp_path / "ca.crt")}
+    async with nats_cluster(tmp_path, config, *secrets, ports) as installed.servers:
+        await eventually(installed.rolled_out)
+        yield installed
+
+
+@pytest.mark.timeout(600)
+async def test_a_submission_is_deployed_outlives_an_upgrade_and_is_torn_down(release, hub, models):
+    hub.repos["org/private"], hub.tokens["org/private"] = models / "tiny", "hf_" + "s" * 34
+    await release.cli("secret", "set", "mine", input=hub.tokens["org/private"])
+    async with release.connect("client") as bus:
+        await bus.js.publish("submission.created", b'{"model_repo": "org/private", "hf_token_secret": "mine"}')
+        await status_is(bus, given := "org-private_v1", "deployed")
+        for stage in ("score", "profile"):
+            assert (await outcome_of(bus, given, stage)).outcome == "completed"
+        assert (await bus.js.stream_info("SUBMISSIONS")).config.num_replicas == 3
+
+        await eventually(lambda: 'seatrial_submissions{status="deployed"} 1.0' in release.metrics())
+        await eventually(lambda: 'seatrial_gpus{pool="default",state="held"} 1.0' in release.metrics())
+        served = {line.split("{")[0].split()[0] for line in release.metrics().splitlines() if line[0] != "#"}
+        assert metrics_in_use() - served == set()
+
+        everything = [release.kube.all(kind, release.namespace) for kind in ("Pod", "InferenceService", "ConfigMap")]
+        secrets = [hub.tokens["org/private"], release.values["s3"]["secretKey"], *release.secret("nats-users").values()]
+        assert not [secret for secret in secrets if secret in json.dumps(everything)]
+
+        (before,), passwords = release.pods("seatrial/stage"), release.secret("nats-users")
+        release.upgrade(image={"tag": "0.2.0"})
+        await eventually(release.rolled_out)
+        assert release.secret("nats-users") == passwords
+        assert json.loads(await release.cli("chat", given, "Hello", "--json"))["predictions"]
+        assert release.pods("seatrial/stage") == [before]
+
+        await release.servers[0].stop()
+        assert json.loads(await release.cli("teardown", given, "--json"))["status"] == "torndown"
+        assert release.pods("seatrial/stage") == []
+
+
+async def test_outside_clients_publish_only_the_inbound_subjects(release, tmp_path):
+    async def refusal(user, subject):
+        async with release.connect(user) as bus:
+            await bus.client.publish(subject, b"{}")
+            await bus.js.account_info()  # Its answer comes after any refusal.
+            return "permissions violation" in str(bus.client.last_error)
+
+    async with release.connect("services") as bus:
+        consumers = [each.name for each in await bus.js.consumers_info("SUBMISSIONS") if each.config.durable_name]
+    theirs = ["submission.created", "submission.requested.teardown", "submission.feedback"]
+    ours = [
+        "submission.status.model_v1",
+        "submission.stage.stress-check.model_v1.1",
+        "seatrial.control.pool.default",
+        "$JS.API.STREAM.PURGE.SUBMISSIONS",
+        "$JS.API.STREAM.MSG.DELETE.SUBMISSIONS",
+        *(f"$JS.API.CONSUMER.{verb}.SUBMISSIONS.{name}" for name in consumers for verb in ("MSG.NEXT", "DELETE")),
+    ]
+    for user in ("client", "operator"):
+        assert [subject for subject in theirs + ours if await refusal(user, subject)] == ours
+    assert await refusal("client", "seatrial.control.pause.deploy")
+    assert await release.cli("pause", "deploy") == "deploy is paused\n"
+
+    trust = ssl.create_default_context(cafile=tmp_path / "ca.crt")
+    with pytest.raises(nats.errors.Error, match="Authorization"):
+        await nats.connect(release.address["SEATRIAL_NATS_URL"].split(",")[0], tls=trust, allow_reconnect=False)
+
+
+def test_each_service_account_may_do_only_what_its_service_does(kube, namespace):
+    def allowed(account, verb, resource):
+        plural, _, group = resource.partition(".")
+        attributes = {"namespace": namespace, "verb": verb, "resource": plural, "group": group}
+        spec = {"user": f"system:serviceaccount:{namespace}:seatrial-{account}", "resourceAttributes": attributes}
+        return kube.call("POST", "SubjectAccessReview", body={"spec": spec})["status"]["allowed"]
+
+    def who(verb, resource):
+        return {account for account in (*SERVICES, "workload") if allowed(account, verb, resource)}
+
+    helm("install", "seatrial", CHART, "-n", namespace, values={"serviceDefaults": {"replicas": 0}})
+    assert who("create", "jobs.batch") == {"quantizer"}
+    assert who("create", "inferenceservices.serving.kserve.io") == {"deployer", "profiler"}
+    assert who("list", "pods") == {"quantizer", "deployer", "profiler"}
+    assert who("get", "secrets") | who("list", "secrets") | who("create", "pods") == set()
+
+
+async def test_what_render_prints_is_accepted_for_the_longest_names(kube):
+    kube.apply("Namespace", None, namespace := "n" * 44)
+    for mode in ("Standard", "Knative"):
+        printed = seatrial("render", f"01-ai/{'Long.' * 18}x", "-n", namespace, "--mode", mode, "--hardware", "gpu")
+        documents = list(yaml.safe_load_all(printed.stdout))
+        assert [each["kind"] for each in documents] == ["Job", "InferenceService", "InferenceService"]
+        for each in documents:
+            assert kube.call("POST", each["kind"], namespace, body=each, dryRun="All", fieldValidation="Strict")
