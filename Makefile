@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-cluster lint format docs constraints
+.PHONY: install demo test test-cluster bench-quantize lint format docs constraints
 
 install: .venv/.installed
 
@@ -17,6 +17,14 @@ test: install
 
 test-cluster: install
 	$(BIN)/pytest tests/cluster $(ARGS)
+
+# llm-compressor pins other versions than Seatrial does.
+.venv-peer/.installed: scripts/install.py
+	$(PYTHON) scripts/install.py --peer
+	@touch $@
+
+bench-quantize: install .venv-peer/.installed
+	$(BIN)/python -m bench.quantize $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

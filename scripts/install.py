@@ -1,4 +1,7 @@
-"""Installs Seatrial and its test tools into `.venv`, at the versions in constraints.txt."""
+"""Installs Seatrial and its test tools into `.venv`, at the versions in constraints.txt.
+
+With `--peer`, it installs the benchmarks' peer into `.venv-peer` instead.
+"""
 
 import os
 import re
@@ -9,6 +12,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 PYTORCH_CPU_INDEX = "https://download.pytorch.org/whl/cpu"
+OWN = ["--constraint", "constraints.txt", "--editable", ".[dev]"]
+PEER = ["llmcompressor==0.15.0", "boto3"]
 
 
 def has_gpu() -> bool:
@@ -29,13 +34,14 @@ def main() -> None:
     if sys.version_info < (3, 11):  # noqa: UP036 - this is what tells an older Python
         sys.exit(f"Seatrial needs Python 3.11 or later, and this is {sys.version.split()[0]}. Try PYTHON=python3.11.")
     os.chdir(ROOT)
-    if not Path(".venv/bin/pip").exists():
-        subprocess.run([sys.executable, "-m", "venv", ".venv"], check=True)
-    pip = [".venv/bin/python", "-m", "pip", "install", "--disable-pip-version-check", "-qq"]
+    venv, what, wanted = (".venv-peer", "llm-compressor", PEER) if "--peer" in sys.argv else (".venv", "Seatrial", OWN)
+    if not Path(venv, "bin/pip").exists():
+        subprocess.run([sys.executable, "-m", "venv", venv], check=True)
+    pip = [f"{venv}/bin/python", "-m", "pip", "install", "--disable-pip-version-check", "-qq"]
     if sys.platform == "linux" and not has_gpu():
         install_cpu_torch(pip)
-    print("Installing Seatrial and its dependencies into .venv", flush=True)
-    subprocess.run([*pip, "--constraint", "constraints.txt", "--editable", ".[dev]"], check=True)
+    print(f"Installing {what} and its dependencies into {venv}", flush=True)
+    subprocess.run([*pip, *wanted], check=True)
 
 
 if __name__ == "__main__":

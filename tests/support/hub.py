@@ -1,66 +1,145 @@
 """A stand-in for the Hugging Face Hub on loopback, for what the real one cannot be made to do."""
 
+import base64
 import hashlib
 import json
 import re
+import tempfile
 import threading
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 COMMIT = "c0ffee" * 6 + "0123"
 
 
 class Hub:
+    """As the real one does, it sends a request for weights on to a signed link on another host."""
+
     def __init__(self):
         self.repos = {}
         """The folder of each repo."""
         self.tokens = {}
-        """The token of each private repo."""
+        """The token of each private repo, and of each organisation that may be written to."""
+        self.gated = set()
+        self.commit = COMMIT
         self.down = False
+        self.ignores_ranges = False
+        self.faults = []
+        """What to do to the next requests for weights: an HTTP status, or "drop" to break off half way."""
         self.requests = []
-        hub = self
-
-        class Handler(BaseHTTPRequestHandler):
-            def do_GET(self):
-                hub.requests.append(self.path)
-                status, headers, body = hub._answer(self.path.partition("?")[0], self.headers.get("Authorization"))
-                self.send_response(status)
-                for name, value in {**headers, "Content-Length": len(body)}.items():
-                    self.send_header(name, value)
-                self.end_headers()
-                if self.command == "GET":
-                    self.wfile.write(body)
-
-            def do_HEAD(self):
-                self.do_GET()
-
-            def log_message(self, *_):
-                pass
-
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-        self.url = f"http://127.0.0.1:{self._server.server_port}"
+        self.sent = []
+        """The name, first byte and length of each answer with a file."""
+        self.tokens_at_cdn = []
+        self.pace = lambda _size: None
+        self._servers = [ThreadingHTTPServer(("127.0.0.1", 0), _Handler) for _ in range(2)]
+        self.url, self.cdn = (f"http://127.0.0.1:{server.server_port}" for server in self._servers)
 
     def __enter__(self):
-        threading.Thread(target=self._server.serve_forever, args=[0.02], daemon=True).start()
+        self.scratch = tempfile.TemporaryDirectory()
+        for server in self._servers:
+            server.hub = self
+            threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
         return self
 
     def __exit__(self, *_):
-        self._server.shutdown()
-        self._server.server_close()
+        for server in self._servers:
+            server.shutdown()
+            server.server_close()
+        self.scratch.cleanup()
 
-    def _answer(self, path, authorization):
-        if self.down:
-            return 503, {}, b""
+    def weight_bytes_sent(self):
+        return sum(size for name, _, size in self.sent if name.endswith((".safetensors", ".bin")))
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def handle(self):
+        with suppress(ConnectionError):
+            super().handle()
+
+    def do_GET(self):
+        hub, path = self.server.hub, self.path.partition("?")[0]
+        hub.requests.append(self.path)
+        if hub.down:
+            return self._answer(503)
+        if signed := re.fullmatch(r"/signed/([^/]+/[^/]+)/(.+)", path):
+            hub.tokens_at_cdn += self.headers.get_all("Authorization", [])
+            fault = hub.faults.pop(0) if hub.faults else None
+            if isinstance(fault, int):
+                return self._answer(fault, {"Retry-After": 0})
+            return self._file(hub.repos[signed[1]] / signed[2], {}, drop=fault == "drop")
         listing = re.fullmatch(r"/api/models/([^/]+/[^/]+)(?:/revision/(.+))?", path)
         found = listing or re.fullmatch(r"/([^/]+/[^/]+)/resolve/([^/]+)/(.+)", path)
         repo = found and found[1]
-        if repo not in self.repos or (repo in self.tokens and authorization != f"Bearer {self.tokens[repo]}"):
-            return 401, {"X-Error-Code": "RepoNotFound"}, b""
-        if found[2] not in (None, "main", COMMIT):
-            return 404, {"X-Error-Code": "RevisionNotFound"}, b""
+        if repo not in hub.repos or (repo in hub.tokens and not self._has_token(repo)):
+            return self._answer(401, {"X-Error-Code": "RepoNotFound"})
+        if found[2] not in (None, "main", COMMIT, hub.commit):
+            return self._answer(404, {"X-Error-Code": "RevisionNotFound"})
+        commit = COMMIT if found[2] == COMMIT else hub.commit
         if listing:
-            siblings = [{"rfilename": file.name} for file in self.repos[repo].iterdir()]
-            return 200, {}, json.dumps({"id": repo, "sha": COMMIT, "siblings": siblings}).encode()
-        if not (file := self.repos[repo] / found[3]).exists():
-            return 404, {"X-Error-Code": "EntryNotFound"}, b""
-        body = file.read_bytes()
-        return 200, {"X-Repo-Commit": COMMIT, "ETag": f'"{hashlib.sha1(body).hexdigest()}"'}, body
+            siblings = [{"rfilename": file.name} for file in hub.repos[repo].iterdir()]
+            return self._json({"id": repo, "sha": commit, "siblings": siblings})
+        if repo in hub.gated:
+            return self._answer(403, {"X-Error-Code": "GatedRepo"})
+        if not (file := hub.repos[repo] / found[3]).exists():
+            return self._answer(404, {"X-Error-Code": "EntryNotFound"})
+        tag = hashlib.sha1(f"{file}{file.stat().st_mtime_ns}".encode()).hexdigest()
+        headers = {"X-Repo-Commit": commit, "ETag": f'"{tag}"'}
+        if file.suffix in (".safetensors", ".bin"):
+            link = {"Location": f"{hub.cdn}/signed/{repo}/{file.name}", "X-Linked-Size": file.stat().st_size}
+            return self._answer(302, headers | link)
+        return self._file(file, headers)
+
+    def do_HEAD(self):
+        self.do_GET()
+
+    def do_POST(self):
+        hub, body = self.server.hub, self.rfile.read(int(self.headers["Content-Length"]))
+        found = re.match(r"/api/models/([^/]+/[^/]+)/(\w+)/main", self.path)
+        repo = found[1] if found else "{organization}/{name}".format_map(json.loads(body))
+        if not self._has_token(org := repo.partition("/")[0]):
+            return self._answer(403)
+        if not found:
+            hub.repos.setdefault(repo, Path(tempfile.mkdtemp(dir=hub.scratch.name)))
+            if json.loads(body).get("private") or json.loads(body).get("visibility") == "private":
+                hub.tokens[repo] = hub.tokens[org]
+            return self._json({"url": f"{hub.url}/{repo}"})
+        if found[2] == "preupload":
+            inline = {"uploadMode": "regular", "shouldIgnore": False}
+            return self._json({"files": [{"path": each["path"], **inline} for each in json.loads(body)["files"]]})
+        for file in (line["value"] for line in map(json.loads, body.splitlines()) if line["key"] == "file"):
+            (hub.repos[repo] / file["path"]).write_bytes(base64.b64decode(file["content"]))
+        return self._json({"commitUrl": f"{hub.url}/{repo}/commit/{COMMIT}", "commitOid": COMMIT})
+
+    def log_message(self, *_):
+        pass
+
+    def _has_token(self, name):
+        return self.headers.get("Authorization") == f"Bearer {self.server.hub.tokens.get(name)}"
+
+    def _answer(self, status, headers=None, length=0):
+        self.send_response(status)
+        for name, value in {**(headers or {}), "Content-Length": length}.items():
+            self.send_header(name, value)
+        self.end_headers()
+
+    def _json(self, content):
+        self._answer(200, length=len(body := json.dumps(content).encode()))
+        self.wfile.write(body)
+
+    def _file(self, path, headers, drop=False):
+        hub, size = self.server.hub, path.stat().st_size
+        asked = None if hub.ignores_ranges else re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", ""))
+        start, stop = (int(asked[1]), min(size, int(asked[2] or size) + 1)) if asked else (0, size)
+        ranged = {"Content-Range": f"bytes {start}-{stop - 1}/{size}"} if asked else {}
+        self._answer(206 if asked else 200, headers | ranged, stop - start)
+        if self.command == "GET":
+            stop, self.close_connection = (start + stop) // 2 if drop else stop, drop
+            hub.sent.append((path.name, start, stop - start))
+            with path.open("rb") as file:
+                for at in range(start, stop, 2**20):
+                    hub.pace(count := min(2**20, stop - at))
+                    self.connection.sendfile(file, at, count)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from seatrial_common.contract.base import Record
 from seatrial_common.errors import SubmissionError
-from seatrial_common.reports import report_step, run_reporting
+from seatrial_common.reports import Step, report_step, run_reporting
 
 
 class Script(Record):
@@ -27,7 +27,7 @@ class Result(Record):
 def play(script):
     with (script.folder / "starts").open("a") as starts:
         print(os.getpid(), file=starts)
-    report_step("Working", 1, 2)
+    report_step(Step(message="Working", done=1, total=2))
     while script.held and not (script.folder / "go").exists():
         time.sleep(0.02)
     if script.ending == "refusal":

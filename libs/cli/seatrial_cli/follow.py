@@ -50,7 +50,7 @@ def _working(run: RunView, spinner: Spinner) -> Table:
     table = Table.grid(padding=(0, 1))
     for stage, step in run.progress.items():
         bar = ProgressBar(step.total, step.done or 0, width=20) if step.total else ""
-        count = f"{step.done}/{step.total}" if step.total else ""
+        count = f"{step.done}/{step.total}" if step.total and not step.tensors_total else ""
         table.add_row(spinner, f"{stage:<12} ", Text(one_line(step.message), no_wrap=True), bar, count)
     if not run.progress:
         table.add_row(spinner, "waiting")

@@ -4,7 +4,19 @@ import sys
 
 import typer
 
-from seatrial_cli.commands import chat, demo, inspect, lifecycle, platform, render, secret, stages, standalone, submit
+from seatrial_cli.commands import (
+    chat,
+    demo,
+    gc,
+    inspect,
+    lifecycle,
+    platform,
+    render,
+    secret,
+    stages,
+    standalone,
+    submit,
+)
 from seatrial_cli.output import complain
 from seatrial_common import logs
 from seatrial_common.errors import FinalError, SeatrialError, typed
@@ -28,7 +40,7 @@ _PANELS = {
         lifecycle.redeploy,
         lifecycle.teardown,
     ),
-    "The platform": (platform.up, platform.run, demo.demo, stages.pause, stages.resume),
+    "The platform": (platform.up, platform.run, demo.demo, stages.pause, stages.resume, gc.gc),
     "Without the platform": (standalone.quantize, standalone.serve, render.render),
 }
 for panel, commands in _PANELS.items():

@@ -13,6 +13,8 @@ from seatrial_common.contract.events import Outcome, StageName
 from seatrial_common.contract.results import (
     RESULTS,
     DeployResult,
+    FidelityResult,
+    MirrorResult,
     ProfileResult,
     QuantizeResult,
     ScoreResult,
@@ -42,7 +44,11 @@ def summary(result: object) -> str:
         case QuantizeResult():
             sizes = f"{result.profile}: {decimal(result.source_bytes)} to {decimal(result.bytes)}"
             kept = f", {len(result.unquantized)} layers left unquantized" if result.unquantized else ""
-            return sizes + kept + (", reused" if result.reused else "")
+            return sizes + kept + ", calibrated" * result.calibrated + ", reused" * result.reused
+        case FidelityResult():
+            return result.figures
+        case MirrorResult():
+            return f"{'already in' if result.existed else 'copied to'} {result.repo}"
         case DeployResult():
             return f"{result.name} at {result.endpoint}"
         case StressResult():
@@ -77,10 +83,12 @@ def report(run: RunView, jaeger_url: str | None) -> Group:
         if stage in run.outcomes:
             parts.append(stage_line(run.outcomes[stage]))
         elif step := run.progress.get(stage):
-            count = f" ({step.done}/{step.total})" if step.total else ""
+            count = f" ({step.done}/{step.total})" if step.total and not step.tensors_total else ""
             parts.append(Text(f"… {stage:<22} {one_line(step.message)}{count}"))
     for result in map(_result, run.outcomes.values()):
-        if isinstance(result, StressResult):
+        if isinstance(result, QuantizeResult):
+            parts += [Text(one_line(note)) for note in result.notes]
+        elif isinstance(result, StressResult):
             seconds = {**{f"p{level}": value for level, value in result.percentiles.items()}, "mean": result.mean}
             row = [f"{value:.2f}" for value in seconds.values()]
             parts += ["\nStress check: latency in seconds", table(list(seconds), [row], numeric=True)]

@@ -28,8 +28,8 @@ _WATCH_SECONDS = 0.5
 @dataclass(frozen=True)
 class Stage:
     name: StageName
-    work: Callable[[Run], Awaitable[Record]]
-    """May run more than once for a run, and may be cancelled at any await."""
+    work: Callable[[Run], Awaitable[Record | Later]]
+    """Gives the result, a `Reason` to skip, or a time to come back. May run again, and be cancelled at any await."""
     slots: int
     cleanup: Callable[[Run, Outcome], Awaitable[None]] | None = None
     """Runs at least once after the outcome that counts is stored, whatever it is."""
@@ -90,10 +90,10 @@ class _Worker:
 
     async def _moot(self, run: Run) -> Outcome | None:
         """The outcome of a stage that needs no more work: another worker's, or a skip."""
-        if (stored := await run.get(Outcome, stage=run.stage)) or self._cue.during is None:
+        if (stored := await run.get(Outcome, stage=run.stage)) or not self._cue.during:
             return stored
         status = await run.status()
-        if status.run == run.number and status.status is self._cue.during:
+        if status.run == run.number and status.status in self._cue.during:
             return None
         why = f"The submission is {status.status}." if status.run == run.number else f"Run {status.run} has begun."
         return _outcome(run, "skipped", reason=Reason(code="no_longer_wanted", message=why, stage=run.stage))
@@ -108,7 +108,9 @@ class _Worker:
                     f"The {run.stage} worker died {crashes} times on this run.",
                     "Check the service's memory limit and logs, then redeploy.",
                 )
-            return await self._work_while_wanted(run)
+            if isinstance(ending := await self._work_while_wanted(run), Later):
+                await ledger.close(failed=False)
+            return ending
         except asyncio.CancelledError:
             with suppress(TimeoutError):  # A shutdown is no crash, but it cannot wait for an absent bus.
                 await asyncio.wait_for(ledger.close(failed=False), 2)
@@ -132,18 +134,24 @@ class _Worker:
         await run.progress(f"Retrying in {delay:.0f} s: {error.message}", waiting="retry")
         return Later(delay)
 
-    async def _work_while_wanted(self, run: Run) -> Outcome:
+    async def _work_while_wanted(self, run: Run) -> Outcome | Later:
         work = asyncio.create_task(self._work_through_outages(run))
         try:
             while not (await asyncio.wait([work], timeout=_WATCH_SECONDS))[0]:
                 if moot := await self._moot(run):
                     return moot
-            return _outcome(run, "completed", result=work.result().model_dump(mode="json"))
+            match work.result():
+                case Later() as later:
+                    return later
+                case Reason() as reason:
+                    return _outcome(run, "skipped", reason=reason)
+                case result:
+                    return _outcome(run, "completed", result=result.model_dump(mode="json"))
         finally:
             work.cancel()
             await asyncio.gather(work, return_exceptions=True)
 
-    async def _work_through_outages(self, run: Run) -> Record:
+    async def _work_through_outages(self, run: Run) -> Record | Later:
         """An outage keeps its slot, so the stage as a whole pauses instead of failing its way through the queue."""
         log.info("Stage started")
         outages = 0

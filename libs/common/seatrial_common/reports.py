@@ -26,14 +26,17 @@ _REPORT_FILE_BYTES = 4000
 _PREFIX = '{"seatrial":'
 _ERRORS = {kind.__name__: kind for kind in (SubmissionError, PlatformError, FinalError, OutageError)}
 
-StepSink = Callable[[str, int | None, int | None], None]
-"""Takes what is being done, how much of it is done, and how much there is."""
-
 
 class Step(Record):
     message: str
     done: int | None = None
     total: int | None = None
+    tensors_done: int | None = None
+    tensors_total: int | None = None
+    seconds_left: float | None = None
+
+
+StepSink = Callable[[Step], None]
 
 
 class Failure(Record):
@@ -77,8 +80,8 @@ class Report(Record):
                 Path(path).write_bytes(line)
 
 
-def report_step(message: str, done: int | None = None, total: int | None = None) -> None:
-    Report(step=Step(message=message, done=done, total=total)).send()
+def report_step(step: Step) -> None:
+    Report(step=step).send()
 
 
 def run_reporting(name: str, work: Callable[[], Record | None]) -> NoReturn:

@@ -14,9 +14,9 @@ from seatrial_common.consumer import UnreadableError
 from seatrial_common.contract import names
 from seatrial_common.contract.base import E, R
 from seatrial_common.contract.events import Outcome, Progress, RunEvent, StageName, StatusChanged
-from seatrial_common.contract.flow import GATES
 from seatrial_common.contract.hardware import HardwareProfile
 from seatrial_common.contract.results import RESULTS
+from seatrial_common.contract.status import Status
 from seatrial_common.contract.submission import Submission
 from seatrial_common.errors import FinalError
 from seatrial_common.leases import Lease
@@ -76,10 +76,15 @@ class Run:
         return kind.model_validate(outcome.result)
 
     async def progress(
-        self, message: str, done: int | None = None, total: int | None = None, waiting: str | None = None
+        self,
+        message: str,
+        done: int | None = None,
+        total: int | None = None,
+        waiting: str | None = None,
+        **more: float | None,
     ) -> None:
         where = Progress(submission_id=self.id, run=self.number, stage=self.stage, message=message)
-        await self.bus.tell(where.model_copy(update={"done": done, "total": total, "waiting": waiting}))
+        await self.bus.tell(where.model_copy(update={"done": done, "total": total, "waiting": waiting, **more}))
 
     @contextmanager
     def traced(self, name: str, parent: Mapping[str, str]) -> Iterator[None]:
@@ -140,6 +145,6 @@ class Run:
             async with self.waiting("turn", "Waiting for another check to finish"):
                 while not await lease.try_acquire():
                     # A check that holds up a deployment asks more often, and so tends to go first.
-                    await asyncio.sleep(0.05 if self.stage in GATES else 1)
+                    await asyncio.sleep(0.05 if (await self.status()).status is Status.PENDING else 1)
         async with lease.held():
             yield

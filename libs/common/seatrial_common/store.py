@@ -1,7 +1,9 @@
 """The S3 store. Its calls block, so async code runs them in a thread."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +19,18 @@ if TYPE_CHECKING:
     from types_boto3_s3 import S3Client
 
 
+_BROKEN = (ConnectionError, HTTPClientError, IncompleteReadError)
+
+
+@dataclass(frozen=True)
+class Listed:
+    uri: str
+    size: int
+    time: datetime
+    upload: str | None = None
+    """The id of an unfinished one."""
+
+
 def is_s3(location: str) -> bool:
     return location.startswith("s3://")
 
@@ -27,8 +41,9 @@ def _split(uri: str) -> tuple[str, str]:
 
 
 class Store:
-    def __init__(self, settings: StoreSettings) -> None:
-        self._settings = settings
+    def __init__(self, settings: StoreSettings, tries: int = 3) -> None:
+        self._settings, self._tries = settings, tries
+        self.bucket = settings.s3_bucket
         key, secret = settings.s3_access_key, settings.s3_secret_key
         self._s3: S3Client = boto3.Session().client(
             "s3",
@@ -41,13 +56,13 @@ class Store:
                 request_checksum_calculation="when_required",
                 response_checksum_validation="when_required",
                 s3={"addressing_style": "path" if settings.s3_endpoint else "auto"},
-                retries={"mode": "standard", "total_max_attempts": 3},
+                retries={"mode": "standard", "total_max_attempts": tries},
                 connect_timeout=5,
             ),
         )
 
     def uri(self, key: str) -> str:
-        return f"s3://{self._settings.s3_bucket}/{key}"
+        return f"s3://{self.bucket}/{key}"
 
     def ensure_bucket(self, uri: str) -> None:
         bucket, region = _split(uri)[0], self._settings.s3_region
@@ -80,9 +95,42 @@ class Store:
                     return None
                 raise
 
-    def upload(self, path: Path, uri: str) -> None:
+    def size(self, uri: str) -> int:
+        bucket, key = _split(uri)
         with _translated(uri):
-            self._s3.upload_file(str(path), *_split(uri))
+            return self._s3.head_object(Bucket=bucket, Key=key)["ContentLength"]
+
+    def read(self, uri: str, start: int, stop: int) -> bytes:
+        """boto3 repeats a request, but not one whose body breaks off."""
+        bucket, key = _split(uri)
+        with _translated(uri):
+            for tries_left in reversed(range(self._tries)):
+                body = self._s3.get_object(Bucket=bucket, Key=key, Range=f"bytes={start}-{stop - 1}")["Body"]
+                with suppress(*(_BROKEN if tries_left else ())):
+                    return body.read()
+        raise AssertionError
+
+    def start_upload(self, uri: str) -> str:
+        bucket, key = _split(uri)
+        with _translated(uri):
+            return self._s3.create_multipart_upload(Bucket=bucket, Key=key)["UploadId"]
+
+    def put_part(self, uri: str, upload: str, number: int, data: bytearray) -> str:
+        """Returns its tag."""
+        bucket, key = _split(uri)
+        body: Any = data
+        with _translated(uri):
+            return self._s3.upload_part(Bucket=bucket, Key=key, UploadId=upload, PartNumber=number, Body=body)["ETag"]
+
+    def finish_upload(self, uri: str, upload: str, tags: Sequence[str]) -> None:
+        bucket, key = _split(uri)
+        parts: Any = {"Parts": [{"ETag": tag, "PartNumber": number} for number, tag in enumerate(tags, 1)]}
+        with _translated(uri):
+            try:
+                self._s3.complete_multipart_upload(Bucket=bucket, Key=key, UploadId=upload, MultipartUpload=parts)
+            except ClientError as error:
+                if _status(error) != 404 or uri not in self.find(uri):  # A repeat, after an answer that was lost.
+                    raise
 
     def download(self, uri: str, path: Path) -> None:
         with _translated(uri):
@@ -90,29 +138,41 @@ class Store:
 
     def find(self, prefix: str) -> list[str]:
         """The URIs of all objects under a prefix."""
-        bucket, key = _split(prefix)
-        with _translated(prefix):
-            try:
-                pages = list(self._s3.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=key))
-            except self._s3.exceptions.NoSuchBucket:
-                return []
-        return [f"s3://{bucket}/{entry['Key']}" for page in pages for entry in page.get("Contents", [])]
+        return [each.uri for each in self._objects(prefix)]
+
+    def survey(self, prefix: str) -> list[Listed]:
+        """The unfinished uploads and the objects under a prefix."""
+        return [*self._unfinished(prefix), *self._objects(prefix)]
 
     def remove(self, prefix: str, keep: str | None = None) -> None:
         """Removes the objects and unfinished uploads under a prefix, except the objects under `keep`."""
+        for each in self.survey(prefix):
+            bucket, key = _split(each.uri)
+            with _translated(each.uri):
+                if each.upload:
+                    with suppress(self._s3.exceptions.NoSuchUpload):
+                        self._s3.abort_multipart_upload(Bucket=bucket, Key=key, UploadId=each.upload)
+                elif not (keep and each.uri.startswith(keep)):
+                    self._s3.delete_object(Bucket=bucket, Key=key)
+
+    def _objects(self, prefix: str) -> list[Listed]:
+        found = self._listing("list_objects_v2", "Contents", prefix)
+        return [Listed(uri, each["Size"], each["LastModified"]) for uri, each in found]
+
+    def _unfinished(self, prefix: str) -> list[Listed]:
+        found = self._listing("list_multipart_uploads", "Uploads", prefix)
+        return [Listed(uri, 0, each["Initiated"], each["UploadId"]) for uri, each in found]
+
+    def _listing(self, operation: Any, field: str, prefix: str) -> list[tuple[str, Any]]:
         bucket, key = _split(prefix)
         with _translated(prefix):
             try:
-                pages = list(self._s3.get_paginator("list_multipart_uploads").paginate(Bucket=bucket, Prefix=key))
+                pages: list[Any] = list(self._s3.get_paginator(operation).paginate(Bucket=bucket, Prefix=key))
             except ClientError as error:
                 if _status(error) == 404:
-                    return
+                    return []
                 raise
-            for upload in (upload for page in pages for upload in page.get("Uploads", [])):
-                self._s3.abort_multipart_upload(Bucket=bucket, Key=upload["Key"], UploadId=upload["UploadId"])
-            for uri in self.find(prefix):
-                if not (keep and uri.startswith(keep)):
-                    self._s3.delete_object(Bucket=bucket, Key=_split(uri)[1])
+        return [(f"s3://{bucket}/{each['Key']}", each) for page in pages for each in page.get(field, [])]
 
 
 def _status(error: ClientError) -> int:
@@ -132,7 +192,7 @@ def _translated(uri: str) -> Iterator[None]:
 def _typed(uri: str, error: BaseException) -> SeatrialError:
     error = getattr(error, "last_exception", error)
     status = _status(error) if isinstance(error, ClientError) else 0
-    if status >= 500 or status == 429 or isinstance(error, ConnectionError | HTTPClientError | IncompleteReadError):
+    if status >= 500 or status == 429 or isinstance(error, _BROKEN):
         return OutageError("store_unreachable", f"S3 is not answering: {error}", "Check SEATRIAL_S3_ENDPOINT.")
     if status == 404:
         return FinalError("object_missing", f"{uri} is not in the store.", "Submit the model again.")

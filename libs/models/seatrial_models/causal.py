@@ -10,22 +10,16 @@ from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, PreTrainedConfig, PreTrain
 
 from seatrial_common.errors import SubmissionError
 from seatrial_models.loading import build_config, read_json
-from seatrial_models.schemes import dequantize
+from seatrial_models.saved import not_causal, refuse_unless_causal
+from seatrial_models.schemes import EXPERTS, dequantize
 
 _PARTS = ("weight", "weight_packed", "weight_scale", "weight_shape", "weight_zero_point")
 
 
 def causal_class(config: PreTrainedConfig) -> type[PreTrainedModel]:
-    known = type(config) in MODEL_FOR_CAUSAL_LM_MAPPING and not config.is_encoder_decoder
-    saved_as = config.architectures or []
-    if not known or (
-        saved_as and not any(name.endswith(("CausalLM", "LMHeadModel", "Generation")) for name in saved_as)
-    ):
-        raise SubmissionError(
-            "not_causal_lm",
-            f"The model is a {', '.join(saved_as) or config.model_type}, not a causal language model.",
-            "Submit a text-generation model.",
-        )
+    refuse_unless_causal(config.architectures)
+    if type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING or config.is_encoder_decoder:
+        raise not_causal(", ".join(config.architectures or [config.model_type]))
     return cast("type[PreTrainedModel]", MODEL_FOR_CAUSAL_LM_MAPPING[type(config)])
 
 
@@ -39,7 +33,7 @@ def load_causal_lm(folder: Path, device: torch.device) -> PreTrainedModel:
         weights.update(load_file(shard))
     for layer in [name.removesuffix("weight_scale") for name in weights if name.endswith(".weight_scale")]:
         parts = {part: weights.pop(layer + part) for part in _PARTS if layer + part in weights}
-        weights[layer + "weight"] = dequantize(parts, _bits(saved)).to(dtype)
+        weights[layer + "weight"] = dequantize(parts, _bits(saved, layer)).to(dtype)
     loaded: Any = causal_class(config).from_pretrained(
         None, config=config, state_dict=weights, dtype=dtype, output_loading_info=True
     )
@@ -52,11 +46,13 @@ def load_causal_lm(folder: Path, device: torch.device) -> PreTrainedModel:
     return ready
 
 
-def _bits(saved: dict[str, Any]) -> int:
+def _bits(saved: dict[str, Any], layer: str) -> int:
     try:
-        (group,) = saved["quantization_config"]["config_groups"].values()
-        if (bits := group["weights"]["num_bits"]) in (4, 8):
-            return int(bits)
+        usual, *others = saved["quantization_config"]["config_groups"].values()
+        if all(other["targets"] == [EXPERTS] for other in others):
+            bits = (others[0] if others and ".experts." in layer else usual)["weights"]["num_bits"]
+            if bits in (4, 8):
+                return int(bits)
     except (KeyError, ValueError, TypeError):
         pass
     raise SubmissionError(

@@ -9,9 +9,11 @@ from torch import Tensor
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 from transformers.utils.hub import cached_file
 
-from seatrial_common.errors import SeatrialError, SubmissionError
-from seatrial_models.loading import best_device, build_config, read_json
-from seatrial_models.sources import hub_errors, pin
+from seatrial_common.errors import SeatrialError
+from seatrial_models.hub import pin
+from seatrial_models.hub_errors import hub_errors
+from seatrial_models.loading import build_config, choose_device, read_json
+from seatrial_models.saved import not_a_classifier
 
 
 class Classifier:
@@ -22,7 +24,7 @@ class Classifier:
         except SeatrialError:
             raise
         except Exception as error:
-            raise _unusable(repo, str(error)) from None
+            raise not_a_classifier(repo, str(error)) from None
         config = self._model.config
         self.labels: list[str] = [config.id2label[index] for index in range(config.num_labels)]
         self.exclusive: bool = config.num_labels > 1 and config.problem_type != "multi_label_classification"
@@ -54,8 +56,8 @@ class Classifier:
             repo, weights_only=True, output_loading_info=True, **safely
         )
         if report["missing_keys"]:  # transformers would fill them with random numbers.
-            raise _unusable(repo, f"it has no weights for {min(report['missing_keys'])}")
-        self._model: Any = model.to(best_device()).eval()
+            raise not_a_classifier(repo, f"it has no weights for {min(report['missing_keys'])}")
+        self._model: Any = model.to(choose_device()).eval()
 
     @torch.inference_mode()
     def _logits(self, texts: Sequence[str]) -> Tensor:
@@ -65,9 +67,3 @@ class Classifier:
             encoded = self._tokenizer(text or " ", truncation=True, max_length=self._window, return_tensors="pt")
             rows.append(self._model(**encoded.to(self._model.device)).logits[0].float())
         return torch.stack(rows)
-
-
-def _unusable(repo: str, why: str) -> SubmissionError:
-    return SubmissionError(
-        "not_a_classifier", f"{repo} cannot be used as a classifier: {why}", "Name a sequence-classification model."
-    )

@@ -1,42 +1,23 @@
 """Opens a stranger's config and tokenizer without running any code of theirs."""
 
-import json
 from pathlib import Path
-from typing import Any
 
 import torch
 import transformers
 from transformers import CONFIG_MAPPING, AutoTokenizer, PreTrainedConfig, PreTrainedTokenizerBase
 
-from seatrial_common.errors import SubmissionError
+from seatrial_common.errors import FinalError, SubmissionError
+from seatrial_models.saved import Json, parse_json, without_code
 
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
 
-# Through these keys a config can name code: a module in its repo, or a kernel to fetch from the Hub.
-_NAMES_CODE = ("auto_map", "attn_implementation", "experts_implementation", "custom_pipelines")
+
+def read_json(path: Path) -> Json:
+    return parse_json(path.name, path.read_bytes())
 
 
-def read_json(path: Path) -> dict[str, Any]:
-    try:
-        content = json.loads(path.read_bytes())
-    except (ValueError, RecursionError) as error:
-        content = error
-    if not isinstance(content, dict):
-        detail = f": {content}" if isinstance(content, Exception) else ""
-        raise SubmissionError("invalid_file", f"{path.name} is not a JSON object{detail}.", "Save the model again.")
-    return content
-
-
-def without_code(config: dict[str, Any]) -> dict[str, Any]:
-    return {
-        key: without_code(value) if isinstance(value, dict) else value
-        for key, value in config.items()
-        if not key.lstrip("_").startswith(_NAMES_CODE)
-    }
-
-
-def build_config(saved: dict[str, Any]) -> PreTrainedConfig:
+def build_config(saved: Json) -> PreTrainedConfig:
     """The architecture alone. What the config says of quantization is left to the caller."""
     model_type = saved.get("model_type")
     if not isinstance(model_type, str) or model_type not in CONFIG_MAPPING:
@@ -67,5 +48,7 @@ def load_tokenizer(folder: Path) -> PreTrainedTokenizerBase:
     return tokenizer
 
 
-def best_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+def choose_device(wanted: str = "auto") -> torch.device:
+    if wanted == "cuda" and not torch.cuda.is_available():
+        raise FinalError("no_cuda", "The device is cuda, and torch finds none.", "Choose auto or cpu.")
+    return torch.device("cuda" if wanted != "cpu" and torch.cuda.is_available() else "cpu")

@@ -6,11 +6,13 @@ from torch import Tensor
 
 def pack(values: Tensor, bits: int) -> Tensor:
     """`[N, K]` signed integers to `[N, ceil(K * bits / 32)]` words. The last word is padded with zero bits."""
-    unsigned = (values.to(torch.int16) + (1 << (bits - 1))).to(torch.uint8)
-    unsigned = torch.nn.functional.pad(unsigned, (0, -values.shape[1] % (32 // bits)))
-    if bits == 4:
-        unsigned = unsigned[:, 0::2] | (unsigned[:, 1::2] << 4)
+    unsigned = values.to(torch.int8).contiguous().view(torch.uint8) + (1 << (bits - 1))
+    if padding := -values.shape[1] % (32 // bits):
+        unsigned = torch.nn.functional.pad(unsigned, (0, padding))
     # Low bits first is the byte order of every machine that torch runs on here.
+    if bits == 4:
+        pairs = unsigned.flatten().view(torch.int16)
+        unsigned = (pairs >> 4).bitwise_or_(pairs).to(torch.uint8)
     return unsigned.flatten().view(torch.int32).reshape(len(values), -1)
 
 

@@ -1,6 +1,7 @@
 """What each profile does to a weight, as pure functions in inverse pairs, and how a config describes it."""
 
-from collections.abc import Iterable, Mapping
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +12,12 @@ from seatrial_common.contract.submission import Profile
 from seatrial_models.packing import pack, unpack
 
 GROUP_SIZES = (128, 64, 32)
+EXPERTS = r"re:.*\.experts\..*"
 _FP8 = torch.float8_e4m3fn
+_CACHED_VALUES = 2**17
+"""How many floats stay in a core's cache from one operation to the next."""
+
+Shape = tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -21,6 +27,12 @@ class Scheme:
     """None gives each output channel one scale."""
     zero_points: bool = False
     floating: bool = False
+
+    @property
+    def levels(self) -> tuple[float, float]:
+        """The least and the greatest stored value."""
+        half = torch.finfo(_FP8).max if self.floating else 1 << (self.bits - 1)
+        return -half, half if self.floating else half - 1
 
 
 def scheme_of(profile: Profile, group_size: int | None) -> Scheme | None:
@@ -38,30 +50,61 @@ def best_group_size(widths: Iterable[int]) -> int:
     return next(size for size in GROUP_SIZES if all(width % size == 0 for width in divisible))
 
 
-def quantize(weight: Tensor, scheme: Scheme) -> dict[str, Tensor]:
-    """The tensors that stand for an `[N, K]` weight, by the suffix of their names. Rounds to nearest."""
-    rows, width = weight.shape
-    groups = weight.float().reshape(rows, -1, scheme.group_size or width)
-    low, high = groups.amin(-1, keepdim=True).clamp(max=0), groups.amax(-1, keepdim=True).clamp(min=0)
+def shapes_of(shape: Sequence[int], dtype: torch.dtype, scheme: Scheme) -> dict[str, tuple[Shape, torch.dtype]]:
+    """The tensors that stand for an `[N, K]` weight, by the suffix of their names. The large one is first."""
+    rows, width = shape
+    groups, per_word = width // (scheme.group_size or width), 32 // scheme.bits
     if scheme.floating:
-        top = torch.finfo(_FP8).max
-        scale = _storable(torch.maximum(high, -low) / top, weight.dtype)
-        values = (groups / scale).clamp(-top, top).to(_FP8)
-        return {"weight": values.reshape(rows, width), "weight_scale": scale.squeeze(-1).to(weight.dtype)}
-
-    least, most = -(1 << (scheme.bits - 1)), (1 << (scheme.bits - 1)) - 1
-    span = high - low if scheme.zero_points else 2 * torch.maximum(high, -low)
-    scale = _storable(span / (most - least), weight.dtype)
-    zero = (least - low / scale).round().clamp(least, most) if scheme.zero_points else torch.zeros_like(scale)
-    values = ((groups / scale).round() + zero).clamp(least, most)
-    tensors = {
-        "weight_packed": pack(values.reshape(rows, width), scheme.bits),
-        "weight_scale": scale.squeeze(-1).to(weight.dtype),
-        "weight_shape": torch.tensor([rows, width]),
+        return {"weight": ((rows, width), _FP8), "weight_scale": ((rows, groups), dtype)}
+    return {
+        "weight_packed": ((rows, math.ceil(width / per_word)), torch.int32),
+        "weight_scale": ((rows, groups), dtype),
+        "weight_shape": ((2,), torch.int64),
+        **({"weight_zero_point": ((math.ceil(rows / per_word), groups), torch.int32)} if scheme.zero_points else {}),
     }
-    if scheme.zero_points:
-        tensors["weight_zero_point"] = pack(zero.squeeze(-1).T, scheme.bits).T.contiguous()
-    return tensors
+
+
+def quantize(weight: Tensor, scheme: Scheme) -> dict[str, Tensor]:
+    """Rounds to nearest."""
+    return quantize_rows(weight, scheme) | ({} if scheme.floating else {"weight_shape": torch.tensor(weight.shape)})
+
+
+def quantize_rows(weight: Tensor, scheme: Scheme) -> dict[str, Tensor]:
+    """All but the shape. The tensors of slices of a multiple of 8 rows can be joined into those of the whole."""
+    rows, width = weight.shape
+    step = rows if weight.is_cuda else max(1, _CACHED_VALUES // width)
+    values = torch.empty(rows, width, dtype=_FP8 if scheme.floating else torch.int8, device=weight.device)
+    scales, zeros = [], []
+    for part, target in zip(weight.split(step), values.split(step), strict=True):
+        groups = part.to(torch.float32, copy=True).view(len(part), -1, scheme.group_size or width)
+        scale, zero = _round(groups, scheme, weight.dtype)
+        target.copy_(groups.view(target.shape))
+        scales.append(scale)
+        zeros += [] if zero is None else [zero]
+    return encode(
+        values, torch.cat(scales)[..., 0].to(weight.dtype), torch.cat(zeros)[..., 0] if zeros else None, scheme
+    )
+
+
+def encode(values: Tensor, scale: Tensor, zero: Tensor | None, scheme: Scheme) -> dict[str, Tensor]:
+    if scheme.floating:
+        return {"weight": values, "weight_scale": scale}
+    tensors = {"weight_packed": pack(values, scheme.bits), "weight_scale": scale}
+    return tensors | ({} if zero is None else {"weight_zero_point": pack(zero.T, scheme.bits).T.contiguous()})
+
+
+def _round(groups: Tensor, scheme: Scheme, dtype: torch.dtype) -> tuple[Tensor, Tensor | None]:
+    """In place. Returns the scales and any zero points."""
+    least, most = scheme.levels
+    if not scheme.zero_points:
+        scale = storable(groups.abs().amax(-1, keepdim=True) / ((most - least) / 2), dtype)
+        (groups.div_(scale) if scheme.floating else groups.div_(scale).round_()).clamp_(least, most)
+        return scale, None
+    low, high = groups.amin(-1, keepdim=True).clamp_(max=0), groups.amax(-1, keepdim=True).clamp_(min=0)
+    scale = storable((high - low) / (most - least), dtype)
+    zero = (least - low / scale).round_().clamp_(least, most)
+    groups.div_(scale).round_().add_(zero).clamp_(least, most)
+    return scale, zero
 
 
 def dequantize(tensors: Mapping[str, Tensor], bits: int) -> Tensor:
@@ -76,9 +119,19 @@ def dequantize(tensors: Mapping[str, Tensor], bits: int) -> Tensor:
     return (groups * scale.unsqueeze(-1)).reshape(rows, width)
 
 
-def quantization_config(scheme: Scheme, ignore: list[str]) -> dict[str, Any]:
-    """The `quantization_config` that transformers and vLLM read."""
-    layout = "float-quantized" if scheme.floating else "pack-quantized"
+def quantization_config(scheme: Scheme, ignore: list[str], experts: Scheme | None = None) -> dict[str, Any]:
+    """The `quantization_config` that transformers and vLLM read. Experts may have a scheme of their own."""
+    groups = [_group(scheme, "Linear"), *([_group(experts, EXPERTS)] if experts else [])]
+    return {
+        "quant_method": "compressed-tensors",
+        "quantization_status": "compressed",
+        "format": groups[0]["format"],
+        "config_groups": {f"group_{index}": group for index, group in enumerate(groups)},
+        "ignore": ignore,
+    }
+
+
+def _group(scheme: Scheme, target: str) -> dict[str, Any]:
     weights = {
         "num_bits": scheme.bits,
         "type": "float" if scheme.floating else "int",
@@ -88,17 +141,11 @@ def quantization_config(scheme: Scheme, ignore: list[str]) -> dict[str, Any]:
         "dynamic": False,
     }
     activations = {**weights, "strategy": "token", "dynamic": True} if scheme.floating else None
-    group = {"targets": ["Linear"], "format": layout, "weights": weights, "input_activations": activations}
-    return {
-        "quant_method": "compressed-tensors",
-        "quantization_status": "compressed",
-        "format": layout,
-        "config_groups": {"group_0": group},
-        "ignore": ignore,
-    }
+    layout = "float-quantized" if scheme.floating else "pack-quantized"
+    return {"targets": [target], "format": layout, "weights": weights, "input_activations": activations}
 
 
-def _storable(scale: Tensor, dtype: torch.dtype) -> Tensor:
+def storable(scale: Tensor, dtype: torch.dtype) -> Tensor:
     """Values are rounded against the scale as it will be stored, and that is never zero."""
     limits = torch.finfo(dtype)
-    return scale.clamp(min=max(limits.tiny * limits.eps, 1e-30)).to(dtype).float()
+    return scale.abs().clamp_(min=max(limits.tiny * limits.eps, 1e-30)).copysign_(scale).to(dtype).float()

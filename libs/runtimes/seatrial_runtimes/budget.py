@@ -1,7 +1,7 @@
 """Shares each pool's GPUs among all replicas of all services.
 
 Nothing can deadlock: a run that waits holds no slot, and the only GPUs that it can hold meanwhile are its deployed
-service's, for which a profiler that could never fit beside them is refused.
+service's, for which a measurement that could never fit beside them is refused.
 """
 
 import asyncio
@@ -13,6 +13,7 @@ from seatrial_common.bus import Bus
 from seatrial_common.consumer import Later
 from seatrial_common.contract.events import StageName, StatusChanged
 from seatrial_common.contract.hardware import HardwareProfile
+from seatrial_common.contract.status import Status
 from seatrial_common.errors import FinalError
 from seatrial_common.run import Run
 from seatrial_runtimes.pools import Claim, Pool
@@ -25,7 +26,7 @@ _LONGEST_NAP = 30
 
 
 def gpus_for(hardware: HardwareProfile, stage: StageName) -> int:
-    if stage is StageName.QUANTIZE:
+    if stage in (StageName.QUANTIZE, StageName.FIDELITY):
         return hardware.job.num_gpus
     return hardware.num_gpus * (hardware.max_replicas if stage is StageName.DEPLOY else 1)
 
@@ -69,8 +70,10 @@ class Budget:
         before = (await self._bus.get(Pool, name=name) or Pool(name=name)).claim_of(owner)
         if before and before.granted:
             return None
-        self._refuse_the_impossible(run)
-        pool = await self._change(name, lambda pool: pool.joined_by(Claim(owner=owner, gpus=gpus, since=status.seq)))
+        late = status.event.status is Status.DEPLOYED and run.stage is not StageName.DEPLOY
+        wanted = Claim(owner=owner, gpus=gpus, since=status.seq, late=late)
+        self._refuse_the_impossible(run, beside_its_service=late)
+        pool = await self._change(name, lambda pool: pool.joined_by(wanted))
         claim, queue = pool.claim_of(owner), pool.queue
         if claim and claim.granted:
             return None
@@ -82,10 +85,10 @@ class Budget:
                 log.info(message)
         return Later(min(_LONGEST_NAP, 1 + ahead))
 
-    def _refuse_the_impossible(self, run: Run) -> None:
+    def _refuse_the_impossible(self, run: Run, beside_its_service: bool) -> None:
         hardware, served = run.hardware, gpus_for(run.hardware, StageName.DEPLOY)
         own = gpus_for(hardware, run.stage)
-        needed = served + own if run.stage is StageName.PROFILE else max(served, own)
+        needed = served + own if beside_its_service else max(served, own)
         if needed > self.budgets.get(hardware.pool, needed):
             raise FinalError(
                 "over_budget",

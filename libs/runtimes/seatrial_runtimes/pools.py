@@ -3,7 +3,6 @@
 from pydantic import Field
 
 from seatrial_common.contract.base import Event, Record
-from seatrial_common.contract.events import StageName
 from seatrial_runtimes.port import Owner
 
 MAX_CLAIMS = 2000
@@ -15,11 +14,13 @@ class Claim(Record):
     gpus: int
     since: int
     """The sequence of the status that made the stage wanted."""
+    late: bool = False
+    """It measures a model that is deployed already, and so comes last."""
     granted: bool = False
 
     @property
     def rank(self) -> tuple[bool, int]:
-        return self.owner.stage is StageName.PROFILE, self.since
+        return self.late, self.since
 
 
 class Pool(Event):

@@ -41,7 +41,7 @@ class RuntimeSettings(HardwareSettings, StoreSettings):
     workload_service_account: str | None = None
     """Kubernetes: the service account of Jobs and predictors."""
     workload_env: dict[str, str] = Field(default={})
-    """Kubernetes: JSON: more variables for Jobs and predictors, such as `HF_ENDPOINT`. They appear in manifests."""
+    """Kubernetes: JSON: more variables for Jobs and predictors. The quantizer needs any `HF_ENDPOINT` itself too."""
     s3_secret_name: str | None = None
     """Kubernetes: the Secret with workloads' `AWS_ACCESS_KEY_ID` and `AWS_SECRET_ACCESS_KEY`."""
     hub_secret_name: str | None = None

@@ -13,11 +13,13 @@ from seatrial_runtimes.port import OnStep, Owner, ServiceSpec, Workload
 
 
 def workload_of(submission: Submission, run: int, stage: StageName) -> Workload:
-    """What the quantize, deploy or profile stage of a run starts."""
+    """What a stage of a run starts."""
     owner = Owner(submission_id=submission.submission_id, uid=submission.uid, run=run, stage=stage)
     name = names.service_name(submission.submission_id, run)
     if stage is StageName.QUANTIZE:
         return Workload(kind="job", name=names.quantizer_name(name), owner=owner)
+    if stage in (StageName.FIDELITY, StageName.MIRROR):
+        return Workload(kind="job", name=f"{name}-{stage}", owner=owner)
     return Workload(kind="service", name=names.profiler_name(name) if stage is StageName.PROFILE else name, owner=owner)
 
 
@@ -56,6 +58,6 @@ def relay(run: Run) -> OnStep:
     """Passes a workload's steps on as the run's progress."""
 
     async def on_step(step: Step) -> None:
-        await run.progress(step.message, step.done, step.total)
+        await run.progress(**vars(step))
 
     return on_step

@@ -22,7 +22,9 @@ async def wire(settings: DeployerSettings, bus: Bus) -> AsyncIterator[list[Duty]
         deployments = Deployments(runtime, budget)
         reconciler = Reconciler(bus, runtime, deployments, settings)
         yield [
-            Stage(StageName.DEPLOY, deployments.deploy, settings.deploy_slots, deployments.after_deploy, budget.admit),
+            Stage(
+                StageName.DEPLOY, deployments.deploy, settings.deploy_slots, deployments.after_deploy, deployments.admit
+            ),
             Stage(StageName.TEARDOWN, deployments.teardown, settings.teardown_slots),
             Reaction("reconcile", Outcome.at(stage=StageName.DEPLOY), reconciler.handle, slots=16),
             Sweeper(bus, runtime, budget, settings.sweep_interval).run,

@@ -2,6 +2,7 @@
 
 import structlog
 
+from seatrial_common.consumer import Later
 from seatrial_common.contract.events import EndpointMoved, Outcome, Released, StageName
 from seatrial_common.contract.results import DeployResult, QuantizeResult, TeardownResult
 from seatrial_common.run import Run
@@ -16,6 +17,14 @@ class Deployments:
     def __init__(self, runtime: Runtime, budget: Budget) -> None:
         self._runtime = runtime
         self._budget = budget
+
+    async def admit(self, run: Run) -> Later | None:
+        """A fidelity gate that fails also fails the run, and so ends this wait."""
+        quantized, measured = [await run.get(Outcome, stage=each) for each in (StageName.QUANTIZE, StageName.FIDELITY)]
+        if quantized and quantized.result and quantized.result.get("gated") and not (measured and measured.result):
+            await run.progress("Waiting for the fidelity gate", waiting="gate")
+            return Later(1)
+        return await self._budget.admit(run)
 
     async def deploy(self, run: Run, image: str | None = None) -> DeployResult:
         workload = workload_of(run.submission, run.number, StageName.DEPLOY)

@@ -6,7 +6,7 @@ from pydantic import ValidationInfo, field_validator
 
 from seatrial_common.contract.inbound import InvalidInputError, load_object, parse
 from seatrial_common.contract.repos import is_folder
-from seatrial_common.contract.submission import Created
+from seatrial_common.contract.submission import CALIBRATED, Created
 from seatrial_common.folders import is_under
 from seatrial_deployment_manager.settings import ManagerSettings
 
@@ -33,7 +33,14 @@ class _Offered(Created):
             raise ValueError(f"should be one of {', '.join(info.context.profiles)}")
         return name
 
-    @field_validator("members", "calibrate")
+    @field_validator("calibrate")
+    @classmethod
+    def _of_four_bits(cls, calibrate: bool | None, info: ValidationInfo[ManagerSettings]) -> bool | None:
+        if calibrate and info.data.get("profile", CALIBRATED[0]) not in CALIBRATED:
+            raise ValueError("only the profiles q4 and q4z are calibrated")
+        return calibrate
+
+    @field_validator("members")
     @classmethod
     def _not_supported(cls, value: object) -> object:
         if value:

@@ -14,7 +14,7 @@ import structlog
 
 from seatrial_common.contract.predict import PredictorConfig
 from seatrial_common.health import listening
-from seatrial_common.reports import Report, StepSink, report_step, run_reporting
+from seatrial_common.reports import Report, Step, StepSink, report_step, run_reporting
 from seatrial_common.signals import until_stopped
 from seatrial_predictor.artifact import fetch_artifact
 from seatrial_predictor.routes import Routes
@@ -41,7 +41,7 @@ def serve(config: PredictorConfig, host: str, port: int, on_step: StepSink, on_r
 
 def _load(config: PredictorConfig, scratch: Path, on_step: StepSink) -> "Predictor":
     folder = fetch_artifact(config.artifact, scratch, on_step)
-    on_step("Loading the model", None, None)
+    on_step(Step(message="Loading the model"))
     from seatrial_predictor.predictor import Predictor  # torch takes seconds to load; probes are answered meanwhile.
 
     return Predictor(folder, config)

@@ -8,7 +8,7 @@ import torch
 
 from seatrial_common.contract.generation import GenerationParams
 from seatrial_models.causal import load_causal_lm
-from seatrial_models.loading import best_device
+from seatrial_models.loading import choose_device
 from seatrial_predictor.sampling import GREEDY_BELOW, find_stop, sample
 from seatrial_predictor.vocabulary import Vocabulary
 
@@ -27,7 +27,7 @@ class Candidate:
 
 class Engine:
     def __init__(self, folder: Path, vocabulary: Vocabulary) -> None:
-        self._device = best_device()
+        self._device = choose_device()
         self._model = load_causal_lm(folder, self._device)
         self._vocabulary = vocabulary
         self.context: int = getattr(self._model.config, "max_position_embeddings", None) or 2**20

@@ -1,9 +1,38 @@
-from pydantic import PositiveInt
+from pydantic import ByteSize, Field, NonNegativeFloat, PositiveInt
 
-from seatrial_common.settings import RootsSettings, ServiceSettings
+from seatrial_common.contract.names import LABEL_PATTERN
+from seatrial_common.settings import RootsSettings, ServiceSettings, Settings
+from seatrial_quantizer.order import Device
 from seatrial_runtimes.settings import RuntimeSettings
 
 
-class QuantizerSettings(ServiceSettings, RootsSettings, RuntimeSettings):
+class JobSettings(Settings):
+    """What `seatrial quantize` reads too."""
+
+    quantize_device: Device = "auto"
+    """`cpu`, `cuda`, or `auto` for CUDA when there is one."""
+    max_source_size: ByteSize = Field(default="200GB", gt=0)  # type: ignore[assignment]
+    """The largest weights that are accepted."""
+    calibration_text: str | None = None
+    """A text file or `s3://` object of up to 16 MiB, in place of Seatrial's own text."""
+    calibration_tokens: int = Field(default=32768, ge=256)
+    """How much of that text is used at most."""
+
+
+class QuantizerSettings(ServiceSettings, RootsSettings, RuntimeSettings, JobSettings):
     quantize_slots: PositiveInt = 2
-    """Jobs that one quantizer runs at once."""
+    """Jobs of each kind that one quantizer runs at once."""
+    fidelity: bool = True
+    """Whether artifacts are measured when no gate is set."""
+    fidelity_max_kl: NonNegativeFloat | None = None
+    """A gate: a run fails before it is deployed if its KL divergence is higher."""
+    fidelity_min_agreement: float | None = Field(default=None, ge=0, le=1)
+    """A gate: the same if its top-1 agreement is lower."""
+    mirror_org: str | None = Field(default=None, pattern=r"^\w[\w.-]*$")
+    """A Hub organisation into which sources are copied."""
+    mirror_token_secret: str = Field(default="mirror", pattern=LABEL_PATTERN)
+    """The name of the secret whose token may write there."""
+
+    @property
+    def gated(self) -> bool:
+        return self.fidelity_max_kl is not None or self.fidelity_min_agreement is not None

@@ -5,10 +5,10 @@ from seatrial_models.sources import resolve
 from tests.support.hub import COMMIT
 
 
-def test_files_come_from_the_commit_that_was_listed(hub, models, tmp_path):
+def test_files_come_from_the_commit_that_was_listed(hub, models):
     hub.repos["org/tiny"] = models / "tiny"
     source = resolve("org/tiny")
-    assert source.fetch("config.json", tmp_path).read_bytes() == (models / "tiny" / "config.json").read_bytes()
+    assert source.whole("config.json") == (models / "tiny" / "config.json").read_bytes()
     assert source.commit == COMMIT
     assert hub.requests[-1] == f"/org/tiny/resolve/{COMMIT}/config.json"
 
@@ -27,7 +27,8 @@ def test_what_does_not_exist_is_the_submissions_fault(hub, models, repo, revisio
 def test_a_hub_that_errs_is_an_outage(hub):
     hub.down = True
     with pytest.raises(OutageError):
-        resolve("org/tiny")
+        resolve("org/tiny", tries=2)
+    assert len(hub.requests) == 2
 
 
 def test_a_link_cannot_lead_out_of_the_roots(tmp_path):

@@ -22,7 +22,7 @@ def test_a_pool_keeps_its_budget_and_its_order_and_serves_everyone(wants, random
     pool = Pool(name="default")
     for since, (stage, gpus) in enumerate(wants):
         owner = Owner(submission_id=f"m_v{since + 1}", uid="u", run=1, stage=stage)
-        pool = pool.joined_by(Claim(owner=owner, gpus=gpus, since=since))
+        pool = pool.joined_by(Claim(owner=owner, gpus=gpus, since=since, late=stage == "profile"))
     order, served = sorted(range(len(wants)), key=lambda since: wants[since][0] == "profile"), set()
     while pool.claims:
         pool = pool.granting(4)

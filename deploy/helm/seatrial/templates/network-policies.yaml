@@ -27,7 +27,7 @@ apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata: {{- include "seatrial.metadata" (list $ "jobs") | nindent 2 }}
 spec:
-  podSelector: {{- include "seatrial.workloads" (list $ (list "quantize")) | nindent 4 }}
+  podSelector: {{- include "seatrial.workloads" (list $ (list "quantize" "fidelity" "mirror")) | nindent 4 }}
   policyTypes: [Ingress]
 ---
 apiVersion: networking.k8s.io/v1

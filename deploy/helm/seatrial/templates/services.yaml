@@ -52,11 +52,12 @@ spec:
             - name: SEATRIAL_S3_SECRET_KEY
               valueFrom: {secretKeyRef: {name: {{ quote $s3Secret }}, key: AWS_SECRET_ACCESS_KEY}}
             {{- end }}
-            {{- if and $.Values.hub.existingSecret (eq $service "scorer") }}
+            {{- if and $.Values.hub.existingSecret (has $service (list "quantizer" "scorer")) }}
             - name: HF_TOKEN
               valueFrom: {secretKeyRef: {name: {{ quote $.Values.hub.existingSecret }}, key: token}}
             {{- end }}
-            {{- range $key, $value := $own.env }}
+            {{- /* The quantizer reads the same Hub as its Jobs do. */}}
+            {{- range $key, $value := merge $own.env (ternary $.Values.workloadEnv dict (eq $service "quantizer")) }}
             - {name: {{ $key }}, value: {{ include "seatrial.text" $value | replace "$" "$$" | quote }}}
             {{- end }}
           ports:

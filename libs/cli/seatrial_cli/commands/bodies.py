@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 
 import typer
@@ -19,7 +20,7 @@ def submission_body(
     repo: str | None,
     reward_repo: str | None,
     params: list[str] | None,
-    fields: dict[str, str | None],
+    fields: Mapping[str, str | bool | None],
 ) -> dict[str, JsonValue]:
     if repo is None and file is None:
         raise typer.BadParameter("name a model, or give --file", param_hint="REPO")

@@ -17,9 +17,7 @@ from seatrial_common.errors import SubmissionError
 from seatrial_common.settings import load
 from seatrial_deployment_manager.settings import ManagerSettings
 from seatrial_deployment_manager.validation import validate
-from seatrial_quantizer.order import Order
 from seatrial_quantizer.settings import QuantizerSettings
-from seatrial_quantizer.spec import job_spec
 from seatrial_runtimes.kubernetes import manifests
 from seatrial_runtimes.kubernetes.modes import refuse_the_unhonourable
 from seatrial_runtimes.specs import service_spec, workload_of
@@ -40,18 +38,19 @@ def render(
     """Print a submission's Job and its two InferenceServices as YAML, without a cluster."""
     import yaml
 
+    from seatrial_quantizer.stages.specs import order_of, quantizer_spec
+
     settings = load(QuantizerSettings, namespace=namespace, kserve_mode=mode)
     refuse_the_unhonourable(settings)
     fields = {"hardware": hardware, "profile": profile, "revision": revision, "hf_token_secret": hf_token_secret}
     submission = _as_accepted(submission_body(file, repo, reward_repo, param, fields))
     machine = settings.profile(submission.hardware)
 
-    job = job_spec(submission, 1, machine, settings)
-    assert isinstance(job.input, Order)
+    order = order_of(submission, 1, machine, settings)
     planned = QuantizeResult(
-        artifact_uri=job.input.destination, commit=None, profile=submission.profile, source_bytes=0, bytes=0
+        artifact_uri=order.destination, commit=None, profile=submission.profile, source_bytes=0, bytes=0
     )
-    documents = [manifests.job(job, settings)]
+    documents = [manifests.job(quantizer_spec(submission, 1, machine, order), settings)]
     for stage in (StageName.DEPLOY, StageName.PROFILE):
         spec = service_spec(submission, workload_of(submission, 1, stage), machine, planned)
         documents.append(manifests.inference_service(spec, settings))

@@ -7,15 +7,18 @@ from typing import Annotated
 import typer
 
 from seatrial_cli.commands.bodies import generation_params
-from seatrial_cli.commands.options import Json, Params, Revision, RewardRepo, located
+from seatrial_cli.commands.options import Calibrate, Fidelity, Json, Params, Revision, RewardRepo, located
 from seatrial_cli.output import out, plain, print_json, say
 from seatrial_cli.report import summary
 from seatrial_common.contract.inbound import InvalidInputError, parse
 from seatrial_common.contract.predict import PredictorConfig
 from seatrial_common.contract.repos import split_repo
-from seatrial_common.contract.submission import Profile
+from seatrial_common.contract.submission import CALIBRATED, Profile
 from seatrial_common.errors import SubmissionError
-from seatrial_common.reports import StepSink
+from seatrial_common.reports import Step, StepSink
+from seatrial_common.settings import load
+from seatrial_quantizer.order import Device, Order
+from seatrial_quantizer.settings import JobSettings
 
 
 def quantize(
@@ -23,25 +26,45 @@ def quantize(
     dest: Annotated[str, typer.Argument(help="A new or empty folder, or an s3:// prefix.")],
     profile: Annotated[Profile, typer.Option(case_sensitive=False, help="The scheme.")] = Profile.S0,
     group_size: Annotated[int | None, typer.Option(help="32, 64 or 128, for q4 and q4z.")] = None,
+    calibrate: Calibrate = None,
+    calibration_text: Annotated[str | None, typer.Option(help="A text file, in place of Seatrial's own text.")] = None,
+    fidelity: Fidelity = True,
+    device: Annotated[Device | None, typer.Option(help="By default CUDA when there is one.")] = None,
     revision: Revision = None,
     json: Json = False,
 ) -> None:
     """Quantize a model into compressed-tensors format."""
     if group_size not in (None, 32, 64, 128):
         raise typer.BadParameter("should be 32, 64 or 128", param_hint="--group-size")
-    if group_size and profile not in (Profile.Q4, Profile.Q4Z):
-        raise typer.BadParameter("only q4 and q4z have groups", param_hint="--group-size")
+    for option, given in (("--group-size", group_size), ("--calibrate", calibrate)):
+        if given and profile not in CALIBRATED:
+            raise typer.BadParameter("is only for q4 and q4z", param_hint=option)
+    if calibration_text and not calibrate:
+        raise typer.BadParameter("needs --calibrate", param_hint="--calibration-text")
     from seatrial_quantizer.job import fulfil
-    from seatrial_quantizer.order import Order
 
+    settings = load(JobSettings, quantize_device=device, calibration_text=calibration_text)
     repo, linked = _repo(source, "SOURCE")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that a half-written artifact is removed.
-    order = Order(source=repo, revision=revision or linked, destination=dest, profile=profile, group_size=group_size)
+    order = Order(
+        source=repo,
+        revision=revision or linked,
+        destination=dest,
+        profile=profile,
+        group_size=group_size,
+        calibrate=bool(calibrate),
+        calibration_text=settings.calibration_text,
+        calibration_tokens=settings.calibration_tokens,
+        fidelity=fidelity,
+        device=settings.quantize_device,
+        max_bytes=settings.max_source_size,
+    )
     result = fulfil(order, _each_step_once())
     if json:
         print_json(result.model_dump(mode="json"))
     else:
-        out.print(plain(f"{result.artifact_uri} ({summary(result)})"))
+        lines = [f"{result.artifact_uri} ({summary(result)})", *result.notes]
+        out.print(plain("\n".join([*lines, *([result.fidelity.figures] if result.fidelity else [])])))
 
 
 def serve(
@@ -76,9 +99,9 @@ def _repo(typed: str, argument: str) -> tuple[str, str | None]:
 def _each_step_once() -> StepSink:
     seen: set[str] = set()
 
-    def on_step(message: str, _done: int | None, _total: int | None) -> None:
-        if message not in seen:
-            seen.add(message)
-            say(message)
+    def on_step(step: Step) -> None:
+        if step.message not in seen:
+            seen.add(step.message)
+            say(step.message)
 
     return on_step

@@ -6,6 +6,8 @@ import typer
 
 from seatrial_cli.commands.bodies import submission_body
 from seatrial_cli.commands.options import (
+    Calibrate,
+    Fidelity,
     File,
     Hardware,
     Json,
@@ -28,6 +30,8 @@ from seatrial_common.bus import Bus
 def submit(
     repo: Repo = None,
     profile: Profile = None,
+    calibrate: Calibrate = None,
+    fidelity: Fidelity = True,
     revision: Revision = None,
     hardware: Hardware = None,
     param: Params = None,
@@ -41,8 +45,14 @@ def submit(
     json: Json = False,
 ) -> None:
     """Submit a model, and follow it through its stages."""
-    fields = {"profile": profile, "revision": revision, "hardware": hardware, "hf_token_secret": hf_token_secret}
+    fields: dict[str, str | bool | None] = {
+        "profile": profile,
+        "revision": revision,
+        "hardware": hardware,
+        "hf_token_secret": hf_token_secret,
+    }
     fields |= {"model_name": name, "developer_uid": developer, "request_id": request_id}
+    fields |= {"calibrate": calibrate, "fidelity": None if fidelity else False}
     body = submission_body(file, repo, reward_repo, param, fields)
 
     async def work(bus: Bus) -> None:

@@ -17,6 +17,8 @@ class StageName(StrEnum):
     """A step of a run."""
 
     QUANTIZE = "quantize"
+    FIDELITY = "fidelity"
+    MIRROR = "mirror"
     DEPLOY = "deploy"
     STRESS_CHECK = "stress-check"
     SCORE = "score"
@@ -132,6 +134,10 @@ class Progress(RunEvent):
     message: str
     done: int | None = None
     total: int | None = None
+    """While weights are quantized, these two count the source's bytes."""
+    tensors_done: int | None = None
+    tensors_total: int | None = None
+    seconds_left: float | None = None
     waiting: str | None = None
     """Set while the stage waits and its clock stands still: `turn`, `outage`, `retry` and the like."""
 

@@ -10,25 +10,30 @@ from seatrial_common.contract.status import Status
 class Cue:
     kind: type[RunEvent]
     subject: str
-    during: Status | None
-    """The stage is skipped once its run leaves this status. None: it is never skipped, and never gives up."""
+    during: tuple[Status, ...]
+    """The stage is skipped once its run leaves these statuses. With none it is never skipped, and never gives up."""
 
     def starts(self, event: RunEvent) -> bool:
         if isinstance(event, StatusChanged):
-            return event.status is self.during
+            return event.status in self.during
         return not isinstance(event, Outcome) or event.outcome == "completed"
 
 
+_PENDING, _DEPLOYED = (Status.PENDING,), (Status.DEPLOYED,)
+
 CUES = {
-    StageName.QUANTIZE: Cue(StatusChanged, StatusChanged.at(), Status.PENDING),
-    StageName.DEPLOY: Cue(Outcome, Outcome.at(stage=StageName.QUANTIZE), Status.PENDING),
-    StageName.STRESS_CHECK: Cue(Outcome, Outcome.at(stage=StageName.DEPLOY), Status.PENDING),
-    StageName.SCORE: Cue(StatusChanged, StatusChanged.at(), Status.DEPLOYED),
-    StageName.PROFILE: Cue(StatusChanged, StatusChanged.at(), Status.DEPLOYED),
-    StageName.TEARDOWN: Cue(Released, Released.at(), None),
+    StageName.QUANTIZE: Cue(StatusChanged, StatusChanged.at(), _PENDING),
+    StageName.FIDELITY: Cue(Outcome, Outcome.at(stage=StageName.QUANTIZE), _PENDING + _DEPLOYED),
+    StageName.MIRROR: Cue(Outcome, Outcome.at(stage=StageName.QUANTIZE), _PENDING + _DEPLOYED),
+    StageName.DEPLOY: Cue(Outcome, Outcome.at(stage=StageName.QUANTIZE), _PENDING),
+    StageName.STRESS_CHECK: Cue(Outcome, Outcome.at(stage=StageName.DEPLOY), _PENDING),
+    StageName.SCORE: Cue(StatusChanged, StatusChanged.at(), _DEPLOYED),
+    StageName.PROFILE: Cue(StatusChanged, StatusChanged.at(), _DEPLOYED),
+    StageName.TEARDOWN: Cue(Released, Released.at(), ()),
 }
 
-GATES = tuple(stage for stage, cue in CUES.items() if cue.during is Status.PENDING)
-"""The stages whose failure fails the submission, in order."""
+GATES = (StageName.QUANTIZE, StageName.FIDELITY, StageName.DEPLOY, StageName.STRESS_CHECK)
+"""The stages whose failure fails a pending submission, in order. Fidelity works that early only under a gate."""
 
-MEASURES = tuple(stage for stage, cue in CUES.items() if cue.during is Status.DEPLOYED)
+MEASURES = (StageName.FIDELITY, StageName.SCORE, StageName.PROFILE)
+"""The stages that a deployed run's report waits for."""

@@ -1,9 +1,9 @@
 """Hardware profiles: where a model runs, and what the checks expect of it there."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Self
 
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import ByteSize, Field, PositiveFloat, PositiveInt, TypeAdapter
 
 from seatrial_common.contract.base import Record
 from seatrial_common.contract.events import StageName
@@ -38,11 +38,15 @@ class HardwareProfile(Placement):
 
     platform: str = Field(default="nvidia", pattern=LABEL_PATTERN)
     """The last folder of an artifact's path."""
+    calibrate: bool = True
+    """For a `q4` or `q4z` submission that does not say."""
     take_turns: bool = False
     """Run one check at a time, for services that share their cores."""
     deadlines: dict[StageName, PositiveFloat] = Field(
         default={
             StageName.QUANTIZE: 7200,
+            StageName.FIDELITY: 7200,
+            StageName.MIRROR: 7200,
             StageName.DEPLOY: 1800,
             StageName.STRESS_CHECK: 1800,
             StageName.SCORE: 7200,
@@ -54,6 +58,21 @@ class HardwareProfile(Placement):
     score: ScorePolicy = ScorePolicy()
     sweep: SweepPolicy = SweepPolicy()
 
+    def with_job_memory(self, needed: int) -> Self:
+        """The profile's own figure is the least that a job gets."""
+        if needed <= TypeAdapter(ByteSize).validate_python(f"{self.job.memory}B"):
+            return self
+        return self.model_copy(update={"job": self.job.model_copy(update={"memory": _in_gibibytes(needed)})})
+
+    def for_light_job(self, disk: int = 0) -> Self:
+        """For one that loads no model."""
+        job = Resources(num_gpus=0, cpus="500m", memory="1Gi", disk=_in_gibibytes(disk) if disk else None)
+        return self.model_copy(update={"job": job})
+
+
+def _in_gibibytes(size: int) -> str:
+    return f"{size // 2**30 + 1}Gi"
+
 
 BUILT_IN = {
     "gpu": HardwareProfile(),
@@ -63,6 +82,7 @@ BUILT_IN = {
         cpus="2",
         memory="4Gi",
         job=Resources(num_gpus=0, cpus="2", memory="4Gi"),
+        calibrate=False,
         take_turns=True,
         stress=StressPolicy(timeout=90),
         score=ScorePolicy(samples=12, concurrency=1, timeout=180),

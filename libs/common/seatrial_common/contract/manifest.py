@@ -8,6 +8,8 @@ from seatrial_common.contract.base import FORMAT_VERSION, Record
 from seatrial_common.contract.submission import Profile
 
 MANIFEST_NAME = "manifest.json"
+FIDELITY_NAME = "fidelity.json"
+"""What `seatrial quantize` measured. It is about the artifact, and so not in the manifest."""
 
 FileName = Annotated[str, StringConstraints(pattern=r"^\w[\w.-]*$")]
 """An artifact is flat, so no name can lead out of its folder."""
@@ -24,4 +26,5 @@ class Manifest(Record):
     commit: str | None
     profile: Profile
     group_size: int | None
+    calibrated: bool = False
     files: dict[FileName, FileEntry]

@@ -7,6 +7,31 @@ from seatrial_common.contract.events import StageName
 from seatrial_common.contract.submission import Profile
 
 
+class FidelityResult(Record):
+    """The result of `fidelity`: the artifact against its source, on held-out text."""
+
+    kl_divergence: float
+    """The mean over tokens, in nats."""
+    top1_agreement: float
+    """The share of tokens at which both find the same next token likeliest."""
+    perplexity: float
+    source_perplexity: float
+    tokens: int
+    reused: bool = False
+
+    @property
+    def figures(self) -> str:
+        perplexities = f"perplexity {self.perplexity:.2f} against {self.source_perplexity:.2f}"
+        return f"KL {self.kl_divergence:.4f}, top-1 agreement {self.top1_agreement:.1%}, {perplexities}"
+
+
+class MirrorResult(Record):
+    """The result of `mirror`."""
+
+    repo: str
+    existed: bool
+
+
 class QuantizeResult(Record):
     """The result of `quantize`."""
 
@@ -20,7 +45,14 @@ class QuantizeResult(Record):
     reused: bool = False
     unquantized: list[str] = Field(default=[])
     """Layers that the profile could not be applied to. They keep the source's precision."""
+    calibrated: bool = False
+    notes: list[str] = Field(default=[])
+    """Any other way in which the artifact differs from what was asked for."""
     reward_commit: str | None = None
+    gated: bool = False
+    """The deployment waits for `fidelity` to pass."""
+    fidelity: FidelityResult | None = None
+    """Only from `seatrial quantize`. A run has it as a stage."""
 
 
 class DeployResult(Record):
@@ -85,6 +117,8 @@ class TeardownResult(Record):
 
 RESULTS: dict[StageName, type[Record]] = {
     StageName.QUANTIZE: QuantizeResult,
+    StageName.FIDELITY: FidelityResult,
+    StageName.MIRROR: MirrorResult,
     StageName.DEPLOY: DeployResult,
     StageName.STRESS_CHECK: StressResult,
     StageName.SCORE: ScoreResult,

@@ -27,6 +27,10 @@ class Profile(StrEnum):
     NONE = "none"
 
 
+CALIBRATED = (Profile.Q4, Profile.Q4Z)
+"""The profiles that can be calibrated."""
+
+
 class _Fields(Event):
     model_repo: Repo
     """A Hub id or URL, or the absolute path of a folder under `SEATRIAL_MODEL_ROOTS`."""
@@ -38,6 +42,9 @@ class _Fields(Event):
     developer_uid: ShortText | None = None
     profile: Profile = Profile.S0
     calibrate: bool | None = None
+    """For `q4` and `q4z`. The default is the hardware profile's."""
+    fidelity: bool = True
+    """False skips the measurement, unless the operator has set a gate."""
     generation_params: GenerationParams = GenerationParams()
     formatter: Formatter = Formatter()
     reward_repo: Repo | None = None

@@ -2,21 +2,31 @@
 
 import shutil
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
 from seatrial_common.errors import FinalError, SeatrialError
 from seatrial_common.settings import StoreSettings, load
 from seatrial_common.store import Store, is_s3
+from seatrial_models.files import Files, Folder
+from seatrial_quantizer.writing.uploads import TRIES, Uploads
 
 
-@dataclass(frozen=True)
-class Destination:
+class Sink(Protocol):
+    def write(self, data: bytes | memoryview, /) -> object: ...
+
+    def close(self) -> None: ...
+
+
+class Destination(Protocol):
     uri: str
-    take: Callable[[Path], object]
-    """Moves a local file there, under its own name."""
+
+    def create(self, name: str) -> Sink: ...
+
+    def settle(self) -> Files:
+        """Waits until every closed file is stored, and gives them to read."""
 
 
 def open_destination(location: str) -> AbstractContextManager[Destination]:
@@ -24,31 +34,39 @@ def open_destination(location: str) -> AbstractContextManager[Destination]:
     return _prefix(location.rstrip("/") + "/") if is_s3(location) else _folder(Path(location).resolve())
 
 
+class _Draft:
+    def __init__(self, folder: Path) -> None:
+        self.uri, self.path = str(folder), folder / f".draft-{uuid.uuid4().hex[:8]}"
+        self.files: dict[str, Sink] = {}
+
+    def create(self, name: str) -> Sink:
+        return self.files.setdefault(name, (self.path / name).open("wb"))
+
+    def settle(self) -> Files:
+        return Folder(self.path)
+
+
 @contextmanager
 def _folder(folder: Path) -> Iterator[Destination]:
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise _occupied(folder)
     # The folder may be a mount point or someone's working directory, so it is filled and never replaced.
-    existed, draft = folder.exists(), folder / f".draft-{uuid.uuid4().hex[:8]}"
+    existed, draft = folder.exists(), _Draft(folder)
     try:
-        draft.mkdir(parents=True)
+        draft.path.mkdir(parents=True)
     except OSError as error:
         raise FinalError("destination_unwritable", f"{folder}: {error.strerror}.", "Choose another folder.") from None
-    taken: list[str] = []
-
-    def take(path: Path) -> None:
-        shutil.copyfile(path, draft / path.name)  # Not a move: safetensors writes files that only we can read.
-        path.unlink()
-        taken.append(path.name)
-
     try:
-        yield Destination(str(folder), take)
+        yield draft
     except BaseException:
-        shutil.rmtree(draft if existed else folder, ignore_errors=True)
+        for file in draft.files.values():
+            with suppress(OSError):
+                file.close()
+        shutil.rmtree(draft.path if existed else folder, ignore_errors=True)
         raise
-    for name in taken:
-        (draft / name).rename(folder / name)
-    draft.rmdir()
+    for name in draft.files:
+        (draft.path / name).rename(folder / name)
+    draft.path.rmdir()
 
 
 @contextmanager
@@ -57,17 +75,16 @@ def _prefix(prefix: str) -> Iterator[Destination]:
     store.ensure_bucket(prefix)
     if store.find(prefix):
         raise _occupied(prefix)
-
-    def take(path: Path) -> None:
-        store.upload(path, prefix + path.name)
-        path.unlink()
-
+    uploads = Uploads(Store(load(StoreSettings), TRIES), prefix)
     try:
-        yield Destination(prefix, take)
+        yield uploads
+        uploads.settle()
     except BaseException:
+        uploads.stop()
         with suppress(SeatrialError):
             store.remove(prefix)
         raise
+    uploads.stop()
 
 
 def _occupied(location: object) -> FinalError:

@@ -1,0 +1,18 @@
+"""Seatrial, in a process of its own."""
+
+from typing import Any
+
+from transformers import AutoTokenizer, GPT2Tokenizer, LlamaForCausalLM  # noqa: F401 - they load lazily.
+
+import seatrial_quantizer.writing.convert  # noqa: F401
+from bench.quantize.child import timed
+from seatrial_quantizer.job import fulfil
+from seatrial_quantizer.order import Order
+
+
+def _run(order: dict[str, Any]) -> None:
+    fulfil(Order(**order), lambda _: None)
+
+
+if __name__ == "__main__":
+    timed(_run)

@@ -1,0 +1,65 @@
+"""llm-compressor, in an environment of its own."""
+
+import os
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import boto3
+import torch
+from botocore.config import Config
+from compressed_tensors.quantization import QuantizationArgs, QuantizationScheme
+from datasets import Dataset
+from huggingface_hub import snapshot_download
+from llmcompressor import model_free_ptq, oneshot
+from llmcompressor.modifiers.gptq import GPTQModifier
+from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaForCausalLM  # noqa: F401 - it loads lazily.
+
+from bench.quantize.child import timed
+
+
+def _scheme(order: dict[str, Any], **more: Any) -> Any:
+    shape = {"strategy": "group", "group_size": order["group_size"], "symmetric": order["profile"] == "q4"}
+    return QuantizationScheme(targets=["Linear"], weights=QuantizationArgs(num_bits=4, type="int", **shape, **more))
+
+
+def _hub_to_s3(order: dict[str, Any]) -> dict[str, float]:
+    s3 = boto3.client(
+        "s3",
+        "us-east-1",
+        endpoint_url=os.environ["SEATRIAL_S3_ENDPOINT"],
+        aws_access_key_id=os.environ["SEATRIAL_S3_ACCESS_KEY"],
+        aws_secret_access_key=os.environ["SEATRIAL_S3_SECRET_KEY"],
+        config=Config(request_checksum_calculation="when_required", s3={"addressing_style": "path"}),
+    )
+    bucket, _, prefix = order["destination"].removeprefix("s3://").partition("/")
+    scratch, started = Path(order["scratch"]), time.perf_counter()
+    files = {"allow_patterns": ["*.safetensors", "*.json", "*.txt", "*.jinja"], "ignore_patterns": ["*/*"]}
+    snapshot_download(order["source"], local_dir=scratch / "in", **files)  # type: ignore[call-overload]
+    downloaded = time.perf_counter()
+    model_free_ptq(scratch / "in", scratch / "out", _scheme(order), ignore=["lm_head", "re:.*embed_tokens"])
+    quantized = time.perf_counter()
+    with ThreadPoolExecutor(4) as pool:
+        paths = [path for path in (scratch / "out").iterdir() if path.is_file()]
+        list(pool.map(lambda path: s3.upload_file(str(path), bucket, prefix + path.name), paths))
+    legs = downloaded - started, quantized - downloaded, time.perf_counter() - quantized
+    return dict(zip(("download", "quantize", "upload"), legs, strict=True))
+
+
+def _gptq(order: dict[str, Any]) -> None:
+    """In float32, which is its faster precision on a CPU."""
+    model = AutoModelForCausalLM.from_pretrained(order["source"], dtype=torch.float32)
+    groups = {"group_0": _scheme(order, observer=order["observer"])}
+    recipe = GPTQModifier(config_groups=groups, ignore=["lm_head"], dampening_frac=order["damping"], actorder="static")
+    text = Dataset.from_dict({"input_ids": order["ids"], "attention_mask": [[1] * len(row) for row in order["ids"]]})
+    sizes = {"num_calibration_samples": len(text), "batch_size": len(text)}
+    with tempfile.TemporaryDirectory() as logs:
+        tokenizer = AutoTokenizer.from_pretrained(order["source"])
+        oneshot(model=model, tokenizer=tokenizer, dataset=text, recipe=recipe, log_dir=logs, **sizes)
+    model.save_pretrained(order["destination"], save_compressed=True)
+
+
+if __name__ == "__main__":
+    timed(lambda order: _gptq(order) if "ids" in order else _hub_to_s3(order))  # type: ignore[func-returns-value]

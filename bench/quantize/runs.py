@@ -1,0 +1,40 @@
+"""Starts either side, and prints tables."""
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+PEER = Path(os.getenv("PEER_PYTHON") or ROOT / ".venv-peer" / "bin" / "python")
+
+
+def run(side: str, env: Mapping[str, str] | None = None, **order: object) -> dict[str, float]:
+    command = [PEER if side == "peer" else Path(sys.executable), "-m", f"bench.quantize.{side}"]
+    quiet = {"AWS_EC2_METADATA_DISABLED": "true", "HF_HUB_DISABLE_TELEMETRY": "1"}
+    os.sync()  # So that no run pays for the writes of the one before.
+    done = subprocess.run(
+        [*map(str, command), json.dumps(order, default=str)],
+        cwd=ROOT,
+        env={**os.environ, **quiet, **(env or {})},
+        capture_output=True,
+        text=True,
+    )
+    if done.returncode:
+        sys.exit(f"{side} failed:\n{done.stderr[-4000:]}")
+    figures: dict[str, float] = next(json.loads(x) for x in done.stdout.splitlines() if x.startswith('{"seconds"'))
+    return figures
+
+
+def heading(title: str, *columns: str) -> None:
+    print(f"\n{title}\n")
+    row(*columns)
+    print("|" + "---|" * len(columns))
+
+
+def row(*cells: object) -> None:
+    print(
+        "| " + " | ".join(f"{cell:.1f}" if isinstance(cell, float) else str(cell) for cell in cells) + " |", flush=True
+    )

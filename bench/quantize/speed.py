@@ -1,0 +1,81 @@
+"""From the Hub to S3, without calibration or fidelity."""
+
+import asyncio
+import shutil
+import tempfile
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from bench.quantize.checkpoints import MEDIUM
+from bench.quantize.link import pacer, slow_uplink
+from bench.quantize.runs import heading, row, run
+from seatrial_cli.stack import installer
+from seatrial_cli.stack.garage import Garage
+from seatrial_common.settings import StoreSettings
+from seatrial_common.store import Store
+from tests.support.hub import Hub
+
+_SCHEME = {"profile": "q4", "group_size": 64}
+_REPEATS = 3
+
+
+def median(measure: Callable[[], dict[str, float]]) -> dict[str, float]:
+    return sorted((measure() for _ in range(_REPEATS)), key=lambda it: it["seconds"])[_REPEATS // 2]
+
+
+def to_s3(side: str, source: str, env: Mapping[str, str], uplink: float | None = None) -> dict[str, float]:
+    """Into a new Garage, which would otherwise recognise the blocks of the run before."""
+    with tempfile.TemporaryDirectory() as scratch:
+        garage = Garage(Path(scratch), installer.provide(installer.GARAGE), "seatrial")
+        try:
+            asyncio.run(garage.start())
+            access = garage.access
+            store = Store(StoreSettings(**{f"s3_{key}": value for key, value in access}))
+            store.ensure_bucket(store.uri(""))
+            with slow_uplink(int(access.endpoint.rpartition(":")[2]), pacer(uplink or 1)) as proxy:
+                env = {**env, **access.environment(), **({"SEATRIAL_S3_ENDPOINT": proxy} if uplink else {})}
+                figures = run(side, env, source=source, destination=store.uri("out/"), scratch=scratch, **_SCHEME)
+            return figures
+        finally:
+            garage.process.stop(grace=0)
+
+
+def against_the_peer(hub: Any) -> None:
+    columns = ("Model", "Seatrial s", "MiB", "llm-compressor s (download, quantize, upload)", "MiB", "Times faster")
+    heading("Hub to S3", *columns)
+    local = {"HF_ENDPOINT": hub.url}
+    for name, repo, env in [("360M, from the Hub", MEDIUM, {}), *((it[6:], it, local) for it in hub.repos)]:
+        ours, peer = (median(partial(to_s3, side, repo, env)) for side in ("ours", "peer"))
+        legs = ", ".join(f"{peer[leg]:.1f}" for leg in ("download", "quantize", "upload"))
+        sides = ours["seconds"], round(ours["mib"]), f"{peer['seconds']:.1f} ({legs})", round(peer["mib"])
+        row(name, *sides, peer["seconds"] / ours["seconds"])
+
+
+def overlap(hub: Any, scratch: Path) -> None:
+    """A leg is quantizing from one folder to another."""
+    heading("Download and upload each throttled to one leg", "Model", "Threads", "Leg s", "Whole s", "Legs")
+    for repo, threads in [(repo, threads) for repo in ("bench/360M", "bench/3.4B") for threads in (None, 1)]:
+        env, out = {"HF_ENDPOINT": hub.url, **({"OMP_NUM_THREADS": str(threads)} if threads else {})}, scratch / "out"
+
+        def alone(repo: str = repo, env: dict[str, str] = env, out: Path = out) -> dict[str, float]:
+            shutil.rmtree(out, ignore_errors=True)
+            return run("ours", env, source=hub.repos[repo], destination=out, **_SCHEME)
+
+        leg = median(alone)["seconds"]
+        hub.pace = pacer(_size(hub.repos[repo]) / leg)
+        whole = median(partial(to_s3, "ours", repo, env, _size(out) / leg))["seconds"]
+        hub.pace = lambda _: None
+        row(repo[6:], threads or "all", leg, whole, f"{whole / leg:.2f}")
+
+
+def measure(folders: Mapping[str, Path], scratch: Path) -> None:
+    with Hub() as hub:
+        hub.repos.update({f"bench/{name}": folder for name, folder in folders.items()})
+        against_the_peer(hub)
+        overlap(hub, scratch)
+
+
+def _size(folder: Path) -> int:
+    return sum(path.stat().st_size for path in folder.iterdir())

@@ -1,0 +1,28 @@
+"""`seatrial gc`."""
+
+from typing import Annotated
+
+import typer
+from rich.filesize import decimal
+
+from seatrial_cli.commands.options import Json
+from seatrial_cli.connection import local_stack, with_bus
+from seatrial_cli.output import out, plain, print_json
+from seatrial_common.settings import StoreSettings, load
+
+
+def gc(dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list them.")] = False, json: Json = False) -> None:
+    """Remove the artifacts that no run uses, and abandoned uploads."""
+    from seatrial_common.store import Store
+    from seatrial_quantizer.gc import collect
+
+    stack = local_stack()
+    store = Store(load(StoreSettings, **{f"s3_{key}": value for key, value in (stack.s3 if stack else ())}))
+    findings = with_bus(lambda bus: collect(bus, store, dry_run))
+    if json:
+        return print_json([each.model_dump(mode="json") for each in findings])
+    for each in findings:
+        kind = "kept, since the stream does not know it" if each.kind == "unknown" else each.kind
+        out.print(plain(f"{each.uri}  {decimal(each.bytes)}  {kind}"))
+    freed = decimal(sum(each.bytes for each in findings if each.kind != "unknown"))
+    return out.print(f"{'Would free' if dry_run else 'Freed'} {freed}")

@@ -1,0 +1,74 @@
+"""A flat set of files that can be read by ranges, from any thread."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from io import BufferedReader
+from pathlib import Path
+
+from seatrial_common.errors import SubmissionError
+
+SMALL_FILE_BYTES = 100 * 2**20
+_COPY_BYTES = 16 * 2**20
+
+
+class Files(ABC):
+    repo: str
+    names: frozenset[str]
+    commit: str | None = None
+    """Set for a Hub repo."""
+
+    @abstractmethod
+    def size(self, name: str) -> int: ...
+
+    @abstractmethod
+    def read(self, name: str, start: int, stop: int) -> bytearray:
+        """Exactly those bytes."""
+
+    def close(self) -> None:  # noqa: B027 - most have nothing to end
+        """Ends reads that are under way."""
+
+    def whole(self, name: str) -> bytes:
+        """For a config or a tokenizer."""
+        if (size := self.size(name)) > SMALL_FILE_BYTES:
+            message = f"{name} has {size:,} bytes; the limit for such a file is {SMALL_FILE_BYTES:,}."
+            raise SubmissionError("too_large", message, "Save the model again.")
+        return bytes(self.read(name, 0, size))
+
+    def chunks(self, name: str) -> Iterator[bytearray]:
+        size = self.size(name)
+        return (self.read(name, start, min(size, start + _COPY_BYTES)) for start in range(0, size, _COPY_BYTES))
+
+
+class Folder(Files):
+    def __init__(self, path: Path) -> None:
+        self.repo = str(path)
+        self.names = frozenset(each.name for each in path.iterdir() if each.is_file())
+
+    def size(self, name: str) -> int:
+        with self._open(name) as file:
+            return file.seek(0, os.SEEK_END)
+
+    def read(self, name: str, start: int, stop: int) -> bytearray:
+        data = bytearray(stop - start)
+        with self._open(name) as file:
+            file.seek(start)
+            if file.readinto(data) != len(data):
+                raise source_changed(self.repo)
+        return data
+
+    def _open(self, name: str) -> BufferedReader:
+        try:
+            return Path(self.repo, name).open("rb")
+        except FileNotFoundError:
+            raise source_changed(self.repo) from None
+        except PermissionError:
+            raise unreadable(Path(self.repo, name)) from None
+
+
+def source_changed(repo: str) -> SubmissionError:
+    return SubmissionError("source_changed", f"{repo} changed after it was first read.", "Submit it again.")
+
+
+def unreadable(path: Path) -> SubmissionError:
+    return SubmissionError("repo_unreadable", f"{path} cannot be read.", "Correct its permissions.")

@@ -1,0 +1,113 @@
+"""A Hub repo at a pinned commit, read by ranges. Importing this loads no torch."""
+
+import random
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+import httpx2
+import huggingface_hub
+from huggingface_hub import HfFileMetadata
+from huggingface_hub.errors import HfHubHTTPError, RevisionResolutionError
+from huggingface_hub.utils import build_hf_headers, get_session, hf_raise_for_status  # type: ignore[attr-defined]
+
+from seatrial_common.errors import PlatformError, SubmissionError
+from seatrial_models.files import Files
+from seatrial_models.hub_errors import HubAwayError, hub_errors
+
+T = TypeVar("T")
+
+TRIES = 8
+"""Failures in a row, with no byte gained, after which the Hub counts as away. The waits add up to half a minute."""
+
+_SILENCE_SECONDS = 30
+_LONGEST_WAIT = 300
+
+
+class HubRepo(Files):
+    def __init__(self, repo: str, revision: str | None, tries: int = TRIES) -> None:
+        self.repo, self._tries = repo, tries
+        self._closed = threading.Event()
+        self._known: dict[str, HfFileMetadata] = {}
+        api = huggingface_hub.HfApi()
+        info = self._patiently(lambda: api.model_info(repo, revision=revision, timeout=_SILENCE_SECONDS), revision)
+        if info.sha is None:
+            raise SubmissionError("repo_empty", f"{repo} has no commit.", "Upload the model, then submit again.")
+        self.commit = info.sha
+        self.names = frozenset(file.rfilename for file in info.siblings or () if "/" not in file.rfilename)
+
+    def size(self, name: str) -> int:
+        size = self._patiently(lambda: self._metadata(name)).size
+        if size is None:
+            raise PlatformError("hub_refused", f"The Hub gives no size for {name}.", "Check HF_ENDPOINT.")
+        return size
+
+    def read(self, name: str, start: int, stop: int) -> bytearray:
+        data, filled = bytearray(stop - start), 0
+
+        def fetch() -> None:
+            """Returns after any gain, so that only failures in a row are counted."""
+            nonlocal filled
+            before, location = filled, self._metadata(name).location
+            direct = httpx2.URL(location).netloc == httpx2.URL(self._url(name)).netloc
+            headers = build_hf_headers(token=None if direct else False)  # The token is for the Hub alone.
+            headers |= {"Range": f"bytes={start + filled}-{stop - 1}", "Accept-Encoding": "identity"}
+            try:
+                with get_session().stream("GET", location, headers=headers, timeout=_SILENCE_SECONDS) as answer:
+                    if not direct and 400 <= answer.status_code < 429:
+                        self._known.pop(name, None)
+                        raise HubAwayError(f"HTTP {answer.status_code} for a signed link, which may have expired")
+                    hf_raise_for_status(answer)
+                    unwanted = 0 if answer.status_code == 206 else start + filled  # A mirror may ignore the range.
+                    for chunk in answer.iter_bytes():
+                        wanted = memoryview(chunk)[unwanted : unwanted + len(data) - filled]
+                        data[filled : filled + len(wanted)] = wanted
+                        filled, unwanted = filled + len(wanted), max(0, unwanted - len(chunk))
+                        if self._closed.is_set() or (filled == len(data) and answer.status_code != 206):
+                            break
+            except httpx2.TransportError:
+                if filled == before:
+                    raise
+            if filled == before or self._closed.is_set():
+                raise HubAwayError(f"{name} ended early")
+
+        while filled < len(data):
+            self._patiently(fetch)
+        return data
+
+    def close(self) -> None:
+        self._closed.set()
+
+    def _url(self, name: str) -> str:
+        return huggingface_hub.hf_hub_url(self.repo, name, revision=self.commit)
+
+    def _metadata(self, name: str) -> HfFileMetadata:
+        """Kept, since the Hub limits how often it is asked where a file is, and its CDN does not."""
+        if (known := self._known.get(name)) is None:
+            known = self._known[name] = huggingface_hub.get_hf_file_metadata(self._url(name), timeout=_SILENCE_SECONDS)
+        return known
+
+    def _patiently(self, call: Callable[[], T], revision: str | None = None) -> T:
+        failures = 0
+        while True:
+            try:
+                with hub_errors(self.repo, revision):
+                    return call()
+            except HubAwayError as away:
+                failures += 1
+                wait = max(min(away.retry_after, _LONGEST_WAIT), 2 ** (failures - 2) * random.uniform(0.25, 0.75))
+                if failures >= self._tries or self._closed.wait(wait):
+                    raise
+
+
+def pin(repo: str, revision: str | None = None) -> str | None:
+    """The commit to load a model's several files from. While the Hub is away it is the one that is cached."""
+    if Path(repo).is_dir():
+        return None
+    try:
+        return huggingface_hub.resolve_revision(repo, revision=revision).resolved
+    except RevisionResolutionError as error:
+        raise HubAwayError(error) from None
+    except HfHubHTTPError:  # Some mirrors serve a repo's files but not its listing. Loading names any other cause.
+        return revision

@@ -1,0 +1,97 @@
+"""How far an artifact's predictions are from its source's, on text that calibration never sees."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import PreTrainedTokenizerBase
+
+from seatrial_common.contract.results import FidelityResult
+from seatrial_common.errors import SubmissionError
+from seatrial_common.reports import Step, StepSink
+from seatrial_models.files import Files
+from seatrial_models.schemes import dequantize, shapes_of
+from seatrial_quantizer import texts
+from seatrial_quantizer.blockwise.running import Fill, Runner, copy_rows, replaced_forward, running_errors, windows
+from seatrial_quantizer.preflight.checkpoint import read
+from seatrial_quantizer.preflight.headers import read_headers
+from seatrial_quantizer.preflight.plan import Entry, Plan
+
+_CODE, _REMEDY = "cannot_measure", "Submit a model of another architecture, or without a fidelity gate."
+_LARGEST_LOSS = 700
+"""Beyond it, a perplexity is no float."""
+
+
+def measure(
+    source: Files,
+    artifact: Files,
+    plan: Plan,
+    tokenizer: PreTrainedTokenizerBase,
+    device: torch.device,
+    on_step: StepSink,
+) -> FidelityResult:
+    ids = windows(texts.held_out(), tokenizer, plan.model, texts.FIDELITY_TOKENS)
+    totals = torch.zeros(4, dtype=torch.float64)
+    with running_errors(_CODE, _REMEDY), torch.no_grad():
+        fills = (lambda entry, target: copy_rows(source, entry.stored, target), _from_artifact(artifact))
+        outputs = []
+        for done, fill in enumerate(fills):
+            on_step(Step(message="Measuring fidelity", done=done, total=len(fills)))
+            outputs.append((runner := Runner(plan, device, fill)).hidden_states(ids))
+        # The head is never quantized, so the artifact's serves both.
+        for following, (theirs, ours) in zip(
+            ids[:, 1:, None].to(device), _predictions(runner, ids, outputs), strict=True
+        ):
+            divergence = torch.nn.functional.kl_div(ours, theirs, reduction="sum", log_target=True)
+            agreeing = (theirs.argmax(-1) == ours.argmax(-1)).sum()
+            losses = [-each.gather(-1, following).sum() for each in (theirs, ours)]
+            totals += torch.stack([divergence, agreeing, *losses]).cpu()
+    if not totals.isfinite().all():
+        raise SubmissionError(_CODE, "The model's predictions are not finite.", "Submit another checkpoint.")
+    count = ids[:, 1:].numel()
+    kl, agreement, source_loss, loss = (totals / count).tolist()
+    return FidelityResult(
+        kl_divergence=max(0, kl),
+        top1_agreement=agreement,
+        perplexity=math.exp(min(loss, _LARGEST_LOSS)),
+        source_perplexity=math.exp(min(source_loss, _LARGEST_LOSS)),
+        tokens=count,
+    )
+
+
+def _predictions(runner: Runner, ids: Tensor, outputs: list[Any]) -> Iterator[list[Tensor]]:
+    """Log-probabilities a sequence at a time, through the model's own forward, which may scale or cap its logits."""
+    model, decoder = runner.model, runner.model.get_decoder()
+
+    def predict(output: Any, row: int) -> Tensor:
+        known = replace(output, last_hidden_state=output.last_hidden_state[row : row + 1])
+        answer: Callable[..., Any] = lambda *_, **__: known  # noqa: E731
+        with replaced_forward(decoder, answer):
+            logits: Tensor = model(input_ids=ids[row : row + 1].to(runner.device), use_cache=False).logits
+        return logits[0, :-1].log_softmax(-1)
+
+    with ExitStack() as held:
+        for name, module in model.named_children():
+            if decoder not in module.modules():
+                held.enter_context(runner.holding(name))
+        for row in range(len(ids)):
+            yield [predict(output, row) for output in outputs]
+
+
+def _from_artifact(artifact: Files) -> Fill:
+    stored = read_headers(artifact, sorted(name for name in artifact.names if name.endswith(".safetensors")))
+
+    def fill(entry: Entry, target: Tensor) -> None:
+        if entry.scheme is None:
+            return copy_rows(artifact, stored[entry.slot.name], target)
+        layer = entry.slot.name.removesuffix("weight")
+        suffixes = shapes_of(entry.slot.shape, target.dtype, entry.scheme)
+        parts = {suffix: read(artifact, stored[layer + suffix]).to(target.device) for suffix in suffixes}
+        target.copy_(dequantize(parts, entry.scheme.bits))
+        return None
+
+    return fill

@@ -1,0 +1,113 @@
+"""Chooses a layer's integers and scales so that its outputs, and not its weights, stay close.
+
+It is GPTQ (Frantar et al., 2022) with the inputs in order of their size and the groups left in place, and with two
+additions that leave the format as it is:
+
+- the weight is first refitted to give the source's outputs from the quantized model's inputs, so that a layer makes up
+  for the errors of those before it;
+- each group's scale is searched for, with either sign, since the levels -8 to 7 reach further on one side.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from seatrial_models.schemes import Scheme, storable
+
+# As shares of the mean squared input. Both are large, since a short text must not be fitted too well.
+_DAMPING = 0.2
+_RIDGE = 1.0
+
+_COLUMNS = 64
+_CACHED_VALUES = 2**17
+
+
+@dataclass(frozen=True)
+class Solution:
+    values: Tensor
+    """`[N, K]` integers, less the zero points."""
+    scale: Tensor
+    zero: Tensor
+
+    def weight(self) -> Tensor:
+        return (self.values.view(*self.scale.shape, -1) * self.scale[..., None]).view_as(self.values)
+
+
+class Inputs:
+    """What a layer is fed, as `[tokens, K]`. Layers with the same inputs share one."""
+
+    def __init__(self, inputs: Tensor) -> None:
+        self.inputs = inputs
+        hessian = inputs.T @ inputs
+        unit = float(hessian.diagonal().mean()) or 1.0
+        hessian.diagonal().add_(_DAMPING * unit)
+        self.order = hessian.diagonal().argsort(descending=True, stable=True)
+        # hessian = U Uᵀ with U upper triangular, which is what GPTQ gets from the inverse, without inverting.
+        backwards = self.order.flip(0)
+        factor = torch.linalg.cholesky(hessian[backwards[:, None], backwards]).flip(0, 1)
+        self.cost = torch.empty_like(factor[0]).index_copy_(0, self.order, factor.diagonal().square())
+        """Of an error in each column, once the later columns have made up for it."""
+        self.feedback = factor.div_(factor.diagonal().clone())
+        hessian.diagonal().add_((_RIDGE - _DAMPING) * unit)
+        self._ridged = torch.linalg.cholesky(hessian)
+
+    def refit(self, weight: Tensor, wanted: Tensor) -> Tensor:
+        """The weight near this one that comes closest to the wanted outputs, by ridge regression."""
+        missing = torch.addmm(wanted, self.inputs, weight.T, alpha=-1)
+        return weight + torch.cholesky_solve(self.inputs.T @ missing, self._ridged).T
+
+
+def solve(weight: Tensor, seen: Inputs, scheme: Scheme, dtype: torch.dtype) -> Solution:
+    size = scheme.group_size or weight.shape[1]
+    groups, cost = weight.reshape(len(weight), -1, size), seen.cost.view(-1, size) / seen.cost.mean()
+    step = len(weight) if weight.is_cuda else max(1, _CACHED_VALUES // weight.shape[1])
+    scale, zero = map(torch.cat, zip(*(_search(part, cost, scheme, dtype) for part in groups.split(step)), strict=True))
+    return Solution(_round_in_turn(weight, seen, scale, zero, scheme), scale, zero)
+
+
+def _candidates(groups: Tensor, scheme: Scheme) -> Iterator[tuple[Tensor, Tensor | None]]:
+    """Scales from a little wider than the group to one that clips it, each with where its lowest level lies."""
+    least, most = scheme.levels
+    low, high = groups.amin(-1, keepdim=True).clamp_(max=0), groups.amax(-1, keepdim=True).clamp_(min=0)
+    if scheme.zero_points:
+        for share in torch.linspace(1.04, 0.7, 12).tolist():
+            yield (high - low) * (share / (most - least)), low * share
+    else:
+        peak = torch.where(high > -low, high, low)
+        for level in (*torch.linspace(0.925 * least, 1.275 * least, 9).tolist(), 0.97 * most, 1.03 * most, 1.11 * most):
+            yield peak / level, None
+
+
+def _search(groups: Tensor, cost: Tensor, scheme: Scheme, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    least, most = scheme.levels
+    scales, zeros, errors = [], [], []
+    for exact, lowest in _candidates(groups, scheme):
+        scale = storable(exact, dtype)
+        zero = torch.zeros_like(scale) if lowest is None else (least - lowest / scale).round_().clamp_(least, most)
+        steps = groups / scale if lowest is None else torch.addcdiv(zero, groups, scale)
+        missed = steps.sub_(steps.round().clamp_(least, most)).square_().mul_(cost).sum(-1, keepdim=True)
+        scales.append(scale)
+        zeros.append(zero)
+        errors.append(missed.sqrt_() * scale.abs())
+    best = torch.cat(errors, -1).argmin(-1, keepdim=True)
+    return torch.cat(scales, -1).gather(-1, best)[..., 0], torch.cat(zeros, -1).gather(-1, best)[..., 0]
+
+
+def _round_in_turn(weight: Tensor, seen: Inputs, scale: Tensor, zero: Tensor, scheme: Scheme) -> Tensor:
+    """Rounds each column toward what makes up for the errors of those before it."""
+    least, most = scheme.levels
+    columns, group = weight.T[seen.order], seen.order // (weight.shape[1] // scale.shape[1])
+    values, errors = torch.empty_like(columns), torch.zeros_like(columns)
+    for first in range(0, len(columns), _COLUMNS):
+        batch = slice(first, first + _COLUMNS)
+        aims = torch.addmm(columns[batch], seen.feedback[:first, batch].T, errors[:first])
+        steps, zeros, recent = scale.T[group[batch]], zero.T[group[batch]], errors[batch].T
+        each = (aims, seen.feedback[batch, batch].T.contiguous(), steps, least - zeros, most - zeros)
+        for aim, shares, step, low, high, column, value, error in zip(
+            *each, columns[batch], values[batch], errors[batch], strict=True
+        ):
+            torch.clamp(aim.addmv_(recent, shares).div_(step).round_(), low, high, out=value)
+            torch.addcmul(column, value, step, value=-1, out=error)
+    return torch.empty_like(values).index_copy_(0, seen.order, values).T.contiguous()

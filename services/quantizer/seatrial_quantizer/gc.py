@@ -1,0 +1,74 @@
+"""Removes the artifacts that no run uses, and abandoned uploads, and only on the stream's word that they are."""
+
+import asyncio
+from collections import defaultdict
+from datetime import timedelta
+from typing import Literal
+
+from seatrial_common.bus import Bus
+from seatrial_common.contract.base import Record, now
+from seatrial_common.contract.events import StageName, StatusChanged
+from seatrial_common.contract.manifest import MANIFEST_NAME
+from seatrial_common.contract.submission import Submission
+from seatrial_common.store import Listed, Store
+from seatrial_quantizer.stages.records import Artifact, User, swap
+from seatrial_quantizer.stages.specs import ARTIFACTS, attempts_prefix
+
+_STALE = timedelta(days=1)
+
+
+class Finding(Record):
+    uri: str
+    bytes: int
+    kind: Literal["unused", "abandoned", "unknown"]
+    """An unknown one is kept: it is another installation's, or the stream is new or restored."""
+
+
+async def collect(bus: Bus, store: Store, dry_run: bool = False) -> list[Finding]:
+    # Read in this order, an upload whose stage has ended is sure to be on record if it ever will be.
+    root, attempts = store.uri(ARTIFACTS), defaultdict[str, list[Listed]](list)
+    for each in await asyncio.to_thread(store.survey, root):
+        attempts[root + "/".join(each.uri.removeprefix(root).split("/")[:2]) + "/"].append(each)
+    ended = await _ended_by_prefix(bus, store.bucket, {_parent(attempt) for attempt in attempts})
+    records = {_parent(each.result.artifact_uri): each for each in await bus.latest(Artifact) if each.result}
+
+    findings = []
+    for attempt, objects in attempts.items():
+        kind = await _judge(bus, objects, records.get(attempt), ended.get(_parent(attempt)))
+        if kind == "unused" and not dry_run:
+            record = records[attempt]
+            if not await swap(bus, record, Artifact(identity=record.identity)):
+                continue  # A run has just taken it.
+        if kind:
+            findings.append(Finding(uri=attempt, bytes=sum(each.size for each in objects), kind=kind))
+            if kind != "unknown" and not dry_run:
+                await asyncio.to_thread(store.remove, attempt)
+    return findings
+
+
+async def _judge(
+    bus: Bus, objects: list[Listed], record: Artifact | None, ended: bool | None
+) -> Literal["unused", "abandoned", "unknown"] | None:
+    if record:
+        users = {each.event.user async for each in bus.history(Artifact, identity=record.identity)}
+        return "unused" if all([await user.has_ended(bus, StageName.TEARDOWN) for user in users if user]) else None
+    if ended is not None:
+        return "abandoned" if ended else None
+    whole = any(each.uri.endswith(f"/{MANIFEST_NAME}") for each in objects)
+    return "unknown" if whole or now() - max(each.time for each in objects) < _STALE else "abandoned"
+
+
+async def _ended_by_prefix(bus: Bus, bucket: str, wanted: set[str]) -> dict[str, bool]:
+    """For the runs that the stream knows: whether their quantize stage has ended."""
+    runs = {each.submission_id: each.run for each in await bus.latest(StatusChanged)}
+    ended = {}
+    for submission in await bus.latest(Submission):
+        for run in range(1, runs.get(submission.submission_id, 1) + 1):
+            if (prefix := attempts_prefix(submission, run, bucket)) in wanted:
+                user = User(submission_id=submission.submission_id, run=run)
+                ended[prefix] = await user.has_ended(bus, StageName.QUANTIZE)
+    return ended
+
+
+def _parent(prefix: str) -> str:
+    return prefix.rstrip("/").rpartition("/")[0] + "/"

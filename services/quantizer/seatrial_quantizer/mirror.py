@@ -1,0 +1,69 @@
+"""The mirror job: copies the files that make up a model into a private repo, in one commit."""
+
+import os
+import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from huggingface_hub import CommitOperationAdd, HfApi
+
+from seatrial_common.contract.base import Record
+from seatrial_common.contract.results import MirrorResult
+from seatrial_common.errors import FinalError, SubmissionError
+from seatrial_common.reports import Step, report_step, run_reporting
+from seatrial_models.hub import HubRepo
+from seatrial_models.hub_errors import hub_errors
+from seatrial_quantizer.preflight.selection import CONFIG, select_files
+
+TOKEN = "SEATRIAL_MIRROR_TOKEN"
+
+_NOTICES = re.compile(r"(LICEN[CS]E|NOTICE|USE_POLICY)(\.(md|txt))?", re.IGNORECASE)
+
+
+class Copy(Record):
+    repo: str
+    commit: str
+    org: str
+
+    @property
+    def target(self) -> str:
+        """The Hub takes 96 characters, and no `--` or `..`."""
+        return f"{self.org}/{re.sub(r'[^A-Za-z0-9]+', '-', self.repo)[:80].strip('-')}-{self.commit[:12]}"
+
+
+def mirror(copy: Copy, token: str) -> MirrorResult:
+    api = HfApi(token=token)
+    source = HubRepo(copy.repo, copy.commit)
+    names = [*select_files(source).names, *filter(_NOTICES.fullmatch, sorted(source.names))]
+    with _as_operator(copy):
+        if api.file_exists(copy.target, CONFIG):
+            return MirrorResult(repo=copy.target, existed=True)
+        api.create_repo(copy.target, private=True, exist_ok=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        for done, name in enumerate(names):
+            report_step(Step(message="Downloading", done=done, total=len(names)))
+            with Path(scratch, name).open("wb") as file:
+                file.writelines(source.chunks(name))
+        report_step(Step(message=f"Uploading to {copy.target}"))
+        additions = [CommitOperationAdd(name, Path(scratch, name)) for name in names]
+        with _as_operator(copy):
+            api.create_commit(copy.target, additions, commit_message=f"Mirror {copy.repo} at {copy.commit}")
+    return MirrorResult(repo=copy.target, existed=False)
+
+
+@contextmanager
+def _as_operator(copy: Copy) -> Iterator[None]:
+    try:
+        with hub_errors(copy.target):
+            yield
+    except SubmissionError:
+        remedy = f"Store a token that may write to {copy.org} in the secret that SEATRIAL_MIRROR_TOKEN_SECRET names."
+        raise FinalError("mirror_refused", f"The Hub refuses to write {copy.target}.", remedy) from None
+
+
+if __name__ == "__main__":
+    run_reporting(
+        "mirror-job", lambda: mirror(Copy.model_validate_json(os.environ["SEATRIAL_INPUT"]), os.environ[TOKEN])
+    )

@@ -1,0 +1,112 @@
+"""What transformers says a model is made of, and under which names its tensors are saved."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import nn
+from transformers import CONFIG_MAPPING, PreTrainedModel
+from transformers.core_model_loading import revert_weight_conversion
+from transformers.pytorch_utils import Conv1D
+
+from seatrial_common.errors import SubmissionError
+from seatrial_models.causal import causal_class
+from seatrial_models.loading import build_config
+from seatrial_models.saved import Json, without_code
+from seatrial_quantizer.preflight.survey import text_settings
+
+_SHARED_WITH_TOWER = ("bos_token_id", "eos_token_id", "pad_token_id", "dtype", "torch_dtype", "transformers_version")
+
+
+@dataclass(frozen=True)
+class Slot:
+    """One saved tensor."""
+
+    name: str
+    shape: tuple[int, ...]
+    parameter: str
+    """Its name in the loaded model."""
+    first_row: int | None = None
+    """For an expert's matrix: where it starts in the parameter, into which all experts are stacked."""
+
+
+def text_config(saved: Json) -> Json:
+    """The artifact's config: the saved one, or that of a wrapper's text tower as a model of its own."""
+    saved = without_code(saved) if saved.get("model_type") in CONFIG_MAPPING.keys() else saved  # noqa: SIM118
+    whole = build_config(saved)
+    if text_settings(saved) is saved or whole.is_encoder_decoder:
+        return saved
+    tower = whole.get_text_config()
+    config = {**text_settings(saved), "model_type": tower.model_type, "architectures": None}
+    config |= {key: saved[key] for key in _SHARED_WITH_TOWER if saved.get(key) is not None}
+    return {**config, "architectures": [causal_class(build_config(config)).__name__]}
+
+
+def skeleton(saved: Json) -> PreTrainedModel:
+    """The model with no memory behind its tensors."""
+    config = build_config(saved)
+    kind = causal_class(config)
+    config._experts_implementation = "eager"
+    try:
+        with torch.device("meta"):
+            model: PreTrainedModel = kind(config).eval()
+    except Exception as error:
+        raise SubmissionError("invalid_config", f"config.json is not valid: {error}", "Save the model again.") from None
+    return model
+
+
+def slots_of(model: PreTrainedModel) -> list[Slot]:
+    """In the model's own order, under the names that `save_pretrained` gives and vLLM expects."""
+    state = model.state_dict()
+    if revert_weight_conversion(model, state).keys() == state.keys():
+        return [Slot(name, tuple(tensor.shape), name) for name, tensor in state.items()]
+    slots = []
+    for parameter, tensor in state.items():
+        saved = revert_weight_conversion(model, {parameter: tensor})
+        if [each.shape for each in saved.values()] == [tensor.shape]:
+            slots.append(Slot(*saved, tuple(tensor.shape), parameter))  # type: ignore[call-arg]
+        else:
+            slots += _experts(model, parameter, tensor, saved)
+    return slots
+
+
+def _experts(model: PreTrainedModel, parameter: str, stack: torch.Tensor, saved: dict[str, torch.Tensor]) -> list[Slot]:
+    """Saves a stack of row numbers, to see which rows go into which tensor."""
+    if stack.ndim == 3 and all(each.ndim == 2 and each.shape[1] == stack.shape[2] for each in saved.values()):
+        numbers = torch.arange(stack.shape[0] * stack.shape[1]).view(*stack.shape[:2], 1)
+        rows = {name: each.flatten() for name, each in revert_weight_conversion(model, {parameter: numbers}).items()}
+        if all(bool((each.diff() == 1).all()) for each in rows.values()):
+            slots = [Slot(name, tuple(saved[name].shape), parameter, int(each[0])) for name, each in rows.items()]
+            return sorted(slots, key=lambda slot: slot.first_row or 0)
+    raise SubmissionError(
+        "unsupported_architecture",
+        f"transformers rearranges {parameter} of a {model.config.model_type} model in a way that cannot be streamed.",
+        "Submit a model of another architecture.",
+    )
+
+
+def projections(model: PreTrainedModel) -> tuple[set[str], set[str]]:
+    """The parameters that a profile is meant for, and among them those that the format's readers cannot unpack."""
+    head, routers = model.get_output_embeddings(), routers_of(model)
+    meant, unreadable = set(), set()
+    for name, module in model.named_modules():
+        if isinstance(module, nn.Linear | Conv1D) and module is not head and name not in routers:
+            meant.add(f"{name}.weight")
+            if isinstance(module, Conv1D):  # What GPT-2 is built of.
+                unreadable.add(f"{name}.weight")
+        elif name.endswith("experts"):
+            meant |= {f"{name}.{own}" for own, stack in module.named_parameters(recurse=False) if stack.ndim == 3}
+    return meant, unreadable
+
+
+def routers_of(model: PreTrainedModel) -> set[str]:
+    """The layers beside a set of experts that give one number for each expert, or one for a shared expert."""
+    routers = set()
+    for name, module in model.named_modules():
+        if experts := getattr(module, "experts", None):
+            count = len(experts) if isinstance(experts, nn.ModuleList) else getattr(experts, "num_experts", None)
+            for inner, layer in module.named_modules(prefix=name):
+                weight = getattr(layer, "weight", None)
+                outside = not inner.startswith(f"{name}.experts")
+                if outside and isinstance(weight, torch.Tensor) and weight.ndim == 2 and len(weight) in (count, 1):
+                    routers.add(inner)
+    return routers

@@ -1,0 +1,66 @@
+"""Reads stored tensors in slices of rows, so that none needs to be in memory whole."""
+
+import math
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from seatrial_common.errors import SubmissionError
+from seatrial_models.files import Files
+from seatrial_quantizer.preflight.headers import StoredTensor
+
+DTYPES = {
+    "F64": torch.float64,
+    "F32": torch.float32,
+    "F16": torch.float16,
+    "BF16": torch.bfloat16,
+    "I64": torch.int64,
+    "I32": torch.int32,
+    "I16": torch.int16,
+    "I8": torch.int8,
+    "U8": torch.uint8,
+    "BOOL": torch.bool,
+    "F8_E4M3": torch.float8_e4m3fn,
+}
+DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
+
+SLICE_BYTES = 8 * 2**20
+
+
+def slices(tensor: StoredTensor) -> Iterator[StoredTensor]:
+    """All but the last slice of a matrix have a multiple of 8 rows, since zero points are packed by eights."""
+    if tensor.size <= SLICE_BYTES or tensor.strides:
+        yield tensor
+        return
+    if len(tensor.shape) > 2:
+        tensor = StoredTensor(tensor.name, tensor.file, tensor.offset, tensor.dtype, _flat(tensor.shape))
+    rows = tensor.shape[0]
+    step = max(8, SLICE_BYTES * rows // tensor.size // 8 * 8)
+    for first in range(0, rows, step):
+        yield tensor.rows(first, min(step, rows - first))
+
+
+def view(tensor: StoredTensor, data: bytearray, start: int) -> Tensor:
+    """The tensor within `data`, which begins at byte `start` of its file."""
+    if not tensor.size:
+        return torch.empty(tensor.shape, dtype=DTYPES[tensor.dtype])
+    own = memoryview(data)[tensor.offset - start : tensor.end - start]
+    aligned = (tensor.offset - start) % DTYPES[tensor.dtype].itemsize == 0
+    flat = torch.frombuffer(own if aligned else bytearray(own), dtype=DTYPES[tensor.dtype])
+    return flat.as_strided(tensor.shape, tensor.strides).contiguous() if tensor.strides else flat.view(tensor.shape)
+
+
+def read(source: Files, tensor: StoredTensor) -> Tensor:
+    return view(tensor, source.read(tensor.file, tensor.offset, tensor.end), tensor.offset)
+
+
+def refuse_non_finite(name: str, values: Tensor) -> None:
+    if values.is_floating_point() and values.numel() and not all(map(math.isfinite, values.aminmax())):
+        raise SubmissionError(
+            "non_finite_weights", f"{name} holds NaN or Inf.", "Submit a checkpoint from before it diverged."
+        )
+
+
+def _flat(shape: tuple[int, ...]) -> tuple[int, int]:
+    return math.prod(shape[:-1]), shape[-1]

@@ -1,0 +1,46 @@
+"""Upper estimates of a job's memory in bytes, from the config and the size of the weights."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from seatrial_models.saved import Json
+from seatrial_quantizer.texts import FIDELITY_TOKENS, WINDOW
+
+TO_ROUND = 2**30
+_FLOAT = 4
+
+
+@dataclass(frozen=True)
+class Shape:
+    hidden: int
+    widest: int
+    vocabulary: int
+    block: int
+    """The parameters of one block, at most."""
+
+    @classmethod
+    def of(cls, settings: Json, weight_bytes: int) -> Self:
+        def number(*keys: str, otherwise: int) -> int:
+            given = (settings.get(key) for key in keys)
+            return next((each for each in given if isinstance(each, int) and 0 < each < 2**20), otherwise)
+
+        # A wrapper's text_config may leave out what equals its class's defaults.
+        hidden = number("hidden_size", "n_embd", "d_model", otherwise=4096)
+        widest = max(hidden, number("intermediate_size", "ffn_dim", "n_inner", otherwise=4 * hidden))
+        layers = number("num_hidden_layers", "n_layer", "num_layers", otherwise=24)
+        return cls(hidden, widest, number("vocab_size", otherwise=2**18), weight_bytes // 2 // layers)
+
+    def activations(self, tokens: int) -> int:
+        return tokens * (4 * self.widest + 12 * self.hidden)
+
+
+def to_measure(shape: Shape) -> int:
+    in_a_block = 2 * shape.block + shape.activations(FIDELITY_TOKENS)
+    at_the_head = shape.vocabulary * (shape.hidden + 6 * WINDOW)
+    return TO_ROUND + _FLOAT * max(in_a_block, at_the_head)
+
+
+def to_calibrate(shape: Shape, tokens: int) -> int:
+    solving = 4 * shape.widest**2 + 8 * shape.widest * shape.hidden
+    in_a_block = 2 * shape.block + 2 * shape.activations(tokens) + solving
+    return TO_ROUND + _FLOAT * max(in_a_block, shape.vocabulary * shape.hidden)

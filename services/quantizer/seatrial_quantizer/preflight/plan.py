@@ -1,0 +1,123 @@
+"""The rest of the preflight: decides from the architecture which tensors are kept, and how each is quantized."""
+
+import json
+import tempfile
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from torch import nn
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
+
+from seatrial_common.errors import SubmissionError
+from seatrial_models.loading import load_tokenizer
+from seatrial_models.saved import Json, parse_json
+from seatrial_models.schemes import Scheme, best_group_size, quantization_config, scheme_of
+from seatrial_quantizer.order import Order
+from seatrial_quantizer.preflight.architecture import Slot, projections, routers_of, skeleton, slots_of, text_config
+from seatrial_quantizer.preflight.headers import CONNECTIONS, StoredTensor
+from seatrial_quantizer.preflight.matching import by_plain_name, match
+from seatrial_quantizer.preflight.pickles import read_pickle
+from seatrial_quantizer.preflight.selection import CONFIG
+from seatrial_quantizer.preflight.survey import Repo, refuse_short_context
+
+_MAX_LAYERS = 1000
+
+
+@dataclass(frozen=True)
+class Entry:
+    slot: Slot
+    stored: StoredTensor
+    scheme: Scheme | None = None
+
+
+@dataclass(frozen=True)
+class Plan:
+    model: PreTrainedModel
+    """A skeleton."""
+    config: Json
+    entries: list[Entry]
+    group_size: int | None
+    unquantized: list[str]
+    """The layers that the profile was meant for and does not fit."""
+    notes: list[str]
+
+
+def fetch_companions(repo: Repo) -> dict[str, bytes]:
+    with ThreadPoolExecutor(CONNECTIONS) as pool:
+        return dict(zip(repo.selection.companions, pool.map(repo.files.whole, repo.selection.companions), strict=True))
+
+
+def open_tokenizer(config: Json, companions: Mapping[str, bytes]) -> PreTrainedTokenizerBase:
+    """From just the files that the artifact will have."""
+    if (generation := companions.get("generation_config.json")) is not None:
+        parse_json("generation_config.json", generation)
+    with tempfile.TemporaryDirectory() as folder:
+        for name, data in {**companions, CONFIG: json.dumps(config).encode()}.items():
+            Path(folder, name).write_bytes(data)
+        return load_tokenizer(Path(folder))
+
+
+def make_plan(repo: Repo, order: Order) -> Plan:
+    config = text_config(repo.config)
+    notes = ["Only the text tower is kept."] if "text_config" in repo.config and "text_config" not in config else []
+    stored = by_plain_name(repo.tensors if repo.tensors is not None else _pickled(repo))
+    if notes and not any(name.startswith("lm_head.") for name in stored):
+        config["tie_word_embeddings"] = repo.config.get("tie_word_embeddings", True)  # The wrapper owns the head.
+    _refuse_endless_layers(config)
+    model = skeleton(config)
+    refuse_short_context(model.config.to_dict(), order.context)
+    slots = slots_of(model)
+    matched = match(model, slots, stored)
+
+    meant, unreadable = projections(model)
+    wanted = [slot for slot in matched if slot.parameter in meant]
+    readable = [slot for slot in wanted if slot.parameter not in unreadable and len(slot.shape) == 2]
+    scheme = scheme_of(order.profile, order.group_size or best_group_size(slot.shape[1] for slot in readable))
+    schemes = _schemes(readable, scheme) if scheme else {}
+    for other in set(schemes.values()) - {scheme}:
+        how = "have no zero points" if other.group_size else "are int8, since no group divides their width"
+        notes.append(f"The experts {how}. That is the nearest that transformers can load.")
+    if scheme and schemes:
+        config = {**config, "quantization_config": _description(model, slots, schemes, scheme)}
+    return Plan(
+        model=model,
+        config=config,
+        entries=[Entry(slot, tensor, schemes.get(slot)) for slot, tensor in matched.items()],
+        group_size=scheme.group_size if scheme and schemes else None,
+        unquantized=[slot.name.removesuffix(".weight") for slot in wanted if scheme and slot not in schemes],
+        notes=notes,
+    )
+
+
+def _schemes(slots: list[Slot], scheme: Scheme) -> dict[Slot, Scheme]:
+    def fits(slot: Slot) -> bool:
+        return slot.shape[1] % (scheme.group_size or 1) == 0
+
+    # transformers takes all experts to have one scheme, without zero points, and cannot load them unquantized.
+    experts = [slot for slot in slots if slot.first_row is not None]
+    chosen = {slot: scheme for slot in slots if slot.first_row is None and fits(slot)}
+    return chosen | dict.fromkeys(experts, replace(scheme, zero_points=False) if all(map(fits, experts)) else Scheme(8))
+
+
+def _description(model: PreTrainedModel, slots: list[Slot], schemes: Mapping[Slot, Scheme], scheme: Scheme) -> Json:
+    """transformers looks a layer up by its name in the model, and vLLM by the saved one."""
+    layers = {name for name, module in model.named_modules() if isinstance(module, nn.Linear)} | routers_of(model)
+    ignore: dict[str, None] = {}
+    for slot in (slot for slot in slots if slot not in schemes and slot.name.endswith(".weight")):
+        if slot.parameter.removesuffix(".weight") in layers:
+            ignore |= dict.fromkeys(name.removesuffix(".weight") for name in (slot.name, slot.parameter))
+    return quantization_config(scheme, list(ignore), next((each for each in schemes.values() if each != scheme), None))
+
+
+def _pickled(repo: Repo) -> dict[str, StoredTensor]:
+    return {name: each for file in repo.selection.weights for name, each in read_pickle(repo.files, file).items()}
+
+
+def _refuse_endless_layers(config: Json) -> None:
+    """Even a skeleton of millions of layers would take hours."""
+    for key, value in config.items():
+        if key in ("num_hidden_layers", "n_layer", "num_layers") and isinstance(value, int) and value > _MAX_LAYERS:
+            message = f"config.json has {key} {value}; the limit is {_MAX_LAYERS}."
+            raise SubmissionError("invalid_config", message, "Save the model again.")

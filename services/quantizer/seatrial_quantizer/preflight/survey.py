@@ -1,0 +1,155 @@
+"""The part of the preflight that needs no torch, and so takes a moment. As a job, it reports a `Survey`."""
+
+import hashlib
+import json
+import os
+from dataclasses import dataclass
+
+from seatrial_common.contract.base import FORMAT_VERSION, Record
+from seatrial_common.errors import SubmissionError
+from seatrial_common.reports import run_reporting
+from seatrial_models.files import Files, source_changed
+from seatrial_models.hub import TRIES
+from seatrial_models.saved import Json, not_a_classifier, parse_json, refuse_unless_causal
+from seatrial_models.sources import resolve
+from seatrial_quantizer import texts
+from seatrial_quantizer.order import Order
+from seatrial_quantizer.preflight import memory
+from seatrial_quantizer.preflight.headers import StoredTensor, read_headers
+from seatrial_quantizer.preflight.selection import CONFIG, Selection, select_files
+
+RECIPE = 1
+"""Part of an artifact's identity. Raise it when the same order should give other weights."""
+
+_QUANTIZED_PARTS = (".qweight", ".weight_packed", ".weight_scale", ".weight_scale_inv", ".SCB", ".absmax")
+
+
+class Survey(Record):
+    identity: str
+    commit: str | None
+    content: str | None
+    """A folder's digest."""
+    reward_commit: str | None
+    source_bytes: int
+    quantize_memory: int
+    fidelity_memory: int
+
+
+@dataclass(frozen=True)
+class Repo:
+    files: Files
+    selection: Selection
+    config: Json
+    weight_bytes: int
+    tensors: dict[str, StoredTensor] | None
+    """None for pickles, which only torch can list."""
+
+
+def look_at(order: Order, tries: int = TRIES) -> Repo:
+    files = resolve(order.source, order.revision, order.roots, tries)
+    selection = select_files(files)
+    config = parse_json(CONFIG, files.whole(CONFIG))
+    for each in (config, text_settings(config)):
+        if each.get("quantization_config") or each.get("quantization") or each.get("compression_config"):
+            raise already_quantized("config.json describes its quantization")
+    refuse_unless_causal(config.get("architectures"))
+    refuse_short_context(text_settings(config), order.context)
+    tensors = None if selection.pickled else read_headers(files, selection.weights)
+    if sign := next((name for name in tensors or () if name.endswith(_QUANTIZED_PARTS)), None):
+        raise already_quantized(f"it has {sign}")
+    weight_bytes = sum(map(files.size, selection.weights))
+    if order.max_bytes and weight_bytes > order.max_bytes:
+        raise SubmissionError(
+            "too_large",
+            f"The weights have {weight_bytes:,} bytes; the limit is {order.max_bytes:,}.",
+            "Submit a smaller model, or ask the operator to raise SEATRIAL_MAX_SOURCE_SIZE.",
+        )
+    return Repo(files, selection, config, weight_bytes, tensors)
+
+
+def survey(order: Order, tries: int = TRIES) -> Survey:
+    repo = look_at(order, tries)
+    reward_commit = _pin_reward(order.reward_repo, order, tries) if order.reward_repo else None
+    content = None if repo.files.commit else content_of(repo)
+    if order.content not in (None, content):
+        raise source_changed(order.source)
+    text = texts.calibration(order.calibration_text) if order.calibrate else None
+    recipe = [FORMAT_VERSION, RECIPE, order.platform, order.profile, order.group_size]
+    recipe += [text, order.calibration_tokens] if text else []
+    source = content or [order.source.lower(), repo.files.commit]
+    shape = memory.Shape.of(text_settings(repo.config), repo.weight_bytes)
+    tokens = min(order.calibration_tokens, len(text.encode())) if text else 0
+    return Survey(
+        identity=hashlib.sha256(json.dumps([source, recipe]).encode()).hexdigest()[:32],
+        commit=repo.files.commit,
+        content=content,
+        reward_commit=reward_commit,
+        source_bytes=repo.weight_bytes,
+        quantize_memory=memory.to_calibrate(shape, tokens) if text else memory.TO_ROUND,
+        fidelity_memory=memory.to_measure(shape),
+    )
+
+
+def content_of(repo: Repo) -> str:
+    digest = hashlib.sha256()
+    for name in repo.selection.names:
+        digest.update(json.dumps([name, repo.files.size(name)]).encode())
+        for chunk in repo.files.chunks(name):
+            digest.update(chunk)
+    return digest.hexdigest()
+
+
+def refuse_changed(repo: Repo, order: Order) -> None:
+    if order.content and content_of(repo) != order.content:
+        raise source_changed(order.source)
+
+
+def text_settings(config: Json) -> Json:
+    """A multimodal wrapper keeps its language model's settings in `text_config`."""
+    inner = config.get("text_config")
+    return inner if isinstance(inner, dict) else config
+
+
+def context_of(settings: Json) -> int | None:
+    """With scaled rotary positions, a config may give the length from before the scaling."""
+    length = settings.get("max_position_embeddings") or settings.get("n_positions")
+    rope = settings.get("rope_parameters") or settings.get("rope_scaling")
+    if not isinstance(length, int):
+        return None
+    if isinstance(rope, dict) and isinstance(factor := rope.get("factor"), int | float) and 1 < factor < 1e6:
+        original = rope.get("original_max_position_embeddings")
+        return max(length, int(factor * (original if isinstance(original, int) else length)))
+    return length
+
+
+def refuse_short_context(settings: Json, needed: int | None) -> None:
+    if needed and (context := context_of(settings)) and context < needed:
+        raise SubmissionError(
+            "context_too_short",
+            f"The model's context is {context} tokens, and this submission needs {needed}.",
+            f"Lower max_input_tokens or max_output_tokens until they add up to {context} or less.",
+        )
+
+
+def already_quantized(sign: str) -> SubmissionError:
+    return SubmissionError(
+        "already_quantized", f"The model is quantized already: {sign}.", "Submit the full-precision model."
+    )
+
+
+def _pin_reward(repo: str, order: Order, tries: int) -> str | None:
+    try:
+        files = resolve(repo, roots=order.roots, tries=tries)
+        selection = select_files(files)
+        classes = parse_json(CONFIG, files.whole(CONFIG)).get("architectures")
+        if classes and "ForSequenceClassification" not in str(classes):
+            raise not_a_classifier(repo, f"it is saved as {classes}.")
+        if not selection.pickled:
+            read_headers(files, selection.weights)
+    except SubmissionError as error:
+        raise SubmissionError(error.code, f"reward_repo: {error.message}", error.remedy) from None
+    return files.commit
+
+
+if __name__ == "__main__":
+    run_reporting("preflight-job", lambda: survey(Order.model_validate_json(os.environ["SEATRIAL_INPUT"])))

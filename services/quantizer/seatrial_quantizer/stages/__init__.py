@@ -1,0 +1,1 @@
+"""The service's stages. Nothing here loads torch."""

@@ -1,0 +1,36 @@
+"""The mirror stage: copies a source into the operator's own Hub organisation. Nothing waits for it."""
+
+from dataclasses import replace
+
+from seatrial_common.contract.events import Outcome, Reason
+from seatrial_common.contract.results import MirrorResult, QuantizeResult
+from seatrial_common.run import Run
+from seatrial_quantizer import mirror
+from seatrial_quantizer.settings import QuantizerSettings
+from seatrial_quantizer.stages.records import Surveyed
+from seatrial_quantizer.stages.specs import job_spec
+from seatrial_runtimes.port import Runtime
+from seatrial_runtimes.specs import relay, workload_of
+
+
+class Mirror:
+    def __init__(self, runtime: Runtime, settings: QuantizerSettings) -> None:
+        self._runtime = runtime
+        self._org = settings.mirror_org or ""
+        self._secret = settings.mirror_token_secret
+
+    async def copy(self, run: Run) -> MirrorResult | Reason:
+        repo, commit = run.submission.model_repo, (await run.result(QuantizeResult)).commit
+        if commit is None or repo.lower().startswith(f"{self._org.lower()}/"):
+            return Reason(code="nothing_to_mirror", message=f"It is a folder, or in {self._org}.", stage=run.stage)
+        known = await run.get(Surveyed)
+        hardware = run.hardware.for_light_job(disk=known.survey.source_bytes if known else 0)
+        job = workload_of(run.submission, run.number, run.stage)
+        spec = job_spec(
+            run.submission, job, hardware, mirror.__name__, mirror.Copy(repo=repo, commit=commit, org=self._org)
+        )
+        spec = replace(spec, secrets={**spec.secrets, mirror.TOKEN: self._secret})
+        return MirrorResult.model_validate(await self._runtime.run_job(spec, relay(run)))
+
+    async def clean_up(self, run: Run, _outcome: Outcome) -> None:
+        await self._runtime.delete(workload_of(run.submission, run.number, run.stage))

@@ -1,0 +1,129 @@
+"""The quantize stage: takes the artifact if it exists, waits if it is being made, and otherwise makes it in a job."""
+
+import asyncio
+
+from seatrial_common.consumer import Later
+from seatrial_common.contract.events import Outcome
+from seatrial_common.contract.manifest import MANIFEST_NAME
+from seatrial_common.contract.repos import is_folder
+from seatrial_common.contract.results import QuantizeResult
+from seatrial_common.errors import PlatformError
+from seatrial_common.run import Run
+from seatrial_common.store import Store
+from seatrial_quantizer.order import Order
+from seatrial_quantizer.preflight import survey as preflight
+from seatrial_quantizer.preflight.survey import Survey
+from seatrial_quantizer.settings import QuantizerSettings
+from seatrial_quantizer.stages.records import Artifact, Surveyed, User, swap
+from seatrial_quantizer.stages.specs import attempts_prefix, job_spec, order_of, quantizer_spec
+from seatrial_runtimes.budget import Budget
+from seatrial_runtimes.port import Runtime, Workload
+from seatrial_runtimes.specs import relay, workload_of
+
+_TRIES = 3
+"""Few, since the harness waits out a longer absence of the Hub, and shows it."""
+
+
+class Quantizer:
+    def __init__(self, runtime: Runtime, budget: Budget, settings: QuantizerSettings) -> None:
+        self._runtime = runtime
+        self._budget = budget
+        self._settings = settings
+        self._store = Store(settings)
+
+    async def admit(self, run: Run) -> Later | None:
+        """A run that waits for its twin or for GPUs needs no slot."""
+        artifact = await _artifact_of(run)
+        if artifact is None or artifact.result or artifact.maker is None:
+            return None
+        return await self._budget.admit(run) if artifact.maker == _user(run) else await _behind_twin(run, artifact)
+
+    async def quantize(self, run: Run) -> QuantizeResult | Later:
+        order, me = order_of(run.submission, run.number, run.hardware, self._settings), _user(run)
+        survey = await self._surveyed(run, order)
+        while True:
+            seen = await run.bus.get(Artifact, identity=survey.identity)
+            if seen and seen.result and await self._exists(seen.result):
+                if await swap(run.bus, seen, seen.model_copy(update={"user": me})):
+                    own = {"reward_commit": survey.reward_commit, "gated": self._settings.gated}
+                    return seen.result.model_copy(update={**own, "reused": seen.maker != me})
+            elif seen and not seen.result and (later := await _behind_twin(run, seen)):
+                return later
+            elif await swap(run.bus, seen, claim := Artifact(identity=survey.identity, maker=me)):
+                if later := await self._budget.admit(run):
+                    return later
+                result = await self._make(run, order, survey)
+                await swap(run.bus, claim, claim.model_copy(update={"result": result, "user": me}))
+
+    async def clean_up(self, run: Run, _outcome: Outcome) -> None:
+        """Removes the jobs, and every upload but the one that the record names."""
+        job = workload_of(run.submission, run.number, run.stage)
+        for each in (_preflight_job(run), job):
+            await self._runtime.delete(each)
+        await self._budget.release(job.owner)
+        artifact = await _artifact_of(run)
+        winner = artifact.result.artifact_uri if artifact and artifact.result else None
+        attempts = attempts_prefix(run.submission, run.number, self._settings.s3_bucket)
+        await asyncio.to_thread(self._store.remove, attempts, keep=winner)
+
+    async def _make(self, run: Run, order: Order, survey: Survey) -> QuantizeResult:
+        await self._budget.hold(run)
+        await run.progress("Starting the job")
+        pinned = order.model_copy(update={"revision": survey.commit, "content": survey.content})
+        spec = quantizer_spec(run.submission, run.number, run.hardware.with_job_memory(survey.quantize_memory), pinned)
+        result = QuantizeResult.model_validate(await self._runtime.run_job(spec, relay(run)))
+        if not await self._exists(result):
+            await self._runtime.delete(workload_of(run.submission, run.number, run.stage))
+            remedy = "Give the service and its jobs the same SEATRIAL_S3_* settings."
+            raise PlatformError("artifact_missing", f"The job wrote {result.artifact_uri}, which is gone.", remedy)
+        return result
+
+    async def _exists(self, result: QuantizeResult) -> bool:
+        return await asyncio.to_thread(self._store.get, result.artifact_uri + MANIFEST_NAME) is not None
+
+    async def _surveyed(self, run: Run, order: Order) -> Survey:
+        """One id is one model: a redeploy serves what the earlier runs served, even if the branch has moved."""
+        if known := await run.get(Surveyed):
+            return known.survey
+        survey = await _served_before(run)
+        artifact = await run.bus.get(Artifact, identity=survey.identity) if survey else None
+        if not (survey and artifact and artifact.result and await self._exists(artifact.result)):
+            pins = {"revision": survey.commit, "content": survey.content} if survey else {}
+            survey = await self._survey(run, order.model_copy(update=pins))
+        return (await run.bus.append_once(Surveyed(submission_id=run.id, run=run.number, survey=survey))).event.survey
+
+    async def _survey(self, run: Run, order: Order) -> Survey:
+        """Only a job can have a named secret, and reading a whole folder is too much work for a service."""
+        await run.progress("Checking the repo")
+        if not (run.submission.hf_token_secret or is_folder(order.source)):
+            return await asyncio.to_thread(preflight.survey, order, _TRIES)
+        spec = job_spec(run.submission, _preflight_job(run), run.hardware.for_light_job(), preflight.__name__, order)
+        return Survey.model_validate(await self._runtime.run_job(spec, relay(run)))
+
+
+def _user(run: Run) -> User:
+    return User(submission_id=run.id, run=run.number)
+
+
+def _preflight_job(run: Run) -> Workload:
+    return workload_of(run.submission, run.number, run.stage).model_copy(update={"name": f"{run.name}-preflight"})
+
+
+async def _artifact_of(run: Run) -> Artifact | None:
+    known = await run.get(Surveyed)
+    return await run.bus.get(Artifact, identity=known.survey.identity) if known else None
+
+
+async def _behind_twin(run: Run, artifact: Artifact) -> Later | None:
+    if artifact.maker is None or artifact.maker == _user(run) or await artifact.maker.has_ended(run.bus, run.stage):
+        return None
+    await run.progress(f"Waiting for {artifact.maker.submission_id}, which makes the same artifact", waiting="twin")
+    return Later(1)
+
+
+async def _served_before(run: Run) -> Survey | None:
+    for number in range(run.number - 1, 0, -1):
+        outcome = await run.get(Outcome, stage=run.stage, run=number)
+        if outcome and outcome.result and (known := await run.get(Surveyed, run=number)):
+            return known.survey
+    return None

@@ -1,0 +1,50 @@
+"""What the quantizer keeps in the stream, beside the public events."""
+
+from seatrial_common.bus import Bus
+from seatrial_common.contract.base import Event, Record
+from seatrial_common.contract.events import Outcome, RunEvent, StageName
+from seatrial_common.contract.results import FidelityResult, QuantizeResult
+from seatrial_quantizer.preflight.survey import Survey
+
+
+class Surveyed(RunEvent):
+    """Written once, so every attempt of a run works on the same commit."""
+
+    SUBJECT = "seatrial.index.survey.{submission_id}.{run}"
+
+    survey: Survey
+
+
+class User(Record):
+    submission_id: str
+    run: int
+
+    async def has_ended(self, bus: Bus, stage: StageName) -> bool:
+        return await bus.get(Outcome, stage=stage, submission_id=self.submission_id, run=self.run) is not None
+
+
+class Artifact(Event):
+    """Making, taking and removing an artifact are each a compare-and-set here, so no two of them can cross."""
+
+    SUBJECT = "seatrial.index.artifact.{identity}"
+
+    identity: str
+    maker: User | None = None
+    """None once it is removed. Until there is a result, others wait for as long as this run's stage lasts."""
+    result: QuantizeResult | None = None
+    user: User | None = None
+    """The last run to take it. The subject's history has the others."""
+
+
+class Measured(Event):
+    SUBJECT = "seatrial.index.fidelity.{artifact}"
+
+    artifact: str
+    """A digest of its URI."""
+    result: FidelityResult
+
+
+async def swap(bus: Bus, seen: Artifact | None, wanted: Artifact) -> bool:
+    """False if the record is no longer as it was seen."""
+    changed = await bus.update(Artifact, lambda last: wanted if last == seen != wanted else None, **vars(wanted))
+    return changed is not None and changed.event == wanted

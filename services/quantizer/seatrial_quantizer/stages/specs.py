@@ -1,0 +1,54 @@
+"""The jobs of a run."""
+
+import uuid
+
+from seatrial_common import tracing
+from seatrial_common.contract.base import Record
+from seatrial_common.contract.events import StageName
+from seatrial_common.contract.hardware import HardwareProfile
+from seatrial_common.contract.names import service_name
+from seatrial_common.contract.submission import CALIBRATED, Submission
+from seatrial_quantizer.order import Order
+from seatrial_quantizer.settings import QuantizerSettings
+from seatrial_runtimes.port import JobSpec, Workload
+from seatrial_runtimes.specs import hub_secrets, workload_of
+
+ARTIFACTS = "artifacts/"
+
+
+def order_of(submission: Submission, run: int, hardware: HardwareProfile, settings: QuantizerSettings) -> Order:
+    """Each call names a new prefix, so that no two attempts write to one."""
+    wanted = hardware.calibrate if submission.calibrate is None else submission.calibrate
+    attempt = attempts_prefix(submission, run, settings.s3_bucket) + uuid.uuid4().hex[:8]
+    params = submission.generation_params
+    return Order(
+        source=submission.model_repo,
+        revision=submission.revision,
+        destination=f"{attempt}/{hardware.platform}/",
+        profile=submission.profile,
+        calibrate=wanted and submission.profile in CALIBRATED,
+        calibration_text=settings.calibration_text,
+        calibration_tokens=settings.calibration_tokens,
+        platform=hardware.platform,
+        device=settings.quantize_device,
+        reward_repo=submission.reward_repo,
+        context=params.max_input_tokens + params.max_output_tokens,
+        max_bytes=settings.max_source_size,
+        roots=settings.model_roots,
+    )
+
+
+def job_spec(submission: Submission, job: Workload, hardware: HardwareProfile, module: str, given: Record) -> JobSpec:
+    secrets, trace = hub_secrets(submission), tracing.trace_id()
+    return JobSpec(
+        name=job.name, owner=job.owner, hardware=hardware, secrets=secrets, trace_id=trace, module=module, input=given
+    )
+
+
+def quantizer_spec(submission: Submission, run: int, hardware: HardwareProfile, order: Order) -> JobSpec:
+    job = workload_of(submission, run, StageName.QUANTIZE)
+    return job_spec(submission, job, hardware, "seatrial_quantizer.job", order)
+
+
+def attempts_prefix(submission: Submission, run: int, bucket: str) -> str:
+    return f"s3://{bucket}/{ARTIFACTS}{service_name(submission.submission_id, run)}-{submission.uid}/"

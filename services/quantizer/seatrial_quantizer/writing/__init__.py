@@ -1,0 +1,1 @@
+"""Streams an artifact to its destination."""

@@ -1,0 +1,99 @@
+"""Writes the artifact: shards, their index, the config, the companions, and the manifest last."""
+
+import json
+from collections.abc import Mapping
+from contextlib import closing
+
+import torch
+from transformers import PreTrainedTokenizerBase
+
+from seatrial_common.contract.manifest import FIDELITY_NAME, MANIFEST_NAME, FileEntry, Manifest
+from seatrial_common.contract.results import QuantizeResult
+from seatrial_common.errors import SubmissionError
+from seatrial_common.reports import StepSink
+from seatrial_models.files import Files
+from seatrial_models.loading import choose_device
+from seatrial_quantizer import texts
+from seatrial_quantizer.blockwise.calibration import calibrate, in_blocks
+from seatrial_quantizer.blockwise.fidelity import measure
+from seatrial_quantizer.blockwise.running import windows
+from seatrial_quantizer.order import Order
+from seatrial_quantizer.preflight.plan import Entry, Plan, fetch_companions, make_plan, open_tokenizer
+from seatrial_quantizer.preflight.selection import CONFIG, INDEX
+from seatrial_quantizer.preflight.survey import Repo, refuse_changed
+from seatrial_quantizer.writing.destinations import Destination, open_destination
+from seatrial_quantizer.writing.progress import Meter
+from seatrial_quantizer.writing.rounding import rounded
+from seatrial_quantizer.writing.shards import Output, Shards
+
+
+def convert(order: Order, repo: Repo, on_step: StepSink) -> QuantizeResult:
+    device, source = choose_device(order.device), repo.files
+    plan, companions = make_plan(repo, order), fetch_companions(repo)
+    tokenizer = open_tokenizer(plan.config, companions)
+    calibrated = order.calibrate and bool(in_blocks(plan))
+    notes, fidelity = list(plan.notes), None
+    with open_destination(order.destination) as destination:
+        shards = _write_weights(order, source, plan, tokenizer, device, destination, on_step)
+        config = source.whole(CONFIG) if plan.config == repo.config else _as_json(plan.config)
+        small = {**companions, CONFIG: config, INDEX: _as_json(shards.index)}
+        files = shards.files | {name: _write(destination, name, data) for name, data in small.items()}
+        artifact = destination.settle()
+        if order.fidelity:
+            try:
+                fidelity = measure(source, artifact, plan, tokenizer, device, on_step)
+                _write(destination, FIDELITY_NAME, _as_json(fidelity.model_dump(mode="json")))
+            except SubmissionError as error:
+                notes.append(f"Fidelity was not measured. {error.message}")
+            destination.settle()
+        refuse_changed(repo, order)
+        made = {
+            "commit": source.commit,
+            "profile": order.profile,
+            "group_size": plan.group_size,
+            "calibrated": calibrated,
+        }
+        manifest = Manifest.model_validate({**made, "source": source.repo, "files": files})
+        _write(destination, MANIFEST_NAME, _as_json(manifest.model_dump(mode="json")))
+    sizes = {"source_bytes": repo.weight_bytes, "bytes": sum(entry.size for entry in shards.files.values())}
+    found = {"unquantized": plan.unquantized, "notes": notes, "fidelity": fidelity}
+    return QuantizeResult.model_validate({"artifact_uri": destination.uri, **made, **sizes, **found})
+
+
+def _write_weights(
+    order: Order,
+    source: Files,
+    plan: Plan,
+    tokenizer: PreTrainedTokenizerBase,
+    device: torch.device,
+    destination: Destination,
+    on_step: StepSink,
+) -> Shards:
+    solved = in_blocks(plan) if order.calibrate else []
+    text = texts.calibration(order.calibration_text) if solved else ""
+    plain = sorted(set(plan.entries) - set(solved), key=lambda it: (it.stored.file, it.stored.offset, it.slot.name))
+    shards = Shards([*plain, *solved], order.shard_bytes, destination)
+    meter = Meter("Copying" if solved else "Quantizing", plain, on_step)
+    with closing(rounded(source, plain, device)) as pieces:
+        for piece, tensors in pieces:
+            shards.write(piece.entry, tensors, piece.last)
+            meter.add(piece.stored.size, piece.last)
+    if solved:
+        meter = Meter("Calibrating", solved, on_step)
+
+        def take(entry: Entry, tensors: Mapping[str, torch.Tensor]) -> None:
+            shards.write(entry, tensors, last=True)
+            meter.add(entry.stored.size, 1)
+
+        calibrate(source, plan, windows(text, tokenizer, plan.model, order.calibration_tokens), device, take)
+    return shards
+
+
+def _write(destination: Destination, name: str, data: bytes) -> FileEntry:
+    output = Output(destination, name)
+    output.write(data)
+    return output.close()
+
+
+def _as_json(content: object) -> bytes:
+    return (json.dumps(content, indent=2) + "\n").encode()

@@ -1,0 +1,32 @@
+"""Tells how far the work is, in a few steps whatever the model's size."""
+
+import time
+from collections.abc import Sequence
+
+from seatrial_common.reports import Step, StepSink
+from seatrial_quantizer.preflight.plan import Entry
+
+_STEPS = 10
+
+
+class Meter:
+    def __init__(self, verb: str, entries: Sequence[Entry], on_step: StepSink) -> None:
+        self._verb, self._on_step, self._started = verb, on_step, time.monotonic()
+        self._bytes, self._tensors = sum(entry.stored.size for entry in entries), len(entries)
+        self._done = self._ended = self._told = 0
+        if entries:
+            self._tell(None)
+
+    def add(self, size: int, ended: int) -> None:
+        """Counts source bytes, and the tensors that they complete."""
+        self._done += size
+        self._ended += ended
+        if (step := self._done * _STEPS // max(1, self._bytes)) > self._told:
+            self._told = step
+            self._tell(round((time.monotonic() - self._started) * (self._bytes / self._done - 1), 1))
+
+    def _tell(self, seconds_left: float | None) -> None:
+        amounts = f"{self._done / 1e6:,.0f} of {self._bytes / 1e6:,.0f} MB, {self._ended} of {self._tensors} tensors"
+        left = f", about {seconds_left:.0f} s left" if seconds_left and seconds_left >= 1 else ""
+        counts = {"done": self._done, "total": self._bytes, "tensors_done": self._ended, "tensors_total": self._tensors}
+        self._on_step(Step(message=f"{self._verb}: {amounts}{left}", seconds_left=seconds_left, **counts))

@@ -1,0 +1,136 @@
+"""Writes safetensors shards front to back, as their tensors arrive in slices of rows."""
+
+import hashlib
+import json
+import math
+from collections import deque
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from seatrial_common.contract.manifest import FileEntry
+from seatrial_models.schemes import shapes_of
+from seatrial_quantizer.preflight.checkpoint import DTYPE_NAMES, DTYPES
+from seatrial_quantizer.preflight.plan import Entry
+from seatrial_quantizer.writing.destinations import Destination
+
+_ALIGNMENT = 8
+
+
+@dataclass(frozen=True)
+class _Part:
+    name: str
+    shape: tuple[int, ...]
+    dtype: torch.dtype
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+
+class Output:
+    """A file of the artifact, with its digest taken on the way."""
+
+    def __init__(self, destination: Destination, name: str) -> None:
+        self._sink, self._digest, self._size = destination.create(name), hashlib.sha256(), 0
+
+    def write(self, data: bytes | memoryview) -> None:
+        self._digest.update(data)
+        self._sink.write(data)
+        self._size += len(data)
+
+    def close(self) -> FileEntry:
+        self._sink.close()
+        return FileEntry(size=self._size, sha256=self._digest.hexdigest())
+
+
+class Shards:
+    """Takes the entries in the order that it was given."""
+
+    def __init__(self, entries: Sequence[Entry], shard_bytes: int, destination: Destination) -> None:
+        groups: list[list[Entry]] = []
+        room = 0
+        for entry in entries:
+            if entry.stored.size > room or not groups:
+                groups.append([])
+                room = shard_bytes
+            groups[-1].append(entry)
+            room -= entry.stored.size
+        names = (f"model-{number:05}-of-{len(groups):05}.safetensors" for number in range(1, len(groups) + 1))
+        self._left = deque(_Shard(name, group, destination) for name, group in zip(names, groups, strict=True))
+        self.files: dict[str, FileEntry] = {}
+        self.index = {
+            "metadata": {"total_size": sum(part.size for shard in self._left for part in shard.parts)},
+            "weight_map": {part.name: shard.name for shard in self._left for part in shard.parts},
+        }
+
+    def write(self, entry: Entry, tensors: Mapping[str, Tensor], last: bool) -> None:
+        """The next rows of each of an entry's tensors, by suffix. `last` ends the entry."""
+        if last and entry.scheme and not entry.scheme.floating:
+            tensors = {**tensors, "weight_shape": torch.tensor(entry.slot.shape)}
+        shard = self._left[0]
+        for suffix, tensor in tensors.items():
+            shard.write(_name(entry, suffix), tensor)
+        if last and entry is shard.last:
+            self.files[shard.name] = self._left.popleft().close()
+
+
+class _Shard:
+    """The weights stream through. Scales and the like follow at the end, widest type first, so that all is aligned."""
+
+    def __init__(self, name: str, entries: Sequence[Entry], destination: Destination) -> None:
+        self.name, self.last, self._destination = name, entries[-1], destination
+        streamed: list[_Part] = []
+        kept: list[_Part] = []
+        for main, *small in map(_parts, entries):
+            (kept if main.size % _ALIGNMENT else streamed).append(main)
+            kept += small
+        kept.sort(key=lambda part: -part.dtype.itemsize)
+        self.parts = streamed + kept
+        self._kept = {part.name: bytearray() for part in kept}
+        self._output: Output | None = None
+
+    def write(self, name: str, tensor: Tensor) -> None:
+        data = tensor.contiguous().view(-1).view(torch.uint8).numpy().data
+        if name in self._kept:
+            self._kept[name] += data
+        else:
+            self._opened().write(data)
+
+    def close(self) -> FileEntry:
+        output = self._opened()
+        for data in self._kept.values():
+            output.write(memoryview(data))
+        written = output.close()
+        assert written.size == len(self._header()) + sum(part.size for part in self.parts), self.name
+        return written
+
+    def _opened(self) -> Output:
+        if self._output is None:
+            self._output = Output(self._destination, self.name)
+            self._output.write(self._header())
+        return self._output
+
+    def _header(self) -> bytes:
+        header: dict[str, object] = {"__metadata__": {"format": "pt"}}
+        offset = 0
+        for part in self.parts:
+            place = [offset, offset := offset + part.size]
+            header[part.name] = {"dtype": DTYPE_NAMES[part.dtype], "shape": part.shape, "data_offsets": place}
+        text = json.dumps(header, separators=(",", ":")).encode()
+        text += b" " * (-len(text) % _ALIGNMENT)
+        return len(text).to_bytes(8, "little") + text
+
+
+def _parts(entry: Entry) -> list[_Part]:
+    dtype = DTYPES[entry.stored.dtype]
+    if entry.scheme is None:
+        return [_Part(entry.slot.name, entry.slot.shape, dtype)]
+    shapes = shapes_of(entry.slot.shape, dtype, entry.scheme)
+    return [_Part(_name(entry, suffix), *described) for suffix, described in shapes.items()]
+
+
+def _name(entry: Entry, suffix: str) -> str:
+    return entry.slot.name.removesuffix("weight") + suffix if entry.scheme else entry.slot.name

@@ -1,0 +1,91 @@
+"""Files under an S3 prefix: written in parts while the next are being made, and read back by ranges."""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+from seatrial_common.store import Store
+from seatrial_models.files import Files
+
+T = TypeVar("T")
+
+TRIES = 7
+"""For each request, so a part that fails is all that is sent again."""
+
+_PART_BYTES = 8 * 2**20
+_CONNECTIONS = 6
+_WAITING_PARTS = 4
+
+
+class Stored(Files):
+    def __init__(self, store: Store, prefix: str) -> None:
+        self._store, self.repo = store, prefix
+        self.names = frozenset(uri.removeprefix(prefix) for uri in store.find(prefix))
+
+    def size(self, name: str) -> int:
+        return self._store.size(self.repo + name)
+
+    def read(self, name: str, start: int, stop: int) -> bytearray:
+        return bytearray(self._store.read(self.repo + name, start, stop) if stop > start else b"")
+
+
+class Uploads:
+    def __init__(self, store: Store, prefix: str) -> None:
+        self.store, self.uri = store, prefix
+        self._pool = ThreadPoolExecutor(_CONNECTIONS)
+        self._room = threading.Semaphore(_CONNECTIONS + _WAITING_PARTS)
+        self._sending: list[Future[object]] = []
+
+    def create(self, name: str) -> "_Upload":
+        return _Upload(self, self.uri + name)
+
+    def send(self, request: Callable[[], T]) -> Future[T]:
+        """Blocks while enough is waiting, which holds back the work before it. Raises an earlier request's error."""
+        self._room.acquire()
+        for sent in [each for each in self._sending if each.done()]:
+            self._sending.remove(sent)
+            sent.result()
+        future = self._pool.submit(request)
+        future.add_done_callback(lambda _: self._room.release())
+        self._sending.append(future)  # type: ignore[arg-type]
+        return future
+
+    def settle(self) -> Files:
+        while self._sending:
+            self._sending.pop(0).result()
+        return Stored(self.store, self.uri)
+
+    def stop(self) -> None:
+        self._pool.shutdown(cancel_futures=True)
+
+
+class _Upload:
+    def __init__(self, uploads: Uploads, uri: str) -> None:
+        self._uploads, self._store, self._uri = uploads, uploads.store, uri
+        self._part = bytearray()
+        self._id: str | None = None
+        self._tags: list[Future[str]] = []
+
+    def write(self, data: bytes | memoryview) -> None:
+        """Some stores want all parts but the last to be of one size."""
+        rest = memoryview(data)
+        while len(rest) >= (room := _PART_BYTES - len(self._part)):
+            self._part += rest[:room]
+            rest = rest[room:]
+            self._send_part()
+        self._part += rest
+
+    def close(self) -> None:
+        if (upload := self._id) is None:
+            self._uploads.send(lambda: self._store.put(self._uri, bytes(self._part)))
+            return
+        if self._part:
+            self._send_part()
+        # Its parts are ahead of it in the pool's queue, so this cannot wait for ever.
+        self._uploads.send(lambda: self._store.finish_upload(self._uri, upload, [tag.result() for tag in self._tags]))
+
+    def _send_part(self) -> None:
+        upload = self._id = self._id or self._store.start_upload(self._uri)
+        part, number, self._part = self._part, len(self._tags) + 1, bytearray()
+        self._tags.append(self._uploads.send(lambda: self._store.put_part(self._uri, upload, number, part)))
