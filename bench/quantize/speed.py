@@ -35,7 +35,8 @@ def to_s3(side: str, source: str, env: Mapping[str, str], uplink: float | None =
             store = Store(StoreSettings(**{f"s3_{key}": value for key, value in access}))
             store.ensure_bucket(store.uri(""))
             with slow_uplink(int(access.endpoint.rpartition(":")[2]), pacer(uplink or 1)) as proxy:
-                env = {**env, **access.environment(), **({"SEATRIAL_S3_ENDPOINT": proxy} if uplink else {})}
+                env = {**env, "HF_HUB_CACHE": f"{scratch}/empty", **access.environment()}
+                env |= {**({"SEATRIAL_S3_ENDPOINT": proxy} if uplink else {})}
                 figures = run(side, env, source=source, destination=store.uri("out/"), scratch=scratch, **_SCHEME)
             return figures
         finally:

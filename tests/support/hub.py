@@ -71,7 +71,7 @@ class _Handler(BaseHTTPRequestHandler):
             if isinstance(fault, int):
                 return self._answer(fault, {"Retry-After": 0})
             return self._file(hub.repos[signed[1]] / signed[2], {}, drop=fault == "drop")
-        listing = re.fullmatch(r"/api/models/([^/]+/[^/]+)(?:/revision/(.+))?", path)
+        listing = re.fullmatch(r"/api/models/([^/]+/[^/]+)(?:/(?:revision|tree)/(.+))?", path)
         found = listing or re.fullmatch(r"/([^/]+/[^/]+)/resolve/([^/]+)/(.+)", path)
         repo = found and found[1]
         if repo not in hub.repos or (repo in hub.tokens and not self._has_token(repo)):
@@ -79,6 +79,9 @@ class _Handler(BaseHTTPRequestHandler):
         if found[2] not in (None, "main", COMMIT, hub.commit):
             return self._answer(404, {"X-Error-Code": "RevisionNotFound"})
         commit = COMMIT if found[2] == COMMIT else hub.commit
+        if listing and "/tree/" in path:
+            files = [{"path": file.name, "size": file.stat().st_size} for file in hub.repos[repo].iterdir()]
+            return self._json([{"type": "file", "oid": commit, **file} for file in files])
         if listing:
             siblings = [{"rfilename": file.name} for file in hub.repos[repo].iterdir()]
             return self._json({"id": repo, "sha": commit, "siblings": siblings})

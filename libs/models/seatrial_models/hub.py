@@ -10,11 +10,12 @@ import httpx2
 import huggingface_hub
 from huggingface_hub import HfFileMetadata
 from huggingface_hub.errors import HfHubHTTPError, RevisionResolutionError
-from huggingface_hub.utils import build_hf_headers, get_session, hf_raise_for_status  # type: ignore[attr-defined]
+from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
 from seatrial_common.errors import PlatformError, SubmissionError
 from seatrial_models.files import Files
 from seatrial_models.hub_errors import HubAwayError, hub_errors
+from seatrial_models.ranges import get_range
 
 T = TypeVar("T")
 
@@ -44,7 +45,7 @@ class HubRepo(Files):
         return size
 
     def read(self, name: str, start: int, stop: int) -> bytearray:
-        data, filled = bytearray(stop - start), 0
+        data, filled = memoryview(whole := bytearray(stop - start)), 0
 
         def fetch() -> None:
             """Returns after any gain, so that only failures in a row are counted."""
@@ -52,20 +53,17 @@ class HubRepo(Files):
             before, location = filled, self._metadata(name).location
             direct = httpx2.URL(location).netloc == httpx2.URL(self._url(name)).netloc
             headers = build_hf_headers(token=None if direct else False)  # The token is for the Hub alone.
-            headers |= {"Range": f"bytes={start + filled}-{stop - 1}", "Accept-Encoding": "identity"}
             try:
-                with get_session().stream("GET", location, headers=headers, timeout=_SILENCE_SECONDS) as answer:
-                    if not direct and 400 <= answer.status_code < 429:
-                        self._known.pop(name, None)
-                        raise HubAwayError(f"HTTP {answer.status_code} for a signed link, which may have expired")
-                    hf_raise_for_status(answer)
-                    unwanted = 0 if answer.status_code == 206 else start + filled  # A mirror may ignore the range.
-                    for chunk in answer.iter_bytes():
-                        wanted = memoryview(chunk)[unwanted : unwanted + len(data) - filled]
-                        data[filled : filled + len(wanted)] = wanted
-                        filled, unwanted = filled + len(wanted), max(0, unwanted - len(chunk))
-                        if self._closed.is_set() or (filled == len(data) and answer.status_code != 206):
-                            break
+                for chunk in get_range(location, headers, start + filled, stop, _SILENCE_SECONDS):
+                    data[filled : filled + len(chunk)] = chunk
+                    filled += len(chunk)
+                    if self._closed.is_set():
+                        break
+            except HfHubHTTPError as error:
+                if direct or (status := error.response.status_code) >= 429:
+                    raise
+                self._known.pop(name, None)
+                raise HubAwayError(f"HTTP {status} for a signed link, which may have expired") from None
             except httpx2.TransportError:
                 if filled == before:
                     raise
@@ -74,7 +72,7 @@ class HubRepo(Files):
 
         while filled < len(data):
             self._patiently(fetch)
-        return data
+        return whole
 
     def close(self) -> None:
         self._closed.set()

@@ -14,8 +14,8 @@ from seatrial_models.packing import pack, unpack
 GROUP_SIZES = (128, 64, 32)
 EXPERTS = r"re:.*\.experts\..*"
 _FP8 = torch.float8_e4m3fn
-_CACHED_VALUES = 2**17
-"""How many floats stay in a core's cache from one operation to the next."""
+_CACHED_VALUES = 2**20
+"""How many floats stay in the processor's cache from one operation to the next."""
 
 Shape = tuple[int, ...]
 

@@ -6,12 +6,14 @@ import os
 from seatrial_common.contract.results import QuantizeResult
 from seatrial_common.errors import PlatformError
 from seatrial_common.reports import Step, StepSink, report_step, run_reporting
+from seatrial_quantizer.allocator import reuse_buffers
 from seatrial_quantizer.order import Order
 from seatrial_quantizer.preflight.survey import look_at
 
 
 def fulfil(order: Order, on_step: StepSink) -> QuantizeResult:
     """Makes the artifact whole, or leaves nothing at the destination."""
+    reuse_buffers()
     on_step(Step(message="Checking the repo"))
     repo = look_at(order)
 

@@ -26,15 +26,18 @@ _LARGEST_LOSS = 700
 """Beyond it, a perplexity is no float."""
 
 
+def held_out_windows(tokenizer: PreTrainedTokenizerBase, plan: Plan) -> Tensor:
+    return windows(texts.held_out(), tokenizer, plan.model, texts.FIDELITY_TOKENS)
+
+
 def measure(
     source: Files,
     artifact: Files,
     plan: Plan,
-    tokenizer: PreTrainedTokenizerBase,
+    ids: Tensor,
     device: torch.device,
     on_step: StepSink,
 ) -> FidelityResult:
-    ids = windows(texts.held_out(), tokenizer, plan.model, texts.FIDELITY_TOKENS)
     totals = torch.zeros(4, dtype=torch.float64)
     with running_errors(_CODE, _REMEDY), torch.no_grad():
         fills = (lambda entry, target: copy_rows(source, entry.stored, target), _from_artifact(artifact))

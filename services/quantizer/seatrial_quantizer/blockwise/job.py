@@ -7,7 +7,7 @@ from seatrial_common.reports import report_step, run_reporting
 from seatrial_common.settings import StoreSettings, load
 from seatrial_common.store import Store
 from seatrial_models.loading import choose_device
-from seatrial_quantizer.blockwise.fidelity import measure
+from seatrial_quantizer.blockwise.fidelity import held_out_windows, measure
 from seatrial_quantizer.order import Order
 from seatrial_quantizer.preflight.plan import fetch_companions, make_plan, open_tokenizer
 from seatrial_quantizer.preflight.survey import look_at, refuse_changed
@@ -18,8 +18,8 @@ def _measure(order: Order) -> FidelityResult:
     repo = look_at(order)
     refuse_changed(repo, order)
     plan, artifact = make_plan(repo, order), Stored(Store(load(StoreSettings), TRIES), order.destination)
-    tokenizer = open_tokenizer(plan.config, fetch_companions(repo))
-    return measure(repo.files, artifact, plan, tokenizer, choose_device(order.device), report_step)
+    ids = held_out_windows(open_tokenizer(plan.config, fetch_companions(repo)), plan)
+    return measure(repo.files, artifact, plan, ids, choose_device(order.device), report_step)
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from contextlib import closing
 
 import torch
-from transformers import PreTrainedTokenizerBase
+from torch import Tensor
 
 from seatrial_common.contract.manifest import FIDELITY_NAME, MANIFEST_NAME, FileEntry, Manifest
 from seatrial_common.contract.results import QuantizeResult
@@ -15,7 +15,7 @@ from seatrial_models.files import Files
 from seatrial_models.loading import choose_device
 from seatrial_quantizer import texts
 from seatrial_quantizer.blockwise.calibration import calibrate, in_blocks
-from seatrial_quantizer.blockwise.fidelity import measure
+from seatrial_quantizer.blockwise.fidelity import held_out_windows, measure
 from seatrial_quantizer.blockwise.running import windows
 from seatrial_quantizer.order import Order
 from seatrial_quantizer.preflight.plan import Entry, Plan, fetch_companions, make_plan, open_tokenizer
@@ -30,18 +30,18 @@ from seatrial_quantizer.writing.shards import Output, Shards
 def convert(order: Order, repo: Repo, on_step: StepSink) -> QuantizeResult:
     device, source = choose_device(order.device), repo.files
     plan, companions = make_plan(repo, order), fetch_companions(repo)
-    tokenizer = open_tokenizer(plan.config, companions)
-    calibrated = order.calibrate and bool(in_blocks(plan))
+    calibration, held_out = _sequences(order, plan, companions)
+    calibrated = calibration is not None
     notes, fidelity = list(plan.notes), None
     with open_destination(order.destination) as destination:
-        shards = _write_weights(order, source, plan, tokenizer, device, destination, on_step)
+        shards = _write_weights(order, source, plan, calibration, device, destination, on_step)
         config = source.whole(CONFIG) if plan.config == repo.config else _as_json(plan.config)
         small = {**companions, CONFIG: config, INDEX: _as_json(shards.index)}
         files = shards.files | {name: _write(destination, name, data) for name, data in small.items()}
         artifact = destination.settle()
-        if order.fidelity:
+        if held_out is not None:
             try:
-                fidelity = measure(source, artifact, plan, tokenizer, device, on_step)
+                fidelity = measure(source, artifact, plan, held_out, device, on_step)
                 _write(destination, FIDELITY_NAME, _as_json(fidelity.model_dump(mode="json")))
             except SubmissionError as error:
                 notes.append(f"Fidelity was not measured. {error.message}")
@@ -60,17 +60,25 @@ def convert(order: Order, repo: Repo, on_step: StepSink) -> QuantizeResult:
     return QuantizeResult.model_validate({"artifact_uri": destination.uri, **made, **sizes, **found})
 
 
+def _sequences(order: Order, plan: Plan, companions: Mapping[str, bytes]) -> tuple[Tensor | None, Tensor | None]:
+    """Those to calibrate and to measure on. The tokenizer is always tried, and is freed before the weights come."""
+    tokenizer, calibration = open_tokenizer(plan.config, companions), None
+    if order.calibrate and in_blocks(plan):
+        text = texts.calibration(order.calibration_text)
+        calibration = windows(text, tokenizer, plan.model, order.calibration_tokens)
+    return calibration, held_out_windows(tokenizer, plan) if order.fidelity else None
+
+
 def _write_weights(
     order: Order,
     source: Files,
     plan: Plan,
-    tokenizer: PreTrainedTokenizerBase,
+    calibration: Tensor | None,
     device: torch.device,
     destination: Destination,
     on_step: StepSink,
 ) -> Shards:
-    solved = in_blocks(plan) if order.calibrate else []
-    text = texts.calibration(order.calibration_text) if solved else ""
+    solved = [] if calibration is None else in_blocks(plan)
     plain = sorted(set(plan.entries) - set(solved), key=lambda it: (it.stored.file, it.stored.offset, it.slot.name))
     shards = Shards([*plain, *solved], order.shard_bytes, destination)
     meter = Meter("Copying" if solved else "Quantizing", plain, on_step)
@@ -78,14 +86,14 @@ def _write_weights(
         for piece, tensors in pieces:
             shards.write(piece.entry, tensors, piece.last)
             meter.add(piece.stored.size, piece.last)
-    if solved:
+    if calibration is not None:
         meter = Meter("Calibrating", solved, on_step)
 
-        def take(entry: Entry, tensors: Mapping[str, torch.Tensor]) -> None:
+        def take(entry: Entry, tensors: Mapping[str, Tensor]) -> None:
             shards.write(entry, tensors, last=True)
             meter.add(entry.stored.size, 1)
 
-        calibrate(source, plan, windows(text, tokenizer, plan.model, order.calibration_tokens), device, take)
+        calibrate(source, plan, calibration, device, take)
     return shards
 
 
