@@ -51,7 +51,7 @@ def against_the_peer(hub: Any) -> None:
         ours, peer = (median(partial(to_s3, side, repo, env)) for side in ("ours", "peer"))
         legs = ", ".join(f"{peer[leg]:.1f}" for leg in ("download", "quantize", "upload"))
         sides = ours["seconds"], round(ours["mib"]), f"{peer['seconds']:.1f} ({legs})", round(peer["mib"])
-        row(name, *sides, peer["seconds"] / ours["seconds"])
+        row(name, *sides, f"{peer['seconds'] / ours['seconds']:.2f}")
 
 
 def overlap(hub: Any, scratch: Path) -> None:

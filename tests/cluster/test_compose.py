@@ -115,7 +115,7 @@ async def test_composes_commands_and_environments_do_the_main_job(tmp_path, hub,
                 await project.start(name)
             env = {"SEATRIAL_NATS_URL": f"nats://127.0.0.1:{project.ports['4222']}"}
             run = json.loads((await asyncio.to_thread(seatrial, "submit", "org/model", "--json", env=env)).stdout)
-            assert [stage["outcome"] for stage in run["stages"].values()] == ["completed"] * 5
+            assert [stage["outcome"] for stage in run["stages"].values()] == ["completed"] * 6
             assert int(run["endpoint"].rpartition(":")[2]) in [port["target"] for port in services["deployer"]["ports"]]
             await eventually(lambda: collector.services == set(SERVICES))
         finally:

@@ -94,7 +94,7 @@ async def test_a_submission_is_deployed_outlives_an_upgrade_and_is_torn_down(rel
     async with release.connect("client") as bus:
         await bus.js.publish("submission.created", b'{"model_repo": "org/private", "hf_token_secret": "mine"}')
         await status_is(bus, given := "org-private_v1", "deployed")
-        for stage in ("score", "profile"):
+        for stage in ("fidelity", "score", "profile"):
             assert (await outcome_of(bus, given, stage)).outcome == "completed"
         assert (await bus.js.stream_info("SUBMISSIONS")).config.num_replicas == 3
 

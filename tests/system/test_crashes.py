@@ -13,6 +13,7 @@ from tests.support.waiting import events, eventually, outcome_of, status_is
 
 WORKERS = {
     "quantize": "quantizer",
+    "fidelity": "quantizer",
     "deploy": "deployer",
     "stress-check": "stress-checker",
     "score": "scorer",

@@ -92,7 +92,10 @@ def test_the_verbs(stack, models):
     run = json.loads(done.stdout)
     given = run["submission_id"]
     stages = [line.split()[1] for line in done.stderr.splitlines()[1:]]
-    assert (stages[:3], sorted(stages[3:])) == (["quantize", "deploy", "stress-check"], ["profile", "score"])
+    assert (stages[:3], sorted(stages[3:])) == (
+        ["quantize", "deploy", "stress-check"],
+        ["fidelity", "profile", "score"],
+    )
     assert (run["status"], run["model_name"]) == ("deployed", "[red]\x1b[2J")
 
     assert {(given, "deployed"), (other, "failed")} <= {(s["submission_id"], s["status"]) for s in stack.json("status")}
@@ -121,6 +124,8 @@ def test_the_verbs(stack, models):
     assert (again["status"], again["run"]) == ("deployed", 2)
     assert again["trace_id"] != run["trace_id"]
 
+    assert stack.json("gc") == []
+
     written = [json.loads(line) for name in SERVICES for line in (stack.home / f"logs/{name}.log").open()]
     assert all(line["trace_id"] for line in written if line.get("submission_id"))
     assert stack.description["s3"]["secret_key"] not in json.dumps(written)
@@ -131,6 +136,7 @@ def test_submit_exits_non_zero_on_a_failure_or_a_rejection(stack, models):
     assert (failed.returncode, "not_causal_lm" in failed.stdout) == (1, True)
     rejected = stack.cli("submit", "a/b", "--profile", "q9", "-p", "top_k=0", check=False)
     assert (rejected.returncode, "profile" in rejected.stderr, "top_k" in rejected.stderr) == (1, True, True)
+    assert "only the profiles q4 and q4z" in stack.cli("submit", "a/b", "--calibrate", check=False).stderr
 
 
 def test_the_examples(stack, models):

@@ -23,12 +23,14 @@ TRIES = 8
 """Failures in a row, with no byte gained, after which the Hub counts as away. The waits add up to half a minute."""
 
 _SILENCE_SECONDS = 30
-_LONGEST_WAIT = 300
+_LONGEST_WAIT, _LONGEST_BRIEF_WAIT = 300, 2
+"""The Hub counts as away too if it asks for more seconds than this. A caller with few tries waits only briefly."""
 
 
 class HubRepo(Files):
     def __init__(self, repo: str, revision: str | None, tries: int = TRIES) -> None:
         self.repo, self._tries = repo, tries
+        self._longest_wait = _LONGEST_WAIT if tries >= TRIES else _LONGEST_BRIEF_WAIT
         self._closed = threading.Event()
         self._known: dict[str, HfFileMetadata] = {}
         api = huggingface_hub.HfApi()
@@ -94,8 +96,8 @@ class HubRepo(Files):
                     return call()
             except HubAwayError as away:
                 failures += 1
-                wait = max(min(away.retry_after, _LONGEST_WAIT), 2 ** (failures - 2) * random.uniform(0.25, 0.75))
-                if failures >= self._tries or self._closed.wait(wait):
+                wait = max(away.retry_after, 2 ** (failures - 2) * random.uniform(0.25, 0.75))
+                if failures >= self._tries or wait > self._longest_wait or self._closed.wait(wait):
                     raise
 
 

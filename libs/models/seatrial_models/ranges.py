@@ -20,6 +20,7 @@ def get_range(url: str, headers: Mapping[str, str], start: int, stop: int, silen
     answer = None
     try:
         options = {"preload_content": False, "timeout": silence, "retries": _ONLY_REDIRECTS}
+        options["enforce_content_length"] = False  # Or the last bytes before a break would be lost.
         answer = _pool(parts.scheme, parts.host).urlopen("GET", url, headers=asked, **options)  # type: ignore[arg-type]
         if answer.status not in (200, 206):
             request = httpx2.Request("GET", url)

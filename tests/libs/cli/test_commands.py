@@ -59,6 +59,7 @@ def test_quantize_then_serve_needs_no_platform(models, tmp_path):
     options = ("--profile", "Q4", "--group-size", 32, "--json")
     result = json.loads(seatrial("quantize", "./tiny", tmp_path / "out", *options, cwd=models).stdout)
     assert (result["profile"], result["group_size"]) == ("q4", 32)
+    assert result["fidelity"] == json.loads((tmp_path / "out" / "fidelity.json").read_text())
 
     command = [SEATRIAL, "serve", tmp_path / "out", "--port", "0", "-p", "best_of=2"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:

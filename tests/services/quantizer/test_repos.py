@@ -7,8 +7,10 @@ import shutil
 import pytest
 import torch
 from safetensors.torch import load_file
+from sentencepiece import SentencePieceTrainer
 
 from seatrial_common.errors import FinalError, SubmissionError
+from seatrial_quantizer import texts
 from seatrial_quantizer.order import Order
 from seatrial_quantizer.preflight.survey import survey
 from tests.support import tiny
@@ -55,7 +57,16 @@ def as_transformers_4(folder):
     rewrite(folder, lambda tensors: {**tensors, "model.layers.0.self_attn.rotary_emb.inv_freq": torch.ones(8)})
 
 
+def with_only_sentencepiece(folder):
+    (folder / "tokenizer.json").unlink()
+    (folder / "tokenizer_config.json").write_text('{"tokenizer_class": "LlamaTokenizer"}')
+    with (folder / "tokenizer.model").open("wb") as file:
+        options = {"vocab_size": 200, "model_type": "bpe", "minloglevel": 2}
+        SentencePieceTrainer.train(sentence_iterator=iter(texts.held_out().splitlines()), model_writer=file, **options)
+
+
 SAVED_AS = {
+    "sentencepiece": with_only_sentencepiece,
     "shards": shard,
     "shards without their index": lambda it: (shard(it), (it / "model.safetensors.index.json").unlink()),
     "bin": pickle_weights,
@@ -71,7 +82,7 @@ SAVED_AS = {
 @pytest.mark.parametrize("way", SAVED_AS)
 def test_however_it_was_saved_the_artifact_is_the_same(source, models, tmp_path, way):
     SAVED_AS[way](source)
-    quantize("org/model", tmp_path / "out", "q4z")
+    assert quantize("org/model", tmp_path / "out", "q4z", fidelity=True).fidelity.tokens == 8 * 255
     quantize(models / "tiny", tmp_path / "clean", "q4z")
     assert same_tensors(tmp_path / "out", tmp_path / "clean")
     assert error(logits(load(tmp_path / "out")), logits(load(tmp_path / "clean"))) == 0

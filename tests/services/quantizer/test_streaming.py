@@ -4,6 +4,7 @@ import threading
 
 import pytest
 import torch
+from botocore.exceptions import ConnectionClosedError
 
 from seatrial_common.errors import OutageError
 from seatrial_common.store import Store
@@ -89,6 +90,25 @@ def test_a_refusal_or_a_break_is_retried_from_where_it_stopped(hub, models, tmp_
     quantize(models / "tiny", tmp_path / "clean")
     assert same_tensors(tmp_path / "out", tmp_path / "clean")
     assert (hub.faults, hub.weight_bytes_sent(), hub.tokens_at_cdn) == ([], result.source_bytes, [])
+
+
+def test_a_part_that_fails_is_all_that_is_sent_again(store, large, monkeypatch):
+    sent, build = [], Store.__init__
+
+    def flaky(request, **_):
+        sent.append(request.url)
+        if sent.count(request.url) == 1:
+            raise ConnectionClosedError(endpoint_url=request.url)
+
+    def built(self, *arguments):
+        build(self, *arguments)
+        self._s3.meta.events.register("before-send.s3.UploadPart", flaky)
+
+    monkeypatch.setattr(Store, "__init__", built)
+    quantize(large, store.uri("out"))
+    name, entry = next(iter(json.loads(store.get(store.uri("out/manifest.json")))["files"].items()))
+    assert hashlib.sha256(store.get(store.uri(f"out/{name}"))).hexdigest() == entry["sha256"]
+    assert len(sent) == 2 * len(set(sent)) == 8
 
 
 def test_a_mirror_that_ignores_ranges_gives_the_same_bytes(hub, large):

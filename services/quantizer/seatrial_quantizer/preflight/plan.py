@@ -10,7 +10,6 @@ from pathlib import Path
 from torch import nn
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from seatrial_common.errors import SubmissionError
 from seatrial_models.loading import load_tokenizer
 from seatrial_models.saved import Json, parse_json
 from seatrial_models.schemes import Scheme, best_group_size, quantization_config, scheme_of
@@ -21,8 +20,6 @@ from seatrial_quantizer.preflight.matching import by_plain_name, match
 from seatrial_quantizer.preflight.pickles import read_pickle
 from seatrial_quantizer.preflight.selection import CONFIG
 from seatrial_quantizer.preflight.survey import Repo, refuse_short_context
-
-_MAX_LAYERS = 1000
 
 
 @dataclass(frozen=True)
@@ -65,7 +62,6 @@ def make_plan(repo: Repo, order: Order) -> Plan:
     stored = by_plain_name(repo.tensors if repo.tensors is not None else _pickled(repo))
     if notes and not any(name.startswith("lm_head.") for name in stored):
         config["tie_word_embeddings"] = repo.config.get("tie_word_embeddings", True)  # The wrapper owns the head.
-    _refuse_endless_layers(config)
     model = skeleton(config)
     refuse_short_context(model.config.to_dict(), order.context)
     slots = slots_of(model)
@@ -113,11 +109,3 @@ def _description(model: PreTrainedModel, slots: list[Slot], schemes: Mapping[Slo
 
 def _pickled(repo: Repo) -> dict[str, StoredTensor]:
     return {name: each for file in repo.selection.weights for name, each in read_pickle(repo.files, file).items()}
-
-
-def _refuse_endless_layers(config: Json) -> None:
-    """Even a skeleton of millions of layers would take hours."""
-    for key, value in config.items():
-        if key in ("num_hidden_layers", "n_layer", "num_layers") and isinstance(value, int) and value > _MAX_LAYERS:
-            message = f"config.json has {key} {value}; the limit is {_MAX_LAYERS}."
-            raise SubmissionError("invalid_config", message, "Save the model again.")

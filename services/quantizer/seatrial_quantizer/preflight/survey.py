@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 from dataclasses import dataclass
 
 from seatrial_common.contract.base import FORMAT_VERSION, Record
@@ -22,6 +23,8 @@ RECIPE = 1
 """Part of an artifact's identity. Raise it when the same order should give other weights."""
 
 _QUANTIZED_PARTS = (".qweight", ".weight_packed", ".weight_scale", ".weight_scale_inv", ".SCB", ".absmax")
+_COUNT = re.compile(r"(n|num)_(\w+_)?(layers?|experts|labels)")
+_MAX_COUNT = 1000
 
 
 class Survey(Record):
@@ -49,6 +52,7 @@ def look_at(order: Order, tries: int = TRIES) -> Repo:
     files = resolve(order.source, order.revision, order.roots, tries)
     selection = select_files(files)
     config = parse_json(CONFIG, files.whole(CONFIG))
+    _refuse_endless(config)
     for each in (config, text_settings(config)):
         if each.get("quantization_config") or each.get("quantization") or each.get("compression_config"):
             raise already_quantized("config.json describes its quantization")
@@ -135,6 +139,16 @@ def already_quantized(sign: str) -> SubmissionError:
     return SubmissionError(
         "already_quantized", f"The model is quantized already: {sign}.", "Submit the full-precision model."
     )
+
+
+def _refuse_endless(settings: Json) -> None:
+    """Even the skeleton of millions of layers would take hours."""
+    for key, value in settings.items():
+        if isinstance(value, dict):
+            _refuse_endless(value)
+        elif _COUNT.fullmatch(key) and isinstance(value, int) and value > _MAX_COUNT:
+            message = f"config.json has {key} {value}; the limit is {_MAX_COUNT}."
+            raise SubmissionError("invalid_config", message, "Save the model again.")
 
 
 def _pin_reward(repo: str, order: Order, tries: int) -> str | None:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import torch
@@ -29,7 +30,9 @@ from seatrial_quantizer.writing.shards import Output, Shards
 
 def convert(order: Order, repo: Repo, on_step: StepSink) -> QuantizeResult:
     device, source = choose_device(order.device), repo.files
-    plan, companions = make_plan(repo, order), fetch_companions(repo)
+    with ThreadPoolExecutor(1) as meanwhile:
+        fetching = meanwhile.submit(fetch_companions, repo)
+        plan, companions = make_plan(repo, order), fetching.result()
     calibration, held_out = _sequences(order, plan, companions)
     calibrated = calibration is not None
     notes, fidelity = list(plan.notes), None

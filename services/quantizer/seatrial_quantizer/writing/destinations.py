@@ -71,11 +71,11 @@ def _folder(folder: Path) -> Iterator[Destination]:
 
 @contextmanager
 def _prefix(prefix: str) -> Iterator[Destination]:
-    store = Store(load(StoreSettings))
+    store = Store(load(StoreSettings), TRIES)
     store.ensure_bucket(prefix)
     if store.find(prefix):
         raise _occupied(prefix)
-    uploads = Uploads(Store(load(StoreSettings), TRIES), prefix)
+    uploads = Uploads(store, prefix)
     try:
         yield uploads
         uploads.settle()
