@@ -51,7 +51,11 @@ def _hub_to_s3(order: dict[str, Any]) -> dict[str, float]:
 def _gptq(order: dict[str, Any]) -> None:
     """In float32, which is its faster precision on a CPU."""
     model = AutoModelForCausalLM.from_pretrained(order["source"], dtype=torch.float32)
-    groups = {"group_0": _scheme(order, observer=order["observer"])}
+    groups = {
+        "group_0": _scheme(
+            order, observer=order["observer"], observer_kwargs={"norm": order["norm"]} if order["norm"] else {}
+        )
+    }
     recipe = GPTQModifier(config_groups=groups, ignore=["lm_head"], dampening_frac=order["damping"], actorder="static")
     text = Dataset.from_dict({"input_ids": order["ids"], "attention_mask": [[1] * len(row) for row in order["ids"]]})
     sizes = {"num_calibration_samples": len(text), "batch_size": len(text)}

@@ -17,8 +17,13 @@ from seatrial_quantizer.order import Order
 from seatrial_quantizer.preflight.survey import survey
 from tests.support.artifacts import load, logits
 
-PEER_SETTINGS = [("memoryless_minmax", 0.01), ("memoryless_mse", 0.1), ("imatrix_mse", 0.01), ("imatrix_mse", 0.1)]
-"""Its way of choosing scales, and its damping. The first is its default."""
+PEER_SETTINGS = [
+    ("memoryless_minmax", None, 0.01),
+    ("imatrix_mse", 3, 0.01),
+    ("imatrix_mse", 3, 0.2),
+    ("imatrix_mse", 2, 0.2),
+]
+"""Its way of choosing scales, the power of the error in that, and its damping. The first is its default."""
 
 
 def against_rounding_and_the_peer(source: Path, scratch: Path) -> None:
@@ -31,9 +36,9 @@ def against_rounding_and_the_peer(source: Path, scratch: Path) -> None:
     for profile in ("q4", "q4z"):
         methods: list[tuple[str, str, dict[str, Any]]] = [("rounding", "ours", {})]
         methods.append(("calibrated", "ours", {"calibrate": True}))
-        for observer, damping in PEER_SETTINGS:
-            options = {"ids": ids.tolist(), "observer": observer, "damping": damping}
-            methods.append((f"llm-compressor, {observer}, {damping}", "peer", options))
+        for observer, norm, damping in PEER_SETTINGS:
+            options = {"ids": ids.tolist(), "observer": observer, "norm": norm, "damping": damping}
+            methods.append((f"llm-compressor, {observer}{f' ^{norm}' if norm else ''}, {damping}", "peer", options))
         for name, side, options in methods:
             shutil.rmtree(out, ignore_errors=True)
             cost = run(side, source=source, destination=out, profile=profile, group_size=64, **options)

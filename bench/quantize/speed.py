@@ -37,8 +37,7 @@ def to_s3(side: str, source: str, env: Mapping[str, str], uplink: float | None =
             with slow_uplink(int(access.endpoint.rpartition(":")[2]), pacer(uplink or 1)) as proxy:
                 env = {**env, "HF_HUB_CACHE": f"{scratch}/empty", **access.environment()}
                 env |= {**({"SEATRIAL_S3_ENDPOINT": proxy} if uplink else {})}
-                figures = run(side, env, source=source, destination=store.uri("out/"), scratch=scratch, **_SCHEME)
-            return figures
+                return run(side, env, source=source, destination=store.uri("out/"), scratch=scratch, **_SCHEME)
         finally:
             garage.process.stop(grace=0)
 
