@@ -1,6 +1,7 @@
 """Removes the artifacts that no run uses, and abandoned uploads, and only on the stream's word that they are."""
 
 import asyncio
+import re
 from collections import defaultdict
 from datetime import timedelta
 from typing import Literal
@@ -15,6 +16,7 @@ from seatrial_quantizer.stages.records import Artifact, User, swap
 from seatrial_quantizer.stages.specs import ARTIFACTS, attempts_prefix
 
 _STALE = timedelta(days=1)
+_ATTEMPT = re.compile(r"-[0-9a-f]{8,}/[0-9a-f]{8}/$")
 
 
 class Finding(Record):
@@ -34,7 +36,7 @@ async def collect(bus: Bus, store: Store, dry_run: bool = False) -> list[Finding
 
     findings = []
     for attempt, objects in attempts.items():
-        kind = await _judge(bus, objects, records.get(attempt), ended.get(_parent(attempt)))
+        kind = await _judge(bus, attempt, objects, records.get(attempt), ended.get(_parent(attempt)))
         if kind == "unused" and not dry_run:
             record = records[attempt]
             if not await swap(bus, record, Artifact(identity=record.identity)):
@@ -47,7 +49,7 @@ async def collect(bus: Bus, store: Store, dry_run: bool = False) -> list[Finding
 
 
 async def _judge(
-    bus: Bus, objects: list[Listed], record: Artifact | None, ended: bool | None
+    bus: Bus, attempt: str, objects: list[Listed], record: Artifact | None, ended: bool | None
 ) -> Literal["unused", "abandoned", "unknown"] | None:
     if record:
         users = {each.event.user async for each in bus.history(Artifact, identity=record.identity)}
@@ -55,7 +57,8 @@ async def _judge(
     if ended is not None:
         return "abandoned" if ended else None
     whole = any(each.uri.endswith(f"/{MANIFEST_NAME}") for each in objects)
-    return "unknown" if whole or now() - max(each.time for each in objects) < _STALE else "abandoned"
+    stale = now() - max(each.time for each in objects) > _STALE
+    return "abandoned" if stale and not whole and _ATTEMPT.search(attempt) else "unknown"
 
 
 async def _ended_by_prefix(bus: Bus, bucket: str, wanted: set[str]) -> dict[str, bool]:

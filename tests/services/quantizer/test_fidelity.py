@@ -68,7 +68,7 @@ def test_the_operators_text_is_used(models, store, tmp_path):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_text_is_read_as_editors_save_it(tmp_path, encoding):
-    (tmp_path / "text").write_text(TEXT, encoding, newline="\r\n")
+    (tmp_path / "text").write_text(TEXT.replace("ë ", "e\u0308\xa0").replace(".", ". "), encoding, newline="\r\n")
     assert texts.calibration(str(tmp_path / "text")) == TEXT.strip()
 
 

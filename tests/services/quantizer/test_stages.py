@@ -4,18 +4,20 @@ import asyncio
 import json
 import shutil
 from contextlib import asynccontextmanager
+from datetime import timedelta
 
 import pytest
 
 from seatrial_client.submissions import submit
 from seatrial_common.attempts import Attempts
-from seatrial_common.contract.events import Progress, StageName
+from seatrial_common.contract.events import Outcome, Progress, StageName
 from seatrial_common.contract.hardware import BUILT_IN
 from seatrial_deployer import app as deployer
 from seatrial_deployer.settings import DeployerSettings
 from seatrial_deployment_manager import app as manager
 from seatrial_deployment_manager.settings import ManagerSettings
 from seatrial_quantizer.app import wire
+from seatrial_quantizer.gc import collect
 from seatrial_quantizer.order import Order
 from seatrial_quantizer.preflight import memory
 from seatrial_quantizer.preflight.survey import survey
@@ -116,6 +118,17 @@ async def test_two_at_once_and_a_later_one_do_the_work_once_until_gc(quantizer, 
         assert (again["reused"], again["commit"]) == (False, COMMIT)
 
 
+async def test_gc_takes_what_the_stream_does_not_know_only_if_it_is_an_old_unfinished_attempt(bus, store, monkeypatch):
+    store.ensure_bucket(store.uri(""))
+    unfinished, whole = (f"artifacts/lost-v1-0123456789ab/{attempt * 8}/" for attempt in "ab")
+    for key in (f"{unfinished}cpu/config.json", f"{whole}cpu/manifest.json", "artifacts/texts/v1/chat.txt"):
+        store.put(store.uri(key), b"{}")
+    assert {each.kind for each in await collect(bus, store)} == {"unknown"}
+    monkeypatch.setattr("seatrial_quantizer.gc._STALE", timedelta(0))
+    assert [each.uri for each in await collect(bus, store) if each.kind == "abandoned"] == [store.uri(unfinished)]
+    assert len(store.find(store.uri(""))) == 2
+
+
 async def test_a_twin_takes_over_when_the_maker_is_withdrawn(quantizer, bus):
     async with quantizer():
         await accept(bus, "a_v1")
@@ -183,6 +196,10 @@ async def test_a_private_repo_is_read_measured_and_mirrored_with_named_secrets(q
         assert (await outcome_of(bus, "c_v1", "fidelity")).outcome == "skipped"
         await accept(bus, "stranger_v1")
         assert (await outcome_of(bus, "stranger_v1", "quantize")).reason.code == "repo_not_found"
+        await accept(bus, "borrower_v1", hf_token_secret="mirror")
+        assert (await outcome_of(bus, "borrower_v1", "quantize")).reason.code == "secret_reserved"
+    said = str([await events(bus, kind) for kind in (Outcome, Progress)])
+    assert not [token for token in hub.tokens.values() if token in said]
     copy, original = hub.repos[mirrored["repo"]], models / "tiny"
     assert {each.name: each.read_bytes() for each in copy.iterdir()} == {
         each.name: each.read_bytes() for each in original.iterdir()

@@ -7,7 +7,7 @@ from seatrial_common.contract.events import Outcome
 from seatrial_common.contract.manifest import MANIFEST_NAME
 from seatrial_common.contract.repos import is_folder
 from seatrial_common.contract.results import QuantizeResult
-from seatrial_common.errors import PlatformError
+from seatrial_common.errors import PlatformError, SubmissionError
 from seatrial_common.run import Run
 from seatrial_common.store import Store
 from seatrial_quantizer.order import Order
@@ -39,6 +39,9 @@ class Quantizer:
         return await self._budget.admit(run) if artifact.maker == _user(run) else await _behind_twin(run, artifact)
 
     async def quantize(self, run: Run) -> QuantizeResult | Later:
+        if self._settings.mirror_org and run.submission.hf_token_secret == self._settings.mirror_token_secret:
+            message = "That secret is the operator's, and can read everyone's mirrored models."
+            raise SubmissionError("secret_reserved", message, "Name another in hf_token_secret.")
         order, me = order_of(run.submission, run.number, run.hardware, self._settings), _user(run)
         survey = await self._surveyed(run, order)
         while True:

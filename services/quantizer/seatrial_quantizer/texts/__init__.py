@@ -1,6 +1,7 @@
 """The texts for calibration and for fidelity. Both are model-written, and they share no passage."""
 
 import codecs
+import unicodedata
 from importlib.resources import files
 from pathlib import Path
 
@@ -31,7 +32,8 @@ def calibration(location: str | None) -> str:
         raise _unusable(location, f"is not UTF-8 or UTF-16, at byte {error.start}") from None
     if "\0" in text:
         raise _unusable(location, "holds null bytes")
-    text = text.replace("\r\n", "\n").replace("\r", "\n").strip()
+    lines = unicodedata.normalize("NFC", text).replace("\xa0", " ").splitlines()
+    text = "\n".join(line.rstrip() for line in lines).strip()
     if len(text) < _MIN_CHARACTERS:
         raise _unusable(location, f"has {len(text)} characters, and needs {_MIN_CHARACTERS}")
     return text
