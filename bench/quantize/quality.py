@@ -19,7 +19,6 @@ from tests.support.artifacts import load, logits
 
 PEER_SETTINGS = [
     ("memoryless_minmax", None, 0.01),
-    ("imatrix_mse", 3, 0.01),
     ("imatrix_mse", 3, 0.2),
     ("imatrix_mse", 2, 0.2),
 ]

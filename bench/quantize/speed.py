@@ -18,11 +18,14 @@ from seatrial_common.store import Store
 from tests.support.hub import Hub
 
 _SCHEME = {"profile": "q4", "group_size": 64}
-_REPEATS = 3
+_LONG_SECONDS = 20
 
 
 def median(measure: Callable[[], dict[str, float]]) -> dict[str, float]:
-    return sorted((measure() for _ in range(_REPEATS)), key=lambda it: it["seconds"])[_REPEATS // 2]
+    """Of three runs, unless one is long enough to even out the noise by itself."""
+    if (first := measure())["seconds"] > _LONG_SECONDS:
+        return first
+    return sorted([first, measure(), measure()], key=lambda it: it["seconds"])[1]
 
 
 def to_s3(side: str, source: str, env: Mapping[str, str], uplink: float | None = None) -> dict[str, float]:

@@ -124,7 +124,10 @@ def test_the_verbs(stack, models):
     assert (again["status"], again["run"]) == ("deployed", 2)
     assert again["trace_id"] != run["trace_id"]
 
-    assert stack.json("gc") == []
+    assert [each["kind"] for each in stack.json("gc")] in ([], ["unused"])  # Another test's, if that has run.
+    assert stack.json("teardown", given)["status"] == "torndown"
+    (freed,) = stack.json("gc")
+    assert again["stages"]["quantize"]["result"]["artifact_uri"].startswith(freed["uri"])
 
     written = [json.loads(line) for name in SERVICES for line in (stack.home / f"logs/{name}.log").open()]
     assert all(line["trace_id"] for line in written if line.get("submission_id"))
@@ -153,7 +156,7 @@ def test_the_examples(stack, models):
             while seen[-1] != until:
                 assert seen[-1], "the example ended"
                 seen.append(follower.stdout.readline().strip())
-            follower.send_signal(2)
+            follower.terminate()
         return seen
 
     assert follow(f"{publish()} failed")[-2:] == ["example_v1 pending", "example_v1 failed"]

@@ -19,6 +19,7 @@ from nats.js.api import AckPolicy, ConsumerConfig, DeliverPolicy, RawStreamMsg
 from nats.js.errors import APIError, NoStreamResponseError, NotFoundError, ServiceUnavailableError
 
 from seatrial_common import tracing
+from seatrial_common.cancellation import keeping_cancellation
 from seatrial_common.contract.base import FORMAT_VERSION, E, Event, now
 from seatrial_common.errors import FinalError, OutageError
 from seatrial_common.settings import BusSettings
@@ -93,7 +94,8 @@ class Bus:
         started = time.monotonic()
         while True:
             try:
-                return await call()
+                with keeping_cancellation():
+                    return await call()
             except AWAY as error:
                 if self._patience is not None and "permissions violation" in str(self.client.last_error):
                     remedy = "Connect as a NATS user who may, in SEATRIAL_NATS_USER."
@@ -178,7 +180,7 @@ class Bus:
 
     async def tell(self, event: Event) -> None:
         """Publishes a log line or progress: worth no wait, and no failure."""
-        with suppress(nats.errors.Error):
+        with suppress(nats.errors.Error), keeping_cancellation():
             await self.client.publish(event.subject, event.model_dump_json().encode(), headers=self._headers(event))
 
     async def send(self, subject: str, body: Mapping[str, object]) -> int:

@@ -15,6 +15,7 @@ from nats.js.errors import NotFoundError
 from pydantic import ValidationError
 
 from seatrial_common.bus import Bus
+from seatrial_common.cancellation import keeping_cancellation
 from seatrial_common.contract.base import E, Event
 from seatrial_common.contract.inbound import describe
 from seatrial_common.metrics import HANDLER_ERRORS, QUEUE_LAG
@@ -107,7 +108,7 @@ class Consumer:
         request = json.dumps({"batch": 1, "expires": _PULL_SECONDS * 10**9}).encode()
         subject = f"$JS.API.CONSUMER.MSG.NEXT.{Event.STREAM}.{self._reaction.name}"
         while True:
-            with suppress(TimeoutError, nats.errors.OutboundBufferLimitError):
+            with suppress(TimeoutError, nats.errors.OutboundBufferLimitError), keeping_cancellation():
                 if not inbox.pending_msgs and self._bus.client.is_connected:
                     await self._bus.client.publish(subject, request, reply=inbox.subject)
                 message = await inbox.next_msg(timeout=_PULL_SECONDS + 1 if self._bus.client.is_connected else 0.25)
@@ -147,7 +148,7 @@ class Consumer:
     async def _beat(self, message: Msg) -> None:
         while True:
             await asyncio.sleep(self._settings.ack_wait / 4)
-            with suppress(nats.errors.Error):
+            with suppress(nats.errors.Error), keeping_cancellation():
                 await message.in_progress()
 
     async def _watch_lag(self) -> None:

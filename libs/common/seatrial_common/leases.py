@@ -10,6 +10,7 @@ from nats.js.errors import KeyNotFoundError, KeyWrongLastSequenceError
 from nats.js.kv import KeyValue
 
 from seatrial_common.bus import Bus
+from seatrial_common.cancellation import keeping_cancellation
 from seatrial_common.errors import OutageError
 from seatrial_common.streams import LEASE_BUCKET, LEASE_SECONDS
 
@@ -69,7 +70,7 @@ class Lease:
             await self._free()
 
     async def _free(self) -> None:
-        with suppress(TimeoutError, nats.errors.Error):  # It expires by itself.
+        with suppress(TimeoutError, nats.errors.Error), keeping_cancellation():  # It expires by itself.
             async with asyncio.timeout(1):
                 bucket = await self._bucket()
                 entry = await bucket.get(self._key)

@@ -53,3 +53,13 @@ async def test_an_append_waits_out_a_restart_of_the_server(bus, nats_server):
     await nats_server.start()
     await append
     assert len(await events(bus, EndpointMoved)) == 1
+
+
+async def test_a_cancellation_that_comes_with_an_answer_is_not_lost(bus):
+    answer = asyncio.Future()
+    waiting = asyncio.create_task(bus.patiently(lambda: asyncio.wait_for(answer, 60)))
+    await asyncio.sleep(0)
+    answer.set_result("in time")
+    waiting.cancel()
+    await asyncio.wait([waiting])
+    assert waiting.cancelled()

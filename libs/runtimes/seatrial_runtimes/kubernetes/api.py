@@ -90,7 +90,8 @@ class Api:
 
         async def change(seconds: float) -> bool:
             with suppress(TimeoutError):
-                await asyncio.wait_for(changed.wait(), seconds)
+                async with asyncio.timeout(seconds):
+                    await changed.wait()
             happened = changed.is_set()
             changed.clear()
             return happened
