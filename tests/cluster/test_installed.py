@@ -96,6 +96,7 @@ async def test_a_submission_is_deployed_outlives_an_upgrade_and_is_torn_down(rel
         await status_is(bus, given := "org-private_v1", "deployed")
         for stage in ("fidelity", "score", "profile"):
             assert (await outcome_of(bus, given, stage)).outcome == "completed"
+        await eventually(lambda: len(release.pods("seatrial/stage")) == 1)
         assert (await bus.js.stream_info("SUBMISSIONS")).config.num_replicas == 3
 
         await eventually(lambda: 'seatrial_submissions{status="deployed"} 1.0' in release.metrics())
