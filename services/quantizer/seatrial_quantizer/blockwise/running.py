@@ -65,7 +65,10 @@ def copy_rows(source: Files, stored: StoredTensor, target: Tensor) -> None:
 def rows_of(model: nn.Module, entry: Entry) -> Tensor:
     """The part of the loaded model that an entry is."""
     owner, _, name = entry.slot.parameter.rpartition(".")
-    tensor: Tensor = getattr(model.get_submodule(owner), name).data
+    return _part_of(getattr(model.get_submodule(owner), name).data, entry)
+
+
+def _part_of(tensor: Tensor, entry: Entry) -> Tensor:
     first = entry.slot.first_row
     return tensor if first is None else tensor.flatten(0, 1)[first : first + entry.slot.shape[0]]
 
@@ -129,8 +132,7 @@ class Runner:
                 _place(module, own, values := values.to(self.device))
                 full = f"{name}.{own}".lstrip(".")
                 for entry in self._entries[full if full in self._entries else tied[full]]:
-                    first, rows = entry.slot.first_row, entry.slot.shape[:1]
-                    jobs.append((entry, values if first is None else values.flatten(0, 1)[first : first + rows[0]]))
+                    jobs.append((entry, _part_of(values, entry)))
             with ThreadPoolExecutor(2) as pool:
                 list(pool.map(lambda job: self._fill(*job), jobs))
             del jobs, values
