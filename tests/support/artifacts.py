@@ -7,6 +7,7 @@ import torch
 from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM, CompressedTensorsConfig
 
+from seatrial_models.schemes import quantize_rows
 from seatrial_quantizer.job import fulfil
 from seatrial_quantizer.order import Order
 
@@ -15,6 +16,10 @@ TOKENS = torch.randint(2, 258, (2, 48), generator=torch.Generator().manual_seed(
 
 def quantize(source, destination, profile="s0", on_step=lambda _: None, **order):
     return fulfil(Order(source=str(source), destination=str(destination), profile=profile, **order), on_step)
+
+
+def tensors_for(weight, scheme):
+    return {**quantize_rows(weight, scheme), "weight_shape": torch.tensor(weight.shape)}
 
 
 def load(folder, kind=AutoModelForCausalLM, dequantize=True):

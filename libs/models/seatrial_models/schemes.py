@@ -64,13 +64,8 @@ def shapes_of(shape: Sequence[int], dtype: torch.dtype, scheme: Scheme) -> dict[
     }
 
 
-def quantize(weight: Tensor, scheme: Scheme) -> dict[str, Tensor]:
-    """Rounds to nearest."""
-    return quantize_rows(weight, scheme) | ({} if scheme.floating else {"weight_shape": torch.tensor(weight.shape)})
-
-
 def quantize_rows(weight: Tensor, scheme: Scheme) -> dict[str, Tensor]:
-    """All but the shape. The tensors of slices of a multiple of 8 rows can be joined into those of the whole."""
+    """Rounds to nearest, and gives all tensors but the shape. Those of slices of a multiple of 8 rows can be joined."""
     rows, width = weight.shape
     step = rows if weight.is_cuda else max(1, _CACHED_VALUES // width)
     values = torch.empty(rows, width, dtype=_FP8 if scheme.floating else torch.int8, device=weight.device)
@@ -108,7 +103,7 @@ def _round(groups: Tensor, scheme: Scheme, dtype: torch.dtype) -> tuple[Tensor, 
 
 
 def dequantize(tensors: Mapping[str, Tensor], bits: int) -> Tensor:
-    """The float32 weight that `quantize`'s tensors stand for."""
+    """The float32 weight that a layer's tensors stand for."""
     scale = tensors["weight_scale"].float()
     if "weight_packed" not in tensors:
         return tensors["weight"].float() * scale

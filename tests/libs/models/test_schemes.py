@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 
 from seatrial_common.contract.submission import Profile
 from seatrial_models.packing import pack, unpack
-from seatrial_models.schemes import best_group_size, dequantize, quantize, scheme_of
+from seatrial_models.schemes import best_group_size, dequantize, scheme_of
+from tests.support.artifacts import tensors_for
 
 QUANTIZING = [Profile.Q4, Profile.Q4Z, Profile.S0, Profile.T0]
 
@@ -24,7 +25,7 @@ def test_packing_is_the_formats_own_and_unpacking_undoes_it(bits, rows, width, s
 def test_no_weight_moves_by_more_than_half_a_step(profile):
     weight = torch.randn(12, 64, generator=torch.Generator().manual_seed(0))
     scheme = scheme_of(profile, 32)
-    parts = quantize(weight, scheme)
+    parts = tensors_for(weight, scheme)
     step = parts["weight_scale"].repeat_interleave(scheme.group_size or 64, dim=1)
     assert ((dequantize(parts, scheme.bits) - weight).abs() <= step * 0.5001).all()
 
@@ -34,7 +35,7 @@ def test_no_weight_moves_by_more_than_half_a_step(profile):
 def test_rows_of_zeros_and_of_tiny_weights_stay_finite(profile, dtype):
     weight = torch.stack([torch.zeros(32), torch.full((32,), 1e-7), torch.full((32,), -3.0)]).to(dtype)
     scheme = scheme_of(profile, 32)
-    restored = dequantize(quantize(weight, scheme), scheme.bits)
+    restored = dequantize(tensors_for(weight, scheme), scheme.bits)
     torch.testing.assert_close(restored, weight.float(), atol=1e-6, rtol=0.08)
 
 

@@ -32,10 +32,13 @@ def calibrate(source: Files, plan: Plan, ids: Tensor, device: torch.device, take
         nonlocal quantized
         quantized = hidden if quantized is None else quantized
         weights = {entry: rows_of(plan.model, entry) for entry in _entries_of(plan, block)}
-        with _Recorder(weights, ids.numel()) as recorder:
+        with _Recorder(weights, hidden) as recorder:
             output = forward(hidden.clone(), *args, **kwargs)
-        writers = _writers(recorder.outputs, _states(output) - hidden)
-        solver = _Solver(weights, recorder.outputs, writers, (hidden - quantized).flatten(0, -2))
+        writers = _writers(recorder.outputs, _states(output)[0] - hidden[0])
+        wanted = {entry: recorder.outputs[entry] for entry in writers}
+        theirs = {entry: inputs for entry, inputs in recorder.inputs.items() if entry not in writers}
+        solver = _Solver(weights, theirs, wanted, (hidden - quantized).flatten(0, -2))
+        del recorder
         with solver:
             quantized = _states(forward(quantized.clone(), *args, **kwargs))
         for entry in weights:
@@ -60,7 +63,7 @@ class _Intercepting(TorchFunctionMode):
             if entries := [entry for entry, rows in self._weights.items() if 0 <= rows.data_ptr() - first < size]:
                 bias = args[2] if len(args) > 2 else (kwargs or {}).get("bias")
                 output = self._product(entries, args[0], args[1])
-                return output.clone() if bias is None else output + bias
+                return output if bias is None else output + bias
         return func(*args, **(kwargs or {}))
 
     def _product(self, entries: list[Entry], inputs: Tensor, weight: Tensor) -> Tensor:
@@ -68,17 +71,21 @@ class _Intercepting(TorchFunctionMode):
 
 
 class _Recorder(_Intercepting):
-    """Keeps the source's outputs. An expert has none to aim at, since the two models route different tokens to it."""
+    """Keeps what the source's layers take and give. Not an expert's: the two models route different tokens to it."""
 
-    def __init__(self, weights: Mapping[Entry, Tensor], tokens: int) -> None:
+    def __init__(self, weights: Mapping[Entry, Tensor], hidden: Tensor) -> None:
         super().__init__(weights)
-        self._tokens = tokens
+        self._tokens, self._width = hidden[..., 0].numel(), hidden.shape[-1]
+        self.inputs: dict[Entry, Tensor] = {}
         self.outputs: dict[Entry, Tensor] = {}
+        """Only those as wide as the residual stream."""
 
     def _product(self, entries: list[Entry], inputs: Tensor, weight: Tensor) -> Tensor:
         output = linear(inputs, weight)
         if ".experts." not in entries[0].slot.name and output[..., 0].numel() == self._tokens:
-            self.outputs.setdefault(entries[0], output.flatten(0, -2))
+            self.inputs.setdefault(entries[0], inputs)
+            if output.shape[-1] == self._width:
+                self.outputs.setdefault(entries[0], output.flatten(0, -2).clone())
         return output
 
 
@@ -86,52 +93,63 @@ class _Solver(_Intercepting):
     """Quantizes each layer just before it first runs, so that it sees the effect of all those before it."""
 
     def __init__(
-        self, weights: Mapping[Entry, Tensor], wanted: dict[Entry, Tensor], writers: Sequence[Entry], drift: Tensor
+        self, weights: Mapping[Entry, Tensor], theirs: dict[Entry, Tensor], wanted: dict[Entry, Tensor], drift: Tensor
     ) -> None:
         super().__init__(weights)
-        self._wanted, self._writers = wanted, writers
+        self._theirs, self._wanted = theirs, wanted
+        """The source's outputs for the layers that add to the residual stream, and its inputs for the others."""
         self._drift = drift
         """By how much the residual stream falls short of the source's. A layer that adds to it aims to close that."""
-        self._last: tuple[Tensor, Inputs] | None = None
         self._solved: dict[Entry, dict[str, Tensor]] = {}
 
     def tensors_of(self, entry: Entry) -> dict[str, Tensor]:
         if entry not in self._solved:  # An expert that no token reached.
-            self._solve(entry, Inputs(self._weights[entry][:0]), None)
+            self._solve([entry], self._weights[entry][:0], None)
         return self._solved[entry]
 
     def _product(self, entries: list[Entry], inputs: Tensor, weight: Tensor) -> Tensor:
-        wanted = self._wanted.pop(entries[0], None)
-        writes = wanted is not None and entries[0] in self._writers
-        if wanted is not None and writes:
+        if (wanted := self._wanted.pop(entries[0], None)) is not None:
             wanted += self._drift
-        for entry in (entry for entry in entries if entry not in self._solved):
-            if self._last is None or self._last[0] is not inputs:
-                self._last = None  # Frees the last Hessian before the next is made.
-                self._last = inputs, Inputs(inputs.flatten(0, -2))
-            self._solve(entry, self._last[1], wanted)
+        if entries[0] not in self._solved:
+            self._solve(self._fed_alike(entries[0]) or entries, inputs.flatten(0, -2), wanted)
         output = linear(inputs, weight)
-        if wanted is not None and writes:
-            self._drift = wanted - output.flatten(0, -2)
+        if wanted is not None:
+            self._drift = wanted.sub_(output.flatten(0, -2))
         return output
 
-    def _solve(self, entry: Entry, seen: Inputs, wanted: Tensor | None) -> None:
-        weight, scheme, dtype = self._weights[entry], entry.scheme, DTYPES[entry.stored.dtype]
+    def _fed_alike(self, entry: Entry) -> list[Entry]:
+        """Such as queries, keys and values, which are solved as one layer."""
+        return [
+            other
+            for other, inputs in self._theirs.items()
+            if inputs is self._theirs.get(entry)
+            and (other.scheme, other.stored.dtype) == (entry.scheme, entry.stored.dtype)
+        ]
+
+    def _solve(self, entries: list[Entry], inputs: Tensor, wanted: Tensor | None) -> None:
+        scheme, dtype, seen = entries[0].scheme, DTYPES[entries[0].stored.dtype], Inputs(inputs)
         assert scheme is not None
-        found = solve(weight if wanted is None else seen.refit(weight, wanted), seen, scheme, dtype)
+        weights = [self._weights[entry] for entry in entries]
+        aim, (theirs, *_) = torch.cat(weights), [self._theirs.pop(entry, None) for entry in entries]
+        if wanted is not None:
+            aim = seen.refit(aim, wanted)
+        elif theirs is not None and len(inputs):
+            theirs = theirs.flatten(0, -2)
+            aim = aim @ seen.translation(theirs) if len(aim) > aim.shape[1] else seen.refit(aim, linear(theirs, aim))
+        found = solve(aim.contiguous(), seen, scheme, dtype)
         if not found.scale.isfinite().all():
-            raise ArithmeticError(f"the activations of {entry.slot.name} are not finite")
-        weight.copy_(found.weight())
-        values = (found.values.view(*found.zero.shape, -1) + found.zero[..., None]).view_as(weight)
-        tensors = encode(values, found.scale.to(dtype), found.zero if scheme.zero_points else None, scheme)
-        self._solved[entry] = {suffix: tensor.cpu() for suffix, tensor in tensors.items()}
+            raise ArithmeticError(f"the activations of {entries[0].slot.name} are not finite")
+        for entry, weight, part in zip(entries, weights, found.split([len(each) for each in weights]), strict=True):
+            weight.copy_(part.weight())
+            values = (part.values.view(*part.zero.shape, -1) + part.zero[..., None]).view_as(weight)
+            tensors = encode(values, part.scale.to(dtype), part.zero if scheme.zero_points else None, scheme)
+            self._solved[entry] = {suffix: tensor.cpu() for suffix, tensor in tensors.items()}
 
 
 def _writers(outputs: Mapping[Entry, Tensor], change: Tensor) -> Sequence[Entry]:
-    """The two layers whose outputs add up to what the block adds to the residual stream, if it has such a pair."""
-    change = change.flatten(0, -2)[:256]
-    for pair in combinations([entry for entry, output in outputs.items() if output.shape[1] == change.shape[1]], 2):
-        if (change - sum(outputs[entry][:256] for entry in pair)).norm() < 1e-3 * change.norm():
+    """The two layers whose outputs add up to what the block adds to the first sequence, if it has such a pair."""
+    for pair in combinations(outputs, 2):
+        if (change - sum(outputs[entry][: len(change)] for entry in pair)).norm() < 1e-3 * change.norm():
             return pair
     return ()
 

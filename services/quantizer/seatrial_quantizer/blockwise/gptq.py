@@ -21,6 +21,7 @@ _DAMPING = 0.2
 _RIDGE = 1.0
 
 _COLUMNS = 64
+_BAND = 192
 _CACHED_VALUES = 2**17
 
 
@@ -34,29 +35,45 @@ class Solution:
     def weight(self) -> Tensor:
         return (self.values.view(*self.scale.shape, -1) * self.scale[..., None]).view_as(self.values)
 
+    def split(self, rows: list[int]) -> Iterator["Solution"]:
+        return map(Solution, self.values.split(rows), self.scale.split(rows), self.zero.split(rows))
+
 
 class Inputs:
     """What a layer is fed, as `[tokens, K]`. Layers with the same inputs share one."""
 
     def __init__(self, inputs: Tensor) -> None:
         self.inputs = inputs
-        hessian = inputs.T @ inputs
+        hessian = _gram(inputs)
         unit = float(hessian.diagonal().mean()) or 1.0
         hessian.diagonal().add_(_DAMPING * unit)
         self.order = hessian.diagonal().argsort(descending=True, stable=True)
         # hessian = U Uᵀ with U upper triangular, which is what GPTQ gets from the inverse, without inverting.
         backwards = self.order.flip(0)
-        factor = torch.linalg.cholesky(hessian[backwards[:, None], backwards]).flip(0, 1)
+        factor = torch.linalg.cholesky(hessian.index_select(0, backwards).index_select(1, backwards)).flip(0, 1)
         self.cost = torch.empty_like(factor[0]).index_copy_(0, self.order, factor.diagonal().square())
         """Of an error in each column, once the later columns have made up for it."""
         self.feedback = factor.div_(factor.diagonal().clone())
         hessian.diagonal().add_((_RIDGE - _DAMPING) * unit)
-        self._ridged = torch.linalg.cholesky(hessian)
+        self._ridged, self._ridge = torch.linalg.cholesky(hessian), _RIDGE * unit
 
     def refit(self, weight: Tensor, wanted: Tensor) -> Tensor:
         """The weight near this one that comes closest to the wanted outputs, by ridge regression."""
-        missing = torch.addmm(wanted, self.inputs, weight.T, alpha=-1)
-        return weight + torch.cholesky_solve(self.inputs.T @ missing, self._ridged).T
+        return torch.cholesky_solve(torch.addmm(weight, wanted.T, self.inputs, beta=self._ridge).T, self._ridged).T
+
+    def translation(self, theirs: Tensor) -> Tensor:
+        """Times this, any weight is refitted to give what it gives from those inputs."""
+        return self.refit(torch.eye(theirs.shape[1], device=theirs.device), theirs)
+
+
+def _gram(inputs: Tensor) -> Tensor:
+    """`inputs.T @ inputs`. It is symmetric, so little more than half is computed."""
+    width = inputs.shape[1]
+    gram, step = inputs.new_empty(width, width), max(_BAND, width // 8)
+    for first in range(0, width, step):
+        band = inputs[:, first : first + step].T @ inputs[:, first:]
+        gram[first : first + step, first:], gram[first:, first : first + step] = band, band.T
+    return gram
 
 
 def solve(weight: Tensor, seen: Inputs, scheme: Scheme, dtype: torch.dtype) -> Solution:
@@ -72,11 +89,11 @@ def _candidates(groups: Tensor, scheme: Scheme) -> Iterator[tuple[Tensor, Tensor
     least, most = scheme.levels
     low, high = groups.amin(-1, keepdim=True).clamp_(max=0), groups.amax(-1, keepdim=True).clamp_(min=0)
     if scheme.zero_points:
-        for share in torch.linspace(1.04, 0.7, 12).tolist():
+        for share in torch.linspace(1.02, 0.74, 8).tolist():
             yield (high - low) * (share / (most - least)), low * share
     else:
         peak = torch.where(high > -low, high, low)
-        for level in (*torch.linspace(0.925 * least, 1.275 * least, 9).tolist(), 0.97 * most, 1.03 * most, 1.11 * most):
+        for level in (*torch.linspace(0.95 * least, 1.24 * least, 6).tolist(), 0.99 * most, 1.08 * most):
             yield peak / level, None
 
 
