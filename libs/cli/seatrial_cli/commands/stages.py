@@ -26,7 +26,10 @@ def resume(stage: Stage, json: Json = False) -> None:
 
 
 def _switch(wanted: Pause, as_json: bool) -> None:
-    with_bus(lambda bus: bus.update(Pause, lambda last: None if last == wanted else wanted, stage=wanted.stage))
+    def decide(last: Pause | None) -> Pause | None:
+        return None if last and (last.paused, last.why) == (wanted.paused, wanted.why) else wanted
+
+    with_bus(lambda bus: bus.update(Pause, decide, stage=wanted.stage))
     if as_json:
         print_json(wanted.model_dump(mode="json"))
     else:
