@@ -57,20 +57,21 @@ def against_the_peer(hub: Any) -> None:
 
 
 def overlap(hub: Any, scratch: Path) -> None:
-    """A leg is quantizing from one folder to another."""
-    heading("Download and upload each throttled to one leg", "Model", "Threads", "Leg s", "Whole s", "Legs")
-    for repo, threads in [(repo, threads) for repo in ("bench/360M", "bench/3.4B") for threads in (None, 1)]:
-        env, out = {"HF_ENDPOINT": hub.url, **({"OMP_NUM_THREADS": str(threads)} if threads else {})}, scratch / "out"
+    """Each link first takes as long as quantizing from one folder to another, and then a multiple of that."""
+    heading("Download and upload throttled", "Model", "Quantizing s", "Each link s", "Whole s", "Whole ÷ link")
+    env, out = {"HF_ENDPOINT": hub.url}, scratch / "out"
 
-        def alone(repo: str = repo, env: dict[str, str] = env, out: Path = out) -> dict[str, float]:
-            shutil.rmtree(out, ignore_errors=True)
-            return run("ours", env, source=hub.repos[repo], destination=out, **_SCHEME)
+    def alone(repo: str) -> dict[str, float]:
+        shutil.rmtree(out, ignore_errors=True)
+        return run("ours", env, source=hub.repos[repo], destination=out, **_SCHEME)
 
-        leg = median(alone)["seconds"]
-        hub.pace = pacer(_size(hub.repos[repo]) / leg)
-        whole = median(partial(to_s3, "ours", repo, env, _size(out) / leg))["seconds"]
-        hub.pace = lambda _: None
-        row(repo[6:], threads or "all", leg, whole, f"{whole / leg:.2f}")
+    for repo in ("bench/360M", "bench/3.4B"):
+        leg = median(partial(alone, repo))["seconds"]
+        for link in (leg, 3 * leg):
+            hub.pace = pacer(_size(hub.repos[repo]) / link)
+            whole = median(partial(to_s3, "ours", repo, env, _size(out) / link))["seconds"]
+            hub.pace = lambda _: None
+            row(repo[6:], leg, link, whole, f"{whole / link:.2f}")
 
 
 def measure(folders: Mapping[str, Path], scratch: Path) -> None:
