@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 from transformers.utils.hub import cached_file
 
@@ -30,15 +31,15 @@ class Classifier:
         self.exclusive: bool = config.num_labels > 1 and config.problem_type != "multi_label_classification"
         """Whether the labels' probabilities sum to one."""
         # RoBERTa's position table has two rows that no token can use.
-        self._window: int = min(self._tokenizer.model_max_length, getattr(config, "max_position_embeddings", 4096) - 2)
+        self.window: int = min(self.tokenizer.model_max_length, getattr(config, "max_position_embeddings", 4096) - 2)
 
     def probabilities(self, text: str) -> dict[str, float]:
         """Each label's probability. A text longer than the model's window gets the highest over its parts."""
-        step = self._window // 2
-        ids = self._tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"]
+        step = self.window // 2
+        ids = self.tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"]
         parts = [text]
-        if len(ids) > self._window - 4:
-            parts = [self._tokenizer.decode(ids[start : start + step]) for start in range(0, len(ids), step // 2)]
+        if len(ids) > self.window - 4:
+            parts = [self.tokenizer.decode(ids[start : start + step]) for start in range(0, len(ids), step // 2)]
         logits = self._logits(parts)
         chances = logits.softmax(-1) if self.exclusive else logits.sigmoid()
         return dict(zip(self.labels, chances.amax(0).tolist(), strict=True))
@@ -51,9 +52,13 @@ class Classifier:
     def _load(self, repo: str, revision: str | None) -> None:
         config = build_config(read_json(Path(cached_file(repo, "config.json", revision=revision) or "")))
         safely: dict[str, Any] = {"revision": revision, "trust_remote_code": False, "config": config}
-        self._tokenizer: Any = AutoTokenizer.from_pretrained(repo, truncation_side="left", **safely)
+        self.tokenizer: Any = AutoTokenizer.from_pretrained(repo, truncation_side="left", **safely)
         model, report = AutoModelForSequenceClassification.from_pretrained(
-            repo, weights_only=True, output_loading_info=True, **safely
+            repo,
+            dtype="auto" if choose_device().type == "cuda" else torch.float32,
+            weights_only=True,
+            output_loading_info=True,
+            **safely,
         )
         if report["missing_keys"]:  # transformers would fill them with random numbers.
             raise not_a_classifier(repo, f"it has no weights for {min(report['missing_keys'])}")
@@ -61,9 +66,22 @@ class Classifier:
 
     @torch.inference_mode()
     def _logits(self, texts: Sequence[str]) -> Tensor:
-        # One at a time: many decoder-based classifiers have no padding token.
-        rows = []
-        for text in texts:
-            encoded = self._tokenizer(text or " ", truncation=True, max_length=self._window, return_tensors="pt")
-            rows.append(self._model(**encoded.to(self._model.device)).logits[0].float())
-        return torch.stack(rows)
+        """One batch, padded here: many decoder-based classifiers have no padding token."""
+        config, opening = self._model.config.get_text_config(), self.tokenizer("a")["input_ids"][:1]
+        if opening == [self.tokenizer.bos_token_id]:
+            texts = [text.removeprefix(self.tokenizer.bos_token) for text in texts]
+        rows = self.tokenizer([text or " " for text in texts], truncation=True, max_length=self.window)["input_ids"]
+        declared, ends = config.pad_token_id, {row[-1] for row in rows}
+        # Such a model reads its verdict at the last token that is not padding.
+        pad = min(set(range(len(rows) + 1)) - ends) if declared is None else declared
+        ids, mask = (
+            pad_sequence([torch.tensor(row) for row in each], batch_first=True, padding_value=filler)
+            for each, filler in ((rows, pad), ([[1] * len(row) for row in rows], 0))
+        )
+        config.pad_token_id = pad
+        try:
+            output = self._model(input_ids=ids.to(self._model.device), attention_mask=mask.to(self._model.device))
+        finally:
+            config.pad_token_id = declared
+        logits: Tensor = output.logits.float()
+        return logits

@@ -30,6 +30,18 @@ def without_code(config: Json) -> Json:
     }
 
 
+def context_of(settings: Json) -> int | None:
+    """With scaled rotary positions, a config may give the length from before the scaling."""
+    length = settings.get("max_position_embeddings") or settings.get("n_positions")
+    rope = settings.get("rope_parameters") or settings.get("rope_scaling")
+    if not isinstance(length, int):
+        return None
+    if isinstance(rope, dict) and isinstance(factor := rope.get("factor"), int | float) and 1 < factor < 1e6:
+        original = rope.get("original_max_position_embeddings")
+        return max(length, int(factor * (original if isinstance(original, int) else length)))
+    return length
+
+
 def refuse_unless_causal(architectures: object) -> None:
     """A config that names no class is left to its model type."""
     names = [str(name) for name in architectures] if isinstance(architectures, list) else []

@@ -14,10 +14,10 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from seatrial_common.errors import SeatrialError, SubmissionError
 from seatrial_models.files import Files
+from seatrial_models.saved import context_of
 from seatrial_quantizer.preflight.checkpoint import read, refuse_non_finite, slices
 from seatrial_quantizer.preflight.headers import CONNECTIONS, StoredTensor
 from seatrial_quantizer.preflight.plan import Entry, Plan
-from seatrial_quantizer.preflight.survey import context_of
 from seatrial_quantizer.texts import WINDOW
 
 Fill = Callable[[Entry, Tensor], None]

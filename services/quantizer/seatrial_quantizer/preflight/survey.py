@@ -11,7 +11,7 @@ from seatrial_common.errors import SubmissionError
 from seatrial_common.reports import run_reporting
 from seatrial_models.files import Files, source_changed
 from seatrial_models.hub import TRIES
-from seatrial_models.saved import Json, not_a_classifier, parse_json, refuse_unless_causal
+from seatrial_models.saved import Json, context_of, not_a_classifier, parse_json, refuse_unless_causal
 from seatrial_models.sources import resolve
 from seatrial_quantizer import texts
 from seatrial_quantizer.order import Order
@@ -112,18 +112,6 @@ def text_settings(config: Json) -> Json:
     """A multimodal wrapper keeps its language model's settings in `text_config`."""
     inner = config.get("text_config")
     return inner if isinstance(inner, dict) else config
-
-
-def context_of(settings: Json) -> int | None:
-    """With scaled rotary positions, a config may give the length from before the scaling."""
-    length = settings.get("max_position_embeddings") or settings.get("n_positions")
-    rope = settings.get("rope_parameters") or settings.get("rope_scaling")
-    if not isinstance(length, int):
-        return None
-    if isinstance(rope, dict) and isinstance(factor := rope.get("factor"), int | float) and 1 < factor < 1e6:
-        original = rope.get("original_max_position_embeddings")
-        return max(length, int(factor * (original if isinstance(original, int) else length)))
-    return length
 
 
 def refuse_short_context(settings: Json, needed: int | None) -> None:
