@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-cluster bench-quantize lint format docs constraints
+.PHONY: install demo test test-cluster test-vllm bench-quantize bench-serve lint format docs constraints
 
 install: .venv/.installed
 
@@ -18,13 +18,19 @@ test: install
 test-cluster: install
 	$(BIN)/pytest tests/cluster $(ARGS)
 
-# llm-compressor pins other versions than Seatrial does.
-.venv-peer/.installed: scripts/install.py
-	$(PYTHON) scripts/install.py --peer
+test-vllm: install .venv-vllm/.installed
+	VLLM_UNDER_TEST=$(CURDIR)/.venv-vllm/bin/vllm $(BIN)/pytest tests/services/predictor/test_contract.py -k vllm-llama -rs $(ARGS)
+
+.PRECIOUS: .venv-%/.installed
+.venv-%/.installed:
+	$(PYTHON) scripts/install.py .venv-$*
 	@touch $@
 
 bench-quantize: install .venv-peer/.installed
 	$(BIN)/python -m bench.quantize $(ARGS)
+
+bench-serve: install
+	$(BIN)/python -m bench.serve $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

@@ -9,6 +9,7 @@ from pydantic.fields import FieldInfo
 
 from seatrial_cli.services import SERVICES, package_of
 from seatrial_common.settings import ServiceSettings
+from seatrial_predictor.settings import PredictorSettings
 
 PATH = Path(__file__).parent.parent / "docs" / "configuration.md"
 
@@ -24,6 +25,9 @@ def render() -> str:
         for name, field in kind.model_fields.items():
             fields[name] = field
             readers[name].append(service)
+    for name, field in PredictorSettings.model_fields.items():
+        if name not in fields:
+            fields[name], readers[name] = field, ["predictor"]
     rows = ["| Variable | Default | Read by | Meaning |\n", "|---|---|---|---|\n"]
     for name in sorted(fields, key=lambda name: (-len(readers[name]), readers[name], name)):
         who = "all" if len(readers[name]) == len(SERVICES) else ", ".join(readers[name])

@@ -13,12 +13,13 @@ from seatrial_common.bus import Bus
 from seatrial_common.settings import BusSettings, StoreSettings
 from seatrial_common.store import Store
 from seatrial_common.streams import declare_streams
+from seatrial_common.threads import NEIGHBOURLY
 from tests.support.hub import Hub
 
 # Whatever platform or collector the developer's shell points at, the tests must not reach it.
 for variable in [name for name in os.environ if name.startswith(("SEATRIAL_", "OTEL_"))]:
     del os.environ[variable]
-os.environ.update(AWS_EC2_METADATA_DISABLED="true", HF_HUB_DISABLE_TELEMETRY="1")
+os.environ.update(NEIGHBOURLY, AWS_EC2_METADATA_DISABLED="true", HF_HUB_DISABLE_TELEMETRY="1")
 tracing.configure("tests")
 
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)

@@ -12,6 +12,7 @@ from seatrial_common.service import perform
 
 QUICK = {"ack_wait": 1, "retry_delay": 0.01, "retry_delay_max": 0.05}
 SMALL_CHECKS = {
+    "engine": "embedded",
     "stress": {"timeout": 60},
     "score": {"samples": 3},
     "sweep": {"batch_sizes": [1, 2], "samples": 2, "input_tokens": 64, "output_tokens": 4},

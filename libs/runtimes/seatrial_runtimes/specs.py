@@ -34,6 +34,7 @@ def service_spec(
     quantized: QuantizeResult,
     image: str | None = None,
 ) -> ServiceSpec:
+    measured = workload.owner.stage is StageName.PROFILE
     return ServiceSpec(
         name=workload.name,
         owner=workload.owner,
@@ -41,7 +42,7 @@ def service_spec(
         secrets=hub_secrets(submission) if submission.reward_repo else {},
         trace_id=tracing.trace_id(),
         image=image,
-        fixed_size=workload.owner.stage is StageName.PROFILE,
+        fixed_size=measured,
         config=PredictorConfig(
             artifact=quantized.artifact_uri,
             submission_id=submission.submission_id,
@@ -50,6 +51,10 @@ def service_spec(
             reward_repo=submission.reward_repo,
             reward_commit=quantized.reward_commit,
             reward_formatter=submission.reward_formatter,
+            max_cached_responses=submission.max_cached_responses,
+            engine=hardware.engine,
+            num_gpus=hardware.num_gpus,
+            queue_limit=None if measured else hardware.queue_limit,
         ),
     )
 

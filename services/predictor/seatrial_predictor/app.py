@@ -2,13 +2,13 @@
 
 import argparse
 import asyncio
+import gc
 import os
 import tempfile
 from collections.abc import Callable
-from concurrent.futures import Future
+from contextlib import AsyncExitStack
+from importlib import import_module
 from pathlib import Path
-from threading import Thread
-from typing import TYPE_CHECKING
 
 import structlog
 
@@ -16,11 +16,10 @@ from seatrial_common.contract.predict import PredictorConfig
 from seatrial_common.health import listening
 from seatrial_common.reports import Report, Step, StepSink, report_step, run_reporting
 from seatrial_common.signals import until_stopped
+from seatrial_common.threads import NEIGHBOURLY
 from seatrial_predictor.artifact import fetch_artifact
+from seatrial_predictor.compute import Compute
 from seatrial_predictor.routes import Routes
-
-if TYPE_CHECKING:
-    from seatrial_predictor.predictor import Predictor
 
 log = structlog.get_logger()
 
@@ -28,38 +27,24 @@ log = structlog.get_logger()
 def serve(config: PredictorConfig, host: str, port: int, on_step: StepSink, on_ready: Callable[[str], None]) -> None:
     """Serves until SIGTERM, and then finishes the requests that it has."""
 
-    async def run(scratch: Path) -> None:
-        routes = Routes(config.submission_id)
-        async with listening(routes.app(), host, port) as bound:
-            routes.predictor = await _abandonable(lambda: _load(config, scratch, on_step))
+    async def run(scratch: Path, compute: Compute) -> None:
+        routes = Routes(config)
+        # The engine is opened last and closed last, so that it outlives the requests that are drained.
+        async with AsyncExitStack() as engine, listening(routes.app(), host, port) as bound:
+            folder = await asyncio.wrap_future(compute.submit(fetch_artifact, config.artifact, scratch, on_step))
+            on_step(Step(message="Loading the model"))
+            # torch takes seconds to import, and probes are answered meanwhile.
+            assembly = await asyncio.wrap_future(compute.submit(import_module, "seatrial_predictor.assembly"))
+            routes.predictor = await engine.enter_async_context(assembly.open_predictor(folder, config, compute))
+            gc.freeze()  # Otherwise each full collection walks all of torch and transformers, in mid-reply.
+            gc.enable()
             on_ready(f"http://{host}:{bound}")
             await asyncio.Future()
 
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-        asyncio.run(until_stopped(run(Path(scratch))))
-
-
-def _load(config: PredictorConfig, scratch: Path, on_step: StepSink) -> "Predictor":
-    folder = fetch_artifact(config.artifact, scratch, on_step)
-    on_step(Step(message="Loading the model"))
-    from seatrial_predictor.predictor import Predictor  # torch takes seconds to load; probes are answered meanwhile.
-
-    return Predictor(folder, config)
-
-
-async def _abandonable(load: Callable[[], "Predictor"]) -> "Predictor":
-    """Runs in a thread that a stop does not wait for."""
-    loaded: Future[Predictor] = Future()
-    loaded.set_running_or_notify_cancel()
-
-    def run() -> None:
-        try:
-            loaded.set_result(load())
-        except Exception as error:
-            loaded.set_exception(error)
-
-    Thread(target=run, daemon=True).start()
-    return await asyncio.wrap_future(loaded)
+    gc.disable()  # Until it is ready: collecting would take a sixth of the start.
+    os.environ.update({**NEIGHBOURLY, **os.environ})
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch, Compute() as compute:
+        asyncio.run(until_stopped(run(Path(scratch), compute)))
 
 
 def main() -> None:

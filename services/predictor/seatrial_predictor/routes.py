@@ -1,78 +1,103 @@
-"""The predictor's HTTP routes."""
+"""The predictor's HTTP routes, and the queue before them."""
 
-import asyncio
-import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import TYPE_CHECKING
 
 import structlog
 from aiohttp import web
-from prometheus_client import Counter, Histogram
+from prometheus_client import Counter, Gauge, Histogram
 
-from seatrial_common.contract.inbound import InvalidInputError, load_object, parse
-from seatrial_common.contract.predict import PredictRequest
-from seatrial_common.errors import typed
+from seatrial_common.contract.inbound import InvalidInputError, parse
+from seatrial_common.contract.openai import ChatRequest, CompletionRequest, OpenAiRequest, model_card
+from seatrial_common.contract.predict import MAX_REQUEST_BYTES, PredictorConfig, PredictRequest
+from seatrial_common.errors import OutageError, typed
 from seatrial_common.health import metrics
+from seatrial_common.http import Refusal, read_object
 
 if TYPE_CHECKING:
-    from seatrial_predictor.predictor import Predictor
+    from seatrial_predictor.front.predictor import Predictor
 
 log = structlog.get_logger()
 
-MAX_BODY_BYTES = 2**20
-
-REQUESTS = Counter("seatrial_predict_requests", "Requests to /predict.", ["status"])
+REQUESTS = Counter("seatrial_predict_requests", "Requests to the generating routes.", ["status"])
+OPEN = Gauge("seatrial_predict_open_requests", "Requests that run or wait.")
 SECONDS = Histogram(
     "seatrial_predict_seconds", "Time to a reply, queueing included.", buckets=(0.25, 0.5, 1, 2, 3.7, 6, 12, 30, 60)
 )
 
+_GENERATING: dict[str, type[PredictRequest | OpenAiRequest]] = {
+    "/predict": PredictRequest,
+    "/v1/completions": CompletionRequest,
+    "/v1/chat/completions": ChatRequest,
+}
+
 
 class Routes:
-    def __init__(self, submission_id: str | None) -> None:
+    def __init__(self, config: PredictorConfig) -> None:
         self.predictor: Predictor | None = None
-        self._submission_id = submission_id
-        self._engine_thread = ThreadPoolExecutor(1)  # One request already keeps every core busy.
+        self._submission_id, self._limit = config.submission_id, config.queue_limit
+        self._name = config.submission_id or config.artifact.rstrip("/").rpartition("/")[2]
+        self._started, self._open = int(time.time()), 0
 
     def app(self) -> web.Application:
-        app = web.Application(client_max_size=MAX_BODY_BYTES)
-        app.add_routes(
-            [web.post("/predict", self._predict), web.get("/healthz", self._health), web.get("/metrics", metrics)]
-        )
+        app = web.Application(client_max_size=MAX_REQUEST_BYTES)
+        app.add_routes([web.post(path, partial(self._generate, kind)) for path, kind in _GENERATING.items()])
+        app.add_routes([web.get("/v1/models", self._models), web.get("/v1/models/{name}", self._models)])
+        app.add_routes([web.get("/healthz", self._health), web.get("/metrics", metrics)])
         return app
 
     async def _health(self, _request: web.Request) -> web.Response:
-        status, code = ("ok", 200) if self.predictor else ("loading", 503)
-        return web.json_response({"status": status, "submission_id": self._submission_id}, status=code)
+        status = "loading" if self.predictor is None else "ok" if await self.predictor.engine.is_healthy() else "down"
+        body = {"status": status, "submission_id": self._submission_id}
+        return web.json_response(body, status=200 if status == "ok" else 503)
 
-    async def _predict(self, request: web.Request) -> web.Response:
+    async def _models(self, request: web.Request) -> web.Response:
+        card = model_card(self._name, self._started)
+        if "name" not in request.match_info:
+            return web.json_response({"object": "list", "data": [card]})
+        return web.json_response(card) if request.match_info["name"] == self._name else self._not_ours().response()
+
+    async def _generate(self, kind: type[PredictRequest | OpenAiRequest], request: web.Request) -> web.StreamResponse:
         try:
-            response = await self._answer(request)
-        except web.HTTPRequestEntityTooLarge:
-            response = _error(413, "too_large", f"The body is over the limit of {MAX_BODY_BYTES} bytes.")
+            response = await self._queue(request, parse(kind, await read_object(request)))
+        except Refusal as refusal:
+            response = refusal.response()
         except InvalidInputError as faults:
-            response = _error(400, "invalid_request", str(faults))
+            response = Refusal(400, "invalid_request", str(faults)).response()
+        except OutageError as error:
+            response = Refusal(503, error.code, error.message, retry_after=5).response()
         except Exception as error:
             log.exception("A request failed")
-            response = _error(500, "generation_failed", typed(error).message)
+            response = Refusal(500, "generation_failed", typed(error).message).response()
         REQUESTS.labels(response.status).inc()
         return response
 
-    async def _answer(self, request: web.Request) -> web.Response:
-        started = time.perf_counter()
-        asked = parse(PredictRequest, load_object(await request.read(), MAX_BODY_BYTES))
-        if self._submission_id and asked.submission_id not in (None, self._submission_id):
-            return _error(404, "wrong_submission", f"This predictor serves {self._submission_id}.")
+    async def _queue(self, request: web.Request, asked: PredictRequest | OpenAiRequest) -> web.StreamResponse:
+        """A client that leaves cancels this, and with it the engine's work."""
+        named = asked.submission_id if isinstance(asked, PredictRequest) else asked.model
+        if self._submission_id and named not in (None, self._submission_id):
+            raise self._not_ours()
         if self.predictor is None:
-            return _error(503, "loading", "The model is still loading.")
-        abandoned = threading.Event()
+            raise Refusal(503, "loading", "The model is still loading.", retry_after=5)
+        if self._limit is not None and self._open >= self._limit:
+            raise Refusal(503, "overloaded", f"{self._limit} requests are open already.", retry_after=1)
+        from seatrial_predictor.openai import Completion  # It needs torch, which is loaded by now.
+
+        started = time.perf_counter()
+        self._open += 1
         try:
-            reply = await asyncio.wrap_future(self._engine_thread.submit(self.predictor.predict, asked, abandoned))
+            with OPEN.track_inprogress():
+                response: web.StreamResponse
+                if isinstance(asked, PredictRequest):
+                    answer = await self.predictor.predict(asked)
+                    response = web.json_response(text=answer.model_dump_json(exclude_none=True))
+                else:
+                    response = await Completion(self.predictor, asked, self._name).answer(request)
         finally:
-            abandoned.set()  # If the client has left, the engine stops at its next token.
+            self._open -= 1
         SECONDS.observe(time.perf_counter() - started)
-        return web.json_response(text=reply.model_dump_json())
+        return response
 
-
-def _error(status: int, code: str, message: str) -> web.Response:
-    return web.json_response({"error": {"code": code, "message": message}}, status=status)
+    def _not_ours(self) -> Refusal:
+        return Refusal(404, "wrong_submission", f"This predictor serves {self._name}.")

@@ -1,9 +1,27 @@
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from seatrial_common.contract.generation import Formatter
 from seatrial_common.contract.predict import PredictRequest
-from seatrial_predictor.prompts import build_prompt
+from seatrial_common.errors import SubmissionError
+from seatrial_predictor.front import chat_template
+from seatrial_predictor.front.prompts import Conversation, lay_out, shorten
+from tests.support import tiny
+
+TURNS = "{% for m in messages %}[{{ m.role[0] }}:{{ m.content }}]{% endfor %}{{ '>' if add_generation_prompt }}"
+STRICT = """{% for m in messages %}{% if m.role != ['user', 'assistant'][loop.index0 % 2] %}
+{{ raise_exception('Roles must alternate') }}{% endif %}{% endfor %}"""
+
+
+def build_prompt(request, formatter, count, budget):
+    return shorten(lay_out(Conversation.of(request), formatter), count, budget)
+
+
+def templated(template, request, budget=1000):
+    tokenizer = tiny.tokenizer()
+    tokenizer.chat_template = template
+    return shorten(chat_template.ChatTemplate(tokenizer).lay_out(Conversation.of(request)), len, budget)
 
 
 def conversation(*messages, memory="Kind."):
@@ -34,3 +52,38 @@ def test_a_prompt_always_fits_and_ends_with_its_cue(messages, memory, budget, wh
     prompt = build_prompt(conversation(*messages, memory=memory), Formatter(truncate_by_message=whole), len, budget)
     assert len(prompt) <= budget
     assert prompt.endswith("Ada:")
+
+
+@pytest.mark.parametrize(
+    ("template", "expected"),
+    [
+        (TURNS, "[s:Kind.\n\nA quay.][a:Hello.][u:{{ 7*7 }}]>"),
+        (STRICT + TURNS, "[u:Kind.\n\nA quay.][a:Hello.][u:{{ 7*7 }}]>"),
+        (TURNS.replace("messages", "messages if m.role != 'system'"), "[u:Kind.\n\nA quay.][a:Hello.][u:{{ 7*7 }}]>"),
+    ],
+    ids=["anything", "alternating", "drops the system turn"],
+)
+def test_a_chat_template_gets_the_conversation_in_a_form_that_it_takes(template, expected):
+    assert templated(template, conversation("Hello.", "{{ 7*7 }}")) == expected
+
+
+def test_a_chat_template_loses_whole_turns_and_cuts_only_a_last_one_that_is_too_long():
+    assert templated(STRICT + TURNS, conversation("first", "second", "third", "fourth"), 50) == (
+        "[u:Kind.\n\nA quay.\n\nsecond][a:third][u:fourth]>"
+    )
+    assert templated(TURNS, conversation("first", "x" * 99 + "end"), 30) == "[s:Kind.\n\nA quay.][u:xxxxend]>"
+
+
+@pytest.mark.parametrize(
+    ("template", "named"),
+    [
+        (None, "has none"),
+        ("{% for", "TemplateSyntaxError"),
+        ("{{ cycler.__init__.__globals__.os.getpid() }}", "SecurityError"),
+        ("{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}", "did not end"),
+    ],
+)
+def test_a_template_that_is_missing_broken_or_hostile_is_the_submissions_fault(monkeypatch, template, named):
+    monkeypatch.setattr(chat_template, "_SECONDS", 0.5)
+    with pytest.raises(SubmissionError, match=named):
+        templated(template, conversation("Hello."))

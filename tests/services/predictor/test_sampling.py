@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from seatrial_common.contract.generation import GenerationParams
-from seatrial_predictor.sampling import distribution
+from seatrial_predictor.engines.embedded.sampling import distribution
 
 LOGITS = torch.tensor([[0.5, 0.3, 0.15, 0.05]]).log()
 COUNTS = torch.tensor([[2.0, 0, 0, 0]])

@@ -20,7 +20,7 @@ def submission_body(
     repo: str | None,
     reward_repo: str | None,
     params: list[str] | None,
-    fields: Mapping[str, str | bool | None],
+    fields: Mapping[str, JsonValue],
 ) -> dict[str, JsonValue]:
     if repo is None and file is None:
         raise typer.BadParameter("name a model, or give --file", param_hint="REPO")
@@ -30,6 +30,10 @@ def submission_body(
     if params and isinstance(from_file := body.get("generation_params", {}), dict):
         body["generation_params"] = from_file | generation_params(params)
     return body
+
+
+def formatter_of(typed: str | None) -> JsonValue:
+    return typed if typed is None or typed == "chat_template" else read_body(Path(typed).expanduser())
 
 
 def generation_params(pairs: list[str] | None) -> dict[str, JsonValue]:

@@ -13,6 +13,8 @@ Repo = Annotated[str | None, typer.Argument(help="A Hub id or URL, or a folder."
 Profile = Annotated[str | None, typer.Option(help="q4, q4z, s0 (the default), t0 or none.")]
 Hardware = Annotated[str | None, typer.Option(help="A hardware profile.")]
 RewardRepo = Annotated[str | None, typer.Option(help="A classifier that picks the best reply.")]
+FormatterOption = Annotated[str | None, typer.Option(help="chat_template, or a JSON file of templates.")]
+MaxCached = Annotated[int | None, typer.Option(help="Runners-up to keep, for requests that are repeated.")]
 Calibrate = Annotated[bool | None, typer.Option(help="Correct rounding error layer by layer; for q4 and q4z.")]
 Fidelity = Annotated[bool, typer.Option(help="Measure what quantization cost.")]
 TokenSecret = Annotated[str | None, typer.Option(help="The name of a secret that holds a Hub token.")]

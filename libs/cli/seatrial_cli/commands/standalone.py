@@ -6,12 +6,22 @@ from typing import Annotated
 
 import typer
 
-from seatrial_cli.commands.bodies import generation_params
-from seatrial_cli.commands.options import Calibrate, Fidelity, Json, Params, Revision, RewardRepo, located
+from seatrial_cli.commands.bodies import formatter_of, generation_params
+from seatrial_cli.commands.options import (
+    Calibrate,
+    Fidelity,
+    FormatterOption,
+    Json,
+    MaxCached,
+    Params,
+    Revision,
+    RewardRepo,
+    located,
+)
 from seatrial_cli.output import out, plain, print_json, say
 from seatrial_cli.report import summary
 from seatrial_common.contract.inbound import InvalidInputError, parse
-from seatrial_common.contract.predict import PredictorConfig
+from seatrial_common.contract.predict import EngineName, PredictorConfig
 from seatrial_common.contract.repos import split_repo
 from seatrial_common.contract.submission import CALIBRATED, Profile
 from seatrial_common.errors import SubmissionError
@@ -73,17 +83,31 @@ def serve(
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     param: Params = None,
     reward_repo: RewardRepo = None,
+    formatter: FormatterOption = None,
+    reward_formatter: FormatterOption = None,
+    max_cached_responses: MaxCached = None,
+    queue_limit: Annotated[int, typer.Option(min=1, help="Open requests past which the answer is 503.")] = 32,
+    engine: Annotated[EngineName, typer.Option(help="What generates the tokens.")] = "embedded",
+    num_gpus: Annotated[int, typer.Option(min=1, help="For vLLM: the GPUs that the model is split over.")] = 1,
+    vllm_url: Annotated[str | None, typer.Option(help="A vLLM server that already runs this model.")] = None,
 ) -> None:
-    """Serve a model's `/predict` until Ctrl-C."""
+    """Serve a model's `/predict` and OpenAI's routes until Ctrl-C."""
     from seatrial_predictor.app import serve as run_predictor
 
     typed = {
         "artifact": folder if folder.startswith("s3://") else str(Path(folder).expanduser().absolute()),
         "generation_params": generation_params(param),
         "reward_repo": reward_repo and _repo(reward_repo, "--reward-repo")[0],
+        "formatter": formatter_of(formatter),
+        "reward_formatter": formatter_of(reward_formatter),
+        "max_cached_responses": max_cached_responses,
+        "queue_limit": queue_limit,
+        "engine": engine,
+        "num_gpus": num_gpus,
+        "vllm_url": vllm_url,
     }
     try:
-        config = parse(PredictorConfig, typed)
+        config = parse(PredictorConfig, {key: value for key, value in typed.items() if value is not None})
     except InvalidInputError as faults:
         raise SubmissionError("invalid_request", str(faults), "Correct each fault named.") from None
     run_predictor(config, host, port, _each_step_once(), lambda endpoint: out.print(f"Serving on {endpoint}"))

@@ -3,14 +3,17 @@
 from typing import Annotated
 
 import typer
+from pydantic import JsonValue
 
-from seatrial_cli.commands.bodies import submission_body
+from seatrial_cli.commands.bodies import formatter_of, submission_body
 from seatrial_cli.commands.options import (
     Calibrate,
     Fidelity,
     File,
+    FormatterOption,
     Hardware,
     Json,
+    MaxCached,
     Params,
     Profile,
     Repo,
@@ -36,6 +39,8 @@ def submit(
     hardware: Hardware = None,
     param: Params = None,
     reward_repo: RewardRepo = None,
+    formatter: FormatterOption = None,
+    max_cached_responses: MaxCached = None,
     name: Annotated[str | None, typer.Option(help="A name for people to read.")] = None,
     developer: Annotated[str | None, typer.Option(help="Who submits it.")] = None,
     request_id: Annotated[str | None, typer.Option(help="Repeats of one request id are one submission.")] = None,
@@ -45,7 +50,7 @@ def submit(
     json: Json = False,
 ) -> None:
     """Submit a model, and follow it through its stages."""
-    fields: dict[str, str | bool | None] = {
+    fields: dict[str, JsonValue] = {
         "profile": profile,
         "revision": revision,
         "hardware": hardware,
@@ -53,6 +58,7 @@ def submit(
     }
     fields |= {"model_name": name, "developer_uid": developer, "request_id": request_id}
     fields |= {"calibrate": calibrate, "fidelity": None if fidelity else False}
+    fields |= {"formatter": formatter_of(formatter), "max_cached_responses": max_cached_responses}
     body = submission_body(file, repo, reward_repo, param, fields)
 
     async def work(bus: Bus) -> None:

@@ -1,27 +1,35 @@
 """How a submission wants its prompts built and its replies sampled."""
 
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import Discriminator, Field, Tag
 
 from seatrial_common.contract.base import NotBool, Record
+
+Temperature = Annotated[float, Field(ge=0), NotBool]
+TopP = Annotated[float, Field(gt=0, le=1), NotBool]
+MinP = Annotated[float, Field(ge=0, le=1), NotBool]
+TopK = Annotated[int, Field(gt=0), NotBool]
+Penalty = Annotated[float, Field(ge=-2, le=2), NotBool]
+OutputTokens = Annotated[int, Field(ge=1, le=1024), NotBool]
+Candidates = Annotated[int, Field(ge=1, le=16), NotBool]
 
 
 class GenerationParams(Record):
     """How replies are sampled."""
 
-    temperature: Annotated[float, Field(ge=0), NotBool] = 1.0
+    temperature: Temperature = 1.0
     """0 always takes the likeliest token."""
-    top_p: Annotated[float, Field(gt=0, le=1), NotBool] = 1.0
-    min_p: Annotated[float, Field(ge=0, le=1), NotBool] = 0.0
-    top_k: Annotated[int, Field(gt=0), NotBool] = 40
-    presence_penalty: Annotated[float, Field(ge=-2, le=2), NotBool] = 0.0
-    frequency_penalty: Annotated[float, Field(ge=-2, le=2), NotBool] = 0.0
-    stopping_words: list[str] = Field(default=["\n"])
+    top_p: TopP = 1.0
+    min_p: MinP = 0.0
+    top_k: TopK = 40
+    presence_penalty: Penalty = 0.0
+    frequency_penalty: Penalty = 0.0
+    stopping_words: list[str] = Field(default=["\n"], max_length=4096)
     """A reply ends before the first of these."""
     max_input_tokens: Annotated[int, Field(ge=16, le=8192), NotBool] = 1024
-    max_output_tokens: Annotated[int, Field(ge=1, le=1024), NotBool] = 64
-    best_of: Annotated[int, Field(ge=1, le=16), NotBool] = 8
+    max_output_tokens: OutputTokens = 64
+    best_of: Candidates = 8
     """Candidates sampled for each reply."""
 
     def overridden_by(self, other: Self | None) -> Self:
@@ -38,3 +46,10 @@ class Formatter(Record):
     response_template: str = "{bot_name}:"
     truncate_by_message: bool = False
     """Shorten a long history by whole messages."""
+
+
+AnyFormatter = Annotated[
+    Annotated[Formatter, Tag("<templates>")] | Annotated[Literal["chat_template"], Tag("<name>")],
+    Discriminator(lambda value: "<name>" if isinstance(value, str) else "<templates>"),
+]
+"""`chat_template` stands for the repo's own. Tags in angle brackets are left out of a fault's path."""

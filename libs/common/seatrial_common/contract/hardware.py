@@ -10,6 +10,7 @@ from seatrial_common.contract.events import StageName
 from seatrial_common.contract.inbound import InvalidInputError, parse
 from seatrial_common.contract.names import LABEL_PATTERN
 from seatrial_common.contract.placement import Placement, Resources
+from seatrial_common.contract.predict import EngineName
 
 
 class StressPolicy(Record):
@@ -38,6 +39,9 @@ class HardwareProfile(Placement):
 
     platform: str = Field(default="nvidia", pattern=LABEL_PATTERN)
     """The last folder of an artifact's path."""
+    engine: EngineName = "vllm"
+    queue_limit: PositiveInt | None = 256
+    """Requests that one predictor holds at once. More get a 503."""
     calibrate: bool = True
     """For a `q4` or `q4z` submission that does not say."""
     take_turns: bool = False
@@ -78,6 +82,8 @@ BUILT_IN = {
     "gpu": HardwareProfile(),
     "cpu": HardwareProfile(
         platform="cpu",
+        engine="embedded",
+        queue_limit=32,
         num_gpus=0,
         cpus="2",
         memory="4Gi",

@@ -10,6 +10,7 @@ from seatrial_common.contract.base import R
 MAX_EVENT_BYTES = 64 * 1024
 MAX_FAULTS = 100
 
+_TAGS = ("<templates>", "<name>")
 _PLAIN_WORDS = {"extra_forbidden": "unknown key", "missing": "required", "model_type": "should be an object"}
 
 
@@ -43,7 +44,7 @@ def describe(error: ValidationError) -> str:
     """One `field: fault` for each fault."""
     faults = []
     for fault in error.errors(include_url=False, include_input=False)[:MAX_FAULTS]:
-        field = ".".join(str(part)[:64] for part in fault["loc"])
+        field = ".".join(str(part)[:64] for part in fault["loc"] if part not in _TAGS)
         text = fault["msg"].removeprefix("Value error, ").removeprefix("Input ")
         text = _PLAIN_WORDS.get(fault["type"], text)
         faults.append(f"{field}: {text}" if field else text)

@@ -1,11 +1,16 @@
 """What a predictor is started with, takes and answers."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field
 
 from seatrial_common.contract.base import NotBool, Record
-from seatrial_common.contract.generation import Formatter, GenerationParams
+from seatrial_common.contract.generation import AnyFormatter, Formatter, GenerationParams
+
+MAX_REQUEST_BYTES = 2**20
+
+EngineName = Literal["embedded", "vllm"]
+SpareReplies = Annotated[int, Field(ge=0, le=10_000), NotBool]
 
 
 class PredictorConfig(Record):
@@ -13,10 +18,17 @@ class PredictorConfig(Record):
     """A folder or an `s3://` prefix."""
     submission_id: str | None = None
     generation_params: GenerationParams = GenerationParams()
-    formatter: Formatter = Formatter()
+    formatter: AnyFormatter = Formatter()
     reward_repo: str | None = None
     reward_commit: str | None = None
-    reward_formatter: Formatter | None = None
+    reward_formatter: AnyFormatter | None = None
+    max_cached_responses: SpareReplies = 0
+    engine: EngineName = "embedded"
+    num_gpus: int = 0
+    vllm_url: str | None = None
+    """A server that already runs this model."""
+    queue_limit: int | None = Field(default=None, ge=1)
+    """Requests that may be open at once."""
 
 
 class ChatMessage(Record):
@@ -24,7 +36,17 @@ class ChatMessage(Record):
     message: str
 
 
-class PredictRequest(Record):
+class Controls(Record):
+    """What every generating route takes."""
+
+    seed: Annotated[int, Field(ge=0, lt=2**63), NotBool] | None = None
+    ignore_eos: bool = False
+    """Generate `max_output_tokens` whatever end tokens and stopping words come."""
+    no_cache: bool = False
+    """Neither use nor keep spare replies and cached prompts."""
+
+
+class PredictRequest(Controls):
     memory: str = ""
     prompt: str = ""
     chat_history: list[ChatMessage]
@@ -32,10 +54,6 @@ class PredictRequest(Record):
     user_name: str = Field(default="You", max_length=256)
     generation_params: GenerationParams | None = None
     """Overrides the submission's, key by key."""
-    seed: Annotated[int, Field(ge=0, lt=2**63), NotBool] | None = None
-    ignore_eos: bool = False
-    """Generate `max_output_tokens` whatever end tokens and stopping words come."""
-    no_cache: bool = False
     submission_id: str | None = None
     """A predictor that serves another submission refuses the request."""
 
@@ -50,4 +68,6 @@ class Usage(Record):
 class PredictResponse(Record):
     predictions: list[str] = Field(min_length=1)
     model_input: str
+    reward_input: str | None = None
+    """What the reward model read of this reply, if it was asked."""
     usage: Usage

@@ -8,8 +8,9 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field, JsonValue, StringConstraints, field_validator, model_validator
 
 from seatrial_common.contract.base import Event
-from seatrial_common.contract.generation import Formatter, GenerationParams
+from seatrial_common.contract.generation import AnyFormatter, Formatter, GenerationParams
 from seatrial_common.contract.names import LABEL_PATTERN, SubmissionId
+from seatrial_common.contract.predict import SpareReplies
 from seatrial_common.contract.repos import split_repo
 
 Repo = Annotated[str, AfterValidator(lambda typed: split_repo(typed)[0])]
@@ -46,10 +47,12 @@ class _Fields(Event):
     fidelity: bool = True
     """False skips the measurement, unless the operator has set a gate."""
     generation_params: GenerationParams = GenerationParams()
-    formatter: Formatter = Formatter()
+    formatter: AnyFormatter = Formatter()
     reward_repo: Repo | None = None
     """A sequence classifier that picks the best candidate. Without one, mean log-probability does."""
-    reward_formatter: Formatter | None = None
+    reward_formatter: AnyFormatter | None = None
+    max_cached_responses: SpareReplies = 0
+    """Runners-up that a predictor keeps, to answer a repeated request at once."""
     hf_token_secret: str | None = Field(default=None, pattern=LABEL_PATTERN)
     """The name of a secret that holds a Hub token, never the token."""
 

@@ -30,6 +30,10 @@ def pod_spec(
     hardware = spec.hardware
     asked = {"cpu": resources.cpus, "memory": resources.memory, GPU: resources.num_gpus}
     asked = present({**asked, "ephemeral-storage": resources.disk})
+    mounts, volumes = [{"name": "scratch", "mountPath": "/tmp"}], [{"name": "scratch", "emptyDir": dict[str, str]()}]
+    if resources.num_gpus > 1:  # vLLM's workers share more memory than the 64 MiB that a container has for it.
+        mounts.append({"name": "shm", "mountPath": "/dev/shm"})
+        volumes.append({"name": "shm", "emptyDir": {"medium": "Memory"}})
     # KServe fills a missing limit with its own small default, so every request has its limit.
     container = {
         "image": hardware.image or (settings.gpu_image if resources.num_gpus else settings.cpu_image),
@@ -38,7 +42,7 @@ def pod_spec(
         "resources": {bound: {key: str(value) for key, value in asked.items()} for bound in ("requests", "limits")},
         "securityContext": _CONFINED,
         "terminationMessagePolicy": "FallbackToLogsOnError",
-        "volumeMounts": [{"name": "scratch", "mountPath": "/tmp"}],
+        "volumeMounts": mounts,
     }
     optional = {
         "affinity": _affinity(hardware, settings.gpu_type_label) if resources.num_gpus else None,
@@ -51,7 +55,7 @@ def pod_spec(
         "automountServiceAccountToken": False,
         "enableServiceLinks": False,
         "containers": [container],
-        "volumes": [{"name": "scratch", "emptyDir": {}}],
+        "volumes": volumes,
     }
 
 

@@ -11,6 +11,7 @@ from pydantic import JsonValue
 
 from seatrial_common.ports import free_port
 from seatrial_common.reports import Transcript
+from seatrial_common.threads import NEIGHBOURLY
 from seatrial_runtimes.local.files import locked, write_private
 from seatrial_runtimes.local.process import Process
 from seatrial_runtimes.port import (
@@ -26,9 +27,6 @@ from seatrial_runtimes.port import (
 from seatrial_runtimes.settings import RuntimeSettings
 
 _POLL_SECONDS = 0.1
-
-# OpenMP's threads spin for a long time between operations, which starves a neighbour on the same cores.
-_NEIGHBOURLY = {"GOMP_SPINCOUNT": "20000", "KMP_BLOCKTIME": "1"}
 
 
 class _Entry(Workload):
@@ -128,7 +126,7 @@ class LocalRuntime:
                 env[variable] = (self._secrets / name).read_text(encoding="utf-8")
             except FileNotFoundError:
                 raise secret_missing(name) from None
-        return {**_NEIGHBOURLY, **env, **environment(spec), "TMPDIR": str(self._root / spec.name / "scratch")}
+        return {**NEIGHBOURLY, **env, **environment(spec), "TMPDIR": str(self._root / spec.name / "scratch")}
 
     async def _follow(self, name: str, on_step: OnStep, until: Callable[[Transcript], bool]) -> Transcript:
         """Relays what a process says, until it has said enough or has ended."""

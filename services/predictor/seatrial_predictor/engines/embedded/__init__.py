@@ -1,0 +1,1 @@
+"""An engine that needs no server and no compiler."""

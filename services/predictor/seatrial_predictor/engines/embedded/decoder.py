@@ -1,0 +1,188 @@
+"""Llama, Mistral and Qwen, with the tokens of all requests in one batch."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.linalg import vector_norm
+from torch.nn.functional import rms_norm, scaled_dot_product_attention, silu
+from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
+
+from seatrial_models.tensors import Tensors
+from seatrial_predictor.engines.embedded.linear import Linear, linear_on
+from seatrial_predictor.engines.embedded.model import PROMPT, Feed
+from seatrial_predictor.engines.embedded.prefixes import Prefixes
+from seatrial_predictor.engines.embedded.weights import Weight
+from seatrial_predictor.engines.port import Order
+
+
+def is_supported(config: Any) -> bool:
+    """Not rotations that change with the length of the text, since they would outdate cached keys."""
+    return (
+        config.model_type in ("llama", "mistral", "qwen2", "qwen3")
+        and config.hidden_act == "silu"
+        and config.rope_parameters.get("rope_type") in ("default", "linear", "llama3", "yarn")
+        and config.rope_parameters.get("partial_rotary_factor", 1) == 1
+    )
+
+
+@dataclass
+class Memory:
+    """A request's keys and values: the prompt's once, and after them the candidates' as they came."""
+
+    order: Order
+    cache: Tensor
+    """`[layers, 2, heads, slots, head size]`"""
+    positions: Tensor
+    owners: Tensor
+    length: int
+
+    def add(self, feed: Feed["Memory"]) -> tuple[Tensor, Tensor]:
+        """How far back each slot lies from each new token, and whether it is in that token's own past."""
+        new = slice(self.length, self.length + len(feed.tokens))
+        self.length = new.stop
+        if feed.owners[0] != PROMPT:
+            self.positions[new], self.owners[new] = feed.position, torch.tensor(feed.owners)
+        distances, owners = self.positions[new, None] - self.positions[: new.stop], self.owners[: new.stop]
+        return distances, (distances >= 0) & ((owners == PROMPT) | (owners == self.owners[new, None]))
+
+
+@dataclass(frozen=True)
+class _Projection:
+    linear: Linear
+    bias: Tensor | None
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        return self.linear(inputs) if self.bias is None else self.linear(inputs).add_(self.bias)
+
+
+@dataclass(frozen=True)
+class _Block:
+    norms: tuple[Tensor, Tensor]
+    qkv: _Projection
+    qk_norm: Tensor | None
+    out: _Projection
+    gate_up: _Projection
+    down: _Projection
+    window: int | None
+
+
+class Decoder:
+    def __init__(self, config: Any, tensors: Tensors, device: torch.device, prefixes: Prefixes) -> None:
+        self.device, self._prefixes, self._eps = device, prefixes, config.rms_norm_eps
+        self._heads, self._kv_heads = config.num_attention_heads, config.num_key_value_heads
+        self._size = getattr(config, "head_dim", None) or config.hidden_size // self._heads
+        self._root = config.hidden_size**0.5
+        self._least_norm = torch.tensor(self._root * self._eps**0.5, device=device)
+        self._blocks = [self._block(config, tensors, index) for index in range(config.num_hidden_layers)]
+        self._norm = self._vector(tensors["model.norm.weight"]) * self._root
+        self._embedding = self._head = self._projection(tensors, ["model.embed_tokens"]).linear
+        if "lm_head.weight" in tensors or not config.tie_word_embeddings:
+            self._head = self._projection(tensors, ["lm_head"]).linear
+        rope = config.rope_parameters
+        frequencies, self._gain = rope["rope_theta"] ** -(torch.arange(0, self._size, 2) / self._size), 1.0
+        if rope["rope_type"] != "default":
+            frequencies, self._gain = ROPE_INIT_FUNCTIONS[rope["rope_type"]](config)
+        self._frequencies = frequencies.to(device)
+
+    def bytes_for(self, order: Order) -> int:
+        return 4 * len(self._blocks) * 2 * self._kv_heads * self._size * _slots(order)  # type: ignore[no-any-return]
+
+    def open(self, order: Order) -> tuple[Memory, int]:
+        slots = _slots(order)
+        cache = torch.empty(len(self._blocks), 2, self._kv_heads, slots, self._size, device=self.device)
+        # How a prompt is split changes the last bits of its keys, and a seed must give the same reply again.
+        known = 0 if order.no_cache or order.seed is not None else self._prefixes.restore(order.prompt[:-1], cache)
+        positions, owners = torch.arange(slots, device=self.device), torch.full([slots], PROMPT, device=self.device)
+        return Memory(order, cache, positions, owners, known), known
+
+    def step(self, feeds: Sequence[Feed[Memory]]) -> Sequence[Tensor]:
+        hidden = self._embedding.rows(torch.tensor([t for feed in feeds for t in feed.tokens], device=self.device))
+        sights, sizes = [feed.state.add(feed) for feed in feeds], [len(feed.tokens) for feed in feeds]
+        masks = {w: [self._mask(*sight, w) for sight in sights] for w in {block.window for block in self._blocks}}
+        caches = [feed.state.cache[:, :, :, : feed.state.length] for feed in feeds]
+        positions = torch.cat([distances[:, 0] for distances, _ in sights])
+        angles = positions[:, None, None] * self._frequencies
+        rotation = torch.polar(torch.full_like(angles, self._gain), angles)
+        for layer, block in enumerate(self._blocks):
+            qkv = self._rotated(block, block.qkv(self._normed(hidden, block.norms[0])), rotation)
+            parts = zip(qkv.split(sizes), caches, masks[block.window], strict=True)
+            attended = [self._attend(part, cache[layer], mask) for part, cache, mask in parts]
+            hidden += block.out(attended[0] if len(feeds) == 1 else torch.cat(attended))
+            gate, up = block.gate_up(self._normed(hidden, block.norms[1])).chunk(2, dim=1)
+            hidden += block.down(silu(gate).mul_(up))
+        for feed, cache in zip(feeds, caches, strict=True):
+            if feed.state.length == len(feed.state.order.prompt) and not feed.state.order.no_cache:
+                self._prefixes.keep(feed.state.order.prompt, cache)
+        wanted = [part[len(part) - feed.wanted :] for part, feed in zip(hidden.split(sizes), feeds, strict=True)]
+        if not any(feed.wanted for feed in feeds):
+            return wanted
+        return torch.split(self._head(self._normed(torch.cat(wanted), self._norm)), [feed.wanted for feed in feeds])
+
+    def _normed(self, hidden: Tensor, weight: Tensor) -> Tensor:
+        """RMS norm, in half of `rms_norm`'s operations. The weight has been multiplied by the root of the width."""
+        return hidden.div(vector_norm(hidden, dim=1, keepdim=True).hypot_(self._least_norm)).mul_(weight)
+
+    def _rotated(self, block: _Block, flat: Tensor, rotation: Tensor) -> Tensor:
+        qkv = flat.view(len(flat), -1, self._size)
+        qk = qkv[:, : -self._kv_heads]
+        if block.qk_norm is not None:
+            torch.mul(rms_norm(qk, [self._size], eps=self._eps), block.qk_norm, out=qk)
+        qk.view(torch.complex64).mul_(rotation)
+        return qkv
+
+    def _attend(self, qkv: Tensor, cache: Tensor, mask: Tensor) -> Tensor:
+        """The heads that share keys are rows of one query, so that the keys are read once."""
+        count, shared, size = len(qkv), self._kv_heads, self._size
+        cache[:, :, -count:] = qkv[:, self._heads :].view(count, 2, shared, size).permute(1, 2, 0, 3)
+        halves = 2 if count % 2 == 0 and shared % 2 and not qkv.is_cuda else 1  # Two threads share odd heads unevenly.
+        queries = qkv[:, : self._heads].view(count, shared, -1).transpose(0, 1).reshape(shared, halves, -1, size)
+        keys, values = cache[:, :, None].expand(-1, -1, halves, -1, -1)
+        attended = scaled_dot_product_attention(queries, keys, values, mask.view(1, halves, -1, mask.shape[1]))
+        return attended.reshape(shared, count, -1, size).transpose(0, 1).reshape(count, -1)
+
+    def _mask(self, distances: Tensor, past: Tensor, window: int | None) -> Tensor:
+        visible = past & (distances < window) if window else past
+        return torch.where(visible, 0.0, -torch.inf).repeat_interleave(self._heads // self._kv_heads, 0)
+
+    def _block(self, config: Any, tensors: Tensors, index: int) -> _Block:
+        block, rotated = f"model.layers.{index}", self._heads + self._kv_heads
+        # transformers rotates a head's first half with its second. Side by side, each pair is one complex number.
+        order = torch.arange((rotated + self._kv_heads) * self._size).view(-1, self._size)
+        paired = order[0].view(2, -1).T.flatten()
+        order[:rotated] = order[:rotated, paired]
+        qk_norm = None
+        if config.model_type == "qwen3":
+            q, k = (tensors[f"{block}.self_attn.{name}_norm.weight"][paired] for name in "qk")
+            qk_norm = self._vector(torch.stack([q] * self._heads + [k] * self._kv_heads))
+        slides = config.model_type == "mistral" or (
+            config.model_type != "llama" and config.layer_types[index] == "sliding_attention"
+        )
+        first, second = (tensors[f"{block}.{name}_layernorm.weight"] for name in ("input", "post_attention"))
+        return _Block(
+            norms=(self._vector(first) * self._root, self._vector(second) * self._root),
+            qkv=self._projection(tensors, [f"{block}.self_attn.{name}_proj" for name in "qkv"], order.flatten()),
+            qk_norm=qk_norm,
+            out=self._projection(tensors, [f"{block}.self_attn.o_proj"]),
+            gate_up=self._projection(tensors, [f"{block}.mlp.gate_proj", f"{block}.mlp.up_proj"]),
+            down=self._projection(tensors, [f"{block}.mlp.down_proj"]),
+            window=config.sliding_window if slides else None,
+        )
+
+    def _projection(self, tensors: Tensors, layers: list[str], order: Tensor | None = None) -> _Projection:
+        weights = [Weight.of(*tensors.layer(layer)) for layer in layers]
+        weight, bias = Weight.stacked(weights) if len(weights) > 1 else weights[0], None
+        if f"{layers[0]}.bias" in tensors:
+            bias = self._vector(torch.cat([tensors[f"{layer}.bias"] for layer in layers]))
+        if order is not None:
+            weight, bias = weight[order], None if bias is None else bias[order]
+        return _Projection(linear_on(self.device, weight), bias)
+
+    def _vector(self, stored: Tensor) -> Tensor:
+        return stored.to(self.device, torch.float32, copy=True)
+
+
+def _slots(order: Order) -> int:
+    return len(order.prompt) + order.candidates * order.params.max_output_tokens

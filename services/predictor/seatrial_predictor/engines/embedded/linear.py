@@ -1,0 +1,73 @@
+"""Linear layers whose weights stay quantized in memory."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import linear, pad
+
+from seatrial_predictor.engines.embedded import kernel
+from seatrial_predictor.engines.embedded.kernel import MAX_TILE, PANEL, STRIDE
+from seatrial_predictor.engines.embedded.weights import Weight
+
+_LONGEST_SUM = 512
+"""Products of 16 and 8 bits that 32 bits are sure to hold."""
+
+
+class Compiled:
+    """Multiplies by the packed words themselves."""
+
+    def __init__(self, weight: Weight) -> None:
+        self._form, self._width, self._height = weight.form, weight.width, len(weight.words)
+        self._padding = -weight.width % STRIDE
+        length, groups = (weight.width + self._padding) // weight.form.per_word, weight.scales.shape[1]
+        span = length // groups
+        if weight.form.integer:
+            span = next(n for n in range(_LONGEST_SUM // weight.form.per_word, 0, -1) if span % n == 0)
+        self._repeats = length // groups // span
+        self._words = _in_panels(weight.words, length)
+        self._scales, self._zeros = (
+            _in_panels(each.repeat_interleave(self._repeats, 1), length // span)
+            for each in (weight.scales, weight.zeros)
+        )
+        addresses = (each.data_ptr() for each in (self._words, self._scales, self._zeros))
+        self._arguments = (*addresses, len(self._words), length, span)
+        self._kernels = {tile: kernel.compiled(weight.form, tile) for tile in (1, 2, 4, 8) if tile <= MAX_TILE}
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        rows, width = inputs.shape
+        assert (rows > 0, width, inputs.dtype) == (True, self._width, torch.float32), "The kernel checks nothing."
+        inputs = pad(inputs, (0, self._padding)) if self._padding else inputs.contiguous()
+        tile = min(MAX_TILE, 1 << (rows - 1).bit_length())
+        rounded, outputs = torch.empty_like(inputs), torch.empty(rows + -rows % tile, self._arguments[3] * PANEL)
+        self._kernels[tile](inputs.data_ptr(), rounded.data_ptr(), outputs.data_ptr(), rows, *self._arguments)
+        return outputs if outputs.shape == (rows, self._height) else outputs[:rows, : self._height]
+
+    def rows(self, ids: Tensor) -> Tensor:
+        """As an embedding, so that a tied head is held once."""
+        words, scales, zeros = (each[ids // PANEL, :, ids % PANEL] for each in (self._words, self._scales, self._zeros))
+        return Weight(self._form, self._width, words, scales[:, :: self._repeats], zeros[:, :: self._repeats]).dense()
+
+
+class Expanding:
+    """Expands the weight for each call. It runs wherever torch does."""
+
+    def __init__(self, weight: Weight) -> None:
+        self._weight = weight
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        return linear(inputs, self._weight.dense())
+
+    def rows(self, ids: Tensor) -> Tensor:
+        return self._weight[ids].dense()
+
+
+Linear = Compiled | Expanding
+
+
+def linear_on(device: torch.device, weight: Weight) -> Linear:
+    return Compiled(weight) if device.type == "cpu" and kernel.parallel_for() else Expanding(weight.to(device))
+
+
+def _in_panels(rows: Tensor, length: int) -> Tensor:
+    padding = (0, length - rows.shape[1], 0, -len(rows) % PANEL)
+    panels = (pad(rows, padding) if any(padding) else rows).reshape(-1, PANEL, length).transpose(1, 2)
+    return panels.clone(memory_format=torch.contiguous_format)

@@ -1,0 +1,40 @@
+"""What the engine asks of a model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Generic, Protocol, TypeVar
+
+import torch
+from torch import Tensor
+
+from seatrial_predictor.engines.port import Order
+
+State = TypeVar("State")
+PROMPT = -1
+"""The owner of the tokens that all candidates share."""
+
+
+@dataclass(frozen=True)
+class Feed(Generic[State]):
+    """One request's share of a step: a stretch of its prompt, or the last token of each candidate that goes on."""
+
+    state: State
+    tokens: list[int]
+    owners: list[int]
+    position: int
+    """Of the first token."""
+    wanted: int
+    """For how many of the last tokens the logits are needed."""
+
+
+class Model(Protocol[State]):
+    device: torch.device
+
+    def bytes_for(self, order: Order) -> int:
+        """Of keys and values, at most."""
+
+    def open(self, order: Order) -> tuple[State, int]:
+        """A request's state, and how many tokens of its prompt are in it already."""
+
+    def step(self, feeds: Sequence[Feed[State]]) -> Sequence[Tensor]:
+        """The wanted logits of each feed."""

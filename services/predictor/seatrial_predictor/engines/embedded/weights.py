@@ -1,0 +1,79 @@
+"""A layer's weight as it is stored, whatever the profile: rows of 32-bit words, with scales and zero points."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from seatrial_models.packing import unpack
+
+_EXPONENT_BITS = {torch.float32: 8, torch.bfloat16: 8, torch.float16: 5, torch.float8_e4m3fn: 4}
+
+
+@dataclass(frozen=True)
+class Format:
+    bits: int
+    dtype: torch.dtype | None = None
+    """None for integers."""
+
+    @property
+    def integer(self) -> bool:
+        return self.dtype is None
+
+    @property
+    def exponent_bits(self) -> int:
+        return _EXPONENT_BITS[self.dtype] if self.dtype else 0
+
+    @property
+    def per_word(self) -> int:
+        return 32 // self.bits
+
+
+@dataclass(frozen=True)
+class Weight:
+    form: Format
+    width: int
+    words: Tensor
+    scales: Tensor
+    """`[rows, groups]`"""
+    zeros: Tensor
+    """The unsigned value that stands for zero in each group."""
+
+    @classmethod
+    def of(cls, tensors: Mapping[str, Tensor], bits: int) -> Self:
+        """From a layer's tensors, by the suffix of their names."""
+        if "weight_packed" in tensors:
+            (rows, width), scales = tensors["weight_shape"].tolist(), tensors["weight_scale"].float()
+            zeros = torch.full(scales.shape, 1 << (bits - 1))
+            if "weight_zero_point" in tensors:
+                zeros += unpack(tensors["weight_zero_point"].T, bits, rows).T
+            return cls(Format(bits), width, tensors["weight_packed"], scales, zeros.to(torch.uint8))
+        values = tensors["weight"] if tensors["weight"].dtype in _EXPONENT_BITS else tensors["weight"].float()
+        raw, scales = values.view(torch.uint8), tensors.get("weight_scale", torch.ones(len(values), 1)).float()
+        words = (pad(raw, (0, -raw.shape[1] % 4)) if raw.shape[1] % 4 else raw).view(torch.int32)
+        form = Format(8 * values.element_size(), values.dtype)
+        return cls(form, values.shape[1], words, scales, torch.zeros(scales.shape, dtype=torch.uint8))
+
+    @classmethod
+    def stacked(cls, weights: Sequence[Self]) -> Self:
+        """Layers with the same inputs, as one."""
+        if len({(each.form, each.scales.shape[1]) for each in weights}) > 1:
+            weights = [cls.of({"weight": each.dense()}, 0) for each in weights]
+        parts = zip(*((each.words, each.scales, each.zeros) for each in weights), strict=True)
+        return cls(weights[0].form, weights[0].width, *map(torch.cat, parts))
+
+    def __getitem__(self, rows: Tensor) -> "Weight":
+        return Weight(self.form, self.width, self.words[rows], self.scales[rows], self.zeros[rows])
+
+    def to(self, device: torch.device) -> "Weight":
+        return Weight(self.form, self.width, *(each.to(device) for each in (self.words, self.scales, self.zeros)))
+
+    def dense(self) -> Tensor:
+        if self.form.dtype:
+            return self.words.view(self.form.dtype)[:, : self.width].float() * self.scales
+        values = unpack(self.words, self.form.bits, self.width).float().reshape(*self.scales.shape, -1)
+        offsets = self.zeros.float() - (1 << (self.form.bits - 1))
+        return values.sub_(offsets[..., None]).mul_(self.scales[..., None]).flatten(1)

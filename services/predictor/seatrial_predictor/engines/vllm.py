@@ -1,0 +1,110 @@
+"""Generates on a vLLM server. It is sent token ids, so that it neither formats nor truncates."""
+
+import uuid
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+import aiohttp
+from pydantic_core import from_json
+
+from seatrial_common.errors import OutageError, PlatformError
+from seatrial_predictor.engines.port import GREEDY_BELOW, OnToken, Order
+
+_HOTTEST = 2
+_MOST_STOP_STRINGS = 4
+_LARGEST_TOP_K = 2**30
+
+
+class VllmEngine:
+    def __init__(self, session: aiohttp.ClientSession, url: str, model: str, context: int) -> None:
+        self._session, self._url, self._model, self.context = session, url, model, context
+
+    async def generate(self, order: Order, on_token: OnToken) -> None:
+        """Leaving the stream early makes vLLM drop the request."""
+        live = set(range(order.candidates))
+        try:
+            async with self._session.post(f"{self._url}/v1/completions", json=self._body(order)) as answer:
+                if answer.status != 200:
+                    raise _refused(f"HTTP {answer.status}: {(await answer.text())[:500]}")
+                async for line in answer.content:
+                    for choice in _choices(line):
+                        index, chances = choice["index"], (choice.get("logprobs") or {}).get("token_logprobs", [])
+                        for token, chance in zip(choice.get("token_ids") or [], chances, strict=True):
+                            if index in live and not on_token(index, token, chance):
+                                live.discard(index)
+                        if choice.get("finish_reason") in ("stop", "length"):
+                            live.discard(index)
+                    if not live:
+                        return
+        except aiohttp.ClientError as error:
+            raise _away(self._url, error) from None
+        raise _away(self._url, "it broke off a reply")
+
+    async def is_healthy(self) -> bool:
+        try:
+            async with self._session.get(f"{self._url}/health", timeout=aiohttp.ClientTimeout(4)) as answer:
+                return answer.status == 200
+        except (aiohttp.ClientError, TimeoutError):
+            return False
+
+    def _body(self, order: Order) -> dict[str, Any]:
+        params = order.params
+        return {
+            "model": self._model,
+            "prompt": order.prompt,
+            "n": order.candidates,
+            "max_tokens": params.max_output_tokens,
+            "temperature": 0 if params.temperature < GREEDY_BELOW else min(params.temperature, _HOTTEST),
+            "top_k": min(params.top_k, _LARGEST_TOP_K),
+            **params.model_dump(include={"top_p", "min_p", "presence_penalty", "frequency_penalty"}),
+            "repetition_penalty": 1,  # A server that we did not start may take it from the repo's own config.
+            # Each candidate's seed is this plus its index, in 64 bits.
+            **({} if order.seed is None else {"seed": order.seed % 2**62}),
+            # These only save work. The front finds every stopping word itself.
+            "stop": [word for word in params.stopping_words if word][:_MOST_STOP_STRINGS],
+            "stop_token_ids": sorted(order.end_tokens),
+            "ignore_eos": not order.end_tokens,
+            "skip_special_tokens": False,
+            **({"cache_salt": uuid.uuid4().hex} if order.no_cache else {}),
+            "logprobs": 0,
+            "return_token_ids": True,
+            "stream": True,
+        }
+
+
+@asynccontextmanager
+async def connect(url: str, api_key: str | None = None) -> AsyncIterator[VllmEngine]:
+    url, headers = url.rstrip("/").removesuffix("/v1"), {"Authorization": f"Bearer {api_key}"} if api_key else {}
+    async with aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=2),  # vLLM closes an idle connection after 5 s.
+        headers=headers,
+        timeout=aiohttp.ClientTimeout(sock_connect=10),
+        read_bufsize=2**20,  # A candidate's first line repeats the prompt.
+    ) as session:
+        try:
+            async with session.get(f"{url}/v1/models", raise_for_status=True, timeout=aiohttp.ClientTimeout(30)) as got:
+                served = (await got.json())["data"][0]
+            engine = VllmEngine(session, url, served["id"], served["max_model_len"])
+        except (aiohttp.ClientError, TimeoutError, LookupError, TypeError, ValueError) as error:
+            raise _away(url, error) from None
+        yield engine
+
+
+def _choices(line: bytes) -> list[dict[str, Any]]:
+    if not line.startswith(b"data: {"):
+        return []
+    event = from_json(line[6:])
+    if "error" in event:
+        raise _refused(str(event["error"])[:500])
+    choices: list[dict[str, Any]] = event["choices"]
+    return choices
+
+
+def _refused(detail: str) -> PlatformError:
+    return PlatformError("engine_refused", f"vLLM refused the request: {detail}", "See the predictor's log.")
+
+
+def _away(url: str, cause: object) -> OutageError:
+    message = f"No vLLM server answers at {url}: {str(cause) or type(cause).__name__}"
+    return OutageError("engine_unreachable", message, "Check that it runs, and SEATRIAL_VLLM_API_KEY.")

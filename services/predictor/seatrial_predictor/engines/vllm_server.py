@@ -1,0 +1,114 @@
+"""Starts `vllm serve`, and ties its life to the predictor's."""
+
+import asyncio
+import os
+import shlex
+import shutil
+import signal
+import sys
+from collections import deque
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from pathlib import Path
+
+from seatrial_common.contract.predict import PredictorConfig
+from seatrial_common.errors import FinalError, OutageError, PlatformError, SeatrialError, SubmissionError
+from seatrial_common.ports import free_port
+from seatrial_common.redaction import redact
+from seatrial_models.saved import context_of, parse_json
+from seatrial_predictor.engines.vllm import VllmEngine, connect
+from seatrial_predictor.settings import PredictorSettings
+
+_LEAST_CONTEXT = 4096 + 64
+"""What a request may ask for, whatever the submission's own parameters are."""
+_STOP_SECONDS = 10
+_TOO_LARGE = ("out of memory", "No available memory for the cache", "KV cache is needed")
+_QUIET = {"VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1", "HF_HUB_OFFLINE": "1", "VLLM_HOST_IP": "127.0.0.1"}
+# It gets a session of its own, so that a SIGTERM to our group leaves it up while we drain. When our end of its standard
+# input closes, as it does however we die, a watcher stops that session.
+_TETHER = ("/bin/sh", "-c", 'exec 3<&0; (read -r _ <&3; kill -TERM 0) >/dev/null 2>&1 & exec "$@" </dev/null', "sh")
+
+
+def command_for(
+    folder: Path, config: PredictorConfig, settings: PredictorSettings, port: int, free_share: float | None
+) -> list[str]:
+    """`free_share` is what a reward model has left of the GPU's memory."""
+    params, saved = config.generation_params, parse_json("config.json", (folder / "config.json").read_bytes())
+    wanted = max(params.max_input_tokens + params.max_output_tokens, _LEAST_CONTEXT)
+    options = {
+        "host": "127.0.0.1",
+        "port": port,
+        "served-model-name": "model",
+        "max-model-len": min(wanted, context_of(saved) or wanted),
+        "generation-config": "vllm",
+        "tensor-parallel-size": max(1, config.num_gpus),
+        "uvicorn-log-level": "warning",
+        **({} if free_share is None else {"gpu-memory-utilization": f"{min(0.9, free_share - 0.05):.2f}"}),
+    }
+    flags = [str(part) for name, value in options.items() for part in (f"--{name}", value)]
+    return [*shlex.split(settings.vllm_command), "serve", str(folder), *flags, *shlex.split(settings.vllm_arguments)]
+
+
+@asynccontextmanager
+async def supervised(
+    folder: Path, config: PredictorConfig, settings: PredictorSettings, free_share: float | None = None
+) -> AsyncIterator[VllmEngine]:
+    """If vLLM ends, the body is interrupted with the cause, and the runtime starts the predictor again."""
+    command = command_for(folder, config, settings, port := free_port(), free_share)
+    if shutil.which(command[0]) is None:
+        remedy = "Install vLLM and set SEATRIAL_VLLM_COMMAND, or use the embedded engine."
+        raise FinalError("vllm_missing", f"The engine is vllm, and {command[0]} is not a program here.", remedy)
+    env = {name: value for name, value in os.environ.items() if not name.startswith(("SEATRIAL_", "AWS_", "HF_TOKEN"))}
+    pipes = {"stdin": asyncio.subprocess.PIPE, "stdout": asyncio.subprocess.PIPE, "stderr": asyncio.subprocess.STDOUT}
+    process = await asyncio.create_subprocess_exec(
+        *_TETHER,
+        *command,
+        env={**env, **_QUIET},
+        start_new_session=True,
+        limit=2**24,
+        **pipes,  # type: ignore[arg-type]
+    )
+    complaints: deque[str] = deque(maxlen=20)
+    relay = asyncio.create_task(_relay(process, complaints))
+    try:
+        async with asyncio.TaskGroup() as tasks, AsyncExitStack() as stack:
+            watcher = tasks.create_task(_watch(process, relay, complaints))
+            engine = None
+            while engine is None:
+                await asyncio.sleep(0.25)
+                with suppress(OutageError):
+                    engine = await stack.enter_async_context(connect(f"http://127.0.0.1:{port}"))
+            yield engine
+            watcher.cancel()
+    except ExceptionGroup as group:
+        raise group.exceptions[0] from None
+    finally:
+        for number, seconds in ((signal.SIGTERM, _STOP_SECONDS), (signal.SIGKILL, 1)):
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, number)
+            await asyncio.wait([relay], timeout=seconds)
+        relay.cancel()
+
+
+async def _relay(process: asyncio.subprocess.Process, complaints: deque[str]) -> None:
+    assert process.stdout is not None
+    async for raw in process.stdout:
+        line = redact(raw.decode(errors="replace").rstrip())
+        print(f"vllm: {line}", file=sys.stderr, flush=True)
+        if "Error: " in line or "error: " in line:
+            complaints.append(line[-600:])
+
+
+async def _watch(process: asyncio.subprocess.Process, relay: asyncio.Task[None], complaints: deque[str]) -> None:
+    while process.returncode is None:  # `wait` would also wait for its workers, which share its output.
+        await asyncio.sleep(0.25)
+    await asyncio.wait([relay], timeout=1)
+    raise _why_it_ended(process.returncode, list(complaints))
+
+
+def _why_it_ended(status: int, complaints: list[str]) -> SeatrialError:
+    if large := [line for line in complaints if any(sign in line for sign in _TOO_LARGE)]:
+        remedy = "Choose a smaller profile, such as q4, or hardware with more GPU memory."
+        return SubmissionError("out_of_memory", f"The model does not fit the GPU: {large[0]}", remedy)
+    cause = next((line for line in reversed(complaints) if "See root cause above" not in line), "it gave no reason")
+    return PlatformError("engine_died", f"vLLM ended with status {status}: {cause}", "See the predictor's log.")

@@ -1,0 +1,1 @@
+"""Everything about text: formatting, truncation, stop words and ranking. It is the same over every engine."""

@@ -1,0 +1,94 @@
+"""A repo's own chat template. transformers renders it in Jinja's sandbox, and here it also gets a time limit."""
+
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import groupby
+from typing import Any
+
+from seatrial_common.contract.inbound import InvalidInputError
+from seatrial_common.errors import SubmissionError
+from seatrial_predictor.front.prompts import Conversation, Layout, Turn
+
+_SECONDS = 5
+_REMEDY = "Mend the repo's chat template, or submit it with a formatter of templates."
+
+Message = tuple[str, str]
+
+
+class ChatTemplate:
+    def __init__(self, tokenizer: Any) -> None:
+        self._tokenizer = tokenizer
+        if not tokenizer.chat_template:
+            raise SubmissionError("no_chat_template", "The formatter is chat_template, and the repo has none.", _REMEDY)
+        try:
+            self._render([("user", "Hello.")])
+        except InvalidInputError as error:
+            raise SubmissionError("invalid_chat_template", f"The repo's template fails. {error}", _REMEDY) from None
+        self._takes_system = self._keeps("system", "user")
+        self._takes_any_order = self._keeps("assistant", "assistant", "user", "user")
+
+    def lay_out(self, conversation: Conversation, open_reply: bool = True) -> Layout:
+        def join(head: str, messages: Sequence[str]) -> str:
+            speakers = conversation.turns[len(conversation.turns) - len(messages) :]
+            turns = [Turn(turn.by_user, message) for turn, message in zip(speakers, messages, strict=True)]
+            return self._render(self._acceptable(head, turns), open_reply)
+
+        head = _paragraphs([conversation.memory, conversation.prompt])
+        return Layout(head, [turn.message for turn in conversation.turns], join, by_message=True)
+
+    def _acceptable(self, head: str, turns: list[Turn]) -> list[Message]:
+        """Where the template needs it, the user says the persona, speaks first, and never speaks twice in a row."""
+        messages = [("user" if turn.by_user else "assistant", turn.message) for turn in turns]
+        opening = [("system", head)] if head and self._takes_system else []
+        if head and not self._takes_system:
+            messages.insert(0, ("user", head))
+        if not messages or (not self._takes_any_order and messages[0][0] != "user"):
+            messages.insert(0, ("user", ""))
+        if not self._takes_any_order:
+            runs = groupby(messages, key=lambda message: message[0])
+            messages = [(role, _paragraphs([text for _, text in run])) for role, run in runs]
+        return opening + messages
+
+    def _keeps(self, *roles: str) -> bool:
+        """Some templates refuse what they cannot say, and others leave it out."""
+        messages = [(role, f"Message {number}.") for number, role in enumerate(roles)]
+        try:
+            text = self._render(messages)
+        except InvalidInputError:
+            return False
+        return all(content in text for _, content in messages)
+
+    def _render(self, messages: list[Message], open_reply: bool = True) -> str:
+        chat = [{"role": role, "content": content} for role, content in messages]
+        try:
+            with _time_limit():
+                # Thinking would spend the reply's few tokens. Templates that know nothing of it ignore the flag.
+                options = {"tokenize": False, "add_generation_prompt": open_reply, "enable_thinking": False}
+                return str(self._tokenizer.apply_chat_template(chat, **options))
+        except Exception as error:
+            raise InvalidInputError(f"chat_template: {type(error).__name__}: {str(error)[:300]}") from None
+
+
+def _paragraphs(texts: list[str]) -> str:
+    return "\n\n".join(filter(None, texts))
+
+
+@contextmanager
+def _time_limit() -> Iterator[None]:
+    """A template is compiled to Python, so a trace function can end its loops."""
+    give_up, before = time.thread_time() + _SECONDS, sys.gettrace()
+
+    def trace(frame: Any, _event: str, _argument: object) -> Any:
+        if frame.f_code.co_filename != "<template>":
+            return None
+        if time.thread_time() > give_up:
+            raise TimeoutError(f"it did not end within {_SECONDS} s")
+        return trace
+
+    sys.settrace(trace)
+    try:
+        yield
+    finally:
+        sys.settrace(before)

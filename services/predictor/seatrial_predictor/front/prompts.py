@@ -1,0 +1,119 @@
+"""Formats a conversation, and shortens it to a budget of tokens."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+from seatrial_common.contract.generation import Formatter
+from seatrial_common.contract.predict import PredictRequest
+
+_FIELD = re.compile(r"\{(\w+)\}")
+_LONGEST_TOKEN = 32  # In characters, on average. It bounds the work that a huge request can cause.
+
+
+class Turn(NamedTuple):
+    by_user: bool
+    message: str
+
+
+@dataclass(frozen=True)
+class Conversation:
+    turns: list[Turn]
+    memory: str = ""
+    prompt: str = ""
+    bot_name: str = "Bot"
+    user_name: str = "You"
+
+    @classmethod
+    def of(cls, request: PredictRequest) -> Self:
+        users = ("user", request.user_name.casefold())
+        turns = [
+            Turn(turn.sender != request.bot_name and turn.sender.casefold() in users, turn.message)
+            for turn in request.chat_history
+        ]
+        return cls(turns, request.memory, request.prompt, request.bot_name, request.user_name)
+
+    def mapped(self, change: Callable[[str], str]) -> "Conversation":
+        turns = [Turn(turn.by_user, change(turn.message)) for turn in self.turns]
+        return Conversation(turns, *map(change, (self.memory, self.prompt, self.bot_name, self.user_name)))
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A prompt in the parts that can be cut. `join` takes a beginning of the head and an end of the turns."""
+
+    head: str
+    turns: list[str]
+    join: Callable[[str, Sequence[str]], str]
+    by_message: bool
+
+
+def fill(template: str, **fields: str) -> str:
+    """One pass over the template, so braces in the values, and unknown ones in the template, stay text."""
+    return _FIELD.sub(lambda match: fields.get(match[1], match[0]), template)
+
+
+def lay_out(conversation: Conversation, formatter: Formatter) -> Layout:
+    names = {"bot_name": conversation.bot_name, "user_name": conversation.user_name}
+    head = fill(formatter.memory_template, memory=conversation.memory, **names)
+    head += fill(formatter.prompt_template, prompt=conversation.prompt, **names)
+    turns = [
+        fill(formatter.user_template if turn.by_user else formatter.bot_template, message=turn.message, **names)
+        for turn in conversation.turns
+    ]
+    cue = fill(formatter.response_template, **names)
+    return Layout(head, turns, lambda head, turns: head + "".join(turns) + cue, formatter.truncate_by_message)
+
+
+def shorten(layout: Layout, count: Callable[[str], int], budget: int) -> str:
+    """Drops the oldest history first. The persona is cut only when it would leave the last message under a quarter."""
+    head, turns, join, longest = layout.head, layout.turns, layout.join, budget * _LONGEST_TOKEN
+
+    def cost(text: str) -> int:
+        return count(text) if len(text) <= longest else len(text)
+
+    def end(length: int) -> list[str]:
+        """The history's last so many characters."""
+        kept = []
+        for turn in reversed(turns):
+            if length <= 0:
+                break
+            kept.append(turn[-length:])
+            length -= len(turn)
+        return kept[::-1]
+
+    history = sum(map(len, turns))
+    if len(head) + history <= longest and cost(whole := join(head, turns)) <= budget:
+        return whole
+    if (bare := cost(frame := join("", []))) > budget:
+        return frame[len(frame) - _most(len(frame), lambda n: cost(frame[len(frame) - n :]), budget) :]
+    history = min(history, longest)
+    if cost(join(head, turns[-1:])) > budget:
+        room = bare + (budget - bare) // 4
+        reserved = end(_most(min(history, len("".join(turns[-1:]))), lambda n: cost(join("", end(n))), room))
+        head = head[: _most(min(len(head), longest), lambda n: cost(join(head[:n], reserved)), budget)]
+    if layout.by_message:
+        last = _most(len(end(history)), lambda n: cost(join(head, turns[len(turns) - n :])), budget)
+        if last:
+            return join(head, turns[-last:])
+    return join(head, end(_most(history, lambda n: cost(join(head, end(n))), budget)))
+
+
+def _most(limit: int, cost: Callable[[int], int], room: int) -> int:
+    """An amount up to the limit that fills the room, or that fits while one more does not, or 0.
+
+    Cost grows nearly in proportion, so interpolation finds it in a few tries. Every third try halves, in case not.
+    """
+    low, high, tries = 0, limit, 0
+    if (high_cost := cost(high)) <= room:
+        return high
+    low_cost = cost(low)
+    while high - low > 1 and low_cost < room:
+        share = 0.5 if (tries := tries + 1) % 3 == 0 else (room + 0.5 - low_cost) / (high_cost - low_cost)
+        guess = min(max(low + round(share * (high - low)), low + 1), high - 1)
+        if (guessed := cost(guess)) <= room:
+            low, low_cost = guess, guessed
+        else:
+            high, high_cost = guess, guessed
+    return low

@@ -1,0 +1,52 @@
+"""Scores candidates with a sequence classifier."""
+
+from dataclasses import replace
+
+import torch
+
+from seatrial_common.contract.predict import PredictorConfig
+from seatrial_models.classifier import Classifier
+from seatrial_predictor.front.chat_template import ChatTemplate
+from seatrial_predictor.front.prompts import Conversation, Turn, lay_out, shorten
+from seatrial_predictor.front.vocabulary import Vocabulary, plain
+
+_FRAMING_TOKENS = 4
+
+
+class Reward:
+    def __init__(self, repo: str, config: PredictorConfig) -> None:
+        self._classifier = Classifier(repo, config.reward_commit)
+        self._vocabulary = Vocabulary(self._classifier.tokenizer)
+        self._formatter = (
+            ChatTemplate(self._classifier.tokenizer)
+            if config.reward_formatter == "chat_template"
+            else config.reward_formatter
+        )
+        params = config.generation_params
+        self._longest, self._best_of = params.max_input_tokens + params.max_output_tokens, params.best_of
+
+    def score(
+        self, conversation: Conversation | None, prompt: str, replies: list[str]
+    ) -> tuple[list[str], list[float]]:
+        """What the classifier read for each reply, and its reward. All are one batch."""
+        texts = self._texts(conversation, prompt, replies)
+        return texts, self._classifier.rewards(texts)
+
+    def free_gpu_share(self) -> float | None:
+        """After a batch of the largest size, whose memory torch then keeps for the next."""
+        if not torch.cuda.is_available():
+            return None
+        self._classifier.rewards(["a " * self._longest] * self._best_of)
+        free, total = torch.cuda.mem_get_info()
+        return free / total
+
+    def _texts(self, conversation: Conversation | None, prompt: str, replies: list[str]) -> list[str]:
+        formatter, count = self._formatter, self._vocabulary.count
+        budget = min(self._classifier.window - _FRAMING_TOKENS, self._longest)
+        if formatter is None or conversation is None:
+            return [prompt + reply for reply in replies]
+        if isinstance(formatter, ChatTemplate):
+            chats = (replace(conversation, turns=[*conversation.turns, Turn(False, each.strip())]) for each in replies)
+            return [plain(shorten(formatter.lay_out(chat, open_reply=False), count, budget)) for chat in chats]
+        prompt = shorten(lay_out(conversation, formatter), count, max(budget - max(map(count, replies)), budget // 4))
+        return [plain(prompt) + reply for reply in replies]

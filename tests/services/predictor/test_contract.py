@@ -1,0 +1,107 @@
+"""What the front may expect of every engine. VLLM_UNDER_TEST names a real vLLM to use in place of the stand-in."""
+
+import asyncio
+import os
+from contextlib import AsyncExitStack
+
+import pytest
+import pytest_asyncio
+import torch
+
+from seatrial_common.contract.predict import PredictRequest
+from seatrial_common.errors import PlatformError
+from tests.support import tiny, vllm
+from tests.support.artifacts import load, logits, quantize
+from tests.support.serving import opened, sample
+
+REAL = os.getenv("VLLM_UNDER_TEST")
+PROMPT = list(range(40, 100))
+CASES = [("embedded", "llama", "q4z"), ("embedded", "gemma2", "s0")]
+CASES += [("vllm", "llama", profile) for profile in (("none", "s0", "t0", "q4", "q4z") if REAL else ("s0",))]
+
+pytestmark = [pytest.mark.asyncio(loop_scope="module"), pytest.mark.timeout(900)]
+
+
+@pytest_asyncio.fixture(scope="module", loop_scope="module", params=CASES, ids="-".join)
+async def served(request, tmp_path_factory):
+    engine, family, profile = request.param
+    root = tmp_path_factory.mktemp("contract")
+    widths = {"hidden_size": 256, "intermediate_size": 256, "head_dim": 64, "initializer_range": 0.05}
+    quantize(tiny.causal_lm(root / "source", family, **widths), root / "artifact", profile)
+    async with AsyncExitStack() as stack:
+        patch = stack.enter_context(pytest.MonkeyPatch.context())
+        patch.setenv("SEATRIAL_VLLM_COMMAND", REAL or vllm.COMMAND)
+        if not torch.cuda.is_available():
+            patch.setenv("SEATRIAL_VLLM_ARGUMENTS", "--enforce-eager")
+            patch.setenv("VLLM_CPU_KVCACHE_SPACE", "1")
+        try:
+            predictor = await stack.enter_async_context(opened(root / "artifact", engine=engine))
+        except PlatformError as error:
+            if not (REAL and "kernel" in error.message):
+                raise
+            pytest.skip(f"This build of vLLM cannot load {profile}. {error.message}")
+        yield predictor, load(root / "artifact")
+
+
+def expected(reference, tokens, prompt=PROMPT):
+    return logits(reference, torch.tensor([prompt + tokens]))[0, len(prompt) - 1 : -1].log_softmax(-1)
+
+
+def assert_faithful(reference, tokens, chances, prompt=PROMPT):
+    """vLLM computes in bfloat16. Chances from another context would be off by about 1."""
+    for each, given in zip(tokens, chances, strict=True):
+        wanted = expected(reference, each, prompt).gather(1, torch.tensor(each)[:, None])[:, 0]
+        assert (torch.tensor(given) - wanted).abs().mean() < (0.15 if REAL else 0.03)
+
+
+async def test_each_candidate_has_the_models_own_chances_whatever_the_sampling(served):
+    tokens, chances = await sample(served[0].engine, PROMPT, max_output_tokens=12, temperature=1.5, presence_penalty=1)
+    assert [len(each) for each in tokens] == [12] * 8
+    assert len(set(map(tuple, tokens))) == 8
+    assert_faithful(served[1], tokens, chances)
+
+
+@pytest.mark.parametrize("params", [{"temperature": 0}, {"top_k": 1}, {"top_p": 1e-6}, {"min_p": 1}], ids=str)
+async def test_the_narrowest_sampling_takes_the_likeliest_token(served, params):
+    tokens, _ = await sample(served[0].engine, PROMPT, max_output_tokens=8, **params)
+    assert len(tokens) == (1 if "temperature" in params else 8)
+    chances = expected(served[1], tokens[0])
+    assert (chances.amax(1) - chances.gather(1, torch.tensor(tokens[0])[:, None])[:, 0]).mean() < 0.05
+
+
+async def test_candidates_that_end_leave_the_others_intact(served):
+    tokens, chances = await sample(served[0].engine, PROMPT, lambda index, tokens: len(tokens) <= (index * 3) % 8)
+    assert [len(each) for each in tokens] == [(index * 3) % 8 + 1 for index in range(8)]
+    assert_faithful(served[1], tokens, chances)
+
+
+async def test_an_end_token_is_a_candidates_last(served):
+    tokens, _ = await sample(served[0].engine, PROMPT, ends=range(0, 264, 3), top_k=264)
+    assert [[token % 3 == 0 for token in each].index(True) for each in tokens] == [len(each) - 1 for each in tokens]
+
+
+async def test_a_seed_repeats_itself(served):
+    runs = [
+        await sample(served[0].engine, PROMPT, seed=s, max_output_tokens=6, no_cache=True) for s in (1, 1, 2**63 - 1)
+    ]
+    assert runs[0][0] == runs[1][0] != runs[2][0]
+
+
+async def test_requests_at_once_do_not_mix_and_one_may_leave(served):
+    prompts = [PROMPT, list(range(2, 250)) * 3, PROMPT[:30] + [7] * 9, [5]]
+    leaving = asyncio.create_task(sample(served[0].engine, PROMPT, lambda *_: leaving.cancel(), max_output_tokens=1000))
+    answers = await asyncio.gather(*(sample(served[0].engine, p, best_of=3, max_output_tokens=9) for p in prompts))
+    for prompt, answer in zip(prompts, answers, strict=True):
+        assert_faithful(served[1], *answer, prompt)
+    assert leaving.cancelled()
+
+
+async def test_parameters_past_vllms_limits_work(served):
+    words = ["", *"0123456789aeiouAEIOU"]
+    params = {"temperature": 50, "top_k": 10**12, "stopping_words": words, "max_input_tokens": 8192}
+    request = PredictRequest(chat_history=[{"sender": "user", "message": "x" * 9000}], generation_params=params)
+    response = await served[0].predict(request)
+    assert response.usage.prompt_tokens == served[0].engine.context - 64
+    assert response.model_input.startswith("Bot's Persona")
+    assert not set(response.predictions[0]) & {*words, "\ufffd"}
+    assert await served[0].engine.is_healthy()
