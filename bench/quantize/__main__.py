@@ -4,8 +4,8 @@ import argparse
 import tempfile
 from pathlib import Path
 
+from bench.checkpoints import MEDIUM, SMALL, downloaded, generated
 from bench.quantize import quality, speed
-from bench.quantize.checkpoints import MEDIUM, SMALL, downloaded, generated
 
 PARTS = ("speed", "quality", "costs")
 

@@ -10,7 +10,8 @@ from typing import Any
 import torch
 from transformers import AutoTokenizer
 
-from bench.quantize.runs import ROOT, heading, row, run
+from bench.quantize.runs import ROOT, run
+from bench.tables import heading, row
 from seatrial_quantizer import texts
 from seatrial_quantizer.blockwise.running import windows
 from seatrial_quantizer.order import Order

@@ -1,4 +1,4 @@
-"""Starts either side, and prints tables."""
+"""Starts either side."""
 
 import json
 import os
@@ -26,15 +26,3 @@ def run(side: str, env: Mapping[str, str] | None = None, **order: object) -> dic
         sys.exit(f"{side} failed:\n{done.stderr[-4000:]}")
     figures: dict[str, float] = next(json.loads(x) for x in done.stdout.splitlines() if x.startswith('{"seconds"'))
     return figures
-
-
-def heading(title: str, *columns: str) -> None:
-    print(f"\n{title}\n")
-    row(*columns)
-    print("|" + "---|" * len(columns))
-
-
-def row(*cells: object) -> None:
-    print(
-        "| " + " | ".join(f"{cell:.1f}" if isinstance(cell, float) else str(cell) for cell in cells) + " |", flush=True
-    )

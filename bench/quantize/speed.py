@@ -8,9 +8,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from bench.quantize.checkpoints import MEDIUM
+from bench.checkpoints import MEDIUM
 from bench.quantize.link import pacer, slow_uplink
-from bench.quantize.runs import heading, row, run
+from bench.quantize.runs import run
+from bench.tables import heading, row
 from seatrial_cli.stack import installer
 from seatrial_cli.stack.garage import Garage
 from seatrial_common.settings import StoreSettings

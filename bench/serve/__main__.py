@@ -1,0 +1,145 @@
+"""Prints the serving tables of docs/benchmarks.md. It needs an idle machine."""
+
+import argparse
+import random
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import httpx2
+import torch
+
+from bench.checkpoints import MEDIUM, SMALL, downloaded
+from bench.predictors import THREADS, served
+from bench.serve import llama_cpp
+from bench.tables import heading, row
+from seatrial_common.contract.generation import GenerationParams
+from seatrial_models.loading import build_config, load_tokenizer, read_json
+from seatrial_models.tensors import Tensors
+from seatrial_predictor.engines.embedded.decoder import Decoder
+from seatrial_predictor.engines.embedded.model import PROMPT, Feed
+from seatrial_predictor.engines.embedded.prefixes import Prefixes
+from seatrial_predictor.engines.port import Order
+from seatrial_quantizer import texts
+from tests.support.artifacts import load, logits, quantize
+
+PARTS = ("speed", "turns", "memory", "divergence")
+WIDTHS = {"q4": "Q4_0", "s0": "Q8_0"}
+WORKLOADS = {"1024 in, best of 8": (1024, 8), "128 in, one sample": (128, 1)}
+TOKENS = 64
+WORDS = [word for word in texts.held_out().split() if word.isalpha()]
+
+
+def artifact(source: Path, profile: str) -> Path:
+    """At group 32, q4 has the 4.5 bits a weight of Q4_0."""
+    if not (folder := source.with_name(f"{source.name}-{profile}")).exists():
+        quantize(source, folder, profile, group_size=32 if profile == "q4" else None)
+    return folder
+
+
+def predict(url: str, messages: list[str], no_cache: bool = True, **params: int) -> tuple[float, dict[str, Any]]:
+    history = [{"sender": "Bot" if turn % 2 else "user", "message": text} for turn, text in enumerate(messages)]
+    body = {"chat_history": history, "generation_params": params, "ignore_eos": True, "no_cache": no_cache}
+    started = time.perf_counter()
+    answer = HTTP.post(f"{url}/predict", json=body).raise_for_status().json()
+    return time.perf_counter() - started, answer["usage"]
+
+
+def prose(words: int) -> str:
+    return " ".join(random.choices(WORDS, k=words))
+
+
+def ours(url: str, prompt: int, candidates: int) -> float:
+    seconds, usage = predict(url, [prose(prompt)], max_input_tokens=prompt, best_of=candidates)
+    assert (usage["prompt_tokens"], usage["completion_tokens"]) == (prompt, candidates * TOKENS)
+    return seconds
+
+
+def transformers(source: Path) -> float:
+    model, started = load(source), time.perf_counter()
+    sampling = {"do_sample": True, "top_k": 40, "num_return_sequences": 8}
+    model.generate(torch.randint(100, 9000, (1, 1024)), min_new_tokens=TOKENS, max_new_tokens=TOKENS, **sampling)
+    return time.perf_counter() - started
+
+
+def speed(sources: list[Path], scratch: Path) -> None:
+    llama_cpp.build()
+    columns = ("Seatrial s", "llama.cpp s", "Times faster", "transformers s", "Times faster")
+    heading(f"{TOKENS} new tokens", "Model", "Profile", "Workload", *columns)
+    for source in sources:
+        slow = transformers(source)
+        for profile, kind in WIDTHS.items():
+            gguf = llama_cpp.convert(source, kind, scratch)
+            with served(artifact(source, profile)) as predictor:
+                for name, (prompt, candidates) in WORKLOADS.items():
+                    theirs = partial(llama_cpp.seconds, gguf, prompt, candidates, TOKENS, THREADS)
+                    best = min(llama_cpp.SETTINGS, key=theirs)
+                    # In turn, so that whatever else slows the machine slows both.
+                    pairs = [(ours(predictor.url, prompt, candidates), theirs(best)) for _ in range(3)]
+                    (own, peer), settings = map(median, zip(*pairs, strict=True)), " ".join(best)
+                    against = (slow, slow / own) if candidates > 1 else ("", "")
+                    row(
+                        source.name,
+                        profile,
+                        name,
+                        f"{own:.2f}",
+                        f"{peer:.2f} ({settings})",
+                        f"{peer / own:.2f}",
+                        *against,
+                    )
+
+
+def turns(sources: list[Path], _scratch: Path) -> None:
+    heading("s0", "Model", "Ready s", "MiB", "First token, cold s", "Next turn s", "Times sooner")
+    for source in sources:
+        with served(artifact(source, "s0")) as predictor:
+            mib, pairs = predictor.mib, []
+            for _ in range(3):
+                before = [prose(30) for _ in range(25)]
+                after, options = [*before, prose(30), prose(15)], {"max_output_tokens": 1, "max_input_tokens": 2048}
+                predict(predictor.url, before, no_cache=False, **options)
+                pairs.append([predict(predictor.url, after, no_cache, **options)[0] for no_cache in (True, False)])
+            cold, warm = map(median, zip(*pairs, strict=True))
+            row(source.name, predictor.seconds_to_ready, mib, f"{cold:.2f}", f"{warm:.2f}", cold / warm)
+
+
+def memory(sources: list[Path], _scratch: Path) -> None:
+    marks = range(200, 1001, 200)
+    heading("MiB after so many unlike requests, with the prefix cache on", "Model", *map(str, marks))
+    with served(artifact(sources[0], "s0"), "--max-cached-responses", "100") as predictor:
+        figures = []
+        for _ in marks:
+            for _ in range(200):
+                predict(predictor.url, [prose(random.randint(20, 80))], no_cache=False, max_output_tokens=4, best_of=4)
+            figures.append(predictor.mib)
+    row(sources[0].name, *figures)
+
+
+def divergence(sources: list[Path], _scratch: Path) -> None:
+    profiles = ("q4", "q4z", "s0", "t0", "none")
+    heading("Mean KL from transformers on the same artifact, over 512 tokens", "Model", *profiles)
+    figures, ids = [], load_tokenizer(sources[0]).encode(texts.held_out())[:512]
+    for folder in (artifact(sources[0], profile) for profile in profiles):
+        model = Decoder(
+            build_config(read_json(folder / "config.json")), Tensors(folder), torch.device("cpu"), Prefixes(0)
+        )
+        state, _ = model.open(Order(ids, GenerationParams()))
+        own = model.step([Feed(state, ids, [PROMPT] * len(ids), 0, len(ids))])[0].log_softmax(-1)
+        theirs = logits(load(folder), torch.tensor([ids]))[0].log_softmax(-1)
+        figures.append(f"{(theirs.exp() * (theirs - own)).sum(-1).mean():.5f}")
+    row(sources[0].name, *figures)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=PARTS, action="append")
+    parts = parser.parse_args().only or PARTS
+    torch.set_num_threads(THREADS)
+    random.seed(0)
+    with tempfile.TemporaryDirectory() as name, httpx2.Client(timeout=300) as HTTP:
+        models = [downloaded(repo, Path(name) / size) for repo, size in ((SMALL, "135M"), (MEDIUM, "360M"))]
+        for part in parts:
+            globals()[part](models, Path(name))
