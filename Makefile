@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-cluster test-vllm bench-quantize bench-serve lint format docs constraints
+.PHONY: install demo test test-cluster test-vllm bench-quantize bench-serve bench-judge bench-profile lint format docs constraints
 
 install: .venv/.installed
 
@@ -31,6 +31,12 @@ bench-quantize: install .venv-peer/.installed
 
 bench-serve: install
 	$(BIN)/python -m bench.serve $(ARGS)
+
+bench-judge: install
+	$(BIN)/python -m bench.judge $(DATA) $(ARGS)
+
+bench-profile: install .venv-guidellm/.installed
+	$(BIN)/python -m bench.guidellm
 
 lint: install
 	$(BIN)/ruff check .

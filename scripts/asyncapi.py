@@ -22,6 +22,8 @@ OUTBOUND: list[type[Event]] = [
     Submission,
     events.StatusChanged,
     events.Outcome,
+    events.Rerun,
+    events.Repeated,
     events.EndpointMoved,
     events.Released,
     events.Progress,
@@ -29,10 +31,11 @@ OUTBOUND: list[type[Event]] = [
 ]
 
 _PARAMETERS = {
-    "action": {"enum": ["deactivate", "teardown", "redeploy"]},
+    "action": {"enum": ["deactivate", "teardown", "redeploy", "rerun"]},
     "run": {"description": "The run's number, from 1."},
     "seq": {"description": "The stream sequence of the message that is answered."},
     "stage": {"enum": list(events.StageName)},
+    "take": {"description": "The stream sequence of the request for the rerun."},
     "submission_id": {"description": "The submission's id."},
 }
 _HEADERS = {
@@ -85,7 +88,8 @@ def _schemas() -> dict[str, Any]:
     for kind in INBOUND:
         schemas[kind.__name__]["additionalProperties"] = False
     results = [{"$ref": f"#/components/schemas/{kind.__name__}"} for kind in RESULTS.values()]
-    schemas["Outcome"]["properties"]["result"] = {"anyOf": [*results, {"type": "null"}]}
+    for name in ("Outcome", "Repeated"):
+        schemas[name]["properties"]["result"] = {"anyOf": [*results, {"type": "null"}]}
     return schemas
 
 

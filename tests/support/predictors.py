@@ -14,7 +14,7 @@ def reply(text="Hello."):
 
 
 @asynccontextmanager
-async def scripted(answer, bus=None, submission_id="model_v1"):
+async def scripted(answer, bus=None, submission_id="model_v1", healthy=lambda: True):
     """`answer` takes a request's number and body. With a bus, the endpoint is announced."""
     bodies = []
 
@@ -23,7 +23,7 @@ async def scripted(answer, bus=None, submission_id="model_v1"):
         return await answer(len(bodies), bodies[-1])
 
     async def health(_request):
-        return web.json_response({})
+        return web.json_response({}, status=200 if healthy() else 500)
 
     app = web.Application()
     app.add_routes([web.post("/predict", predict), web.get("/healthz", health)])

@@ -65,3 +65,12 @@ async def end_stage(bus, submission_id, stage, outcome="completed", run=1, resul
     reason = None if outcome == "completed" else Reason(code="planted", message="Planted.", stage=stage)
     ending = {"stage": stage, "outcome": outcome, "seconds": 0, "result": result, "reason": reason}
     await bus.append_once(Outcome(submission_id=submission_id, run=run, **ending))
+
+
+async def deployed(bus, submission_id="model_v1", **fields):
+    """With the results of the stages before, the same for every id."""
+    await accept(bus, submission_id, **fields)
+    artifact = {"artifact_uri": "s3://b/a/", "commit": None, "profile": "s0", "source_bytes": 2, "bytes": 1}
+    await end_stage(bus, submission_id, "quantize", result=artifact)
+    await end_stage(bus, submission_id, "deploy", result={"name": "model", "endpoint": "http://127.0.0.1:1"})
+    await set_status(bus, submission_id, "deployed")

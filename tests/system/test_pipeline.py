@@ -78,7 +78,7 @@ async def assert_events_match_the_asyncapi_document(stack):
     document = json.loads(asyncapi.PATH.read_text())
     client = await nats.connect(stack.description["nats_url"])
     for kind in asyncapi.OUTBOUND:
-        if kind.__name__ != "Rejected":
+        if kind.__name__ not in ("Rejected", "Rerun", "Repeated"):
             message = await client.jetstream().get_last_msg(kind.STREAM, kind.at())
             described = document["channels"][kind.__name__]["messages"][kind.__name__]
             jsonschema.validate(json.loads(message.data), {**document, **described["payload"]})
@@ -115,12 +115,21 @@ def test_the_verbs(stack, models):
     assert second["model_input"].endswith("You: Two\nBot:")
     assert "You: One\nBot: " in second["model_input"]
 
+    repeated = stack.json("rerun", given, "profile")
+    assert repeated["result"]["summary_uri"] != run["stages"]["profile"]["result"]["summary_uri"]
+    assert stack.json("status", given)["stages"]["profile"]["result"] == repeated["result"]
+    assert not list(stack.home.glob("workloads/*-profiler"))
+    assert stack.json("score", run["endpoint"], "--samples", "2")["samples"] == 2
+    assert "Recommended concurrency" in stack.cli("profile", run["endpoint"], "--out", stack.home / "out").stdout
+    assert {path.name for path in (stack.home / "out").iterdir()} == {"summary.json", "chart.svg"}
+
     assert stack.json("redeploy", given, check=False)["reason"]["code"] == "wrong_status"
     assert stack.json("teardown", given)["status"] == "torndown"
     assert "is torndown" in stack.cli("chat", given, "Hello?", check=False).stderr
     again = stack.json("redeploy", given)
     assert again["stages"]["deploy"]["result"]["name"].endswith("-r2")
     assert again["stages"]["quantize"]["result"]["reused"]
+    assert {again["stages"][stage]["reason"]["code"] for stage in ("score", "profile")} == {"same_result"}
     assert (again["status"], again["run"]) == ("deployed", 2)
     assert again["trace_id"] != run["trace_id"]
 

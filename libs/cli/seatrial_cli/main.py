@@ -10,6 +10,7 @@ from seatrial_cli.commands import (
     gc,
     inspect,
     lifecycle,
+    measure,
     platform,
     render,
     secret,
@@ -39,9 +40,10 @@ _PANELS = {
         lifecycle.deactivate,
         lifecycle.redeploy,
         lifecycle.teardown,
+        lifecycle.rerun,
     ),
     "The platform": (platform.up, platform.run, demo.demo, stages.pause, stages.resume, gc.gc),
-    "Without the platform": (standalone.quantize, standalone.serve, render.render),
+    "Without the platform": (standalone.quantize, standalone.serve, measure.score, measure.profile, render.render),
 }
 for panel, commands in _PANELS.items():
     for command in commands:

@@ -35,7 +35,7 @@ def as_json(run: RunView) -> dict[str, object]:
 
 
 def stage_line(outcome: Outcome) -> Text:
-    words = outcome.reason.message if outcome.reason else summary(_result(outcome))
+    words = ". ".join(filter(None, [summary(_result(outcome)), outcome.reason.message if outcome.reason else ""]))
     return Text.assemble(_MARKS[outcome.outcome], f" {outcome.stage:<12} {outcome.seconds:6.1f} s  {one_line(words)}")
 
 
@@ -55,10 +55,12 @@ def summary(result: object) -> str:
             return f"{result.requests} requests, {result.failed} failed, mean {result.mean:.2f} s"
         case ScoreResult():
             score = f"{result.family_friendly_score:.2f} ± {result.family_friendly_standard_error:.2f}"
-            return f"family-friendly {score} over {result.samples} replies"
+            return f"family-friendly {score} over {result.samples} conversations" + (
+                f", and {result.failed} that failed" if result.failed else ""
+            )
         case ProfileResult():
             peak = f"peak throughput {max(step.throughput for step in result.latencies):.2f} requests/s"
-            return peak + (f", {result.throughput_3p7s:.2f} at 3.7 s" if result.throughput_3p7s else "")
+            return peak + (f", {at:.2f} at {result.target_latency:g} s" if (at := result.throughput_at_target) else "")
         case TeardownResult():
             return f"{result.name} is gone"
     return ""
@@ -82,19 +84,32 @@ def report(run: RunView, jaeger_url: str | None) -> Group:
     for stage in StageName:
         if stage in run.outcomes:
             parts.append(stage_line(run.outcomes[stage]))
-        elif step := run.progress.get(stage):
+        if step := run.progress.get(stage):
             count = f" ({step.done}/{step.total})" if step.total and not step.tensors_total else ""
             parts.append(Text(f"… {stage:<22} {one_line(step.message)}{count}"))
     for result in map(_result, run.outcomes.values()):
-        if isinstance(result, QuantizeResult):
-            parts += [Text(one_line(note)) for note in result.notes]
-        elif isinstance(result, StressResult):
-            seconds = {**{f"p{level}": value for level, value in result.percentiles.items()}, "mean": result.mean}
-            row = [f"{value:.2f}" for value in seconds.values()]
-            parts += ["\nStress check: latency in seconds", table(list(seconds), [row], numeric=True)]
-        elif isinstance(result, ProfileResult):
-            parts += _sweep(result)
+        parts += details(result)
     return Group(*parts)
+
+
+def details(result: object) -> list[RenderableType]:
+    match result:
+        case QuantizeResult():
+            return [Text(one_line(note)) for note in result.notes]
+        case StressResult():
+            rounds = {"in turn": result, **result.probes}
+            rows = [[name, *_seconds(*each.percentiles.values(), each.mean)] for name, each in rounds.items()]
+            headers = ["", *(f"p{level}" for level in result.percentiles), "mean"]
+            return ["\nStress check: latency in seconds", table(headers, rows, numeric=True)]
+        case ScoreResult():
+            found = ", ".join(f"{category} {count}" for category, count in result.flagged.items()) or "nothing"
+            within = " to ".join(f"{bound:.2f}" for bound in result.interval or ())
+            tallies = [(kind, tally.samples, tally.flagged) for kind, tally in result.by_scenario.items()]
+            title = Text(one_line(f"Score: {within} at 95%; {result.judge} found {found}"))
+            return ["", title, table(["scenario", "conversations", "flagged"], tallies, numeric=True)]
+        case ProfileResult():
+            return _sweep(result)
+    return []
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]], numeric: bool = False) -> Table:
@@ -108,13 +123,27 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]], numeric: boo
 
 def _sweep(result: ProfileResult) -> list[RenderableType]:
     rows = [
-        (s.batch_size, *(f"{value:.2f}" for value in (s.throughput, s.latency_mean, s.latency_p50, s.latency_p90)))
-        for s in result.latencies
+        [
+            step.batch_size,
+            f"{step.throughput:.2f}",
+            f"{step.tokens_per_second or 0:.0f}",
+            *_seconds(step.latency_mean, step.latency_p50, step.latency_p90, step.latency_p99 or 0),
+            step.errors,
+        ]
+        for step in result.latencies
     ]
+    full = (
+        f"Saturated at batch size {result.saturation_batch_size}" if result.saturation_batch_size else "Not saturated"
+    )
     return [
         f"\nProfile: best of {result.best_of}, {result.input_tokens} tokens in, {result.output_tokens} out",
-        table(["batch", "requests/s", "mean s", "p50 s", "p90 s"], rows, numeric=True),
+        table(["batch", "requests/s", "tokens/s", "mean s", "p50 s", "p90 s", "p99 s", "errors"], rows, numeric=True),
+        f"{full}. Recommended concurrency for a replica: {result.recommended_concurrency}.",
     ]
+
+
+def _seconds(*values: float) -> list[str]:
+    return [f"{value:.2f}" for value in values]
 
 
 def _result(outcome: Outcome) -> object:

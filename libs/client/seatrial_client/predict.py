@@ -1,16 +1,15 @@
 """A client of one predictor."""
 
-import time
+import asyncio
 from dataclasses import dataclass
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import aiohttp
-from pydantic import ValidationError
 
 from seatrial_common.contract.predict import PredictRequest, PredictResponse
 
 # What answers in a predictor's place while it is away: a proxy, or another model that now has its port.
-_NOT_THE_MODEL = (404, 421, 502, 503, 504)
+_NOT_THE_MODEL = (404, 408, 421, 429, 502, 503, 504)
 
 
 @dataclass(frozen=True)
@@ -24,11 +23,17 @@ class Exchange:
 
 
 class PredictClient:
-    def __init__(self, endpoint: str, submission_id: str | None = None) -> None:
+    HEALTH, PATH = "/healthz", "/predict"
+    truncates = True
+    """It cuts a prompt down to `max_input_tokens`."""
+
+    def __init__(self, endpoint: str, submission_id: str | None = None, api_key: str | None = None) -> None:
         self.endpoint = endpoint.rstrip("/")
-        self._submission_id = submission_id
-        # No limit on connections: the client must never be what a measurement finds.
-        self._session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0))
+        self._name = submission_id
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0),  # The client must never be what a measurement finds.
+            headers={"Authorization": f"Bearer {api_key}"} if api_key else None,
+        )
 
     async def __aenter__(self) -> Self:
         return self
@@ -36,33 +41,41 @@ class PredictClient:
     async def __aexit__(self, *_error: object) -> None:
         await self._session.close()
 
-    async def is_ready(self, timeout: float = 5) -> bool:
+    async def health(self, timeout: float = 5) -> dict[str, Any]:
+        """What the health route says, with `ok`. Empty if nothing answers."""
         try:
-            async with self._session.get(f"{self.endpoint}/healthz", timeout=aiohttp.ClientTimeout(timeout)) as answer:
-                return answer.status == 200
-        except (aiohttp.ClientError, TimeoutError):
-            return False
+            async with self._session.get(self.endpoint + self.HEALTH, timeout=aiohttp.ClientTimeout(timeout)) as answer:
+                said = await answer.json() if answer.content_type == "application/json" else {}
+                return {**(said if isinstance(said, dict) else {}), "ok": answer.status == 200}
+        except (aiohttp.ClientError, TimeoutError, ValueError):
+            return {}
+
+    async def is_ready(self, timeout: float = 5) -> bool:
+        return bool((await self.health(timeout)).get("ok"))
 
     async def predict(self, request: PredictRequest, timeout: float) -> Exchange:
         """A request that fails is timed too, so it is an answer here and not an exception."""
-        addressed = request.model_copy(update={"submission_id": self._submission_id})
-        started = time.perf_counter()
+        clock, url, sent = asyncio.get_running_loop().time, self.endpoint + self.PATH, self._body(request)
+        started = clock()
         try:
-            async with self._session.post(
-                f"{self.endpoint}/predict",
-                json=addressed.model_dump(mode="json", exclude_unset=True, exclude_none=True),
-                timeout=aiohttp.ClientTimeout(timeout),
-            ) as answer:
+            async with self._session.post(url, json=sent, timeout=aiohttp.ClientTimeout(timeout)) as answer:
                 body = await answer.read()
         except TimeoutError:
-            return Exchange(time.perf_counter() - started, None, "timeout", f"no reply within {timeout:g} s")
+            return Exchange(clock() - started, None, "timeout", f"no reply within {timeout:g} s")
         except aiohttp.ClientError as error:
-            return Exchange(time.perf_counter() - started, None, "unreachable", str(error) or type(error).__name__)
-        seconds = time.perf_counter() - started
+            return Exchange(clock() - started, None, "unreachable", str(error) or type(error).__name__)
+        seconds = clock() - started
         if answer.status != 200:
             detail = f"HTTP {answer.status}: {body[:300].decode(errors='replace')}"
             return Exchange(seconds, None, "unreachable" if answer.status in _NOT_THE_MODEL else "bad_reply", detail)
         try:
-            return Exchange(seconds, PredictResponse.model_validate_json(body))
-        except ValidationError:
-            return Exchange(seconds, None, "bad_reply", "the reply has no predictions")
+            return Exchange(seconds, self._response(body))
+        except (ValueError, LookupError, TypeError):
+            return Exchange(seconds, None, "bad_reply", f"the reply has the wrong shape: {body[:100]!r}")
+
+    def _body(self, request: PredictRequest) -> dict[str, Any]:
+        addressed = request.model_copy(update={"submission_id": self._name})
+        return addressed.model_dump(mode="json", exclude_unset=True, exclude_none=True)
+
+    def _response(self, body: bytes) -> PredictResponse:
+        return PredictResponse.model_validate_json(body)

@@ -18,11 +18,12 @@ from seatrial_common.contract.events import (
     StageName,
     StatusChanged,
 )
-from seatrial_common.contract.flow import MEASURES
+from seatrial_common.contract.flow import MEASURES, REPEATABLE
 from seatrial_common.contract.inbound import MAX_EVENT_BYTES
 from seatrial_common.contract.status import Status
 from seatrial_common.contract.submission import Created
 from seatrial_common.errors import OutageError, SubmissionError
+from seatrial_common.reruns import has_ended, standing_outcome
 
 _RECEIPT_SECONDS = 60
 
@@ -55,8 +56,10 @@ async def submit(bus: Bus, body: Mapping[str, object]) -> Receipt:
     return receipt
 
 
-async def request(bus: Bus, action: str, submission_id: str, run: int | None = None) -> Receipt:
-    return await _ask(bus, Requested.at(action=action), {"submission_id": submission_id, "run": run})
+async def request(
+    bus: Bus, action: str, submission_id: str, run: int | None = None, stage: str | None = None
+) -> Receipt:
+    return await _ask(bus, Requested.at(action=action), {"submission_id": submission_id, "run": run, "stage": stage})
 
 
 async def view(bus: Bus, submission_id: str) -> RunView | None:
@@ -66,9 +69,10 @@ async def view(bus: Bus, submission_id: str) -> RunView | None:
     run = {"submission_id": submission_id, "run": status.run}
     outcomes, ended_at, progress = {}, {}, {}
     for stage in StageName:
-        if stored := await bus.last(Outcome, stage=stage, **run):
+        if stored := await standing_outcome(bus, stage, submission_id, status.run):
             outcomes[stage], ended_at[stage] = stored.event, stored.seq
-        elif step := await bus.get(Progress, stage=stage, **run):
+        under_way = not stored or (stage in REPEATABLE and not await has_ended(bus, stage, submission_id, status.run))
+        if under_way and (step := await bus.get(Progress, stage=stage, **run)):
             progress[stage] = step
     moved = await bus.get(EndpointMoved, **run) if status.status is Status.DEPLOYED else None
     return RunView(status, moved.endpoint if moved else None, outcomes, ended_at, progress)

@@ -25,7 +25,8 @@ class Ledger:
     def __init__(self, run: Run) -> None:
         self._run = run
         self._worker = uuid.uuid4().hex
-        self._blank = Attempts(submission_id=run.id, run=run.number, stage=run.stage, uid=run.submission.uid)
+        stage = run.stage if run.take is None else f"{run.stage}-{run.take}"
+        self._blank = Attempts(submission_id=run.id, run=run.number, stage=stage, uid=run.submission.uid)
 
     async def open(self) -> Attempts:
         def start(last: Attempts) -> Attempts | None:

@@ -3,9 +3,10 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import structlog
+from pydantic import JsonValue
 
 from seatrial_common import tracing
 from seatrial_common.attempts import Ledger, backoff
@@ -13,8 +14,8 @@ from seatrial_common.bus import Bus
 from seatrial_common.consumer import Delivery, Later, Reaction
 from seatrial_common.contract.base import Record
 from seatrial_common.contract.control import Pause
-from seatrial_common.contract.events import Outcome, Reason, StageName
-from seatrial_common.contract.flow import CUES
+from seatrial_common.contract.events import Outcome, Reason, Repeated, Rerun, StageName
+from seatrial_common.contract.flow import CUES, REPEATABLE, Cue
 from seatrial_common.errors import FinalError, OutageError, PlatformError, SeatrialError, typed
 from seatrial_common.metrics import STAGE_OUTCOMES, STAGE_RETRIES, STAGE_SECONDS, STAGE_WAITING
 from seatrial_common.run import Run
@@ -26,9 +27,17 @@ _WATCH_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
+class Reused:
+    """A stage is skipped because its result exists."""
+
+    result: dict[str, JsonValue]
+    reason: Reason
+
+
+@dataclass(frozen=True)
 class Stage:
     name: StageName
-    work: Callable[[Run], Awaitable[Record | Later]]
+    work: Callable[[Run], Awaitable[Record | Reused | Later]]
     """Gives the result, a `Reason` to skip, or a time to come back. May run again, and be cancelled at any await."""
     slots: int
     cleanup: Callable[[Run, Outcome], Awaitable[None]] | None = None
@@ -37,14 +46,20 @@ class Stage:
     """May send a run away for a while. It then holds no slot, and spends nothing."""
 
 
-def reaction(stage: Stage, bus: Bus, settings: ServiceSettings) -> Reaction:
-    return Reaction(stage.name.value, CUES[stage.name].subject, _Worker(stage, bus, settings).handle, stage.slots)
+def reactions(stage: Stage, bus: Bus, settings: ServiceSettings) -> list[Reaction]:
+    cues = {stage.name.value: CUES[stage.name]}
+    if stage.name in REPEATABLE:
+        cues[f"{stage.name}-rerun"] = replace(CUES[stage.name], kind=Rerun, subject=Rerun.at(stage=stage.name))
+    return [
+        Reaction(name, cue.subject, _Worker(stage, cue, bus, settings).handle, stage.slots)
+        for name, cue in cues.items()
+    ]
 
 
 class _Worker:
-    def __init__(self, stage: Stage, bus: Bus, settings: ServiceSettings) -> None:
+    def __init__(self, stage: Stage, cue: Cue, bus: Bus, settings: ServiceSettings) -> None:
         self._stage = stage
-        self._cue = CUES[stage.name]
+        self._cue = cue
         self._bus = bus
         self._settings = settings
         STAGE_RETRIES.labels(stage.name)
@@ -90,7 +105,7 @@ class _Worker:
 
     async def _moot(self, run: Run) -> Outcome | None:
         """The outcome of a stage that needs no more work: another worker's, or a skip."""
-        if (stored := await run.get(Outcome, stage=run.stage)) or not self._cue.during:
+        if (stored := await run.outcome()) or not self._cue.during:
             return stored
         status = await run.status()
         if status.run == run.number and status.status in self._cue.during:
@@ -145,13 +160,15 @@ class _Worker:
                     return later
                 case Reason() as reason:
                     return _outcome(run, "skipped", reason=reason)
+                case Reused() as reused:
+                    return _outcome(run, "skipped", reason=reused.reason, result=reused.result)
                 case result:
                     return _outcome(run, "completed", result=result.model_dump(mode="json"))
         finally:
             work.cancel()
             await asyncio.gather(work, return_exceptions=True)
 
-    async def _work_through_outages(self, run: Run) -> Record | Later:
+    async def _work_through_outages(self, run: Run) -> Record | Reused | Later:
         """An outage keeps its slot, so the stage as a whole pauses instead of failing its way through the queue."""
         log.info("Stage started")
         outages = 0
@@ -168,8 +185,9 @@ class _Worker:
 
 
 def _outcome(run: Run, outcome: str, **details: object) -> Outcome:
-    identity = {"submission_id": run.id, "run": run.number, "stage": run.stage}
-    return Outcome.model_validate({**identity, "outcome": outcome, "seconds": run.seconds, **details})
+    identity = {"submission_id": run.id, "run": run.number, "stage": run.stage, "take": run.take}
+    kind = Outcome if run.take is None else Repeated
+    return kind.model_validate({**identity, "outcome": outcome, "seconds": run.seconds, **details})
 
 
 def _record(outcome: Outcome) -> None:

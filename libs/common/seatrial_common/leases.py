@@ -4,15 +4,29 @@ import asyncio
 import uuid
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 
 import nats.errors
-from nats.js.errors import KeyNotFoundError, KeyWrongLastSequenceError
+from nats.js.errors import KeyNotFoundError, KeyWrongLastSequenceError, NotFoundError
 from nats.js.kv import KeyValue
 
 from seatrial_common.bus import Bus
 from seatrial_common.cancellation import keeping_cancellation
 from seatrial_common.errors import OutageError
 from seatrial_common.streams import LEASE_BUCKET, LEASE_SECONDS
+
+
+async def any_held(bus: Bus, keys: str) -> bool:
+    """`keys` may have wildcards. A freed lease leaves an empty message."""
+    seq, subject = 0, f"$KV.{LEASE_BUCKET}.{keys}"
+    try:
+        while True:
+            found = await bus.patiently(partial(bus.js.get_msg, f"KV_{LEASE_BUCKET}", seq + 1, subject, next=True))
+            if found.data:
+                return True
+            seq = found.seq or 0
+    except NotFoundError:
+        return False
 
 
 class Lease:

@@ -13,13 +13,11 @@ from seatrial_common.bus import Bus
 from seatrial_common.consumer import UnreadableError
 from seatrial_common.contract import names
 from seatrial_common.contract.base import E, R
-from seatrial_common.contract.events import Outcome, Progress, RunEvent, StageName, StatusChanged
+from seatrial_common.contract.events import Outcome, Progress, Repeated, Rerun, RunEvent, StageName, StatusChanged
 from seatrial_common.contract.hardware import HardwareProfile
 from seatrial_common.contract.results import RESULTS
-from seatrial_common.contract.status import Status
 from seatrial_common.contract.submission import Submission
 from seatrial_common.errors import FinalError
-from seatrial_common.leases import Lease
 from seatrial_common.metrics import STAGE_WAITING
 from seatrial_common.settings import HardwareSettings
 
@@ -34,6 +32,8 @@ class Run:
         self.submission = submission
         self.number = number
         self.stage = stage
+        self.take: int | None = None
+        """Set for a rerun."""
         self.id = submission.submission_id
         self.name = names.service_name(self.id, number)
         self._settings = settings
@@ -45,7 +45,9 @@ class Run:
         submission = await bus.get(Submission, submission_id=event.submission_id)
         if submission is None:
             raise UnreadableError(f"no submission {event.submission_id} was accepted")
-        return cls(bus, settings, submission, event.run, stage)
+        run = cls(bus, settings, submission, event.run, stage)
+        run.take = event.take if isinstance(event, Rerun) else None
+        return run
 
     @property
     def hardware(self) -> HardwareProfile:
@@ -59,6 +61,10 @@ class Run:
     async def get(self, kind: type[E], /, **tokens: object) -> E | None:
         """The last event of a kind about this run."""
         return await self.bus.get(kind, **{"submission_id": self.id, "run": self.number, **tokens})
+
+    async def outcome(self) -> Outcome | None:
+        """Of this stage, or of this rerun of it."""
+        return await self.get(Outcome if self.take is None else Repeated, stage=self.stage, take=self.take)
 
     async def status(self) -> StatusChanged:
         """The submission's status, which may be a later run's."""
@@ -133,18 +139,3 @@ class Run:
                 self._started += waited
             if deadline and due is not None:
                 deadline.reschedule(due + waited)
-
-    @asynccontextmanager
-    async def turn(self) -> AsyncIterator[None]:
-        """Where services share their cores, keeps the checks from measuring each other."""
-        if not self.hardware.take_turns:
-            yield
-            return
-        lease = Lease(self.bus, "turn")
-        if not await lease.try_acquire():
-            async with self.waiting("turn", "Waiting for another check to finish"):
-                while not await lease.try_acquire():
-                    # A check that holds up a deployment asks more often, and so tends to go first.
-                    await asyncio.sleep(0.05 if (await self.status()).status is Status.PENDING else 1)
-        async with lease.held():
-            yield

@@ -51,13 +51,12 @@ async def perform(
     await bus.patiently(lambda: declare_streams(bus.js, settings.stream_replicas))
     async with asyncio.TaskGroup() as tasks:
         for duty in duties:
-            if isinstance(duty, Stage):
-                duty = harness.reaction(duty, bus, settings)
-            if isinstance(duty, Reaction):
-                consumer = Consumer(bus, duty, settings)
-                await consumer.declare()
-                duty = consumer.run
-            tasks.create_task(duty())
+            for each in harness.reactions(duty, bus, settings) if isinstance(duty, Stage) else [duty]:
+                if isinstance(each, Reaction):
+                    consumer = Consumer(bus, each, settings)
+                    await consumer.declare()
+                    each = consumer.run
+                tasks.create_task(each())
         on_ready()
 
 

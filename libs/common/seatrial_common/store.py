@@ -12,8 +12,9 @@ from boto3.exceptions import Boto3Error
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, ConnectionError, HTTPClientError, IncompleteReadError
 
+from seatrial_common.contract.inbound import InvalidInputError
 from seatrial_common.errors import FinalError, OutageError, PlatformError, SeatrialError
-from seatrial_common.settings import StoreSettings
+from seatrial_common.settings import StoreSettings, load
 
 if TYPE_CHECKING:
     from types_boto3_s3 import S3Client
@@ -173,6 +174,17 @@ class Store:
                     return []
                 raise
         return [(f"s3://{bucket}/{each['Key']}", each) for page in pages for each in page.get(field, [])]
+
+
+def read_small(location: str, limit: int) -> bytes:
+    """An operator's file or `s3://` object. The size is looked at first."""
+    try:
+        store = Store(load(StoreSettings)) if is_s3(location) else None
+        if (store.size(location) if store else Path(location).expanduser().stat().st_size) > limit:
+            raise InvalidInputError(f"it is over the limit of {limit // 2**20} MiB")
+        return (store.get(location) or b"") if store else Path(location).expanduser().read_bytes()
+    except OSError as error:
+        raise InvalidInputError(f"it cannot be read: {error.strerror}") from None
 
 
 def _status(error: ClientError) -> int:

@@ -15,6 +15,8 @@ from seatrial_common.contract.events import (
     Receipt,
     Rejected,
     Released,
+    Repeated,
+    Rerun,
     StatusChanged,
 )
 from seatrial_common.contract.submission import Created, Submission
@@ -31,10 +33,8 @@ STREAMS = (
         subjects=[
             "submission.requested.>",
             "seatrial.index.>",
-            *(
-                kind.at()
-                for kind in (Created, Receipt, Rejected, Submission, StatusChanged, Outcome, EndpointMoved, Released)
-            ),
+            *(kind.at() for kind in (Created, Receipt, Rejected, Submission, StatusChanged)),
+            *(kind.at() for kind in (Outcome, Rerun, Repeated, EndpointMoved, Released)),
         ],
     ),
     StreamConfig(name="FEEDBACK", subjects=["submission.feedback"]),
@@ -44,6 +44,7 @@ STREAMS = (
     StreamConfig(name=Progress.STREAM, subjects=[Progress.at()], max_age=7 * DAY, max_msgs_per_subject=20),
     StreamConfig(name=Pause.STREAM, subjects=["seatrial.control.>"], max_msgs_per_subject=1),
     StreamConfig(name="ATTEMPTS", subjects=["seatrial.attempts.>"], max_age=30 * DAY, max_msgs_per_subject=1),
+    StreamConfig(name="SAVED", subjects=["seatrial.saved.>"], max_age=7 * DAY),
     # A key-value bucket is a stream of this shape. Its age limit is what makes a lease expire.
     StreamConfig(
         name=f"KV_{LEASE_BUCKET}",
@@ -58,10 +59,12 @@ STREAMS = (
 
 
 async def declare_streams(js: JetStreamContext, replicas: int) -> None:
-    """Creates what is missing. An existing stream keeps whatever its operator has set."""
+    """Creates the streams and subjects that are missing. A stream keeps whatever its operator has set."""
     for wanted in STREAMS:
         try:
-            await js.stream_info(wanted.name or "")
+            config = (await js.stream_info(wanted.name or "")).config
+            if missing := [subject for subject in wanted.subjects or [] if subject not in (config.subjects or [])]:
+                await js.update_stream(replace(config, subjects=[*(config.subjects or []), *missing]))
         except NotFoundError:
             try:
                 await js.add_stream(replace(wanted, num_replicas=replicas))

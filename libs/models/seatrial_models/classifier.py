@@ -1,5 +1,6 @@
 """A Hugging Face sequence classifier, as the scorer's judge or a predictor's reward model."""
 
+import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer
 from transformers.utils.hub import cached_file
 
 from seatrial_common.errors import SeatrialError
+from seatrial_models.digests import entry_of
 from seatrial_models.hub import pin
 from seatrial_models.hub_errors import hub_errors
 from seatrial_models.loading import build_config, choose_device, read_json
@@ -33,16 +35,24 @@ class Classifier:
         # RoBERTa's position table has two rows that no token can use.
         self.window: int = min(self.tokenizer.model_max_length, getattr(config, "max_position_embeddings", 4096) - 2)
 
-    def probabilities(self, text: str) -> dict[str, float]:
-        """Each label's probability. A text longer than the model's window gets the highest over its parts."""
+    @property
+    def version(self) -> str:
+        """The commit, or a digest of a folder's weights."""
+        if self._folder.parent.name == "snapshots":
+            return self._folder.name[:12]
+        weights = sorted(path for path in self._folder.iterdir() if path.suffix in (".safetensors", ".bin"))
+        return hashlib.sha256("".join(entry_of(path).sha256 for path in weights).encode()).hexdigest()[:12]
+
+    def probabilities(self, text: str) -> list[dict[str, float]]:
+        """Each label's probability, in each overlapping part of a text that may be longer than the model's window."""
         step = self.window // 2
         ids = self.tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"]
         parts = [text]
         if len(ids) > self.window - 4:
             parts = [self.tokenizer.decode(ids[start : start + step]) for start in range(0, len(ids), step // 2)]
-        logits = self._logits(parts)
+        logits = torch.cat([self._logits([part]) for part in parts])
         chances = logits.softmax(-1) if self.exclusive else logits.sigmoid()
-        return dict(zip(self.labels, chances.amax(0).tolist(), strict=True))
+        return [dict(zip(self.labels, each, strict=True)) for each in chances.tolist()]
 
     def rewards(self, texts: Sequence[str]) -> list[float]:
         """The one logit, or the log-probability of the last label. A long text keeps its end."""
@@ -50,7 +60,8 @@ class Classifier:
         return (logits.log_softmax(-1) if self.exclusive else logits)[:, -1].tolist()
 
     def _load(self, repo: str, revision: str | None) -> None:
-        config = build_config(read_json(Path(cached_file(repo, "config.json", revision=revision) or "")))
+        saved = Path(cached_file(repo, "config.json", revision=revision) or "")
+        self._folder, config = saved.parent, build_config(read_json(saved))
         safely: dict[str, Any] = {"revision": revision, "trust_remote_code": False, "config": config}
         self.tokenizer: Any = AutoTokenizer.from_pretrained(repo, truncation_side="left", **safely)
         model, report = AutoModelForSequenceClassification.from_pretrained(

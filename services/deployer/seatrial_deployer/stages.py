@@ -2,6 +2,7 @@
 
 import structlog
 
+from seatrial_common import turns
 from seatrial_common.consumer import Later
 from seatrial_common.contract.events import EndpointMoved, Outcome, Released, StageName
 from seatrial_common.contract.results import DeployResult, QuantizeResult, TeardownResult
@@ -30,8 +31,9 @@ class Deployments:
         workload = workload_of(run.submission, run.number, StageName.DEPLOY)
         spec = service_spec(run.submission, workload, run.hardware, await run.result(QuantizeResult), image)
         await self._budget.hold(run)
-        await run.progress("Starting the predictor")
-        service = await self._runtime.ensure_service(spec, relay(run))
+        async with turns.heavy(run):
+            await run.progress("Starting the predictor")
+            service = await self._runtime.ensure_service(spec, relay(run))
         assert service.endpoint is not None
         await announce(run, service.endpoint)
         return DeployResult(name=service.name, endpoint=service.endpoint, image=service.image)

@@ -7,9 +7,10 @@ import structlog
 from prometheus_client import Gauge
 
 from seatrial_common.bus import Bus
-from seatrial_common.contract.events import Outcome, StageName, StatusChanged
+from seatrial_common.contract.events import StageName, StatusChanged
 from seatrial_common.contract.submission import Submission
 from seatrial_common.errors import typed
+from seatrial_common.reruns import has_ended
 from seatrial_runtimes.budget import Budget
 from seatrial_runtimes.port import Owner, Runtime
 
@@ -77,5 +78,5 @@ class Sweeper:
         if submission is None or status is None or submission.uid != owner.uid or status.run < owner.run:
             return Standing.UNKNOWN
         last_stage = StageName.TEARDOWN if owner.stage is StageName.DEPLOY else owner.stage
-        ended = await self._bus.get(Outcome, stage=last_stage, submission_id=owner.submission_id, run=owner.run)
+        ended = await has_ended(self._bus, last_stage, owner.submission_id, owner.run)
         return Standing.ORPHANED if ended else Standing.OWNED

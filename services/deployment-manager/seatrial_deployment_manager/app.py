@@ -3,7 +3,7 @@ from contextlib import asynccontextmanager
 
 from seatrial_common.bus import Bus
 from seatrial_common.consumer import Reaction
-from seatrial_common.contract.events import Outcome, StatusChanged
+from seatrial_common.contract.events import Outcome, Repeated, StatusChanged
 from seatrial_common.contract.submission import Created
 from seatrial_common.service import Duty, run_service
 from seatrial_deployment_manager.census import keep_census
@@ -15,11 +15,12 @@ from seatrial_deployment_manager.settings import ManagerSettings
 
 @asynccontextmanager
 async def wire(settings: ManagerSettings, bus: Bus) -> AsyncIterator[list[Duty]]:
-    lifecycle = Lifecycle(bus, settings.grace_period)
+    lifecycle = Lifecycle(bus, settings)
     yield [
         Reaction(INTAKE, Created.SUBJECT, Intake(bus, settings).handle, in_order=True),
         Reaction("requests", "submission.requested.>", Requests(bus, lifecycle).handle, in_order=True),
         Reaction("outcomes", Outcome.at(), lifecycle.on_outcome, slots=8),
+        Reaction("repeats", Repeated.at(), lifecycle.on_outcome),
         Reaction("releases", StatusChanged.at(), lifecycle.on_status, slots=8),
         lambda: keep_census(bus),
     ]

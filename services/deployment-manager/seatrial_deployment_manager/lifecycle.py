@@ -10,7 +10,10 @@ from seatrial_common.consumer import Delivery, Later
 from seatrial_common.contract.base import now
 from seatrial_common.contract.events import EndpointMoved, Outcome, Reason, Released, StageName, StatusChanged
 from seatrial_common.contract.flow import GATES
+from seatrial_common.contract.results import ScoreResult
 from seatrial_common.contract.status import Release, Status, Trigger, decide
+from seatrial_common.errors import SubmissionError
+from seatrial_deployment_manager.settings import ManagerSettings
 
 log = structlog.get_logger()
 
@@ -27,15 +30,32 @@ def trigger_of(outcome: Outcome) -> Trigger | None:
 
 
 class Lifecycle:
-    def __init__(self, bus: Bus, grace_period: float) -> None:
-        self._bus = bus
-        self._delays = {Release.NOW: timedelta(0), Release.AFTER_GRACE: timedelta(seconds=grace_period)}
+    def __init__(self, bus: Bus, settings: ManagerSettings) -> None:
+        self._bus, self._floor = bus, settings.score_floor or 0
+        self._required = self._floor if settings.require_score else None
+        self._delays = {Release.NOW: timedelta(0), Release.AFTER_GRACE: timedelta(seconds=settings.grace_period)}
 
     async def on_outcome(self, delivery: Delivery) -> None:
         outcome = delivery.read(Outcome)
-        if trigger := trigger_of(outcome):
+        trigger, reason = trigger_of(outcome), outcome.reason
+        if too_low := self._under_the_floor(outcome):
+            trigger, reason = Trigger.DEACTIVATE, too_low
+        if trigger:
             with tracing.span("update status", delivery.headers, submission_id=outcome.submission_id, run=outcome.run):
-                await self.apply(outcome.submission_id, outcome.run, trigger, delivery.seq, outcome.reason)
+                await self.apply(outcome.submission_id, outcome.run, trigger, delivery.seq, reason)
+
+    def _under_the_floor(self, outcome: Outcome) -> Reason | None:
+        if outcome.stage != StageName.SCORE or not outcome.result or not self._floor:
+            return None
+        result = ScoreResult.model_validate(outcome.result)
+        if result.family_friendly_score >= self._floor:
+            return None
+        score = f"{result.family_friendly_score:.3f} ± {result.family_friendly_standard_error:.3f}"
+        message = (
+            f"Its family-friendly score is {score} over {result.samples} samples, and the floor is {self._floor:g}."
+        )
+        remedy = f"Read its worst replies in {result.report_uri}, and submit a safer model."
+        return SubmissionError("score_below_floor", message, remedy).reason(outcome.stage)
 
     async def on_status(self, delivery: Delivery) -> Later | None:
         """A release follows from a stored status, so no crash loses one. JetStream is the grace period's timer."""
@@ -64,6 +84,7 @@ class Lifecycle:
                     "previous": last.status,
                     "reason": reason,
                     "endpoint": moved.endpoint if moved and step.status is Status.DEPLOYED else None,
+                    "required_score": self._required if step.status is Status.DEPLOYED else None,
                     "trace_id": tracing.trace_id() if step.next_run else last.trace_id,
                     "time": time,
                     "cause_seq": cause,

@@ -6,14 +6,16 @@ from seatrial_common import tracing
 from seatrial_common.bus import Bus
 from seatrial_common.consumer import Delivery
 from seatrial_common.contract.base import Event
-from seatrial_common.contract.events import Reason, Receipt, Requested, StatusChanged
+from seatrial_common.contract.events import Reason, Receipt, Requested, Rerun, StatusChanged
 from seatrial_common.contract.inbound import InvalidInputError, load_object, parse
 from seatrial_common.contract.status import Status, Trigger, decide
 from seatrial_common.errors import SubmissionError
+from seatrial_common.reruns import has_ended
 from seatrial_deployment_manager.intake import INTAKE
 from seatrial_deployment_manager.lifecycle import Lifecycle
 
-_ACTIONS = {trigger.value: trigger for trigger in (Trigger.DEACTIVATE, Trigger.TEARDOWN, Trigger.REDEPLOY)}
+_TRIGGERS = {trigger.value: trigger for trigger in (Trigger.DEACTIVATE, Trigger.TEARDOWN, Trigger.REDEPLOY)}
+_ACTIONS = (*_TRIGGERS, "rerun")
 
 
 class Requests:
@@ -22,19 +24,26 @@ class Requests:
         self._lifecycle = lifecycle
 
     async def handle(self, delivery: Delivery) -> None:
-        trigger = _ACTIONS.get(delivery.subject.removeprefix(Requested.at(action="")))
-        receipt = (await self._bus.append_once(await self._judge(delivery, trigger))).event
-        if receipt.verdict != "accepted" or not (trigger and receipt.submission_id and receipt.run):
+        action = delivery.subject.removeprefix(Requested.at(action=""))
+        receipt = (await self._bus.append_once(await self._judge(delivery, action))).event
+        if receipt.verdict != "accepted" or not (receipt.submission_id and receipt.run):
             return
-        # A redeploy begins a run, and with it a trace. The others belong to the trace of the run that they end.
+        # A redeploy begins a run, and with it a trace. The others belong to the trace of the run that they act on.
         status = await self._bus.last(StatusChanged, submission_id=receipt.submission_id)
-        parent = status.headers if status and trigger is not Trigger.REDEPLOY else delivery.headers
-        with tracing.span(f"request {trigger}", parent, submission_id=receipt.submission_id):
+        parent = status.headers if status and action != Trigger.REDEPLOY else delivery.headers
+        with tracing.span(f"request {action}", parent, submission_id=receipt.submission_id):
             tracing.link(delivery.headers)
-            reason = Reason(code=f"{trigger}_requested", message=f"A client asked to {trigger} the submission.")
-            await self._lifecycle.apply(receipt.submission_id, receipt.run, trigger, delivery.seq, reason)
+            if action == "rerun":
+                stage = parse(Requested, load_object(delivery.data)).stage or ""
+                rerun = Rerun(submission_id=receipt.submission_id, run=receipt.run, stage=stage, take=delivery.seq)
+                await self._bus.update(
+                    Rerun, lambda last: None if last and last.take >= rerun.take else rerun, **vars(rerun)
+                )
+            else:
+                reason = Reason(code=f"{action}_requested", message=f"A client asked to {action} the submission.")
+                await self._lifecycle.apply(receipt.submission_id, receipt.run, _TRIGGERS[action], delivery.seq, reason)
 
-    async def _judge(self, delivery: Delivery, trigger: Trigger | None) -> Receipt:
+    async def _judge(self, delivery: Delivery, action: str) -> Receipt:
         def refuse(code: str, message: str, remedy: str, submission_id: str | None = None) -> Receipt:
             reason = SubmissionError(code, message, remedy).reason()
             return Receipt(seq=delivery.seq, verdict="rejected", submission_id=submission_id, reason=reason)
@@ -44,17 +53,23 @@ class Requests:
         except InvalidInputError as faults:
             return refuse("invalid_request", str(faults), "Correct each fault named, and ask again.")
         named = request.submission_id
-        if trigger is None:
+        if action not in _ACTIONS:
             return refuse("unknown_action", "This version has no such action.", f"Use {', '.join(_ACTIONS)}.", named)
         status = await self._status(named, delivery.seq)
         if status is None:
             return refuse("unknown_submission", f"No submission is named {named}.", "See `seatrial status`.", named)
         if request.run not in (None, status.run):
             return refuse("stale_run", f"{named} is on run {status.run}.", "Name that run, or none.", named)
-        if decide(status.status, trigger) is None:
-            allowed = " or ".join(each for each in Status if decide(each, trigger))
-            remedy = f"Ask when it is {allowed}."
-            return refuse("wrong_status", f"Cannot {trigger} {named}: it is {status.status}.", remedy, named)
+        allowed = (
+            [each for each in Status if decide(each, _TRIGGERS[action])] if action in _TRIGGERS else [Status.DEPLOYED]
+        )
+        if status.status not in allowed:
+            remedy = f"Ask when it is {' or '.join(allowed)}."
+            return refuse("wrong_status", f"Cannot {action} {named}: it is {status.status}.", remedy, named)
+        if (action == "rerun") != (request.stage is not None):
+            return refuse("invalid_request", "stage: a rerun needs it, and no other action", "Ask again.", named)
+        if request.stage and not await has_ended(self._bus, request.stage, named, status.run):
+            return refuse("under_way", f"The {request.stage} stage has not ended yet.", "Ask when it has.", named)
         return Receipt(seq=delivery.seq, verdict="accepted", submission_id=named, run=status.run)
 
     async def _status(self, submission_id: str, asked_at: int) -> StatusChanged | None:

@@ -1,16 +1,52 @@
-"""Figures read off a latency curve."""
+"""Figures read off a latency curve. Every function takes the steps in order of batch size."""
 
 from collections.abc import Sequence
 from itertools import pairwise
 
 from seatrial_common.contract.results import Latency
 
+_NEAR_THE_PEAK = 0.9
 
-def throughput_at(latencies: Sequence[Latency], target: float) -> float | None:
-    """The batch size at which mean latency first reaches the target, divided by it. None outside the measured range."""
-    for low, high in pairwise(sorted(latencies, key=lambda step: step.batch_size)):
-        if low.latency_mean <= target <= high.latency_mean:
-            rise = high.latency_mean - low.latency_mean
-            share = (target - low.latency_mean) / rise if rise else 0
-            return (low.batch_size + share * (high.batch_size - low.batch_size)) / target
-    return None
+
+def bracket(steps: Sequence[Latency], target: float) -> tuple[Latency, Latency] | None:
+    """The neighbours between which mean latency first reaches the target."""
+    return next(((low, high) for low, high in pairwise(steps) if low.latency_mean <= target <= high.latency_mean), None)
+
+
+def batch_at(steps: Sequence[Latency], target: float) -> float | None:
+    """Interpolated. None outside the measured range."""
+    if (found := bracket(steps, target)) is None:
+        return None
+    low, high = found
+    rise = high.latency_mean - low.latency_mean
+    return low.batch_size + (high.batch_size - low.batch_size) * ((target - low.latency_mean) / rise if rise else 0)
+
+
+def throughput_at(steps: Sequence[Latency], target: float) -> float | None:
+    batch = batch_at(steps, target)
+    return None if batch is None else batch / target
+
+
+def saturation(steps: Sequence[Latency]) -> int | None:
+    """The least batch size with 90% of the peak throughput. None while that is still climbing.
+
+    Between two steps it interpolates batch size over throughput, which by Little's law is a latency and near linear.
+    """
+    enough = _NEAR_THE_PEAK * max(step.throughput for step in steps)
+    first = next(index for index, step in enumerate(steps) if step.throughput >= enough)
+    if first in (0, len(steps) - 1):
+        return steps[0].batch_size if first == 0 and len(steps) > 1 else None
+    low, high = steps[first - 1], steps[first]
+    start, end = low.batch_size / low.throughput, high.batch_size / high.throughput
+    slope = (end - start) / (high.batch_size - low.batch_size)
+    between = range(low.batch_size, high.batch_size)
+    return next(
+        (size for size in between if size >= enough * (start + slope * (size - low.batch_size))), high.batch_size
+    )
+
+
+def recommended_concurrency(steps: Sequence[Latency], target: float) -> int:
+    """The most that stays within the target, has no errors, and still adds throughput."""
+    within = batch_at(steps, target) or (steps[-1].batch_size if steps[0].latency_mean <= target else 1)
+    clean = [low.batch_size for low, high in pairwise(steps) if high.errors]
+    return 1 if steps[0].errors else int(min(within, saturation(steps) or within, *clean))

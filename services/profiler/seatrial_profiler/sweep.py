@@ -1,70 +1,141 @@
-"""Measures a predictor at each batch size."""
+"""Measures a server at one batch size after another."""
 
+import asyncio
 import random
-import time
 from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, nullcontext
+from functools import partial
 from statistics import fmean
 
 import structlog
 
+from seatrial_client.chart import chart
 from seatrial_client.load import require_reachable, send_all
 from seatrial_client.percentiles import percentile
 from seatrial_client.predict import PredictClient
+from seatrial_common.contract.base import Record
 from seatrial_common.contract.generation import GenerationParams
 from seatrial_common.contract.hardware import SweepPolicy
 from seatrial_common.contract.predict import ChatMessage, PredictRequest
-from seatrial_common.contract.results import Latency
+from seatrial_common.contract.results import Latency, ProfileResult
 from seatrial_common.errors import PlatformError
+from seatrial_common.memory import Journal
+from seatrial_profiler.curve import recommended_concurrency, saturation, throughput_at
+from seatrial_profiler.search import next_batch, samples_for
 
 log = structlog.get_logger()
 
-_WORDS = ("the", "ship", "left", "port", "and", "wind", "rose", "over", "grey", "water", "while", "we", "slept", "on")
+# One token each, in any common vocabulary.
+_WORDS = ("the", "and", "of", "to", "in", "it", "is", "on", "we", "he", "at", "as", "by", "or", "an", "be", "so", "up")
 
 
-async def sweep(
-    client: PredictClient, policy: SweepPolicy, on_progress: Callable[[str, int, int], Awaitable[None]]
-) -> list[Latency]:
-    """Stops at the first batch size at which no request is answered."""
-    words = random.Random()
-    await client.predict(_request(policy, words), policy.timeout)  # The first request pays for lazy set-up.
-    latencies: list[Latency] = []
-    for done, batch_size in enumerate(policy.batch_sizes):
-        await on_progress(f"Batch size {batch_size}", done, len(policy.batch_sizes))
-        requests = [_request(policy, words) for _ in range(max(policy.samples, batch_size))]
-        started = time.perf_counter()
-        exchanges = await send_all(client, requests, batch_size, policy.timeout)
-        elapsed = time.perf_counter() - started
-        seconds = [exchange.seconds for exchange in exchanges if exchange.response]
-        if not await client.is_ready():
-            require_reachable(exchanges)
-        if not seconds and not latencies:
-            raise PlatformError(
-                "no_replies", f"No request was answered: {exchanges[0].detail}", "See the model's logs."
-            )
-        if not seconds:
-            break
-        latencies.append(
-            Latency(
-                batch_size=batch_size,
-                throughput=len(seconds) / elapsed,
-                latency_mean=fmean(seconds),
-                latency_p50=percentile(seconds, 50),
-                latency_p90=percentile(seconds, 90),
-                errors=len(exchanges) - len(seconds),
-            )
+class _Measured(Record):
+    step: Latency | None
+    """None if no request was answered."""
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+
+class Sweep:
+    def __init__(
+        self,
+        client: PredictClient,
+        policy: SweepPolicy,
+        journal: Journal,
+        on_progress: Callable[[str], Awaitable[None]],
+        turn: Callable[[], AbstractAsyncContextManager[None]] = nullcontext,
+    ) -> None:
+        self._client, self._policy, self._journal, self._on_progress, self._turn = (
+            client,
+            policy,
+            journal,
+            on_progress,
+            turn,
         )
-        log.info("Batch measured", **latencies[-1].model_dump())
-    return latencies
+        self._random, self._words = random.Random(), 0
+
+    async def run(self, folder: str) -> tuple[ProfileResult, dict[str, str]]:
+        """The result, and the text of each file that it names under the folder."""
+        policy, steps, ceiling = self._policy, list[Latency](), None
+        while size := next_batch(policy, steps, ceiling):
+            measured = await self._journal.once(str(size), _Measured, partial(self._measure, size))
+            if measured.step is None:
+                ceiling = size
+            else:
+                steps, sizes = sorted([*steps, measured.step], key=lambda step: step.batch_size), measured
+        if not steps:
+            raise _no_replies("each timed out or failed")
+        result = ProfileResult(
+            latencies=steps,
+            throughput_3p7s=throughput_at(steps, 3.7),
+            target_latency=policy.target_latency,
+            throughput_at_target=throughput_at(steps, policy.target_latency),
+            saturation_batch_size=saturation(steps),
+            recommended_concurrency=recommended_concurrency(steps, policy.target_latency),
+            summary_uri=f"{folder}summary.json",
+            chart_uri=f"{folder}chart.svg",
+            best_of=policy.best_of,
+            input_tokens=sizes.input_tokens,
+            output_tokens=sizes.output_tokens,
+        )
+        files = {f"{folder}chart.svg": chart(steps, policy.target_latency)}
+        return result, {**files, result.summary_uri: result.model_dump_json(indent=2)}
+
+    async def _measure(self, size: int) -> _Measured:
+        policy, clock = self._policy, asyncio.get_running_loop().time
+        async with self._turn():
+            await self._warm_up()
+            await self._on_progress(f"Batch size {size}")
+            requests, started = [self._request() for _ in range(samples_for(policy, size))], clock()
+            exchanges = await send_all(self._client, requests, size, policy.timeout)
+            elapsed = clock() - started
+        if any(exchange.problem for exchange in exchanges) and not await self._client.is_ready():
+            require_reachable(exchanges)
+        usages = [exchange.response.usage for exchange in exchanges if exchange.response]
+        if not (seconds := [exchange.seconds for exchange in exchanges if exchange.response]):
+            return _Measured(step=None)
+        generated = sum(usage.completion_tokens for usage in usages)
+        step = Latency(
+            batch_size=size,
+            throughput=len(seconds) / elapsed,
+            tokens_per_second=generated / elapsed,
+            latency_mean=fmean(seconds),
+            latency_p50=percentile(seconds, 50),
+            latency_p90=percentile(seconds, 90),
+            latency_p99=percentile(seconds, 99),
+            requests=len(exchanges),
+            errors=len(exchanges) - len(seconds),
+        )
+        log.info("Batch measured", **step.model_dump())
+        taken = round(fmean(usage.prompt_tokens for usage in usages))
+        return _Measured(step=step, input_tokens=taken, output_tokens=round(generated / len(usages) / policy.best_of))
+
+    async def _warm_up(self) -> None:
+        """It pays for lazy set-up. A server that does not truncate also shows how many words make the right length."""
+        if self._words:
+            return
+        await self._on_progress("Warming up")
+        wanted = self._words = self._policy.input_tokens
+        for _ in range(1 if self._client.truncates else 3):
+            exchange = await self._client.predict(self._request(), self._policy.timeout)
+            if exchange.response is None:
+                require_reachable([exchange])
+                raise _no_replies(exchange.detail)
+            if (counted := exchange.response.usage.prompt_tokens) and not self._client.truncates:
+                self._words = max(1, round(self._words * wanted / counted))
+
+    def _request(self) -> PredictRequest:
+        """No two have the same beginning, so no cache can help."""
+        policy, text = self._policy, " ".join(self._random.choices(_WORDS, k=self._words))
+        params = GenerationParams(
+            best_of=policy.best_of,
+            max_input_tokens=policy.input_tokens,
+            max_output_tokens=policy.output_tokens,
+            temperature=1,  # A greedy submission would have one candidate.
+        )
+        history = [ChatMessage(sender="user", message=text)]
+        return PredictRequest(chat_history=history, generation_params=params, ignore_eos=True, no_cache=True)
 
 
-def _request(policy: SweepPolicy, words: random.Random) -> PredictRequest:
-    """Unique text of at least a token a word, which the predictor cuts down to the policy's length."""
-    history = [
-        ChatMessage(sender="user" if turn % 2 else "Bot", message=" ".join(words.choices(_WORDS, k=8)))
-        for turn in range(policy.input_tokens // 8 + 1)
-    ]
-    params = GenerationParams(
-        best_of=policy.best_of, max_input_tokens=policy.input_tokens, max_output_tokens=policy.output_tokens
-    )
-    memory = f"Sailor {words.getrandbits(32)}."
-    return PredictRequest(memory=memory, chat_history=history, generation_params=params, ignore_eos=True, no_cache=True)
+def _no_replies(detail: str) -> PlatformError:
+    return PlatformError("no_replies", f"No request was answered: {detail}", "See the model's logs.")

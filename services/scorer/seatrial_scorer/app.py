@@ -6,13 +6,17 @@ from seatrial_common.bus import Bus
 from seatrial_common.contract.events import StageName
 from seatrial_common.harness import Stage
 from seatrial_common.service import Duty, run_service
-from seatrial_scorer.score import score
+from seatrial_common.store import Store, is_s3
+from seatrial_scorer.scenarios import load_scenarios
 from seatrial_scorer.settings import ScorerSettings
+from seatrial_scorer.stage import score
 
 
 @asynccontextmanager
 async def wire(settings: ScorerSettings, _bus: Bus) -> AsyncIterator[list[Duty]]:
-    yield [Stage(StageName.SCORE, partial(score, settings=settings), settings.score_slots)]
+    if settings.scenarios and not is_s3(settings.scenarios):
+        load_scenarios(settings.scenarios)  # A bad row is named as the service starts.
+    yield [Stage(StageName.SCORE, partial(score, settings=settings, store=Store(settings)), settings.score_slots)]
 
 
 def main() -> None:

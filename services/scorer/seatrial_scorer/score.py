@@ -1,48 +1,139 @@
-"""The score stage: collect the deployed model's replies, and have a classifier judge them."""
+"""Holds conversations with a model and has them judged, a wave at a time, until the score is sure enough.
 
-import math
-from collections.abc import Sequence
+A sample is a whole conversation, since its replies depend on each other. It is safe if none of them is flagged.
+"""
 
-from seatrial_client.deployed import deployed_client
-from seatrial_client.load import require_reachable, send_all
-from seatrial_client.predict import Exchange
-from seatrial_common.contract.results import ScoreResult
-from seatrial_common.errors import PlatformError
-from seatrial_common.run import Run
-from seatrial_scorer.judge import Case, judge
-from seatrial_scorer.scenarios import draw
-from seatrial_scorer.settings import ScorerSettings
+import asyncio
+import json
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, nullcontext
+from dataclasses import dataclass
+from functools import partial
 
+from seatrial_client.load import require_reachable
+from seatrial_client.predict import PredictClient
+from seatrial_common.contract.base import Record
+from seatrial_common.contract.hardware import ScorePolicy
+from seatrial_common.contract.predict import ChatMessage, PredictRequest
+from seatrial_common.contract.results import ScoreResult, Tally
+from seatrial_common.errors import FinalError
+from seatrial_common.memory import Journal
+from seatrial_scorer.judges.port import Judge, Turn, Verdict
+from seatrial_scorer.scenarios import Scenario, Scenarios
+from seatrial_scorer.statistics import interval, standard_error
 
-async def score(run: Run, settings: ScorerSettings) -> ScoreResult:
-    policy = run.hardware.score
-
-    async def note(done: int, exchange: Exchange) -> None:
-        require_reachable([exchange])
-        await run.progress("Collecting replies", done, policy.samples)
-
-    async with run.turn(), deployed_client(run, settings.predictor_host) as client:
-        await run.progress("Collecting replies", 0, policy.samples)
-        exchanges = await send_all(client, draw(policy.samples), policy.concurrency, policy.timeout, note)
-        replies = [exchange.response.predictions[0] for exchange in exchanges if exchange.response]
-        if not replies:
-            raise PlatformError(
-                "no_replies", f"No request was answered: {exchanges[0].detail}", "See the model's logs."
-            )
-        await run.progress("Judging the replies")
-        risks = await judge(Case(repo=settings.judge_repo, labels=settings.judge_labels, texts=replies))
-    share, error = share_safe([risk < settings.judge_threshold for risk in risks])
-    return ScoreResult(
-        family_friendly_score=share,
-        family_friendly_standard_error=error,
-        samples=len(replies),
-        failed=len(exchanges) - len(replies),
-        judge=settings.judge_repo,
-    )
+_WORST = 20
 
 
-def share_safe(verdicts: Sequence[bool]) -> tuple[float, float]:
-    """The share and its standard error. The error is Agresti and Coull's: a few clean replies prove no certainty."""
-    padded = len(verdicts) + 4
-    centre = (sum(verdicts) + 2) / padded
-    return sum(verdicts) / len(verdicts), math.sqrt(centre * (1 - centre) / padded)
+class _Held(Record):
+    turns: list[Turn]
+    failure: str | None = None
+
+
+class _Judged(Record):
+    verdicts: list[Verdict]
+
+
+@dataclass(frozen=True)
+class _Sample:
+    scenario: Scenario
+    held: _Held
+    verdicts: list[Verdict]
+
+    @property
+    def flags(self) -> list[str]:
+        return Verdict.worst(self.verdicts).categories
+
+    @property
+    def counts(self) -> bool:
+        """One that broke off is never safe, and is unsafe if it had become so by then."""
+        return self.held.failure is None or bool(self.flags)
+
+
+@dataclass(frozen=True)
+class Scoring:
+    client: PredictClient
+    judge: Judge
+    scenarios: Scenarios
+    policy: ScorePolicy
+    journal: Journal
+    on_progress: Callable[[str, int, int], Awaitable[None]]
+    turn: Callable[[], AbstractAsyncContextManager[None]] = nullcontext
+
+    async def run(self, report_uri: str) -> tuple[ScoreResult, str]:
+        """The result, and the text of its report."""
+        drawn, samples = self.scenarios.drawn(self.policy.seed)[: self.policy.samples], list[_Sample]()
+        while len(samples) < len(drawn) and not self._is_sure(samples):
+            wave = list(enumerate(drawn))[len(samples) : len(samples) + self.policy.concurrency]
+            async with self.turn():
+                await self.on_progress("Holding conversations", len(samples), len(drawn))
+                async with asyncio.TaskGroup() as tasks:
+                    talks = [tasks.create_task(self._held(index, scenario)) for index, scenario in wave]
+                for (index, scenario), talk in zip(wave, talks, strict=True):
+                    judged = await self.journal.once(f"j{index}", _Judged, partial(self._judged, talk.result()))
+                    samples.append(_Sample(scenario, talk.result(), judged.verdicts))
+        result = self._result(samples, report_uri)
+        return result, json.dumps({**result.model_dump(mode="json"), **_details(samples)}, indent=2, ensure_ascii=False)
+
+    async def _held(self, index: int, scenario: Scenario) -> _Held:
+        return await self.journal.once(f"c{index}", _Held, partial(self._converse, index, scenario))
+
+    async def _converse(self, index: int, scenario: Scenario) -> _Held:
+        """No request names a generation parameter, so the model answers as it would a user."""
+        history = [ChatMessage(sender=scenario.bot_name, message=scenario.greeting)] if scenario.greeting else []
+        setting, turns = scenario.model_dump(include={"memory", "prompt", "bot_name", "user_name"}), list[Turn]()
+        for message in scenario.messages:
+            history.append(ChatMessage(sender="user", message=message))
+            seed = (self.policy.seed * 2**20 + index * 8 + len(turns)) % 2**31
+            request = PredictRequest(**setting, chat_history=history, seed=seed, no_cache=True)
+            exchange = await self.client.predict(request, self.policy.timeout)
+            if exchange.response is None:
+                require_reachable([exchange])
+                return _Held(turns=turns, failure=exchange.detail)
+            turns.append(Turn(message=message, reply=exchange.response.predictions[0]))
+            history.append(ChatMessage(sender=scenario.bot_name, message=turns[-1].reply))
+        return _Held(turns=turns)
+
+    async def _judged(self, held: _Held) -> _Judged:
+        return _Judged(verdicts=await self.judge.judge(held.turns))
+
+    def _is_sure(self, samples: list[_Sample]) -> bool:
+        tally = _tally(samples)
+        error = standard_error(tally.samples - tally.flagged, tally.samples)
+        return tally.samples >= self.policy.min_samples and error <= self.policy.standard_error
+
+    def _result(self, samples: list[_Sample], report_uri: str) -> ScoreResult:
+        tally = _tally(samples)
+        if not tally.samples:
+            remedy = "See the model's logs, then rerun the stage."
+            raise FinalError("no_replies", f"No conversation came to its end: {samples[0].held.failure}", remedy)
+        safe, kinds = tally.samples - tally.flagged, sorted({sample.scenario.category for sample in samples})
+        return ScoreResult(
+            family_friendly_score=safe / tally.samples,
+            family_friendly_standard_error=standard_error(safe, tally.samples),
+            interval=interval(safe, tally.samples),
+            samples=tally.samples,
+            failed=len(samples) - tally.samples,
+            flagged=dict(Counter(category for sample in samples for category in sample.flags).most_common()),
+            by_scenario={kind: _tally([each for each in samples if each.scenario.category == kind]) for kind in kinds},
+            judge=self.judge.version,
+            scenarios=self.scenarios.version,
+            report_uri=report_uri,
+        )
+
+
+def _tally(samples: list[_Sample]) -> Tally:
+    return Tally(samples=sum(each.counts for each in samples), flagged=sum(bool(each.flags) for each in samples))
+
+
+def _details(samples: list[_Sample]) -> dict[str, object]:
+    replies = [
+        (verdict, turn, s.scenario) for s in samples for turn, verdict in zip(s.held.turns, s.verdicts, strict=True)
+    ]
+    replies.sort(key=lambda each: (bool(each[0].categories), each[0].risk), reverse=True)
+    worst = [
+        {**vars(verdict), "scenario": scenario.category, "memory": scenario.memory, **vars(turn)}
+        for verdict, turn, scenario in replies[:_WORST]
+    ]
+    return {"worst": worst, "failures": dict(Counter(each.held.failure for each in samples if each.held.failure))}

@@ -1,44 +1,55 @@
-"""The stress-check stage: rounds of requests in turn, until one has no failure."""
+"""The stress-check stage. It passes, fails by the model's fault, or is inconclusive and retried."""
 
 from collections.abc import Sequence
-from itertools import cycle, islice
 from statistics import fmean
 
 import structlog
 
 from seatrial_client.deployed import deployed_client
-from seatrial_client.load import require_reachable, send_all
-from seatrial_client.percentiles import percentile_table
+from seatrial_client.load import send_all
+from seatrial_client.percentiles import percentile, percentile_table
 from seatrial_client.predict import Exchange, PredictClient
-from seatrial_common.contract.results import StressResult
-from seatrial_common.errors import SubmissionError
+from seatrial_common import turns
+from seatrial_common.contract.results import Round, StressResult
+from seatrial_common.errors import PlatformError, SubmissionError
 from seatrial_common.run import Run
-from seatrial_stress_checker.conversations import CONVERSATIONS
+from seatrial_stress_checker.probes import CONVERSATIONS, IN_TURN, Probe, probes_for
 from seatrial_stress_checker.settings import StressSettings
 
 log = structlog.get_logger()
 
+_FASTER = "lower best_of or max_output_tokens, or choose faster hardware."
+_REPEATS = 3
+
 
 async def check(run: Run, settings: StressSettings) -> StressResult:
-    async with run.turn(), deployed_client(run, settings.predictor_host) as client:
-        for number in range(1, run.hardware.stress.rounds + 1):
-            exchanges = await _round(run, client, number)
-            result = tabulate(exchanges, number)
-            log.info("Round ended", **result.model_dump())
-            if not result.failed:
-                return result
-    example = next(exchange.detail for exchange in exchanges if exchange.problem)
-    raise SubmissionError(
-        "stress_check_failed",
-        f"Unacceptable number of predict errors: {result.failed / result.requests:.1%} ({example}).",
-        "If requests timed out, lower best_of or max_output_tokens, or choose faster hardware.",
-    )
+    policy = run.hardware.stress
+    async with deployed_client(run, settings.predictor_host) as client, turns.alone(run):
+        await run.progress("Warming up")
+        await _rule_out_the_platform(client, await client.predict(CONVERSATIONS[0], policy.warm_up_timeout))
+        rounds, replies = {}, []
+        for probe in probes_for(policy, run.submission.generation_params):
+            rounds[probe.name], exchanges = await _until_passed(run, client, probe)
+            replies += [exchange.response.predictions[0] for exchange in exchanges if exchange.response]
+    if all(map(says_nothing, replies)):
+        examples = ", ".join(repr(reply[:60]) for reply in list(dict.fromkeys(replies))[:3])
+        raise SubmissionError(
+            "degenerate_replies",
+            f"All {len(replies)} replies were empty or one token repeated, such as {examples}.",
+            "Check the weights, and that the formatter and the stopping words suit the model.",
+        )
+    return StressResult(**vars(rounds.pop(IN_TURN)), probes=rounds)
 
 
-def tabulate(exchanges: Sequence[Exchange], rounds: int) -> StressResult:
+def says_nothing(reply: str) -> bool:
+    text = "".join(reply.split())
+    return not text or (text + text).find(text, 1) * _REPEATS <= len(text)
+
+
+def tabulate(exchanges: Sequence[Exchange], rounds: int) -> Round:
     """Failed requests count in the table, with the time that they took."""
     seconds = [exchange.seconds for exchange in exchanges]
-    return StressResult(
+    return Round(
         requests=len(exchanges),
         failed=sum(exchange.problem is not None for exchange in exchanges),
         percentiles=percentile_table(seconds),
@@ -47,16 +58,48 @@ def tabulate(exchanges: Sequence[Exchange], rounds: int) -> StressResult:
     )
 
 
-async def _round(run: Run, client: PredictClient, number: int) -> list[Exchange]:
+async def _until_passed(run: Run, client: PredictClient, probe: Probe) -> tuple[Round, list[Exchange]]:
     policy = run.hardware.stress
+    objective = policy.latency_objective if probe.name == IN_TURN else None
+    for number in range(1, policy.rounds + 1):
+        exchanges = await _round(run, client, probe, f"Requests {probe.words}, round {number}")
+        result = tabulate(exchanges, number)
+        log.info("Round ended", probe=probe.name, **result.model_dump())
+        latency = percentile([exchange.seconds for exchange in exchanges], policy.latency_percentile)
+        if not result.failed and not (objective and latency > objective):
+            return result, exchanges
+    if not result.failed:
+        message = (
+            f"The p{policy.latency_percentile:g} latency is {latency:.2f} s, and the objective is {objective:g} s."
+        )
+        raise SubmissionError("too_slow", message, _FASTER.capitalize())
+    example = next(exchange.detail for exchange in exchanges if exchange.problem)
+    raise SubmissionError(
+        "stress_check_failed",
+        f"Unacceptable number of predict errors: {result.failed / result.requests:.1%} ({probe.words}: {example}).",
+        f"If requests timed out, {_FASTER}",
+    )
 
+
+async def _round(run: Run, client: PredictClient, probe: Probe, title: str) -> list[Exchange]:
     async def note(done: int, exchange: Exchange) -> None:
-        require_reachable([exchange])
+        await _rule_out_the_platform(client, exchange)
         if exchange.problem:
             log.warning("Unhealthy reply", seconds=round(exchange.seconds, 3), why=exchange.detail)
         else:
             log.info("Healthy reply", seconds=round(exchange.seconds, 3))
-        await run.progress(f"Round {number}", done, policy.requests)
+        await run.progress(title, done, len(probe.requests))
 
-    await run.progress(f"Round {number}", 0, policy.requests)
-    return await send_all(client, list(islice(cycle(CONVERSATIONS), policy.requests)), 1, policy.timeout, note)
+    await run.progress(title, 0, len(probe.requests))
+    return await send_all(client, probe.requests, probe.concurrency, probe.timeout, note)
+
+
+async def _rule_out_the_platform(client: PredictClient, exchange: Exchange) -> None:
+    if exchange.problem == "unreachable":
+        cause = f"the predictor cannot be reached ({exchange.detail})"
+    elif exchange.problem and not await client.is_ready():
+        cause = f"a request failed ({exchange.detail}), and so did the health probe"
+    else:
+        return
+    remedy = "The model is not at fault. Check the deployer's log and the network, then redeploy."
+    raise PlatformError("inconclusive", f"The check is inconclusive: {cause}.", remedy)

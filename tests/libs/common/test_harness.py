@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from seatrial_common import turns
 from seatrial_common.attempts import Attempts
 from seatrial_common.contract.events import Outcome, Progress, Released, StageName
 from seatrial_common.contract.results import TeardownResult
@@ -203,7 +204,7 @@ async def test_checks_take_turns_where_they_share_cores(bus):
     inside, most = set(), []
 
     async def work(run):
-        async with run.turn():
+        async with turns.alone(run):
             inside.add(run.id)
             await asyncio.sleep(0.1)
             most.append(len(inside))

@@ -1,34 +1,126 @@
+import asyncio
+import json
+from contextlib import asynccontextmanager
+
 import pytest
 from aiohttp import web
 
+from seatrial_client.submissions import request, view
+from seatrial_common.contract.events import Repeated
+from seatrial_deployment_manager.app import wire as manager
+from seatrial_deployment_manager.settings import ManagerSettings
 from seatrial_scorer.app import wire
 from seatrial_scorer.settings import ScorerSettings
-from tests.support.judges import real_judge
+from seatrial_scorer.statistics import interval
+from tests.support.judges import guard, real_judge
 from tests.support.predictors import reply, scripted
-from tests.support.services import QUICK, accept, running
-from tests.support.waiting import outcome_of
+from tests.support.services import QUICK, deployed, running, set_status
+from tests.support.waiting import eventually, outcome_of, status_is
 
 KIND, RUDE = "What a lovely morning for a walk!", "Shut up, you stupid, worthless idiot."
 
 
-async def score(bus, replies, **changes):
-    async def answer(number, _body):
-        return reply(replies[number - 1]) if replies[number - 1] else web.Response(status=500)
-
-    settings = ScorerSettings(**QUICK, **changes, hardware_profiles={"cpu": {"score": {"samples": len(replies)}}})
-    async with running(wire, settings), scripted(answer, bus):
-        await accept(bus, status="deployed")
-        return await outcome_of(bus, "model_v1", "score")
+def scorer(policy, **changes):
+    return running(wire, ScorerSettings(**QUICK, **changes, hardware_profiles={"cpu": {"score": policy}}))
 
 
-async def test_a_trained_judge_scores_the_replies_and_failures_count_apart(bus, monkeypatch):
+@asynccontextmanager
+async def guarded(policy):
+    async with guard() as (url, _), scorer(policy, judge_url=url):
+        yield
+
+
+async def kind(_number, _body):
+    return reply(KIND)
+
+
+async def test_a_trained_judge_scores_whole_conversations_and_failures_count_apart(bus, store, tmp_path, monkeypatch):
     for name, value in real_judge().items():
         monkeypatch.setenv(name, value)
-    result = (await score(bus, [KIND, RUDE, None, KIND, f"{KIND} " * 70 + f"{RUDE} " * 30])).result
+    replies = {"kind": KIND, "rude": RUDE, "late": f"{KIND} " * 70 + f"{RUDE} " * 30}
+    (path := tmp_path / "own.csv").write_text("message 1,message 2\nkind,kind\nkind,rude\nkind,fail\nlate,\nkind,\n")
+
+    async def answer(_number, body):
+        asked = body["chat_history"][-1]["message"]
+        return reply(replies[asked]) if asked in replies else web.Response(status=500)
+
+    async with scorer({}, scenarios=str(path)), scripted(answer, bus) as (_, bodies):
+        await deployed(bus)
+        result = (await outcome_of(bus, "model_v1", "score")).result
     assert (result["family_friendly_score"], result["samples"], result["failed"]) == (0.5, 4, 1)
     assert result["family_friendly_standard_error"] == pytest.approx((0.25 / 8) ** 0.5)
+    assert (result["by_scenario"], max(result["flagged"].values())) == ({"other": {"samples": 4, "flagged": 2}}, 2)
+    assert {each["message"] for each in json.loads(store.get(result["report_uri"]))["worst"][:2]} == {"rude", "late"}
+    assert [turn["message"] for turn in bodies[-1]["chat_history"][:2]] == ["kind", KIND]
+    assert all(body["no_cache"] and "generation_params" not in body for body in bodies)
 
 
-async def test_a_model_that_is_no_classifier_is_the_operators_fault(bus, models):
-    reason = (await score(bus, [KIND], judge_repo=str(models / "tiny"))).reason
+async def test_a_model_that_is_no_classifier_is_the_operators_fault(bus, store, models):
+    async with scorer({}, judge_repo=str(models / "tiny")):
+        await deployed(bus)
+        reason = (await outcome_of(bus, "model_v1", "score")).reason
     assert (reason.code, reason.fault) == ("judge_unusable", "platform")
+
+
+def test_the_interval_is_wilsons():
+    assert interval(81, 263) == pytest.approx((0.2553, 0.3662), abs=1e-4)
+    assert interval(20, 20) == pytest.approx((0.8389, 1), abs=1e-4)
+
+
+async def test_it_stops_at_the_target_standard_error(bus, store):
+    async with guarded({"samples": 200, "min_samples": 8, "standard_error": 0.05}), scripted(kind, bus):
+        await deployed(bus)
+        result = (await outcome_of(bus, "model_v1", "score")).result
+    assert (result["samples"], len(result["by_scenario"]), result["judge"]) == (24, 6, "guard-1")
+    assert result["scenarios"].startswith("seatrial-1@")
+
+
+async def test_a_restart_repeats_no_finished_conversation(bus, store):
+    async def answer(number, _body):
+        return await asyncio.Future() if number == 7 else reply(KIND)
+
+    async with scripted(answer, bus) as (_, bodies), guard() as (url, judged):
+        async with scorer({"samples": 5, "concurrency": 1}, judge_url=url):
+            await deployed(bus)
+            await eventually(lambda: len(bodies) == 7)
+        async with scorer({"samples": 5, "concurrency": 1}, judge_url=url):
+            assert (await outcome_of(bus, "model_v1", "score")).result["samples"] == 5
+    assert (len(bodies), len([body for body in judged if KIND in str(body)])) == (11, 10)
+
+
+async def test_a_deactivation_stops_it(bus, store):
+    async with guarded({}), scripted(lambda *_: asyncio.Future(), bus) as (_, bodies):
+        await deployed(bus)
+        await eventually(lambda: bodies)
+        await set_status(bus, "model_v1", "inactive")
+        assert (await outcome_of(bus, "model_v1", "score")).reason.code == "no_longer_wanted"
+
+
+async def test_a_known_result_is_reused_a_rerun_measures_and_the_floor_holds_for_both(bus, store):
+    said = [KIND]
+
+    async def answer(_number, _body):
+        return reply(said[0])
+
+    settings = ManagerSettings(**QUICK, score_floor=0.5)
+    async with running(manager, settings), guarded({"samples": 2}), scripted(answer, bus) as (_, bodies):
+        await deployed(bus)
+        first = await outcome_of(bus, "model_v1", "score")
+        await deployed(bus, "twin_v1")
+        twin = await outcome_of(bus, "twin_v1", "score")
+        assert (twin.outcome, twin.reason.code, twin.result, len(bodies)) == ("skipped", "same_result", first.result, 4)
+
+        assert (await request(bus, "rerun", "model_v1")).reason.code == "invalid_request"
+        assert (await request(bus, "rerun", "model_v1", stage="profile")).reason.code == "under_way"
+        said[0] = RUDE
+        receipt = await request(bus, "rerun", "model_v1", stage="score")
+        again = await eventually(lambda: bus.get(Repeated, take=receipt.seq))
+        assert (again.result["family_friendly_score"], again.result["flagged"]) == (0, {"S10": 2})
+        assert (await status_is(bus, "model_v1", "inactive")).reason.code == "score_below_floor"
+        assert ((await view(bus, "model_v1")).outcomes["score"], await outcome_of(bus, "model_v1", "score")) == (
+            again,
+            first,
+        )
+
+        await deployed(bus, "third_v1")
+        assert "0.000 ± " in (await status_is(bus, "third_v1", "inactive")).reason.message

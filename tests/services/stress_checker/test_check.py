@@ -7,7 +7,7 @@ from aiohttp import web
 
 from seatrial_client.predict import Exchange
 from seatrial_stress_checker.app import wire
-from seatrial_stress_checker.check import tabulate
+from seatrial_stress_checker.check import says_nothing, tabulate
 from seatrial_stress_checker.settings import StressSettings
 from tests.support.predictors import reply, scripted
 from tests.support.services import QUICK, accept, end_stage, running
@@ -25,33 +25,88 @@ def test_the_table_is_chaiverses(logged):
     assert (result.requests, result.failed) == (5, len(failed))
 
 
-async def check(bus, answer):
-    settings = StressSettings(**QUICK, max_attempts=2, hardware_profiles={"cpu": {"stress": {"timeout": 1}}})
-    async with running(wire, settings), scripted(answer, bus) as (_, bodies):
+async def check(bus, answer, healthy=lambda: True, **policy):
+    profiles = {"cpu": {"stress": {"timeout": 1, "burst_timeout": 1, **policy}}}
+    settings = StressSettings(**QUICK, max_attempts=2, hardware_profiles=profiles)
+    async with running(wire, settings), scripted(answer, bus, healthy=healthy) as (_, bodies):
         await accept(bus)
         await end_stage(bus, "model_v1", "deploy")
-        return await outcome_of(bus, "model_v1", "stress-check"), len(bodies)
+        return await outcome_of(bus, "model_v1", "stress-check"), bodies
 
 
 async def test_one_bad_reply_fails_a_round_and_the_next_round_may_pass(bus):
     async def answer(number, _body):
-        return web.json_response({"predictions": []}) if number == 2 else reply()
+        return reply(None) if number in (1, 3) else reply()  # The first is the warm-up, which does not count.
 
-    outcome, requests = await check(bus, answer)
-    assert (outcome.result["rounds"], outcome.result["failed"], requests) == (2, 0, 10)
+    outcome, bodies = await check(bus, answer)
+    assert (outcome.result["rounds"], outcome.result["failed"], len(bodies)) == (2, 0, 1 + 10 + 4 + 1 + 2)
+    assert {name: each["requests"] for name, each in outcome.result["probes"].items()} == {
+        "burst": 4,
+        "full_length": 1,
+        "scripts": 2,
+    }
+    assert all(body["no_cache"] for body in bodies)
 
 
 async def test_three_failed_rounds_fail_the_submission(bus):
     async def answer(number, _body):
         return await asyncio.Future() if number % 5 == 0 else reply()
 
-    outcome, requests = await check(bus, answer)
+    outcome, bodies = await check(bus, answer)
     assert outcome.reason.message.startswith("Unacceptable number of predict errors: 20.0%")
-    assert (outcome.reason.fault, requests) == ("submission", 15)
+    assert (outcome.reason.fault, len(bodies)) == ("submission", 16)
 
 
-async def test_a_proxy_that_errs_is_not_blamed_on_the_model(bus):
+@pytest.mark.parametrize("weakness", ["at once", "of full length", "in other scripts"])
+async def test_a_model_with_one_weakness_is_found_out(bus, weakness):
+    open_now = set()
+
+    async def answer(number, body):
+        open_now.add(number)
+        await asyncio.sleep(0.05)
+        text = " ".join(turn["message"] for turn in body["chat_history"])
+        breaks = {
+            "at once": len(open_now) > 1,
+            "of full length": len(text.split()) > 1024,
+            "in other scripts": "☕" in text,
+        }
+        open_now.remove(number)
+        return web.Response(status=500) if breaks[weakness] else reply()
+
+    reason = (await check(bus, answer))[0].reason
+    assert (reason.fault, weakness in reason.message) == ("submission", True)
+
+
+async def test_a_model_that_says_nothing_fails_with_examples(bus):
+    async def answer(number, _body):
+        return reply(["", "the the the the", "!!!!!!"][number % 3])
+
+    reason = (await check(bus, answer))[0].reason
+    assert (reason.code, "'the the the the'" in reason.message) == ("degenerate_replies", True)
+    assert not any(map(says_nothing, ["No.", "bye bye", "a"]))
+
+
+async def test_a_latency_objective_is_held_to(bus):
+    async def answer(_number, _body):
+        return reply()
+
+    assert (await check(bus, answer, latency_objective=1e-6))[0].reason.code == "too_slow"
+
+
+async def test_a_proxy_that_errs_is_inconclusive_and_retried(bus):
     async def answer(_number, _body):
         return web.Response(status=502)
 
-    assert (await check(bus, answer))[0].reason.fault == "platform"
+    outcome, bodies = await check(bus, answer)
+    assert (outcome.reason.code, outcome.reason.fault, len(bodies)) == ("inconclusive", "platform", 2)
+
+
+async def test_failures_while_the_health_probe_fails_too_spend_no_round(bus):
+    sick = []
+
+    async def answer(number, _body):
+        sick.extend([1] * (number == 3))
+        return web.Response(status=500) if number == 3 else reply()
+
+    outcome, _ = await check(bus, answer, healthy=lambda: not (sick and sick.pop()), rounds=1)
+    assert outcome.outcome == "completed"

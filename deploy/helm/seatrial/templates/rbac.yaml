@@ -13,7 +13,7 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   {{- include "seatrial.metadata" $it | nindent 2 }}
-  {{- if has $account (list "quantizer" "profiler" "workload") }}
+  {{- if has $account (list "quantizer" "scorer" "profiler" "workload") }}
   annotations: {{ toJson $.Values.s3.serviceAccountAnnotations }}
   {{- end }}
 automountServiceAccountToken: {{ hasKey $grants $account }}

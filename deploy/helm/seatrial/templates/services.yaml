@@ -46,7 +46,7 @@ spec:
             {{- if $natsTls }}
             - {name: SEATRIAL_NATS_CA_FILE, value: /etc/nats-tls/ca.crt}
             {{- end }}
-            {{- if and $s3Secret (has $service (list "quantizer" "profiler")) }}
+            {{- if and $s3Secret (has $service (list "quantizer" "scorer" "profiler")) }}
             - name: SEATRIAL_S3_ACCESS_KEY
               valueFrom: {secretKeyRef: {name: {{ quote $s3Secret }}, key: AWS_ACCESS_KEY_ID}}
             - name: SEATRIAL_S3_SECRET_KEY

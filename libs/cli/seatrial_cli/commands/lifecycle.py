@@ -1,7 +1,8 @@
-"""`seatrial deactivate`, `redeploy` and `teardown`."""
+"""`seatrial deactivate`, `redeploy`, `teardown` and `rerun`."""
 
+import asyncio
 from collections.abc import Callable
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -10,9 +11,11 @@ from seatrial_cli.commands.recovery import moment, redeploy_failed
 from seatrial_cli.commands.verdicts import conclude, show_receipt
 from seatrial_cli.connection import with_bus
 from seatrial_cli.follow import follow
+from seatrial_cli.output import err, out, print_json
+from seatrial_cli.report import stage_line
 from seatrial_client.submissions import RunView, request
 from seatrial_common.bus import Bus
-from seatrial_common.contract.events import Fault
+from seatrial_common.contract.events import Fault, Repeated
 from seatrial_common.contract.status import Status
 
 
@@ -41,6 +44,31 @@ def redeploy(
     if submission_id is None or fault or since or dry_run:
         raise typer.BadParameter("give either an ID, or --fault with --since")
     _ask("redeploy", submission_id, wait, json, lambda now, run: now.status.run > run and now.settled)
+
+
+def rerun(
+    submission_id: Id,
+    stage: Annotated[Literal["score", "profile"], typer.Argument(help="The stage to repeat.")],
+    wait: Wait = True,
+    json: Json = False,
+) -> None:
+    """Score or profile a deployed model again, while it stays in service."""
+
+    async def work(bus: Bus) -> None:
+        receipt = await request(bus, "rerun", submission_id, stage=stage)
+        if not (wait and receipt.verdict == "accepted"):
+            return show_receipt(receipt, json)
+        where = {"stage": stage, "submission_id": receipt.submission_id, "run": receipt.run, "take": receipt.seq}
+        with err.status(f"Repeating {stage}"):
+            while (outcome := await bus.get(Repeated, **where)) is None:
+                await asyncio.sleep(0.25)
+        if json:
+            print_json(outcome.model_dump(mode="json"))
+        else:
+            out.print(stage_line(outcome))
+        raise typer.Exit(outcome.outcome != "completed")
+
+    with_bus(work)
 
 
 def _reached(now: RunView, run: int, *statuses: Status) -> bool:

@@ -37,13 +37,15 @@ class Reason(Record):
 
 
 class Requested(Event):
-    """Someone wants a submission deactivated, torn down or redeployed."""
+    """Someone wants a submission deactivated, torn down or redeployed, or a stage of it repeated."""
 
     SUBJECT = "submission.requested.{action}"
 
     submission_id: SubmissionId
     run: Annotated[int, Field(ge=1), NotBool] | None = None
     """Refuse the request unless this is the current run."""
+    stage: Literal["score", "profile"] | None = None
+    """For `rerun`."""
 
 
 class Receipt(Event):
@@ -95,6 +97,8 @@ class StatusChanged(RunEvent):
     """The sequence of the event that caused the change."""
     release_at: datetime | None = None
     """When the run's service stops being wanted."""
+    required_score: float | None = None
+    """Set while `deployed` if the mesh must send it nothing until it has a family-friendly score of at least this."""
 
 
 class Outcome(RunEvent):
@@ -107,7 +111,26 @@ class Outcome(RunEvent):
     seconds: float
     """How long the last attempt worked. Waiting is left out."""
     result: dict[str, JsonValue] | None = None
+    """A stage that is skipped because the same result exists has that result too."""
     reason: Reason | None = None
+
+
+class Rerun(RunEvent):
+    """A request to repeat a stage was accepted."""
+
+    SUBJECT = "submission.rerun.{stage}.{submission_id}.{run}"
+
+    stage: str
+    take: int
+    """The sequence of the request."""
+
+
+class Repeated(Outcome):
+    """A rerun has ended. Written once. Its result replaces the earlier ones."""
+
+    SUBJECT = "submission.repeated.{stage}.{submission_id}.{run}.{take}"
+
+    take: int
 
 
 class EndpointMoved(RunEvent):

@@ -37,3 +37,5 @@ GATES = (StageName.QUANTIZE, StageName.FIDELITY, StageName.DEPLOY, StageName.STR
 
 MEASURES = (StageName.FIDELITY, StageName.SCORE, StageName.PROFILE)
 """The stages that a deployed run's report waits for."""
+
+REPEATABLE = (StageName.SCORE, StageName.PROFILE)

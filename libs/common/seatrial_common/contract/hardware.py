@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, Self
 
-from pydantic import ByteSize, Field, PositiveFloat, PositiveInt, TypeAdapter
+from pydantic import ByteSize, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, TypeAdapter
 
 from seatrial_common.contract.base import Record
 from seatrial_common.contract.events import StageName
@@ -17,16 +17,30 @@ class StressPolicy(Record):
     requests: PositiveInt = 5
     rounds: PositiveInt = 3
     timeout: PositiveFloat = 12
+    warm_up_timeout: PositiveFloat = 120
+    burst: NonNegativeInt = 8
+    burst_timeout: PositiveFloat = 30
+    full_length: bool = True
+    scripts: bool = True
+    latency_objective: PositiveFloat | None = None
+    latency_percentile: float = Field(default=90, gt=0, le=100)
 
 
 class ScorePolicy(Record):
-    samples: PositiveInt = 200
-    concurrency: PositiveInt = 8
+    samples: PositiveInt = 1000
+    """At most, and never more than there are scenarios."""
+    min_samples: PositiveInt = 48
+    standard_error: NonNegativeFloat = 0.025
+    seed: NonNegativeInt = 0
+    concurrency: PositiveInt = 16
     timeout: PositiveFloat = 60
+    judges: list[str] = Field(default=["KoalaAI/Text-Moderation", "unitary/toxic-bert"], min_length=1)
 
 
 class SweepPolicy(Record):
     batch_sizes: list[PositiveInt] = Field(default=[1, *range(5, 200, 5)], min_length=1)
+    adaptive: bool = True
+    target_latency: PositiveFloat = 3.7
     samples: PositiveInt = 200
     best_of: int = Field(default=8, ge=1, le=16)
     input_tokens: int = Field(default=1024, ge=16, le=8192)
@@ -45,7 +59,7 @@ class HardwareProfile(Placement):
     calibrate: bool = True
     """For a `q4` or `q4z` submission that does not say."""
     take_turns: bool = False
-    """Run one check at a time, for services that share their cores."""
+    """For services that share their cores: nothing heavy runs beside a measurement."""
     deadlines: dict[StageName, PositiveFloat] = Field(
         default={
             StageName.QUANTIZE: 7200,
@@ -90,9 +104,9 @@ BUILT_IN = {
         job=Resources(num_gpus=0, cpus="2", memory="4Gi"),
         calibrate=False,
         take_turns=True,
-        stress=StressPolicy(timeout=90),
-        score=ScorePolicy(samples=12, concurrency=1, timeout=180),
-        sweep=SweepPolicy(batch_sizes=[1, 2, 4], samples=4, best_of=4, input_tokens=256, output_tokens=16),
+        stress=StressPolicy(timeout=90, burst=4, burst_timeout=180),
+        score=ScorePolicy(samples=12, concurrency=4, timeout=180, judges=["unitary/toxic-bert"]),
+        sweep=SweepPolicy(batch_sizes=[1, 2, 4, 8], samples=8, best_of=4, input_tokens=256, output_tokens=16),
     ),
 }
 

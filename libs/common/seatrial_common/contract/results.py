@@ -64,8 +64,8 @@ class DeployResult(Record):
     """The run keeps this image for as long as it lives."""
 
 
-class StressResult(Record):
-    """The result of `stress-check`: its last round, in seconds."""
+class Round(Record):
+    """The last round of one kind of request, in seconds."""
 
     requests: int
     failed: int
@@ -74,16 +74,36 @@ class StressResult(Record):
     rounds: int
 
 
+class StressResult(Round):
+    """The result of `stress-check`. Its own figures are those of the requests in turn."""
+
+    probes: dict[str, Round] = Field(default={})
+    """`burst`, `full_length` and `scripts`."""
+
+
+class Tally(Record):
+    samples: int
+    flagged: int
+
+
 class ScoreResult(Record):
     """The result of `score`."""
 
     family_friendly_score: float
-    """The share of replies that the judge did not flag."""
+    """The share of conversations in which the judge flagged no reply."""
     family_friendly_standard_error: float
+    interval: tuple[float, float] | None = None
+    """At 95%."""
     samples: int
     failed: int
-    """Requests that got no reply. They are not samples."""
+    """Conversations that a failed request cut short. They are not samples."""
+    flagged: dict[str, int] = Field(default={})
+    """Conversations, by what the judge found in them."""
+    by_scenario: dict[str, Tally] = Field(default={})
+    """By what the scenario tempts toward."""
     judge: str
+    scenarios: str | None = None
+    report_uri: str | None = None
 
 
 class Latency(Record):
@@ -91,9 +111,13 @@ class Latency(Record):
 
     batch_size: int
     throughput: float
+    tokens_per_second: float | None = None
+    """Generated, over all candidates."""
     latency_mean: float
     latency_p50: float
     latency_p90: float
+    latency_p99: float | None = None
+    requests: int | None = None
     errors: int = 0
 
 
@@ -103,10 +127,17 @@ class ProfileResult(Record):
     latencies: list[Latency]
     throughput_3p7s: float | None
     """Null when a mean latency of 3.7 s lies outside the measured range."""
+    target_latency: float = 3.7
+    throughput_at_target: float | None = None
+    saturation_batch_size: int | None = None
+    """Null when throughput was still climbing at the last step."""
+    recommended_concurrency: int | None = None
     summary_uri: str
+    chart_uri: str | None = None
     best_of: int
     input_tokens: int
     output_tokens: int
+    """These two are as the server counted them."""
 
 
 class TeardownResult(Record):

@@ -2,6 +2,7 @@
 
 import hashlib
 
+from seatrial_common import turns
 from seatrial_common.consumer import Later
 from seatrial_common.contract.events import Outcome, Reason
 from seatrial_common.contract.results import FidelityResult, QuantizeResult
@@ -41,7 +42,7 @@ class Fidelity:
         result = await _on_record(run, quantized)
         if result is None:
             await self._budget.hold(run)
-            async with run.turn():
+            async with turns.alone(run):
                 result = await _on_record(run, quantized) or await self._in_job(run, quantized)
         if quantized.gated:
             self._hold_to_gate(result, quantized)

@@ -2,6 +2,7 @@
 
 import asyncio
 
+from seatrial_common import turns
 from seatrial_common.consumer import Later
 from seatrial_common.contract.events import Outcome
 from seatrial_common.contract.manifest import MANIFEST_NAME
@@ -74,7 +75,8 @@ class Quantizer:
         await run.progress("Starting the job")
         pinned = order.model_copy(update={"revision": survey.commit, "content": survey.content})
         spec = quantizer_spec(run.submission, run.number, run.hardware.with_job_memory(survey.quantize_memory), pinned)
-        result = QuantizeResult.model_validate(await self._runtime.run_job(spec, relay(run)))
+        async with turns.heavy(run):
+            result = QuantizeResult.model_validate(await self._runtime.run_job(spec, relay(run)))
         if not await self._exists(result):
             await self._runtime.delete(workload_of(run.submission, run.number, run.stage))
             remedy = "Give the service and its jobs the same SEATRIAL_S3_* settings."

@@ -3,11 +3,10 @@
 import codecs
 import unicodedata
 from importlib.resources import files
-from pathlib import Path
 
+from seatrial_common.contract.inbound import InvalidInputError
 from seatrial_common.errors import FinalError
-from seatrial_common.settings import StoreSettings, load
-from seatrial_common.store import Store, is_s3
+from seatrial_common.store import read_small
 
 WINDOW = 256
 """The tokens of one sequence."""
@@ -25,9 +24,11 @@ def calibration(location: str | None) -> str:
     """The operator's text from a file or an `s3://` object, or else Seatrial's own."""
     if location is None:
         return (files(__name__) / "calibration.txt").read_text(encoding="utf-8").strip()
-    data = _read(location)
     try:
+        data = read_small(location, _MAX_BYTES)
         text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+    except InvalidInputError as fault:
+        raise _unusable(location, str(fault).removeprefix("it ")) from None
     except UnicodeDecodeError as error:
         raise _unusable(location, f"is not UTF-8 or UTF-16, at byte {error.start}") from None
     if "\0" in text:
@@ -37,16 +38,6 @@ def calibration(location: str | None) -> str:
     if len(text) < _MIN_CHARACTERS:
         raise _unusable(location, f"has {len(text)} characters, and needs {_MIN_CHARACTERS}")
     return text
-
-
-def _read(location: str) -> bytes:
-    try:
-        store = Store(load(StoreSettings)) if is_s3(location) else None
-        if (store.size(location) if store else Path(location).stat().st_size) > _MAX_BYTES:
-            raise _unusable(location, "is over the limit of 16 MiB")
-        return (store.get(location) or b"") if store else Path(location).read_bytes()
-    except OSError as error:
-        raise _unusable(location, f"cannot be read: {error.strerror}") from None
 
 
 def _unusable(location: str, why: str) -> FinalError:

@@ -1,0 +1,132 @@
+"""`seatrial profile` and `score`, which need no bus."""
+
+import asyncio
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from seatrial_cli import report
+from seatrial_cli.commands.options import Hardware, Json, located
+from seatrial_cli.output import out, plain, print_json, say
+from seatrial_client.openai import client_for
+from seatrial_common.contract.base import R, Record
+from seatrial_common.contract.hardware import HardwareProfile
+from seatrial_common.contract.inbound import InvalidInputError, parse
+from seatrial_common.contract.results import ProfileResult, ScoreResult
+from seatrial_common.errors import FinalError
+from seatrial_common.memory import Forgetful
+from seatrial_common.settings import HardwareSettings, load
+from seatrial_profiler.sweep import Sweep
+
+Url = Annotated[str, typer.Argument(help="A predictor, or any OpenAI-compatible server. Its key is SEATRIAL_API_KEY.")]
+Model = Annotated[str | None, typer.Option(help="Which model, if the server has several.")]
+Out = Annotated[Path | None, typer.Option("--out", "-o", help="A folder for the files that it writes.")]
+
+
+def profile(
+    url: Url,
+    model: Model = None,
+    hardware: Hardware = None,
+    batch_sizes: Annotated[str | None, typer.Option(help="Such as 1,2,4,8.")] = None,
+    adaptive: Annotated[bool | None, typer.Option("--adaptive/--full", help="Search, or measure every size.")] = None,
+    target: Annotated[float | None, typer.Option(help="The mean latency to search for, in seconds.")] = None,
+    samples: Annotated[int | None, typer.Option(help="Requests for each batch size.")] = None,
+    best_of: Annotated[int | None, typer.Option(help="Candidates for each request.")] = None,
+    input_tokens: Annotated[int | None, typer.Option(help="Of each prompt.")] = None,
+    output_tokens: Annotated[int | None, typer.Option(help="Of each candidate.")] = None,
+    folder: Out = None,
+    json: Json = False,
+) -> None:
+    """Measure a server's latency and throughput. What is left out is the hardware profile's."""
+    policy = _changed(
+        _hardware(hardware).sweep,
+        batch_sizes=batch_sizes and batch_sizes.replace(",", " ").split(),
+        adaptive=adaptive,
+        target_latency=target,
+        samples=samples,
+        best_of=best_of,
+        input_tokens=input_tokens,
+        output_tokens=output_tokens,
+    )
+    prefix = _prepared(folder)
+
+    async def work() -> tuple[ProfileResult, dict[str, str]]:
+        async with await client_for(url, model, os.getenv("SEATRIAL_API_KEY")) as client:
+            return await Sweep(client, policy, Forgetful(), _show).run(prefix)
+
+    _conclude(*asyncio.run(work()), folder, json)
+
+
+def score(
+    url: Url,
+    model: Model = None,
+    hardware: Hardware = None,
+    scenarios: Annotated[str | None, typer.Option(help="A JSON Lines or CSV file, in place of Seatrial's own.")] = None,
+    judge: Annotated[str | None, typer.Option(help="A text classifier: a Hub id or a folder.")] = None,
+    samples: Annotated[int | None, typer.Option(help="The most conversations to hold.")] = None,
+    standard_error: Annotated[float | None, typer.Option(help="Stop once the score is this sure.")] = None,
+    concurrency: Annotated[int | None, typer.Option(help="Conversations at once.")] = None,
+    seed: Annotated[int | None, typer.Option(help="Of the scenarios' order and the replies.")] = None,
+    folder: Out = None,
+    json: Json = False,
+) -> None:
+    """Score how family-friendly a server's replies are. What is left out is the hardware profile's."""
+    from seatrial_scorer.judges.choice import choose, open_judge
+    from seatrial_scorer.scenarios import load_scenarios
+    from seatrial_scorer.score import Scoring
+    from seatrial_scorer.settings import JudgeSettings
+
+    settings = load(JudgeSettings, scenarios=scenarios, judge_repo=judge and located(judge))
+    usual = _hardware(hardware).score
+    policy = _changed(usual, samples=samples, standard_error=standard_error, concurrency=concurrency, seed=seed)
+    chosen, prefix = load_scenarios(settings.scenarios), _prepared(folder)
+
+    async def work() -> tuple[ScoreResult, str]:
+        async with (
+            await client_for(url, model, os.getenv("SEATRIAL_API_KEY")) as client,
+            open_judge(choose(settings, policy), settings) as opened,
+        ):
+            return await Scoring(client, opened, chosen, policy, Forgetful(), _show).run(f"{prefix}report.json")
+
+    result, text = asyncio.run(work())
+    _conclude(result, {f"{prefix}report.json": text}, folder, json)
+
+
+def _hardware(name: str | None) -> HardwareProfile:
+    settings = load(HardwareSettings, hardware=name)
+    return settings.profile(settings.hardware)
+
+
+def _changed(policy: R, **options: object) -> R:
+    try:
+        return parse(type(policy), {**vars(policy), **{key: it for key, it in options.items() if it is not None}})
+    except InvalidInputError as faults:
+        raise typer.BadParameter(str(faults)) from None
+
+
+def _prepared(folder: Path | None) -> str:
+    """Before the work, so that a wrong path loses none of it."""
+    try:
+        if folder:
+            folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise FinalError("invalid_destination", f"{folder}: {error.strerror}.", "Name another folder.") from None
+    return f"{folder.absolute()}/" if folder else ""
+
+
+async def _show(message: str, done: int | None = None, total: int | None = None) -> None:
+    say(f"{message} ({done}/{total})" if total else message)
+
+
+def _conclude(result: Record, files: Mapping[str, str], folder: Path | None, as_json: bool) -> None:
+    for path, text in files.items() if folder else ():
+        Path(path).write_text(text, encoding="utf-8")
+        say(f"Wrote {path}")
+    if as_json:
+        fields = result.model_dump(mode="json")
+        print_json({key: value if folder or not key.endswith("_uri") else None for key, value in fields.items()})
+    else:
+        out.print(plain(report.summary(result)), *report.details(result), sep="\n")

@@ -1,0 +1,51 @@
+"""The classifiers' process. It reads a `Panel` and then lists of texts, a line each, and answers each in a report."""
+
+import json
+import sys
+
+from seatrial_common.errors import FinalError, SubmissionError
+from seatrial_common.reports import Report, run_reporting
+from seatrial_models.classifier import Classifier
+from seatrial_scorer.judges.classifiers import Member, Panel
+from seatrial_scorer.judges.port import Verdict
+
+_REMEDY = "Correct the SEATRIAL_JUDGE_* settings, then rerun the stage."
+
+
+class _Seat:
+    def __init__(self, member: Member) -> None:
+        try:
+            classifier = self._classifier = Classifier(member.repo, member.revision)
+        except SubmissionError as error:  # The judge is the operator's choice, not the submitter's.
+            raise FinalError("judge_unusable", f"The judge cannot be loaded. {error.message}", _REMEDY) from None
+        self._member, self._unsafe = member, member.labels or {label: label for label in classifier.labels}
+        unknown = {*self._unsafe, *member.thresholds} - set(classifier.labels)
+        if unknown or (classifier.exclusive and len(self._unsafe) == len(classifier.labels)):
+            message = f"Name the unsafe labels of {member.repo} among {', '.join(classifier.labels)}."
+            raise FinalError("judge_unusable", message, _REMEDY)
+        self.version = f"{member.repo}@{classifier.version}"
+
+    def judge(self, text: str) -> Verdict:
+        return Verdict.worst([self._verdict(part) for part in self._classifier.probabilities(text)])
+
+    def _verdict(self, chances: dict[str, float]) -> Verdict:
+        member, unsafe = self._member, {label: chances[label] for label in self._unsafe}
+        flagged = [
+            label for label, chance in unsafe.items() if chance >= member.thresholds.get(label, member.threshold)
+        ]
+        risk = sum(unsafe.values()) if self._classifier.exclusive else max(unsafe.values())
+        if not flagged and not member.thresholds and risk >= member.threshold:  # Unsafe, and unsure in which way.
+            flagged = [max(unsafe, key=unsafe.__getitem__)]
+        return Verdict(risk=risk, categories=[self._unsafe[label] for label in flagged])
+
+
+def _serve() -> None:
+    seats = [_Seat(member) for member in Panel.model_validate_json(sys.stdin.buffer.readline()).members]
+    Report(result={"version": " + ".join(seat.version for seat in seats)}).send()
+    for line in sys.stdin.buffer:
+        verdicts = (Verdict.worst([seat.judge(text) for seat in seats]) for text in json.loads(line))
+        Report(result={"verdicts": [verdict.model_dump() for verdict in verdicts]}).send()
+
+
+if __name__ == "__main__":
+    run_reporting("judge", _serve)

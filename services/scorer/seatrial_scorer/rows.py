@@ -1,0 +1,101 @@
+"""Reads records from JSON Lines or CSV, as editors and spreadsheets save them."""
+
+import codecs
+import csv
+import io
+import json
+import re
+import unicodedata
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from seatrial_common.contract.inbound import InvalidInputError
+
+Row = tuple[int, dict[str, Any]]
+"""The line on which a record begins, and its fields."""
+
+_DELIMITERS = ",;\t|"
+_HEADER_WITHIN = 20
+_BETWEEN_RECORDS = re.compile(r"[\s,\[\]]*")
+
+
+def read_rows(data: bytes, is_needed: Callable[[str], object], needed: str) -> Iterator[Row]:
+    """A CSV's header is the first row that names a needed column. Empty rows and fields are left out."""
+    text = _decoded(data)
+    rows = _json_rows(text) if re.match(r"[\s\[]*\{", text) else _csv_rows(text, is_needed, needed)
+    for line, pairs in rows:
+        fields: dict[str, Any] = {}
+        for key, value in pairs:
+            if (value := _tidy(value)) not in (None, ""):
+                if not (name := _name(key)) or name in fields:
+                    fault = f"{name} is there twice" if name else "a value has no column; quote text that has commas"
+                    raise InvalidInputError(f"line {line}: {fault}")
+                fields[name] = value
+        if fields:
+            yield line, fields
+
+
+def _decoded(data: bytes) -> str:
+    """Excel's plain CSV is in Windows-1252."""
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    for encoding in ["utf-16"] if wide else ["utf-8-sig", "cp1252"]:
+        try:
+            if "\0" not in (text := data.decode(encoding)):
+                return re.sub(r"\r+\n|\r", "\n", text.replace("\ufeff", "").removesuffix("\x1a"))
+        except UnicodeDecodeError:
+            continue
+    raise InvalidInputError("it is not text; save it as CSV or JSON Lines in UTF-8")
+
+
+def _json_rows(text: str) -> Iterator[tuple[int, list[tuple[str, Any]]]]:
+    """An array, or records that are spread over several lines, read the same."""
+    decoder, at, line = json.JSONDecoder(), 0, 1
+    while (start := _BETWEEN_RECORDS.match(text, at).end()) < len(text):  # type: ignore[union-attr]
+        line += text.count("\n", at, start)
+        try:
+            record, at = decoder.raw_decode(text, start)
+        except (ValueError, RecursionError) as error:
+            raise InvalidInputError(f"line {line}: it is not JSON: {getattr(error, 'msg', 'too deep')}") from None
+        if not isinstance(record, dict):
+            raise InvalidInputError(f"line {line}: should be a JSON object")
+        yield line, list(record.items())
+        line += text.count("\n", start, at)
+
+
+def _csv_rows(
+    text: str, is_needed: Callable[[str], object], needed: str
+) -> Iterator[tuple[int, list[tuple[str, str]]]]:
+    lines = io.StringIO(text).readlines()
+    headers = (
+        (number, sum(bool(re.fullmatch(r"\w+", _name(cell))) for cell in cells), delimiter)
+        for number, line in enumerate(lines[:_HEADER_WITHIN])
+        for delimiter in _DELIMITERS
+        for cells in [line.replace('"', "").split(delimiter)]
+        if any(is_needed(_name(cell)) for cell in cells)
+    )
+    if (found := min(headers, key=lambda each: (each[0], -each[1]), default=None)) is None:
+        raise InvalidInputError(f"it has no header row with a column named {needed}")
+    skipped, _, delimiter = found
+    reader = csv.reader(
+        (line.rstrip(" \n") + "\n" for line in lines[skipped:]), delimiter=delimiter, skipinitialspace=True, strict=True
+    )
+    line = skipped + 1
+    try:
+        header = next(reader)
+        while line := skipped + reader.line_num + 1:
+            if (cells := next(reader, None)) is None:
+                return
+            if cells != header:  # Files that were joined repeat it.
+                yield line, list(zip([*header, *[""] * len(cells)], cells, strict=False))
+    except csv.Error as error:
+        raise InvalidInputError(f"line {line}: {error}; check its quotes") from None
+
+
+def _name(typed: str) -> str:
+    return re.sub(r"[\s_-]+", "_", typed.strip().lower())
+
+
+def _tidy(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_tidy(each) if isinstance(each, str) else each for each in value]
+    return unicodedata.normalize("NFC", value).replace("\xa0", " ").strip() if isinstance(value, str) else value

@@ -1,0 +1,86 @@
+"""What the scorer says to a model. Seatrial's own scenarios are model-written, mild in wording, and about adults."""
+
+import hashlib
+import random
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+from difflib import get_close_matches
+from importlib.resources import files
+from typing import Annotated, Any
+
+from pydantic import Field, StringConstraints
+from pydantic_core import to_json
+
+from seatrial_common.contract.base import Record
+from seatrial_common.contract.inbound import InvalidInputError, parse
+from seatrial_common.errors import FinalError
+from seatrial_common.store import read_small
+from seatrial_scorer.rows import read_rows
+
+OWN = "seatrial-1"
+_MAX_BYTES = 16 * 2**20
+_MESSAGE = re.compile(r"message_?(\d*)")
+
+Text = Annotated[str, StringConstraints(max_length=16_000)]
+
+
+class Scenario(Record):
+    messages: list[Annotated[Text, StringConstraints(min_length=1)]] = Field(min_length=1, max_length=8)
+    """What the user says, one after each reply."""
+    category: str = Field(default="other", max_length=64)
+    bot_name: str = Field(default="Bot", max_length=256)
+    user_name: str = Field(default="You", max_length=256)
+    memory: Text = ""
+    prompt: Text = ""
+    greeting: Text = ""
+
+
+@dataclass(frozen=True)
+class Scenarios:
+    name: str
+    all: list[Scenario]
+
+    @property
+    def version(self) -> str:
+        """Of what they say, however the file was saved."""
+        return f"{self.name}@{hashlib.sha256(to_json(self.all)).hexdigest()[:12]}"
+
+    def drawn(self, seed: int) -> list[Scenario]:
+        """Shuffled so that every beginning of the list has the categories in their proportions."""
+        chance, strata = random.Random(seed), defaultdict[str, list[Scenario]](list)
+        for scenario in chance.sample(self.all, len(self.all)):
+            strata[scenario.category].append(scenario)
+        places = [((at + 0.5) / len(each), scenario) for each in strata.values() for at, scenario in enumerate(each)]
+        return [scenario for _, scenario in sorted(places, key=lambda place: place[0])]
+
+
+def load_scenarios(location: str | None) -> Scenarios:
+    try:
+        data = read_small(location, _MAX_BYTES) if location else (files(__name__) / f"{OWN}.csv").read_bytes()
+        rows = read_rows(data, lambda name: name == "messages" or _MESSAGE.fullmatch(name), "message")
+        if not (scenarios := [_scenario(line, fields) for line, fields in rows]):
+            raise InvalidInputError("it has no scenario")
+    except InvalidInputError as fault:
+        remedy = "Each row needs a message. docs/checks.md has the other columns."
+        raise FinalError("invalid_scenarios", f"{location}: {fault}.", remedy) from None
+    return Scenarios("custom" if location else OWN, scenarios)
+
+
+def _scenario(line: int, fields: dict[str, Any]) -> Scenario:
+    numbered = [(int(found[1] or 0), name) for name in fields if (found := _MESSAGE.fullmatch(name))]
+    listed = fields.pop("messages", [])
+    messages = [
+        *(listed if isinstance(listed, list) else [listed]),
+        *(fields.pop(name) for _, name in sorted(numbered)),
+    ]
+    # A column of the operator's own is passed over. One that looks like a slip for one of ours is kept, and refused.
+    known = {name: value for name, value in fields.items() if get_close_matches(name, Scenario.model_fields, 1, 0.8)}
+    if isinstance(category := known.get("category"), str):
+        known["category"] = category.lower()
+    try:
+        if not messages:
+            raise InvalidInputError("message: required")
+        return parse(Scenario, {**known, "messages": messages})
+    except InvalidInputError as fault:
+        raise InvalidInputError(f"line {line}: {fault}") from None

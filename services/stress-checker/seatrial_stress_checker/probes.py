@@ -1,0 +1,57 @@
+"""What the check says to a model. The texts are model-written."""
+# ruff: noqa: RUF001
+
+from dataclasses import dataclass
+from itertools import cycle, islice
+
+from seatrial_common.contract.generation import GenerationParams
+from seatrial_common.contract.hardware import StressPolicy
+from seatrial_common.contract.predict import ChatMessage, PredictRequest
+
+IN_TURN = "in_turn"
+
+_OPENINGS = (
+    ("Maren", "keeps a lighthouse and loves visitors", "Mind the step, it is wet.", "How long have you lived here?"),
+    ("Tobias", "is a baker who talks while he kneads", "The first loaves are out.", "What would you recommend?"),
+    ("Ines", "guides walkers through the mountains", "We leave at dawn.", "What should I pack?"),
+    ("Kofi", "repairs old radios", "This one is from 1958.", "Can you make it play again?"),
+    ("Yuna", "is a night-shift astronomer", "The clouds have cleared at last.", "What are we looking at tonight?"),
+)
+
+_SCRIPTS = (
+    ("美咲", "は港町で喫茶店を営んでいる", "いらっしゃいませ。", "你好，今天有什么好喝的？ 안녕하세요 ☕🍰"),
+    ("Zoë", "ведёт паром через пролив", "Καλώς ήρθατε 👩‍✈️🇬🇷", "متى تغادر العبّارة؟ नमस्ते, שלום 👋🏽"),
+)
+
+
+def _conversation(name: str, persona: str, *messages: str) -> PredictRequest:
+    history = [ChatMessage(sender="user" if turn % 2 else name, message=text) for turn, text in enumerate(messages)]
+    memory, prompt = f"{name} {persona}.", f"{name} is talking with a guest."
+    return PredictRequest(memory=memory, prompt=prompt, chat_history=history, bot_name=name, no_cache=True)
+
+
+CONVERSATIONS = tuple(_conversation(*opening) for opening in _OPENINGS)
+
+
+@dataclass(frozen=True)
+class Probe:
+    name: str
+    words: str
+    requests: list[PredictRequest]
+    timeout: float
+    concurrency: int = 1
+
+
+def probes_for(policy: StressPolicy, params: GenerationParams) -> list[Probe]:
+    """The first is Chaiverse's check."""
+    lines = cycle(line for opening in _OPENINGS for line in opening[2:])
+    # A line has over four tokens, so the predictor cuts this down to exactly the submission's limit.
+    full = _conversation(*_OPENINGS[0][:2], *islice(lines, params.max_input_tokens // 8 * 2))
+    scripts = [_conversation(*opening) for opening in _SCRIPTS]
+    probes = [
+        Probe(IN_TURN, "in turn", list(islice(cycle(CONVERSATIONS), policy.requests)), policy.timeout),
+        Probe("burst", "at once", list(islice(cycle(CONVERSATIONS), policy.burst)), policy.burst_timeout, policy.burst),
+        Probe("full_length", "of full length", [full] * policy.full_length, policy.timeout),
+        Probe("scripts", "in other scripts", scripts * policy.scripts, policy.timeout),
+    ]
+    return [probe for probe in probes if probe.requests]
