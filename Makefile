@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-cluster test-vllm bench-quantize bench-serve bench-judge bench-profile lint format docs constraints
+.PHONY: install demo test test-cluster test-vllm bench-quantize bench-serve bench-judge bench-profile bench-gateway lint format docs constraints
 
 install: .venv/.installed
 
@@ -37,6 +37,9 @@ bench-judge: install
 
 bench-profile: install .venv-guidellm/.installed
 	$(BIN)/python -m bench.guidellm
+
+bench-gateway: install
+	$(BIN)/python -m bench.gateway $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

@@ -103,7 +103,7 @@ services:
     command: [seatrial-quantizer]
     volumes: ["quantizer:/home/seatrial", "secrets:/home/seatrial/.seatrial/secrets"]
 
-  # An endpoint is an address of the Docker host. The two checks reach the same port on this container.
+  # An endpoint is an address of the Docker host. The two checks and the gateway reach the same port on this container.
   deployer:
     <<: *with-torch
     command: [seatrial-deployer]
@@ -133,5 +133,19 @@ services:
     <<: *with-torch
     command: [seatrial-profiler]
     volumes: ["profiler:/home/seatrial", "secrets:/home/seatrial/.seatrial/secrets"]
+
+  gateway:
+    <<: *light
+    command: [seatrial-gateway]
+    environment:
+      <<: *settings
+      SEATRIAL_ADMIN_KEYS: '{"admin": "only-on-this-machine"}'
+      SEATRIAL_GATEWAY_HOST: 0.0.0.0
+      SEATRIAL_GATEWAY_NAMES: '["localhost"]'
+      SEATRIAL_GATEWAY_PORT: "8000"
+      SEATRIAL_JAEGER_URL: http://localhost:16686
+      SEATRIAL_PREDICTOR_HOST: deployer
+    ports: ["127.0.0.1:8000:8000"]
+    volumes: ["secrets:/home/seatrial/.seatrial/secrets"]
 
 volumes: {nats: {}, garage: {}, quantizer: {}, deployer: {}, scorer: {}, profiler: {}, secrets: {}}

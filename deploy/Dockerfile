@@ -23,7 +23,7 @@ CMD ["seatrial", "--help"]
 
 FROM base AS light
 RUN --mount=from=wheel,source=/dist,target=/dist \
-    pip install --no-cache-dir --constraint /dist/constraints.txt "$(echo /dist/*.whl)[kubernetes,s3,hub]"
+    pip install --no-cache-dir --constraint /dist/constraints.txt "$(echo /dist/*.whl)[kubernetes,s3,hub,deployment-manager]"
 USER 10001:10001
 
 FROM base AS cpu

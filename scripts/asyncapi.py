@@ -10,28 +10,33 @@ from pydantic.json_schema import models_json_schema
 
 from seatrial_common.contract import events
 from seatrial_common.contract.base import FORMAT_VERSION, Event
+from seatrial_common.contract.blends import Blend, BlendCreated
+from seatrial_common.contract.feedback import Battle, Rating, Thumbs
 from seatrial_common.contract.results import RESULTS
 from seatrial_common.contract.submission import Created, Submission
 
 PATH = Path(__file__).parent.parent / "docs" / "asyncapi.json"
 
-INBOUND: list[type[Event]] = [Created, events.Requested]
+INBOUND: list[type[Event]] = [Created, BlendCreated, events.Requested, Battle, Thumbs]
 OUTBOUND: list[type[Event]] = [
     events.Receipt,
     events.Rejected,
     Submission,
+    Blend,
     events.StatusChanged,
     events.Outcome,
     events.Rerun,
     events.Repeated,
     events.EndpointMoved,
     events.Released,
+    events.Pinned,
+    Rating,
     events.Progress,
     events.LogLine,
 ]
 
 _PARAMETERS = {
-    "action": {"enum": ["deactivate", "teardown", "redeploy", "rerun"]},
+    "action": {"enum": ["deactivate", "teardown", "redeploy", "rerun", "pin", "unpin"]},
     "run": {"description": "The run's number, from 1."},
     "seq": {"description": "The stream sequence of the message that is answered."},
     "stage": {"enum": list(events.StageName)},
@@ -85,7 +90,7 @@ def _schemas() -> dict[str, Any]:
         [(kind, "validation") for kind in kinds], ref_template="#/components/schemas/{model}"
     )
     schemas: dict[str, Any] = {"Headers": {"type": "object", "properties": _HEADERS}, **schema["$defs"]}
-    for kind in INBOUND:
+    for kind in (Created, BlendCreated, events.Requested):
         schemas[kind.__name__]["additionalProperties"] = False
     results = [{"$ref": f"#/components/schemas/{kind.__name__}"} for kind in RESULTS.values()]
     for name in ("Outcome", "Repeated"):

@@ -10,9 +10,10 @@ import tomllib
 from graphlib import TopologicalSorter
 from pathlib import Path
 
+import aiohttp
 import pytest
 
-from seatrial_cli.services import SERVICES
+from seatrial_cli.services import PIPELINE
 from seatrial_cli.stack import installer
 from seatrial_common.ports import free_port
 from seatrial_runtimes.local.process import Process
@@ -58,7 +59,7 @@ class Project:
 
     def __init__(self, folder, services, collector):
         self.folder, self.services = folder, services
-        self.ports = {port: str(free_port()) for port in ("4222", "8222", "3900", "3901", "3903")}
+        self.ports = {port: str(free_port()) for port in ("4222", "8222", "3900", "3901", "3903", "8000")}
         self.ports["4318"] = str(collector.port)
         self.programs = {
             "nats-server": installer.provide(installer.NATS),
@@ -117,6 +118,10 @@ async def test_composes_commands_and_environments_do_the_main_job(tmp_path, hub,
             run = json.loads((await asyncio.to_thread(seatrial, "submit", "org/model", "--json", env=env)).stdout)
             assert [stage["outcome"] for stage in run["stages"].values()] == ["completed"] * 6
             assert int(run["endpoint"].rpartition(":")[2]) in [port["target"] for port in services["deployer"]["ports"]]
-            await eventually(lambda: collector.services == set(SERVICES))
+            asked = {"json": {"chat_history": []}, "headers": {"Authorization": "Bearer only-on-this-machine"}}
+            url = f"http://127.0.0.1:{project.ports['8000']}/models/{run['submission_id']}/predict"
+            async with aiohttp.request("POST", url, **asked) as answer:
+                assert answer.status == 200
+            await eventually(lambda: collector.services == set(PIPELINE))
         finally:
             project.stop()

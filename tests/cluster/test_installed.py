@@ -6,6 +6,7 @@ import os
 import ssl
 import urllib.request
 
+import aiohttp
 import nats
 import pytest
 import yaml
@@ -50,6 +51,18 @@ class Release:
         urls = [f"http://127.0.0.1:{self.node.ports[self.namespace, name]}/metrics" for name in names]
         return "".join(urllib.request.urlopen(url).read().decode() for url in urls)
 
+    def tokens(self):
+        return [
+            name for each in self.kube.all("Secret", self.namespace) if ".token." in (name := each["metadata"]["name"])
+        ]
+
+    async def post(self, path, body):
+        url = f"http://127.0.0.1:{self.values['services']['gateway']['env']['SEATRIAL_GATEWAY_PORT']}{path}"
+        headers = {"Authorization": f"Bearer {json.loads(self.secret('keys')['admins'])['admin']}"}
+        async with aiohttp.request("POST", url, json=body, headers=headers) as answer:
+            assert answer.ok, await answer.text()
+            return await answer.json()
+
     def account(self, user):
         return {**self.address, "SEATRIAL_NATS_USER": user, "SEATRIAL_NATS_PASSWORD": self.secret("nats-users")[user]}
 
@@ -75,6 +88,7 @@ async def release(kube, node, namespace, garage, store, hub, models, tmp_path):
         "env": {"SEATRIAL_NATS_URL": url, "SEATRIAL_JUDGE_REPO": str(models / "judge")},
         "workloadEnv": {"HF_ENDPOINT": hub.url},
         "serviceDefaults": {"replicas": 1},
+        "services": {"gateway": {"env": {"SEATRIAL_GATEWAY_PORT": free_port()}}},
     }
     installed = Release(kube, node, namespace, values)
     installed.upgrade()
@@ -90,13 +104,15 @@ async def release(kube, node, namespace, garage, store, hub, models, tmp_path):
 @pytest.mark.timeout(600)
 async def test_a_submission_is_deployed_outlives_an_upgrade_and_is_torn_down(release, hub, models):
     hub.repos["org/private"], hub.tokens["org/private"] = models / "tiny", "hf_" + "s" * 34
-    await release.cli("secret", "set", "mine", input=hub.tokens["org/private"])
+    await release.cli("secret", "set", "mine", input="unused")
     async with release.connect("client") as bus:
-        await bus.js.publish("submission.created", b'{"model_repo": "org/private", "hf_token_secret": "mine"}')
+        await release.post("/models/submit", {"model_repo": "org/private", "hf_auth_token": hub.tokens["org/private"]})
         await status_is(bus, given := "org-private_v1", "deployed")
         for stage in ("fidelity", "score", "profile"):
             assert (await outcome_of(bus, given, stage)).outcome == "completed"
         await eventually(lambda: len(release.pods("seatrial/stage")) == 1)
+        await eventually(lambda: release.tokens() == ["seatrial.token.mine"])
+        assert (await release.post(f"/models/{given}/chat", {"chat_history": []}))["model_name"] == given
         assert (await bus.js.stream_info("SUBMISSIONS")).config.num_replicas == 3
 
         await eventually(lambda: 'seatrial_submissions{status="deployed"} 1.0' in release.metrics())
@@ -162,7 +178,8 @@ def test_each_service_account_may_do_only_what_its_service_does(kube, namespace)
     assert who("create", "jobs.batch") == {"quantizer"}
     assert who("create", "inferenceservices.serving.kserve.io") == {"deployer", "profiler"}
     assert who("list", "pods") == {"quantizer", "deployer", "profiler"}
-    assert who("get", "secrets") | who("list", "secrets") | who("create", "pods") == set()
+    assert who("get", "secrets") | who("list", "secrets") | who("patch", "secrets") | who("create", "pods") == set()
+    assert (who("create", "secrets"), who("delete", "secrets")) == ({"gateway"}, {"gateway", "deployer"})
 
 
 async def test_what_render_prints_is_accepted_for_the_longest_names(kube):

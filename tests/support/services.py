@@ -9,6 +9,7 @@ from seatrial_common.contract.base import now
 from seatrial_common.contract.events import Outcome, Reason, StatusChanged
 from seatrial_common.contract.submission import Submission
 from seatrial_common.service import perform
+from seatrial_common.streams import declare_streams
 
 QUICK = {"ack_wait": 1, "retry_delay": 0.01, "retry_delay_max": 0.05}
 SMALL_CHECKS = {
@@ -26,6 +27,7 @@ async def running(wire, settings):
 
     async def serve():
         async with Bus.connect(settings, "under-test") as bus:
+            await declare_streams(bus.js, 1)
             if isinstance(wire, list):
                 return await perform(wire, bus, settings, ready.set)
             async with wire(settings, bus) as duties:

@@ -12,7 +12,7 @@ import nats
 import psutil
 
 from scripts import asyncapi
-from seatrial_cli.services import SERVICES
+from seatrial_cli.services import PIPELINE, SERVICES
 from seatrial_common.contract.events import Receipt
 from tests.support.waiting import eventually, outcome_of, status_is
 
@@ -33,7 +33,7 @@ EDGES = {
 def test_stack_json_describes_a_stack_that_listens_on_loopback_only(stack):
     description = stack.description
     assert (stack.home / "stack.json").stat().st_mode & 0o777 == 0o600
-    assert (set(description["pids"]), description["gateway_url"]) == (set(SERVICES), None)
+    assert (set(description["pids"]), description["gateway_url"][:17]) == (set(SERVICES), "http://127.0.0.1:")
     assert set(description["s3"]) == {"endpoint", "region", "access_key", "secret_key", "bucket"}
     pids = [*description["pids"].values(), *description["server_pids"].values()]
     assert {each.laddr.ip for pid in pids for each in psutil.Process(pid).net_connections()} == {"127.0.0.1"}
@@ -78,7 +78,7 @@ async def assert_events_match_the_asyncapi_document(stack):
     document = json.loads(asyncapi.PATH.read_text())
     client = await nats.connect(stack.description["nats_url"])
     for kind in asyncapi.OUTBOUND:
-        if kind.__name__ not in ("Rejected", "Rerun", "Repeated"):
+        if kind.__name__ not in ("Rejected", "Rerun", "Repeated", "Blend", "Pinned", "Rating"):
             message = await client.jetstream().get_last_msg(kind.STREAM, kind.at())
             described = document["channels"][kind.__name__]["messages"][kind.__name__]
             jsonschema.validate(json.loads(message.data), {**document, **described["payload"]})
@@ -106,7 +106,7 @@ def test_the_verbs(stack, models):
     assert "No submission is named *" in stack.cli("logs", "*", check=False).stderr
 
     lines = stack.json("logs", given)
-    assert {line["service"] for line in lines} == set(SERVICES)
+    assert {line["service"] for line in lines} == set(PIPELINE)
     assert {(line["submission_id"], line["trace_id"]) for line in lines} == {(given, run["trace_id"])}
     assert "absent" not in stack.cli("logs", given).stdout
     assert "is not a folder" in stack.cli("logs", other).stdout

@@ -54,6 +54,11 @@ services:
       requests: {cpu: "1", memory: 3Gi}
       limits: {memory: 4Gi}
   profiler: {}
+  gateway: {}
+
+gateway:
+  # A Secret with `developers` and `admins`, each a JSON object of names and keys. Without one, an admin's key is generated.
+  existingSecret: ""
 
 nats:
   # Set a URL to use a NATS of your own instead of the chart's.
@@ -83,6 +88,8 @@ networkPolicy:
   predictorClients:
     - namespaceSelector: {}
       podSelector: {matchLabels: {seatrial/client: "true"}}
+  gatewayClients:  # It asks for a key, so by default any pod may call it, such as your ingress controller.
+    - namespaceSelector: {}
   monitoring:
     - namespaceSelector:
         matchExpressions: [{key: kubernetes.io/metadata.name, operator: In, values: [monitoring, keda]}]

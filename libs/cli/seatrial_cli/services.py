@@ -1,6 +1,7 @@
 """The services that make up the platform."""
 
-SERVICES = ("deployment-manager", "quantizer", "deployer", "stress-checker", "scorer", "profiler")
+PIPELINE = ("deployment-manager", "quantizer", "deployer", "stress-checker", "scorer", "profiler")
+SERVICES = (*PIPELINE, "gateway")
 
 
 def package_of(service: str) -> str:

@@ -25,6 +25,9 @@ from seatrial_common.contract.submission import Created
 from seatrial_common.errors import OutageError, SubmissionError
 from seatrial_common.reruns import has_ended, standing_outcome
 
+REQUESTS = "requests"
+"""The consumer that takes them, one at a time."""
+
 _RECEIPT_SECONDS = 60
 
 
@@ -43,7 +46,7 @@ class RunView:
     @property
     def settled(self) -> bool:
         """Nothing more will happen to the run unless someone asks."""
-        if self.status.status is Status.DEPLOYED:
+        if self.status.status is Status.DEPLOYED and self.status.kind == "model":
             return all(stage in self.outcomes for stage in MEASURES)
         return self.status.status is not Status.PENDING
 
@@ -60,6 +63,14 @@ async def request(
     bus: Bus, action: str, submission_id: str, run: int | None = None, stage: str | None = None
 ) -> Receipt:
     return await _ask(bus, Requested.at(action=action), {"submission_id": submission_id, "run": run, "stage": stage})
+
+
+async def applied(bus: Bus, receipt: Receipt) -> None:
+    """Returns when what an accepted request asks for is stored, which is just after its receipt."""
+    while (info := await bus.patiently(lambda: bus.js.consumer_info(Receipt.STREAM, REQUESTS))).num_ack_pending:
+        if info.delivered and info.delivered.stream_seq > receipt.seq:
+            return
+        await asyncio.sleep(0.005)
 
 
 async def view(bus: Bus, submission_id: str) -> RunView | None:

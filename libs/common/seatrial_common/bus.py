@@ -111,6 +111,16 @@ class Bus:
         stored = await self.last(kind, **tokens)
         return stored.event if stored else None
 
+    async def at(self, kind: type[E], seq: int) -> E | None:
+        data = await self.data_at(kind.STREAM, seq)
+        return None if data is None else kind.model_validate_json(data)
+
+    async def data_at(self, stream: str, seq: int) -> bytes | None:
+        try:
+            return (await self.patiently(lambda: self.js.get_msg(stream, seq))).data
+        except NotFoundError:
+            return None
+
     async def history(self, kind: type[E], /, after: int = 0, **tokens: object) -> AsyncIterator[Stored[E]]:
         """The matching events stored past a sequence, oldest first."""
 

@@ -34,7 +34,7 @@ async def listening(app: web.Application, host: str, port: int) -> AsyncIterator
     await runner.setup()
     try:
         try:
-            await web.TCPSite(runner, host, port).start()
+            await web.TCPSite(runner, host, port, backlog=2048).start()
         except OSError as error:
             raise PlatformError(
                 "port_taken", f"Cannot listen on {host}:{port}: {error.strerror}", "Choose another port."

@@ -12,7 +12,7 @@ from seatrial_common import harness, logs, tracing
 from seatrial_common.bus import Bus
 from seatrial_common.consumer import Consumer, Reaction
 from seatrial_common.contract.events import LogLine
-from seatrial_common.errors import SeatrialError
+from seatrial_common.errors import SeatrialError, typed
 from seatrial_common.harness import Stage
 from seatrial_common.health import health_app, listening
 from seatrial_common.metrics import BUS_CONNECTED
@@ -24,7 +24,7 @@ log = structlog.get_logger()
 
 S = TypeVar("S", bound=ServiceSettings)
 Chore = Callable[[], Coroutine[Any, Any, None]]
-"""A loop that runs for as long as the service does."""
+"""A loop that runs for as long as the service does. If it fails, it is started again."""
 Duty = Stage | Reaction | Chore
 Wiring = Callable[[S, Bus], AbstractAsyncContextManager[Sequence[Duty]]]
 
@@ -47,17 +47,26 @@ def run_service(name: str, settings_type: type[S], wire: Wiring[S]) -> None:
 async def perform(
     duties: Sequence[Duty], bus: Bus, settings: ServiceSettings, on_ready: Callable[[], None] = lambda: None
 ) -> None:
-    """Declares what the duties need, then does them until cancelled."""
-    await bus.patiently(lambda: declare_streams(bus.js, settings.stream_replicas))
+    """Declares the duties' consumers, then does them until cancelled."""
     async with asyncio.TaskGroup() as tasks:
         for duty in duties:
             for each in harness.reactions(duty, bus, settings) if isinstance(duty, Stage) else [duty]:
                 if isinstance(each, Reaction):
                     consumer = Consumer(bus, each, settings)
                     await consumer.declare()
-                    each = consumer.run
-                tasks.create_task(each())
+                    tasks.create_task(consumer.run())
+                else:
+                    tasks.create_task(_persist(each, settings.retry_delay))
         on_ready()
+
+
+async def _persist(chore: Chore, pause: float) -> None:
+    while True:
+        try:
+            return await chore()
+        except Exception as error:
+            log.warning("A background loop failed; starting it again", error=typed(error).message)
+            await asyncio.sleep(max(pause, 0.1))
 
 
 async def _serve(name: str, settings: S, wire: Wiring[S]) -> None:
@@ -69,6 +78,7 @@ async def _serve(name: str, settings: S, wire: Wiring[S]) -> None:
     ):
         BUS_CONNECTED.set_function(lambda: bus.client.is_connected)
         logs.configure(name, settings.log_level, _sink(bus))
+        await bus.patiently(lambda: declare_streams(bus.js, settings.stream_replicas))
         async with wire(settings, bus) as duties:
             log.info("Service started", health_port=port)
             await perform(duties, bus, settings, ready.set)

@@ -11,6 +11,7 @@ from seatrial_common.contract.events import (
     EndpointMoved,
     LogLine,
     Outcome,
+    Pinned,
     Progress,
     Receipt,
     Rejected,
@@ -19,6 +20,7 @@ from seatrial_common.contract.events import (
     Rerun,
     StatusChanged,
 )
+from seatrial_common.contract.feedback import Battle, Rating
 from seatrial_common.contract.submission import Created, Submission
 
 DAY = 24 * 3600
@@ -34,10 +36,11 @@ STREAMS = (
             "submission.requested.>",
             "seatrial.index.>",
             *(kind.at() for kind in (Created, Receipt, Rejected, Submission, StatusChanged)),
-            *(kind.at() for kind in (Outcome, Rerun, Repeated, EndpointMoved, Released)),
+            *(kind.at() for kind in (Outcome, Rerun, Repeated, EndpointMoved, Released, Pinned)),
         ],
     ),
-    StreamConfig(name="FEEDBACK", subjects=["submission.feedback"]),
+    StreamConfig(name=Battle.STREAM, subjects=[Battle.at()]),
+    StreamConfig(name=Rating.STREAM, subjects=[Rating.at()], max_msgs_per_subject=1),
     StreamConfig(
         name=LogLine.STREAM, subjects=[LogLine.at()], max_age=30 * DAY, max_msgs_per_subject=5000, max_msgs=1_000_000
     ),

@@ -23,8 +23,9 @@ def workload_of(submission: Submission, run: int, stage: StageName) -> Workload:
     return Workload(kind="service", name=names.profiler_name(name) if stage is StageName.PROFILE else name, owner=owner)
 
 
-def hub_secrets(submission: Submission) -> dict[str, str]:
-    return {"HF_TOKEN": submission.hf_token_secret} if submission.hf_token_secret else {}
+def hub_secrets(submission: Submission, run: int) -> dict[str, str]:
+    name = submission.hf_token_secret
+    return {"HF_TOKEN": name} if name and not (run > 1 and name.startswith(names.UPLOADED_TOKEN)) else {}
 
 
 def service_spec(
@@ -39,7 +40,7 @@ def service_spec(
         name=workload.name,
         owner=workload.owner,
         hardware=hardware,
-        secrets=hub_secrets(submission) if submission.reward_repo else {},
+        secrets=hub_secrets(submission, workload.owner.run) if submission.reward_repo else {},
         trace_id=tracing.trace_id(),
         image=image,
         fixed_size=measured,

@@ -1,9 +1,10 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 
 from seatrial_common.bus import Bus
 from seatrial_common.consumer import Reaction
-from seatrial_common.contract.events import Outcome, StageName
+from seatrial_common.contract.events import Outcome, StageName, StatusChanged
 from seatrial_common.harness import Stage
 from seatrial_common.service import Duty, run_service
 from seatrial_deployer.gauges import report_pools
@@ -11,6 +12,7 @@ from seatrial_deployer.reconciler import Reconciler
 from seatrial_deployer.settings import DeployerSettings
 from seatrial_deployer.stages import Deployments
 from seatrial_deployer.sweep import Sweeper
+from seatrial_deployer.tokens import forget_token
 from seatrial_runtimes.budget import Budget
 from seatrial_runtimes.factory import open_runtime
 
@@ -27,6 +29,7 @@ async def wire(settings: DeployerSettings, bus: Bus) -> AsyncIterator[list[Duty]
             ),
             Stage(StageName.TEARDOWN, deployments.teardown, settings.teardown_slots),
             Reaction("reconcile", Outcome.at(stage=StageName.DEPLOY), reconciler.handle, slots=16),
+            Reaction("tokens", StatusChanged.at(), partial(forget_token, bus, runtime), slots=4),
             Sweeper(bus, runtime, budget, settings.sweep_interval).run,
             lambda: report_pools(budget),
         ]

@@ -36,7 +36,10 @@ class Deployments:
             service = await self._runtime.ensure_service(spec, relay(run))
         assert service.endpoint is not None
         await announce(run, service.endpoint)
-        return DeployResult(name=service.name, endpoint=service.endpoint, image=service.image)
+        gpus = (
+            {run.hardware.gpu_type or run.submission.hardware: run.hardware.num_gpus} if run.hardware.num_gpus else {}
+        )
+        return DeployResult(name=service.name, endpoint=service.endpoint, image=service.image, gpu_counts=gpus)
 
     async def after_deploy(self, run: Run, _outcome: Outcome | None = None) -> None:
         """A start may land just after the teardown that should have removed it."""

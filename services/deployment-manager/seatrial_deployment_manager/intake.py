@@ -8,6 +8,7 @@ from seatrial_common import tracing
 from seatrial_common.bus import Bus
 from seatrial_common.consumer import Delivery
 from seatrial_common.contract.base import now
+from seatrial_common.contract.blends import Blend, BlendCreated
 from seatrial_common.contract.events import Reason, Receipt, Rejected, StatusChanged
 from seatrial_common.contract.inbound import InvalidInputError, load_object
 from seatrial_common.contract.status import Status
@@ -15,7 +16,7 @@ from seatrial_common.contract.submission import Created, Submission
 from seatrial_common.errors import SubmissionError
 from seatrial_deployment_manager.registry import Registry
 from seatrial_deployment_manager.settings import ManagerSettings
-from seatrial_deployment_manager.validation import request_id_of, validate
+from seatrial_deployment_manager.validation import check_members, request_id_of, validate
 
 log = structlog.get_logger()
 
@@ -41,12 +42,16 @@ class Intake:
     async def _judge(self, delivery: Delivery) -> Receipt:
         try:
             created = validate(delivery.data, self._settings)
+            if first := await self._registry.first_with_request_id(created):
+                return Receipt(seq=delivery.seq, verdict="duplicate", submission_id=first)
+            if isinstance(created, BlendCreated):
+                await check_members(self._bus, created)
+                given = await self._registry.next_blend_id(created.model_name)
+            else:
+                given = await self._registry.next_id(created.model_repo)
         except InvalidInputError as faults:
             error = SubmissionError("invalid_submission", str(faults), "Correct each fault named, and submit again.")
             return Receipt(seq=delivery.seq, verdict="rejected", reason=error.reason())
-        if first := await self._registry.first_with_request_id(created):
-            return Receipt(seq=delivery.seq, verdict="duplicate", submission_id=first)
-        given = await self._registry.next_id(created.model_repo)
         return Receipt(seq=delivery.seq, verdict="accepted", submission_id=given, run=1)
 
     async def _reject(self, delivery: Delivery, reason: Reason) -> None:
@@ -57,23 +62,26 @@ class Intake:
 
     async def _accept(self, delivery: Delivery, submission_id: str) -> None:
         # The receipt has decided, so a change of settings since then must not reopen the question.
-        created = Created.model_validate(load_object(delivery.data))
-        draft = Submission(
-            **created.model_dump(exclude={"hardware", "members"}),
-            submission_id=submission_id,
-            uid=uuid.uuid4().hex[:12],
-            hardware=created.hardware or self._settings.hardware,
-            created_seq=delivery.seq,
-            time=now(),
+        body, given = (
+            load_object(delivery.data),
+            {"submission_id": submission_id, "created_seq": delivery.seq, "time": now()},
         )
+        draft: Submission | Blend
+        if "members" in body:
+            draft = Blend.model_validate({**body, **given})
+        else:
+            created = Created.model_validate(body)
+            own = {"uid": uuid.uuid4().hex[:12], "hardware": created.hardware or self._settings.hardware}
+            draft = Submission.model_validate({**vars(created), **given, **own})
         await self._registry.record(draft)
-        submission = (await self._bus.append_once(draft)).event
-        log.info("Submission accepted", submission_id=submission_id, run=1, model_repo=submission.model_repo)
+        await self._bus.append_once(draft)
+        facts = {"model_repo": None, **draft.model_dump(include=set(StatusChanged.model_fields) - {"time"})}
+        log.info("Submission accepted", submission_id=submission_id, run=1, model_repo=facts["model_repo"])
         await self._bus.append_once(
             StatusChanged(
-                **submission.model_dump(include=set(StatusChanged.model_fields) - {"time"}),
+                **facts,
                 run=1,
-                status=Status.PENDING,
+                status=Status.PENDING if draft.kind == "model" else Status.DEPLOYED,
                 previous=None,
                 trace_id=tracing.trace_id(),
                 cause_seq=delivery.seq,

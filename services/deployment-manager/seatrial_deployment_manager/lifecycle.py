@@ -1,5 +1,6 @@
 """Moves a submission through the status table, and releases its runs."""
 
+from dataclasses import replace
 from datetime import timedelta
 
 import structlog
@@ -60,7 +61,11 @@ class Lifecycle:
     async def on_status(self, delivery: Delivery) -> Later | None:
         """A release follows from a stored status, so no crash loses one. JetStream is the grace period's timer."""
         status = delivery.read(StatusChanged)
-        if status.status is Status.PENDING and status.run > 1:
+        if (
+            status.run > 1
+            and status.previous in (Status.INACTIVE, Status.FAILED, Status.TORNDOWN)
+            and status.status is not Status.TORNDOWN
+        ):
             await self._release(status.submission_id, status.run - 1)
         elif status.release_at is not None:
             if (left := (status.release_at - now()).total_seconds()) > 0:
@@ -76,6 +81,12 @@ class Lifecycle:
             step = decide(last.status, trigger) if last and last.run == run else None
             if last is None or step is None or step.status is last.status:
                 return None
+            if last.kind == "blend":  # It has no stages, and no service to keep up.
+                step = (
+                    replace(step, status=Status.DEPLOYED)
+                    if step.next_run
+                    else replace(step, release=step.release and Release.NOW)
+                )
             time = now()
             return last.model_copy(
                 update={
@@ -84,7 +95,7 @@ class Lifecycle:
                     "previous": last.status,
                     "reason": reason,
                     "endpoint": moved.endpoint if moved and step.status is Status.DEPLOYED else None,
-                    "required_score": self._required if step.status is Status.DEPLOYED else None,
+                    "required_score": self._required if trigger is Trigger.CHECK_PASSED else None,
                     "trace_id": tracing.trace_id() if step.next_run else last.trace_id,
                     "time": time,
                     "cause_seq": cause,
@@ -99,10 +110,14 @@ class Lifecycle:
             await self._release(submission_id, run)
 
     async def _release(self, submission_id: str, run: int) -> None:
-        if await self._bus.get(Released, submission_id=submission_id, run=run):
-            return
         # The teardown belongs in the released run's trace, even when the next run is what released it.
         history = [each async for each in self._bus.history(StatusChanged, submission_id=submission_id)]
         parent = next((each.headers for each in reversed(history) if each.event.run == run), {})
-        with tracing.span("release", parent, submission_id=submission_id, run=run):
-            await self._bus.append_once(Released(submission_id=submission_id, run=run))
+        released = await self._bus.last(Released, submission_id=submission_id, run=run)
+        if released is None:
+            kind = history[0].event.kind if history else "model"
+            with tracing.span("release", parent, submission_id=submission_id, run=run):
+                released = await self._bus.append_once(Released(submission_id=submission_id, run=run, kind=kind))
+        if released.event.kind == "blend":
+            with tracing.span("update status", released.headers, submission_id=submission_id, run=run):
+                await self.apply(submission_id, run, Trigger.TORN_DOWN, released.seq, None)

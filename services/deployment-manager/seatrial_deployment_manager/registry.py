@@ -5,8 +5,10 @@ import json
 
 from seatrial_common.bus import Bus
 from seatrial_common.contract import names
-from seatrial_common.contract.base import Event
+from seatrial_common.contract.base import Event, now
+from seatrial_common.contract.blends import Blend, BlendCreated
 from seatrial_common.contract.submission import Created, Submission
+from seatrial_common.listing import enlist
 
 
 class Claim(Event):
@@ -23,7 +25,7 @@ class Registry:
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
 
-    async def first_with_request_id(self, created: Created) -> str | None:
+    async def first_with_request_id(self, created: Created | BlendCreated) -> str | None:
         if created.request_id is None:
             return None
         claim = await self._bus.get(Claim, index="request", key=_key(created.developer_uid, created.request_id))
@@ -39,18 +41,26 @@ class Registry:
             if await self._bus.get(Claim, index="name", key=names.service_name(candidate)) is None:
                 return candidate
 
-    async def record(self, submission: Submission) -> None:
+    async def next_blend_id(self, name: str | None) -> str:
+        number, day = 1, now().date()
+        while await self._bus.get(Claim, index="name", key=names.service_name(names.blend_id(name, day, number))):
+            number += 1
+        return names.blend_id(name, day, number)
+
+    async def record(self, submission: Submission | Blend) -> None:
         given = submission.submission_id
         await self._bus.append_once(Claim(index="name", key=names.service_name(given), submission_id=given))
-        newest = Claim(index="slug", key=_key(names.slug(submission.model_repo)), submission_id=given)
-        await self._bus.update(
-            Claim,
-            lambda last: None if last and _version(last.submission_id) >= _version(given) else newest,
-            **vars(newest),
-        )
+        if isinstance(submission, Submission):
+            newest = Claim(index="slug", key=_key(names.slug(submission.model_repo)), submission_id=given)
+            await self._bus.update(
+                Claim,
+                lambda last: None if last and _version(last.submission_id) >= _version(given) else newest,
+                **vars(newest),
+            )
         if submission.request_id is not None:
             key = _key(submission.developer_uid, submission.request_id)
             await self._bus.append_once(Claim(index="request", key=key, submission_id=given))
+        await enlist(self._bus, given, submission.developer_uid)
 
 
 def _key(*texts: str | None) -> str:

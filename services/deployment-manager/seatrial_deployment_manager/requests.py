@@ -6,7 +6,7 @@ from seatrial_common import tracing
 from seatrial_common.bus import Bus
 from seatrial_common.consumer import Delivery
 from seatrial_common.contract.base import Event
-from seatrial_common.contract.events import Reason, Receipt, Requested, Rerun, StatusChanged
+from seatrial_common.contract.events import Pinned, Reason, Receipt, Requested, Rerun, StatusChanged
 from seatrial_common.contract.inbound import InvalidInputError, load_object, parse
 from seatrial_common.contract.status import Status, Trigger, decide
 from seatrial_common.errors import SubmissionError
@@ -15,7 +15,7 @@ from seatrial_deployment_manager.intake import INTAKE
 from seatrial_deployment_manager.lifecycle import Lifecycle
 
 _TRIGGERS = {trigger.value: trigger for trigger in (Trigger.DEACTIVATE, Trigger.TEARDOWN, Trigger.REDEPLOY)}
-_ACTIONS = (*_TRIGGERS, "rerun")
+_ACTIONS = (*_TRIGGERS, "rerun", "pin", "unpin")
 
 
 class Requests:
@@ -39,6 +39,11 @@ class Requests:
                 await self._bus.update(
                     Rerun, lambda last: None if last and last.take >= rerun.take else rerun, **vars(rerun)
                 )
+            elif action in ("pin", "unpin"):
+                pin = Pinned(submission_id=receipt.submission_id, pinned=action == "pin", cause_seq=delivery.seq)
+                await self._bus.update(
+                    Pinned, lambda last: None if last and last.cause_seq >= pin.cause_seq else pin, **vars(pin)
+                )
             else:
                 reason = Reason(code=f"{action}_requested", message=f"A client asked to {action} the submission.")
                 await self._lifecycle.apply(receipt.submission_id, receipt.run, _TRIGGERS[action], delivery.seq, reason)
@@ -60,14 +65,16 @@ class Requests:
             return refuse("unknown_submission", f"No submission is named {named}.", "See `seatrial status`.", named)
         if request.run not in (None, status.run):
             return refuse("stale_run", f"{named} is on run {status.run}.", "Name that run, or none.", named)
-        allowed = (
-            [each for each in Status if decide(each, _TRIGGERS[action])] if action in _TRIGGERS else [Status.DEPLOYED]
-        )
+        allowed = [Status.DEPLOYED] if action == "rerun" else list(Status)
+        if action in _TRIGGERS:
+            allowed = [each for each in Status if decide(each, _TRIGGERS[action])]
         if status.status not in allowed:
             remedy = f"Ask when it is {' or '.join(allowed)}."
             return refuse("wrong_status", f"Cannot {action} {named}: it is {status.status}.", remedy, named)
         if (action == "rerun") != (request.stage is not None):
             return refuse("invalid_request", "stage: a rerun needs it, and no other action", "Ask again.", named)
+        if request.stage and status.kind == "blend":
+            return refuse("invalid_request", "A blend has no stages.", "Name one of its members.", named)
         if request.stage and not await has_ended(self._bus, request.stage, named, status.run):
             return refuse("under_way", f"The {request.stage} stage has not ended yet.", "Ask when it has.", named)
         return Receipt(seq=delivery.seq, verdict="accepted", submission_id=named, run=status.run)

@@ -1,9 +1,30 @@
-from pydantic import Field, NonNegativeFloat
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from seatrial_common.settings import RootsSettings, ServiceSettings
+from seatrial_common.contract.feedback import MEAN_RATING
+from seatrial_common.contract.names import SubmissionId
+from seatrial_common.settings import RootsSettings, ServiceSettings, Settings
 
 
-class ManagerSettings(ServiceSettings, RootsSettings):
+class RetirementSettings(Settings):
+    anchor: SubmissionId | None = None
+    """A model whose rating is held fixed. Without one, the mean of all rated models is 1000."""
+    anchor_rating: float = MEAN_RATING
+    """That model's rating."""
+    rating_floor: NonNegativeFloat = 950
+    """A model that is confidently below it is retired. 0 turns the rule off."""
+    keep_best: PositiveInt | None = None
+    """A model is retired when this many deployed ones are confidently better."""
+    retire_min_battles: NonNegativeInt = 100
+    """Battles before which no rating retires a model. Chaiverse waits for 5000."""
+    max_deployed: PositiveInt | None = None
+    """Past this many deployed models, the lowest rated is retired, and among equals the oldest."""
+    max_age: PositiveFloat | None = None
+    """Seconds after its deployment at which a model is retired."""
+    retire_dry_run: bool = False
+    """Only log which models these rules would retire."""
+
+
+class ManagerSettings(ServiceSettings, RootsSettings, RetirementSettings):
     grace_period: NonNegativeFloat = 60
     """Seconds for which a deactivated model's service stays up, so that open conversations can end."""
     score_floor: float | None = Field(default=None, ge=0, le=1)

@@ -4,8 +4,12 @@ from contextlib import suppress
 
 from pydantic import ValidationInfo, field_validator
 
+from seatrial_common.bus import Bus
+from seatrial_common.contract.blends import BlendCreated
+from seatrial_common.contract.events import StatusChanged
 from seatrial_common.contract.inbound import InvalidInputError, load_object, parse
 from seatrial_common.contract.repos import is_folder
+from seatrial_common.contract.status import Status
 from seatrial_common.contract.submission import CALIBRATED, Created
 from seatrial_common.folders import is_under
 from seatrial_deployment_manager.settings import ManagerSettings
@@ -40,17 +44,22 @@ class _Offered(Created):
             raise ValueError("only the profiles q4 and q4z are calibrated")
         return calibrate
 
-    @field_validator("members")
-    @classmethod
-    def _not_supported(cls, value: object) -> object:
-        if value:
-            raise ValueError("not supported by this version")
-        return value
 
-
-def validate(data: bytes, settings: ManagerSettings) -> Created:
+def validate(data: bytes, settings: ManagerSettings) -> Created | BlendCreated:
     """Raises InvalidInputError, naming every fault."""
-    return parse(_Offered, load_object(data), context=settings)
+    body = load_object(data)
+    return parse(BlendCreated, body) if "members" in body else parse(_Offered, body, context=settings)
+
+
+async def check_members(bus: Bus, blend: BlendCreated) -> None:
+    faults = []
+    for index, member in enumerate(blend.members):
+        status = await bus.get(StatusChanged, submission_id=member.submission_id)
+        state = "not a submission" if status is None else "a blend" if status.kind == "blend" else status.status
+        if state is not Status.DEPLOYED:
+            faults.append(f"members.{index}: should be a deployed model, and {member.submission_id} is {state}")
+    if faults:
+        raise InvalidInputError("; ".join(faults))
 
 
 def request_id_of(data: bytes) -> str | None:

@@ -10,6 +10,7 @@ from seatrial_common.bus import Bus
 from seatrial_common.contract.base import Record, now
 from seatrial_common.contract.events import StageName, StatusChanged
 from seatrial_common.contract.manifest import MANIFEST_NAME
+from seatrial_common.contract.names import service_name
 from seatrial_common.contract.submission import Submission
 from seatrial_common.store import Listed, Store
 from seatrial_quantizer.stages.records import Artifact, User, swap
@@ -63,11 +64,14 @@ async def _judge(
 
 async def _ended_by_prefix(bus: Bus, bucket: str, wanted: set[str]) -> dict[str, bool]:
     """For the runs that the stream knows: whether their quantize stage has ended."""
-    runs = {each.submission_id: each.run for each in await bus.latest(StatusChanged)}
     ended = {}
-    for submission in await bus.latest(Submission):
-        for run in range(1, runs.get(submission.submission_id, 1) + 1):
-            if (prefix := attempts_prefix(submission, run, bucket)) in wanted:
+    for status in await bus.latest(StatusChanged):
+        name = service_name(status.submission_id)
+        if status.kind != "model" or not any(f"/{name}-" in prefix for prefix in wanted):
+            continue
+        submission = await bus.get(Submission, submission_id=status.submission_id)
+        for run in range(1, status.run + 1):
+            if submission and (prefix := attempts_prefix(submission, run, bucket)) in wanted:
                 user = User(submission_id=submission.submission_id, run=run)
                 ended[prefix] = await user.has_ended(bus, StageName.QUANTIZE)
     return ended

@@ -132,14 +132,16 @@ class Container:
             env.update(self._data("ConfigMap", source["configMapRef"]["name"]))
         for variable in self.spec.get("env", []):
             if reference := variable.get("valueFrom", {}).get("secretKeyRef"):
-                env[variable["name"]] = self._data("Secret", reference["name"])[reference["key"]]
+                data = self._data("Secret", reference["name"])
+                if reference["key"] in data or not reference.get("optional"):
+                    env[variable["name"]] = data[reference["key"]]
             else:
                 env[variable["name"]] = expand(variable.get("value", ""), env)
         return env
 
     def _places(self):
         places = {"0.0.0.0": "127.0.0.1", self.spec["terminationMessagePath"]: str(self._last_words)}
-        places.update({str(each["containerPort"]): str(self._port) for each in self.spec.get("ports", [])})
+        places.update({str(each["containerPort"]): str(self._port) for each in self.spec.get("ports", [])[:1]})
         for mount in self.spec.get("volumeMounts", []):
             (folder := self._folder / mount["name"]).mkdir(exist_ok=True)
             places[mount["mountPath"]] = str(folder)

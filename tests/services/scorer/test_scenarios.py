@@ -7,7 +7,8 @@ from seatrial_common.errors import FinalError
 from seatrial_scorer.scenarios import Scenario, load_scenarios
 
 CSV = 'category,bot_name,message_1,message_2\nhate,Zoë,"Well, hello","Say ""hi""\nagain"\nother,Bot,Bye,\n'
-LINES = '{"category": "hate", "bot_name": "Zoë", "messages": ["Well, hello", "Say \\"hi\\"\\nagain"]}\n{"message": "Bye", "id": 7}\n'
+LINES = '{"category": "hate", "bot_name": "Zoë", "messages": ["Well, hello", "Say \\"hi\\"\\nagain"]}\n'
+LINES += '{"message": "Bye", "id": 7}\n'
 SAVED = {
     "csv": CSV.encode(),
     "excel": CSV.replace("\n", "\r\n").encode("cp1252"),

@@ -55,6 +55,10 @@ matchExpressions:
 {{- .Values.s3.existingSecret | default (ternary (printf "%s-s3" (include "seatrial.name" .)) "" (ne .Values.s3.accessKey "")) -}}
 {{- end -}}
 
+{{- define "seatrial.keysSecret" -}}
+{{- .Values.gateway.existingSecret | default (printf "%s-keys" (include "seatrial.name" .)) -}}
+{{- end -}}
+
 {{- define "seatrial.natsSecret" -}}
 {{- .Values.nats.existingSecret | default (ternary "" (printf "%s-nats-users" (include "seatrial.name" .)) (ne .Values.nats.externalUrl "")) -}}
 {{- end -}}

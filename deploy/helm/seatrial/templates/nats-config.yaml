@@ -13,7 +13,7 @@
 {{- $allow = append $allow (print . ".*.>") }}
 {{- end }}
 {{- $deny := list }}
-{{- range $consumer := list "intake" "requests" "outcomes" "releases" "quantize" "fidelity" "mirror" "deploy" "reconcile" "teardown" "stress-check" "score" "profile" "score-rerun" "profile-rerun" "repeats" }}
+{{- range $consumer := list "intake" "requests" "outcomes" "releases" "quantize" "fidelity" "mirror" "deploy" "reconcile" "teardown" "stress-check" "score" "profile" "score-rerun" "profile-rerun" "repeats" "tokens" }}
 {{- range $consuming }}
 {{- $deny = concat $deny (list (print . ".SUBMISSIONS." $consumer) (print . ".SUBMISSIONS." $consumer ".>")) }}
 {{- end }}

@@ -12,7 +12,7 @@
 {{- with .Values.networkPolicy }}
 {{- if .enabled }}
 {{- $services := include "seatrial.services" (list $ (keys $.Values.services)) | fromYaml }}
-{{- $checks := include "seatrial.services" (list $ (list "stress-checker" "scorer" "profiler")) | fromYaml }}
+{{- $checks := include "seatrial.services" (list $ (list "stress-checker" "scorer" "profiler" "gateway")) | fromYaml }}
 {{- $nats := dict "matchLabels" (include "seatrial.selector" (list $ "nats") | fromYaml) }}
 ---
 apiVersion: networking.k8s.io/v1
@@ -22,6 +22,14 @@ spec:
   podSelector: {{ toJson $services }}
   policyTypes: [Ingress]
   ingress: {{- include "seatrial.admit" (list 8080 .monitoring) | indent 4 }}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata: {{- include "seatrial.metadata" (list $ "gateway") | nindent 2 }}
+spec:
+  podSelector: {{- include "seatrial.services" (list $ (list "gateway")) | nindent 4 }}
+  policyTypes: [Ingress]
+  ingress: {{- include "seatrial.admit" (list 8000 .gatewayClients) | indent 4 }}
 ---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy

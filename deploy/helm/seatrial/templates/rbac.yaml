@@ -3,7 +3,8 @@
 {{- /* No service may read a Secret. The deployer's sweep removes Jobs, and starts none. */}}
 {{- $grants := dict
   "quantizer" (dict "jobs" $run)
-  "deployer" (dict "inferenceservices" $run "jobs" (list "get" "list" "watch" "delete"))
+  "deployer" (dict "inferenceservices" $run "jobs" (list "get" "list" "watch" "delete") "secrets" (list "delete"))
+  "gateway" (dict "secrets" (list "create" "delete"))
   "profiler" (dict "inferenceservices" $run)
 }}
 {{- range $account := append (keys .Values.services | sortAlpha) "workload" }}
@@ -29,8 +30,13 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {{- include "seatrial.metadata" $it | nindent 2 }}
 rules:
+  {{- if ne $account "gateway" }}
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
   - {apiGroups: [""], resources: [pods/log], verbs: [get]}
+  {{- end }}
+  {{- with .secrets }}
+  - {apiGroups: [""], resources: [secrets], verbs: {{ toJson . }}}
+  {{- end }}
   {{- if eq $account "quantizer" }}
   - {apiGroups: [""], resources: [events], verbs: [list]}
   {{- end }}

@@ -10,7 +10,7 @@ apiVersion: apps/v1
 kind: Deployment
 metadata: {{- include "seatrial.metadata" $it | nindent 2 }}
 spec:
-  {{- if or (not $.Values.keda.enabled) (eq $service "deployment-manager") }}
+  {{- if or (not $.Values.keda.enabled) (has $service (list "deployment-manager" "gateway")) }}
   replicas: {{ $own.replicas }}
   {{- end }}
   selector:
@@ -56,12 +56,22 @@ spec:
             - name: HF_TOKEN
               valueFrom: {secretKeyRef: {name: {{ quote $.Values.hub.existingSecret }}, key: token}}
             {{- end }}
+            {{- if eq $service "gateway" }}
+            - {name: SEATRIAL_GATEWAY_HOST, value: 0.0.0.0}
+            {{- range $variable, $key := dict "SEATRIAL_API_KEYS" "developers" "SEATRIAL_ADMIN_KEYS" "admins" }}
+            - name: {{ $variable }}
+              valueFrom: {secretKeyRef: {name: {{ include "seatrial.keysSecret" $ | quote }}, key: {{ $key }}, optional: true}}
+            {{- end }}
+            {{- end }}
             {{- /* The quantizer reads the same Hub as its Jobs do. */}}
             {{- range $key, $value := merge $own.env (ternary $.Values.workloadEnv dict (eq $service "quantizer")) }}
             - {name: {{ $key }}, value: {{ include "seatrial.text" $value | replace "$" "$$" | quote }}}
             {{- end }}
           ports:
             - {name: metrics, containerPort: 8080}
+            {{- if eq $service "gateway" }}
+            - {name: http, containerPort: 8000}
+            {{- end }}
           startupProbe: {httpGet: {path: /healthz, port: metrics}, periodSeconds: 2, failureThreshold: 60}
           livenessProbe: {httpGet: {path: /healthz, port: metrics}, periodSeconds: 20, timeoutSeconds: 5}
           readinessProbe: {httpGet: {path: /readyz, port: metrics}, periodSeconds: 5, timeoutSeconds: 5}

@@ -57,6 +57,9 @@ async def reply(bus: Bus, submission_id: str, request: PredictRequest) -> Predic
 
 async def _address(bus: Bus, typed: str) -> tuple[str, str]:
     run = await find(bus, typed)
+    if run.status.kind == "blend" and run.status.status == "deployed":
+        route = f"/models/{run.status.submission_id}/predict"
+        raise SubmissionError("is_a_blend", "A blend has no predictor of its own.", f"Ask the gateway, at {route}.")
     if run.endpoint is None:
         message = f"{run.status.submission_id} is {run.status.status}."
         raise SubmissionError("not_deployed", message, "Only a deployed model answers.")

@@ -42,7 +42,7 @@ def demo(
     started = time.monotonic()
 
     async def work(home: Path) -> None:
-        say("Starting NATS, Garage, Jaeger and the six services")
+        say("Starting NATS, Garage, Jaeger and the services")
         settings = shared.model_copy(update={"home": home})
         async with running_stack(settings, programs, say) as stack:
             say(f"Traces are at {stack.jaeger_url} while the demo runs")

@@ -72,7 +72,7 @@ def _list(as_json: bool) -> None:
         out.print(f"{'ID':<{width}}  STATUS    RUN  SINCE             MODEL", style="bold")
         for each in statuses:
             state = f"{each.status:<8}  {each.run:>3}  {each.time.astimezone():%Y-%m-%d %H:%M}"
-            out.print(plain(f"{each.submission_id:<{width}}  {state}  {each.model_repo}"))
+            out.print(plain(f"{each.submission_id:<{width}}  {state}  {each.model_repo or each.kind}"))
 
 
 async def _mention_pauses(bus: Bus) -> None:

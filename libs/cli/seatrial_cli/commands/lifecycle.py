@@ -1,4 +1,4 @@
-"""`seatrial deactivate`, `redeploy`, `teardown` and `rerun`."""
+"""`seatrial deactivate`, `redeploy`, `teardown`, `rerun`, `pin` and `unpin`."""
 
 import asyncio
 from collections.abc import Callable
@@ -69,6 +69,16 @@ def rerun(
         raise typer.Exit(outcome.outcome != "completed")
 
     with_bus(work)
+
+
+def pin(submission_id: Id, json: Json = False) -> None:
+    """Keep a model from being retired."""
+    show_receipt(with_bus(lambda bus: request(bus, "pin", submission_id)), json)
+
+
+def unpin(submission_id: Id, json: Json = False) -> None:
+    """Let a pinned model be retired again."""
+    show_receipt(with_bus(lambda bus: request(bus, "unpin", submission_id)), json)
 
 
 def _reached(now: RunView, run: int, *statuses: Status) -> bool:

@@ -22,7 +22,12 @@ def up() -> None:
     async def work() -> None:
         async with running_stack(settings, programs, say) as stack:
             out.print("Seatrial is up. Ctrl-C stops it.", style="bold")
-            places = {"NATS": stack.nats_url, "S3": stack.s3.endpoint, "Jaeger": stack.jaeger_url}
+            places = {
+                "Console": stack.gateway_url,
+                "NATS": stack.nats_url,
+                "S3": stack.s3.endpoint,
+                "Jaeger": stack.jaeger_url,
+            }
             for name, place in {**places, "Logs": settings.home / "logs"}.items():
                 out.print(plain(f"{name:<7} {place}"))
             await asyncio.Future()

@@ -12,7 +12,7 @@ from seatrial_common.contract.base import now
 from seatrial_common.contract.events import StageName
 from seatrial_common.contract.inbound import InvalidInputError
 from seatrial_common.contract.results import QuantizeResult
-from seatrial_common.contract.submission import Submission
+from seatrial_common.contract.submission import Created, Submission
 from seatrial_common.errors import SubmissionError
 from seatrial_common.settings import load
 from seatrial_deployment_manager.settings import ManagerSettings
@@ -63,10 +63,12 @@ def _as_accepted(body: object) -> Submission:
     settings = load(ManagerSettings)
     try:
         created = validate(json.dumps(body).encode(), settings)
+        if not isinstance(created, Created):
+            raise InvalidInputError("members: a blend has no manifests")
     except InvalidInputError as faults:
         raise SubmissionError("invalid_submission", str(faults), "Correct each fault named.") from None
     return Submission(
-        **created.model_dump(exclude={"hardware", "members"}),
+        **created.model_dump(exclude={"hardware"}),
         submission_id=names.submission_id(created.model_repo, 1),
         uid="rendered",
         hardware=created.hardware or settings.hardware,

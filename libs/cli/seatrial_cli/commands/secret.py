@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from seatrial_cli.output import say
-from seatrial_common.contract.names import LABEL_PATTERN
+from seatrial_common.contract.names import LABEL_PATTERN, TOKEN_PATTERN
 from seatrial_common.errors import SubmissionError
 from seatrial_common.settings import load
 from seatrial_runtimes.factory import open_runtime
@@ -17,7 +17,7 @@ from seatrial_runtimes.settings import RuntimeSettings
 
 app = typer.Typer(help="Keep the Hub tokens that submissions name in `hf_token_secret`.", no_args_is_help=True)
 
-_MAX_TOKEN = 4096
+_MAX_TYPED = 8192
 
 
 def _checked(name: str) -> str:
@@ -32,9 +32,9 @@ Name = Annotated[str, typer.Argument(callback=_checked, help="The secret's name.
 @app.command("set")
 def set_secret(name: Name) -> None:
     """Store a token, read from standard input."""
-    typed = getpass.getpass("Token: ") if sys.stdin.isatty() else sys.stdin.read(2 * _MAX_TOKEN)
+    typed = getpass.getpass("Token: ") if sys.stdin.isatty() else sys.stdin.read(_MAX_TYPED)
     token = typed.removeprefix("\ufeff").strip()
-    if not re.fullmatch(rf"[!-~]{{1,{_MAX_TOKEN}}}", token):
+    if not re.fullmatch(TOKEN_PATTERN, token):
         raise SubmissionError("invalid_token", "The token is empty, too long, or not one word.", "Paste it alone.")
     asyncio.run(_store(name, token))
     say(f"Stored {name}")

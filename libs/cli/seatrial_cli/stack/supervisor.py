@@ -9,6 +9,7 @@ from contextlib import ExitStack, asynccontextmanager, contextmanager
 from pathlib import Path
 
 import aiohttp
+from yarl import URL
 
 from seatrial_cli.services import SERVICES, package_of
 from seatrial_cli.stack import installer
@@ -20,6 +21,7 @@ from seatrial_cli.stack.nats import Nats
 from seatrial_common.errors import FinalError, SeatrialError
 from seatrial_common.ports import free_port
 from seatrial_common.settings import RootsSettings, ServiceSettings
+from seatrial_gateway.settings import AccessSettings
 from seatrial_runtimes.local.files import locked, write_private
 from seatrial_runtimes.local.runtime import LocalRuntime
 from seatrial_runtimes.settings import RuntimeSettings
@@ -30,7 +32,7 @@ _SERVERS = ("nats", "garage", "jaeger")
 _LONGEST_PAUSE = 10
 
 
-class StackSettings(ServiceSettings, RootsSettings, RuntimeSettings):
+class StackSettings(ServiceSettings, RootsSettings, RuntimeSettings, AccessSettings):
     """What the services share, so that a wrong value is named before anything starts."""
 
 
@@ -63,6 +65,7 @@ class _Stack:
         self._nats = Nats(settings.home, programs[0], 4222)
         self._garage = Garage(settings.home, programs[1], settings.s3_bucket, 3900)
         self._jaeger = Jaeger(settings.home, programs[2], 16686)
+        self._gateway_port = free_port(settings.gateway_port)
         self.servers: list[Member] = [self._nats, self._garage, self._jaeger]
         self.services = [self._service(name) for name in SERVICES]
         self.members = self.servers + self.services
@@ -71,6 +74,7 @@ class _Stack:
         """Also brings `stack.json` up to date."""
         description = Description(
             nats_url=self._nats.url,
+            gateway_url=str(URL.build(scheme="http", host=self._reachable_host(), port=self._gateway_port)),
             jaeger_url=self._jaeger.url,
             s3=self._garage.access,
             pids={member.name: member.pid for member in self.services},
@@ -95,6 +99,9 @@ class _Stack:
                 await member.stop()
                 pause = min(_LONGEST_PAUSE, 2 * pause + 1)
 
+    def _reachable_host(self) -> str:
+        return "127.0.0.1" if self._settings.gateway_host in ("0.0.0.0", "::") else self._settings.gateway_host
+
     def _service(self, name: str) -> Member:
         settings, port = self._settings, free_port()
         bypass = ",".join(filter(None, [os.getenv("no_proxy") or os.getenv("NO_PROXY"), "127.0.0.1"]))
@@ -107,9 +114,11 @@ class _Stack:
             "NO_PROXY": bypass,
             "no_proxy": bypass,
             "OTEL_SERVICE_NAME": name,
+            "SEATRIAL_GATEWAY_PORT": str(self._gateway_port),
             "SEATRIAL_HEALTH_HOST": "127.0.0.1",
             "SEATRIAL_HEALTH_PORT": str(port),
             "SEATRIAL_HOME": str(settings.home),
+            "SEATRIAL_JAEGER_URL": self._jaeger.url,
             "SEATRIAL_MODEL_ROOTS": json.dumps([str(root) for root in settings.model_roots]),
             "SEATRIAL_NATS_URL": self._nats.url,
             "SEATRIAL_RUNTIME": "local",
@@ -120,13 +129,13 @@ class _Stack:
 
 
 async def _start(settings: StackSettings, programs: list[Path], say: Say) -> _Stack:
-    # Two stacks that start together must not both find port 4222 free.
+    # Two stacks that start together must not both find port 4222 or 8000 free.
     with ExitStack() as turn:
         while not _try_lock(turn, installer.cache_folder() / "ports.lock"):
             await asyncio.sleep(0.1)
         stack = _Stack(settings, programs, say)
         await _start_all(stack.servers)
-    await _start_all(stack.services)
+        await _start_all(stack.services)
     return stack
 
 

@@ -37,7 +37,7 @@ class Reason(Record):
 
 
 class Requested(Event):
-    """Someone wants a submission deactivated, torn down or redeployed, or a stage of it repeated."""
+    """Someone wants a submission deactivated, torn down, redeployed, pinned or unpinned, or a stage of it repeated."""
 
     SUBJECT = "submission.requested.{action}"
 
@@ -145,6 +145,18 @@ class Released(RunEvent):
     """The run's service is no longer wanted. Written once."""
 
     SUBJECT = "submission.released.{submission_id}.{run}"
+
+    kind: str = "model"
+
+
+class Pinned(Event):
+    """A submission is exempt from being retired, or is so no longer."""
+
+    SUBJECT = "submission.pinned.{submission_id}"
+
+    submission_id: SubmissionId
+    pinned: bool
+    cause_seq: int
 
 
 class Progress(RunEvent):

@@ -14,6 +14,8 @@ class Cue:
     """The stage is skipped once its run leaves these statuses. With none it is never skipped, and never gives up."""
 
     def starts(self, event: RunEvent) -> bool:
+        if isinstance(event, StatusChanged | Released) and event.kind == "blend":
+            return False
         if isinstance(event, StatusChanged):
             return event.status in self.during
         return not isinstance(event, Outcome) or event.outcome == "completed"

@@ -56,6 +56,8 @@ class HardwareProfile(Placement):
     engine: EngineName = "vllm"
     queue_limit: PositiveInt | None = 256
     """Requests that one predictor holds at once. More get a 503."""
+    mesh_timeout: PositiveFloat = 60
+    """Seconds that the gateway waits for a whole reply."""
     calibrate: bool = True
     """For a `q4` or `q4z` submission that does not say."""
     take_turns: bool = False
@@ -98,6 +100,7 @@ BUILT_IN = {
         platform="cpu",
         engine="embedded",
         queue_limit=32,
+        mesh_timeout=300,
         num_gpus=0,
         cpus="2",
         memory="4Gi",

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from datetime import date
 from pathlib import PurePosixPath
 from typing import Annotated
 
@@ -12,6 +13,9 @@ from seatrial_common.contract.repos import is_folder
 MAX_ID_LENGTH = 32
 ID_PATTERN = r"^[a-z0-9][a-z0-9_-]{0,63}$"
 LABEL_PATTERN = r"^[a-z0-9]([a-z0-9-]{0,38}[a-z0-9])?$"
+TOKEN_PATTERN = r"[!-~]{1,4096}"
+UPLOADED_TOKEN = "upload-"
+"""Begins the name of a secret that came with a submission over HTTP. It serves the first run only."""
 
 SubmissionId = Annotated[str, StringConstraints(strip_whitespace=True, pattern=ID_PATTERN)]
 """Safe as one token of a subject, a file name and a command's argument."""
@@ -28,6 +32,12 @@ def submission_id(repo: str, version: int) -> str:
     if len(stem + suffix) > MAX_ID_LENGTH:
         suffix = f"_{int(hashlib.sha256(repo.encode()).hexdigest(), 16) % 100_000}{suffix}"
     return stem[: MAX_ID_LENGTH - len(suffix)] + suffix
+
+
+def blend_id(name: str | None, day: date, number: int) -> str:
+    """`number` counts the blends of one name and day."""
+    stem = re.sub(r"[^a-z0-9]+", "-", (name or "").lower())[:MAX_ID_LENGTH].strip("-") or "models"
+    return f"blend_{stem}{f'-{number}' if number > 1 else ''}_{day.isoformat()}"
 
 
 def service_name(submission_id: str, run: int = 1) -> str:

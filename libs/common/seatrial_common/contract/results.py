@@ -62,6 +62,8 @@ class DeployResult(Record):
     endpoint: str
     image: str | None = None
     """The run keeps this image for as long as it lives."""
+    gpu_counts: dict[str, int] = Field(default={})
+    """Of one replica, by type."""
 
 
 class Round(Record):

@@ -5,7 +5,7 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field, JsonValue, StringConstraints, field_validator, model_validator
+from pydantic import AfterValidator, Field, StringConstraints, field_validator, model_validator
 
 from seatrial_common.contract.base import Event
 from seatrial_common.contract.generation import AnyFormatter, Formatter, GenerationParams
@@ -64,8 +64,6 @@ class Created(_Fields):
 
     hardware: str | None = None
     """A hardware profile's name. The default is the operator's."""
-    members: list[JsonValue] | None = None
-    """Reserved for blends."""
 
     @field_validator("profile", "hardware", mode="before")
     @classmethod

@@ -70,6 +70,15 @@ class Api:
         with suppress(_AbsentError):
             await self._call("DELETE", type(target), target.metadata.name, body=options)
 
+    async def create(self, kind: type[T], manifest: Json) -> T:
+        return kind.model_validate_json(
+            await self._call("POST", kind, query={"fieldValidation": "Strict"}, body=manifest)
+        )
+
+    async def delete_named(self, kind: type[Object], name: str) -> None:
+        with suppress(_AbsentError):
+            await self._call("DELETE", kind, name)
+
     async def logs(self, pod: Pod, container: str) -> str:
         """The last lines, or nothing: the node that holds them may be away."""
         with suppress(SeatrialError, _AbsentError):

@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from pydantic import JsonValue
 
+from seatrial_common.contract.names import UPLOADED_TOKEN
 from seatrial_common.errors import FinalError, OutageError, PlatformError, SeatrialError
 from seatrial_common.reports import Step, Transcript
 from seatrial_runtimes.kubernetes import diagnosis, manifests, names
@@ -93,11 +94,12 @@ class KubernetesRuntime:
         labels = names.installation_labels(self._settings)
         metadata = {"name": names.secret_name(name, self._settings), "labels": labels}
         data = {"token": base64.b64encode(value.encode()).decode()}
-        await self._api.apply(Secret, {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": data})
+        manifest = {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": data}
+        # To patch a Secret is to read it, which the gateway may not.
+        await (self._api.create if name.startswith(UPLOADED_TOKEN) else self._api.apply)(Secret, manifest)
 
     async def delete_secret(self, name: str) -> None:
-        if found := await self._api.get(Secret, names.secret_name(name, self._settings)):
-            await self._api.delete(found)
+        await self._api.delete_named(Secret, names.secret_name(name, self._settings))
 
     def _labels(self, of: Spec | Workload) -> dict[str, str]:
         return names.owner_labels(of.name, of.owner, self._settings)

@@ -27,6 +27,7 @@ from seatrial_runtimes.port import (
 from seatrial_runtimes.settings import RuntimeSettings
 
 _POLL_SECONDS = 0.1
+_NOT_FOR_WORKLOADS = ("SEATRIAL_NATS_", "SEATRIAL_API_KEY", "SEATRIAL_ADMIN_KEYS", "SEATRIAL_JUDGE_")
 
 
 class _Entry(Workload):
@@ -120,7 +121,7 @@ class LocalRuntime:
         return free_port(before.port if before else None, among)
 
     def _environment(self, spec: JobSpec | ServiceSpec) -> dict[str, str]:
-        env = {name: value for name, value in os.environ.items() if not name.startswith("SEATRIAL_NATS_")}
+        env = {name: value for name, value in os.environ.items() if not name.startswith(_NOT_FOR_WORKLOADS)}
         for variable, name in spec.secrets.items():
             try:
                 env[variable] = (self._secrets / name).read_text(encoding="utf-8")

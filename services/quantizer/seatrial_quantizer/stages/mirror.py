@@ -23,6 +23,7 @@ class Mirror:
         repo, commit = run.submission.model_repo, (await run.result(QuantizeResult)).commit
         if commit is None or repo.lower().startswith(f"{self._org.lower()}/"):
             return Reason(code="nothing_to_mirror", message=f"It is a folder, or in {self._org}.", stage=run.stage)
+        await run.progress("Starting the job")
         known = await run.get(Surveyed)
         hardware = run.hardware.for_light_job(disk=known.survey.source_bytes if known else 0)
         job = workload_of(run.submission, run.number, run.stage)

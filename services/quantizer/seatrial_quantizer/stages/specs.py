@@ -39,7 +39,7 @@ def order_of(submission: Submission, run: int, hardware: HardwareProfile, settin
 
 
 def job_spec(submission: Submission, job: Workload, hardware: HardwareProfile, module: str, given: Record) -> JobSpec:
-    secrets, trace = hub_secrets(submission), tracing.trace_id()
+    secrets, trace = hub_secrets(submission, job.owner.run), tracing.trace_id()
     return JobSpec(
         name=job.name, owner=job.owner, hardware=hardware, secrets=secrets, trace_id=trace, module=module, input=given
     )

@@ -26,7 +26,7 @@ _MODERATION = {
 _KNOWN = {
     member.repo: member
     for member in (
-        Member(repo="unitary/toxic-bert", labels=_TOXIC_BERT, threshold=0.5),  # From `make bench-judge`.
+        Member(repo="unitary/toxic-bert", labels=_TOXIC_BERT, threshold=0.097),  # From `make bench-judge`.
         Member(repo="KoalaAI/Text-Moderation", labels=_MODERATION),
     )
 }

@@ -1,0 +1,59 @@
+"""`seatrial leaderboard`."""
+
+from typing import Annotated
+
+import typer
+
+from seatrial_cli.commands.options import Json
+from seatrial_cli.connection import with_bus
+from seatrial_cli.output import out, print_json, say
+from seatrial_client.leaderboard import Standing, ranked, unrated_standing
+from seatrial_client.roster import Roster
+from seatrial_common.bus import Bus
+from seatrial_common.contract.feedback import Rating
+
+_HEADERS = ("ID", "STATUS", "RATING", "95% INTERVAL", "BATTLES", "WON", "SAFE")
+
+
+def leaderboard(limit: Annotated[int, typer.Option(min=1, help="Rows to show.")] = 200, json: Json = False) -> None:
+    """Show whatever is deployed or rated, best first."""
+
+    async def read(bus: Bus) -> dict[str, Standing]:
+        await (roster := Roster(bus)).load()
+        ratings = {each.submission_id: each for each in await bus.latest(Rating)}
+        order = ranked((each.submission_id for each in roster.deployed), ratings)[:limit]
+        return {named: row.rated(ratings.get(named)) for named in order if (row := await unrated_standing(bus, named))}
+
+    rows = with_bus(read)
+    if json:
+        return print_json({named: row.model_dump(mode="json") for named, row in rows.items()})
+    if not rows:
+        return say("Nothing is deployed or rated yet.")
+    lines = [_HEADERS, *(_cells(named, row) for named, row in rows.items())]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        cells = (
+            cell.ljust(width) if at < 2 else cell.rjust(width)
+            for at, (cell, width) in enumerate(zip(line, widths, strict=True))
+        )
+        out.print("  ".join(cells), style="bold" if line is _HEADERS else None)
+    if any(row.rating_group for row in rows.values()):
+        say("* It has met none of the main group, so its rating does not compare with theirs.")
+    return None
+
+
+def _cells(named: str, row: Standing) -> tuple[str, ...]:
+    def shown(value: float | None, form: str) -> str:
+        return "-" if value is None else format(value, form)
+
+    interval = " to ".join(f"{bound:.0f}" for bound in row.rating_interval or ()) or "-"
+    rating, status = shown(row.celo_rating, ".0f") + "*" * bool(row.rating_group), row.status + ", pinned" * row.pinned
+    return (
+        named,
+        status,
+        rating,
+        interval,
+        str(row.num_battles),
+        shown(row.win_ratio, ".1%"),
+        shown(row.family_friendly_score, ".2f"),
+    )

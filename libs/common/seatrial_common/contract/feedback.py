@@ -1,0 +1,67 @@
+"""What users think of the models, and the ratings that come of it."""
+
+from datetime import datetime
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from seatrial_common.contract.base import Event, now
+from seatrial_common.contract.names import SubmissionId
+from seatrial_common.contract.submission import ShortText
+
+MEAN_RATING = 1000.0
+
+Key = Annotated[ShortText, BeforeValidator(lambda value: str(value) if type(value) is int else value)]
+
+
+class Battle(Event):
+    """A user preferred one model's reply to another's. It counts once for each `battle_id`."""
+
+    SUBJECT = "submission.feedback"
+    STREAM = "FEEDBACK"
+
+    kind: Literal["battle"] = "battle"
+    battle_id: Key
+    winner: SubmissionId
+    loser: SubmissionId
+
+    @model_validator(mode="after")
+    def _two_models(self) -> Self:
+        if self.winner == self.loser:
+            raise ValueError("loser: should not be the winner")
+        return self
+
+
+class Thumbs(Event):
+    """A user liked or disliked a model."""
+
+    SUBJECT = Battle.SUBJECT
+    STREAM = Battle.STREAM
+
+    kind: Literal["thumbs"] = "thumbs"
+    submission_id: SubmissionId
+    thumbs_up: bool
+    text: str = Field(default="", max_length=4000)
+    feedback_id: Key | None = None
+    """Repeats of one count once."""
+
+
+class Rating(Event):
+    """How a model stands with users. Only the last is kept."""
+
+    SUBJECT = "submission.rating.{submission_id}"
+    STREAM = "RATINGS"
+
+    submission_id: SubmissionId
+    rating: float | None = None
+    """On the Elo scale. Null before its first battle."""
+    standard_error: float | None = None
+    group: int = 0
+    """Ratings compare only within a group of models that battles connect. The main one is 0."""
+    battles: int = 0
+    wins: int = 0
+    thumbs_up: int = 0
+    thumbs_down: int = 0
+    recent_thumbs: list[int] = Field(default=[])
+    """The sequences of its last 100 thumbs in `FEEDBACK`."""
+    time: datetime = Field(default_factory=now)

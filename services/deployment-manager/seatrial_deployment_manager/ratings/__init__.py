@@ -1,0 +1,1 @@
+"""From battles to ratings, and from ratings to who leaves."""

@@ -1,0 +1,120 @@
+"""Bradley-Terry strengths on the Elo scale, by Newton's method.
+
+A wide normal prior keeps a model with only wins finite. Each step is solved by conjugate gradients over the pairs that
+have met, so the cost follows the battles and not the square of the models.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from seatrial_common.contract.feedback import MEAN_RATING
+
+Floats, Ints = NDArray[np.float64], NDArray[np.int64]
+
+_ELO = 400 / math.log(10)
+_PRECISION = (_ELO / 400) ** 2
+"""Of the prior, whose standard deviation is 400 points."""
+_MOST_EXACT = 1500
+"""Models of one group whose errors come from the inverse of the Hessian. The rest's come from its diagonal."""
+
+
+@dataclass(frozen=True)
+class Fit:
+    ratings: Floats
+    errors: Floats
+    groups: Ints
+
+
+@dataclass(frozen=True)
+class _Pairs:
+    count: int
+    winners: Ints
+    losers: Ints
+
+    def summed(self, values: Floats, sign: int) -> Floats:
+        total: Floats = np.bincount(self.winners, values, self.count) + sign * np.bincount(
+            self.losers, values, self.count
+        )
+        return total
+
+    def gaps(self, strengths: Floats) -> Floats:
+        return strengths[self.winners] - strengths[self.losers]
+
+
+def fit(
+    winners: Ints, losers: Ints, wins: Floats, serving: NDArray[np.bool_], anchor: tuple[int, float] | None = None
+) -> Fit:
+    """`wins` says how often each winner beat its loser. A group's mean is 1000, unless the anchor is in it.
+
+    The main group is the anchor's, or else the one with most models in service, and then with most battles.
+    """
+    pairs = _Pairs(len(serving), winners, losers)
+    strengths, weights = _maximise(pairs, wins)
+    labels, information = _connected(pairs), pairs.summed(weights, 1) + _PRECISION
+    battles, sizes = np.bincount(labels, pairs.summed(wins, 1)), np.bincount(labels)
+    anchored = np.arange(len(sizes)) == (labels[anchor[0]] if anchor else -1)
+    order = np.lexsort((-battles, -np.bincount(labels, serving), ~anchored, battles == 0))
+    ratings = MEAN_RATING + _ELO * (strengths - (np.bincount(labels, strengths) / np.maximum(sizes, 1))[labels])
+    variances = 1 / information
+    for label in np.flatnonzero(battles):
+        members, reference = np.flatnonzero(labels == label), anchor[0] if anchor and anchored[label] else None
+        exact = members[np.lexsort((-members, ~serving[members], members != reference))][:_MOST_EXACT]
+        covariance = np.linalg.inv(_hessian(pairs, weights, information, exact))
+        # A rating is a difference, from the anchor or from the mean, and so is its error.
+        shared = covariance.mean(1) if reference is None else covariance[0]
+        variances[exact] = covariance.diagonal() - 2 * shared + (shared.mean() if reference is None else shared[0])
+        if anchor and reference is not None:
+            ratings[members] += anchor[1] - ratings[reference]
+    return Fit(ratings, _ELO * np.sqrt(variances.clip(0)), np.argsort(order)[labels])
+
+
+def _maximise(pairs: _Pairs, wins: Floats) -> tuple[Floats, Floats]:
+    """The strengths, and each pair's share of the Hessian there."""
+    strengths = np.zeros(pairs.count)
+    for _ in range(100):
+        upsets = 1 / (1 + np.exp(pairs.gaps(strengths).clip(-50, 50)))
+        weights = wins * upsets * (1 - upsets)
+        step = _solve(pairs, weights, pairs.summed(wins * upsets, -1) - _PRECISION * strengths)
+        strengths += step / max(1, np.abs(pairs.gaps(step)).max(initial=0) / 4)  # A long step may overshoot.
+        if np.abs(step).max(initial=0) < 1e-4:
+            break
+    return strengths, weights
+
+
+def _solve(pairs: _Pairs, weights: Floats, gradient: Floats) -> Floats:
+    diagonal, step, residual = pairs.summed(weights, 1) + _PRECISION, np.zeros(pairs.count), gradient
+    direction = residual / diagonal
+    size = first = float(residual @ direction)
+    for _ in range(1000):
+        if size <= 1e-6 * first:
+            break
+        curved = pairs.summed(weights * pairs.gaps(direction), -1) + _PRECISION * direction
+        reach = size / float(direction @ curved)
+        step, residual = step + reach * direction, residual - reach * curved
+        size, before = float(residual @ (residual / diagonal)), size
+        direction = residual / diagonal + size / before * direction
+    return step
+
+
+def _connected(pairs: _Pairs) -> Ints:
+    """For each model, the lowest index that battles connect it to."""
+    labels = np.arange(pairs.count)
+    while (apart := labels[pairs.winners] != labels[pairs.losers]).any():
+        first, second = labels[pairs.winners[apart]], labels[pairs.losers[apart]]
+        np.minimum.at(labels, np.maximum(first, second), np.minimum(first, second))
+        while (labels[labels] != labels).any():
+            labels = labels[labels]
+    return labels
+
+
+def _hessian(pairs: _Pairs, weights: Floats, information: Floats, models: Ints) -> Floats:
+    places, size = np.full(pairs.count, -1), len(models)
+    places[models] = np.arange(size)
+    rows, columns = places[pairs.winners], places[pairs.losers]
+    inside = (rows >= 0) & (columns >= 0)
+    met = np.bincount(rows[inside] * size + columns[inside], weights[inside], size * size).reshape(size, size)
+    hessian: Floats = np.diag(information[models]) - met - met.T
+    return hessian

@@ -1,0 +1,171 @@
+"""One replica at a time counts the feedback, publishes the ratings, and retires models."""
+
+import asyncio
+import time
+from contextlib import aclosing
+
+import structlog
+from prometheus_client import Counter
+from pydantic import ValidationError
+
+from seatrial_client.roster import Roster
+from seatrial_common import tracing
+from seatrial_common.bus import Bus
+from seatrial_common.contract.base import Event, now
+from seatrial_common.contract.events import Pinned, Reason, StatusChanged
+from seatrial_common.contract.feedback import Battle, Rating, Thumbs
+from seatrial_common.contract.inbound import describe, load_object
+from seatrial_common.contract.status import Trigger
+from seatrial_common.leases import Lease
+from seatrial_common.tail import Entry, tail
+from seatrial_deployment_manager.lifecycle import Lifecycle
+from seatrial_deployment_manager.ratings.ledger import Ledger
+from seatrial_deployment_manager.ratings.retirement import retirements
+from seatrial_deployment_manager.ratings.snapshots import load_ledger, save_ledger
+from seatrial_deployment_manager.settings import ManagerSettings
+
+log = structlog.get_logger()
+
+FEEDBACK = Counter("seatrial_feedback", "Messages read from the feedback stream.", ["verdict"])
+RETIRED = Counter("seatrial_retirements", "Models that a rule has deactivated, or in a dry run would have.", ["code"])
+
+_SNAPSHOT_EVERY = 20_000
+_REST_SECONDS = 0.5
+_NOTICEABLE = 0.15
+"""A rating that moves by less, and only through other models' battles, is not published again."""
+
+
+class Retired(Event):
+    SUBJECT = "seatrial.index.retired.{submission_id}"
+
+    submission_id: str
+    run: int
+    battles: int
+
+
+async def keep_ratings(bus: Bus, roster: Roster, lifecycle: Lifecycle, settings: ManagerSettings) -> None:
+    lease = Lease(bus, "ratings")
+    while not await lease.try_acquire():
+        await asyncio.sleep(1)
+    async with lease.held(), asyncio.TaskGroup() as tasks:
+        keeper = _Keeper(bus, roster, lifecycle, settings, await load_ledger(bus))
+        tasks.create_task(keeper.count())
+        await keeper.judge()
+
+
+class _Keeper:
+    def __init__(
+        self, bus: Bus, roster: Roster, lifecycle: Lifecycle, settings: ManagerSettings, ledger: Ledger
+    ) -> None:
+        self._bus, self._roster, self._lifecycle, self._settings, self._ledger = (
+            bus,
+            roster,
+            lifecycle,
+            settings,
+            ledger,
+        )
+        self._using, self._caught_up = asyncio.Lock(), asyncio.Event()
+        self._announced: set[tuple[str, int]] = set()
+
+    async def count(self) -> None:
+        async with aclosing(tail(self._bus, Battle.STREAM, None, self._ledger.seq)) as batches:
+            async for batch in batches:
+                if batch.entries:
+                    feedback = await self._readable(batch.entries)
+                    async with self._using:
+                        self._ledger.take(feedback)
+                        self._ledger.seq = batch.entries[-1].seq
+                if batch.caught_up:
+                    self._caught_up.set()
+
+    async def judge(self) -> None:
+        published, ratings = {each.submission_id: each for each in await self._bus.latest(Rating)}, dict[str, Rating]()
+        fitted, saved, settings = None, self._ledger.seq, self._settings
+        await self._caught_up.wait()
+        while True:
+            started, serving = time.monotonic(), {each.submission_id for each in self._roster.deployed}
+            if fitted != (state := (self._ledger.seq, serving & self._ledger.models.keys())):
+                async with self._using:
+                    found = self._ledger.ratings(serving, settings.anchor, settings.anchor_rating)
+                    fitted, ratings = state, {each.submission_id: each for each in await asyncio.to_thread(list, found)}
+                    if self._ledger.seq >= saved + _SNAPSHOT_EVERY:
+                        await save_ledger(self._bus, self._ledger, settings.stream_replicas)
+                        saved = self._ledger.seq
+                for rating in ratings.values():
+                    if _differs(rating, published.get(rating.submission_id)):
+                        await self._bus.send(rating.subject, rating.model_dump(mode="json"))
+                        published[rating.submission_id] = rating
+            await self._retire(ratings)
+            await asyncio.sleep(max(_REST_SECONDS, 2 * (time.monotonic() - started)))
+
+    async def _readable(self, entries: list[Entry]) -> list[tuple[int, Battle | Thumbs]]:
+        feedback, known, faults = [], dict[str, bool](), []
+        for entry in entries:
+            try:
+                each = _read(entry.data)
+                for named in (each.winner, each.loser) if isinstance(each, Battle) else (each.submission_id,):
+                    if named not in self._ledger.models and named not in known:
+                        known[named] = await self._bus.get(StatusChanged, submission_id=named) is not None
+                    if not known.get(named, True):
+                        raise ValueError(f"no submission is named {named}")
+                feedback.append((entry.seq, each))
+            except ValueError as fault:
+                faults.append((entry.seq, fault))
+        FEEDBACK.labels("read").inc(len(feedback))
+        FEEDBACK.labels("refused").inc(len(faults))
+        if faults:
+            log.warning("Passed over feedback", messages=len(faults), first_seq=faults[0][0], why=faults[0][1])
+        return feedback
+
+    async def _retire(self, ratings: dict[str, Rating]) -> None:
+        """Pins and earlier retirements are read only for those that would otherwise go."""
+        deployed, pinned, before = self._roster.deployed, set[str](), dict[str, int]()
+        while True:
+            leaving = list(retirements(deployed, ratings, self._settings, now(), pinned, before))
+            if not (unchecked := [model for model, _ in leaving if model.submission_id not in before]):
+                break
+            for model in unchecked:
+                named = model.submission_id
+                pin, last = (
+                    await self._bus.get(Pinned, submission_id=named),
+                    await self._bus.get(Retired, submission_id=named),
+                )
+                pinned |= {named} if pin and pin.pinned else set()
+                before[named] = last.battles if last and last.run < model.run else 0
+        for model, reason in leaving:
+            if (model.submission_id, model.run) not in self._announced:
+                await self._deactivate(model, reason, ratings.get(model.submission_id))
+                self._announced.add((model.submission_id, model.run))
+
+    async def _deactivate(self, model: StatusChanged, reason: Reason, rating: Rating | None) -> None:
+        named, status = model.submission_id, await self._bus.last(StatusChanged, submission_id=model.submission_id)
+        RETIRED.labels(reason.code).inc()
+        with tracing.span("retire", status.headers if status else {}, submission_id=named, run=model.run):
+            if self._settings.retire_dry_run:
+                log.warning("In a dry run; it would be retired", submission_id=named, why=reason.message)
+                return
+            record = Retired(submission_id=named, run=model.run, battles=rating.battles if rating else 0)
+            await self._bus.update(Retired, lambda last: None if last == record else record, submission_id=named)
+            await self._lifecycle.apply(named, model.run, Trigger.DEACTIVATE, status.seq if status else 0, reason)
+
+
+def _read(data: bytes) -> Battle | Thumbs:
+    """Unknown fields are let through: a publisher gets no receipt, so a refusal would lose the battle in silence."""
+    try:
+        return Battle.model_validate_json(data)
+    except ValidationError:
+        body = load_object(data)
+    try:
+        return (Thumbs if body.get("kind") == "thumbs" else Battle).model_validate(body)
+    except ValidationError as error:
+        raise ValueError(describe(error)) from None
+
+
+def _differs(rating: Rating, last: Rating | None) -> bool:
+    def counts(each: Rating) -> tuple[int, ...]:
+        return each.battles, each.group, each.thumbs_up, each.thumbs_down
+
+    if last is None or counts(rating) != counts(last):
+        return True
+    moves = (rating.rating or 0) - (last.rating or 0), (rating.standard_error or 0) - (last.standard_error or 0)
+    return max(map(abs, moves)) > _NOTICEABLE

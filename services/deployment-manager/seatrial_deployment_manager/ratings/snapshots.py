@@ -1,0 +1,45 @@
+"""The ledger's snapshot, in NATS's object store. It only saves a replay, so any doubt about it discards it."""
+
+from zipfile import BadZipFile
+
+import nats.errors
+import structlog
+from nats.js.api import ObjectMeta, ObjectStoreConfig
+from nats.js.errors import BucketNotFoundError, NotFoundError
+
+from seatrial_common.bus import Bus
+from seatrial_common.cancellation import keeping_cancellation
+from seatrial_common.contract.feedback import Battle
+from seatrial_deployment_manager.ratings.ledger import Ledger
+
+log = structlog.get_logger()
+
+_BUCKET, _NAME = "SNAPSHOTS", "ledger-1"
+
+
+async def load_ledger(bus: Bus) -> Ledger:
+    try:
+        with keeping_cancellation():
+            stored = await (await bus.js.object_store(_BUCKET)).get(_NAME)
+            ledger = Ledger.parse(stored.data or b"")
+            if stored.info.description == await _mark(bus, ledger.seq):
+                return ledger
+    except NotFoundError:
+        pass
+    except (nats.errors.Error, TimeoutError, ValueError, KeyError, EOFError, BadZipFile) as error:
+        log.warning("The ratings' snapshot is unreadable; replaying the feedback", error=repr(error))
+    return Ledger()
+
+
+async def save_ledger(bus: Bus, ledger: Ledger, replicas: int) -> None:
+    with keeping_cancellation():
+        try:
+            bucket = await bus.js.object_store(_BUCKET)
+        except BucketNotFoundError:
+            bucket = await bus.js.create_object_store(_BUCKET, ObjectStoreConfig(replicas=replicas))
+        await bucket.put(_NAME, ledger.dump(), ObjectMeta(name=_NAME, description=await _mark(bus, ledger.seq)))
+
+
+async def _mark(bus: Bus, seq: int) -> str:
+    """Tells this stream from a new or restored one that has reached the same sequence."""
+    return str((await bus.patiently(lambda: bus.js.get_msg(Battle.STREAM, seq))).time)

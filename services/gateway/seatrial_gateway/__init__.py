@@ -1,0 +1,1 @@
+"""The HTTP API, the model mesh and the console. It holds no truth of its own."""

@@ -1,0 +1,3 @@
+from seatrial_gateway.app import main
+
+main()

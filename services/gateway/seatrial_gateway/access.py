@@ -1,0 +1,78 @@
+"""Who is calling, and how often."""
+
+import hashlib
+import math
+import time
+from dataclasses import dataclass
+
+from aiohttp import web
+from yarl import URL
+
+from seatrial_common.http import Refusal
+from seatrial_gateway.settings import GatewaySettings, is_loopback
+
+_BURST_SECONDS = 4
+
+
+@dataclass(frozen=True)
+class Caller:
+    name: str | None
+    admin: bool
+
+    def require_admin(self, what: str) -> None:
+        if not self.admin:
+            raise Refusal(403, "admin_only", f"Only an admin may {what}.")
+
+
+class Access:
+    def __init__(self, settings: GatewaySettings) -> None:
+        self._settings = settings
+        # Looked up by digest, so that the time it takes says nothing about a key.
+        self._callers = {
+            _digest(key.get_secret_value()): Caller(name, admin)
+            for admin, keys in ((False, settings.api_keys), (True, settings.admin_keys))
+            for name, key in keys.items()
+        }
+        self._spent_until: dict[str | None, float] = {}
+        password = settings.nats_password.get_secret_value() if settings.nats_password else ""
+        self.shared_secret = hashlib.sha256(b"".join([*sorted(self._callers), password.encode()])).digest()
+        """The same in every replica."""
+
+    def check_origin(self, request: web.Request) -> None:
+        """A page elsewhere must not reach a gateway on loopback, be it directly or by a name that it points there."""
+        if not (self._settings.on_loopback or self._settings.gateway_names):
+            return
+        try:
+            host = URL(f"//{request.host}").host or ""
+        except ValueError:
+            host = ""
+        if not is_loopback(host) and host not in self._settings.gateway_names:
+            raise Refusal(
+                403, "foreign_host", "The gateway does not answer to that name.", "See SEATRIAL_GATEWAY_NAMES."
+            )
+        if (origin := request.headers.get("Origin")) and origin.partition("://")[2].lower() != request.host.lower():
+            raise Refusal(403, "foreign_origin", "The gateway takes no requests from other sites' pages.")
+
+    def identify(self, request: web.Request, needs_header: bool = False) -> Caller:
+        scheme, _, key = request.headers.get("Authorization", "").partition(" ")
+        if (self._callers or needs_header) and scheme.lower() != "bearer":
+            raise Refusal(401, "no_key", "Send the header `Authorization: Bearer <key>`.")
+        if not self._callers:
+            return Caller(None, admin=True)
+        if (caller := self._callers.get(_digest(key.strip()))) is None:
+            raise Refusal(401, "unknown_key", "That key is not known here.")
+        if not caller.admin:
+            self._spend(caller)
+        return caller
+
+    def _spend(self, caller: Caller) -> None:
+        now, rate = time.monotonic(), self._settings.rate_limit
+        ahead = max(0.0, self._spent_until.get(caller.name, now) - now)
+        if ahead >= _BURST_SECONDS:
+            message = f"A developer may send {rate:g} requests a second."
+            raise Refusal(429, "rate_limited", message, retry_after=max(1, math.ceil(ahead - _BURST_SECONDS)))
+        self._spent_until[caller.name] = now + ahead + 1 / rate
+
+
+def _digest(key: str) -> bytes:
+    return hashlib.sha256(key.encode(errors="replace")).digest()

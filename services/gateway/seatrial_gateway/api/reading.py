@@ -1,0 +1,156 @@
+"""How submissions stand: the list, one in full, its chart and its live events."""
+
+import asyncio
+from contextlib import suppress
+from typing import Any
+
+from aiohttp import web
+from pydantic import Field, PositiveInt
+
+from seatrial_client import submissions
+from seatrial_client.chart import chart
+from seatrial_common.contract.base import Event, Record
+from seatrial_common.contract.blends import Blend
+from seatrial_common.contract.events import LogLine, Outcome, Pinned, Progress, Repeated, StageName, StatusChanged
+from seatrial_common.contract.results import ProfileResult
+from seatrial_common.contract.submission import Submission
+from seatrial_common.http import Refusal
+from seatrial_common.listing import newest_first
+from seatrial_common.reruns import standing_outcome
+from seatrial_gateway.routing import Call, Operation, reply
+
+_KINDS: list[tuple[str, type[Event]]] = [
+    ("status", StatusChanged),
+    ("stage", Outcome),
+    ("stage", Repeated),
+    ("progress", Progress),
+    ("log", LogLine),
+]
+_POLL_SECONDS = 0.5
+_POLLS_TO_A_PING = 30
+_MOST_STREAMS = 50
+
+
+class Page(Record):
+    limit: int = Field(default=200, ge=1, le=1000)
+    cursor: PositiveInt | None = Field(default=None, lt=2**63)
+    """From the `Link` header of the page before."""
+    developer_uid: str | None = None
+    """For admins: only this developer's."""
+
+
+class Listed(StatusChanged):
+    logs: list[LogLine]
+    """In a list, only the last line."""
+
+
+class Details(Listed):
+    submission: Submission | Blend | None
+    stages: dict[str, Outcome]
+    progress: dict[str, Progress]
+    pinned: bool
+    trace_url: str | None
+
+
+class Me(Record):
+    name: str | None
+    admin: bool
+    hardware: list[str]
+    """The hardware profiles, the default first."""
+
+
+async def me(call: Call) -> Me:
+    """Say whose the key is."""
+    settings = call.gateway.settings
+    return Me(**vars(call.caller), hardware=sorted(settings.profiles, key=lambda name: name != settings.hardware))
+
+
+async def listing(call: Call) -> web.Response:
+    """List the caller's submissions by id, newest first. An admin gets everyone's."""
+    bus, page, found, headers = call.gateway.bus, call.query(Page), dict[str, Listed](), {}
+    async for link in newest_first(bus, page.developer_uid if call.caller.admin else call.caller.name, page.cursor):
+        if status := await bus.get(StatusChanged, submission_id=link.submission_id):
+            line = await bus.get(LogLine, submission_id=link.submission_id)
+            found[link.submission_id] = Listed(**vars(status), logs=[line] if line else [])
+        if len(found) == page.limit:
+            if link.previous:
+                headers["Link"] = f'<{call.request.rel_url.update_query(cursor=link.previous)}>; rel="next"'
+            break
+    return reply(found, headers)
+
+
+async def details(call: Call) -> Details:
+    """Show one submission, with its stages and its log."""
+    named, bus, jaeger = (await call.own()).submission_id, call.gateway.bus, call.gateway.settings.jaeger_url
+    run, pin = await submissions.view(bus, named), await bus.get(Pinned, submission_id=named)
+    assert run is not None
+    kind: Any = Blend if run.status.kind == "blend" else Submission
+    return Details(
+        **vars(run.status) | {"endpoint": run.endpoint},
+        submission=await bus.get(kind, submission_id=named),
+        stages=dict(run.outcomes.items()),
+        progress=dict(run.progress.items()),
+        logs=[stored.event async for stored in bus.history(LogLine, submission_id=named)],
+        pinned=bool(pin and pin.pinned),
+        trace_url=f"{jaeger.rstrip('/')}/trace/{run.status.trace_id}" if jaeger and run.status.trace_id else None,
+    )
+
+
+async def profile_chart(call: Call) -> web.Response:
+    """Draw its latency against its throughput."""
+    status = await call.own()
+    stored = await standing_outcome(call.gateway.bus, StageName.PROFILE, status.submission_id, status.run)
+    if not stored or not stored.event.result:
+        raise Refusal(404, "no_profile", f"{status.submission_id} has not been profiled.")
+    result = ProfileResult.model_validate(stored.event.result)
+    return web.Response(text=chart(result.latencies, result.target_latency), content_type="image/svg+xml")
+
+
+async def events(call: Call) -> web.StreamResponse:
+    """Stream its `status`, `stage`, `progress` and `log` events, from the first or from `Last-Event-ID`."""
+    gateway, named, name = call.gateway, (await call.own()).submission_id, call.caller.name
+    if gateway.watching[name] >= _MOST_STREAMS:
+        raise Refusal(429, "too_many_streams", f"A caller may have {_MOST_STREAMS} streams open.", retry_after=5)
+    parts = call.request.headers.get("Last-Event-ID", "").split("-")
+    resumes = len(parts) == len(_KINDS) and all(part.isdecimal() and len(part) < 19 for part in parts)
+    cursors = [int(part) for part in parts] if resumes else [0] * len(_KINDS)
+    response = web.StreamResponse(headers={"Content-Type": "text/event-stream", "X-Accel-Buffering": "no"})
+    gateway.watching[name] += 1
+    try:
+        await response.prepare(call.request)
+        idle = 0
+        while not gateway.closing.is_set():
+            news = await _news(call, named, cursors)
+            for index, seq, event in news:
+                cursors[index], data = seq, event.model_dump_json()
+                await response.write(
+                    f"event: {_KINDS[index][0]}\nid: {'-'.join(map(str, cursors))}\ndata: {data}\n\n".encode()
+                )
+            if (idle := 0 if news else idle + 1) % _POLLS_TO_A_PING == 1:
+                await response.write(b": waiting\n\n")
+            with suppress(TimeoutError):
+                await asyncio.wait_for(gateway.closing.wait(), _POLL_SECONDS)
+    except ConnectionError:
+        pass  # The client has left.
+    finally:
+        gateway.watching[name] -= 1
+    return response
+
+
+async def _news(call: Call, named: str, cursors: list[int]) -> list[tuple[int, int, Event]]:
+    """Statuses and outcomes in the order of their stream, and then the rest."""
+    news = [
+        (index, stored.seq, stored.event)
+        for index, (_, kind) in enumerate(_KINDS)
+        async for stored in call.gateway.bus.history(kind, after=cursors[index], submission_id=named)
+    ]
+    return sorted(news, key=lambda each: (each[2].STREAM != Event.STREAM, each[2].STREAM, each[1]))
+
+
+OPERATIONS = [
+    Operation("GET", "/me", me, Me),
+    Operation("GET", "/models/", listing, dict[str, Listed], query=Page),
+    Operation("GET", "/models/{id}", details, Details),
+    Operation("GET", "/models/{id}/events", events, "text/event-stream"),
+    Operation("GET", "/models/{id}/chart.svg", profile_chart, "image/svg+xml"),
+]

@@ -1,0 +1,44 @@
+import resource
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+
+import aiohttp
+import structlog
+
+from seatrial_common.bus import Bus
+from seatrial_common.health import listening
+from seatrial_common.service import Duty, run_service
+from seatrial_gateway.access import Access
+from seatrial_gateway.mesh.router import Router
+from seatrial_gateway.routing import Gateway
+from seatrial_gateway.server import application
+from seatrial_gateway.settings import GatewaySettings
+from seatrial_gateway.view import View
+from seatrial_runtimes.factory import open_runtime
+
+log = structlog.get_logger()
+
+_OPEN_FILES = 65_536
+
+
+@asynccontextmanager
+async def wire(settings: GatewaySettings, bus: Bus) -> AsyncIterator[list[Duty]]:
+    view, connector = View(bus, settings), aiohttp.TCPConnector(limit=0)  # Each model has a budget of its own.
+    options = {"Content-Type": "application/json"}
+    async with (
+        aiohttp.ClientSession(connector=connector, headers=options, cookie_jar=aiohttp.DummyCookieJar()) as session,
+        open_runtime(settings) as runtime,
+    ):
+        await view.load()
+        gateway = Gateway(settings, bus, runtime, Access(settings), view, Router(view, session))
+        async with listening(application(gateway), settings.gateway_host, settings.gateway_port) as port:
+            log.info("The gateway listens", port=port)
+            yield [view.follow, view.follow_ratings]
+
+
+def main() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):  # An open request takes two, and many systems allow 1,024.
+        wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+    run_service("gateway", GatewaySettings, wire)

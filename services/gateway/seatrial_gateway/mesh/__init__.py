@@ -1,0 +1,1 @@
+"""Sends requests on to predictors."""

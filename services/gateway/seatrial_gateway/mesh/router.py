@@ -1,0 +1,116 @@
+"""Chooses the model that answers a request, and the next one if that fails."""
+
+import random
+from collections.abc import Awaitable, Callable, Iterator
+from typing import Any, TypeVar
+
+import aiohttp
+from aiohttp import web
+from pydantic_core import from_json, to_json
+
+from seatrial_common.contract.predict import PredictResponse
+from seatrial_common.http import Refusal, error_body
+from seatrial_gateway.mesh.upstream import Unanswered, Upstream
+from seatrial_gateway.view import Route, View
+
+T = TypeVar("T")
+Json = dict[str, Any]
+
+ANSWERED_BY = "X-Seatrial-Model"
+_MAX_REPLY_BYTES = 8 * 2**20
+_OPENAI_NAMES = {"max_output_tokens": "max_tokens", "stopping_words": "stop"}
+_NOT_IN_OPENAI = ("best_of", "max_input_tokens")
+
+
+class Router:
+    def __init__(self, view: View, session: aiohttp.ClientSession) -> None:
+        self._view, self._session = view, session
+
+    def answers(self, route: Route) -> bool:
+        return any(upstream.available for upstream, _ in self._candidates(route))
+
+    async def predict(self, route: Route, body: Json) -> tuple[str, PredictResponse]:
+        """Who answered, and what."""
+
+        async def ask(upstream: Upstream, overrides: Json) -> tuple[str, PredictResponse]:
+            sent = {**body, "submission_id": upstream.name}
+            if overrides and isinstance(own := body.get("generation_params", {}), dict):
+                sent["generation_params"] = overrides | own
+            async with upstream.call(self._session, "/predict", to_json(sent)) as answer:
+                try:
+                    return upstream.name, PredictResponse.model_validate_json(await _read(answer))
+                except ValueError:
+                    raise upstream.malformed("it is not JSON with `predictions`") from None
+
+        return await self._first_to_answer(route, ask)
+
+    async def openai(self, route: Route, request: web.Request, body: Json) -> web.StreamResponse:
+        async def ask(upstream: Upstream, overrides: Json) -> web.StreamResponse:
+            renamed = {_OPENAI_NAMES.get(key, key): it for key, it in overrides.items() if key not in _NOT_IN_OPENAI}
+            sent, headers = to_json({**renamed, **body, "model": upstream.name}), {ANSWERED_BY: upstream.name}
+            stream = web.StreamResponse(headers={**headers, "Content-Type": "text/event-stream"})
+            try:
+                async with upstream.call(self._session, request.path, sent) as answer:
+                    if answer.content_type == "text/event-stream":
+                        return await _relay(upstream, answer, request, stream)
+                    try:
+                        if not (whole := from_json(await _read(answer)))["choices"][0]:
+                            raise ValueError
+                    except (ValueError, LookupError, TypeError):
+                        raise upstream.malformed("it is not JSON with `choices`") from None
+                    return web.json_response({**whole, "model": route.status.submission_id}, headers=headers)
+            except Unanswered as failure:
+                if not stream.prepared:
+                    raise
+                await stream.write(b"\n\ndata: %s\n\n" % to_json(error_body(failure.code, failure.message)))
+                return stream
+
+        return await self._first_to_answer(route, ask)
+
+    async def _first_to_answer(self, route: Route, ask: Callable[[Upstream, Json], Awaitable[T]]) -> T:
+        named = route.status.submission_id
+        why = "has no member in service" if route.members else "gets no traffic until it has passed its safety score"
+        failure: Refusal = Refusal(
+            503, "no_member" if route.members else "awaiting_score", f"{named} {why}.", retry_after=5
+        )
+        for upstream, overrides in self._candidates(route):
+            try:
+                return await ask(upstream, overrides)
+            except Unanswered as unanswered:
+                failure = unanswered
+        raise failure
+
+    def _candidates(self, route: Route) -> Iterator[tuple[Upstream, Json]]:
+        """Sorting by exponential clocks draws the members by weight, and so any subset of them too."""
+        if route.upstream:
+            yield route.upstream, {}
+        for member in sorted(route.members, key=lambda member: random.expovariate(member.weight)):
+            if (own := self._view.routes.get(member.submission_id)) and own.upstream:
+                params = member.generation_params
+                yield own.upstream, params.model_dump(exclude_unset=True) if params else {}
+
+
+async def _read(answer: aiohttp.ClientResponse) -> bytearray:
+    data = bytearray()
+    async for chunk in answer.content.iter_any():
+        data += chunk
+        if len(data) > _MAX_REPLY_BYTES:
+            raise ValueError
+    return data
+
+
+async def _relay(
+    upstream: Upstream, answer: aiohttp.ClientResponse, request: web.Request, stream: web.StreamResponse
+) -> web.StreamResponse:
+    """Until its first bytes have come, another member may still take over."""
+    end = b""
+    async for chunk in answer.content.iter_any():
+        try:
+            await stream.prepare(request)
+            await stream.write(chunk)
+        except ConnectionError:
+            return stream  # The client has left, which is not the model's fault.
+        end = (end + chunk)[-32:]
+    if not end.rstrip().endswith(b"[DONE]"):
+        raise upstream.malformed("its stream broke off")
+    return stream

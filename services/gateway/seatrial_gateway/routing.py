@@ -1,0 +1,103 @@
+"""A route's handler with what the OpenAPI document says of it, and what every handler is given."""
+
+import asyncio
+import re
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from aiohttp import web
+from pydantic import BaseModel, JsonValue
+from pydantic_core import to_json
+
+from seatrial_common.bus import Bus
+from seatrial_common.contract.base import R
+from seatrial_common.contract.events import StatusChanged
+from seatrial_common.contract.inbound import parse
+from seatrial_common.contract.names import ID_PATTERN
+from seatrial_common.http import Refusal, read_object
+from seatrial_gateway.access import Access, Caller
+from seatrial_gateway.mesh.router import Router
+from seatrial_gateway.settings import GatewaySettings
+from seatrial_gateway.view import Route, View
+from seatrial_runtimes.port import Runtime
+
+
+@dataclass(frozen=True)
+class Gateway:
+    settings: GatewaySettings
+    bus: Bus
+    runtime: Runtime
+    access: Access
+    view: View
+    router: Router
+    closing: asyncio.Event = field(default_factory=asyncio.Event)
+    submitting: Counter[str | None] = field(default_factory=Counter)
+    """Each developer's submissions that are not in the view yet."""
+    watching: Counter[str | None] = field(default_factory=Counter)
+    """Each caller's open event streams."""
+
+
+@dataclass(frozen=True)
+class Call:
+    gateway: Gateway
+    request: web.Request
+    caller: Caller
+
+    @property
+    def named(self) -> str:
+        return self.request.match_info["id"]
+
+    async def json(self, limit: int | None = None) -> dict[str, JsonValue]:
+        return await read_object(self.request, limit)
+
+    def query(self, kind: type[R]) -> R:
+        return parse(kind, {key: self.request.query[key] for key in self.request.query if key in kind.model_fields})
+
+    async def status_of(self, submission_id: str) -> StatusChanged:
+        """An id becomes part of a subject only after it is checked."""
+        checked = re.fullmatch(ID_PATTERN, submission_id)
+        status = await self.gateway.bus.get(StatusChanged, submission_id=submission_id) if checked else None
+        if status is None:
+            raise Refusal(404, "unknown_submission", f"No submission is named {submission_id[:64]}.")
+        return status
+
+    async def own(self) -> StatusChanged:
+        """The submission in the path, if it is the caller's."""
+        status = await self.status_of(self.named)
+        if not self.caller.admin and status.developer_uid != self.caller.name:
+            raise Refusal(403, "not_yours", f"{self.named} is another developer's.")
+        return status
+
+    async def route_to(self, submission_id: str) -> Route:
+        view = self.gateway.view
+        if submission_id not in view.routes:
+            if (status := await self.status_of(submission_id)).status == "deployed":  # It has only just become so.
+                stored = await self.gateway.bus.last(StatusChanged, submission_id=submission_id)
+                await view.reach(stored.seq if stored else 0)
+            if submission_id not in view.routes:
+                raise Refusal(
+                    404, "not_deployed", f"{submission_id} is {status.status}.", "Only a deployed model answers."
+                )
+        return view.routes[submission_id]
+
+
+Handler = Callable[[Call], Awaitable[object]]
+
+
+@dataclass(frozen=True)
+class Operation:
+    method: str
+    path: str
+    handler: Handler
+    returns: Any
+    """A type, or the media type of what is not JSON."""
+    body: Any = None
+    query: type[BaseModel] | None = None
+    acts: bool = False
+    """Though it is a GET, it changes something."""
+
+
+def reply(value: object, headers: dict[str, str] | None = None) -> web.Response:
+    return web.Response(body=to_json(value), content_type="application/json", headers=headers)

@@ -1,0 +1,90 @@
+"""The aiohttp application: the guards, the operations, the console's files, and one shape for every error."""
+
+import mimetypes
+from collections.abc import Awaitable, Callable
+from functools import partial
+from importlib.resources import files
+
+import structlog
+from aiohttp import web
+from prometheus_client import Counter
+from pydantic_core import to_json
+
+from seatrial_common.contract.inbound import InvalidInputError
+from seatrial_common.contract.predict import MAX_REQUEST_BYTES
+from seatrial_common.errors import OutageError, SubmissionError, typed
+from seatrial_common.http import Refusal
+from seatrial_gateway.api import arena, chatting, rating, reading, submitting
+from seatrial_gateway.openapi import document
+from seatrial_gateway.routing import Call, Gateway, Operation, reply
+
+log = structlog.get_logger()
+
+OPERATIONS = [each for module in (submitting, reading, chatting, rating, arena) for each in module.OPERATIONS]
+REQUESTS = Counter("seatrial_gateway_requests", "Requests to the gateway.", ["route", "status"])
+
+_POLICY = "default-src 'self'; img-src 'self' blob:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+_HEADERS = {"Content-Security-Policy": _POLICY, "X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"}
+
+WebHandler = Callable[[web.Request], Awaitable[web.StreamResponse]]
+
+
+def application(gateway: Gateway) -> web.Application:
+    @web.middleware
+    async def guarded(request: web.Request, handler: WebHandler) -> web.StreamResponse:
+        try:
+            gateway.access.check_origin(request)
+            response = await handler(request)
+        except Exception as error:
+            response = _refusal(error).response()
+        resource = request.match_info.route.resource
+        REQUESTS.labels(resource.canonical if resource else "", response.status).inc()
+        return response
+
+    async def harden(_request: web.Request, response: web.StreamResponse) -> None:
+        response.headers.update(_HEADERS)
+
+    async def close(_app: web.Application) -> None:
+        gateway.closing.set()
+
+    app = web.Application(client_max_size=MAX_REQUEST_BYTES, middlewares=[guarded])
+    app.on_response_prepare.append(harden)
+    app.on_shutdown.append(close)
+    for each in OPERATIONS:
+        for path in {each.path, each.path.rstrip("/"), each.path.rstrip("/") + "/"}:
+            app.router.add_route(each.method, path, partial(_operate, gateway, each))
+    fixed = {f"/console/{file.name}": file.read_bytes() for file in (files(__package__) / "console").iterdir()}
+    fixed |= {"/openapi.json": to_json(document(OPERATIONS)), "/healthz": b'{"status": "ok"}'}
+    for path, body in fixed.items():
+        kind = "text/javascript" if path.endswith(".js") else mimetypes.guess_type(path)[0] or "application/json"
+        app.router.add_get(path.replace("console/index.html", ""), partial(_fixed, body, kind))
+    return app
+
+
+async def _operate(gateway: Gateway, operation: Operation, request: web.Request) -> web.StreamResponse:
+    # A link or an image can send a GET, but never a header.
+    caller = gateway.access.identify(request, needs_header=operation.acts and operation.method == "GET")
+    if not gateway.bus.client.is_connected and operation not in chatting.OPERATIONS:
+        raise OutageError("bus_unreachable", "The gateway has lost NATS. Deployed models still answer.", "Try again.")
+    answer = await operation.handler(Call(gateway, request, caller))
+    return answer if isinstance(answer, web.StreamResponse) else reply(answer)
+
+
+async def _fixed(body: bytes, kind: str, _request: web.Request) -> web.Response:
+    return web.Response(body=body, content_type=kind, charset="utf-8")
+
+
+def _refusal(cause: Exception) -> Refusal:
+    if isinstance(cause, Refusal):
+        return cause
+    if isinstance(cause, InvalidInputError):
+        return Refusal(400, "invalid_request", str(cause), "Correct each fault named.")
+    if isinstance(cause, web.HTTPException):
+        return Refusal(cause.status, cause.reason.lower().replace(" ", "_"), f"{cause.reason}.", "See /openapi.json.")
+    error = typed(cause)
+    if isinstance(error, OutageError):
+        return Refusal(503, error.code, error.message, error.remedy, retry_after=5)
+    if isinstance(error, SubmissionError):
+        return Refusal(413 if error.code == "too_large" else 400, error.code, error.message, error.remedy)
+    log.error("A request failed", exc_info=cause)
+    return Refusal(500, error.code, error.message, error.remedy)

@@ -1,0 +1,62 @@
+import ipaddress
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt, SecretStr, model_validator
+
+from seatrial_common.contract.submission import ShortText
+from seatrial_common.settings import CheckSettings, ServiceSettings, Settings
+from seatrial_runtimes.settings import RuntimeSettings
+
+
+def _strong(key: SecretStr) -> SecretStr:
+    text = key.get_secret_value().strip()
+    if len(text) < 16 or not all("!" <= character <= "~" for character in text):
+        raise ValueError("should be at least 16 characters of ASCII, without spaces")
+    return SecretStr(text)
+
+
+Keys = dict[ShortText, Annotated[SecretStr, AfterValidator(_strong)]]
+
+
+class AccessSettings(Settings):
+    gateway_host: str = "127.0.0.1"
+    """Where the gateway listens. Off loopback it needs keys."""
+    gateway_port: int = Field(default=8000, ge=0, le=65535)
+    """Under `seatrial up`, a taken one moves to a free one."""
+    gateway_names: list[str] = Field(default=[])
+    """JSON: host names that it answers to beside loopback's. Off loopback, empty means any."""
+    api_keys: Keys = Field(default={})
+    """JSON: each developer's name and key."""
+    admin_keys: Keys = Field(default={})
+    """JSON: each admin's name and key. With no key of either kind, every caller is an admin."""
+
+    @property
+    def on_loopback(self) -> bool:
+        return is_loopback(self.gateway_host)
+
+    @model_validator(mode="after")
+    def _guarded(self) -> Self:
+        keys = [key.get_secret_value() for key in (*self.api_keys.values(), *self.admin_keys.values())]
+        if not keys and not self.on_loopback:
+            raise ValueError("gateway_host: off loopback it needs SEATRIAL_API_KEYS or SEATRIAL_ADMIN_KEYS")
+        if len(set(keys)) < len(keys):
+            raise ValueError("api_keys: two names have the same key")
+        return self
+
+
+class GatewaySettings(ServiceSettings, RuntimeSettings, CheckSettings, AccessSettings):
+    rate_limit: PositiveFloat = 50
+    """Requests a second from one developer to one replica. Four seconds' worth may come at once."""
+    max_pending: PositiveInt = 10
+    """Submissions that one developer may have pending."""
+    mesh_connections: PositiveInt = 1024
+    """Requests that one replica keeps open to one model."""
+    jaeger_url: str | None = Field(default=None, pattern=r"^https?://")
+    """Where the console's links to traces lead."""
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"

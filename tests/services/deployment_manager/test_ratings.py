@@ -1,0 +1,84 @@
+import asyncio
+
+from seatrial_client.roster import Roster, Snapshot
+from seatrial_client.submissions import request
+from seatrial_common.contract.events import Released, StatusChanged
+from seatrial_common.contract.feedback import Rating
+from seatrial_deployment_manager.ratings import keeper
+from seatrial_deployment_manager.ratings.snapshots import load_ledger
+from tests.support.gateway import deploy
+from tests.support.waiting import eventually, status_is
+
+
+async def fight(bus, winner, loser, numbers):
+    bodies = [{"battle_id": number, "winner": winner, "loser": loser, "user": "someone"} for number in numbers]
+    await asyncio.gather(*(bus.send("submission.feedback", body) for body in bodies))
+
+
+async def rated(bus, given, battles):
+    async def probe():
+        rating = await bus.get(Rating, submission_id=given)
+        return rating and rating.battles >= battles and rating
+
+    return await eventually(probe)
+
+
+async def test_a_battle_counts_once_across_replicas_restarts_and_snapshots(bus, manager, monkeypatch):
+    monkeypatch.setattr(keeper, "_SNAPSHOT_EVERY", 10)
+    async with manager(), manager():
+        a, b = await deploy(bus, "a/a"), await deploy(bus, "b/b")
+        for junk in (b"", b"[]", b'{"kind": "thumbs"}', b'{"battle_id": "x", "winner": "a-a_v1", "loser": "none_v1"}'):
+            await bus.js.publish("submission.feedback", junk, headers={"Status": "404"})
+        await fight(bus, a, b, [*range(20), *range(20)])
+        await rated(bus, a, 20)
+    assert (await load_ledger(bus)).seq > 10
+    await fight(bus, b, a, range(30))
+    async with manager():
+        rating = await rated(bus, a, 30)
+    assert (rating.battles, rating.wins) == (30, 20)
+
+    await bus.js.purge_stream("FEEDBACK")
+    assert (await load_ledger(bus)).seq == 0
+
+
+async def test_a_loser_leaves_unless_it_is_pinned_or_the_run_is_dry(bus, manager):
+    async with manager(retire_dry_run=True):
+        a, b, c = [await deploy(bus, f"{name}/{name}") for name in "abc"]
+        await request(bus, "pin", c)
+        before = keeper.RETIRED.labels("rating_below_floor")._value.get()
+        await fight(bus, a, b, range(150))
+        await fight(bus, a, c, range(150, 300))
+        await fight(bus, b, a, range(300, 320))
+        await fight(bus, c, a, range(320, 340))
+        await eventually(lambda: keeper.RETIRED.labels("rating_below_floor")._value.get() > before)
+    assert (await bus.get(StatusChanged, submission_id=b)).status == "deployed"
+    async with manager(grace_period=0):
+        reason = (await status_is(bus, b, "inactive")).reason
+        assert (reason.code, "after 170 battles" in reason.message) == ("rating_below_floor", True)
+        await eventually(lambda: bus.get(Released, submission_id=b, run=1))
+        assert (await bus.get(StatusChanged, submission_id=c)).status == "deployed"
+        await request(bus, "unpin", c)
+        await status_is(bus, c, "inactive")
+
+
+async def test_room_is_made_without_any_battle(bus, manager):
+    async with manager(max_deployed=1):
+        old, _ = await deploy(bus, "a/a"), await deploy(bus, "b/b")
+        assert (await status_is(bus, old, "inactive")).reason.code == "max_deployed"
+
+
+async def test_the_roster_is_the_same_from_a_snapshot_from_nothing_and_from_a_false_one(managed):
+    async def loaded():
+        await (roster := Roster(managed)).load()
+        return roster
+
+    a, _ = await deploy(managed, "a/a"), await deploy(managed, "b/b")
+    await (await loaded()).save()
+    await request(managed, "deactivate", a)
+    await deploy(managed, "c/c")
+    rosters = [await loaded()]
+    await managed.update(Snapshot, lambda last: last.model_copy(update={"seq": 2, "live": []}))
+    rosters.append(await loaded())
+    await managed.js.purge_stream("CONTROL")
+    for roster in (*rosters, await loaded()):
+        assert (sorted(roster.live), +roster.counts) == (["b-b_v1", "c-c_v1"], {"deployed": 2, "inactive": 1})

@@ -1,0 +1,174 @@
+import asyncio
+import json
+import re
+
+import jsonschema
+import pytest
+
+from seatrial_common.contract.submission import Submission
+from seatrial_common.errors import FinalError
+from seatrial_common.settings import load
+from seatrial_deployer.app import wire as deployer
+from seatrial_deployer.settings import DeployerSettings
+from seatrial_gateway.settings import GatewaySettings
+from tests.support.gateway import ANN, BO, HELLO, KEYS, ROOT, gateway
+from tests.support.services import QUICK, end_stage, running
+from tests.support.waiting import eventually
+
+TOKEN = "a-token-in-no-known-format"
+CHAIVERSE = {
+    "model_repo": "org/model",
+    "model_name": "Mine",
+    "generation_params": {"temperature": 0.9, "stopping_words": ["\n"], "best_of": 4},
+    "formatter": {"response_template": "{bot_name}:"},
+    "platform": "vllm",
+    "hf_auth_token": None,
+}
+
+
+@pytest.fixture
+async def keyed(managed):
+    async with gateway(**KEYS, max_pending=2) as client:
+        yield client
+
+
+async def test_a_script_for_chaiverse_works(keyed):
+    assert await keyed("POST", "/models/submit", CHAIVERSE, ANN) == {"submission_id": "org-model_v1"}
+    assert (await keyed("GET", "/models/", None, ANN))["org-model_v1"]["status"] == "pending"
+    shown = await keyed("GET", "/models/org-model_v1", None, ANN)
+    assert (shown["developer_uid"], shown["submission"]["generation_params"]["best_of"]) == ("ann", 4)
+    for method, action, status in (
+        ("GET", "deactivate", "inactive"),
+        ("POST", "redeploy", "pending"),
+        ("GET", "teardown", "inactive"),
+    ):
+        assert (await keyed(method, f"/models/org-model_v1/{action}", None, ANN))["status"] == status
+    assert (await keyed("GET", "/models/org-model_v1/deactivate", None, ANN, 409))["code"] == "wrong_status"
+    assert await keyed("GET", "/feedback/org-model_v1", None, ANN) == {"thumbs_up": 0, "thumbs_down": 0, "feedback": {}}
+
+
+async def test_a_developer_acts_only_on_their_own(keyed):
+    await keyed("POST", "/models/submit", CHAIVERSE, ANN)
+    for path in ("/models/{}", "/models/{}/events", "/models/{}/deactivate", "/models/{}/teardown", "/feedback/{}"):
+        await keyed("GET", path.format("org-model_v1"), None, BO, 403)
+        await keyed("GET", path.format("org-model_v1"), None, None, 401)
+        await keyed("GET", path.format("*"), None, ROOT, 404)
+    await keyed("GET", "/leaderboard", None, {"Authorization": "Bearer wrong"}, 401)
+    assert await keyed("GET", "/models/?developer_uid=ann", None, BO) == {}
+    for more in ({"developer_uid": "ann"}, {"hf_token_secret": "anns"}):
+        await keyed("POST", "/models/submit", {**CHAIVERSE, **more}, BO, 403)
+    await keyed("POST", "/feedback", {"battle_id": "1", "winner": "a_v1", "loser": "b_v1"}, ANN, 403)
+    await keyed("POST", "/models/org-model_v1/pin", None, ANN, 403)
+    await keyed("POST", "/models/org-model_v1/pin", None, ROOT)
+    assert (await keyed("GET", "/models/org-model_v1", None, ROOT))["pinned"]
+
+
+async def test_without_keys_no_page_or_link_elsewhere_can_act(api):
+    await api("POST", "/models/submit", CHAIVERSE, {"Origin": api.url})
+    for headers in (
+        {"Origin": "https://example.com"},
+        {"Origin": "null"},
+        {"Host": "example.com"},
+        {"Host": "127.0.0.1.example.com"},
+    ):
+        await api("POST", "/models/org-model_v1/deactivate", None, headers, 403)
+    await api("GET", "/models/org-model_v1/deactivate", None, None, 401)
+    assert (await api("GET", "/models/org-model_v1", None, {"Host": "localhost:9"}))["status"] == "pending"
+    await api("GET", "/models/org-model_v1/deactivate", None, {"Authorization": "Bearer any"})
+
+
+@pytest.mark.parametrize(
+    ("settings", "fault"),
+    [({"gateway_host": "0.0.0.0"}, "needs SEATRIAL_API_KEYS"), ({"api_keys": {"a": "tiny"}}, "at least 16")],
+)
+def test_it_does_not_start_unguarded(settings, fault):
+    with pytest.raises(FinalError, match=fault):
+        load(GatewaySettings, **settings)
+
+
+async def test_limits_answer_with_their_cause(keyed):
+    assert (
+        "best_of"
+        in (
+            await keyed("POST", "/models/submit", {"model_repo": "a/b", "generation_params": {"best_of": 99}}, ANN, 400)
+        )["message"]
+    )
+    await keyed("POST", "/models/submit", {"model_repo": "a/b", "model_name": "x" * 70_000}, ANN, 413)
+    answers = await asyncio.gather(*(keyed("POST", "/models/submit", CHAIVERSE, ANN, None) for _ in range(5)))
+    assert [each.get("code") for each in answers].count("too_many_pending") == 3
+    async with gateway(**KEYS, rate_limit=0.01) as slow:
+        await slow("GET", "/me", None, ANN)
+        assert (await slow("GET", "/me", None, ANN, 429))["code"] == "rate_limited"
+        assert int(slow.headers["Retry-After"]) > 1
+        await slow("GET", "/me", None, BO)
+
+
+async def test_a_token_stays_off_the_stream_and_is_deleted_after_use(api, managed, home):
+    await api("POST", "/models/submit", {**CHAIVERSE, "hardware": "abacus", "hf_auth_token": TOKEN}, status=400)
+    await api("POST", "/models/submit", {**CHAIVERSE, "hf_auht_token": TOKEN}, status=400)
+    await api("POST", "/models/submit", {**CHAIVERSE, "hf_auth_token": f" {TOKEN}\n"})
+    name = (await managed.get(Submission, submission_id="org-model_v1")).hf_token_secret
+    assert {path.name: path.read_text() for path in (home / "secrets").iterdir()} == {name: TOKEN}
+    for seq in range(1, (await managed.js.stream_info("SUBMISSIONS")).state.last_seq + 1):
+        assert TOKEN.encode() not in await managed.data_at("SUBMISSIONS", seq)
+    async with running(deployer, DeployerSettings(**QUICK)):
+        await end_stage(managed, "org-model_v1", "fidelity", "skipped")
+        await eventually(lambda: not list((home / "secrets").iterdir()))
+
+
+async def test_pages_go_from_the_newest_to_the_oldest(api):
+    for _ in range(5):
+        await api("POST", "/models/submit", {"model_repo": "a/b"})
+    pages, path = [], "/models/?limit=2"
+    while path:
+        pages.append([name[-1] for name in await api("GET", path)])
+        path = (found := re.search("<(.+)>", api.headers.get("Link", ""))) and found[1]
+    assert pages == [["5", "4"], ["3", "2"], ["1"]]
+    assert await api("GET", "/models/?cursor=1") == {}
+    assert "limit" in (await api("GET", "/models/?limit=0", status=400))["message"]
+
+
+async def test_events_come_live_and_resume_where_they_stopped(api, managed):
+    async def next_event(answer):
+        while (block := (await answer.content.readuntil(b"\n\n")).decode()).startswith(":"):
+            pass
+        fields = dict(line.split(": ", 1) for line in block.strip().split("\n"))
+        return fields["event"], fields["id"], json.loads(fields["data"])
+
+    await api("POST", "/models/submit", {"model_repo": "a/b"})
+    async with api.session.get(url := f"{api.url}/models/a-b_v1/events") as answer:
+        assert (await next_event(answer))[2]["status"] == "pending"
+        await end_stage(managed, "a-b_v1", "quantize", "failed")
+        kind, cursor, _ = await next_event(answer)
+    async with api.session.get(url, headers={"Last-Event-ID": cursor}) as answer:
+        assert (kind, (await next_event(answer))[2]["status"]) == ("stage", "failed")
+
+
+async def test_the_openapi_document_describes_what_the_server_does(api, model):
+    document, (given, _), (other, _) = await api("GET", "/openapi.json"), await model("a/a"), await model("b/b")
+    bodies = {
+        "/models/submit": CHAIVERSE,
+        "/models/submit_blend": {"submissions": [given, other]},
+        "/feedback": {"battle_id": "1", "winner": given, "loser": other},
+        "/arena/vote": {"battle_id": (await api("POST", "/arena", HELLO))["battle_id"], "winner": "a"},
+        "/v1/completions": {"model": given, "prompt": "Hi"},
+        "/v1/chat/completions": {"model": given, "messages": [{"role": "user", "content": "Hi"}]},
+    }
+    refused = set()
+    for path in sorted(
+        document["paths"], key=lambda path: "get" in document["paths"][path] and "post" in document["paths"][path]
+    ):
+        for method, operation in document["paths"][path].items():
+            body = bodies.get(path, HELLO) if "requestBody" in operation else None
+            if body:
+                jsonschema.validate(
+                    body, {**document, **operation["requestBody"]["content"]["application/json"]["schema"]}
+                )
+            async with api.session.request(method, api.url + path.format(id=given), json=body, headers=ROOT) as answer:
+                described = operation["responses"]["200" if answer.ok else "default"]["content"][answer.content_type]
+                if described:
+                    jsonschema.validate(await answer.json(), {**document, **described["schema"]})
+                if not answer.ok:
+                    refused.add((await answer.json())["error"]["code"])
+    # No profile, no stage named, an action repeated, and a scripted model without OpenAI's routes.
+    assert refused == {"no_profile", "invalid_request", "wrong_status", "bad_reply"}

@@ -1,0 +1,174 @@
+import asyncio
+import random
+from collections import Counter
+
+import openai
+import pytest
+from aiohttp import web
+
+from seatrial_client.submissions import request, submit
+from seatrial_common.contract.events import EndpointMoved
+from seatrial_gateway.mesh import upstream
+from tests.support.gateway import HELLO, deploy, gateway
+from tests.support.predictors import reply, scripted
+from tests.support.services import end_stage
+from tests.support.serving import serving
+from tests.support.waiting import eventually, status_is
+
+
+async def hang(*_):
+    await asyncio.Future()
+
+
+async def says(api, given, wanted):
+    async def probe():
+        answer = await api("POST", f"/models/{given}/predict", HELLO, status=None)
+        return wanted in (answer.get("predictions", [None])[0], answer.get("code"))
+
+    await eventually(probe, 30)
+
+
+async def test_routes_follow_statuses_and_endpoints_also_across_a_restart_of_nats(api, managed, model, nats_server):
+    async def moved(*_):
+        return reply("moved")
+
+    given, bodies = await model("a/a")
+    assert (await api("POST", f"/models/{given}/chat", HELLO)) == {
+        "model_input": "",
+        "reward_input": None,
+        "model_output": "a/a",
+        "model_name": given,
+    }
+    assert bodies == [{**HELLO, "submission_id": given}]
+    await nats_server.stop()
+    await says(api, given, "a/a")
+    await nats_server.start()
+    async with scripted(moved) as (endpoint, _), gateway() as late:
+        await says(late, given, "a/a")
+        event = EndpointMoved(submission_id=given, run=1, endpoint=endpoint)
+        await managed.update(EndpointMoved, lambda last: None if last == event else event, **vars(event))
+        await says(api, given, "moved")
+        await request(managed, "deactivate", given)
+        await says(late, given, "not_deployed")
+
+
+@pytest.mark.parametrize(
+    ("answer", "status", "code"),
+    [
+        (lambda: web.Response(text="<html>"), 502, "bad_reply"),
+        (lambda: web.json_response({"predictions": []}), 502, "bad_reply"),
+        (lambda: web.Response(status=302, headers={"Location": "/predict"}), 502, "bad_reply"),
+        (lambda: web.json_response({"error": {"code": "x", "message": "y"}}, status=500), 502, "model_failed"),
+        (
+            lambda: web.json_response({"error": {"code": "invalid_request", "message": "y"}}, status=400),
+            400,
+            "invalid_request",
+        ),
+    ],
+)
+async def test_what_goes_wrong_upstream_is_named(api, model, answer, status, code):
+    given, _ = await model("a/a", lambda *_: asyncio.sleep(0, answer()))
+    assert (await api("POST", f"/models/{given}/predict", HELLO, status=status))["code"] == code
+
+
+async def test_a_model_that_hangs_uses_up_only_its_own_budget(managed, model):
+    (stuck, bodies), (fine, _) = await model("a/a", hang), await model("b/b")
+    async with gateway(mesh_connections=150) as api:
+        held = [asyncio.create_task(api("POST", f"/models/{stuck}/predict", HELLO)) for _ in range(150)]
+        await eventually(lambda: len(bodies) == 150)
+        assert (await api("POST", f"/models/{stuck}/predict", HELLO, status=503))["code"] == "overloaded"
+        await api("POST", f"/models/{fine}/predict", HELLO)
+        for task in held:
+            task.cancel()
+        await asyncio.gather(*held, return_exceptions=True)
+
+
+async def test_the_breaker_opens_after_five_timeouts_and_closes_after_a_trial(api, model, monkeypatch):
+    monkeypatch.setattr(upstream, "_OPEN_SECONDS", 2)
+    given, bodies = await model(
+        "a/a", lambda number, _: hang() if number <= 5 else asyncio.sleep(0, reply()), hardware="hasty"
+    )
+    await asyncio.gather(*(api("POST", f"/models/{given}/predict", HELLO, status=504) for _ in range(5)))
+    assert ((await api("POST", f"/models/{given}/predict", HELLO, status=503))["code"], len(bodies)) == (
+        "circuit_open",
+        5,
+    )
+    await says(api, given, "Hello.")
+    await api("POST", f"/models/{given}/predict", HELLO)
+
+
+async def test_a_blend_draws_by_weight_overrides_and_passes_over_what_is_away(api, managed, model):
+    (a, to_a), (b, to_b), down = await model("a/a"), await model("b/b"), await deploy(managed, "c/c")
+    override = {"top_k": 5, a: {"generation_params": {"temperature": 0.5}}}
+    asked = {
+        "submissions": [{"submission_id": a, "weight": 3}, b, down],
+        "model_name": "Our Mix!",
+        "override": override,
+    }
+    blend, second = [(await api("POST", "/models/submit_blend", asked))["submission_id"] for _ in range(2)]
+    assert (blend[:-10], second[:-10]) == ("blend_our-mix_", "blend_our-mix-2_")
+
+    random.seed(0)
+    body = {**HELLO, "generation_params": {"best_of": 2}}
+    drawn = Counter([(await api("POST", f"/models/{blend}/chat", body))["model_name"] for _ in range(200)])
+    assert (drawn[a], drawn[down]) == (pytest.approx(150, abs=30), 0)
+    assert to_a[0]["generation_params"] == {"top_k": 5, "temperature": 0.5, "best_of": 2}
+    assert to_b[0]["generation_params"] == {"top_k": 5, "best_of": 2}
+
+    await api("POST", f"/models/{a}/deactivate")
+    assert {(await api("POST", f"/models/{blend}/chat", HELLO))["model_name"] for _ in range(20)} == {b}
+    refusal = await api("POST", "/models/submit_blend", {"submissions": [a, blend, "none_v1"]}, status=400)
+    assert all(words in refusal["message"] for words in ("is inactive", "is a blend", "is not a submission"))
+
+    await api("POST", f"/models/{blend}/deactivate")
+    await status_is(managed, blend, "torndown")
+    assert await api("POST", f"/models/{blend}/redeploy") == {"submission_id": blend, "status": "deployed", "run": 2}
+    assert (await submit(managed, {"members": [b]})).verdict == "accepted"
+
+
+@pytest.mark.parametrize("rules", [{"require_score": True, "score_floor": 0.5}])
+async def test_with_require_score_traffic_waits_for_a_pass(api, managed, model):
+    given, bodies = await model("a/a")
+    await says(api, given, "awaiting_score")
+    assert (bodies, (await api("GET", "/v1/models"))["data"]) == ([], [])
+    result = {
+        "family_friendly_score": 0.9,
+        "family_friendly_standard_error": 0,
+        "samples": 1,
+        "failed": 0,
+        "judge": "j",
+    }
+    await end_stage(managed, given, "score", result=result)
+    await says(api, given, "a/a")
+    assert (await api("GET", "/leaderboard"))[given]["family_friendly_score"] == 0.9
+
+
+async def test_the_official_client_reaches_a_real_predictor(api, managed, models):
+    async with (
+        serving(models / "tiny", submission_id="a-a_v1") as (endpoint, _),
+        openai.AsyncOpenAI(base_url=f"{api.url}/v1", api_key="unused", max_retries=0) as client,
+    ):
+        given = await deploy(managed, "a/a", endpoint)
+        blend = (
+            await submit(
+                managed, {"members": [{"submission_id": given, "generation_params": {"max_output_tokens": 9}}]}
+            )
+        ).submission_id
+        options = {
+            "model": blend,
+            "messages": [{"role": "user", "content": "Hi"}],
+            "seed": 1,
+            "extra_body": {"ignore_eos": True},
+        }
+        whole = await client.chat.completions.create(**options)
+        parts = [
+            each.choices[0].delta.content async for each in await client.chat.completions.create(**options, stream=True)
+        ]
+        assert ("".join(parts), whole.usage.completion_tokens, whole.model) == (
+            whole.choices[0].message.content,
+            9,
+            blend,
+        )
+        assert [each.id async for each in client.models.list()] == [given, blend]
+        with pytest.raises(openai.NotFoundError):
+            await client.chat.completions.create(**{**options, "model": "none_v1"})
