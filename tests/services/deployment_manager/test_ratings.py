@@ -46,15 +46,15 @@ async def test_a_loser_leaves_unless_it_is_pinned_or_the_run_is_dry(bus, manager
         a, b, c = [await deploy(bus, f"{name}/{name}") for name in "abc"]
         await request(bus, "pin", c)
         before = keeper.RETIRED.labels("rating_below_floor")._value.get()
-        await fight(bus, a, b, range(150))
-        await fight(bus, a, c, range(150, 300))
-        await fight(bus, b, a, range(300, 320))
-        await fight(bus, c, a, range(320, 340))
+        await fight(bus, a, b, range(600))
+        await fight(bus, a, c, range(600, 1200))
+        await fight(bus, b, a, range(1200, 1280))
+        await fight(bus, c, a, range(1280, 1360))
         await eventually(lambda: keeper.RETIRED.labels("rating_below_floor")._value.get() > before)
     assert (await bus.get(StatusChanged, submission_id=b)).status == "deployed"
     async with manager(grace_period=0):
         reason = (await status_is(bus, b, "inactive")).reason
-        assert (reason.code, "after 170 battles" in reason.message) == ("rating_below_floor", True)
+        assert (reason.code, "after 680 battles" in reason.message) == ("rating_below_floor", True)
         await eventually(lambda: bus.get(Released, submission_id=b, run=1))
         assert (await bus.get(StatusChanged, submission_id=c)).status == "deployed"
         await request(bus, "unpin", c)

@@ -22,7 +22,7 @@ async def managed(bus, rules):
 
 @pytest.fixture
 async def api(managed):
-    async with gateway(hardware_profiles={"hasty": {"base": "cpu", "mesh_timeout": 0.3}}) as client:
+    async with gateway(hardware_profiles={"gpu": {"mesh_timeout": 0.5}}) as client:
         yield client
 
 

@@ -86,7 +86,7 @@ async def test_a_model_that_hangs_uses_up_only_its_own_budget(managed, model):
 async def test_the_breaker_opens_after_five_timeouts_and_closes_after_a_trial(api, model, monkeypatch):
     monkeypatch.setattr(upstream, "_OPEN_SECONDS", 2)
     given, bodies = await model(
-        "a/a", lambda number, _: hang() if number <= 5 else asyncio.sleep(0, reply()), hardware="hasty"
+        "a/a", lambda number, _: hang() if number <= 5 else asyncio.sleep(0, reply()), hardware="gpu"
     )
     await asyncio.gather(*(api("POST", f"/models/{given}/predict", HELLO, status=504) for _ in range(5)))
     assert ((await api("POST", f"/models/{given}/predict", HELLO, status=503))["code"], len(bodies)) == (

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from seatrial_common.contract.feedback import MEAN_RATING
 
-Floats, Ints = NDArray[np.float64], NDArray[np.int64]
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
 
 _ELO = 400 / math.log(10)
 _PRECISION = (_ELO / 400) ** 2

@@ -87,4 +87,5 @@ def _too_old(model: StatusChanged, rules: RetirementSettings, now: datetime) -> 
 
 
 def _figures(rating: Rating) -> str:
-    return f"Its rating is {rating.rating:.0f} ± {rating.standard_error:.0f} after {rating.battles} battles, {rating.wins} won."
+    record = f"{rating.battles} battles, {rating.wins} won"
+    return f"Its rating is {rating.rating:.0f} ± {rating.standard_error:.0f} after {record}."
