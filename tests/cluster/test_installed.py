@@ -8,6 +8,7 @@ import urllib.request
 
 import aiohttp
 import nats
+import psutil
 import pytest
 import yaml
 
@@ -57,7 +58,11 @@ class Release:
         ]
 
     async def post(self, path, body):
-        url = f"http://127.0.0.1:{self.values['services']['gateway']['env']['SEATRIAL_GATEWAY_PORT']}{path}"
+        (gateway,) = (each for each in psutil.Process().children() if each.name().startswith("seatrial-gatewa"))
+        (port,) = {each.laddr.port for each in gateway.net_connections() if not each.raddr} - {
+            *self.node.ports.values()
+        }
+        url = f"http://127.0.0.1:{port}{path}"
         headers = {"Authorization": f"Bearer {json.loads(self.secret('keys')['admins'])['admin']}"}
         async with aiohttp.request("POST", url, json=body, headers=headers) as answer:
             assert answer.ok, await answer.text()
@@ -88,7 +93,7 @@ async def release(kube, node, namespace, garage, store, hub, models, tmp_path):
         "env": {"SEATRIAL_NATS_URL": url, "SEATRIAL_JUDGE_REPO": str(models / "judge")},
         "workloadEnv": {"HF_ENDPOINT": hub.url},
         "serviceDefaults": {"replicas": 1},
-        "services": {"gateway": {"env": {"SEATRIAL_GATEWAY_PORT": free_port()}}},
+        "services": {"gateway": {"env": {"SEATRIAL_GATEWAY_PORT": 0}}},  # Here all pods share one address.
     }
     installed = Release(kube, node, namespace, values)
     installed.upgrade()

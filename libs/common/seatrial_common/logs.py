@@ -56,7 +56,9 @@ def configure(service: str, level: str = "info", sink: Callable[[LogLine], None]
 
 
 def _clean(value: object) -> object:
-    if value is None or isinstance(value, bool | int | float):
+    if isinstance(value, float):
+        return round(value, 4)
+    if value is None or isinstance(value, bool | int):
         return value
     text = json.dumps(value, default=str) if isinstance(value, dict | list) else str(value)
     return redact(text)[-MAX_FIELD:].encode(errors="replace").decode()

@@ -93,7 +93,7 @@ class Lifecycle:
                     "run": run + step.next_run,
                     "status": step.status,
                     "previous": last.status,
-                    "reason": reason,
+                    "reason": last.reason if trigger is Trigger.TORN_DOWN else reason,
                     "endpoint": moved.endpoint if moved and step.status is Status.DEPLOYED else None,
                     "required_score": self._required if trigger is Trigger.CHECK_PASSED else None,
                     "trace_id": tracing.trace_id() if step.next_run else last.trace_id,

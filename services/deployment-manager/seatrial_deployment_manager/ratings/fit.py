@@ -36,10 +36,8 @@ class _Pairs:
     losers: Ints
 
     def summed(self, values: Floats, sign: int) -> Floats:
-        total: Floats = np.bincount(self.winners, values, self.count) + sign * np.bincount(
-            self.losers, values, self.count
-        )
-        return total
+        won, lost = (np.bincount(side, values, self.count) for side in (self.winners, self.losers))
+        return np.asarray(won + sign * lost, np.float64)
 
     def gaps(self, strengths: Floats) -> Floats:
         return strengths[self.winners] - strengths[self.losers]
