@@ -14,6 +14,7 @@ import psutil
 from scripts import asyncapi
 from seatrial_cli.services import PIPELINE, SERVICES
 from seatrial_common.contract.events import Receipt
+from tests.support.stack import seatrial
 from tests.support.waiting import eventually, outcome_of, status_is
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -170,3 +171,14 @@ def test_the_examples(stack, models):
 
     assert follow(f"{publish()} failed")[-2:] == ["example_v1 pending", "example_v1 failed"]
     assert "example_v1 pending" not in follow(f"{publish()} pending")
+
+
+def test_the_doctor_finds_a_running_stack_sound_and_says_how_to_mend_what_is_not(stack, tmp_path, hub):
+    hub.down = True
+    findings = stack.json("doctor", check=False)
+    assert [name for name, finding in findings.items() if not finding["ok"]] == ["hub"]
+    (tmp_path / "file").touch()
+    done = seatrial(
+        "doctor", "--json", env={"SEATRIAL_HOME": str(tmp_path / "file"), "SEATRIAL_HARDWARE": "gpu"}, check=False
+    )
+    assert (done.returncode, [bool(each["remedy"]) for each in json.loads(done.stdout).values()]) == (1, [True] * 5)

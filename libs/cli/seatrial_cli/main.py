@@ -7,6 +7,7 @@ import typer
 from seatrial_cli.commands import (
     chat,
     demo,
+    doctor,
     gc,
     inspect,
     leaderboard,
@@ -19,9 +20,8 @@ from seatrial_cli.commands import (
     standalone,
     submit,
 )
-from seatrial_cli.output import complain
+from seatrial_cli.output import complain, explained
 from seatrial_common import logs
-from seatrial_common.errors import FinalError, SeatrialError, typed
 
 app = typer.Typer(
     help="Takes a Hugging Face chat model from one event to a quantized, checked, scored and profiled service.",
@@ -46,7 +46,7 @@ _PANELS = {
         lifecycle.unpin,
         leaderboard.leaderboard,
     ),
-    "The platform": (platform.up, platform.run, demo.demo, stages.pause, stages.resume, gc.gc),
+    "The platform": (platform.up, platform.run, demo.demo, doctor.doctor, stages.pause, stages.resume, gc.gc),
     "Without the platform": (standalone.quantize, standalone.serve, measure.score, measure.profile, render.render),
 }
 for panel, commands in _PANELS.items():
@@ -60,15 +60,8 @@ def main() -> None:
     try:
         app(prog_name="seatrial")
     except Exception as cause:
-        error = _explained(cause)
+        error = explained(cause)
         if error.code == "internal_error":
             raise
         complain(error.reason(), as_json="--json" in sys.argv)
         sys.exit(1)
-
-
-def _explained(cause: Exception) -> SeatrialError:
-    if isinstance(cause, ModuleNotFoundError):
-        remedy = "Install the service's extra, or all of them: pip install '.[all]'."
-        return FinalError("extra_missing", f"This command needs {cause.name}, which is not installed.", remedy)
-    return typed(cause)

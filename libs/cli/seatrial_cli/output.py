@@ -6,6 +6,7 @@ import re
 from rich.console import Console
 
 from seatrial_common.contract.events import Reason
+from seatrial_common.errors import FinalError, SeatrialError, typed
 
 # Markup is off and control characters are shown, so that a name or a model's reply cannot drive the terminal.
 out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -36,3 +37,10 @@ def complain(reason: Reason, as_json: bool = False) -> None:
     err.print(plain(f"Error ({reason.code}): {reason.message}"), style="red")
     if reason.remedy:
         say(reason.remedy)
+
+
+def explained(cause: Exception) -> SeatrialError:
+    if isinstance(cause, ModuleNotFoundError):
+        remedy = "Install the service's extra, or all of them: pip install '.[all]'."
+        return FinalError("extra_missing", f"This command needs {cause.name}, which is not installed.", remedy)
+    return typed(cause)
