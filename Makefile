@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-cluster test-vllm bench-quantize bench-serve bench-judge bench-profile bench-gateway lint format docs constraints
+.PHONY: install demo test test-cluster test-vllm bench-quantize bench-serve bench-judge bench-profile bench-gateway bench-pipeline chaos lint format docs constraints
 
 install: .venv/.installed
 
@@ -41,6 +41,12 @@ bench-profile: install .venv-guidellm/.installed
 bench-gateway: install
 	$(BIN)/python -m bench.gateway $(ARGS)
 
+bench-pipeline: install .venv-peer/.installed
+	$(BIN)/python -m bench.pipeline $(ARGS)
+
+chaos: install
+	CHAOS_FAULTS=$${CHAOS_FAULTS:-500} $(BIN)/pytest tests/chaos -s $(ARGS)
+
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -55,6 +61,7 @@ format: install
 docs: install
 	$(BIN)/python -m scripts.asyncapi
 	$(BIN)/python -m scripts.settings_tables
+	$(BIN)/python -m scripts.surface
 
 # Pins what .venv holds now.
 constraints:

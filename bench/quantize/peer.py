@@ -25,8 +25,8 @@ def _scheme(order: dict[str, Any], **more: Any) -> Any:
     return QuantizationScheme(targets=["Linear"], weights=QuantizationArgs(num_bits=4, type="int", **shape, **more))
 
 
-def _hub_to_s3(order: dict[str, Any]) -> dict[str, float]:
-    s3 = boto3.client(
+def s3_client() -> Any:
+    return boto3.client(
         "s3",
         "us-east-1",
         endpoint_url=os.environ["SEATRIAL_S3_ENDPOINT"],
@@ -34,6 +34,10 @@ def _hub_to_s3(order: dict[str, Any]) -> dict[str, float]:
         aws_secret_access_key=os.environ["SEATRIAL_S3_SECRET_KEY"],
         config=Config(request_checksum_calculation="when_required", s3={"addressing_style": "path"}),
     )
+
+
+def hub_to_s3(order: dict[str, Any]) -> dict[str, float]:
+    s3 = s3_client()
     bucket, _, prefix = order["destination"].removeprefix("s3://").partition("/")
     scratch, started = Path(order["scratch"]), time.perf_counter()
     files = {"allow_patterns": ["*.safetensors", "*.json", "*.txt", "*.jinja"], "ignore_patterns": ["*/*"]}
@@ -66,4 +70,4 @@ def _gptq(order: dict[str, Any]) -> None:
 
 
 if __name__ == "__main__":
-    timed(lambda order: _gptq(order) if "ids" in order else _hub_to_s3(order))  # type: ignore[func-returns-value]
+    timed(lambda order: _gptq(order) if "ids" in order else hub_to_s3(order))  # type: ignore[func-returns-value]

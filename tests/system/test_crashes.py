@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import shutil
 import signal
 
 from seatrial_client.submissions import request, submit
@@ -55,7 +56,7 @@ async def test_killing_every_service_in_mid_stage_loses_nothing(tmp_path, models
     assert processes_in(stack.home) == []
 
 
-async def test_a_killed_stack_is_taken_over_and_another_home_runs_beside_it(tmp_path, models):
+async def test_a_killed_stack_is_taken_over_beside_another_and_a_copy_of_its_home_restores_it(tmp_path, models):
     with Stack(tmp_path / "home", models) as killed:
         async with killed.connect() as bus:
             given = (await submit(bus, {"model_repo": str(models / "tiny")})).submission_id
@@ -66,4 +67,10 @@ async def test_a_killed_stack_is_taken_over_and_another_home_runs_beside_it(tmp_
         with Stack(tmp_path / "home", models) as stack, Stack(tmp_path / "other", models) as other:
             assert other.json("status") == []
             await eventually(lambda: stack.cli("chat", given, "Still there?", check=False).returncode == 0)
+            before = stack.json("status", given)
+    shutil.copytree(tmp_path / "home", tmp_path / "backup")
+    shutil.rmtree(tmp_path / "home")
+    with Stack(tmp_path / "backup", models) as restored:
+        assert restored.json("status", given)["stages"]["quantize"] == before["stages"]["quantize"]
+        await eventually(lambda: restored.cli("chat", given, "And now?", check=False).returncode == 0)
     assert processes_in(tmp_path) == []

@@ -1,0 +1,16 @@
+"""Prints the pipeline's tables of docs/benchmarks.md. It needs an idle machine."""
+
+import argparse
+import asyncio
+
+from bench.pipeline import load, real
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--past", type=int, default=100_000, help="Stored submissions, with ten battles for each.")
+    parser.add_argument("--only", choices=("load", "real"))
+    given = parser.parse_args()
+    if given.only != "real":
+        asyncio.run(load.measure(given.past))
+    if given.only != "load":
+        asyncio.run(real.measure())

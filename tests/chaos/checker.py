@@ -1,0 +1,143 @@
+"""Reads the streams, the bucket and the process table, and names everything that should not be so."""
+
+import asyncio
+import hashlib
+import json
+import time
+from collections import Counter, defaultdict
+from contextlib import aclosing
+from itertools import pairwise
+
+import aiohttp
+
+from seatrial_common.contract.names import service_name
+from seatrial_common.tail import tail
+from seatrial_quantizer.gc import collect
+from tests.support.stack import processes_in
+
+# From the table in docs/events.md, and not from the code that is checked: before, after, and the run's rise.
+LEGAL = {
+    ("pending", "deployed", 0),
+    ("pending", "failed", 0),
+    ("pending", "inactive", 0),
+    ("deployed", "inactive", 0),
+    ("inactive", "torndown", 0),
+    *((before, "pending", 1) for before in ("inactive", "failed", "torndown")),
+}
+WRITTEN_ONCE = ("receipt", "accepted", "stage", "released")
+
+
+async def settled(world, seconds):
+    """Work that is under way looks like a violation until it ends, and a real one never goes away."""
+    give_up = time.monotonic() + seconds
+    while (found := await violations(world)) and time.monotonic() < give_up:
+        await asyncio.sleep(3)
+    return found
+
+
+async def violations(world):
+    """`world` has a `bus`, a `store`, a `home`, its `gateways` and its `secrets`."""
+    entries, logs = await whole(world.bus, "SUBMISSIONS"), await whole(world.bus, "LOGS")
+    events = defaultdict(list)
+    for entry in entries:
+        events[entry.subject].append((entry.seq, json.loads(entry.data)))
+    histories = {
+        s.split(".")[2]: [e for _, e in each] for s, each in events.items() if s.startswith("submission.status.")
+    }
+    deployed = {name: history[-1]["run"] for name, history in histories.items() if history[-1]["status"] == "deployed"}
+    found = [*_of_intake(events, histories), *_of_runs(events, histories), *_of_logs(world, entries, logs, histories)]
+    return found + await _of_workloads(world, deployed) + await _of_the_bucket(world, events)
+
+
+async def whole(bus, stream):
+    entries = []
+    async with aclosing(tail(bus, stream, None, 0)) as batches:
+        async for batch in batches:
+            entries += batch.entries
+            if batch.caught_up:
+                break
+    return entries
+
+
+def _of_intake(events, histories):
+    rejections, accepted = Counter(each["created_seq"] for _, each in events["submission.rejected"]), Counter()
+    for subject in [
+        subject for subject in events if subject.startswith(("submission.created", "submission.requested."))
+    ]:
+        for seq, body in events[subject]:
+            if not (receipts := events.get(f"submission.receipt.{seq}")):
+                yield f"{subject} at {seq} has no receipt"
+            elif subject == "submission.created":
+                verdict, named = receipts[0][1]["verdict"], receipts[0][1]["submission_id"]
+                accepted.update([body["request_id"], named] * (verdict == "accepted"))
+                if rejections[seq] != (verdict == "rejected"):
+                    yield f"created at {seq} is {verdict}, and was rejected {rejections[seq]} times"
+                if named and not (named in histories and f"submission.accepted.{named}" in events):
+                    yield f"{named} has a receipt and did not begin"
+    yield from (f"{key} was accepted {count} times" for key, count in accepted.items() if count > 1)
+
+
+def _of_runs(events, histories):
+    for subject, each in events.items():
+        if subject.split(".")[1] in WRITTEN_ONCE and len(each) > 1:
+            yield f"{subject} was written {len(each)} times"
+    for name, history in histories.items():
+        last = history[-1]
+        for before, after in pairwise(history):
+            step = before["status"], after["status"], after["run"] - before["run"]
+            if step not in LEGAL or after["previous"] != before["status"]:
+                yield f"{name} took an illegal step: {step}"
+        if last["status"] in ("pending", "inactive"):
+            yield f"{name} is still {last['status']}"
+        for run in range(1, last["run"] + 1):
+            live = (run, "deployed") == (last["run"], last["status"])
+            for stage in (
+                "quantize",
+                *(("deploy", "stress-check", "fidelity", "score", "profile") if live else ("teardown",)),
+            ):
+                if f"submission.stage.{stage}.{name}.{run}" not in events:
+                    yield f"run {run} of {name} has no outcome of {stage}"
+        for status in history:
+            if status["status"] == "failed" and status["reason"]["fault"] == "submission" and "wrong" not in name:
+                yield f"{name} was blamed for a fault of ours: {status['reason']}"
+
+
+def _of_logs(world, entries, logs, histories):
+    for entry in logs:
+        line, name = json.loads(entry.data), entry.subject.split(".")[2]
+        others = {each["trace_id"] for other, history in histories.items() if other != name for each in history}
+        if line["submission_id"] != name or (line["trace_id"] and line["trace_id"] in others):
+            yield f"the log of {name} holds another's line: {line['entry']}"
+    files = {path.name: path.read_bytes() for path in world.home.glob("logs/*")}
+    for place, data in [*((entry.subject, entry.data) for entry in (*entries, *logs)), *files.items()]:
+        if any(secret.encode() in data for secret in world.secrets):
+            yield f"{place} holds a secret"
+
+
+async def _of_workloads(world, deployed):
+    wanted, folder = {service_name(*each) for each in deployed.items()}, world.home / "workloads"
+    found = [f"the workload {path.name} has no owner" for path in folder.glob("*/") if path.name not in wanted]
+    if len(running := processes_in(folder)) != len(wanted):
+        found.append(f"{len(running)} processes run for {len(wanted)} deployed models")
+    body = {"chat_history": [], "generation_params": {"max_output_tokens": 1}}
+    for url in (f"{gateway}/models/{name}/predict" for gateway in world.gateways for name in deployed):
+        try:
+            async with aiohttp.request("POST", url, json=body, raise_for_status=True):
+                pass
+        except aiohttp.ClientError as error:
+            found.append(f"{url} does not answer: {error}")
+    return found
+
+
+async def _of_the_bucket(world, events):
+    store, found = world.store, []
+    for finding in await collect(world.bus, store, dry_run=True):
+        found += [f"{finding.uri} is {finding.kind}"] * (finding.kind != "unused")
+    found += [f"an upload of {each.uri} is unfinished" for each in store.survey(store.uri("")) if each.upload]
+    results = [each["result"] for s in events if s.startswith("submission.stage.quantize.") for _, each in events[s]]
+    for prefix in {result["artifact_uri"] for result in results if result}:
+        files = json.loads(store.get(prefix + "manifest.json") or "{}").get("files", {"manifest.json": {}})
+        for name, entry in files.items():
+            if hashlib.sha256(store.get(prefix + name) or b"").hexdigest() != entry.get("sha256"):
+                found.append(f"{prefix}{name} does not match its manifest")
+    return found

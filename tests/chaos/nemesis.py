@@ -1,0 +1,161 @@
+"""Keeps submissions coming, and injects faults. The seed fixes the choices, though not the machine's timing."""
+
+import asyncio
+import os
+import random
+import signal
+import uuid
+from collections import Counter
+from contextlib import suppress
+
+from seatrial_cli.services import PIPELINE
+from seatrial_client.roster import Roster
+from seatrial_common.contract.events import Outcome
+from seatrial_common.contract.flow import MEASURES
+from seatrial_runtimes.local.process import Process
+from tests.chaos.doomed import POINTS
+from tests.chaos.world import ACK_WAIT
+
+_AT_ONCE = 4
+
+
+class Nemesis:
+    def __init__(self, world, seed):
+        self.world, self.bus, self.chance = world, world.bus, random.Random(seed)
+        self.injected, self._armed, self._lasting, self._sent = Counter(), set(), {}, []
+        self._roster = Roster(world.bus)
+        self._faults = {
+            self.kill_at_a_point: 30,
+            self.kill: 4,
+            self.freeze: 6,
+            self.duplicate_an_event: 16,
+            self.request: 10,
+            self.kill_a_predictor: 2,
+            self.kill_the_nats_leader: 1.5,
+            self.restart_nats: 0.5,
+            self.take_s3_away: 2,
+            self.take_the_hub_away: 2,
+            **({self.fill_the_disk: 1.5} if os.path.ismount(world.home / "workloads") else {}),
+        }
+
+    async def run(self, faults, pause):
+        await self._roster.load()
+        async with asyncio.TaskGroup() as tasks:
+            loops = [tasks.create_task(self._follow()), tasks.create_task(self._submit())]
+            while self.injected.total() < faults:
+                await asyncio.sleep(self.chance.expovariate(1 / pause))
+                (fault,) = self.chance.choices(list(self._faults), list(self._faults.values()))
+                if fault not in self._lasting or self._lasting[fault].done():
+                    self._lasting[fault] = tasks.create_task(self._inject(fault))
+                self._count_the_fired()
+            for loop in loops:
+                loop.cancel()
+        for name in self._armed:
+            (self.world.doom / name).unlink(missing_ok=True)
+
+    async def kill_at_a_point(self):
+        """It counts once it has happened."""
+        self._count_the_fired()
+        self._armed.add(name := f"{self.chance.choice(PIPELINE)}.{self.chance.choice(POINTS)}")
+        (self.world.doom / name).touch()
+
+    async def kill(self):
+        self.world.signal(self.chance.choice(self.world.services))
+        return True
+
+    async def freeze(self):
+        self.world.signal(member := self.chance.choice(self.world.services), signal.SIGSTOP)
+        await asyncio.sleep(ACK_WAIT * self.chance.uniform(1.5, 4))
+        self.world.signal(member, signal.SIGCONT)
+        return True
+
+    async def duplicate_an_event(self):
+        if self._sent:
+            await self.bus.send(*self.chance.choice(self._sent[-20:]))
+        return self._sent
+
+    async def request(self):
+        """Whatever step its run is at."""
+        created = [body for subject, body in self._sent[-30:] if "submission_id" in body]
+        ids = [*self._roster.live, *(body["submission_id"] for body in created)]
+        if ids:
+            named = self.chance.choice(ids)
+            actions = ["deactivate", "teardown"] if named in self._roster.live else ["redeploy", "teardown"]
+            await self._send(f"submission.requested.{self.chance.choice(actions)}", {"submission_id": named})
+        return ids
+
+    async def kill_a_predictor(self):
+        services = [each for each in await self.world.runtime.list_workloads() if each.kind == "service"]
+        if services and (process := Process(self.world.home / "workloads" / self.chance.choice(services).name)).alive:
+            with suppress(ProcessLookupError, TypeError):
+                os.kill(process.pid, signal.SIGKILL)
+                return True
+        return False
+
+    async def kill_the_nats_leader(self):
+        leader = (await self.bus.patiently(lambda: self.bus.js.stream_info("SUBMISSIONS"))).cluster.leader
+        return await self._keep_down(*(server for server in self.world.nats if server.name == leader))
+
+    async def restart_nats(self):
+        return await self._keep_down(*self.world.nats, number=signal.SIGINT)
+
+    async def take_s3_away(self):
+        return await self._keep_down(self.world.garage)
+
+    async def take_the_hub_away(self):
+        self.world.hub.down = True
+        await asyncio.sleep(self.chance.uniform(2, 6))
+        self.world.hub.down = False
+        return True
+
+    async def fill_the_disk(self):
+        with suppress(OSError), (filler := self.world.home / "workloads" / "filler").open("wb", buffering=0) as file:
+            while file.write(bytes(2**20)):
+                pass
+        await asyncio.sleep(self.chance.uniform(1, 4))
+        filler.unlink()
+        return True
+
+    async def _keep_down(self, *members, number=signal.SIGKILL):
+        self.world.kept_down.update(members)
+        for member in members:
+            self.world.signal(member, number)
+        await asyncio.sleep(self.chance.uniform(1, 5))
+        self.world.kept_down.difference_update(members)
+        return members
+
+    async def _inject(self, fault):
+        if await fault():
+            self.injected[fault.__name__.replace("_", " ")] += 1
+
+    def _count_the_fired(self):
+        for name in [name for name in self._armed if not (self.world.doom / name).exists()]:
+            self._armed.remove(name)
+            self.injected[f"kill before its {name.partition('.')[2]}"] += 1
+
+    async def _follow(self):
+        async for _ in self._roster.follow():
+            pass
+
+    async def _submit(self):
+        """A measured model makes room for the next."""
+        while True:
+            if len(self._roster.live) < _AT_ONCE:
+                repo = self.chance.choice(["one", "one", "two", "private", "wrong", "no such"])
+                body = {
+                    "model_repo": f"org/{repo}",
+                    "request_id": uuid.uuid4().hex,
+                    "profile": self.chance.choice(["s0", "q4"]),
+                }
+                body |= {"generation_params": {"best_of": 2, "max_output_tokens": self.chance.randint(8, 10)}}
+                await self._send(
+                    "submission.created", body | ({"hf_token_secret": "token"} if repo == "private" else {})
+                )
+            for status in self._roster.deployed[:-1]:
+                if all([await self.bus.get(Outcome, stage=stage, **vars(status)) for stage in MEASURES]):
+                    await self._send("submission.requested.deactivate", {"submission_id": status.submission_id})
+            await asyncio.sleep(2)
+
+    async def _send(self, subject, body):
+        await self.bus.send(subject, body)
+        self._sent.append((subject, body))

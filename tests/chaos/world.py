@@ -1,0 +1,114 @@
+"""Three NATS servers, Garage, a Hub, and two replicas of every service, each started again when it dies."""
+
+import asyncio
+import json
+import os
+import signal
+import sys
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+
+from seatrial_cli.services import SERVICES
+from seatrial_cli.stack import installer
+from seatrial_cli.stack.garage import Garage
+from seatrial_cli.stack.member import Member
+from seatrial_common.bus import Bus
+from seatrial_common.ports import free_port
+from seatrial_common.settings import BusSettings, StoreSettings
+from seatrial_common.store import Store
+from seatrial_common.streams import declare_streams
+from seatrial_runtimes.local.runtime import LocalRuntime
+from seatrial_runtimes.settings import RuntimeSettings
+from tests.chaos import doomed
+from tests.support.hub import Hub
+from tests.support.judges import guard
+from tests.support.services import SMALL_CHECKS
+
+TOKEN = "a-hub-token-in-no-known-format"
+ACK_WAIT = 3
+
+
+class World:
+    def __init__(self, home):
+        self.home, self.doom = home, home / "doom"
+        self.doom.mkdir(parents=True)
+        self.runtime = LocalRuntime(RuntimeSettings(home=home))
+        self.garage = Garage(home, installer.provide(installer.GARAGE), "seatrial")
+        self.store = Store(StoreSettings(**{f"s3_{key}": value for key, value in self.garage.access}))
+        self.secrets = [TOKEN, self.garage.access.secret_key]
+        self.kept_down, self.services, self.gateways = set(), [], []
+        ports, routes = ([free_port() for _ in range(3)] for _ in range(2))
+        self.nats_url = ",".join(f"nats://127.0.0.1:{port}" for port in ports)
+        self.nats = [self._nats(index, port, routes) for index, port in enumerate(ports)]
+
+    def signal(self, member, number=signal.SIGKILL):
+        if member.process.alive:
+            with suppress(ProcessLookupError):
+                os.kill(member.pid, number)
+
+    async def keep(self):
+        while True:
+            for member in (*self.nats, self.garage, *self.services):
+                if member not in self.kept_down and not member.process.alive:
+                    member.launch()
+            await asyncio.sleep(0.25)
+
+    def add_services(self, **more):
+        profile = {**SMALL_CHECKS, "take_turns": False, "stress": {"timeout": 120, "full_length": False}}
+        settings = {
+            "home": self.home,
+            "nats_url": self.nats_url,
+            "stream_replicas": 3,
+            "ack_wait": ACK_WAIT,
+            "grace_period": 1,
+            "reconcile_interval": 1,
+            "sweep_interval": 5,
+            "retry_delay_max": 2,
+            "hardware_profiles": json.dumps({"cpu": profile}),
+            **more,
+        }
+        for service, replica in ((service, replica) for service in SERVICES for replica in range(2)):
+            own = {**settings, "health_port": (port := free_port()), "gateway_port": free_port()}
+            env = {**os.environ, **self.garage.access.environment(), "HF_ENDPOINT": self.hub.url}
+            env |= {f"SEATRIAL_{name.upper()}": str(value) for name, value in own.items()}
+            env |= {"CHAOS_FOLDER": str(self.doom), "OMP_NUM_THREADS": "1", "HF_HOME": str(self.home / "hf")}
+            command = [sys.executable, "-P", Path(doomed.__file__), service]
+            self.services.append(
+                Member(self.home, f"{service}-{replica}", command, env, f"http://127.0.0.1:{port}/readyz")
+            )
+            self.gateways += [f"http://127.0.0.1:{own['gateway_port']}"] * (service == "gateway")
+
+    def _nats(self, index, port, routes):
+        monitor, peers = free_port(), ", ".join(f'"nats://127.0.0.1:{route}"' for route in routes)
+        (config := self.home / f"nats-{index}.conf").write_text(
+            f"server_name: nats-{index}\nlisten: 127.0.0.1:{port}\nhttp: 127.0.0.1:{monitor}\n"
+            f'jetstream {{ store_dir: "data" }}\n'
+            f"cluster {{ name: chaos, listen: 127.0.0.1:{routes[index]}, routes: [{peers}] }}\n"
+        )
+        command = [installer.provide(installer.NATS), "-c", config]
+        return Member(self.home, f"nats-{index}", command, os.environ, f"http://127.0.0.1:{monitor}/healthz")
+
+
+@asynccontextmanager
+async def running_world(home, models):
+    world, keeper = World(home), None
+    try:
+        with Hub() as world.hub:
+            world.hub.repos.update({f"org/{name}": models / "tiny" for name in ("one", "two", "private")})
+            world.hub.repos["org/wrong"], world.hub.tokens["org/private"] = models / "judge", TOKEN
+            await world.runtime.put_secret("token", TOKEN)
+            await asyncio.gather(*(member.start() for member in (*world.nats, world.garage)))
+            async with guard() as (judge, _), Bus.connect(BusSettings(nats_url=world.nats_url), "chaos") as world.bus:
+                await world.bus.patiently(lambda: declare_streams(world.bus.js, 3))
+                world.add_services(judge_url=judge)
+                await asyncio.gather(*(member.start() for member in world.services))
+                keeper = asyncio.create_task(world.keep())
+                yield world
+    finally:
+        if keeper:
+            keeper.cancel()
+        for member in world.services:
+            member.process.stop(grace=0)
+        await world.runtime.halt()
+        for member in (*world.nats, world.garage):
+            member.process.stop(grace=0)
