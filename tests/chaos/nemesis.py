@@ -31,7 +31,7 @@ class Nemesis:
             self.duplicate_an_event: 16,
             self.request: 10,
             self.kill_a_predictor: 2,
-            self.kill_the_nats_leader: 1.5,
+            **({self.kill_the_nats_leader: 1.5} if len(world.nats) > 1 else {}),
             self.restart_nats: 0.5,
             self.take_s3_away: 2,
             self.take_the_hub_away: 2,

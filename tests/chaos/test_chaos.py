@@ -44,7 +44,7 @@ async def test_faults_break_nothing_and_the_checker_catches_a_planted_bug(home, 
         found = await settled(world, 300)
         statuses = Counter([each.event.status.value async for each in world.bus.history(StatusChanged)])
         print(
-            f"\n{nemesis.injected.total()} faults: {dict(nemesis.injected.most_common())}\nStatuses: {dict(statuses)}"
+            f"\n{nemesis.injected.total()} faults, {len(world.nats)} NATS: {dict(nemesis.injected.most_common())}\nStatuses: {dict(statuses)}"
         )
         assert found == []
 

@@ -1,4 +1,7 @@
-"""Three NATS servers, Garage, a Hub, and two replicas of every service, each started again when it dies."""
+"""NATS, Garage, a Hub, and two replicas of every service, each started again when it dies.
+
+NATS is three servers from version 2.10 on. The replicas of 2.9 drift apart under these faults, so there it is one.
+"""
 
 import asyncio
 import json
@@ -12,6 +15,7 @@ from seatrial_cli.services import SERVICES
 from seatrial_cli.stack import installer
 from seatrial_cli.stack.garage import Garage
 from seatrial_cli.stack.member import Member
+from seatrial_cli.stack.nats import version_of
 from seatrial_common.bus import Bus
 from seatrial_common.ports import free_port
 from seatrial_common.settings import BusSettings, StoreSettings
@@ -37,7 +41,8 @@ class World:
         self.store = Store(StoreSettings(**{f"s3_{key}": value for key, value in self.garage.access}))
         self.secrets = [TOKEN, self.garage.access.secret_key]
         self.kept_down, self.services, self.gateways = set(), [], []
-        ports, routes = ([free_port() for _ in range(3)] for _ in range(2))
+        servers = 3 if version_of(installer.provide(installer.NATS)) >= (2, 10) else 1
+        ports, routes = ([free_port() for _ in range(servers)] for _ in range(2))
         self.nats_url = ",".join(f"nats://127.0.0.1:{port}" for port in ports)
         self.nats = [self._nats(index, port, routes) for index, port in enumerate(ports)]
 
@@ -58,7 +63,7 @@ class World:
         settings = {
             "home": self.home,
             "nats_url": self.nats_url,
-            "stream_replicas": 3,
+            "stream_replicas": len(self.nats),
             "ack_wait": ACK_WAIT,
             "grace_period": 1,
             "reconcile_interval": 1,
@@ -80,10 +85,10 @@ class World:
 
     def _nats(self, index, port, routes):
         monitor, peers = free_port(), ", ".join(f'"nats://127.0.0.1:{route}"' for route in routes)
+        cluster = f"cluster {{ name: chaos, listen: 127.0.0.1:{routes[index]}, routes: [{peers}] }}" * (len(routes) > 1)
         (config := self.home / f"nats-{index}.conf").write_text(
             f"server_name: nats-{index}\nlisten: 127.0.0.1:{port}\nhttp: 127.0.0.1:{monitor}\n"
-            f'jetstream {{ store_dir: "data" }}\n'
-            f"cluster {{ name: chaos, listen: 127.0.0.1:{routes[index]}, routes: [{peers}] }}\n"
+            f'jetstream {{ store_dir: "data" }}\n{cluster}\n'
         )
         command = [installer.provide(installer.NATS), "-c", config]
         return Member(self.home, f"nats-{index}", command, os.environ, f"http://127.0.0.1:{monitor}/healthz")
@@ -99,7 +104,7 @@ async def running_world(home, models):
             await world.runtime.put_secret("token", TOKEN)
             await asyncio.gather(*(member.start() for member in (*world.nats, world.garage)))
             async with guard() as (judge, _), Bus.connect(BusSettings(nats_url=world.nats_url), "chaos") as world.bus:
-                await world.bus.patiently(lambda: declare_streams(world.bus.js, 3))
+                await world.bus.patiently(lambda: declare_streams(world.bus.js, len(world.nats)))
                 world.add_services(judge_url=judge)
                 await asyncio.gather(*(member.start() for member in world.services))
                 keeper = asyncio.create_task(world.keep())

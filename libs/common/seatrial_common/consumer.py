@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -73,6 +74,7 @@ class Consumer:
         self._bus = bus
         self._reaction = reaction
         self._settings = settings
+        self._subjects = re.compile(re.escape(reaction.subject).replace(r"\*", "[^.]+").replace(">", ".+"))
         self._held: set[int] = set()
         HANDLER_ERRORS.labels(reaction.name)  # A series that starts at 1 shows no increase.
 
@@ -134,6 +136,9 @@ class Consumer:
 
     async def _answer(self, delivery: Delivery) -> Later | None:
         name = self._reaction.name
+        if not self._subjects.fullmatch(delivery.subject):  # NATS 2.9 does this now and then after a failover.
+            log.warning("Passed over another consumer's event", consumer=name, seq=delivery.seq)
+            return None
         try:
             return await self._reaction.handle(delivery)
         except UnreadableError as error:

@@ -1,5 +1,6 @@
 """The ways in which work fails. The type decides what the harness does next."""
 
+import errno
 from typing import ClassVar
 
 from seatrial_common.contract.events import Fault, Reason
@@ -45,6 +46,8 @@ def typed(error: Exception) -> SeatrialError:
         error = error.exceptions[0]
     if isinstance(error, SeatrialError):
         return error
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return PlatformError("disk_full", f"The disk is full: {error}", "Free some space, then redeploy.")
     return PlatformError(
         "internal_error", f"{type(error).__name__}: {error}", "Redeploy. If it happens again, report it with the logs."
     )

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import AsyncIterator
+from functools import partial
 
 from pydantic import ValidationError
 
@@ -14,6 +15,7 @@ class Link(Event):
 
     chain: str
     submission_id: str
+    created_seq: int
     previous: int
     """The sequence of the link before, or 0."""
 
@@ -22,13 +24,16 @@ def chain_of(developer: str | None) -> str:
     return "all" if developer is None else hashlib.sha256(developer.encode()).hexdigest()[:32]
 
 
-async def enlist(bus: Bus, submission_id: str, developer: str | None) -> None:
-    """Only intake calls it, for one submission at a time."""
+async def enlist(bus: Bus, submission_id: str, created_seq: int, developer: str | None) -> None:
+    """Intake takes submissions in order, so one that is no newer than a chain's last link is in it already."""
     for chain in {chain_of(None), chain_of(developer)}:
         last = await bus.last(Link, chain=chain)
-        if not last or last.event.submission_id != submission_id:
-            link = Link(chain=chain, submission_id=submission_id, previous=last.seq if last else 0)
-            await bus.update(Link, lambda now: link if now == (last and last.event) else None, chain=chain)  # noqa: B023
+        link = Link(chain=chain, submission_id=submission_id, created_seq=created_seq, previous=last.seq if last else 0)
+        await bus.update(Link, partial(_if_newer, link), chain=chain)
+
+
+def _if_newer(link: Link, last: Link | None) -> Link | None:
+    return None if last and last.created_seq >= link.created_seq else link
 
 
 async def newest_first(bus: Bus, developer: str | None, cursor: int | None = None) -> AsyncIterator[Link]:

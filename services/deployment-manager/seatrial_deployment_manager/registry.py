@@ -60,7 +60,7 @@ class Registry:
         if submission.request_id is not None:
             key = _key(submission.developer_uid, submission.request_id)
             await self._bus.append_once(Claim(index="request", key=key, submission_id=given))
-        await enlist(self._bus, given, submission.developer_uid)
+        await enlist(self._bus, given, submission.created_seq, submission.developer_uid)
 
 
 def _key(*texts: str | None) -> str:

@@ -4,7 +4,7 @@ import errno
 import os
 
 from seatrial_common.contract.results import QuantizeResult
-from seatrial_common.errors import PlatformError
+from seatrial_common.errors import typed
 from seatrial_common.reports import Step, StepSink, report_step, run_reporting
 from seatrial_quantizer.allocator import reuse_buffers
 from seatrial_quantizer.order import Order
@@ -22,9 +22,7 @@ def fulfil(order: Order, on_step: StepSink) -> QuantizeResult:
     try:
         return convert(order, repo, on_step)
     except OSError as error:
-        if error.errno != errno.ENOSPC:
-            raise
-        raise PlatformError("disk_full", "The disk is full.", "Free some space.") from None
+        raise (typed(error) if error.errno == errno.ENOSPC else error) from None
 
 
 if __name__ == "__main__":

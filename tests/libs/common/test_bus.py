@@ -1,7 +1,9 @@
 import asyncio
 import json
 
+from seatrial_common.consumer import Consumer, Delivery, Reaction
 from seatrial_common.contract.events import EndpointMoved, Released
+from seatrial_common.settings import ServiceSettings
 from tests.support.waiting import events
 
 
@@ -63,3 +65,15 @@ async def test_a_cancellation_that_comes_with_an_answer_is_not_lost(bus):
     waiting.cancel()
     await asyncio.wait([waiting])
     assert waiting.cancelled()
+
+
+async def test_a_consumer_never_acts_on_an_event_outside_its_subject(bus):
+    handled = []
+
+    async def handle(delivery):
+        handled.append(delivery.subject)
+
+    consumer = Consumer(bus, Reaction("deploy", "submission.stage.quantize.*.*", handle), ServiceSettings())
+    for stage in ("score", "quantize"):
+        await consumer._answer(Delivery(f"submission.stage.{stage}.a_v1.1", b"", 1, {}))
+    assert handled == ["submission.stage.quantize.a_v1.1"]

@@ -71,6 +71,10 @@ def _bus() -> str:
             message = f"NATS answers, and nothing takes the work of: {', '.join(absent)}."
             raise FinalError("service_absent", message, f"Start it with `seatrial run {absent[0]}`, or see its log.")
         version = bus.client.connected_server_version
+        if (version.major, version.minor) < (2, 10) and (
+            (await bus.js.stream_info(Event.STREAM)).config.num_replicas or 1
+        ) > 1:
+            raise FinalError("program_too_old", "A cluster of NATS 2.9 can lose events.", "Upgrade to 2.10 or later.")
         return f"NATS {version.major}.{version.minor}, with every service"
 
     return with_bus(look)

@@ -17,12 +17,12 @@ class Nats(Member):
         self.url = f"nats://127.0.0.1:{port}"
         super().__init__(home, "nats", [program, "-c", "nats.conf"], os.environ, f"http://127.0.0.1:{monitor}/healthz")
         # Left to itself the server syncs every two minutes, and a power cut loses what it has acknowledged.
-        sync = ", sync_interval: always" if _version(program) >= (2, 10) else ""
+        sync = ", sync_interval: always" if version_of(program) >= (2, 10) else ""
         config = f'listen: 127.0.0.1:{port}\nhttp: 127.0.0.1:{monitor}\njetstream {{ store_dir: "data"{sync} }}\n'
         write_private(self.process.folder / "nats.conf", config)
 
 
-def _version(program: Path) -> tuple[int, int]:
+def version_of(program: Path) -> tuple[int, int]:
     said = subprocess.run([program, "--version"], capture_output=True, text=True).stdout
     found = re.search(r"(\d+)\.(\d+)", said)
     version = (int(found[1]), int(found[2])) if found else (0, 0)
