@@ -97,10 +97,10 @@ def details(result: object) -> list[RenderableType]:
         case QuantizeResult():
             return [Text(one_line(note)) for note in result.notes]
         case StressResult():
-            rounds = {"in turn": result, **result.probes}
-            rows = [[name, *_seconds(*each.percentiles.values(), each.mean)] for name, each in rounds.items()]
-            headers = ["", *(f"p{level}" for level in result.percentiles), "mean"]
-            return ["\nStress check: latency in seconds", table(headers, rows, numeric=True)]
+            headers = [*(f"p{level}" for level in result.percentiles), "mean"]
+            latencies = table(headers, [_seconds(*result.percentiles.values(), result.mean)], numeric=True)
+            others = ", ".join(f"{name.replace('_', ' ')} {each.mean:.2f}" for name, each in result.probes.items())
+            return ["\nStress check: latency in seconds", latencies, *([f"Means: {others}"] if others else [])]
         case ScoreResult():
             found = ", ".join(f"{category} {count}" for category, count in result.flagged.items()) or "nothing"
             within = " to ".join(f"{bound:.2f}" for bound in result.interval or ())
