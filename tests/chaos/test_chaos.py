@@ -43,9 +43,8 @@ async def test_faults_break_nothing_and_the_checker_catches_a_planted_bug(home, 
         given = (await submit(world.bus, {"model_repo": "org/one"})).submission_id
         found = await settled(world, 300)
         statuses = Counter([each.event.status.value async for each in world.bus.history(StatusChanged)])
-        print(
-            f"\n{nemesis.injected.total()} faults, {len(world.nats)} NATS: {dict(nemesis.injected.most_common())}\nStatuses: {dict(statuses)}"
-        )
+        print(f"\n{nemesis.injected.total()} faults, {len(world.nats)} NATS: {dict(nemesis.injected.most_common())}")
+        print(f"Statuses: {dict(statuses)}")
         assert found == []
 
         (world.doom / PLANTED).touch()
