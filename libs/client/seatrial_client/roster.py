@@ -44,7 +44,7 @@ class Roster:
 
     async def load(self) -> None:
         bus = self._bus
-        self._loaded_at = (await bus.patiently(lambda: bus.js.stream_info(Event.STREAM))).state.last_seq
+        self._loaded_at = await bus.end_of(Event.STREAM)
         snapshot = await bus.get(Snapshot)
         mark = await anext(bus.history(StatusChanged, after=snapshot.seq - 1), None) if snapshot else None
         if snapshot and mark and (mark.seq, mark.event.time) == (snapshot.seq, snapshot.time):

@@ -3,32 +3,36 @@
 import asyncio
 import json
 import logging
+import secrets
 import ssl
 import time
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
-from typing import Generic, Self, TypeVar
+from functools import partial
+from typing import Self, TypeVar
 
 import nats
 import nats.errors
 import structlog
 from nats.aio.client import Client
-from nats.js.api import AckPolicy, ConsumerConfig, DeliverPolicy, RawStreamMsg
+from nats.js.api import AckPolicy, ConsumerConfig, DeliverPolicy
 from nats.js.errors import APIError, NoStreamResponseError, NotFoundError, ServiceUnavailableError
+from pydantic_core import to_json
 
 from seatrial_common import tracing
 from seatrial_common.cancellation import keeping_cancellation
 from seatrial_common.contract.base import FORMAT_VERSION, E, Event, now
 from seatrial_common.errors import FinalError, OutageError
 from seatrial_common.settings import BusSettings
+from seatrial_common.stored import Stored, stored_from
 
 log = structlog.get_logger()
 T = TypeVar("T")
 
+_ANSWER_SECONDS = 5
 _EXPECTED = "Nats-Expected-Last-Subject-Sequence"
-WRONG_LAST_SEQUENCE = (10071, 10164)
+_WRONG_LAST_SEQUENCE = (10071, 10164)
 AWAY = (
     TimeoutError,
     nats.errors.NoRespondersError,
@@ -40,13 +44,6 @@ AWAY = (
 
 # The way in which nats-py starts TLS makes asyncio warn whenever such a connection closes.
 logging.getLogger("asyncio").addFilter(lambda record: "eof_received() has no effect" not in str(record.msg))
-
-
-@dataclass(frozen=True)
-class Stored(Generic[E]):
-    event: E
-    seq: int
-    headers: Mapping[str, str]
 
 
 class Bus:
@@ -105,7 +102,7 @@ class Bus:
                 await asyncio.sleep(0.25)
 
     async def last(self, kind: type[E], /, **tokens: object) -> Stored[E] | None:
-        return await self._read(kind, lambda: self.js.get_last_msg(kind.STREAM, kind.at(**tokens)))
+        return await self._read(kind, last_by_subj=kind.at(**tokens))
 
     async def get(self, kind: type[E], /, **tokens: object) -> E | None:
         stored = await self.last(kind, **tokens)
@@ -121,13 +118,16 @@ class Bus:
         except NotFoundError:
             return None
 
+    async def end_of(self, stream: str) -> int:
+        """Its last sequence."""
+        return (await self.patiently(lambda: self.js.stream_info(stream))).state.last_seq
+
     async def history(self, kind: type[E], /, after: int = 0, **tokens: object) -> AsyncIterator[Stored[E]]:
-        """The matching events stored past a sequence, oldest first."""
+        """The matching events stored past a sequence, oldest first.
 
-        def following() -> Awaitable[RawStreamMsg]:
-            return self.js.get_msg(kind.STREAM, seq=after + 1, subject=kind.at(**tokens), next=True)
-
-        while stored := await self._read(kind, following):
+        With a token left out, the server scans the stream: 0.7 s for 100,000 submissions, against 1 ms with all named.
+        """
+        while stored := await self._read(kind, seq=after + 1, next_by_subj=kind.at(**tokens)):
             after = stored.seq
             yield stored
 
@@ -164,29 +164,28 @@ class Bus:
         An append that timed out may have been stored, so `decide` must answer None to its own earlier answer.
         Returns what the subject ends with.
         """
+        return await self.update_from(await self.last(kind, **tokens), decide)
 
-        async def attempt() -> Stored[E] | None:
-            while True:
-                last = await self.last(kind, **tokens)
-                event = decide(last.event if last else None)
-                if event is None:
-                    return last
-                headers = {**self._headers(event), _EXPECTED: str(last.seq if last else 0)}
-                try:
-                    ack = await self.js.publish(event.subject, event.model_dump_json().encode(), headers=headers)
-                except APIError as error:
-                    if error.err_code not in WRONG_LAST_SEQUENCE:
-                        raise
-                else:
-                    return Stored(event, ack.seq, headers)
-
-        return await self.patiently(attempt)
+    async def update_from(self, last: Stored[E] | None, decide: Callable[[E | None], E | None]) -> Stored[E] | None:
+        """The same for a caller that knows what the subject ends with. A wrong belief costs a refused append."""
+        while (event := decide(last.event if last else None)) is not None:
+            headers = {**self._headers(event), _EXPECTED: str(last.seq if last else 0)}
+            if seq := await self.patiently(partial(self._append, event, headers)):
+                return Stored(event, seq, headers)
+            last = await self._read(type(event), last_by_subj=event.subject)
+        return last
 
     async def append_once(self, event: E) -> Stored[E]:
         """Stores the event unless its subject has one already. Returns the one that counts."""
-        stored = await self.update(type(event), lambda last: None if last else event, **vars(event))
+        stored: Stored[E] | None = await self.update_from(None, lambda last: None if last else event)
         assert stored is not None
         return stored
+
+    async def append_if_newer(self, event: E, cause: Callable[[E], int]) -> None:
+        """For a subject whose events each come of a later cause, so that a repeat of an old cause adds nothing."""
+        await self.update(
+            type(event), lambda last: None if last and cause(last) >= cause(event) else event, **vars(event)
+        )
 
     async def tell(self, event: Event) -> None:
         """Publishes a log line or progress: worth no wait, and no failure."""
@@ -198,17 +197,26 @@ class Bus:
         headers = {"Nats-Msg-Id": uuid.uuid4().hex, **tracing.carrier()}
         return (await self.patiently(lambda: self.js.publish(subject, json.dumps(body).encode(), headers=headers))).seq
 
-    async def _read(self, kind: type[E], call: Callable[[], Awaitable[RawStreamMsg]]) -> Stored[E] | None:
+    async def _read(self, kind: type[E], **query: object) -> Stored[E] | None:
+        async def ask() -> Stored[E] | None:
+            answer = await self.client.request(f"$JS.API.STREAM.MSG.GET.{kind.STREAM}", to_json(query), _ANSWER_SECONDS)
+            return stored_from(kind, answer.data)
+
+        return await self.patiently(ask)
+
+    async def _append(self, event: Event, headers: dict[str, str]) -> int | None:
+        """None if the subject has moved on. A repeat of an append that was stored is refused in the same way."""
         try:
-            raw = await self.patiently(call)
-        except NotFoundError:
-            return None
-        return Stored(kind.model_validate_json(raw.data or b""), raw.seq or 0, raw.headers or {})
+            return (await self.js.publish(event.subject, event.model_dump_json().encode(), headers=headers)).seq
+        except APIError as error:
+            if error.err_code not in _WRONG_LAST_SEQUENCE:
+                raise
+        return None
 
     def _headers(self, event: Event) -> dict[str, str]:
         return {
             "ce-specversion": "1.0",
-            "ce-id": uuid.uuid4().hex,
+            "ce-id": secrets.token_hex(16),
             "ce-source": f"/seatrial/{self.source}",
             "ce-type": event.SUBJECT.split(".{")[0],
             "ce-time": now().isoformat(),

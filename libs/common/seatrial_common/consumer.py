@@ -1,16 +1,14 @@
 """A durable pull consumer with a pool of slots: one message a slot, heartbeats while it is held, the ack last."""
 
 import asyncio
-import json
 import re
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
 import nats.errors
 import structlog
 from nats.aio.msg import Msg
-from nats.aio.subscription import Subscription
 from nats.js.api import ConsumerConfig
 from nats.js.errors import NotFoundError
 from pydantic import ValidationError
@@ -19,13 +17,13 @@ from seatrial_common.bus import Bus
 from seatrial_common.cancellation import keeping_cancellation
 from seatrial_common.contract.base import E, Event
 from seatrial_common.contract.inbound import describe
+from seatrial_common.inbox import PULL_SECONDS, Inbox, has_run_out, place_of
 from seatrial_common.metrics import HANDLER_ERRORS, QUEUE_LAG
 from seatrial_common.settings import ServiceSettings
 from seatrial_common.streams import declare_streams
 
 log = structlog.get_logger()
 
-_PULL_SECONDS = 5
 _LAG_SECONDS = 15
 
 
@@ -39,6 +37,7 @@ class Delivery:
     data: bytes
     seq: int
     headers: Mapping[str, str]
+    repeated: bool = False
 
     def read(self, kind: type[E]) -> E:
         try:
@@ -75,7 +74,7 @@ class Consumer:
         self._reaction = reaction
         self._settings = settings
         self._subjects = re.compile(re.escape(reaction.subject).replace(r"\*", "[^.]+").replace(">", ".+"))
-        self._held: set[int] = set()
+        self._held: dict[int, Msg] = {}
         HANDLER_ERRORS.labels(reaction.name)  # A series that starts at 1 shows no increase.
 
     async def declare(self) -> None:
@@ -90,47 +89,49 @@ class Consumer:
 
     async def run(self) -> None:
         """Runs until cancelled, and then hands back the messages that it holds."""
-        free = asyncio.Semaphore(self._reaction.slots)
-        async with asyncio.TaskGroup() as tasks:
+        busy, slots = set[asyncio.Task[None]](), self._reaction.slots
+        # The inbox closes before the slots nak, or our own open pull would take their messages straight back.
+        async with (
+            asyncio.TaskGroup() as tasks,
+            Inbox(self._bus.client, Event.STREAM, self._reaction.name).opened() as inbox,
+        ):
             tasks.create_task(self._watch_lag())
-            inbox = await self._bus.client.subscribe(self._bus.client.new_inbox())
-            try:
-                while True:
-                    await free.acquire()
-                    message = await self._pull(inbox)
-                    tasks.create_task(self._process(message)).add_done_callback(lambda _: free.release())
-            finally:
-                # Before the slots nak, or our own open pull would take their messages straight back.
-                with suppress(nats.errors.Error):
-                    await inbox.unsubscribe()
+            tasks.create_task(self._beat())
+            while True:
+                if len(busy) == slots:
+                    await asyncio.wait(busy, return_when=asyncio.FIRST_COMPLETED)
+                async for message in self._pull(inbox, slots - len(busy)):
+                    busy.add(task := tasks.create_task(self._process(message)))
+                    task.add_done_callback(busy.discard)
 
-    async def _pull(self, inbox: Subscription) -> Msg:
-        # nats-py's `fetch` takes any message with a `Status` header for a server's notice and drops it,
-        # so one such submission would block intake for good. Only real messages have an ack subject.
-        request = json.dumps({"batch": 1, "expires": _PULL_SECONDS * 10**9}).encode()
-        subject = f"$JS.API.CONSUMER.MSG.NEXT.{Event.STREAM}.{self._reaction.name}"
-        while True:
-            with suppress(TimeoutError, nats.errors.OutboundBufferLimitError), keeping_cancellation():
-                if not inbox.pending_msgs and self._bus.client.is_connected:
-                    await self._bus.client.publish(subject, request, reply=inbox.subject)
-                message = await inbox.next_msg(timeout=_PULL_SECONDS + 1 if self._bus.client.is_connected else 0.25)
+    async def _pull(self, inbox: Inbox, room: int) -> AsyncIterator[Msg]:
+        """The messages of one request as they come, or else any that came too late for the request before."""
+        client = self._bus.client
+        if late := await inbox.take(room, 0):
+            room = len(late)
+        elif client.is_connected:
+            with suppress(nats.errors.OutboundBufferLimitError):
+                await inbox.ask(room)
+        while room and (arrived := late or await inbox.take(room, PULL_SECONDS + 1 if client.is_connected else 0.25)):
+            room -= len(arrived)
+            for message in arrived:
                 if message.reply:
-                    return message
-                if (message.headers or {}).get("Status") != "408":
-                    await asyncio.sleep(0.5)
+                    yield message
+                else:
+                    room = 0
+                    await asyncio.sleep(0 if has_run_out(message) else 0.5)
 
     async def _process(self, message: Msg) -> None:
-        seq = message.metadata.sequence.stream
+        seq, _, _, deliveries = place_of(message)
         if seq in self._held:  # Redelivered after an outage, while a slot here still works on it.
             return
-        self._held.add(seq)
-        heartbeat = asyncio.create_task(self._beat(message))
+        self._held[seq] = message
         later: Later | None = Later(0)
         try:
-            later = await self._answer(Delivery(message.subject, message.data, seq, message.headers or {}))
+            delivery = Delivery(message.subject, message.data, seq, message.headers or {}, repeated=deliveries > 1)
+            later = await self._answer(delivery)
         finally:
-            heartbeat.cancel()
-            self._held.discard(seq)
+            del self._held[seq]
             with suppress(nats.errors.Error):  # A lost ack or nak only costs a redelivery.
                 await (message.nak(later.seconds) if later else message.ack())
 
@@ -150,11 +151,13 @@ class Consumer:
             log.exception("A handler failed; the event will come again", consumer=name, seq=delivery.seq)
             return Later(self._settings.ack_wait)
 
-    async def _beat(self, message: Msg) -> None:
+    async def _beat(self) -> None:
         while True:
             await asyncio.sleep(self._settings.ack_wait / 4)
-            with suppress(nats.errors.Error), keeping_cancellation():
-                await message.in_progress()
+            for seq, message in list(self._held.items()):
+                with suppress(nats.errors.Error), keeping_cancellation():
+                    if seq in self._held:  # A heartbeat after a nak would undo its delay.
+                        await message.in_progress()
 
     async def _watch_lag(self) -> None:
         name = self._reaction.name

@@ -11,15 +11,16 @@ from pydantic import JsonValue
 from seatrial_common import tracing
 from seatrial_common.attempts import Ledger, backoff
 from seatrial_common.bus import Bus
-from seatrial_common.consumer import Delivery, Later, Reaction
+from seatrial_common.consumer import Delivery, Later, Reaction, UnreadableError
 from seatrial_common.contract.base import Record
 from seatrial_common.contract.control import Pause
-from seatrial_common.contract.events import Outcome, Reason, Repeated, Rerun, StageName
+from seatrial_common.contract.events import Outcome, Reason, Repeated, Rerun, RunEvent, StageName, StatusChanged
 from seatrial_common.contract.flow import CUES, REPEATABLE, Cue
 from seatrial_common.errors import FinalError, OutageError, PlatformError, SeatrialError, typed
 from seatrial_common.metrics import STAGE_OUTCOMES, STAGE_RETRIES, STAGE_SECONDS, STAGE_WAITING
 from seatrial_common.run import Run
 from seatrial_common.settings import ServiceSettings
+from seatrial_common.stored import Stored
 
 log = structlog.get_logger()
 
@@ -32,6 +33,11 @@ class Reused:
 
     result: dict[str, JsonValue]
     reason: Reason
+
+
+_Moot = Stored[Outcome] | Reason
+"""Why a stage needs no more work: another worker's outcome, or a reason to skip it."""
+_Ending = _Moot | Record | Reused | SeatrialError
 
 
 @dataclass(frozen=True)
@@ -68,105 +74,103 @@ class _Worker:
             STAGE_OUTCOMES.labels(stage.name, outcome, fault)  # A series that starts at 1 shows no increase.
 
     async def handle(self, delivery: Delivery) -> Later | None:
-        event = delivery.read(self._cue.kind)
-        if not self._cue.starts(event):
+        stage, cue = self._stage, delivery.read(self._cue.kind)
+        if not self._cue.starts(cue):
             return None
-        run = await Run.of(self._bus, self._settings, event, self._stage.name)
-        await self._sit_out_pause(run, delivery)
-        if self._stage.admit and not await self._moot(run) and (later := await self._stage.admit(run)):
+        run, pause, moot = await asyncio.gather(
+            Run.of(self._bus, self._settings, cue, stage.name), self._bus.get(Pause, stage=stage.name), self._moot(cue)
+        )
+        if pause and pause.paused and not moot:
+            with run.traced("paused", delivery.headers):
+                moot = await self._sit_out(pause, run, cue)
+        if stage.admit and not moot and (later := await stage.admit(run)):
             return later
-        with run.traced(self._stage.name.value, delivery.headers):
-            ending = await self._moot(run) or await self._attempt(run)
+        with run.traced(stage.name.value, delivery.headers):
+            ending = moot or await self._attempt(run, cue, delivery.repeated)
             if isinstance(ending, Later):
                 return ending
-            outcome = (await self._bus.append_once(ending)).event
-            if outcome is ending:
-                _record(outcome)
-            if self._stage.cleanup:
+            outcome = await self._conclude(run, ending)
+            if stage.cleanup:
                 try:
-                    await self._stage.cleanup(run, outcome)
+                    await stage.cleanup(run, outcome)
                 except SeatrialError as error:
                     log.warning("Cleaning up must wait", error=error.message)
                     return Later(self._settings.retry_delay_max)
         return None
 
-    async def _sit_out_pause(self, run: Run, delivery: Delivery) -> None:
+    async def _sit_out(self, pause: Pause, run: Run, cue: RunEvent) -> _Moot | None:
         """The run keeps its slot, so those behind it keep their order."""
+        async with run.waiting("paused", f"Paused by an operator{f': {pause.why}' if pause.why else ''}"):
+            while True:
+                await asyncio.sleep(_WATCH_SECONDS)
+                switch = await self._bus.get(Pause, stage=run.stage)
+                if (moot := await self._moot(cue)) or not (switch and switch.paused):
+                    return moot
 
-        async def paused() -> Pause | None:
-            pause = await self._bus.get(Pause, stage=run.stage)
-            return pause if pause and pause.paused and not await self._moot(run) else None
-
-        if pause := await paused():
-            with run.traced("paused", delivery.headers):
-                async with run.waiting("paused", f"Paused by an operator{f': {pause.why}' if pause.why else ''}"):
-                    while await paused():
-                        await asyncio.sleep(_WATCH_SECONDS)
-
-    async def _moot(self, run: Run) -> Outcome | None:
-        """The outcome of a stage that needs no more work: another worker's, or a skip."""
-        if (stored := await run.outcome()) or not self._cue.during:
+    async def _moot(self, cue: RunEvent) -> _Moot | None:
+        name, kind = self._stage.name, Repeated if isinstance(cue, Rerun) else Outcome
+        stored, status = await asyncio.gather(
+            self._bus.last(kind, **{**vars(cue), "stage": name}),
+            self._bus.get(StatusChanged, submission_id=cue.submission_id),
+        )
+        if stored or not self._cue.during:
             return stored
-        status = await run.status()
-        if status.run == run.number and status.status in self._cue.during:
+        if status is None:
+            raise UnreadableError(f"{cue.submission_id} has no status")
+        if status.run == cue.run and status.status in self._cue.during:
             return None
-        why = f"The submission is {status.status}." if status.run == run.number else f"Run {status.run} has begun."
-        return _outcome(run, "skipped", reason=Reason(code="no_longer_wanted", message=why, stage=run.stage))
+        why = f"The submission is {status.status}." if status.run == cue.run else f"Run {status.run} has begun."
+        return Reason(code="no_longer_wanted", message=why, stage=name)
 
-    async def _attempt(self, run: Run) -> Outcome | Later:
+    async def _attempt(self, run: Run, cue: RunEvent, repeated: bool) -> _Ending | Later:
         ledger = Ledger(run)
         try:
-            crashes = (await ledger.open()).crashes
+            # A first delivery has spent nothing, so it goes on record only if it lasts or fails.
+            crashes = (await ledger.open()).crashes if repeated else 0
             if crashes >= self._settings.max_crashes and self._cue.during:
                 raise FinalError(
                     "crash_loop",
                     f"The {run.stage} worker died {crashes} times on this run.",
                     "Check the service's memory limit and logs, then redeploy.",
                 )
-            if isinstance(ending := await self._work_while_wanted(run), Later):
-                await ledger.close(failed=False)
+            if isinstance(ending := await self._work_while_wanted(run, cue, ledger), Later):
+                await ledger.close()
             return ending
         except asyncio.CancelledError:
             with suppress(TimeoutError):  # A shutdown is no crash, but it cannot wait for an absent bus.
-                await asyncio.wait_for(ledger.close(failed=False), 2)
+                await asyncio.wait_for(ledger.close(), 2)
             raise
         except Exception as error:
             # Work often fails because its run was stopped under it.
-            return await self._moot(run) or await self._after_failure(run, ledger, error)
+            return await self._moot(cue) or await self._after_failure(run, ledger, error)
 
-    async def _after_failure(self, run: Run, ledger: Ledger, cause: Exception) -> Outcome | Later:
+    async def _after_failure(self, run: Run, ledger: Ledger, cause: Exception) -> SeatrialError | Later:
         error = typed(cause)
         tracing.mark_failed(error.message)
         if error.code == "internal_error" and not isinstance(cause, SeatrialError):
             log.error("Unexpected error", exc_info=cause)
+        await ledger.open()
         failures = (await ledger.close(failed=True)).failures
         mendable = isinstance(error, PlatformError) and failures < self._settings.max_attempts
         if self._cue.during and not mendable:
-            return _outcome(run, "failed", reason=error.reason(run.stage))
+            return error
         delay = backoff(failures, self._settings)
         STAGE_RETRIES.labels(run.stage).inc()
         log.warning("Attempt failed; retrying", attempt=failures, code=error.code, error=error.message)
         await run.progress(f"Retrying in {delay:.0f} s: {error.message}", waiting="retry")
         return Later(delay)
 
-    async def _work_while_wanted(self, run: Run) -> Outcome | Later:
+    async def _work_while_wanted(self, run: Run, cue: RunEvent, ledger: Ledger) -> _Ending | Later:
         work = asyncio.create_task(self._work_through_outages(run))
         try:
             while not (await asyncio.wait([work], timeout=_WATCH_SECONDS))[0]:
-                if moot := await self._moot(run):
+                await ledger.open()
+                if moot := await self._moot(cue):
                     return moot
-            match work.result():
-                case Later() as later:
-                    return later
-                case Reason() as reason:
-                    return _outcome(run, "skipped", reason=reason)
-                case Reused() as reused:
-                    return _outcome(run, "skipped", reason=reused.reason, result=reused.result)
-                case result:
-                    return _outcome(run, "completed", result=result.model_dump(mode="json"))
+            return work.result()
         finally:
-            work.cancel()
-            await asyncio.gather(work, return_exceptions=True)
+            if work.cancel():
+                await asyncio.gather(work, return_exceptions=True)
 
     async def _work_through_outages(self, run: Run) -> Record | Reused | Later:
         """An outage keeps its slot, so the stage as a whole pauses instead of failing its way through the queue."""
@@ -182,6 +186,23 @@ class _Worker:
             outages += 1
             async with run.waiting("outage", f"Paused: {error.message}"):
                 await asyncio.sleep(backoff(outages, self._settings))
+
+    async def _conclude(self, run: Run, ending: _Ending) -> Outcome:
+        """The outcome that counts."""
+        match ending:
+            case Stored():
+                return ending.event
+            case SeatrialError():
+                ours = _outcome(run, "failed", reason=ending.reason(run.stage))
+            case Reason():
+                ours = _outcome(run, "skipped", reason=ending)
+            case Reused():
+                ours = _outcome(run, "skipped", reason=ending.reason, result=ending.result)
+            case _:
+                ours = _outcome(run, "completed", result=ending.model_dump(mode="json"))
+        if (outcome := (await self._bus.append_once(ours)).event) == ours:
+            _record(outcome)
+        return outcome
 
 
 def _outcome(run: Run, outcome: str, **details: object) -> Outcome:

@@ -1,8 +1,8 @@
 """The submissions, newest first, as chains of links in the stream. A page costs the same at any size."""
 
+import asyncio
 import hashlib
 from collections.abc import AsyncIterator
-from functools import partial
 
 from pydantic import ValidationError
 
@@ -26,14 +26,13 @@ def chain_of(developer: str | None) -> str:
 
 async def enlist(bus: Bus, submission_id: str, created_seq: int, developer: str | None) -> None:
     """Intake takes submissions in order, so one that is no newer than a chain's last link is in it already."""
-    for chain in {chain_of(None), chain_of(developer)}:
-        last = await bus.last(Link, chain=chain)
-        link = Link(chain=chain, submission_id=submission_id, created_seq=created_seq, previous=last.seq if last else 0)
-        await bus.update(Link, partial(_if_newer, link), chain=chain)
 
+    async def extend(chain: str) -> None:
+        end = await bus.last(Link, chain=chain)
+        link = Link(chain=chain, submission_id=submission_id, created_seq=created_seq, previous=end.seq if end else 0)
+        await bus.update_from(end, lambda last: None if last and last.created_seq >= created_seq else link)
 
-def _if_newer(link: Link, last: Link | None) -> Link | None:
-    return None if last and last.created_seq >= link.created_seq else link
+    await asyncio.gather(*map(extend, {chain_of(None), chain_of(developer)}))
 
 
 async def newest_first(bus: Bus, developer: str | None, cursor: int | None = None) -> AsyncIterator[Link]:

@@ -10,19 +10,20 @@ from structlog.typing import EventDict, Processor, WrappedLogger
 
 from seatrial_common import tracing
 from seatrial_common.contract.events import LogLine
-from seatrial_common.redaction import redact
+from seatrial_common.redaction import redact, secrets
 
 MAX_FIELD = 8000
 
 
 def configure(service: str, level: str = "info", sink: Callable[[LogLine], None] | None = None) -> None:
     """`sink` receives each line that has a submission."""
+    known_secrets = secrets()
 
     def identify(_logger: WrappedLogger, _method: str, line: EventDict) -> EventDict:
         line["service"] = service
         if trace_id := tracing.trace_id():
             line["trace_id"] = trace_id
-        return {key: _clean(value) for key, value in line.items()}
+        return {key: _clean(value, known_secrets) for key, value in line.items()}
 
     def forward(_logger: WrappedLogger, _method: str, line: EventDict) -> EventDict:
         if sink and line.get("submission_id"):
@@ -55,10 +56,10 @@ def configure(service: str, level: str = "info", sink: Callable[[LogLine], None]
     logging.captureWarnings(True)
 
 
-def _clean(value: object) -> object:
+def _clean(value: object, known_secrets: list[str]) -> object:
     if isinstance(value, float):
         return round(value, 4)
     if value is None or isinstance(value, bool | int):
         return value
     text = json.dumps(value, default=str) if isinstance(value, dict | list) else str(value)
-    return redact(text)[-MAX_FIELD:].encode(errors="replace").decode()
+    return redact(text, known_secrets)[-MAX_FIELD:].encode(errors="replace").decode()

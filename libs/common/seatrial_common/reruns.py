@@ -1,8 +1,9 @@
 """How a stage stands once its reruns are counted."""
 
-from seatrial_common.bus import Bus, Stored
+from seatrial_common.bus import Bus
 from seatrial_common.contract.events import Outcome, Repeated, Rerun
 from seatrial_common.contract.flow import REPEATABLE
+from seatrial_common.stored import Stored
 
 
 async def has_ended(bus: Bus, stage: str, submission_id: str, run: int) -> bool:
@@ -13,12 +14,18 @@ async def has_ended(bus: Bus, stage: str, submission_id: str, run: int) -> bool:
     return await bus.get(Outcome, **where) is not None
 
 
+async def takes(bus: Bus, **where: object) -> list[int]:
+    """What names each rerun of a stage, oldest first."""
+    return [asked.event.take async for asked in bus.history(Rerun, after=0, **where)]
+
+
 async def standing_outcome(bus: Bus, stage: str, submission_id: str, run: int) -> Stored[Outcome] | None:
     """The newest that has a result, or else the newest."""
     where = {"stage": stage, "submission_id": submission_id, "run": run}
     standing = await bus.last(Outcome, **where)
     if standing and stage in REPEATABLE:
-        async for each in bus.history(Repeated, after=0, **where):
-            if each.event.result or not standing.event.result:
+        for take in await takes(bus, **where):
+            each = await bus.last(Repeated, take=take, **where)
+            if each and (each.event.result or not standing.event.result):
                 standing = Stored[Outcome](each.event, each.seq, each.headers)
     return standing

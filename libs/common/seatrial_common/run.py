@@ -13,7 +13,7 @@ from seatrial_common.bus import Bus
 from seatrial_common.consumer import UnreadableError
 from seatrial_common.contract import names
 from seatrial_common.contract.base import E, R
-from seatrial_common.contract.events import Outcome, Progress, Repeated, Rerun, RunEvent, StageName, StatusChanged
+from seatrial_common.contract.events import Outcome, Progress, Rerun, RunEvent, StageName, StatusChanged
 from seatrial_common.contract.hardware import HardwareProfile
 from seatrial_common.contract.results import RESULTS
 from seatrial_common.contract.submission import Submission
@@ -61,10 +61,6 @@ class Run:
     async def get(self, kind: type[E], /, **tokens: object) -> E | None:
         """The last event of a kind about this run."""
         return await self.bus.get(kind, **{"submission_id": self.id, "run": self.number, **tokens})
-
-    async def outcome(self) -> Outcome | None:
-        """Of this stage, or of this rerun of it."""
-        return await self.get(Outcome if self.take is None else Repeated, stage=self.stage, take=self.take)
 
     async def status(self) -> StatusChanged:
         """The submission's status, which may be a later run's."""

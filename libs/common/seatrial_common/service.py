@@ -1,14 +1,19 @@
 """The shell of every service: settings, telemetry, the bus, health routes and a clean stop."""
 
 import asyncio
+import gc
 import sys
+import time
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Any, TypeVar
 
 import structlog
+import uvloop
 
 from seatrial_common import harness, logs, tracing
+from seatrial_common.allocator import return_buffers
+from seatrial_common.attempts import backoff
 from seatrial_common.bus import Bus
 from seatrial_common.consumer import Consumer, Reaction
 from seatrial_common.contract.events import LogLine
@@ -32,11 +37,12 @@ Wiring = Callable[[S, Bus], AbstractAsyncContextManager[Sequence[Duty]]]
 def run_service(name: str, settings_type: type[S], wire: Wiring[S]) -> None:
     """Runs a service until SIGTERM."""
     logs.configure(name)
+    return_buffers()
     try:
         settings = load(settings_type)
         provider = tracing.configure(name)
         try:
-            asyncio.run(until_stopped(_serve(name, settings, wire)))
+            uvloop.run(until_stopped(_serve(name, settings, wire)))
         finally:
             provider.shutdown()
     except SeatrialError as error:
@@ -56,17 +62,20 @@ async def perform(
                     await consumer.declare()
                     tasks.create_task(consumer.run())
                 else:
-                    tasks.create_task(_persist(each, settings.retry_delay))
+                    tasks.create_task(_persist(each, settings))
         on_ready()
 
 
-async def _persist(chore: Chore, pause: float) -> None:
+async def _persist(chore: Chore, settings: ServiceSettings) -> None:
+    failures = 0
     while True:
+        started = time.monotonic()
         try:
             return await chore()
         except Exception as error:
             log.warning("A background loop failed; starting it again", error=typed(error).message)
-            await asyncio.sleep(max(pause, 0.1))
+            failures = 1 if time.monotonic() - started > settings.retry_delay_max else failures + 1
+            await asyncio.sleep(max(backoff(failures, settings), 0.1))
 
 
 async def _serve(name: str, settings: S, wire: Wiring[S]) -> None:
@@ -80,16 +89,21 @@ async def _serve(name: str, settings: S, wire: Wiring[S]) -> None:
         logs.configure(name, settings.log_level, _sink(bus))
         await bus.patiently(lambda: declare_streams(bus.js, settings.stream_replicas))
         async with wire(settings, bus) as duties:
+            gc.freeze()  # What was imported never dies, and each full collection would walk it.
             log.info("Service started", health_port=port)
             await perform(duties, bus, settings, ready.set)
 
 
 def _sink(bus: Bus) -> Callable[[LogLine], None]:
     """Lines may be logged on any thread."""
-    loop = asyncio.get_running_loop()
+    loop, telling = asyncio.get_running_loop(), set[asyncio.Task[None]]()
+
+    def tell(line: LogLine) -> None:
+        telling.add(task := loop.create_task(bus.tell(line)))
+        task.add_done_callback(telling.discard)
 
     def sink(line: LogLine) -> None:
         if not loop.is_closed():
-            asyncio.run_coroutine_threadsafe(bus.tell(line), loop)
+            loop.call_soon_threadsafe(tell, line)
 
     return sink

@@ -177,14 +177,19 @@ class Store:
 
 
 def read_small(location: str, limit: int) -> bytes:
-    """An operator's file or `s3://` object. The size is looked at first."""
-    try:
-        store = Store(load(StoreSettings)) if is_s3(location) else None
-        if (store.size(location) if store else Path(location).expanduser().stat().st_size) > limit:
-            raise InvalidInputError(f"it is over the limit of {limit // 2**20} MiB")
-        return (store.get(location) or b"") if store else Path(location).expanduser().read_bytes()
-    except OSError as error:
-        raise InvalidInputError(f"it cannot be read: {error.strerror}") from None
+    """An operator's file or `s3://` object. A pipe has no size, so no more than the limit is ever read."""
+    if is_s3(location):
+        store = Store(load(StoreSettings))
+        data = store.read(location, 0, limit + 1) if store.size(location) else b""
+    else:
+        try:
+            with Path(location).expanduser().open("rb") as file:
+                data = file.read(limit + 1)
+        except OSError as error:
+            raise InvalidInputError(f"it cannot be read: {error.strerror}") from None
+    if len(data) > limit:
+        raise InvalidInputError(f"it is over the limit of {limit // 2**20} MiB")
+    return data
 
 
 def _status(error: ClientError) -> int:

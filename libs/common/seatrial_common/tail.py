@@ -1,20 +1,18 @@
 """Follows a stream in order and in batches, for a view that keeps its own place."""
 
 import asyncio
-import json
 import uuid
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 from typing import NamedTuple
 
 import nats.errors
-from nats.aio.msg import Msg
 from nats.js.api import AckPolicy, ConsumerConfig, DeliverPolicy
 
 from seatrial_common.bus import Bus
+from seatrial_common.inbox import PULL_SECONDS, Inbox, has_run_out, place_of
 
 _BATCH = 5000
-_PULL_SECONDS = 5
 
 
 class Entry(NamedTuple):
@@ -40,7 +38,7 @@ async def tail(bus: Bus, stream: str, subject: str | None, after: int) -> AsyncG
 
 async def _until_trouble(bus: Bus, stream: str, subject: str | None, after: int) -> AsyncGenerator[Batch]:
     config = ConsumerConfig(
-        name=uuid.uuid4().hex,
+        name=(name := uuid.uuid4().hex),
         filter_subject=subject,
         deliver_policy=DeliverPolicy.BY_START_SEQUENCE,
         opt_start_seq=after + 1,
@@ -51,43 +49,24 @@ async def _until_trouble(bus: Bus, stream: str, subject: str | None, after: int)
     )
     if not (await bus.patiently(lambda: bus.js.add_consumer(stream, config))).num_pending:
         yield Batch([], True)
-    arrived, stirred, reconnects = list[Msg](), asyncio.Event(), bus.client.stats["reconnects"]
-
-    async def on_message(message: Msg) -> None:
-        arrived.append(message)
-        stirred.set()
-
-    inbox = await bus.client.subscribe(bus.client.new_inbox(), cb=on_message)
-    pull = json.dumps({"batch": _BATCH, "expires": _PULL_SECONDS * 10**9}).encode()
-    delivered = owed = silences = 0
-    try:
-        while silences <= 2 * _PULL_SECONDS + 2 and bus.client.stats["reconnects"] == reconnects:
-            if not owed:
-                owed = _BATCH
-                await bus.client.publish(f"$JS.API.CONSUMER.MSG.NEXT.{stream}.{config.name}", pull, reply=inbox.subject)
-            with suppress(TimeoutError):
-                async with asyncio.timeout(0.5):
-                    await stirred.wait()
-            stirred.clear()
-            messages, arrived[:], entries = arrived[:], [], []
-            silences = 0 if messages else silences + 1
-            for message in messages:
-                if not message.reply:  # The server's notice. 408 says that the pull has run out.
-                    if (message.headers or {}).get("Status") != "408":
+    reconnects, delivered, owed, silences = bus.client.stats["reconnects"], 0, 0, 0
+    with suppress(nats.errors.OutboundBufferLimitError):
+        async with Inbox(bus.client, stream, name).opened() as inbox:
+            while silences <= 2 * PULL_SECONDS + 2 and bus.client.stats["reconnects"] == reconnects:
+                if not owed:
+                    await inbox.ask(owed := _BATCH)
+                messages, entries = await inbox.take(owed, 0.5), []
+                silences = 0 if messages else silences + 1
+                for message in messages:
+                    if not message.reply:
+                        if not has_run_out(message):
+                            return
+                        owed = 0
+                        continue
+                    seq, count, pending, _ = place_of(message)
+                    if count != (delivered := delivered + 1):
                         return
-                    owed = 0
-                    continue
-                # Parsed here, since `metadata` takes longer than all else that is done with a battle.
-                tokens = message.reply.split(".")
-                seq, count, _, pending = map(int, tokens[5:9] if len(tokens) == 9 else tokens[7:11])
-                if count != (delivered := delivered + 1):
-                    return
-                owed = max(0, owed - 1)
-                entries.append(Entry(seq, message.subject, message.data))
-            if entries:
-                yield Batch(entries, not pending)
-    except nats.errors.OutboundBufferLimitError:
-        return
-    finally:
-        with suppress(nats.errors.Error):
-            await inbox.unsubscribe()
+                    owed = max(0, owed - 1)
+                    entries.append(Entry(seq, message.subject, message.data))
+                if entries:
+                    yield Batch(entries, not pending)

@@ -14,6 +14,7 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 
 from seatrial_common.errors import FinalError, typed
 
+_TRACER = trace.get_tracer("seatrial")
 _PROPAGATOR = TraceContextTextMapPropagator()
 
 
@@ -64,7 +65,7 @@ def _exporter(name: str) -> SpanExporter:
 @contextmanager
 def span(name: str, parent: Mapping[str, str], **attributes: str | int) -> Iterator[trace.Span]:
     """A span under the one in a message's headers, or the root of a new trace if they name none."""
-    with trace.get_tracer("seatrial").start_as_current_span(
+    with _TRACER.start_as_current_span(
         name,
         context=_context(parent),
         attributes={f"seatrial.{key}": value for key, value in attributes.items()},

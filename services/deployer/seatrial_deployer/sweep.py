@@ -9,7 +9,6 @@ from prometheus_client import Gauge
 from seatrial_common.bus import Bus
 from seatrial_common.contract.events import StageName, StatusChanged
 from seatrial_common.contract.submission import Submission
-from seatrial_common.errors import typed
 from seatrial_common.reruns import has_ended
 from seatrial_runtimes.budget import Budget
 from seatrial_runtimes.port import Owner, Runtime
@@ -48,10 +47,7 @@ class Sweeper:
 
     async def run(self) -> None:
         while True:
-            try:
-                await self.sweep()
-            except Exception as error:
-                log.warning("The sweep failed", error=typed(error).message)
+            await self.sweep()
             await asyncio.sleep(self._interval)
 
     async def sweep(self) -> None:

@@ -1,5 +1,6 @@
 """Answers `submission.created`. The receipt comes first and pins the id; all that follows can be repeated."""
 
+import asyncio
 import uuid
 
 import structlog
@@ -30,25 +31,26 @@ class Intake:
         self._registry = Registry(bus)
 
     async def handle(self, delivery: Delivery) -> None:
-        earlier = await self._bus.last(Receipt, seq=delivery.seq)
+        earlier, judged = await asyncio.gather(self._bus.last(Receipt, seq=delivery.seq), self._judge(delivery))
         with tracing.span("intake", (earlier or delivery).headers) as span:
-            receipt = (earlier or await self._bus.append_once(await self._judge(delivery))).event
+            receipt = (earlier or await self._bus.append_once(judged)).event
             if receipt.reason and receipt.verdict == "rejected":
                 await self._reject(delivery, receipt.reason)
             elif receipt.submission_id and receipt.verdict == "accepted":
                 span.set_attribute("seatrial.submission_id", receipt.submission_id)
-                await self._accept(delivery, receipt.submission_id)
+                if not (earlier and await self._bus.get(StatusChanged, submission_id=receipt.submission_id)):
+                    await self._accept(delivery, receipt.submission_id)
 
     async def _judge(self, delivery: Delivery) -> Receipt:
         try:
             created = validate(delivery.data, self._settings)
-            if first := await self._registry.first_with_request_id(created):
+            first, given = await asyncio.gather(
+                self._registry.first_with_request_id(created), self._registry.next_id(created)
+            )
+            if first:
                 return Receipt(seq=delivery.seq, verdict="duplicate", submission_id=first)
             if isinstance(created, BlendCreated):
                 await check_members(self._bus, created)
-                given = await self._registry.next_blend_id(created.model_name)
-            else:
-                given = await self._registry.next_id(created.model_repo)
         except InvalidInputError as faults:
             error = SubmissionError("invalid_submission", str(faults), "Correct each fault named, and submit again.")
             return Receipt(seq=delivery.seq, verdict="rejected", reason=error.reason())
@@ -56,16 +58,14 @@ class Intake:
 
     async def _reject(self, delivery: Delivery, reason: Reason) -> None:
         rejected = Rejected(request_id=request_id_of(delivery.data), created_seq=delivery.seq, reason=reason)
-        await self._bus.update(Rejected, lambda last: None if last and last.created_seq >= delivery.seq else rejected)
+        await self._bus.append_if_newer(rejected, lambda each: each.created_seq)
         tracing.mark_failed(reason.message)
         log.info("Submission rejected", created_seq=delivery.seq, why=reason.message)
 
     async def _accept(self, delivery: Delivery, submission_id: str) -> None:
         # The receipt has decided, so a change of settings since then must not reopen the question.
-        body, given = (
-            load_object(delivery.data),
-            {"submission_id": submission_id, "created_seq": delivery.seq, "time": now()},
-        )
+        body = load_object(delivery.data)
+        given = {"submission_id": submission_id, "created_seq": delivery.seq, "time": now()}
         draft: Submission | Blend
         if "members" in body:
             draft = Blend.model_validate({**body, **given})
@@ -73,11 +73,10 @@ class Intake:
             created = Created.model_validate(body)
             own = {"uid": uuid.uuid4().hex[:12], "hardware": created.hardware or self._settings.hardware}
             draft = Submission.model_validate({**vars(created), **given, **own})
-        await self._registry.record(draft)
-        await self._bus.append_once(draft)
+        await asyncio.gather(self._registry.record(draft), self._bus.append_once(draft))
         facts = {"model_repo": None, **draft.model_dump(include=set(StatusChanged.model_fields) - {"time"})}
         log.info("Submission accepted", submission_id=submission_id, run=1, model_repo=facts["model_repo"])
-        await self._bus.append_once(
+        await self._bus.append_once(  # Last, so that it vouches for the rest.
             StatusChanged(
                 **facts,
                 run=1,

@@ -1,5 +1,6 @@
 """Moves a submission through the status table, and releases its runs."""
 
+import asyncio
 from dataclasses import replace
 from datetime import timedelta
 
@@ -61,11 +62,11 @@ class Lifecycle:
     async def on_status(self, delivery: Delivery) -> Later | None:
         """A release follows from a stored status, so no crash loses one. JetStream is the grace period's timer."""
         status = delivery.read(StatusChanged)
-        if (
-            status.run > 1
-            and status.previous in (Status.INACTIVE, Status.FAILED, Status.TORNDOWN)
-            and status.status is not Status.TORNDOWN
-        ):
+        redeployed = status.status in (Status.PENDING, Status.DEPLOYED) and status.previous not in (
+            None,
+            Status.PENDING,
+        )
+        if redeployed:
             await self._release(status.submission_id, status.run - 1)
         elif status.release_at is not None:
             if (left := (status.release_at - now()).total_seconds()) > 0:
@@ -75,7 +76,10 @@ class Lifecycle:
 
     async def apply(self, submission_id: str, run: int, trigger: Trigger, cause: int, reason: Reason | None) -> None:
         """Idempotent: no trigger does anything in the status that it leads to, or in a later run."""
-        moved = await self._bus.get(EndpointMoved, submission_id=submission_id, run=run)
+        moved, seen = await asyncio.gather(
+            self._bus.get(EndpointMoved, submission_id=submission_id, run=run),
+            self._bus.last(StatusChanged, submission_id=submission_id),
+        )
 
         def advance(last: StatusChanged | None) -> StatusChanged | None:
             step = decide(last.status, trigger) if last and last.run == run else None
@@ -103,18 +107,18 @@ class Lifecycle:
                 }
             )
 
-        stored = await self._bus.update(StatusChanged, advance, submission_id=submission_id)
+        stored = await self._bus.update_from(seen, advance)
         if stored and stored.event.cause_seq == cause:
             log.info(f"Status is {stored.event.status}", submission_id=submission_id, run=stored.event.run)
         if trigger is Trigger.TEARDOWN:  # During a grace period it changes no status, and still releases.
             await self._release(submission_id, run)
 
     async def _release(self, submission_id: str, run: int) -> None:
-        # The teardown belongs in the released run's trace, even when the next run is what released it.
-        history = [each async for each in self._bus.history(StatusChanged, submission_id=submission_id)]
-        parent = next((each.headers for each in reversed(history) if each.event.run == run), {})
         released = await self._bus.last(Released, submission_id=submission_id, run=run)
         if released is None:
+            # The teardown belongs in the released run's trace, even when the next run is what released it.
+            history = [each async for each in self._bus.history(StatusChanged, submission_id=submission_id)]
+            parent = next((each.headers for each in reversed(history) if each.event.run == run), {})
             kind = history[0].event.kind if history else "model"
             with tracing.span("release", parent, submission_id=submission_id, run=run):
                 released = await self._bus.append_once(Released(submission_id=submission_id, run=run, kind=kind))

@@ -1,7 +1,9 @@
 """Which ids and request ids are taken. The index lives in the stream, so a look-up is one read at any size."""
 
+import asyncio
 import hashlib
 import json
+from collections.abc import Awaitable
 
 from seatrial_common.bus import Bus
 from seatrial_common.contract import names
@@ -31,7 +33,12 @@ class Registry:
         claim = await self._bus.get(Claim, index="request", key=_key(created.developer_uid, created.request_id))
         return claim.submission_id if claim else None
 
-    async def next_id(self, repo: str) -> str:
+    async def next_id(self, created: Created | BlendCreated) -> str:
+        if isinstance(created, BlendCreated):
+            return await self._next_blend_id(created.model_name)
+        return await self._next_model_id(created.model_repo)
+
+    async def _next_model_id(self, repo: str) -> str:
         """The slug's next version. One whose service name a different slug has already produced is passed over."""
         last = await self._bus.get(Claim, index="slug", key=_key(names.slug(repo)))
         version = _version(last.submission_id) if last else 0
@@ -41,26 +48,25 @@ class Registry:
             if await self._bus.get(Claim, index="name", key=names.service_name(candidate)) is None:
                 return candidate
 
-    async def next_blend_id(self, name: str | None) -> str:
+    async def _next_blend_id(self, name: str | None) -> str:
         number, day = 1, now().date()
         while await self._bus.get(Claim, index="name", key=names.service_name(names.blend_id(name, day, number))):
             number += 1
         return names.blend_id(name, day, number)
 
     async def record(self, submission: Submission | Blend) -> None:
-        given = submission.submission_id
-        await self._bus.append_once(Claim(index="name", key=names.service_name(given), submission_id=given))
+        bus, given = self._bus, submission.submission_id
+        writes: list[Awaitable[object]] = [
+            bus.append_once(Claim(index="name", key=names.service_name(given), submission_id=given)),
+            enlist(bus, given, submission.created_seq, submission.developer_uid),
+        ]
         if isinstance(submission, Submission):
             newest = Claim(index="slug", key=_key(names.slug(submission.model_repo)), submission_id=given)
-            await self._bus.update(
-                Claim,
-                lambda last: None if last and _version(last.submission_id) >= _version(given) else newest,
-                **vars(newest),
-            )
+            writes.append(bus.append_if_newer(newest, lambda claim: _version(claim.submission_id)))
         if submission.request_id is not None:
             key = _key(submission.developer_uid, submission.request_id)
-            await self._bus.append_once(Claim(index="request", key=key, submission_id=given))
-        await enlist(self._bus, given, submission.created_seq, submission.developer_uid)
+            writes.append(bus.append_once(Claim(index="request", key=key, submission_id=given)))
+        await asyncio.gather(*writes)
 
 
 def _key(*texts: str | None) -> str:

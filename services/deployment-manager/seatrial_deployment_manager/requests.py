@@ -25,7 +25,8 @@ class Requests:
 
     async def handle(self, delivery: Delivery) -> None:
         action = delivery.subject.removeprefix(Requested.at(action=""))
-        receipt = (await self._bus.append_once(await self._judge(delivery, action))).event
+        earlier = await self._bus.last(Receipt, seq=delivery.seq)
+        receipt = (earlier or await self._bus.append_once(await self._judge(delivery, action))).event
         if receipt.verdict != "accepted" or not (receipt.submission_id and receipt.run):
             return
         # A redeploy begins a run, and with it a trace. The others belong to the trace of the run that they act on.
@@ -36,14 +37,10 @@ class Requests:
             if action == "rerun":
                 stage = parse(Requested, load_object(delivery.data)).stage or ""
                 rerun = Rerun(submission_id=receipt.submission_id, run=receipt.run, stage=stage, take=delivery.seq)
-                await self._bus.update(
-                    Rerun, lambda last: None if last and last.take >= rerun.take else rerun, **vars(rerun)
-                )
+                await self._bus.append_if_newer(rerun, lambda each: each.take)
             elif action in ("pin", "unpin"):
                 pin = Pinned(submission_id=receipt.submission_id, pinned=action == "pin", cause_seq=delivery.seq)
-                await self._bus.update(
-                    Pinned, lambda last: None if last and last.cause_seq >= pin.cause_seq else pin, **vars(pin)
-                )
+                await self._bus.append_if_newer(pin, lambda each: each.cause_seq)
             else:
                 reason = Reason(code=f"{action}_requested", message=f"A client asked to {action} the submission.")
                 await self._lifecycle.apply(receipt.submission_id, receipt.run, _TRIGGERS[action], delivery.seq, reason)

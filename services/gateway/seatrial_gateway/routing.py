@@ -17,6 +17,7 @@ from seatrial_common.contract.events import StatusChanged
 from seatrial_common.contract.inbound import parse
 from seatrial_common.contract.names import ID_PATTERN
 from seatrial_common.http import Refusal, read_object
+from seatrial_common.stored import Stored
 from seatrial_gateway.access import Access, Caller
 from seatrial_gateway.mesh.router import Router
 from seatrial_gateway.settings import GatewaySettings
@@ -55,17 +56,17 @@ class Call:
     def query(self, kind: type[R]) -> R:
         return parse(kind, {key: self.request.query[key] for key in self.request.query if key in kind.model_fields})
 
-    async def status_of(self, submission_id: str) -> StatusChanged:
+    async def status_of(self, submission_id: str) -> Stored[StatusChanged]:
         """An id becomes part of a subject only after it is checked."""
         checked = re.fullmatch(ID_PATTERN, submission_id)
-        status = await self.gateway.bus.get(StatusChanged, submission_id=submission_id) if checked else None
-        if status is None:
+        stored = await self.gateway.bus.last(StatusChanged, submission_id=submission_id) if checked else None
+        if stored is None:
             raise Refusal(404, "unknown_submission", f"No submission is named {submission_id[:64]}.")
-        return status
+        return stored
 
     async def own(self) -> StatusChanged:
         """The submission in the path, if it is the caller's."""
-        status = await self.status_of(self.named)
+        status = (await self.status_of(self.named)).event
         if not self.caller.admin and status.developer_uid != self.caller.name:
             raise Refusal(403, "not_yours", f"{self.named} is another developer's.")
         return status
@@ -73,9 +74,9 @@ class Call:
     async def route_to(self, submission_id: str) -> Route:
         view = self.gateway.view
         if submission_id not in view.routes:
-            if (status := await self.status_of(submission_id)).status == "deployed":  # It has only just become so.
-                stored = await self.gateway.bus.last(StatusChanged, submission_id=submission_id)
-                await view.reach(stored.seq if stored else 0)
+            stored = await self.status_of(submission_id)
+            if (status := stored.event).status == "deployed":  # It has only just become so.
+                await view.reach(stored.seq)
             if submission_id not in view.routes:
                 raise Refusal(
                     404, "not_deployed", f"{submission_id} is {status.status}.", "Only a deployed model answers."

@@ -14,13 +14,14 @@ from seatrial_common.contract.inbound import InvalidInputError
 from seatrial_common.contract.predict import MAX_REQUEST_BYTES
 from seatrial_common.errors import OutageError, SubmissionError, typed
 from seatrial_common.http import Refusal
-from seatrial_gateway.api import arena, chatting, rating, reading, submitting
+from seatrial_gateway.api import arena, chatting, rating, reading, submitting, watching
 from seatrial_gateway.openapi import document
 from seatrial_gateway.routing import Call, Gateway, Operation, reply
 
 log = structlog.get_logger()
 
-OPERATIONS = [each for module in (submitting, reading, chatting, rating, arena) for each in module.OPERATIONS]
+_API = (submitting, reading, watching, chatting, rating, arena)
+OPERATIONS = [each for module in _API for each in module.OPERATIONS]
 REQUESTS = Counter("seatrial_gateway_requests", "Requests to the gateway.", ["route", "status"])
 
 _POLICY = "default-src 'self'; img-src 'self' blob:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"

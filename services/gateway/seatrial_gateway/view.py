@@ -40,7 +40,7 @@ class View:
         self.routes: dict[str, Route] = {}
         self.ratings: dict[str, Rating] = {}
         self._standings: OrderedDict[str, Standing] = OrderedDict()
-        self._seq = self._refreshes = 0
+        self._seq = self._changes = 0
 
     async def load(self) -> None:
         await self.roster.load()
@@ -50,9 +50,13 @@ class View:
 
     async def follow(self) -> None:
         async for entries in self.roster.follow(subject=None):
-            subjects = (entry.subject.split(".") for entry in entries)
-            for submission_id in {tokens[at] for tokens in subjects if (at := _ID_AT.get(tokens[1]))}:
-                await self._refresh(submission_id)
+            moved = set[str]()
+            for tokens in (entry.subject.split(".") for entry in entries):
+                if at := _ID_AT.get(tokens[1]):
+                    self._outdate(tokens[at])
+                    if tokens[1] in ("status", "endpoint") or tokens[2] == StageName.SCORE:
+                        moved.add(tokens[at])
+            await asyncio.gather(*map(self._refresh, moved))
             self._seq = entries[-1].seq if entries else self._seq
 
     async def follow_ratings(self) -> None:
@@ -70,10 +74,10 @@ class View:
 
     async def standing(self, submission_id: str) -> Standing | None:
         if (found := self._standings.get(submission_id)) is None:
-            seen = self._refreshes
+            seen = self._changes
             if (found := await unrated_standing(self._bus, submission_id)) is None:
                 return None
-            if seen == self._refreshes:
+            if seen == self._changes:
                 self._standings[submission_id] = found
             if len(self._standings) > _CACHED_STANDINGS:
                 self._standings.popitem(last=False)
@@ -88,8 +92,10 @@ class View:
             self.routes[submission_id] = Route(status, members=tuple(blend.members if blend else ()))
         else:
             self.routes[submission_id] = Route(status, await self._upstream(status))
+
+    def _outdate(self, submission_id: str) -> None:
         self._standings.pop(submission_id, None)
-        self._refreshes += 1
+        self._changes += 1
 
     async def _upstream(self, status: StatusChanged) -> Upstream | None:
         named, settings = status.submission_id, self._settings

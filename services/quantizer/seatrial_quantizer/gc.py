@@ -18,6 +18,8 @@ from seatrial_quantizer.stages.specs import ARTIFACTS, attempts_prefix
 
 _STALE = timedelta(days=1)
 _ATTEMPT = re.compile(r"-[0-9a-f]{8,}/[0-9a-f]{8}/$")
+_RUN = re.compile(r"(-r\d+)?-[^-]+$")
+"""What follows the service's name in the folder of a run's uploads."""
 
 
 class Finding(Record):
@@ -64,10 +66,9 @@ async def _judge(
 
 async def _ended_by_prefix(bus: Bus, bucket: str, wanted: set[str]) -> dict[str, bool]:
     """For the runs that the stream knows: whether their quantize stage has ended."""
-    ended = {}
+    ended, names = {}, {_RUN.sub("", prefix.rstrip("/").rpartition("/")[2]) for prefix in wanted}
     for status in await bus.latest(StatusChanged):
-        name = service_name(status.submission_id)
-        if status.kind != "model" or not any(f"/{name}-" in prefix for prefix in wanted):
+        if status.kind != "model" or service_name(status.submission_id) not in names:
             continue
         submission = await bus.get(Submission, submission_id=status.submission_id)
         for run in range(1, status.run + 1):

@@ -1,12 +1,10 @@
 """The quantizer's job: an `Order` in `SEATRIAL_INPUT`, a `QuantizeResult` in its last report."""
 
-import errno
 import os
 
+from seatrial_common.allocator import reuse_buffers
 from seatrial_common.contract.results import QuantizeResult
-from seatrial_common.errors import typed
 from seatrial_common.reports import Step, StepSink, report_step, run_reporting
-from seatrial_quantizer.allocator import reuse_buffers
 from seatrial_quantizer.order import Order
 from seatrial_quantizer.preflight.survey import look_at
 
@@ -19,10 +17,7 @@ def fulfil(order: Order, on_step: StepSink) -> QuantizeResult:
 
     from seatrial_quantizer.writing.convert import convert  # torch takes seconds to load; a refusal need not wait.
 
-    try:
-        return convert(order, repo, on_step)
-    except OSError as error:
-        raise (typed(error) if error.errno == errno.ENOSPC else error) from None
+    return convert(order, repo, on_step)
 
 
 if __name__ == "__main__":

@@ -1,11 +1,12 @@
 """The delivery guarantees, on a real JetStream."""
 
 import asyncio
+import os
+import sys
 
 import pytest
 
 from seatrial_common import turns
-from seatrial_common.attempts import Attempts
 from seatrial_common.contract.events import Outcome, Progress, Released, StageName
 from seatrial_common.contract.results import TeardownResult
 from seatrial_common.errors import FinalError, OutageError, PlatformError, SubmissionError
@@ -15,6 +16,17 @@ from tests.support.services import QUICK, accept, end_stage, running, set_status
 from tests.support.waiting import drained, events, eventually, outcome_of
 
 DONE = TeardownResult(name="done")
+FATAL = """
+import asyncio, contextlib, os
+from seatrial_common import harness, service, settings
+
+async def work(run):
+    await asyncio.sleep({lasts})
+    os._exit(9)
+
+duties = [harness.Stage(harness.StageName.QUANTIZE, work, 1)]
+service.run_service("doomed", settings.ServiceSettings, lambda *_: contextlib.nullcontext(duties))
+"""
 
 
 def worker(work, stage=StageName.QUANTIZE, slots=1, cleanup=None, **settings):
@@ -127,13 +139,23 @@ async def test_restarts_spend_no_attempt(bus):
         assert (await outcome_of(bus, "model_v1", "quantize")).outcome == "completed"
 
 
-async def test_work_that_keeps_killing_its_worker_fails_in_the_end(bus):
-    uid = (await accept(bus)).uid
-    await bus.append_once(
-        Attempts(submission_id="model_v1", run=1, stage="quantize", uid=uid, worker="dead", crashes=2)
-    )
-    async with worker(Gate(), max_crashes=3):
+@pytest.mark.parametrize(("lasts", "deaths"), [(0, 3), (2, 2)])
+async def test_work_that_keeps_killing_its_worker_fails_in_the_end(bus, lasts, deaths):
+    """A death in the first moment of the first delivery is not counted."""
+    await accept(bus)
+    env = {**os.environ, "SEATRIAL_ACK_WAIT": "1", "SEATRIAL_MAX_CRASHES": "2"}
+
+    async def start():
+        return await asyncio.create_subprocess_exec(sys.executable, "-c", FATAL.format(lasts=lasts), env=env)
+
+    for _ in range(deaths):
+        assert await (await start()).wait() == 9
+    last = await start()
+    try:
         assert (await outcome_of(bus, "model_v1", "quantize")).reason.code == "crash_loop"
+    finally:
+        last.kill()
+        await last.wait()
 
 
 async def test_work_in_flight_is_cancelled_and_skipped_when_the_run_is_stopped(bus):

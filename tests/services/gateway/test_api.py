@@ -5,6 +5,7 @@ import re
 import jsonschema
 import pytest
 
+from seatrial_common.contract.events import Progress, Repeated, Rerun
 from seatrial_common.contract.submission import Submission
 from seatrial_common.errors import FinalError
 from seatrial_common.settings import load
@@ -12,7 +13,7 @@ from seatrial_deployer.app import wire as deployer
 from seatrial_deployer.settings import DeployerSettings
 from seatrial_gateway.settings import GatewaySettings
 from tests.support.gateway import ANN, BO, HELLO, KEYS, ROOT, gateway
-from tests.support.services import QUICK, end_stage, running
+from tests.support.services import QUICK, accept, end_stage, running, set_status
 from tests.support.waiting import eventually
 
 TOKEN = "a-token-in-no-known-format"
@@ -128,13 +129,14 @@ async def test_pages_go_from_the_newest_to_the_oldest(api):
     assert "limit" in (await api("GET", "/models/?limit=0", status=400))["message"]
 
 
-async def test_events_come_live_and_resume_where_they_stopped(api, managed):
-    async def next_event(answer):
-        while (block := (await answer.content.readuntil(b"\n\n")).decode()).startswith(":"):
-            pass
-        fields = dict(line.split(": ", 1) for line in block.strip().split("\n"))
-        return fields["event"], fields["id"], json.loads(fields["data"])
+async def next_event(answer):
+    while (block := (await answer.content.readuntil(b"\n\n")).decode()).startswith(":"):
+        pass
+    fields = dict(line.split(": ", 1) for line in block.strip().split("\n"))
+    return fields["event"], fields["id"], json.loads(fields["data"])
 
+
+async def test_events_come_live_and_resume_where_they_stopped(api, managed):
     await api("POST", "/models/submit", {"model_repo": "a/b"})
     async with api.session.get(url := f"{api.url}/models/a-b_v1/events") as answer:
         assert (await next_event(answer))[2]["status"] == "pending"
@@ -144,8 +146,32 @@ async def test_events_come_live_and_resume_where_they_stopped(api, managed):
         assert (kind, (await next_event(answer))[2]["status"]) == ("stage", "failed")
 
 
+async def test_every_run_and_rerun_is_read_without_a_scan_of_the_stream(api, bus):
+    reads, run = await bus.client.subscribe("$JS.API.STREAM.MSG.GET.*"), {"submission_id": "model_v1", "run": 2}
+    await accept(bus)
+    await end_stage(bus, "model_v1", "mirror")
+    await set_status(bus, "model_v1", "pending", run=2)
+    await end_stage(bus, "model_v1", "profile", "failed", run=2)
+    for take in (7, 9):
+        await bus.append_if_newer(Rerun(stage="profile", take=take, **run), lambda each: each.take)
+        await bus.append_once(Repeated(stage="profile", take=take, outcome="failed", seconds=take, **run))
+    await bus.append_once(Progress(stage="deploy", message="Loading", **run))
+
+    assert (await api("GET", "/models/model_v1"))["stages"]["profile"]["seconds"] == 9
+    async with api.session.get(f"{api.url}/models/model_v1/events") as answer:
+        told = []
+        while len(told) < 7:
+            kind, _, data = await next_event(answer)
+            told += [] if kind == "log" else [f"{kind} {data['run']} {data.get('seconds', '')}".strip()]
+    assert told == ["status 1", "stage 1 0.0", "status 2", "stage 2 0.0", "stage 2 7.0", "stage 2 9.0", "progress 2"]
+    asked = [(await reads.next_msg()).data for _ in range(reads.pending_msgs)]
+    assert any(b"submission.repeated" in each for each in asked)
+    assert [each for each in asked if b"*" in each] == []
+
+
 async def test_the_openapi_document_describes_what_the_server_does(api, model):
     document, (given, _), (other, _) = await api("GET", "/openapi.json"), await model("a/a"), await model("b/b")
+    await api("GET", f"/v1/models/{other}")  # It waits for the gateway's routes.
     bodies = {
         "/models/submit": CHAIVERSE,
         "/models/submit_blend": {"submissions": [given, other]},

@@ -26,7 +26,7 @@ async def test_a_blind_vote_counts_once_on_any_replica(api, managed, model):
 
     async def counted():
         board = await api("GET", "/leaderboard")
-        return board[first]["thumbs_up"] and board
+        return board[first]["thumbs_up"] and board[second]["num_battles"] and board  # Each rating comes by itself.
 
     board = await eventually(counted)
     assert [(row["num_battles"], row["num_wins"]) for row in board.values()] == [(1, 1), (1, 0), (0, 0)]

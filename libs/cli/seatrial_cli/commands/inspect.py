@@ -12,7 +12,6 @@ from seatrial_client.submissions import RunView
 from seatrial_common.bus import Bus
 from seatrial_common.contract.control import Pause
 from seatrial_common.contract.events import EndpointMoved, LogLine, StatusChanged
-from seatrial_common.contract.status import Status
 
 
 def status(
@@ -53,13 +52,7 @@ def logs(submission_id: Id, json: Json = False) -> None:
 def _list(as_json: bool) -> None:
     async def read(bus: Bus) -> list[StatusChanged]:
         await _mention_pauses(bus)
-        endpoints = {(each.submission_id, each.run): each.endpoint for each in await bus.latest(EndpointMoved)}
-        return [
-            each.model_copy(update={"endpoint": endpoints.get((each.submission_id, each.run), each.endpoint)})
-            if each.status is Status.DEPLOYED
-            else each
-            for each in await bus.latest(StatusChanged)
-        ]
+        return [await _where_it_is_now(bus, each) for each in await bus.latest(StatusChanged)]
 
     statuses = with_bus(read)
     if as_json:
@@ -67,12 +60,17 @@ def _list(as_json: bool) -> None:
     elif not statuses:
         say("No submissions yet. Try `seatrial submit HuggingFaceTB/SmolLM2-135M-Instruct`.")
     else:
-        # Laid out by hand: a table would fold an id to fit a narrow terminal, and then it cannot be copied.
+        # Laid out by hand: a table is slow, and folds an id to fit a narrow terminal, so that it cannot be copied.
         width = max(len(each.submission_id) for each in statuses)
         out.print(f"{'ID':<{width}}  STATUS    RUN  SINCE             MODEL", style="bold")
         for each in statuses:
             state = f"{each.status:<8}  {each.run:>3}  {each.time.astimezone():%Y-%m-%d %H:%M}"
-            out.print(plain(f"{each.submission_id:<{width}}  {state}  {each.model_repo or each.kind}"))
+            print(plain(f"{each.submission_id:<{width}}  {state}  {each.model_repo or each.kind}"))
+
+
+async def _where_it_is_now(bus: Bus, status: StatusChanged) -> StatusChanged:
+    moved = status.endpoint and await bus.get(EndpointMoved, submission_id=status.submission_id, run=status.run)
+    return status.model_copy(update={"endpoint": moved.endpoint}) if moved else status
 
 
 async def _mention_pauses(bus: Bus) -> None:

@@ -112,8 +112,10 @@ def _connected(pairs: _Pairs) -> Ints:
 def _hessian(pairs: _Pairs, weights: Floats, information: Floats, models: Ints) -> Floats:
     places, size = np.full(pairs.count, -1), len(models)
     places[models] = np.arange(size)
-    rows, columns = places[pairs.winners], places[pairs.losers]
-    inside = (rows >= 0) & (columns >= 0)
-    met = np.bincount(rows[inside] * size + columns[inside], weights[inside], size * size).reshape(size, size)
-    hessian: Floats = np.diag(information[models]) - met - met.T
+    inside = (places >= 0)[pairs.winners] & (places >= 0)[pairs.losers]
+    cells = (places * size)[pairs.winners[inside]] + places[pairs.losers[inside]]
+    hessian: Floats = np.bincount(cells, -weights[inside], size * size).reshape(size, size).astype(float, copy=False)
+    del cells
+    hessian += hessian.T
+    np.fill_diagonal(hessian, information[models])
     return hessian

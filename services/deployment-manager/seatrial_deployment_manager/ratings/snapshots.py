@@ -1,5 +1,6 @@
 """The ledger's snapshot, in NATS's object store. It only saves a replay, so any doubt about it discards it."""
 
+import io
 from zipfile import BadZipFile
 
 import nats.errors
@@ -20,8 +21,8 @@ _BUCKET, _NAME = "SNAPSHOTS", "ledger-1"
 async def load_ledger(bus: Bus) -> Ledger:
     try:
         with keeping_cancellation():
-            stored = await (await bus.js.object_store(_BUCKET)).get(_NAME)
-            ledger = Ledger.parse(stored.data or b"")
+            stored = await (await bus.js.object_store(_BUCKET)).get(_NAME, writeinto=(file := io.BytesIO()))
+            ledger = Ledger.parse(file.getvalue())
             if stored.info.description == await _mark(bus, ledger.seq):
                 return ledger
     except NotFoundError:

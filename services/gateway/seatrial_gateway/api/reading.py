@@ -1,7 +1,5 @@
-"""How submissions stand: the list, one in full, its chart and its live events."""
+"""How submissions stand: the list, one in full, and its chart."""
 
-import asyncio
-from contextlib import suppress
 from typing import Any
 
 from aiohttp import web
@@ -9,26 +7,15 @@ from pydantic import Field, PositiveInt
 
 from seatrial_client import submissions
 from seatrial_client.chart import chart
-from seatrial_common.contract.base import Event, Record
+from seatrial_common.contract.base import Record
 from seatrial_common.contract.blends import Blend
-from seatrial_common.contract.events import LogLine, Outcome, Pinned, Progress, Repeated, StageName, StatusChanged
+from seatrial_common.contract.events import LogLine, Outcome, Pinned, Progress, StageName, StatusChanged
 from seatrial_common.contract.results import ProfileResult
 from seatrial_common.contract.submission import Submission
 from seatrial_common.http import Refusal
 from seatrial_common.listing import newest_first
 from seatrial_common.reruns import standing_outcome
 from seatrial_gateway.routing import Call, Operation, reply
-
-_KINDS: list[tuple[str, type[Event]]] = [
-    ("status", StatusChanged),
-    ("stage", Outcome),
-    ("stage", Repeated),
-    ("progress", Progress),
-    ("log", LogLine),
-]
-_POLL_SECONDS = 0.5
-_POLLS_TO_A_PING = 30
-_MOST_STREAMS = 50
 
 
 class Page(Record):
@@ -106,51 +93,9 @@ async def profile_chart(call: Call) -> web.Response:
     return web.Response(text=chart(result.latencies, result.target_latency), content_type="image/svg+xml")
 
 
-async def events(call: Call) -> web.StreamResponse:
-    """Stream its `status`, `stage`, `progress` and `log` events, from the first or from `Last-Event-ID`."""
-    gateway, named, name = call.gateway, (await call.own()).submission_id, call.caller.name
-    if gateway.watching[name] >= _MOST_STREAMS:
-        raise Refusal(429, "too_many_streams", f"A caller may have {_MOST_STREAMS} streams open.", retry_after=5)
-    parts = call.request.headers.get("Last-Event-ID", "").split("-")
-    resumes = len(parts) == len(_KINDS) and all(part.isdecimal() and len(part) < 19 for part in parts)
-    cursors = [int(part) for part in parts] if resumes else [0] * len(_KINDS)
-    response = web.StreamResponse(headers={"Content-Type": "text/event-stream", "X-Accel-Buffering": "no"})
-    gateway.watching[name] += 1
-    try:
-        await response.prepare(call.request)
-        idle = 0
-        while not gateway.closing.is_set():
-            news = await _news(call, named, cursors)
-            for index, seq, event in news:
-                cursors[index], data = seq, event.model_dump_json()
-                await response.write(
-                    f"event: {_KINDS[index][0]}\nid: {'-'.join(map(str, cursors))}\ndata: {data}\n\n".encode()
-                )
-            if (idle := 0 if news else idle + 1) % _POLLS_TO_A_PING == 1:
-                await response.write(b": waiting\n\n")
-            with suppress(TimeoutError):
-                await asyncio.wait_for(gateway.closing.wait(), _POLL_SECONDS)
-    except ConnectionError:
-        pass  # The client has left.
-    finally:
-        gateway.watching[name] -= 1
-    return response
-
-
-async def _news(call: Call, named: str, cursors: list[int]) -> list[tuple[int, int, Event]]:
-    """Statuses and outcomes in the order of their stream, and then the rest."""
-    news = [
-        (index, stored.seq, stored.event)
-        for index, (_, kind) in enumerate(_KINDS)
-        async for stored in call.gateway.bus.history(kind, after=cursors[index], submission_id=named)
-    ]
-    return sorted(news, key=lambda each: (each[2].STREAM != Event.STREAM, each[2].STREAM, each[1]))
-
-
 OPERATIONS = [
     Operation("GET", "/me", me, Me),
     Operation("GET", "/models/", listing, dict[str, Listed], query=Page),
     Operation("GET", "/models/{id}", details, Details),
-    Operation("GET", "/models/{id}/events", events, "text/event-stream"),
     Operation("GET", "/models/{id}/chart.svg", profile_chart, "image/svg+xml"),
 ]
