@@ -25,12 +25,13 @@ def seatrial(*arguments, env=None, check=True, **options):
     return done
 
 
-def processes_in(folder):
-    """Every process of a stack works in a folder of its home."""
+def processes_in(folder, leaders=False):
+    """Every process of a stack works in a folder of its home. `leaders` leaves out the children of those it began."""
     found = []
     for process in psutil.process_iter():
-        with suppress(psutil.Error):
-            if process.cwd().startswith(str(Path(folder).resolve())):
+        with suppress(psutil.Error, ProcessLookupError):
+            inside = process.cwd().startswith(str(Path(folder).resolve()))
+            if inside and not (leaders and os.getsid(process.pid) != process.pid):
                 found.append(process.cmdline())
     return found
 

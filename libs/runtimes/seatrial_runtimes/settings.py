@@ -24,6 +24,8 @@ class RuntimeSettings(HardwareSettings, StoreSettings):
     local_ports: str | None = Field(default=None, pattern=r"^\d{2,5}-\d{2,5}$")
     """Local: the ports that predictors may take, such as `8100-8119`."""
 
+    warm_start: bool = True
+    """Local: `seatrial up` keeps torch loaded in one process, and forks jobs and predictors from it."""
     namespace: str = Field(default="default", pattern=r"^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$")
     """Kubernetes: where Jobs and InferenceServices go."""
     installation: str = Field(default="seatrial", pattern=LABEL_PATTERN)

@@ -1,9 +1,16 @@
+import asyncio
+import os
+import signal
+
+import psutil
 import pytest
 
+from seatrial_cli.stack.launcher import Launcher
+from seatrial_runtimes.local.forking import can_fork, launcher_folder
 from seatrial_runtimes.local.process import Process
 from seatrial_runtimes.local.runtime import LocalRuntime
 from seatrial_runtimes.settings import RuntimeSettings
-from tests.support.runtime_contract import RuntimeContract
+from tests.support.runtime_contract import JOB, RuntimeContract, ignore, job, starts
 from tests.support.stack import processes_in
 from tests.support.waiting import eventually
 
@@ -19,6 +26,65 @@ class TestLocalRuntime(RuntimeContract):
     @pytest.fixture
     def artifact(self, models):
         return str(models / "tiny")
+
+
+@pytest.fixture(scope="module")
+def launcher(tmp_path_factory, pytestconfig, models):
+    """After the models, since importing torch adds to this process's variables."""
+    member = Launcher(tmp_path_factory.mktemp("launcher"), {**os.environ, "PYTHONPATH": str(pytestconfig.rootpath)})
+    try:
+        asyncio.run(member.start())
+        yield member
+    finally:
+        member.process.stop()
+
+
+@pytest.mark.skipif(not can_fork(), reason="workloads are started afresh here")
+class TestWithALauncher(TestLocalRuntime):
+    @pytest.fixture(autouse=True)
+    def shared(self, launcher, home):
+        launcher_folder(home).parent.mkdir(parents=True)
+        launcher_folder(home).symlink_to(launcher.process.folder)
+
+    async def parent_of_a_job(self, runtime, home, folder):
+        running = asyncio.create_task(runtime.run_job(job(folder, held=True), ignore))
+        await eventually(lambda: (folder / "starts").exists())
+        parent = psutil.Process(Process(home / "workloads" / JOB.name).pid).ppid()
+        (folder / "go").touch()
+        await running
+        return parent
+
+    async def test_a_job_is_its_fork(self, runtime, launcher, home, tmp_path):
+        assert await self.parent_of_a_job(runtime, home, tmp_path) == launcher.pid
+
+    async def test_one_jobs_token_is_not_left_for_the_next(self, runtime, tmp_path):
+        await runtime.put_secret("mine", "secret")
+        assert (await runtime.run_job(job(tmp_path, secrets={"HF_TOKEN": "mine"}), ignore))["token"] == "secret"
+        await runtime.delete(JOB)
+        assert (await runtime.run_job(job(tmp_path), ignore))["token"] == os.getenv("HF_TOKEN")
+
+    async def test_a_job_that_would_import_otherwise_starts_afresh(self, runtime, home, tmp_path, monkeypatch):
+        monkeypatch.setenv("HF_ENDPOINT", "http://127.0.0.1:1")
+        assert await self.parent_of_a_job(runtime, home, tmp_path) == os.getpid()
+
+    async def test_a_frozen_launcher_is_passed_over_and_starts_no_copy(self, runtime, launcher, home, tmp_path):
+        os.kill(launcher.pid, signal.SIGSTOP)
+        try:
+            assert await self.parent_of_a_job(runtime, home, tmp_path) == os.getpid()
+        finally:
+            os.kill(launcher.pid, signal.SIGCONT)
+        await runtime.delete(JOB)
+        await runtime.run_job(job(tmp_path), ignore)
+        assert starts(tmp_path) == 2
+
+    async def test_a_job_outlives_the_launcher(self, runtime, launcher, tmp_path):
+        running = asyncio.create_task(runtime.run_job(job(tmp_path, held=True, text="on"), ignore))
+        await eventually(lambda: (tmp_path / "starts").exists())
+        os.kill(launcher.pid, signal.SIGKILL)
+        await eventually(lambda: not launcher.process.alive, 10)
+        (tmp_path / "go").touch()
+        assert (await running)["text"] == "on"
+        await launcher.start()
 
 
 async def test_a_process_that_ignores_sigterm_is_killed_with_its_children(tmp_path):

@@ -12,7 +12,7 @@ import aiohttp
 from yarl import URL
 
 from seatrial_cli.services import SERVICES, package_of
-from seatrial_cli.stack import installer
+from seatrial_cli.stack import installer, launcher
 from seatrial_cli.stack.description import STACK_FILE, Description
 from seatrial_cli.stack.garage import Garage
 from seatrial_cli.stack.jaeger import Jaeger
@@ -23,6 +23,7 @@ from seatrial_common.ports import free_port
 from seatrial_common.settings import RootsSettings, ServiceSettings
 from seatrial_gateway.settings import AccessSettings
 from seatrial_runtimes.local.files import locked, write_private
+from seatrial_runtimes.local.forking import can_fork
 from seatrial_runtimes.local.runtime import LocalRuntime
 from seatrial_runtimes.settings import RuntimeSettings
 
@@ -68,7 +69,9 @@ class _Stack:
         self._gateway_port = free_port(settings.gateway_port)
         self.servers: list[Member] = [self._nats, self._garage, self._jaeger]
         self.services = [self._service(name) for name in SERVICES]
-        self.members = self.servers + self.services
+        warm = settings.warm_start and can_fork()
+        self.helpers: list[Member] = [launcher.Launcher(settings.home, self._environment())] if warm else []
+        self.members = [*self.servers, *self.helpers, *self.services]
 
     def describe(self) -> Description:
         """Also brings `stack.json` up to date."""
@@ -78,7 +81,7 @@ class _Stack:
             jaeger_url=self._jaeger.url,
             s3=self._garage.access,
             pids={member.name: member.pid for member in self.services},
-            server_pids={member.name: member.pid for member in self.servers},
+            server_pids={member.name: member.pid for member in (*self.servers, *self.helpers)},
         )
         write_private(self._settings.home / STACK_FILE, description.model_dump_json(indent=2) + "\n")
         return description
@@ -103,9 +106,14 @@ class _Stack:
         return "127.0.0.1" if self._settings.gateway_host in ("0.0.0.0", "::") else self._settings.gateway_host
 
     def _service(self, name: str) -> Member:
-        settings, port = self._settings, free_port()
+        port, command = free_port(), [sys.executable, "-m", package_of(name)]
+        env = {**self._environment(), "OTEL_SERVICE_NAME": name, "SEATRIAL_HEALTH_PORT": str(port)}
+        return Member(self._settings.home, name, command, env, f"http://127.0.0.1:{port}/readyz")
+
+    def _environment(self) -> dict[str, str]:
+        settings = self._settings
         bypass = ",".join(filter(None, [os.getenv("no_proxy") or os.getenv("NO_PROXY"), "127.0.0.1"]))
-        env = {
+        return {
             **{name: value for name, value in os.environ.items() if not name.startswith("SEATRIAL_NATS_")},
             **self._garage.access.environment(),
             **self._jaeger.exporter_environment(),
@@ -113,10 +121,8 @@ class _Stack:
             "HF_HUB_DISABLE_TELEMETRY": "1",
             "NO_PROXY": bypass,
             "no_proxy": bypass,
-            "OTEL_SERVICE_NAME": name,
             "SEATRIAL_GATEWAY_PORT": str(self._gateway_port),
             "SEATRIAL_HEALTH_HOST": "127.0.0.1",
-            "SEATRIAL_HEALTH_PORT": str(port),
             "SEATRIAL_HOME": str(settings.home),
             "SEATRIAL_JAEGER_URL": self._jaeger.url,
             "SEATRIAL_MODEL_ROOTS": json.dumps([str(root) for root in settings.model_roots]),
@@ -124,18 +130,18 @@ class _Stack:
             "SEATRIAL_RUNTIME": "local",
             "SEATRIAL_STREAM_REPLICAS": "1",
         }
-        command = [sys.executable, "-m", package_of(name)]
-        return Member(settings.home, name, command, env, f"http://127.0.0.1:{port}/readyz")
 
 
 async def _start(settings: StackSettings, programs: list[Path], say: Say) -> _Stack:
-    # Two stacks that start together must not both find port 4222 or 8000 free.
-    with ExitStack() as turn:
-        while not _try_lock(turn, installer.cache_folder() / "ports.lock"):
-            await asyncio.sleep(0.1)
-        stack = _Stack(settings, programs, say)
-        await _start_all(stack.servers)
-        await _start_all(stack.services)
+    async with asyncio.TaskGroup() as meanwhile:
+        # Two stacks that start together must not both find port 4222 or 8000 free.
+        with ExitStack() as turn:
+            while not _try_lock(turn, installer.cache_folder() / "ports.lock"):
+                await asyncio.sleep(0.1)
+            stack = _Stack(settings, programs, say)
+            meanwhile.create_task(_start_all(stack.helpers))
+            await _start_all(stack.servers)
+            await _start_all(stack.services)
     return stack
 
 
@@ -150,7 +156,7 @@ async def _stop_everything(settings: StackSettings) -> None:
         await asyncio.gather(*(asyncio.to_thread(process_of(settings.home, name).stop) for name in names))
 
     (settings.home / STACK_FILE).unlink(missing_ok=True)
-    await stop(SERVICES)
+    await stop((*SERVICES, launcher.NAME))
     await LocalRuntime(settings).halt()
     await stop(_SERVERS)
 

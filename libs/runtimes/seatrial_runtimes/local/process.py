@@ -4,11 +4,14 @@ import fcntl
 import os
 import signal
 import subprocess
+import sys
 import threading
 import time
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from seatrial_runtimes.local.forking import fork_from
 
 # The child records its own id, so no death of the parent can leave it running unrecorded.
 _LAUNCH = ("/bin/sh", "-c", 'echo $$ > "$0" && exec "$@"')
@@ -42,22 +45,14 @@ class Process:
 
     def start(self, command: Sequence[str | Path], env: Mapping[str, str]) -> int:
         """Starts it in a session of its own, with its output appended to a file. Returns its id."""
-        self.folder.mkdir(parents=True, exist_ok=True)
-        self._pid.unlink(missing_ok=True)
-        with self._lock.open("a") as lock, self.output.open("ab") as output:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            child = subprocess.Popen(
-                [*_LAUNCH, self._pid, *command],
-                cwd=self.folder,
-                env=env,
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                pass_fds=[lock.fileno()],
-                start_new_session=True,
-            )
-        threading.Thread(target=self._reap, args=[child], daemon=True).start()
-        return child.pid
+        with self._starting() as (lock, output):
+            return self._spawn(command, env, lock, output)
+
+    def start_module(self, arguments: Sequence[str], env: Mapping[str, str], launcher: Path) -> None:
+        """The same for `python -m`, which a launcher in that folder does sooner."""
+        with self._starting() as (lock, output):
+            if not fork_from(launcher, arguments, env, self._pid, lock, output):
+                self._spawn([sys.executable, "-m", *arguments], env, lock, output)
 
     def stop(self, grace: float = 10) -> None:
         """SIGTERM to it and its children, then SIGKILL. Returns when it is gone."""
@@ -69,6 +64,29 @@ class Process:
                 asked = True
                 _signal_group(pid, signal.SIGKILL if overdue else signal.SIGTERM)
             time.sleep(0.02)
+
+    @contextmanager
+    def _starting(self) -> Iterator[tuple[int, int]]:
+        """The descriptors of its lock, which is held, and of its output."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self._pid.unlink(missing_ok=True)
+        with self._lock.open("a") as lock, self.output.open("ab") as output:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            yield lock.fileno(), output.fileno()
+
+    def _spawn(self, command: Sequence[str | Path], env: Mapping[str, str], lock: int, output: int) -> int:
+        child = subprocess.Popen(
+            [*_LAUNCH, self._pid, *command],
+            cwd=self.folder,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            pass_fds=[lock],
+            start_new_session=True,
+        )
+        threading.Thread(target=self._reap, args=[child], daemon=True).start()
+        return child.pid
 
     @staticmethod
     def _reap(child: subprocess.Popen[bytes]) -> None:

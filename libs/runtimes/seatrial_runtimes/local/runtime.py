@@ -3,8 +3,7 @@
 import asyncio
 import os
 import shutil
-import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from pydantic import JsonValue
@@ -13,6 +12,7 @@ from seatrial_common.ports import free_port
 from seatrial_common.reports import Transcript
 from seatrial_common.threads import NEIGHBOURLY
 from seatrial_runtimes.local.files import locked, write_private
+from seatrial_runtimes.local.forking import launcher_folder
 from seatrial_runtimes.local.process import Process
 from seatrial_runtimes.port import (
     JobSpec,
@@ -26,7 +26,7 @@ from seatrial_runtimes.port import (
 )
 from seatrial_runtimes.settings import RuntimeSettings
 
-_POLL_SECONDS = 0.1
+_POLL_SECONDS = 0.05
 _NOT_FOR_WORKLOADS = ("SEATRIAL_NATS_", "SEATRIAL_API_KEY", "SEATRIAL_ADMIN_KEYS", "SEATRIAL_JUDGE_")
 
 
@@ -109,7 +109,7 @@ class LocalRuntime:
             self._clear(spec.name)
             write_private(self._root / spec.name / "workload.json", entry.model_dump_json())
             Path(env["TMPDIR"]).mkdir()
-            self._process(spec.name).start([sys.executable, "-m", *command], env)
+            self._process(spec.name).start_module(command, env, launcher_folder(self._settings.home))
 
     def _port(self, before: _Entry | None) -> int:
         """The one that it had if that is free. In a fixed range, never one that another has yet to bind."""
@@ -121,13 +121,13 @@ class LocalRuntime:
         return free_port(before.port if before else None, among)
 
     def _environment(self, spec: JobSpec | ServiceSpec) -> dict[str, str]:
-        env = {name: value for name, value in os.environ.items() if not name.startswith(_NOT_FOR_WORKLOADS)}
+        env = for_workloads(os.environ)
         for variable, name in spec.secrets.items():
             try:
                 env[variable] = (self._secrets / name).read_text(encoding="utf-8")
             except FileNotFoundError:
                 raise secret_missing(name) from None
-        return {**NEIGHBOURLY, **env, **environment(spec), "TMPDIR": str(self._root / spec.name / "scratch")}
+        return {**env, **environment(spec), "TMPDIR": str(self._root / spec.name / "scratch")}
 
     async def _follow(self, name: str, on_step: OnStep, until: Callable[[Transcript], bool]) -> Transcript:
         """Relays what a process says, until it has said enough or has ended."""
@@ -157,6 +157,11 @@ class LocalRuntime:
 
     def _transcript(self, name: str) -> Transcript:
         return Transcript().read(_read(self._process(name).output))
+
+
+def for_workloads(env: Mapping[str, str]) -> dict[str, str]:
+    """A service's variables, less its ways to the bus, the gateway and the judge."""
+    return {**NEIGHBOURLY, **{name: value for name, value in env.items() if not name.startswith(_NOT_FOR_WORKLOADS)}}
 
 
 def _read(path: Path) -> str:

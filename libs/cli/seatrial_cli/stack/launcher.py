@@ -1,0 +1,47 @@
+"""The process from which jobs and predictors are forked. As a program, it is that process."""
+
+import gc
+import sys
+from collections.abc import Mapping
+from importlib import import_module
+from pathlib import Path
+
+from seatrial_cli.stack.member import Member
+from seatrial_runtimes.local import forking
+from seatrial_runtimes.local.runtime import for_workloads
+
+NAME = "launcher"
+_MODULES = (
+    "seatrial_predictor.app",
+    "seatrial_predictor.assembly",
+    "seatrial_predictor.openai",
+    "seatrial_quantizer.writing.convert",
+    *(f"transformers.models.{family}.modeling_{family}" for family in ("llama", "mistral", "qwen2", "qwen3")),
+)
+
+
+class Launcher(Member):
+    def __init__(self, home: Path, env: Mapping[str, str]) -> None:
+        """`env` is the services' own."""
+        self._address = forking.launcher_folder(home) / forking.ADDRESS
+        super().__init__(home, NAME, [sys.executable, "-P", "-m", __name__], for_workloads(env), ready_url="")
+
+    def launch(self) -> None:
+        self._address.unlink(missing_ok=True)
+        super().launch()
+
+    async def _is_ready(self, _session: object) -> bool:
+        return self._address.exists()
+
+
+def _warm_up() -> None:
+    gc.disable()
+    for module in _MODULES:
+        import_module(module)
+    gc.collect()
+    gc.freeze()  # A collection in a fork would copy every page that it walks.
+    gc.enable()
+
+
+if __name__ == "__main__":
+    forking.serve(_warm_up)
