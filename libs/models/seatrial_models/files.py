@@ -8,7 +8,10 @@ from pathlib import Path
 
 from seatrial_common.errors import SubmissionError
 
-SMALL_FILE_BYTES = 100 * 2**20
+LISTING_BYTES = 16 * 2**20
+"""Of what lists the tensors of one file. Parsed, JSON may take twenty times its size."""
+_LIMITS = {"config.json": 4 * 2**20, "generation_config.json": 4 * 2**20}
+_INDEX_BYTES, _TOKENIZER_BYTES = 32 * 2**20, 100 * 2**20
 _COPY_BYTES = 16 * 2**20
 
 
@@ -29,9 +32,10 @@ class Files(ABC):
         """Ends reads that are under way."""
 
     def whole(self, name: str) -> bytes:
-        """For a config or a tokenizer."""
-        if (size := self.size(name)) > SMALL_FILE_BYTES:
-            message = f"{name} has {size:,} bytes; the limit for such a file is {SMALL_FILE_BYTES:,}."
+        """For a config, an index or a tokenizer."""
+        limit = _LIMITS.get(name, _INDEX_BYTES if name.endswith(".index.json") else _TOKENIZER_BYTES)
+        if (size := self.size(name)) > limit:
+            message = f"{name} has {size:,} bytes; the limit for such a file is {limit:,}."
             raise SubmissionError("too_large", message, "Save the model again.")
         return bytes(self.read(name, 0, size))
 

@@ -1,11 +1,14 @@
 """A repo's JSON files as they were saved. Importing this loads no torch."""
 
 import json
+from itertools import chain
 from typing import Any
 
 from seatrial_common.errors import SubmissionError
 
 Json = dict[str, Any]
+
+_DEEPEST = 200
 
 # Through these keys a config can name code: a module in its repo, or a kernel to fetch from the Hub.
 _NAMES_CODE = ("auto_map", "attn_implementation", "experts_implementation", "custom_pipelines")
@@ -16,10 +19,20 @@ def parse_json(name: str, data: bytes) -> Json:
         content = json.loads(data)
     except (ValueError, RecursionError) as error:
         content = error
+    if isinstance(content, RecursionError) or _is_too_deep(content):
+        raise SubmissionError("invalid_file", f"{name} nests deeper than {_DEEPEST} levels.", "Save the model again.")
     if not isinstance(content, dict):
         detail = f": {content}" if isinstance(content, Exception) else ""
         raise SubmissionError("invalid_file", f"{name} is not a JSON object{detail}.", "Save the model again.")
     return content
+
+
+def _is_too_deep(content: object) -> bool:
+    level: list[Any] = [content] if isinstance(content, dict | list) else []
+    for _ in range(_DEEPEST):
+        children = chain.from_iterable(each.values() if isinstance(each, dict) else each for each in level)
+        level = [child for child in children if isinstance(child, dict | list)]
+    return bool(level)
 
 
 def without_code(config: Json) -> Json:

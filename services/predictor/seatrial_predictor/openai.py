@@ -50,7 +50,8 @@ class Completion:
         turns = [
             Turn(each.role == "user", each.content) for each in asked.messages if each.role in ("user", "assistant")
         ]
-        return await predictor.prompt_for(Conversation(turns, persona), predictor.formats.chat, self._params)
+        formatter = await asyncio.to_thread(predictor.formats.for_chat)
+        return await predictor.prompt_for(Conversation(turns, persona), formatter, self._params)
 
     async def _stream(self, request: web.Request, prompt: Prompt) -> web.StreamResponse:
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream", "Cache-Control": "no-cache"})

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from seatrial_common.contract.generation import Formatter
 from seatrial_common.contract.predict import PredictRequest
 from seatrial_common.errors import SubmissionError
-from seatrial_predictor.front import chat_template
+from seatrial_predictor.front import chat_template, renderer
 from seatrial_predictor.front.prompts import Conversation, lay_out, shorten
 from tests.support import tiny
 
@@ -81,9 +81,21 @@ def test_a_chat_template_loses_whole_turns_and_cuts_only_a_last_one_that_is_too_
         ("{% for", "TemplateSyntaxError"),
         ("{{ cycler.__init__.__globals__.os.getpid() }}", "SecurityError"),
         ("{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}", "did not end"),
+        ("{{ 9 ** (9 ** 9) > 0 }}", "did not end"),
+        ("{{ 'a'.center(10 ** 11) }}", "more than 512 MiB"),
+        ("{{ 'a' * 10 ** 7 }}", "more than 4,194,304 characters"),
     ],
 )
 def test_a_template_that_is_missing_broken_or_hostile_is_the_submissions_fault(monkeypatch, template, named):
-    monkeypatch.setattr(chat_template, "_SECONDS", 0.5)
+    monkeypatch.setattr(renderer, "SECONDS", 2)
     with pytest.raises(SubmissionError, match=named):
         templated(template, conversation("Hello."))
+
+
+def test_a_template_that_passes_a_limit_on_one_request_still_serves_the_next(monkeypatch):
+    monkeypatch.setattr(renderer, "SECONDS", 0.5)
+    template = "{% if messages[0].content == 'Now' %}{{ 9 ** (9 ** messages | length * 9 ** 8) }}{% endif %}{{ bos }}"
+    rendering = renderer.Renderer(template, {"bos": "<s>"})
+    with pytest.raises(renderer.TemplateError, match="did not end"):
+        rendering.render([{"role": "user", "content": "Now"}], open_reply=True)
+    assert rendering.render([{"role": "user", "content": "Later"}], open_reply=True) == "<s>"

@@ -44,7 +44,7 @@ def generation_params(pairs: list[str] | None) -> dict[str, JsonValue]:
             raise typer.BadParameter(f"{pair!r} should be KEY=VALUE", param_hint="--param")
         try:
             params[key.strip().replace("-", "_")] = json.loads(value)
-        except ValueError:
+        except (ValueError, RecursionError):
             params[key.strip().replace("-", "_")] = value
     return params
 

@@ -1,17 +1,14 @@
-"""A repo's own chat template. transformers renders it in Jinja's sandbox, and here it also gets a time limit."""
+"""A repo's own chat template, given each conversation in a form that it takes."""
 
-import sys
-import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from itertools import groupby
 from typing import Any
 
 from seatrial_common.contract.inbound import InvalidInputError
 from seatrial_common.errors import SubmissionError
 from seatrial_predictor.front.prompts import Conversation, Layout, Turn
+from seatrial_predictor.front.renderer import Renderer, TemplateError
 
-_SECONDS = 5
 _REMEDY = "Mend the repo's chat template, or submit it with a formatter of templates."
 
 Message = tuple[str, str]
@@ -19,12 +16,14 @@ Message = tuple[str, str]
 
 class ChatTemplate:
     def __init__(self, tokenizer: Any) -> None:
-        self._tokenizer = tokenizer
         if not tokenizer.chat_template:
             raise SubmissionError("no_chat_template", "The formatter is chat_template, and the repo has none.", _REMEDY)
+        # Thinking would spend the reply's few tokens. Templates that know nothing of it ignore the flag.
+        variables = {**tokenizer.special_tokens_map, "enable_thinking": False}
         try:
+            self._renderer = Renderer(tokenizer.get_chat_template(), variables)
             self._render([("user", "Hello.")])
-        except InvalidInputError as error:
+        except ValueError as error:
             raise SubmissionError("invalid_chat_template", f"The repo's template fails. {error}", _REMEDY) from None
         self._takes_system = self._keeps("system", "user")
         self._takes_any_order = self._keeps("assistant", "assistant", "user", "user")
@@ -63,32 +62,10 @@ class ChatTemplate:
     def _render(self, messages: list[Message], open_reply: bool = True) -> str:
         chat = [{"role": role, "content": content} for role, content in messages]
         try:
-            with _time_limit():
-                # Thinking would spend the reply's few tokens. Templates that know nothing of it ignore the flag.
-                options = {"tokenize": False, "add_generation_prompt": open_reply, "enable_thinking": False}
-                return str(self._tokenizer.apply_chat_template(chat, **options))
-        except Exception as error:
-            raise InvalidInputError(f"chat_template: {type(error).__name__}: {str(error)[:300]}") from None
+            return self._renderer.render(chat, open_reply)
+        except TemplateError as error:
+            raise InvalidInputError(f"chat_template: {error}") from None
 
 
 def _paragraphs(texts: list[str]) -> str:
     return "\n\n".join(filter(None, texts))
-
-
-@contextmanager
-def _time_limit() -> Iterator[None]:
-    """A template is compiled to Python, so a trace function can end its loops."""
-    give_up, before = time.thread_time() + _SECONDS, sys.gettrace()
-
-    def trace(frame: Any, _event: str, _argument: object) -> Any:
-        if frame.f_code.co_filename != "<template>":
-            return None
-        if time.thread_time() > give_up:
-            raise TimeoutError(f"it did not end within {_SECONDS} s")
-        return trace
-
-    sys.settrace(trace)
-    try:
-        yield
-    finally:
-        sys.settrace(before)

@@ -1,9 +1,9 @@
 """From a conversation or a text to ranked replies."""
 
 import asyncio
+import threading
 from collections.abc import Callable
 from concurrent.futures import Executor
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -35,11 +35,17 @@ class Formats:
     def __init__(self, config: PredictorConfig, vocabulary: Vocabulary) -> None:
         formatter = config.formatter
         self.own = formatter if isinstance(formatter, Formatter) else ChatTemplate(vocabulary.tokenizer)
-        self.chat = self.own
-        """For OpenAI's chat route, whose clients expect the repo's template unless the submission has chosen others."""
-        if formatter == Formatter():
-            with suppress(SubmissionError):
-                self.chat = ChatTemplate(vocabulary.tokenizer)
+        self._chat = None if formatter == Formatter() else self.own
+        self._tokenizer, self._turn = vocabulary.tokenizer, threading.Lock()
+
+    def for_chat(self) -> Formatter | ChatTemplate:
+        """OpenAI's clients expect the repo's template, unless the submission chose others. The first call blocks."""
+        with self._turn:
+            try:
+                self._chat = self._chat or ChatTemplate(self._tokenizer)
+            except SubmissionError:
+                self._chat = self.own
+            return self._chat
 
 
 class Predictor:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pydantic import BaseModel, NonNegativeInt, TypeAdapter
 
 from seatrial_common.errors import SubmissionError
-from seatrial_models.files import SMALL_FILE_BYTES, Files
+from seatrial_models.files import LISTING_BYTES, Files
 
 FLOATS = {"F64": 8, "F32": 4, "F16": 2, "BF16": 2}
 """The types that unquantized weights come in."""
@@ -66,8 +66,8 @@ def _read(source: Files, file: str) -> list[StoredTensor]:
     if lead == b"version ":
         raise SubmissionError("lfs_pointer", f"{file} is only a Git LFS pointer.", "Run `git lfs pull`.")
     start = 8 + int.from_bytes(lead, "little")
-    if start > SMALL_FILE_BYTES:
-        raise corrupt(file, "it does not begin as safetensors do")
+    if start > LISTING_BYTES:
+        raise corrupt(file, f"it does not begin as safetensors do, with a header of at most {LISTING_BYTES:,} bytes")
     if start > size:
         raise truncated(file, size)
     try:

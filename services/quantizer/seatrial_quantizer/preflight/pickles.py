@@ -13,7 +13,7 @@ from typing import Any
 import torch
 
 from seatrial_common.errors import SeatrialError, SubmissionError
-from seatrial_models.files import SMALL_FILE_BYTES, Files
+from seatrial_models.files import LISTING_BYTES, Files
 from seatrial_quantizer.preflight.checkpoint import DTYPE_NAMES
 from seatrial_quantizer.preflight.headers import ITEM_BYTES, StoredTensor, corrupt, truncated
 
@@ -81,7 +81,7 @@ def _check_archive(window: _Window, file: str) -> None:
         for entry in archive.infolist():
             if entry.compress_type != zipfile.ZIP_STORED:
                 raise corrupt(file, "it was compressed after torch saved it")
-            if "/data/" not in entry.filename and entry.file_size > SMALL_FILE_BYTES:
+            if "/data/" not in entry.filename and entry.file_size > LISTING_BYTES:
                 raise _more_than_tensors(file, f"{entry.file_size:,} bytes in {entry.filename}")
             if entry.filename.endswith("/byteorder") and archive.read(entry) != b"little":
                 raise corrupt(file, "it is big-endian")

@@ -23,8 +23,8 @@ RECIPE = 1
 """Part of an artifact's identity. Raise it when the same order should give other weights."""
 
 _QUANTIZED_PARTS = (".qweight", ".weight_packed", ".weight_scale", ".weight_scale_inv", ".SCB", ".absmax")
-_COUNT = re.compile(r"(n|num)_(\w+_)?(layers?|experts|labels)")
-_MAX_COUNT = 1000
+_COUNT = re.compile(r"(\w+_)?(layers|blocks|experts|labels)|(n|num)_layer")
+_MAX_COUNT, _MAX_EXPERTS = 1000, 100_000
 
 
 class Survey(Record):
@@ -131,12 +131,16 @@ def already_quantized(sign: str) -> SubmissionError:
 
 def _refuse_endless(settings: Json) -> None:
     """Even the skeleton of millions of layers would take hours."""
-    for key, value in settings.items():
-        if isinstance(value, dict):
-            _refuse_endless(value)
-        elif _COUNT.fullmatch(key) and isinstance(value, int) and value > _MAX_COUNT:
-            message = f"config.json has {key} {value}; the limit is {_MAX_COUNT}."
-            raise SubmissionError("invalid_config", message, "Save the model again.")
+    counts = {key: value for key, value in settings.items() if _COUNT.fullmatch(key) and isinstance(value, int)}
+    faults = [f"{key} {value}; the limit is {_MAX_COUNT}" for key, value in counts.items() if value > _MAX_COUNT]
+    layers, experts = (max((counts[key] for key in counts if of in key), default=0) for of in ("layer", "experts"))
+    if layers * experts > _MAX_EXPERTS:
+        faults.append(f"{layers} layers of {experts} experts; the limit is {_MAX_EXPERTS:,} in all")
+    if faults:
+        raise SubmissionError("invalid_config", f"config.json has {faults[0]}.", "Save the model again.")
+    for inner in settings.values():
+        if isinstance(inner, dict):
+            _refuse_endless(inner)
 
 
 def _pin_reward(repo: str, order: Order, tries: int) -> str | None:

@@ -7,6 +7,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from difflib import get_close_matches
 from importlib.resources import files
+from itertools import islice
 from typing import Annotated, Any
 
 from pydantic import Field, StringConstraints
@@ -19,7 +20,7 @@ from seatrial_common.store import read_small
 from seatrial_scorer.rows import read_rows
 
 OWN = "seatrial-1"
-_MAX_BYTES = 16 * 2**20
+_MAX_BYTES, _MAX_ROWS = 16 * 2**20, 50_000
 _MESSAGE = re.compile(r"message_?(\d*)")
 
 Text = Annotated[str, StringConstraints(max_length=16_000)]
@@ -59,7 +60,9 @@ def load_scenarios(location: str | None) -> Scenarios:
     try:
         data = read_small(location, _MAX_BYTES) if location else (files(__name__) / f"{OWN}.csv").read_bytes()
         rows = read_rows(data, lambda name: name == "messages" or _MESSAGE.fullmatch(name), "message")
-        if not (scenarios := [_scenario(line, fields) for line, fields in rows]):
+        if len(found := list(islice(rows, _MAX_ROWS + 1))) > _MAX_ROWS:
+            raise InvalidInputError(f"it has more than {_MAX_ROWS:,} scenarios")
+        if not (scenarios := [_scenario(line, fields) for line, fields in found]):
             raise InvalidInputError("it has no scenario")
     except InvalidInputError as fault:
         remedy = "Each row needs a message. docs/checks.md has the other columns."
