@@ -117,7 +117,7 @@ def _of_logs(world, entries, logs, histories):
 async def _of_workloads(world, deployed):
     wanted, folder = {service_name(*each) for each in deployed.items()}, world.home / "workloads"
     found = [f"the workload {path.name} has no owner" for path in folder.glob("*/") if path.name not in wanted]
-    if len(running := processes_in(folder)) != len(wanted):
+    if len(running := processes_in(folder, leaders=True)) != len(wanted):
         found.append(f"{len(running)} processes run for {len(wanted)} deployed models")
     body = {"chat_history": [], "generation_params": {"max_output_tokens": 1}}
     for url in (f"{gateway}/models/{name}/predict" for gateway in world.gateways for name in deployed):

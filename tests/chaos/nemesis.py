@@ -45,6 +45,8 @@ class Nemesis:
             while self.injected.total() < faults:
                 await asyncio.sleep(self.chance.expovariate(1 / pause))
                 (fault,) = self.chance.choices(list(self._faults), list(self._faults.values()))
+                if self.injected.total() >= faults / 3:  # However short the run, each kind has its turn.
+                    fault = next((each for each in self._faults if each not in self._lasting), fault)
                 if fault not in self._lasting or self._lasting[fault].done():
                     self._lasting[fault] = tasks.create_task(self._inject(fault))
                 self._count_the_fired()

@@ -1,7 +1,4 @@
-"""NATS, Garage, a Hub, and two replicas of every service, each started again when it dies.
-
-NATS is three servers from version 2.10 on. The replicas of 2.9 drift apart under these faults, so there it is one.
-"""
+"""Three NATS servers, Garage, a Hub, and two replicas of every service, each started again when it dies."""
 
 import asyncio
 import json
@@ -14,16 +11,18 @@ from pathlib import Path
 from seatrial_cli.services import SERVICES
 from seatrial_cli.stack import installer
 from seatrial_cli.stack.garage import Garage
+from seatrial_cli.stack.launcher import Launcher
 from seatrial_cli.stack.member import Member
-from seatrial_cli.stack.nats import version_of
 from seatrial_common.bus import Bus
 from seatrial_common.ports import free_port
 from seatrial_common.settings import BusSettings, StoreSettings
 from seatrial_common.store import Store
 from seatrial_common.streams import declare_streams
+from seatrial_runtimes.local.forking import can_fork
 from seatrial_runtimes.local.runtime import LocalRuntime
 from seatrial_runtimes.settings import RuntimeSettings
 from tests.chaos import doomed
+from tests.chaos.servers import clustering_nats
 from tests.support.hub import Hub
 from tests.support.judges import guard
 from tests.support.services import SMALL_CHECKS
@@ -41,7 +40,8 @@ class World:
         self.store = Store(StoreSettings(**{f"s3_{key}": value for key, value in self.garage.access}))
         self.secrets = [TOKEN, self.garage.access.secret_key]
         self.kept_down, self.services, self.gateways = set(), [], []
-        servers = 3 if version_of(installer.provide(installer.NATS)) >= (2, 10) else 1
+        servers = 3 if (program := clustering_nats()) else 1
+        self._nats_program = program or installer.provide(installer.NATS)
         ports, routes = ([free_port() for _ in range(servers)] for _ in range(2))
         self.nats_url = ",".join(f"nats://127.0.0.1:{port}" for port in ports)
         self.nats = [self._nats(index, port, routes) for index, port in enumerate(ports)]
@@ -72,11 +72,12 @@ class World:
             "hardware_profiles": json.dumps({"cpu": profile}),
             **more,
         }
+        shared = {**os.environ, **self.garage.access.environment(), "HF_ENDPOINT": self.hub.url}
+        shared |= {"CHAOS_FOLDER": str(self.doom), "OMP_NUM_THREADS": "1", "HF_HOME": str(self.home / "hf")}
+        self.services += [Launcher(self.home, shared)] if can_fork() else []
         for service, replica in ((service, replica) for service in SERVICES for replica in range(2)):
             own = {**settings, "health_port": (port := free_port()), "gateway_port": free_port()}
-            env = {**os.environ, **self.garage.access.environment(), "HF_ENDPOINT": self.hub.url}
-            env |= {f"SEATRIAL_{name.upper()}": str(value) for name, value in own.items()}
-            env |= {"CHAOS_FOLDER": str(self.doom), "OMP_NUM_THREADS": "1", "HF_HOME": str(self.home / "hf")}
+            env = shared | {f"SEATRIAL_{name.upper()}": str(value) for name, value in own.items()}
             command = [sys.executable, "-P", Path(doomed.__file__), service]
             self.services.append(
                 Member(self.home, f"{service}-{replica}", command, env, f"http://127.0.0.1:{port}/readyz")
@@ -90,7 +91,7 @@ class World:
             f"server_name: nats-{index}\nlisten: 127.0.0.1:{port}\nhttp: 127.0.0.1:{monitor}\n"
             f'jetstream {{ store_dir: "data" }}\n{cluster}\n'
         )
-        command = [installer.provide(installer.NATS), "-c", config]
+        command = [self._nats_program, "-c", config]
         return Member(self.home, f"nats-{index}", command, os.environ, f"http://127.0.0.1:{monitor}/healthz")
 
 
