@@ -3,7 +3,9 @@
 import asyncio
 import tempfile
 import time
+from collections import defaultdict
 from pathlib import Path
+from statistics import median
 
 import psutil
 
@@ -20,7 +22,9 @@ from seatrial_common.contract.predict import ChatMessage, PredictRequest
 from tests.support.stack import Stack
 from tests.support.waiting import eventually, status_is
 
-_IDLE_SECONDS = 30
+_IDLE_SECONDS, _ROUNDS = 30, 3
+_USUAL = {f"SEATRIAL_{name}": "" for name in ("HARDWARE_PROFILES", "JUDGE_REPO", "ACK_WAIT", "RECONCILE_INTERVAL")}
+"""Undoes what the tests' stack changes."""
 _SHORT = PredictRequest(
     chat_history=[ChatMessage(sender="user", message="Hello!")],
     generation_params=GenerationParams(best_of=1, max_output_tokens=16),
@@ -50,39 +54,38 @@ def idle(stack: Stack) -> None:
     for process in processes.values():
         process.cpu_percent()
     time.sleep(_IDLE_SECONDS)
-    heading(f"Idle for {_IDLE_SECONDS} s after that work", "", *processes)
-    row("% of a core", *(process.cpu_percent() for process in processes.values()))
-    row("MB", *(process.memory_info().rss // 10**6 for process in processes.values()))
+    heading(f"Idle for {_IDLE_SECONDS} s after that work", "Process", "% of a core", "MB")
+    for name, process in processes.items():
+        row(name, process.cpu_percent(), process.memory_info().rss // 10**6)
+
+
+async def by_hand(stack: Stack, scratch: Path) -> tuple[float, float]:
+    """Seconds in all, and without the imports."""
+    access, started = S3Access(**stack.description["s3"]), time.perf_counter()
+    order = {"source": SMALL, "destination": f"s3://{access.bucket}/by-hand/", "profile": "q4", "group_size": 64}
+    env = {**access.environment(), "HF_HUB_CACHE": f"{scratch}/empty"}
+    figures = await asyncio.to_thread(run, "by_hand", env, scratch=scratch, **order)
+    return time.perf_counter() - started, figures["seconds"]
 
 
 async def measure() -> None:
-    with tempfile.TemporaryDirectory() as name:
-        scratch = Path(name)
-        usual = dict.fromkeys(
-            ("SEATRIAL_HARDWARE_PROFILES", "SEATRIAL_JUDGE_REPO", "SEATRIAL_ACK_WAIT", "SEATRIAL_RECONCILE_INTERVAL"),
-            "",
-        )
-        with Stack(scratch / "home", scratch, **usual) as stack:
-            async with stack.connect() as bus:
-                ours = {"new": await first_reply(bus), "resubmitted": await first_reply(bus)}
-            access, started = S3Access(**stack.description["s3"]), time.perf_counter()
-            order = {
-                "source": SMALL,
-                "destination": f"s3://{access.bucket}/by-hand/",
-                "profile": "q4",
-                "group_size": 64,
-            }
-            env = {**access.environment(), "HF_HUB_CACHE": f"{scratch}/empty"}
-            await asyncio.to_thread(run, "by_hand", env, scratch=scratch, **order)
-            by_hand = time.perf_counter() - started
-            heading(
-                "To the first reply of 16 tokens, q4",
-                "Model",
-                "Seatrial s",
-                "By hand s",
-                "Times sooner",
-                "`deployed` s",
-            )
-            for kind, (replied, deployed) in ours.items():
-                row(kind, replied, by_hand, by_hand / replied, deployed)
-            idle(stack)
+    """Each round has a new stack, and so an empty bucket."""
+    times: dict[str, list[tuple[float, float]]] = defaultdict(list)
+    for number in range(_ROUNDS):
+        for warm in (False, True):
+            with tempfile.TemporaryDirectory() as name:
+                scratch, how = Path(name), "" if warm else ", no launcher"
+                with Stack(scratch / "home", scratch, SEATRIAL_WARM_START=str(warm), **_USUAL) as stack:
+                    async with stack.connect() as bus:
+                        for kind in ("new", "resubmitted"):
+                            times[kind + how].append(await first_reply(bus))
+                    if warm:
+                        times["by hand"].append(await by_hand(stack, scratch))
+                    if warm and number == _ROUNDS - 1:
+                        idle(stack)
+    medians = {kind: [median(column) for column in zip(*each, strict=True)] for kind, each in times.items()}
+    whole, working = medians.pop("by hand")
+    title = f"To the first reply of 16 tokens. By hand takes {whole:.1f} s, of which {whole - working:.1f} are imports"
+    heading(title, "Model", "Seconds", "Times sooner", "`deployed` s")
+    for kind, (replied, deployed) in sorted(medians.items(), key=lambda item: "," in item[0]):
+        row(kind, replied, whole / replied, deployed)

@@ -77,7 +77,7 @@ nats:
   storageClassName: ""
   resources:
     requests: {cpu: 250m, memory: 512Mi}
-    limits: {memory: 2Gi}
+    limits: {memory: 4Gi}  # Reading a stream of 100,000 submissions from end to end takes up to half of it.
 
 # Peers as a NetworkPolicy has them.
 networkPolicy:
