@@ -1,5 +1,6 @@
 """A nats-server that can be clustered. The replicas of 2.9, which Debian 12 has, drift apart under these faults."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -7,9 +8,26 @@ import tempfile
 from pathlib import Path
 
 from seatrial_cli.stack import installer
+from seatrial_cli.stack.member import Member
 from seatrial_cli.stack.nats import version_of
+from seatrial_common.ports import free_port
 
 KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
+
+
+def nats_cluster(home, program, count):
+    """Its servers, which are not started, and their URLs as one setting."""
+    ports, routes = ([free_port() for _ in range(count)] for _ in range(2))
+    peers, servers = ", ".join(f'"nats://127.0.0.1:{route}"' for route in routes), []
+    for index, (port, route) in enumerate(zip(ports, routes, strict=True)):
+        name, monitor = f"nats-{index}", free_port()
+        cluster = f"cluster {{ name: chaos, listen: 127.0.0.1:{route}, routes: [{peers}] }}" * (count > 1)
+        (config := home / f"{name}.conf").write_text(
+            f"server_name: {name}\nlisten: 127.0.0.1:{port}\nhttp: 127.0.0.1:{monitor}\n"
+            f'jetstream {{ store_dir: "data" }}\n{cluster}\n'
+        )
+        servers.append(Member(home, name, [program, "-c", config], os.environ, f"http://127.0.0.1:{monitor}/healthz"))
+    return servers, ",".join(f"nats://127.0.0.1:{port}" for port in ports)
 
 
 def clustering_nats():

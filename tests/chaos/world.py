@@ -22,7 +22,7 @@ from seatrial_runtimes.local.forking import can_fork
 from seatrial_runtimes.local.runtime import LocalRuntime
 from seatrial_runtimes.settings import RuntimeSettings
 from tests.chaos import doomed
-from tests.chaos.servers import clustering_nats
+from tests.chaos.servers import clustering_nats, nats_cluster
 from tests.support.hub import Hub
 from tests.support.judges import guard
 from tests.support.services import SMALL_CHECKS
@@ -40,11 +40,8 @@ class World:
         self.store = Store(StoreSettings(**{f"s3_{key}": value for key, value in self.garage.access}))
         self.secrets = [TOKEN, self.garage.access.secret_key]
         self.kept_down, self.services, self.gateways = set(), [], []
-        servers = 3 if (program := clustering_nats()) else 1
-        self._nats_program = program or installer.provide(installer.NATS)
-        ports, routes = ([free_port() for _ in range(servers)] for _ in range(2))
-        self.nats_url = ",".join(f"nats://127.0.0.1:{port}" for port in ports)
-        self.nats = [self._nats(index, port, routes) for index, port in enumerate(ports)]
+        program = clustering_nats()
+        self.nats, self.nats_url = nats_cluster(home, program or installer.provide(installer.NATS), 3 if program else 1)
 
     def signal(self, member, number=signal.SIGKILL):
         if member.process.alive:
@@ -83,16 +80,6 @@ class World:
                 Member(self.home, f"{service}-{replica}", command, env, f"http://127.0.0.1:{port}/readyz")
             )
             self.gateways += [f"http://127.0.0.1:{own['gateway_port']}"] * (service == "gateway")
-
-    def _nats(self, index, port, routes):
-        monitor, peers = free_port(), ", ".join(f'"nats://127.0.0.1:{route}"' for route in routes)
-        cluster = f"cluster {{ name: chaos, listen: 127.0.0.1:{routes[index]}, routes: [{peers}] }}" * (len(routes) > 1)
-        (config := self.home / f"nats-{index}.conf").write_text(
-            f"server_name: nats-{index}\nlisten: 127.0.0.1:{port}\nhttp: 127.0.0.1:{monitor}\n"
-            f'jetstream {{ store_dir: "data" }}\n{cluster}\n'
-        )
-        command = [self._nats_program, "-c", config]
-        return Member(self.home, f"nats-{index}", command, os.environ, f"http://127.0.0.1:{monitor}/healthz")
 
 
 @asynccontextmanager

@@ -51,7 +51,7 @@ class BusSettings(Settings):
     nats_ca_file: FilePath | None = None
     """The certificate authority of a server with TLS, if the system does not know it."""
     stream_replicas: int = Field(default=1, ge=1, le=5)
-    """Copies of each stream. Read when the stream is created."""
+    """Copies of each stream. Read when the stream is created, which waits for that many servers."""
 
 
 class StoreSettings(Settings):

@@ -1,7 +1,10 @@
 """The streams, declared in one place with only the features of NATS 2.9."""
 
+import asyncio
 from dataclasses import replace
+from itertools import count
 
+import structlog
 from nats.js import JetStreamContext
 from nats.js.api import StreamConfig
 from nats.js.errors import APIError, NotFoundError
@@ -22,11 +25,15 @@ from seatrial_common.contract.events import (
 )
 from seatrial_common.contract.feedback import Battle, Rating
 from seatrial_common.contract.submission import Created, Submission
+from seatrial_common.errors import FinalError
+
+log = structlog.get_logger()
 
 DAY = 24 * 3600
 LEASE_BUCKET = "LEASES"
 LEASE_SECONDS = 10
-_NAME_IN_USE = 10058
+_NAME_IN_USE, _NOT_CLUSTERED, _TOO_FEW_PEERS = 10058, 10074, 10005
+_WARN_EVERY_SECONDS = 30
 
 STREAMS = (
     StreamConfig(
@@ -69,8 +76,24 @@ async def declare_streams(js: JetStreamContext, replicas: int) -> None:
             if missing := [subject for subject in wanted.subjects or [] if subject not in (config.subjects or [])]:
                 await js.update_stream(replace(config, subjects=[*(config.subjects or []), *missing]))
         except NotFoundError:
-            try:
-                await js.add_stream(replace(wanted, num_replicas=replicas))
-            except APIError as error:
-                if error.err_code != _NAME_IN_USE:
-                    raise
+            await _create(js, replace(wanted, num_replicas=replicas))
+
+
+async def _create(js: JetStreamContext, config: StreamConfig) -> None:
+    """A cluster answers once it has a majority, but a new stream needs a live server for every copy."""
+    for seconds in count():
+        try:
+            await js.add_stream(config)
+            return
+        except APIError as error:
+            if error.err_code == _NAME_IN_USE:
+                return
+            message = f"NATS cannot keep {config.num_replicas} copies of {config.name}: {error.description}."
+            remedy = "Run as many clustered servers as SEATRIAL_STREAM_REPLICAS, or lower it."
+            if error.err_code == _NOT_CLUSTERED:
+                raise FinalError("invalid_settings", message, remedy) from None
+            if error.err_code != _TOO_FEW_PEERS:
+                raise
+            if seconds % _WARN_EVERY_SECONDS == 0:
+                log.warning(f"{message} Waiting.", remedy=remedy)
+        await asyncio.sleep(1)
