@@ -41,6 +41,15 @@ async def test_a_battle_counts_once_across_replicas_restarts_and_snapshots(bus, 
     assert (await load_ledger(bus)).seq == 0
 
 
+async def test_ratings_go_on_while_nats_refuses_the_snapshot(bus, manager, monkeypatch):
+    monkeypatch.setattr(keeper, "_SNAPSHOT_EVERY", 1)
+    async with manager(stream_replicas=3):
+        a, b = await deploy(bus, "a/a"), await deploy(bus, "b/b")
+        await fight(bus, a, b, range(20))
+        assert (await rated(bus, a, 20)).wins == 20
+    assert (await load_ledger(bus)).seq == 0
+
+
 async def test_a_loser_leaves_unless_it_is_pinned_or_the_run_is_dry(bus, manager):
     async with manager(retire_dry_run=True):
         a, b, c = [await deploy(bus, f"{name}/{name}") for name in "abc"]

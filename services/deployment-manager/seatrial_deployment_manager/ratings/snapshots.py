@@ -33,12 +33,15 @@ async def load_ledger(bus: Bus) -> Ledger:
 
 
 async def save_ledger(bus: Bus, ledger: Ledger, replicas: int) -> None:
-    with keeping_cancellation():
-        try:
-            bucket = await bus.js.object_store(_BUCKET)
-        except BucketNotFoundError:
-            bucket = await bus.js.create_object_store(_BUCKET, ObjectStoreConfig(replicas=replicas))
-        await bucket.put(_NAME, ledger.dump(), ObjectMeta(name=_NAME, description=await _mark(bus, ledger.seq)))
+    try:
+        with keeping_cancellation():
+            try:
+                bucket = await bus.js.object_store(_BUCKET)
+            except BucketNotFoundError:
+                bucket = await bus.js.create_object_store(_BUCKET, ObjectStoreConfig(replicas=replicas))
+            await bucket.put(_NAME, ledger.dump(), ObjectMeta(name=_NAME, description=await _mark(bus, ledger.seq)))
+    except (nats.errors.Error, TimeoutError) as error:
+        log.warning("The ratings' snapshot was not saved; the next start will replay more", error=repr(error))
 
 
 async def _mark(bus: Bus, seq: int) -> str:
