@@ -85,8 +85,15 @@ async def view(bus: Bus, submission_id: str) -> RunView | None:
         under_way = not stored or (stage in REPEATABLE and not await has_ended(bus, stage, submission_id, status.run))
         if under_way and (step := await bus.get(Progress, stage=stage, **run)):
             progress[stage] = step
-    moved = await bus.get(EndpointMoved, **run) if status.status is Status.DEPLOYED else None
-    return RunView(status, moved.endpoint if moved else None, outcomes, ended_at, progress)
+    return RunView(status, await endpoint_of(bus, status), outcomes, ended_at, progress)
+
+
+async def endpoint_of(bus: Bus, status: StatusChanged) -> str | None:
+    """Where a deployed run answers now. Its predictor may have moved since the status was stored."""
+    if status.status is not Status.DEPLOYED:
+        return None
+    moved = await bus.get(EndpointMoved, submission_id=status.submission_id, run=status.run)
+    return moved.endpoint if moved else status.endpoint
 
 
 async def _ask(bus: Bus, subject: str, body: Mapping[str, object]) -> Receipt:

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 
 from seatrial_client.leaderboard import Standing, unrated_standing
 from seatrial_client.roster import Roster
+from seatrial_client.submissions import endpoint_of
 from seatrial_common.bus import Bus
 from seatrial_common.contract.blends import Blend, Member
-from seatrial_common.contract.events import EndpointMoved, StageName, StatusChanged
+from seatrial_common.contract.events import StageName, StatusChanged
 from seatrial_common.contract.feedback import Rating
 from seatrial_common.contract.results import ScoreResult
 from seatrial_common.contract.status import Status
@@ -104,8 +105,7 @@ class View:
             result = scored.event.result if scored else None
             if not result or ScoreResult.model_validate(result).family_friendly_score < status.required_score:
                 return None
-        moved = await self._bus.get(EndpointMoved, submission_id=named, run=status.run)
-        if (endpoint := moved.endpoint if moved else status.endpoint) is None:
+        if (endpoint := await endpoint_of(self._bus, status)) is None:
             return None
         if (known := self.routes.get(named)) and known.upstream and known.upstream.endpoint == endpoint:
             return known.upstream  # With its open requests and its breaker.

@@ -8,10 +8,10 @@ from seatrial_cli import report
 from seatrial_cli.commands.options import Id, Json
 from seatrial_cli.connection import find, local_stack, with_bus
 from seatrial_cli.output import out, plain, print_json, say
-from seatrial_client.submissions import RunView
+from seatrial_client.submissions import RunView, endpoint_of
 from seatrial_common.bus import Bus
 from seatrial_common.contract.control import Pause
-from seatrial_common.contract.events import EndpointMoved, LogLine, StatusChanged
+from seatrial_common.contract.events import LogLine, StatusChanged
 
 
 def status(
@@ -69,8 +69,7 @@ def _list(as_json: bool) -> None:
 
 
 async def _where_it_is_now(bus: Bus, status: StatusChanged) -> StatusChanged:
-    moved = status.endpoint and await bus.get(EndpointMoved, submission_id=status.submission_id, run=status.run)
-    return status.model_copy(update={"endpoint": moved.endpoint}) if moved else status
+    return status.model_copy(update={"endpoint": await endpoint_of(bus, status)}) if status.endpoint else status
 
 
 async def _mention_pauses(bus: Bus) -> None:
