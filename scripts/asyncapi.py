@@ -28,6 +28,7 @@ OUTBOUND: list[type[Event]] = [
     events.Rerun,
     events.Repeated,
     events.EndpointMoved,
+    events.HealthChanged,
     events.Released,
     events.Pinned,
     Rating,

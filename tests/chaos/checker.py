@@ -10,6 +10,7 @@ from itertools import pairwise
 
 import aiohttp
 
+from seatrial_common.contract.control import DeadLetter
 from seatrial_common.contract.names import service_name
 from seatrial_common.tail import tail
 from seatrial_quantizer.gc import collect
@@ -24,6 +25,9 @@ LEGAL = {
     ("inactive", "torndown", 0),
     *((before, "pending", 1) for before in ("inactive", "failed", "torndown")),
 }
+BLEND_REDEPLOYED = {(before, "deployed", 1) for before in ("inactive", "torndown")}
+INBOUND = ("submission.created", "submission.requested.")
+SOUND_REPOS = ("org/one", "org/two", "org/private", "org/broken")
 WRITTEN_ONCE = ("receipt", "accepted", "stage", "released")
 
 
@@ -40,12 +44,14 @@ async def violations(world):
     entries, logs = await whole(world.bus, "SUBMISSIONS"), await whole(world.bus, "LOGS")
     events = defaultdict(list)
     for entry in entries:
-        events[entry.subject].append((entry.seq, json.loads(entry.data)))
+        events[entry.subject].append((entry.seq, {} if entry.subject.startswith(INBOUND) else json.loads(entry.data)))
     histories = {
         s.split(".")[2]: [e for _, e in each] for s, each in events.items() if s.startswith("submission.status.")
     }
-    deployed = {name: history[-1]["run"] for name, history in histories.items() if history[-1]["status"] == "deployed"}
+    lasts = {name: history[-1] for name, history in histories.items() if history[-1]["kind"] == "model"}
+    deployed = {name: last["run"] for name, last in lasts.items() if last["status"] == "deployed"}
     found = [*_of_intake(events, histories), *_of_runs(events, histories), *_of_logs(world, entries, logs, histories)]
+    found += [*_of_health(events, deployed), *(f"set aside: {each}" for each in await world.bus.latest(DeadLetter))]
     return found + await _of_workloads(world, deployed) + await _of_the_bucket(world, events)
 
 
@@ -61,15 +67,15 @@ async def whole(bus, stream):
 
 def _of_intake(events, histories):
     rejections, accepted = Counter(each["created_seq"] for _, each in events["submission.rejected"]), Counter()
-    for subject in [
-        subject for subject in events if subject.startswith(("submission.created", "submission.requested."))
-    ]:
-        for seq, body in events[subject]:
+    for subject in [subject for subject in events if subject.startswith(INBOUND)]:
+        for seq, _ in events[subject]:
             if not (receipts := events.get(f"submission.receipt.{seq}")):
                 yield f"{subject} at {seq} has no receipt"
             elif subject == "submission.created":
                 verdict, named = receipts[0][1]["verdict"], receipts[0][1]["submission_id"]
-                accepted.update([body["request_id"], named] * (verdict == "accepted"))
+                first = histories.get(named, [{}])[0]
+                request = [(first["developer_uid"], first["request_id"])] if first.get("request_id") else []
+                accepted.update([*request, named] * (verdict == "accepted"))
                 if rejections[seq] != (verdict == "rejected"):
                     yield f"created at {seq} is {verdict}, and was rejected {rejections[seq]} times"
                 if named and not (named in histories and f"submission.accepted.{named}" in events):
@@ -85,11 +91,12 @@ def _of_runs(events, histories):
         last = history[-1]
         for before, after in pairwise(history):
             step = before["status"], after["status"], after["run"] - before["run"]
-            if step not in LEGAL or after["previous"] != before["status"]:
+            legal = LEGAL | BLEND_REDEPLOYED if last["kind"] == "blend" else LEGAL
+            if step not in legal or after["previous"] != before["status"]:
                 yield f"{name} took an illegal step: {step}"
         if last["status"] in ("pending", "inactive"):
             yield f"{name} is still {last['status']}"
-        for run in range(1, last["run"] + 1):
+        for run in range(1, last["run"] + 1) if last["kind"] == "model" else ():
             live = (run, "deployed") == (last["run"], last["status"])
             for stage in (
                 "quantize",
@@ -98,8 +105,14 @@ def _of_runs(events, histories):
                 if f"submission.stage.{stage}.{name}.{run}" not in events:
                     yield f"run {run} of {name} has no outcome of {stage}"
         for status in history:
-            if status["status"] == "failed" and status["reason"]["fault"] == "submission" and "wrong" not in name:
+            if status["model_repo"] in SOUND_REPOS and (status["reason"] or {}).get("fault") == "submission":
                 yield f"{name} was blamed for a fault of ours: {status['reason']}"
+
+
+def _of_health(events, deployed):
+    for name, run in deployed.items():
+        if [each["health"] for _, each in events.get(f"submission.health.{name}.{run}", [])[-1:]] != ["healthy"]:
+            yield f"{name} is deployed and not healthy"
 
 
 def _of_logs(world, entries, logs, histories):

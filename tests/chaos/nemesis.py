@@ -15,8 +15,16 @@ from seatrial_common.contract.flow import MEASURES
 from seatrial_runtimes.local.process import Process
 from tests.chaos.doomed import POINTS
 from tests.chaos.world import ACK_WAIT
+from tests.support import hostile
 
 _AT_ONCE = 4
+
+
+def fill(path):
+    """Writes a file until its disk is full."""
+    with suppress(OSError), path.open("wb", buffering=0) as file:
+        while file.write(bytes(2**20)):
+            pass
 
 
 class Nemesis:
@@ -31,6 +39,8 @@ class Nemesis:
             self.duplicate_an_event: 16,
             self.request: 10,
             self.kill_a_predictor: 2,
+            self.freeze_a_predictor: 2,
+            self.send_a_hostile_message: 8,
             **({self.kill_the_nats_leader: 1.5} if len(world.nats) > 1 else {}),
             self.restart_nats: 0.5,
             self.take_s3_away: 2,
@@ -86,11 +96,24 @@ class Nemesis:
             await self._send(f"submission.requested.{self.chance.choice(actions)}", {"submission_id": named})
         return ids
 
-    async def kill_a_predictor(self):
-        services = [each for each in await self.world.runtime.list_workloads() if each.kind == "service"]
+    async def send_a_hostile_message(self):
+        named = self.chance.choice([*self._roster.live, "none_v1"])
+        with suppress(OSError, asyncio.IncompleteReadError):  # That server is down.
+            await hostile.publish_raw(
+                self.chance.choice(self.world.nats_url.split(",")), *hostile.inbound(self.chance, named)
+            )
+            return True
+        return False
+
+    async def freeze_a_predictor(self):
+        """For good."""
+        return await self.kill_a_predictor(signal.SIGSTOP, stages=["deploy"])
+
+    async def kill_a_predictor(self, number=signal.SIGKILL, stages=("deploy", "profile")):
+        services = [each for each in await self.world.runtime.list_workloads() if each.owner.stage in stages]
         if services and (process := Process(self.world.home / "workloads" / self.chance.choice(services).name)).alive:
             with suppress(ProcessLookupError, TypeError):
-                os.kill(process.pid, signal.SIGKILL)
+                os.kill(process.pid, number)
                 return True
         return False
 
@@ -111,9 +134,7 @@ class Nemesis:
         return True
 
     async def fill_the_disk(self):
-        with suppress(OSError), (filler := self.world.home / "workloads" / "filler").open("wb", buffering=0) as file:
-            while file.write(bytes(2**20)):
-                pass
+        fill(filler := self.world.home / "workloads" / "filler")
         await asyncio.sleep(self.chance.uniform(1, 4))
         filler.unlink()
         return True
@@ -143,7 +164,7 @@ class Nemesis:
         """A measured model makes room for the next."""
         while True:
             if len(self._roster.live) < _AT_ONCE:
-                repo = self.chance.choice(["one", "one", "two", "private", "wrong", "no such"])
+                repo = self.chance.choice(["one", "one", "two", "private", "wrong", "no such", "broken"])
                 body = {
                     "model_repo": f"org/{repo}",
                     "request_id": uuid.uuid4().hex,
@@ -154,7 +175,8 @@ class Nemesis:
                     "submission.created", body | ({"hf_token_secret": "token"} if repo == "private" else {})
                 )
             for status in self._roster.deployed[:-1]:
-                if all([await self.bus.get(Outcome, stage=stage, **vars(status)) for stage in MEASURES]):
+                measured = [await self.bus.get(Outcome, stage=stage, **vars(status)) for stage in MEASURES]
+                if status.kind == "blend" or all(measured):
                     await self._send("submission.requested.deactivate", {"submission_id": status.submission_id})
             await asyncio.sleep(2)
 

@@ -6,8 +6,11 @@ import os
 import random
 import subprocess
 from collections import Counter
+from contextlib import contextmanager
+from functools import partial
 from types import SimpleNamespace
 
+import aiohttp
 import pytest
 
 from seatrial_client.submissions import request, submit
@@ -16,25 +19,42 @@ from seatrial_common.settings import StoreSettings
 from seatrial_common.store import Store
 from tests.chaos.checker import settled, violations
 from tests.chaos.doomed import PLANTED
-from tests.chaos.nemesis import Nemesis
+from tests.chaos.nemesis import Nemesis, fill
 from tests.chaos.world import running_world
+from tests.support.gateway import Client
 from tests.support.stack import Stack
-from tests.support.waiting import status_is
+from tests.support.waiting import eventually, status_is
 
 FAULTS, SEED = int(os.getenv("CHAOS_FAULTS") or 25), int(os.getenv("CHAOS_SEED") or 1)
 
 pytestmark = pytest.mark.timeout(600 + 4 * FAULTS)
 
 
+@contextmanager
+def tmpfs(folder, size):
+    """Yields whether it could be mounted."""
+    folder.mkdir(parents=True)
+    command = ["mount", "-t", "tmpfs", "-o", f"size={size}", "none", folder]
+    mounted = not subprocess.run(command, capture_output=True).returncode
+    try:
+        yield mounted
+    finally:
+        if mounted:
+            subprocess.run(["umount", "--lazy", folder], check=True)
+
+
 @pytest.fixture
 def small_disk(home):
-    (folder := home / "workloads").mkdir(parents=True)
-    mounted = not subprocess.run(
-        ["mount", "-t", "tmpfs", "-o", "size=32m", "none", folder], capture_output=True
-    ).returncode
-    yield
-    if mounted:
-        subprocess.run(["umount", "--lazy", folder], check=True)
+    with tmpfs(home / "workloads", "32m"):
+        yield
+
+
+async def violations_of(stack):
+    s3, gateways = stack.description["s3"], [stack.description["gateway_url"]]
+    store = Store(StoreSettings(**{f"s3_{key}": value for key, value in s3.items()}))
+    async with stack.connect() as bus:
+        world = SimpleNamespace(bus=bus, store=store, home=stack.home, gateways=gateways, secrets=[s3["secret_key"]])
+        return await settled(world, 400)
 
 
 async def test_faults_break_nothing_and_the_checker_catches_a_planted_bug(home, models, small_disk):
@@ -65,8 +85,34 @@ async def test_killing_seatrial_up_again_and_again_breaks_nothing(home, models):
             await asyncio.sleep(chance.uniform(0, 8))
             stack.process.kill()
     with Stack(home, models) as stack:
-        s3, gateways = stack.description["s3"], [stack.description["gateway_url"]]
-        store = Store(StoreSettings(**{f"s3_{key}": value for key, value in s3.items()}))
-        async with stack.connect() as bus:
-            world = SimpleNamespace(bus=bus, store=store, home=home, gateways=gateways, secrets=[s3["secret_key"]])
-            assert await settled(world, 400) == []
+        assert await violations_of(stack) == []
+
+
+async def test_a_full_home_disk_is_named_and_then_outlived(home, models):
+    async def says(method, path, body=None, code=None):
+        said = await api(method, path, body, status=None)
+        return said.get("code") == code and said
+
+    chance, given = random.Random(SEED), []
+    with tmpfs(home, "400m") as mounted:
+        if not mounted:
+            pytest.skip("it may not mount a tmpfs")
+        with Stack(home, models) as stack:
+            async with aiohttp.ClientSession() as session, stack.connect() as bus:
+                api = Client(stack.description["gateway_url"], session)
+                for _ in range(1 + FAULTS // 100):
+                    body = {"model_repo": str(models / "tiny"), "profile": chance.choice(["s0", "q4"])}
+                    given.append((await eventually(partial(says, "POST", "/models/submit", body)))["submission_id"])
+                    await asyncio.sleep(chance.uniform(0, 8))
+                    fill(filler := home / "filler")
+                    for _ in range(4):  # What another publisher writes meanwhile finds the disk full too.
+                        await bus.client.publish("submission.feedback", bytes(2**16))
+                    assert await says("POST", "/models/submit", body, "disk_full")
+                    assert await says("GET", "/readyz", code="disk_full")
+                    assert "is full" in (await asyncio.to_thread(stack.cli, "submit", "a/b", check=False)).stderr
+                    await asyncio.sleep(chance.uniform(0, 15))
+                    filler.unlink()
+                await eventually(partial(says, "POST", "/models/submit", body))
+                for name in given:
+                    await status_is(bus, name, "deployed")
+            assert await violations_of(stack) == []

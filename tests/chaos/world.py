@@ -89,6 +89,7 @@ async def running_world(home, models):
         with Hub() as world.hub:
             world.hub.repos.update({f"org/{name}": models / "tiny" for name in ("one", "two", "private")})
             world.hub.repos["org/wrong"], world.hub.tokens["org/private"] = models / "judge", TOKEN
+            world.hub.broken.add("org/broken")
             await world.runtime.put_secret("token", TOKEN)
             await asyncio.gather(*(member.start() for member in (*world.nats, world.garage)))
             async with guard() as (judge, _), Bus.connect(BusSettings(nats_url=world.nats_url), "chaos") as world.bus:

@@ -26,8 +26,9 @@ def test_every_service_is_probed_bounded_and_guarded():
     objects = rendered(OPTIONAL)
     for service in SERVICES:
         (container,) = objects["Deployment", f"seatrial-{service}"]["spec"]["template"]["spec"]["containers"]
-        probes = [container[f"{kind}Probe"]["httpGet"]["path"] for kind in ("liveness", "readiness")]
-        assert (probes, set(container["resources"])) == (["/healthz", "/readyz"], {"requests", "limits"})
+        alive, ready = container["livenessProbe"], container["readinessProbe"]
+        assert (alive["httpGet"]["path"], set(container["resources"])) == ("/healthz", {"requests", "limits"})
+        assert ready["tcpSocket"]["port"] == "http" if service == "gateway" else ready["httpGet"]["path"] == "/readyz"
         assert ("PodDisruptionBudget", f"seatrial-{service}") in objects
     assert {"ScaledObject", "ServiceMonitor", "PrometheusRule", "NetworkPolicy"} <= {kind for kind, _ in objects}
     assert (

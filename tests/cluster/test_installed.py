@@ -161,7 +161,9 @@ async def test_outside_clients_publish_only_the_inbound_subjects(release, tmp_pa
     ]
     for user in ("client", "operator"):
         assert [subject for subject in theirs + ours if await refusal(user, subject)] == ours
-    assert await refusal("client", "seatrial.control.pause.deploy")
+    for subject in ("seatrial.control.pause.deploy", "seatrial.control.replay.intake.1"):
+        assert await refusal("client", subject)
+    assert not await refusal("operator", "seatrial.control.replay.intake.1")
     assert await release.cli("pause", "deploy") == "deploy is paused\n"
 
     trust = ssl.create_default_context(cafile=tmp_path / "ca.crt")

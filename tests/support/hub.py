@@ -24,6 +24,8 @@ class Hub:
         self.gated = set()
         self.commit = COMMIT
         self.down = False
+        self.broken = set()
+        """Words that make a request's answer a 500 when they are in its path, such as a repo or `/signed/`."""
         self.ignores_ranges = False
         self.faults = []
         """What to do to the next requests for weights: an HTTP status, or "drop" to break off half way."""
@@ -65,9 +67,11 @@ class _Handler(BaseHTTPRequestHandler):
         hub.requests.append(self.path)
         if hub.down:
             return self._answer(503)
+        if any(word in path for word in hub.broken):
+            return self._answer(500)
         if signed := re.fullmatch(r"/signed/([^/]+/[^/]+)/(.+)", path):
             hub.tokens_at_cdn += self.headers.get_all("Authorization", [])
-            fault = hub.faults.pop(0) if hub.faults else None
+            fault = 403 if signed[1] not in hub.repos else hub.faults.pop(0) if hub.faults else None
             if isinstance(fault, int):
                 return self._answer(fault, {"Retry-After": 0})
             return self._file(hub.repos[signed[1]] / signed[2], {}, drop=fault == "drop")

@@ -9,8 +9,9 @@ from seatrial_client.predict import PredictClient
 from seatrial_common.contract.hardware import BUILT_IN
 from seatrial_common.contract.predict import PredictorConfig, PredictRequest
 from seatrial_common.errors import FinalError, PlatformError, SeatrialError, SubmissionError
-from seatrial_runtimes.port import JobSpec, Owner, ServiceSpec, Workload
+from seatrial_runtimes.port import JobSpec, Owner, ServiceSpec, Vitals, Workload
 from tests.support.job import Script
+from tests.support.stack import listener_at
 from tests.support.waiting import eventually
 
 OWNER = Owner(submission_id="model_v1", uid="aaaa", run=1, stage="quantize")
@@ -106,6 +107,19 @@ class RuntimeContract:
                 await runtime.delete(SERVICE)
             assert not await client.is_ready()
         assert await runtime.list_workloads() == []
+
+    async def test_a_frozen_service_is_stuck_and_can_be_replaced(self, runtime, artifact):
+        async def is_found(vitals):
+            return await runtime.check_service(SERVICE.name) is vitals
+
+        process = listener_at((await runtime.ensure_service(service(artifact), ignore)).endpoint)
+        await eventually(lambda: is_found(Vitals.GENERATING))
+        process.suspend()
+        await eventually(lambda: is_found(Vitals.STUCK))
+        process.kill()  # A kubelet would wait out the pod's grace period first.
+        await runtime.delete(SERVICE)
+        await runtime.ensure_service(service(artifact), ignore)
+        await eventually(lambda: is_found(Vitals.GENERATING))
 
     async def test_a_service_that_cannot_load_says_why(self, runtime, artifact):
         with pytest.raises(SeatrialError, match="-missing"):

@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
+from yarl import URL
 
 from seatrial_common.bus import Bus
 from seatrial_common.settings import BusSettings
@@ -34,6 +35,13 @@ def processes_in(folder, leaders=False):
             if inside and not (leaders and os.getsid(process.pid) != process.pid):
                 found.append(process.cmdline())
     return found
+
+
+def listener_at(endpoint):
+    port = URL(endpoint).port
+    return psutil.Process(
+        next(it.pid for it in psutil.net_connections() if it.status == "LISTEN" and it.laddr.port == port)
+    )
 
 
 class Stack:

@@ -6,6 +6,7 @@ import typer
 
 from seatrial_cli.commands import (
     chat,
+    dead_letters,
     demo,
     doctor,
     gc,
@@ -46,7 +47,17 @@ _PANELS = {
         lifecycle.unpin,
         leaderboard.leaderboard,
     ),
-    "The platform": (platform.up, platform.run, demo.demo, doctor.doctor, stages.pause, stages.resume, gc.gc),
+    "The platform": (
+        platform.up,
+        platform.run,
+        demo.demo,
+        doctor.doctor,
+        stages.pause,
+        stages.resume,
+        dead_letters.dead_letters,
+        dead_letters.replay,
+        gc.gc,
+    ),
     "Without the platform": (standalone.quantize, standalone.serve, measure.score, measure.profile, render.render),
 }
 for panel, commands in _PANELS.items():

@@ -8,6 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from seatrial_cli.output import one_line, plain
+from seatrial_client.health import health_fields
 from seatrial_client.submissions import RunView
 from seatrial_common.contract.events import Outcome, StageName
 from seatrial_common.contract.results import (
@@ -29,6 +30,7 @@ def as_json(run: RunView) -> dict[str, object]:
     return {
         **run.status.model_dump(mode="json"),
         "endpoint": run.endpoint,
+        **health_fields(run.health),
         "stages": {stage: outcome.model_dump(mode="json") for stage, outcome in run.outcomes.items()},
         "progress": {stage: step.model_dump(mode="json") for stage, step in run.progress.items()},
     }
@@ -67,11 +69,12 @@ def summary(result: object) -> str:
 
 
 def headline(run: RunView, jaeger_url: str | None) -> Text:
-    status, reason = run.status, run.status.reason
+    status, reason, health = run.status, run.status.reason, run.health
     facts = {
         "Model": status.model_repo,
         "Reason": reason and f"{reason.message} ({reason.code})",
         "Remedy": reason and reason.remedy,
+        "Health": health and ": ".join([health.health, *([health.reason.message] if health.reason else [])]),
         "Endpoint": run.endpoint,
         "Trace": f"{jaeger_url}/trace/{status.trace_id}" if jaeger_url and status.trace_id else status.trace_id,
     }

@@ -1,7 +1,6 @@
 """Finds a run's predictor."""
 
-import asyncio
-import time
+import math
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -9,7 +8,8 @@ from yarl import URL
 
 from seatrial_client.load import unreachable
 from seatrial_client.predict import PredictClient
-from seatrial_common.contract.events import EndpointMoved
+from seatrial_common.contract.events import EndpointMoved, Health, HealthChanged
+from seatrial_common.errors import NotReadyError
 from seatrial_common.run import Run
 
 _RETURN_SECONDS = 120
@@ -17,17 +17,24 @@ _RETURN_SECONDS = 120
 
 @asynccontextmanager
 async def deployed_client(run: Run, host: str | None = None) -> AsyncIterator[PredictClient]:
-    """A client of the run's predictor. A dead one is given time to come back, perhaps at another address."""
-    endpoint = await _answering(run, host)
-    if endpoint is None:
-        give_up = time.monotonic() + _RETURN_SECONDS
-        async with run.waiting("predictor", "Waiting for the predictor to answer"):
-            while (endpoint := await _answering(run, host)) is None:
-                if time.monotonic() > give_up:
-                    raise unreachable(f"it has not been ready for {_RETURN_SECONDS} s")
-                await asyncio.sleep(0.5)
+    """A client of the run's predictor. While that is away the stage waits for it, without a slot."""
+    await require_health(run)
+    if (endpoint := await _answering(run, host)) is None:
+        raise _away("it is not ready", _RETURN_SECONDS)
     async with PredictClient(endpoint, run.id) as client:
         yield client
+
+
+async def require_health(run: Run) -> None:
+    """This wait needs no limit: the deployer brings the predictor back, or the run ends."""
+    health = await run.get(HealthChanged)
+    if health and health.health is Health.UNHEALTHY:
+        raise _away("it is being replaced", math.inf)
+
+
+def _away(detail: str, seconds: float) -> NotReadyError:
+    error = unreachable(detail)
+    return NotReadyError(error.code, error.message, error.remedy, waiting="predictor", seconds=seconds)
 
 
 async def _answering(run: Run, host: str | None) -> str | None:

@@ -1,16 +1,17 @@
 """What any outside client does on the bus: publish, await the receipt, read how a run stands."""
 
 import asyncio
-import json
 import time
 import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from seatrial_common.bus import Bus
+from seatrial_client.health import health_of
+from seatrial_common.bus import Bus, encode
 from seatrial_common.contract.base import E
 from seatrial_common.contract.events import (
     EndpointMoved,
+    HealthChanged,
     Outcome,
     Progress,
     Receipt,
@@ -25,8 +26,8 @@ from seatrial_common.contract.submission import Created
 from seatrial_common.errors import OutageError, SubmissionError
 from seatrial_common.reruns import has_ended, standing_outcome
 
-REQUESTS = "requests"
-"""The consumer that takes them, one at a time."""
+INTAKE, REQUESTS = "intake", "requests"
+"""The consumers that take submissions and requests, one at a time."""
 
 _RECEIPT_SECONDS = 60
 
@@ -42,6 +43,7 @@ class RunView:
     """The sequence of each outcome."""
     progress: dict[StageName, Progress]
     """The last word of each stage that has not ended."""
+    health: HealthChanged | None = None
 
     @property
     def settled(self) -> bool:
@@ -85,7 +87,7 @@ async def view(bus: Bus, submission_id: str) -> RunView | None:
         under_way = not stored or (stage in REPEATABLE and not await has_ended(bus, stage, submission_id, status.run))
         if under_way and (step := await bus.get(Progress, stage=stage, **run)):
             progress[stage] = step
-    return RunView(status, await endpoint_of(bus, status), outcomes, ended_at, progress)
+    return RunView(status, await endpoint_of(bus, status), outcomes, ended_at, progress, await health_of(bus, status))
 
 
 async def endpoint_of(bus: Bus, status: StatusChanged) -> str | None:
@@ -97,22 +99,25 @@ async def endpoint_of(bus: Bus, status: StatusChanged) -> str | None:
 
 
 async def _ask(bus: Bus, subject: str, body: Mapping[str, object]) -> Receipt:
-    if (size := len(json.dumps(body))) > MAX_EVENT_BYTES:
+    if (size := len(encode(body))) > MAX_EVENT_BYTES:
         raise SubmissionError(
             "too_large", f"The event has {size} bytes; the limit is {MAX_EVENT_BYTES}.", "Shorten it."
         )
+    if outage := bus.outage():
+        raise outage
     seq = await bus.send(subject, body)
     return await _answer(bus, seq, Receipt, seq=seq)
 
 
 async def _answer(bus: Bus, seq: int, kind: type[E], /, **tokens: object) -> E:
-    give_up = time.monotonic() + _RECEIPT_SECONDS
-    while (event := await bus.get(kind, **tokens)) is None:
-        if time.monotonic() > give_up:
-            raise OutageError(
-                "no_receipt",
-                f"The message is stored at sequence {seq}, but no deployment manager has answered it.",
-                "Start one, and it will. Do not send the message again.",
-            )
-        await asyncio.sleep(0.02)
+    give_up, stored = time.monotonic() + _RECEIPT_SECONDS, f"The message is stored at sequence {seq}"
+    try:
+        while (event := await bus.get(kind, **tokens)) is None and time.monotonic() < give_up:
+            await asyncio.sleep(0.02)
+    except OutageError as error:
+        remedy = f"{error.remedy} {stored}, so do not send it again."
+        raise OutageError(error.code, error.message, remedy) from None
+    if event is None:
+        message = f"{stored}, but no deployment manager has answered it."
+        raise OutageError("no_receipt", message, "Start one, and it will. Do not send the message again.")
     return event

@@ -1,12 +1,13 @@
 """Counts what a stage has spent. JetStream's delivery count cannot: waits and restarts raise it too."""
 
-import random
 import secrets
 from collections.abc import Callable
+from datetime import datetime
 
+from seatrial_common.contract.base import now
 from seatrial_common.contract.events import RunEvent
+from seatrial_common.retries import backoff as backoff
 from seatrial_common.run import Run
-from seatrial_common.settings import ServiceSettings
 from seatrial_common.stored import Stored
 
 
@@ -20,6 +21,13 @@ class Attempts(RunEvent):
     """Set while a worker is at it. The next one to find it set knows that that worker died."""
     failures: int = 0
     crashes: int = 0
+    waiting: str | None = None
+    waiting_since: datetime | None = None
+    """When the attempts began to end in that wait."""
+
+    @property
+    def waited(self) -> float:
+        return (now() - self.waiting_since).total_seconds() if self.waiting_since else 0
 
 
 class Ledger:
@@ -39,11 +47,13 @@ class Ledger:
         self._opened = self._opened or await self._change(None, start)
         return self._opened
 
-    async def close(self, *, failed: bool = False) -> Attempts:
+    async def close(self, *, failed: bool = False, waiting: str | None = None) -> Attempts:
         def end(last: Attempts) -> Attempts | None:
             if last.worker != self._worker:
                 return None
-            return last.model_copy(update={"worker": None, "failures": last.failures + failed})
+            since = waiting and (last.waiting_since if last.waiting == waiting else now())
+            ended = {"worker": None, "failures": last.failures + failed, "waiting": waiting, "waiting_since": since}
+            return last.model_copy(update=ended)
 
         return await self._change(await self._run.bus.last(Attempts, **vars(self._blank)), end)
 
@@ -51,9 +61,3 @@ class Ledger:
         bus, blank = self._run.bus, self._blank
         stored = await bus.update_from(seen, lambda last: decide(last if last and last.uid == blank.uid else blank))
         return stored.event if stored else blank
-
-
-def backoff(failures: int, settings: ServiceSettings) -> float:
-    """Doubles with each failure up to a ceiling, less a random share so that retries spread out."""
-    ceiling = min(settings.retry_delay_max, settings.retry_delay * 2.0 ** min(failures - 1, 30))
-    return ceiling * random.uniform(0.5, 1)

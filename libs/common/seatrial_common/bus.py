@@ -1,31 +1,38 @@
 """Typed reads and compare-and-set appends on JetStream."""
 
 import asyncio
+import copy
 import json
 import logging
+import math
 import secrets
 import ssl
 import time
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import asynccontextmanager, suppress
+from contextlib import aclosing, asynccontextmanager, suppress
 from functools import partial
+from pathlib import Path
 from typing import Self, TypeVar
 
 import nats
 import nats.errors
 import structlog
 from nats.aio.client import Client
-from nats.js.api import AckPolicy, ConsumerConfig, DeliverPolicy
+from nats.js.api import DeliverPolicy
 from nats.js.errors import APIError, NoStreamResponseError, NotFoundError, ServiceUnavailableError
+from pydantic import ValidationError
 from pydantic_core import to_json
 
 from seatrial_common import tracing
 from seatrial_common.cancellation import keeping_cancellation
 from seatrial_common.contract.base import FORMAT_VERSION, E, Event, now
+from seatrial_common.disk import full_disk
 from seatrial_common.errors import FinalError, OutageError
+from seatrial_common.inbox import InterruptedReadError, read_in_order, reader_config
 from seatrial_common.settings import BusSettings
 from seatrial_common.stored import Stored, stored_from
+from seatrial_common.wire import TolerantClient
 
 log = structlog.get_logger()
 T = TypeVar("T")
@@ -39,19 +46,30 @@ AWAY = (
     nats.errors.OutboundBufferLimitError,
     NoStreamResponseError,
     ServiceUnavailableError,
+    InterruptedReadError,
 )
 """What nats-py raises while a server restarts or a stream elects its leader."""
+_REGROUPING = (10005, 10009, 10040, 10118, 10119)
+"""JetStream's codes for the same, which come with other statuses: no peers, no leader, a stream or consumer offline."""
+_ELECTION_SECONDS = 15
+"""An election takes 4 to 6 s, and a call that it swallows 5 s more. What has failed for longer is an outage."""
 
 # The way in which nats-py starts TLS makes asyncio warn whenever such a connection closes.
 logging.getLogger("asyncio").addFilter(lambda record: "eof_received() has no effect" not in str(record.msg))
 
 
 class Bus:
-    def __init__(self, client: Client, source: str, patience: float | None) -> None:
+    def __init__(self, client: Client, source: str, patience: float | None, home: Path | None = None) -> None:
+        """`home` is the folder in which the server may keep its streams."""
         self.client = client
         self.js = client.jetstream()
         self.source = source
         self._patience = patience
+        self._home = home
+        self._failing: dict[object, tuple[float, Exception]] = {}
+        """When each call that is being repeated began, and what it last met."""
+        self.troubled_at = -math.inf
+        """When a call last found JetStream away, on the monotonic clock."""
 
     @classmethod
     @asynccontextmanager
@@ -59,7 +77,7 @@ class Bus:
         cls, settings: BusSettings, source: str, patience: float | None = None, first_patience: float | None = None
     ) -> AsyncIterator[Self]:
         """How many seconds a call, and the first connection, wait for an absent server. Services wait for ever."""
-        client = Client()
+        client = TolerantClient()
 
         async def on_error(error: Exception) -> None:
             if patience is None:
@@ -81,25 +99,61 @@ class Bus:
         except (OSError, nats.errors.Error) as error:
             raise _away(f"at {settings.nats_url}", client.last_error or error) from None
         try:
-            yield cls(client, source, patience)
+            on_this_machine = client.connected_url and client.connected_url.hostname in ("127.0.0.1", "localhost")
+            yield cls(client, source, patience, settings.home if on_this_machine else None)
         finally:
             with suppress(OSError, nats.errors.Error):
                 await client.close()
 
+    def for_requests(self) -> Self:
+        """The same connection, for calls that someone waits for: they outlast an election, then say what is wrong."""
+        bus = copy.copy(self)
+        bus._patience = _ELECTION_SECONDS
+        return bus
+
+    def outage(self, lasting: float = _ELECTION_SECONDS) -> OutageError | None:
+        """What is known to be wrong, without asking: a full disk, or what a call has met for that many seconds."""
+        if self._home and (full := full_disk(self._home)):
+            return full
+        stuck = (error for since, error in self._failing.values() if time.monotonic() - since > lasting)
+        return next(map(_not_storing, stuck), None)
+
+    async def check(self) -> OutageError | None:
+        """The same, after asking JetStream once. A server that has run out of disk keeps its connections open."""
+        if known := self.outage(lasting=2):
+            return known
+        try:
+            if not self.client.is_connected:
+                raise nats.errors.ConnectionReconnectingError
+            await asyncio.wait_for(self.js.stream_info(Event.STREAM), 2)
+        except (nats.errors.Error, TimeoutError) as error:
+            return _not_storing(error)
+        return None
+
     async def patiently(self, call: Callable[[], Awaitable[T]]) -> T:
         """Repeats an idempotent call for as long as JetStream is away."""
-        started = time.monotonic()
-        while True:
-            try:
-                with keeping_cancellation():
-                    return await call()
-            except AWAY as error:
-                if self._patience is not None and "permissions violation" in str(self.client.last_error):
-                    remedy = "Connect as a NATS user who may, in SEATRIAL_NATS_USER."
-                    raise FinalError("not_permitted", f"NATS refused: {self.client.last_error}", remedy) from None
-                if self._patience is not None and time.monotonic() - started > self._patience:
-                    raise _away("with Seatrial's streams", error) from None
+        started, key = time.monotonic(), object()
+        try:
+            while True:
+                try:
+                    with keeping_cancellation():
+                        return await call()
+                except Exception as error:
+                    if not _is_away(error):
+                        raise
+                    self._failing[key], self.troubled_at = (started, error), time.monotonic()
+                if self._patience is not None:
+                    self._give_up_if_hopeless(self._patience)
                 await asyncio.sleep(0.25)
+        finally:
+            self._failing.pop(key, None)
+
+    def _give_up_if_hopeless(self, patience: float) -> None:
+        if "permissions violation" in str(self.client.last_error):
+            remedy = "Connect as a NATS user who may, in SEATRIAL_NATS_USER."
+            raise FinalError("not_permitted", f"NATS refused: {self.client.last_error}", remedy)
+        if outage := self.outage(patience):
+            raise outage
 
     async def last(self, kind: type[E], /, **tokens: object) -> Stored[E] | None:
         return await self._read(kind, last_by_subj=kind.at(**tokens))
@@ -107,6 +161,13 @@ class Bus:
     async def get(self, kind: type[E], /, **tokens: object) -> E | None:
         stored = await self.last(kind, **tokens)
         return stored.event if stored else None
+
+    async def exists(self, kind: type[Event], /, **tokens: object) -> bool:
+        """Whether any message is on such a subject, readable or not."""
+        try:
+            return await self.last(kind, **tokens) is not None
+        except ValidationError:
+            return True
 
     async def at(self, kind: type[E], seq: int) -> E | None:
         data = await self.data_at(kind.STREAM, seq)
@@ -133,27 +194,25 @@ class Bus:
 
     async def latest(self, kind: type[E]) -> list[E]:
         """The last event on each of a kind's subjects."""
-        config = ConsumerConfig(
-            name=uuid.uuid4().hex,
-            filter_subject=kind.at(),
-            deliver_policy=DeliverPolicy.LAST_PER_SUBJECT,
-            ack_policy=AckPolicy.NONE,
-            inactive_threshold=10,
-            mem_storage=True,
-            num_replicas=1,
-        )
+
+        async def read() -> tuple[dict[str, E], int]:
+            config = reader_config(kind.at(), deliver_policy=DeliverPolicy.LAST_PER_SUBJECT)
+            info, events, seq = await self.js.add_consumer(kind.STREAM, config), dict[str, E](), 0
+            if info.num_pending:
+                async with aclosing(read_in_order(self.client, kind.STREAM, info.name)) as batches:
+                    async for batch in batches:
+                        events |= {entry.subject: kind.model_validate_json(entry.data) for entry in batch.entries}
+                        seq = batch.entries[-1].seq if batch.entries else seq
+                        if batch.caught_up or not batch.entries:
+                            break
+            return events, seq
+
         try:
-            info = await self.patiently(lambda: self.js.add_consumer(kind.STREAM, config))
+            events, seq = await self.patiently(read)
         except NotFoundError:
             return []
-        subscription = await self.js.pull_subscribe_bind(info.name, kind.STREAM)
-        events: dict[str, E] = {}
-        left = info.num_pending
-        while left:
-            for message in await subscription.fetch(min(left, 1000)):
-                events[message.subject] = kind.model_validate_json(message.data)
-                left = message.metadata.num_pending
-        await subscription.unsubscribe()
+        # The consumer may be on a replica that is still catching up. These reads go to the leader.
+        events |= {stored.event.subject: stored.event async for stored in self.history(kind, after=seq)}
         return list(events.values())
 
     async def update(
@@ -195,7 +254,11 @@ class Bus:
     async def send(self, subject: str, body: Mapping[str, object]) -> int:
         """Publishes as an outside client does, until JetStream acknowledges. Returns the sequence."""
         headers = {"Nats-Msg-Id": uuid.uuid4().hex, **tracing.carrier()}
-        return (await self.patiently(lambda: self.js.publish(subject, json.dumps(body).encode(), headers=headers))).seq
+        return (await self.patiently(partial(self.js.publish, subject, encode(body), headers=headers))).seq
+
+    async def forget(self, event: Event) -> None:
+        """Removes the event's subject from a stream that holds working state."""
+        await self.patiently(lambda: self.js.purge_stream(event.STREAM, subject=event.subject))
 
     async def _read(self, kind: type[E], **query: object) -> Stored[E] | None:
         async def ask() -> Stored[E] | None:
@@ -224,6 +287,33 @@ class Bus:
             "ce-formatversion": str(FORMAT_VERSION),
             **tracing.carrier(),
         }
+
+
+def encode(body: Mapping[str, object]) -> bytes:
+    """UTF-8, in which a Chinese character takes three bytes and not six. Half a surrogate pair stays an escape."""
+    return json.dumps(body, ensure_ascii=False, separators=(",", ":")).encode(errors="backslashreplace")
+
+
+def is_outage(error: Exception) -> bool:
+    """Whether it says that something is away, and nothing of the message that was being handled."""
+    while isinstance(error, ExceptionGroup):
+        error = error.exceptions[0]
+    if isinstance(error, APIError):
+        return error.code != 400 or _is_away(error)
+    refused = isinstance(error, nats.errors.MaxPayloadError | nats.errors.BadSubjectError)
+    return isinstance(error, OutageError | nats.errors.Error) and not refused
+
+
+def _is_away(error: Exception) -> bool:
+    return isinstance(error, AWAY) or (isinstance(error, APIError) and error.err_code in _REGROUPING)
+
+
+def _not_storing(error: Exception) -> OutageError:
+    return OutageError(
+        "bus_unreachable",
+        f"NATS does not answer for Seatrial's streams ({str(error) or type(error).__name__}).",
+        "Check that NATS and Seatrial's services run, and that NATS has room on its disk.",
+    )
 
 
 def _away(where: str, error: BaseException) -> OutageError:

@@ -2,24 +2,29 @@
 
 import asyncio
 import re
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator
 from contextlib import suppress
-from dataclasses import dataclass
 
 import nats.errors
 import structlog
 from nats.aio.msg import Msg
 from nats.js.api import ConsumerConfig
 from nats.js.errors import NotFoundError
-from pydantic import ValidationError
 
 from seatrial_common.bus import Bus
 from seatrial_common.cancellation import keeping_cancellation
-from seatrial_common.contract.base import E, Event
-from seatrial_common.contract.inbound import describe
+from seatrial_common.contract.base import Event
+from seatrial_common.contract.control import DeadLetter, Replay
+from seatrial_common.dead_letters import FailurePolicy
 from seatrial_common.inbox import PULL_SECONDS, Inbox, has_run_out, place_of
 from seatrial_common.metrics import HANDLER_ERRORS, QUEUE_LAG
+from seatrial_common.reactions import Delivery as Delivery
+from seatrial_common.reactions import Handler as Handler
+from seatrial_common.reactions import Later as Later
+from seatrial_common.reactions import Reaction as Reaction
+from seatrial_common.reactions import UnreadableError as UnreadableError
 from seatrial_common.settings import ServiceSettings
+from seatrial_common.slots import Slots
 from seatrial_common.streams import declare_streams
 
 log = structlog.get_logger()
@@ -27,52 +32,15 @@ log = structlog.get_logger()
 _LAG_SECONDS = 15
 
 
-class UnreadableError(Exception):
-    """A message that no redelivery will make sense of."""
-
-
-@dataclass(frozen=True)
-class Delivery:
-    subject: str
-    data: bytes
-    seq: int
-    headers: Mapping[str, str]
-    repeated: bool = False
-
-    def read(self, kind: type[E]) -> E:
-        try:
-            return kind.model_validate_json(self.data)
-        except ValidationError as error:
-            raise UnreadableError(describe(error)) from None
-
-
-@dataclass(frozen=True)
-class Later:
-    """A handler's answer when it wants the message again after a while."""
-
-    seconds: float
-
-
-Handler = Callable[[Delivery], Awaitable[Later | None]]
-
-
-@dataclass(frozen=True)
-class Reaction:
-    """What a service does with the messages on a subject."""
-
-    name: str
-    subject: str
-    handle: Handler
-    slots: int = 1
-    in_order: bool = False
-    """One message at a time over all replicas."""
-
-
 class Consumer:
-    def __init__(self, bus: Bus, reaction: Reaction, settings: ServiceSettings) -> None:
+    def __init__(self, bus: Bus, reaction: Reaction, settings: ServiceSettings, stream: str = Event.STREAM) -> None:
         self._bus = bus
         self._reaction = reaction
         self._settings = settings
+        self._stream = stream
+        self._slots = reaction.shared_slots or Slots(reaction.slots)
+        # A dead letter names its message by its place in the main stream, so a request for a replay cannot become one.
+        self._policy = FailurePolicy(bus, reaction, settings) if stream == Event.STREAM else None
         self._subjects = re.compile(re.escape(reaction.subject).replace(r"\*", "[^.]+").replace(">", ".+"))
         self._held: dict[int, Msg] = {}
         HANDLER_ERRORS.labels(reaction.name)  # A series that starts at 1 shows no increase.
@@ -85,24 +53,27 @@ class Consumer:
             ack_wait=self._settings.ack_wait,
             max_ack_pending=1 if self._reaction.in_order else -1,
         )
-        await self._bus.patiently(lambda: self._bus.js.add_consumer(Event.STREAM, config))
+        await self._bus.patiently(lambda: self._bus.js.add_consumer(self._stream, config))
 
     async def run(self) -> None:
         """Runs until cancelled, and then hands back the messages that it holds."""
-        busy, slots = set[asyncio.Task[None]](), self._reaction.slots
         # The inbox closes before the slots nak, or our own open pull would take their messages straight back.
         async with (
             asyncio.TaskGroup() as tasks,
-            Inbox(self._bus.client, Event.STREAM, self._reaction.name).opened() as inbox,
+            Inbox(self._bus.client, self._stream, self._reaction.name).opened() as inbox,
         ):
             tasks.create_task(self._watch_lag())
             tasks.create_task(self._beat())
+            if self._policy:
+                tasks.create_task(self._serve_replays(self._policy))
             while True:
-                if len(busy) == slots:
-                    await asyncio.wait(busy, return_when=asyncio.FIRST_COMPLETED)
-                async for message in self._pull(inbox, slots - len(busy)):
-                    busy.add(task := tasks.create_task(self._process(message)))
-                    task.add_done_callback(busy.discard)
+                await self._slots.wait_for_one()
+                async for message in self._pull(inbox, self._slots.free):
+                    if self._slots.free:
+                        self._slots.fill(tasks.create_task(self._process(message)))
+                    elif place_of(message)[0] not in self._held:  # A consumer that shares the slots was quicker.
+                        with suppress(nats.errors.Error), keeping_cancellation():
+                            await message.nak()
 
     async def _pull(self, inbox: Inbox, room: int) -> AsyncIterator[Msg]:
         """The messages of one request as they come, or else any that came too late for the request before."""
@@ -128,7 +99,7 @@ class Consumer:
         self._held[seq] = message
         later: Later | None = Later(0)
         try:
-            delivery = Delivery(message.subject, message.data, seq, message.headers or {}, repeated=deliveries > 1)
+            delivery = Delivery(message.subject, message.data, seq, message.headers or {}, deliveries > 1, deliveries)
             later = await self._answer(delivery)
         finally:
             del self._held[seq]
@@ -141,15 +112,26 @@ class Consumer:
             log.warning("Passed over another consumer's event", consumer=name, seq=delivery.seq)
             return None
         try:
-            return await self._reaction.handle(delivery)
+            return await (self._policy or self._reaction).handle(delivery)
         except UnreadableError as error:
-            HANDLER_ERRORS.labels(name).inc()
             log.error("Passed over an unreadable event", consumer=name, seq=delivery.seq, error=error)
             return None
         except Exception:
-            HANDLER_ERRORS.labels(name).inc()
-            log.exception("A handler failed; the event will come again", consumer=name, seq=delivery.seq)
+            log.exception("A message could not be settled; it will come again", consumer=name, seq=delivery.seq)
             return Later(self._settings.ack_wait)
+
+    async def _serve_replays(self, policy: FailurePolicy) -> None:
+        """Replays have a durable of their own, which is made only once something has been set aside."""
+        name = self._reaction.name
+        while not any([await self._bus.exists(kind, consumer=name) for kind in (DeadLetter, Replay)]):
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_LAG_SECONDS):
+                    await policy.has_set_aside.wait()
+                policy.has_set_aside.clear()
+        reaction = Reaction(f"{name}-replay", Replay.at(consumer=name), policy.replay, shared_slots=self._slots)
+        replays = Consumer(self._bus, reaction, self._settings, Replay.STREAM)
+        await replays.declare()
+        await replays.run()
 
     async def _beat(self) -> None:
         while True:
@@ -163,7 +145,7 @@ class Consumer:
         name = self._reaction.name
         while True:
             try:
-                info = await self._bus.patiently(lambda: self._bus.js.consumer_info(Event.STREAM, name))
+                info = await self._bus.patiently(lambda: self._bus.js.consumer_info(self._stream, name))
                 QUEUE_LAG.labels(name).set(info.num_pending or 0)
             except NotFoundError:
                 log.error("The consumer is gone; creating it again", consumer=name)

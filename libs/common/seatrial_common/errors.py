@@ -37,7 +37,16 @@ class FinalError(SeatrialError):
 
 
 class OutageError(SeatrialError):
-    """Something that we depend on is away. The stage waits for it and spends no attempt."""
+    """Something that we depend on is away as a whole. The run waits for it, and spends no attempt."""
+
+
+class NotReadyError(PlatformError):
+    """Something of this one run is away, and may come back. The stage waits that many seconds before it counts."""
+
+    def __init__(self, code: str, message: str, remedy: str, *, waiting: str, seconds: float) -> None:
+        super().__init__(code, message, remedy)
+        self.waiting = waiting
+        self.seconds = seconds
 
 
 def typed(error: Exception) -> SeatrialError:

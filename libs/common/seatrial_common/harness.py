@@ -1,6 +1,7 @@
 """Gives a plain async function the delivery guarantees of a stage."""
 
 import asyncio
+import random
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -9,17 +10,21 @@ import structlog
 from pydantic import JsonValue
 
 from seatrial_common import tracing
-from seatrial_common.attempts import Ledger, backoff
-from seatrial_common.bus import Bus
+from seatrial_common.attempts import Ledger
+from seatrial_common.bus import Bus, is_outage
 from seatrial_common.consumer import Delivery, Later, Reaction, UnreadableError
 from seatrial_common.contract.base import Record
 from seatrial_common.contract.control import Pause
 from seatrial_common.contract.events import Outcome, Reason, Repeated, Rerun, RunEvent, StageName, StatusChanged
-from seatrial_common.contract.flow import CUES, REPEATABLE, Cue
-from seatrial_common.errors import FinalError, OutageError, PlatformError, SeatrialError, typed
+from seatrial_common.contract.flow import CUES, GATES, REPEATABLE, Cue
+from seatrial_common.contract.remedies import followable
+from seatrial_common.contract.status import Status
+from seatrial_common.errors import FinalError, NotReadyError, OutageError, PlatformError, SeatrialError
 from seatrial_common.metrics import STAGE_OUTCOMES, STAGE_RETRIES, STAGE_SECONDS, STAGE_WAITING
+from seatrial_common.retries import backoff, classify
 from seatrial_common.run import Run
 from seatrial_common.settings import ServiceSettings
+from seatrial_common.slots import Slots
 from seatrial_common.stored import Stored
 
 log = structlog.get_logger()
@@ -56,9 +61,10 @@ def reactions(stage: Stage, bus: Bus, settings: ServiceSettings) -> list[Reactio
     cues = {stage.name.value: CUES[stage.name]}
     if stage.name in REPEATABLE:
         cues[f"{stage.name}-rerun"] = replace(CUES[stage.name], kind=Rerun, subject=Rerun.at(stage=stage.name))
+    workers, slots = {name: _Worker(stage, cue, bus, settings) for name, cue in cues.items()}, Slots(stage.slots)
     return [
-        Reaction(name, cue.subject, _Worker(stage, cue, bus, settings).handle, stage.slots)
-        for name, cue in cues.items()
+        Reaction(name, cues[name].subject, worker.handle, stage.slots, give_up=worker.give_up, shared_slots=slots)
+        for name, worker in workers.items()
     ]
 
 
@@ -91,15 +97,22 @@ class _Worker:
                 return ending
             outcome = await self._conclude(run, ending)
             if stage.cleanup:
-                try:
-                    await stage.cleanup(run, outcome)
-                except SeatrialError as error:
-                    log.warning("Cleaning up must wait", error=error.message)
-                    return Later(self._settings.retry_delay_max)
+                await stage.cleanup(run, outcome)
         return None
 
+    async def give_up(self, delivery: Delivery, reason: Reason) -> None:
+        """Ends the stage as failed, with as little of the run as it can. A teardown stays open, for a replay to end."""
+        cue, name = delivery.read(self._cue.kind), self._stage.name
+        if self._cue.during and self._cue.starts(cue):
+            again = f"run `seatrial rerun {cue.submission_id} {name}`" if name in REPEATABLE else "redeploy"
+            remedy = f"{reason.remedy} Once the cause is mended, {again}."
+            ending = {"outcome": "failed", "seconds": 0, "reason": {**vars(reason), "stage": name, "remedy": remedy}}
+            kind = Repeated if isinstance(cue, Rerun) else Outcome
+            where = cue.model_dump(include={"submission_id", "run", "take"})
+            await self._bus.append_once(kind.model_validate({**where, "stage": name, **ending}))
+
     async def _sit_out(self, pause: Pause, run: Run, cue: RunEvent) -> _Moot | None:
-        """The run keeps its slot, so those behind it keep their order."""
+        """No run of a paused stage could use the slot, and by keeping it this one keeps the queue in order."""
         async with run.waiting("paused", f"Paused by an operator{f': {pause.why}' if pause.why else ''}"):
             while True:
                 await asyncio.sleep(_WATCH_SECONDS)
@@ -145,11 +158,15 @@ class _Worker:
             return await self._moot(cue) or await self._after_failure(run, ledger, error)
 
     async def _after_failure(self, run: Run, ledger: Ledger, cause: Exception) -> SeatrialError | Later:
-        error = typed(cause)
+        error = classify(cause, self._settings)
+        spent = await ledger.open()
+        if isinstance(error, OutageError) or is_outage(cause):
+            return await self._wait(run, ledger, "outage", f"Paused: {error.message}")
+        if isinstance(error, NotReadyError) and (spent.waiting != error.waiting or spent.waited < error.seconds):
+            return await self._wait(run, ledger, error.waiting, f"Waiting: {error.message}")
         tracing.mark_failed(error.message)
         if error.code == "internal_error" and not isinstance(cause, SeatrialError):
             log.error("Unexpected error", exc_info=cause)
-        await ledger.open()
         failures = (await ledger.close(failed=True)).failures
         mendable = isinstance(error, PlatformError) and failures < self._settings.max_attempts
         if self._cue.during and not mendable:
@@ -160,8 +177,18 @@ class _Worker:
         await run.progress(f"Retrying in {delay:.0f} s: {error.message}", waiting="retry")
         return Later(delay)
 
+    async def _wait(self, run: Run, ledger: Ledger, cause: str, message: str) -> Later:
+        """The run gives up its slot and spends no attempt. It comes back after as long again as it has waited."""
+        waited, settings = (await ledger.close(waiting=cause)).waited, self._settings
+        delay = min(settings.retry_delay_max, max(settings.retry_delay, waited)) * random.uniform(0.5, 1)
+        log.info(message)
+        await run.progress(message, waiting=cause)
+        (gauge := STAGE_WAITING.labels(run.stage, cause)).inc()
+        asyncio.get_running_loop().call_later(delay, gauge.dec)
+        return Later(delay)
+
     async def _work_while_wanted(self, run: Run, cue: RunEvent, ledger: Ledger) -> _Ending | Later:
-        work = asyncio.create_task(self._work_through_outages(run))
+        work = asyncio.create_task(self._work(run))
         try:
             while not (await asyncio.wait([work], timeout=_WATCH_SECONDS))[0]:
                 await ledger.open()
@@ -172,20 +199,10 @@ class _Worker:
             if work.cancel():
                 await asyncio.gather(work, return_exceptions=True)
 
-    async def _work_through_outages(self, run: Run) -> Record | Reused | Later:
-        """An outage keeps its slot, so the stage as a whole pauses instead of failing its way through the queue."""
+    async def _work(self, run: Run) -> Record | Reused | Later:
         log.info("Stage started")
-        outages = 0
-        while True:
-            try:
-                async with run.timed():
-                    return await self._stage.work(run)
-            except Exception as cause:
-                if not isinstance(error := typed(cause), OutageError):
-                    raise
-            outages += 1
-            async with run.waiting("outage", f"Paused: {error.message}"):
-                await asyncio.sleep(backoff(outages, self._settings))
+        async with run.timed():
+            return await self._stage.work(run)
 
     async def _conclude(self, run: Run, ending: _Ending) -> Outcome:
         """The outcome that counts."""
@@ -193,7 +210,8 @@ class _Worker:
             case Stored():
                 return ending.event
             case SeatrialError():
-                ours = _outcome(run, "failed", reason=ending.reason(run.stage))
+                stays_live = run.stage not in GATES or (await run.status()).status is Status.DEPLOYED
+                ours = _outcome(run, "failed", reason=followable(ending.reason(run.stage), run.submission, stays_live))
             case Reason():
                 ours = _outcome(run, "skipped", reason=ending)
             case Reused():

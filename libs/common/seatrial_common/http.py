@@ -1,9 +1,12 @@
 """How our HTTP servers read a body and refuse a request."""
 
+import asyncio
+
 from aiohttp import web
 from pydantic import JsonValue
 
 from seatrial_common.contract.inbound import load_object
+from seatrial_common.slow_clients import CLIENT_SECONDS, guard_of
 
 
 class Refusal(Exception):
@@ -15,7 +18,11 @@ class Refusal(Exception):
 
     def response(self) -> web.Response:
         headers = {} if self.retry_after is None else {"Retry-After": str(self.retry_after)}
-        return web.json_response(error_body(self.code, self.message, self.remedy), status=self.status, headers=headers)
+        body = error_body(self.code, self.message, self.remedy)
+        response = web.json_response(body, status=self.status, headers=headers)
+        if self.status == 408:
+            response.force_close()
+        return response
 
 
 def error_body(code: str, message: str, remedy: str | None = None) -> dict[str, dict[str, str]]:
@@ -24,10 +31,17 @@ def error_body(code: str, message: str, remedy: str | None = None) -> dict[str, 
 
 
 async def read_object(request: web.Request, limit: int | None = None) -> dict[str, JsonValue]:
-    limit = limit or request.client_max_size
+    limit, guard = limit or request.client_max_size, guard_of(request)
+    seconds = guard.seconds if guard else CLIENT_SECONDS
     try:
-        if (request.content_length or 0) <= limit and len(data := await request.read()) <= limit:
-            return load_object(data, limit)
+        async with asyncio.timeout(seconds):
+            if (request.content_length or 0) <= limit and len(data := await request.read()) <= limit:
+                return load_object(data, limit)
     except web.HTTPRequestEntityTooLarge:
         pass
+    except TimeoutError:
+        request.content.feed_eof()  # Or aiohttp would keep the connection ten seconds more, to read the rest.
+        raise Refusal(408, "request_timeout", f"The body did not arrive within {seconds:g} s.") from None
+    except web.RequestPayloadError:
+        raise Refusal(400, "invalid_request", "The body is not in the encoding that its headers name.") from None
     raise Refusal(413, "too_large", f"The body is over the limit of {limit} bytes.")

@@ -6,14 +6,16 @@ would block intake for good. Here a notice is known by having no ack subject.
 
 import asyncio
 import time
+import uuid
 from collections import deque
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from typing import Self
+from typing import Any, NamedTuple, Self
 
 import nats.errors
 from nats.aio.client import Client
 from nats.aio.msg import Msg
+from nats.js.api import AckPolicy, ConsumerConfig
 from pydantic_core import to_json
 
 from seatrial_common.cancellation import keeping_cancellation
@@ -21,6 +23,22 @@ from seatrial_common.cancellation import keeping_cancellation
 PULL_SECONDS = 5
 _BUSY_RATE, _LINGER_SECONDS = 30, 0.05
 """Above that many messages a second, one waits that long for company. Handled together, they cost a third less."""
+_BATCH = 5000
+
+
+class Entry(NamedTuple):
+    seq: int
+    subject: str
+    data: bytes
+
+
+class Batch(NamedTuple):
+    entries: list[Entry]
+    caught_up: bool
+
+
+class InterruptedReadError(Exception):
+    """A reader's consumer is lost, or has missed a message. The read must go on with a new one."""
 
 
 class Inbox:
@@ -74,6 +92,44 @@ class Inbox:
             self._times.append(time.monotonic())
             if len(self._arrived) >= self._awaited:
                 self._stirred.set()
+
+
+def reader_config(subject: str | None, **start: Any) -> ConsumerConfig:
+    """A consumer for one reader, which the server drops soon after its last request."""
+    return ConsumerConfig(
+        name=uuid.uuid4().hex,
+        filter_subject=subject,
+        ack_policy=AckPolicy.NONE,
+        inactive_threshold=30,
+        mem_storage=True,
+        num_replicas=1,
+        **start,
+    )
+
+
+async def read_in_order(client: Client, stream: str, consumer: str) -> AsyncGenerator[Batch]:
+    """All that such a consumer has, without a gap. It ends only by raising, after a gap, a restart or a silence."""
+    reconnects, delivered, owed, silences = client.stats["reconnects"], 0, 0, 0
+    async with Inbox(client, stream, consumer).opened() as inbox:
+        while silences <= 2 * PULL_SECONDS + 2 and client.stats["reconnects"] == reconnects:
+            if not owed:
+                await inbox.ask(owed := _BATCH)
+            messages, entries = await inbox.take(owed, 0.5), []
+            silences = 0 if messages else silences + 1
+            for message in messages:
+                if not message.reply:
+                    if not has_run_out(message):
+                        raise InterruptedReadError(f"the server answered {message.headers}")
+                    owed = 0
+                    continue
+                seq, count, pending, _ = place_of(message)
+                if count != (delivered := delivered + 1):
+                    raise InterruptedReadError("a message was lost on its way")
+                owed = max(0, owed - 1)
+                entries.append(Entry(seq, message.subject, message.data))
+            if messages:
+                yield Batch(entries, bool(entries) and not pending)
+    raise InterruptedReadError("the server fell silent")
 
 
 def has_run_out(notice: Msg) -> bool:

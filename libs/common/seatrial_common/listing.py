@@ -10,6 +10,16 @@ from seatrial_common.bus import Bus
 from seatrial_common.contract.base import Event
 
 
+class Claim(Event):
+    """Which submission has a service's `name`, a `request` id, or the last version of a `slug`."""
+
+    SUBJECT = "seatrial.index.{index}.{key}"
+
+    index: str
+    key: str
+    submission_id: str
+
+
 class Link(Event):
     SUBJECT = "seatrial.index.listing.{chain}"
 

@@ -4,6 +4,7 @@ import json
 import logging
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 
 import structlog
 from structlog.typing import EventDict, Processor, WrappedLogger
@@ -13,6 +14,14 @@ from seatrial_common.contract.events import LogLine
 from seatrial_common.redaction import redact, secrets
 
 MAX_FIELD = 8000
+
+
+class _Writer(structlog.WriteLogger):
+    def msg(self, message: str) -> None:
+        with suppress(OSError):  # A full disk costs the line, and must not fail the work that logs it.
+            super().msg(message)
+
+    debug = info = warning = error = critical = exception = msg
 
 
 def configure(service: str, level: str = "info", sink: Callable[[LogLine], None] | None = None) -> None:
@@ -45,7 +54,7 @@ def configure(service: str, level: str = "info", sink: Callable[[LogLine], None]
     structlog.configure(
         processors=[*enrich, forward, render],
         wrapper_class=structlog.make_filtering_bound_logger(level),
-        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+        logger_factory=lambda *_: _Writer(sys.stderr),
     )
 
     # Libraries' lines get the same form and stay local: a shared connection's trouble is no one submission's.

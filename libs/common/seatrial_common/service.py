@@ -13,14 +13,14 @@ import uvloop
 
 from seatrial_common import harness, logs, tracing
 from seatrial_common.allocator import return_buffers
-from seatrial_common.attempts import backoff
 from seatrial_common.bus import Bus
 from seatrial_common.consumer import Consumer, Reaction
 from seatrial_common.contract.events import LogLine
 from seatrial_common.errors import SeatrialError, typed
 from seatrial_common.harness import Stage
 from seatrial_common.health import health_app, listening
-from seatrial_common.metrics import BUS_CONNECTED
+from seatrial_common.metrics import BUS_CONNECTED, BUS_STALLED
+from seatrial_common.retries import backoff
 from seatrial_common.settings import ServiceSettings, load
 from seatrial_common.signals import until_stopped
 from seatrial_common.streams import declare_streams
@@ -80,12 +80,13 @@ async def _persist(chore: Chore, settings: ServiceSettings) -> None:
 
 async def _serve(name: str, settings: S, wire: Wiring[S]) -> None:
     ready = asyncio.Event()
-    health = health_app(lambda: ready.is_set() and bus.client.is_connected)
+    health = health_app(ready.is_set, lambda: bus.check())
     async with (
         listening(health, settings.health_host, settings.health_port) as port,
         Bus.connect(settings, name) as bus,
     ):
         BUS_CONNECTED.set_function(lambda: bus.client.is_connected)
+        BUS_STALLED.set_function(lambda: bus.outage() is not None)
         logs.configure(name, settings.log_level, _sink(bus))
         await bus.patiently(lambda: declare_streams(bus.js, settings.stream_replicas))
         async with wire(settings, bus) as duties:

@@ -1,5 +1,7 @@
 """The S3 store. Its calls block, so async code runs them in a thread."""
 
+import hashlib
+import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -21,6 +23,9 @@ if TYPE_CHECKING:
 
 
 _BROKEN = (ConnectionError, HTTPClientError, IncompleteReadError)
+_PROBE_BYTES = 2**14
+"""Garage keeps a smaller object with its metadata, which may have room when its data has none."""
+_HASHED_AT_ONCE = 16 * 2**20
 
 
 @dataclass(frozen=True)
@@ -67,7 +72,7 @@ class Store:
 
     def ensure_bucket(self, uri: str) -> None:
         bucket, region = _split(uri)[0], self._settings.s3_region
-        with _translated(uri):
+        with self._errors(uri):
             try:
                 self._s3.head_bucket(Bucket=bucket)
                 return
@@ -83,12 +88,12 @@ class Store:
 
     def put(self, uri: str, data: bytes) -> None:
         bucket, key = _split(uri)
-        with _translated(uri):
+        with self._errors(uri, writing=True):
             self._s3.put_object(Bucket=bucket, Key=key, Body=data)
 
     def get(self, uri: str) -> bytes | None:
         bucket, key = _split(uri)
-        with _translated(uri):
+        with self._errors(uri):
             try:
                 return self._s3.get_object(Bucket=bucket, Key=key)["Body"].read()
             except ClientError as error:
@@ -98,35 +103,41 @@ class Store:
 
     def size(self, uri: str) -> int:
         bucket, key = _split(uri)
-        with _translated(uri):
+        with self._errors(uri):
             return self._s3.head_object(Bucket=bucket, Key=key)["ContentLength"]
 
     def read(self, uri: str, start: int, stop: int) -> bytes:
         """boto3 repeats a request, but not one whose body breaks off."""
         bucket, key = _split(uri)
-        with _translated(uri):
+        with self._errors(uri):
             for tries_left in reversed(range(self._tries)):
                 body = self._s3.get_object(Bucket=bucket, Key=key, Range=f"bytes={start}-{stop - 1}")["Body"]
                 with suppress(*(_BROKEN if tries_left else ())):
                     return body.read()
         raise AssertionError
 
+    def sha256(self, found: Listed) -> str:
+        digest = hashlib.sha256()
+        for start in range(0, found.size, _HASHED_AT_ONCE):
+            digest.update(self.read(found.uri, start, min(found.size, start + _HASHED_AT_ONCE)))
+        return digest.hexdigest()
+
     def start_upload(self, uri: str) -> str:
         bucket, key = _split(uri)
-        with _translated(uri):
+        with self._errors(uri, writing=True):
             return self._s3.create_multipart_upload(Bucket=bucket, Key=key)["UploadId"]
 
     def put_part(self, uri: str, upload: str, number: int, data: bytearray) -> str:
         """Returns its tag."""
         bucket, key = _split(uri)
         body: Any = data
-        with _translated(uri):
+        with self._errors(uri, writing=True):
             return self._s3.upload_part(Bucket=bucket, Key=key, UploadId=upload, PartNumber=number, Body=body)["ETag"]
 
     def finish_upload(self, uri: str, upload: str, tags: Sequence[str]) -> None:
         bucket, key = _split(uri)
         parts: Any = {"Parts": [{"ETag": tag, "PartNumber": number} for number, tag in enumerate(tags, 1)]}
-        with _translated(uri):
+        with self._errors(uri, writing=True):
             try:
                 self._s3.complete_multipart_upload(Bucket=bucket, Key=key, UploadId=upload, MultipartUpload=parts)
             except ClientError as error:
@@ -134,31 +145,31 @@ class Store:
                     raise
 
     def download(self, uri: str, path: Path) -> None:
-        with _translated(uri):
+        with self._errors(uri):
             self._s3.download_file(*_split(uri), str(path))
+
+    def objects(self, prefix: str) -> list[Listed]:
+        found = self._listing("list_objects_v2", "Contents", prefix)
+        return [Listed(uri, each["Size"], each["LastModified"]) for uri, each in found]
 
     def find(self, prefix: str) -> list[str]:
         """The URIs of all objects under a prefix."""
-        return [each.uri for each in self._objects(prefix)]
+        return [each.uri for each in self.objects(prefix)]
 
     def survey(self, prefix: str) -> list[Listed]:
         """The unfinished uploads and the objects under a prefix."""
-        return [*self._unfinished(prefix), *self._objects(prefix)]
+        return [*self._unfinished(prefix), *self.objects(prefix)]
 
     def remove(self, prefix: str, keep: str | None = None) -> None:
         """Removes the objects and unfinished uploads under a prefix, except the objects under `keep`."""
         for each in self.survey(prefix):
             bucket, key = _split(each.uri)
-            with _translated(each.uri):
+            with self._errors(each.uri):
                 if each.upload:
                     with suppress(self._s3.exceptions.NoSuchUpload):
                         self._s3.abort_multipart_upload(Bucket=bucket, Key=key, UploadId=each.upload)
                 elif not (keep and each.uri.startswith(keep)):
                     self._s3.delete_object(Bucket=bucket, Key=key)
-
-    def _objects(self, prefix: str) -> list[Listed]:
-        found = self._listing("list_objects_v2", "Contents", prefix)
-        return [Listed(uri, each["Size"], each["LastModified"]) for uri, each in found]
 
     def _unfinished(self, prefix: str) -> list[Listed]:
         found = self._listing("list_multipart_uploads", "Uploads", prefix)
@@ -166,7 +177,7 @@ class Store:
 
     def _listing(self, operation: Any, field: str, prefix: str) -> list[tuple[str, Any]]:
         bucket, key = _split(prefix)
-        with _translated(prefix):
+        with self._errors(prefix):
             try:
                 pages: list[Any] = list(self._s3.get_paginator(operation).paginate(Bucket=bucket, Prefix=key))
             except ClientError as error:
@@ -174,6 +185,34 @@ class Store:
                     return []
                 raise
         return [(f"s3://{bucket}/{each['Key']}", each) for page in pages for each in page.get(field, [])]
+
+    @contextmanager
+    def _errors(self, uri: str, writing: bool = False) -> Iterator[None]:
+        try:
+            yield
+        except (Boto3Error, BotoCoreError, ClientError) as raised:
+            # A transfer wraps the error that stopped it.
+            error = (raised.__context__ or raised) if isinstance(raised, Boto3Error) else raised
+            error = getattr(error, "last_exception", error)
+            if _may_be_one_objects(error) and self._works_elsewhere(uri, writing):
+                message = f"S3 answers for other objects, but not for {uri}: {error}"
+                raise PlatformError("object_unavailable", message, "Check the store's log, then redeploy.") from None
+            raise _typed(uri, error) from None
+
+    def _works_elsewhere(self, uri: str, writing: bool) -> bool:
+        """Tries the same on a key of its own. A store that is out of room still answers reads."""
+        probe: Any = {"Bucket": _split(uri)[0], "Key": f"probes/{uuid.uuid4().hex}"}
+        try:
+            if writing:
+                self._s3.put_object(**probe, Body=bytes(_PROBE_BYTES))
+                self._s3.delete_object(**probe)
+            else:
+                self._s3.head_object(**probe)
+        except ClientError as error:
+            return _status(error) < 500 and _status(error) != 429
+        except BotoCoreError:
+            return False
+        return True
 
 
 def read_small(location: str, limit: int) -> bytes:
@@ -196,21 +235,17 @@ def _status(error: ClientError) -> int:
     return error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
 
 
-@contextmanager
-def _translated(uri: str) -> Iterator[None]:
-    try:
-        yield
-    except Boto3Error as error:  # A transfer wraps the error that stopped it.
-        raise _typed(uri, error.__context__ or error) from None
-    except (BotoCoreError, ClientError) as error:
-        raise _typed(uri, error) from None
+def _may_be_one_objects(error: BaseException) -> bool:
+    """Not a host that cannot be reached, nor a request to slow down."""
+    if isinstance(error, ClientError):
+        return _status(error) >= 500 and error.response.get("Error", {}).get("Code") != "SlowDown"
+    return isinstance(error, HTTPClientError | IncompleteReadError)
 
 
 def _typed(uri: str, error: BaseException) -> SeatrialError:
-    error = getattr(error, "last_exception", error)
     status = _status(error) if isinstance(error, ClientError) else 0
     if status >= 500 or status == 429 or isinstance(error, _BROKEN):
         return OutageError("store_unreachable", f"S3 is not answering: {error}", "Check SEATRIAL_S3_ENDPOINT.")
     if status == 404:
-        return FinalError("object_missing", f"{uri} is not in the store.", "Submit the model again.")
+        return FinalError("object_missing", f"{uri} is not in the store.", "Redeploy, which makes the artifact again.")
     return PlatformError("store_refused", f"S3 refused {uri}: {error}", "Check the SEATRIAL_S3_* settings.")

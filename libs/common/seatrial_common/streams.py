@@ -9,9 +9,10 @@ from nats.js import JetStreamContext
 from nats.js.api import StreamConfig
 from nats.js.errors import APIError, NotFoundError
 
-from seatrial_common.contract.control import Pause
+from seatrial_common.contract.control import DeadLetter, Pause
 from seatrial_common.contract.events import (
     EndpointMoved,
+    HealthChanged,
     LogLine,
     Outcome,
     Pinned,
@@ -43,7 +44,7 @@ STREAMS = (
             "submission.requested.>",
             "seatrial.index.>",
             *(kind.at() for kind in (Created, Receipt, Rejected, Submission, StatusChanged)),
-            *(kind.at() for kind in (Outcome, Rerun, Repeated, EndpointMoved, Released, Pinned)),
+            *(kind.at() for kind in (Outcome, Rerun, Repeated, EndpointMoved, HealthChanged, Released, Pinned)),
         ],
     ),
     StreamConfig(name=Battle.STREAM, subjects=[Battle.at()]),
@@ -53,6 +54,7 @@ STREAMS = (
     ),
     StreamConfig(name=Progress.STREAM, subjects=[Progress.at()], max_age=7 * DAY, max_msgs_per_subject=20),
     StreamConfig(name=Pause.STREAM, subjects=["seatrial.control.>"], max_msgs_per_subject=1),
+    StreamConfig(name=DeadLetter.STREAM, subjects=[DeadLetter.at()], max_msgs_per_subject=1),
     StreamConfig(name="ATTEMPTS", subjects=["seatrial.attempts.>"], max_age=30 * DAY, max_msgs_per_subject=1),
     StreamConfig(name="SAVED", subjects=["seatrial.saved.>"], max_age=7 * DAY),
     # A key-value bucket is a stream of this shape. Its age limit is what makes a lease expire.

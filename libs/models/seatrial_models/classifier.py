@@ -14,7 +14,7 @@ from transformers.utils.hub import cached_file
 from seatrial_common.errors import SeatrialError
 from seatrial_models.digests import entry_of
 from seatrial_models.hub import pin
-from seatrial_models.hub_errors import hub_errors
+from seatrial_models.hub_errors import repo_errors
 from seatrial_models.loading import build_config, choose_device, read_json
 from seatrial_models.saved import not_a_classifier
 
@@ -22,7 +22,7 @@ from seatrial_models.saved import not_a_classifier
 class Classifier:
     def __init__(self, repo: str, revision: str | None = None) -> None:
         try:
-            with hub_errors(repo):
+            with repo_errors(repo):
                 self._load(repo, pin(repo, revision))
         except SeatrialError:
             raise

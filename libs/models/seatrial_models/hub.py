@@ -65,12 +65,12 @@ class HubRepo(Files):
                 if direct or (status := error.response.status_code) >= 429:
                     raise
                 self._known.pop(name, None)
-                raise HubAwayError(f"HTTP {status} for a signed link, which may have expired") from None
+                raise HubAwayError(f"HTTP {status} for a signed link, which may have expired", url=location) from None
             except httpx2.TransportError:
                 if filled == before:
                     raise
             if filled == before or self._closed.is_set():
-                raise HubAwayError(f"{name} ended early")
+                raise HubAwayError(f"{name} ended early", url=location)
 
         while filled < len(data):
             self._patiently(fetch)
@@ -89,7 +89,7 @@ class HubRepo(Files):
         return known
 
     def _patiently(self, call: Callable[[], T], revision: str | None = None) -> T:
-        failures = 0
+        failures, singled_out = 0, False
         while True:
             try:
                 with hub_errors(self.repo, revision):
@@ -97,7 +97,13 @@ class HubRepo(Files):
             except HubAwayError as away:
                 failures += 1
                 wait = max(away.retry_after, 2 ** (failures - 2) * random.uniform(0.25, 0.75))
-                if failures >= self._tries or wait > self._longest_wait or self._closed.wait(wait):
+                if failures >= self._tries or wait > self._longest_wait:
+                    if self._closed.is_set() or not away.is_only_for(self.repo):
+                        raise
+                    if singled_out:
+                        raise away.of_repo(self.repo) from None
+                    singled_out = True  # Or the Hub has just come back, which one more try shows.
+                elif self._closed.wait(wait):
                     raise
 
 
@@ -108,6 +114,9 @@ def pin(repo: str, revision: str | None = None) -> str | None:
     try:
         return huggingface_hub.resolve_revision(repo, revision=revision).resolved
     except RevisionResolutionError as error:
+        with hub_errors(repo, revision):  # Its cause says which request failed.
+            if isinstance(error.__cause__, HfHubHTTPError | httpx2.TransportError):
+                raise error.__cause__ from None
         raise HubAwayError(error) from None
     except HfHubHTTPError:  # Some mirrors serve a repo's files but not its listing. Loading names any other cause.
         return revision

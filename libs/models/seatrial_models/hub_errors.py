@@ -2,18 +2,56 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import httpx2
+from huggingface_hub import constants, get_session
 from huggingface_hub.errors import GatedRepoError, HfHubHTTPError, LocalEntryNotFoundError, RevisionNotFoundError
+from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
 from seatrial_common.errors import OutageError, PlatformError, SeatrialError, SubmissionError
 
+_NO_SUCH_REPO = "seatrial/no-such-model"
+_PROBE_SECONDS = 10
+
 
 class HubAwayError(OutageError):
-    def __init__(self, cause: object, retry_after: float = 0) -> None:
+    def __init__(self, cause: object, retry_after: float = 0, url: object = None) -> None:
+        """`url` is what failed, if the trouble could be that address's alone."""
         super().__init__("hub_unreachable", f"The Hub is not answering: {cause}", "Check the network and HF_ENDPOINT.")
+        self.cause = cause
         self.retry_after = retry_after
+        self.url = str(url) if url else None
+
+    def is_only_for(self, repo: str) -> bool:
+        """Asks the same host the same of a repo that does not exist. A host that works refuses that promptly."""
+        if self.url is None:
+            return False
+        failed = httpx2.URL(self.url)
+        path = f"/{_NO_SUCH_REPO}".join(failed.path.rsplit(f"/{repo}", 1)) if f"/{repo}" in failed.path else "/"
+        at_the_hub = failed.netloc == httpx2.URL(constants.ENDPOINT).netloc
+        headers = build_hf_headers(token=None if at_the_hub else False)
+        try:
+            answer = get_session().head(
+                failed.copy_with(path=path, query=None), headers=headers, timeout=_PROBE_SECONDS
+            )
+        except httpx2.HTTPError:
+            return False
+        return answer.status_code < 500 and answer.status_code != 429
+
+    def of_repo(self, repo: str) -> PlatformError:
+        message = f"The Hub answers for other repos, but not for {repo}: {self.cause}"
+        return PlatformError("repo_unavailable", message, "Once its files can be downloaded from the Hub, redeploy.")
+
+
+@contextmanager
+def repo_errors(repo: str) -> Iterator[None]:
+    """As `hub_errors`, for work that is not tried again here. What fails for this repo alone is no outage."""
+    try:
+        with hub_errors(repo):
+            yield
+    except HubAwayError as away:
+        raise (away.of_repo(repo) if away.is_only_for(repo) else away) from None
 
 
 @contextmanager
@@ -29,16 +67,28 @@ def hub_errors(repo: str, revision: str | None = None) -> Iterator[None]:
             if isinstance(cause, httpx2.TransportError) or (
                 isinstance(cause, LocalEntryNotFoundError) and cause.__cause__ is None
             ):
-                raise HubAwayError(str(cause) or type(cause).__name__) from None
+                raise HubAwayError(str(cause) or type(cause).__name__, url=_asked_of_a_live_host(cause)) from None
             cause = cause.__cause__
         raise
 
 
+def _asked_of_a_live_host(error: BaseException) -> httpx2.URL | None:
+    if isinstance(error, httpx2.TransportError) and not isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout):
+        with suppress(RuntimeError):  # It has no request.
+            return error.request.url
+    return None
+
+
 def _refusal(error: HfHubHTTPError, repo: str, revision: str | None) -> SeatrialError:
     status = error.response.status_code
-    token = "give a token that can read it: HF_TOKEN, or a secret named in hf_token_secret"
+    token = (
+        "submit it with a token that can read it, in hf_auth_token over HTTP or as a secret named in hf_token_secret"
+    )
     if status >= 500 or status in (408, 429):
-        return HubAwayError(f"HTTP {status}", _asked_wait(error.response))
+        # A rate limit is the account's, whichever repo met it.
+        return HubAwayError(
+            f"HTTP {status}", _asked_wait(error.response), None if status == 429 else error.response.url
+        )
     if isinstance(error, GatedRepoError):
         return SubmissionError("repo_gated", f"{repo} is gated.", f"Accept its terms on the Hub, and {token}.")
     if isinstance(error, RevisionNotFoundError) or (

@@ -30,7 +30,9 @@ def get_range(url: str, headers: Mapping[str, str], start: int, stop: int, silen
             yield memoryview(chunk)[max(0, start - at) : stop - at]
             at += len(chunk)
     except urllib3.exceptions.HTTPError as error:
-        raise httpx2.TransportError(str(getattr(error, "reason", None) or error)) from None
+        cause = getattr(error, "reason", None) or error
+        kind = httpx2.ConnectError if isinstance(cause, urllib3.exceptions.ConnectTimeoutError) else httpx2.ReadError
+        raise kind(str(cause), request=httpx2.Request("GET", url)) from None
     finally:
         if answer is not None:
             answer.close()  # One that was read to its end has given its connection back already.

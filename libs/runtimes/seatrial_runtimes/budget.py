@@ -93,7 +93,7 @@ class Budget:
             raise FinalError(
                 "over_budget",
                 f"This run needs {needed} GPUs at once, and pool {hardware.pool} has {self.budgets[hardware.pool]}.",
-                "Raise SEATRIAL_GPU_BUDGETS or choose a smaller hardware profile, then redeploy.",
+                "Raise SEATRIAL_GPU_BUDGETS, then redeploy. Or submit it again with a smaller hardware profile.",
             )
 
     async def _change(self, name: str, change: Callable[[Pool], Pool]) -> Pool:

@@ -2,6 +2,8 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from datetime import datetime
+from enum import Enum, auto
 from typing import Literal, Protocol
 
 from pydantic import JsonValue
@@ -9,6 +11,7 @@ from pydantic import JsonValue
 from seatrial_common.contract.base import Record
 from seatrial_common.contract.events import StageName
 from seatrial_common.contract.hardware import HardwareProfile
+from seatrial_common.contract.names import UPLOADED_TOKEN
 from seatrial_common.contract.predict import PredictorConfig
 from seatrial_common.errors import FinalError, SubmissionError
 from seatrial_common.reports import Step
@@ -69,6 +72,18 @@ class Service:
     image: str | None = None
 
 
+class Vitals(Enum):
+    """How a service stands that has been ready before."""
+
+    GENERATING = auto()
+    ASLEEP = auto()
+    """It is scaled to zero, and a request wakes it."""
+    STARTING = auto()
+    """The runtime is bringing it back by itself."""
+    STUCK = auto()
+    """It runs and does not generate, or keeps crashing."""
+
+
 class Runtime(Protocol):
     """Every call is idempotent, raises typed errors, and touches only what its spec's owner owns."""
 
@@ -84,6 +99,9 @@ class Runtime(Protocol):
 
     async def inspect_service(self, name: str) -> Service | None: ...
 
+    async def check_service(self, name: str) -> Vitals:
+        """Whether a service that exists generates. It may take seconds to be sure that one does not."""
+
     async def list_workloads(self) -> list[Workload]:
         """Everything that this installation created."""
 
@@ -93,6 +111,9 @@ class Runtime(Protocol):
     async def put_secret(self, name: str, value: str) -> None: ...
 
     async def delete_secret(self, name: str) -> None: ...
+
+    async def list_secrets(self) -> dict[str, datetime]:
+        """When each was stored, as far as the runtime may look."""
 
 
 def environment(spec: JobSpec | ServiceSpec) -> dict[str, str]:
@@ -114,6 +135,9 @@ def name_taken(name: str) -> FinalError:
 
 
 def secret_missing(name: str) -> SubmissionError:
+    if name.startswith(UPLOADED_TOKEN):
+        message = "The Hub token that came with the submission is gone."
+        return SubmissionError("secret_missing", message, "Submit it again with its token.")
     return SubmissionError(
         "secret_missing", f"No secret is named {name}.", f"Store it with `seatrial secret set {name}`, then redeploy."
     )

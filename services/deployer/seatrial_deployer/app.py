@@ -28,7 +28,7 @@ async def wire(settings: DeployerSettings, bus: Bus) -> AsyncIterator[list[Duty]
                 StageName.DEPLOY, deployments.deploy, settings.deploy_slots, deployments.after_deploy, deployments.admit
             ),
             Stage(StageName.TEARDOWN, deployments.teardown, settings.teardown_slots),
-            Reaction("reconcile", Outcome.at(stage=StageName.DEPLOY), reconciler.handle, slots=16),
+            Reaction("reconcile", Outcome.at(stage=StageName.DEPLOY), reconciler.handle, slots=64),
             Reaction("tokens", StatusChanged.at(), partial(forget_token, bus, runtime), slots=4),
             Sweeper(bus, runtime, budget, settings.sweep_interval).run,
             lambda: report_pools(budget),

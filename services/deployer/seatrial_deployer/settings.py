@@ -12,4 +12,4 @@ class DeployerSettings(ServiceSettings, RuntimeSettings):
     reconcile_interval: PositiveFloat = 3
     """Seconds between looks at each live service."""
     sweep_interval: PositiveFloat = 60
-    """Seconds between sweeps for workloads that nobody owns."""
+    """Seconds between sweeps for workloads and uploaded tokens that nobody owns."""

@@ -6,6 +6,7 @@ from seatrial_common import turns
 from seatrial_common.consumer import Later
 from seatrial_common.contract.events import EndpointMoved, Outcome, Released, StageName
 from seatrial_common.contract.results import DeployResult, QuantizeResult, TeardownResult
+from seatrial_common.integrity import reporting_damage
 from seatrial_common.run import Run
 from seatrial_runtimes.budget import Budget
 from seatrial_runtimes.port import Runtime
@@ -31,7 +32,7 @@ class Deployments:
         workload = workload_of(run.submission, run.number, StageName.DEPLOY)
         spec = service_spec(run.submission, workload, run.hardware, await run.result(QuantizeResult), image)
         await self._budget.hold(run)
-        async with turns.heavy(run):
+        async with turns.heavy(run), reporting_damage(run.bus, spec.config.artifact):
             await run.progress("Starting the predictor")
             service = await self._runtime.ensure_service(spec, relay(run))
         assert service.endpoint is not None

@@ -10,6 +10,7 @@ from seatrial_common.bus import Bus
 from seatrial_common.contract.events import StageName, StatusChanged
 from seatrial_common.contract.submission import Submission
 from seatrial_common.reruns import has_ended
+from seatrial_deployer.tokens import sweep_tokens
 from seatrial_runtimes.budget import Budget
 from seatrial_runtimes.port import Owner, Runtime
 
@@ -48,6 +49,7 @@ class Sweeper:
     async def run(self) -> None:
         while True:
             await self.sweep()
+            await sweep_tokens(self._bus, self._runtime)
             await asyncio.sleep(self._interval)
 
     async def sweep(self) -> None:

@@ -1,7 +1,16 @@
 """Deletes a Hub token that came with a submission over HTTP, once its run has no more use for it."""
 
+import re
+from datetime import timedelta
+
+import structlog
+
+from seatrial_client.roster import Roster
+from seatrial_client.submissions import INTAKE
 from seatrial_common.bus import Bus
 from seatrial_common.consumer import Delivery, Later
+from seatrial_common.contract.base import Event, now
+from seatrial_common.contract.control import TokenUploaded
 from seatrial_common.contract.events import Outcome, Progress, StageName, StatusChanged
 from seatrial_common.contract.names import UPLOADED_TOKEN
 from seatrial_common.contract.status import Status
@@ -9,7 +18,12 @@ from seatrial_common.contract.submission import Submission
 from seatrial_common.errors import SeatrialError
 from seatrial_runtimes.port import Runtime
 
+log = structlog.get_logger()
+
 _SECONDS, _WHILE_SERVING = 1, 15
+_FROM_THE_GATEWAY = re.compile(UPLOADED_TOKEN + "[0-9a-f]{32}")
+_ON_ITS_WAY = timedelta(minutes=2)
+"""By then the gateway has published the submission that a token came with, or has given up."""
 
 
 async def forget_token(bus: Bus, runtime: Runtime, delivery: Delivery) -> Later | None:
@@ -19,16 +33,54 @@ async def forget_token(bus: Bus, runtime: Runtime, delivery: Delivery) -> Later 
     submission = await bus.get(Submission, submission_id=first.submission_id)
     if not submission or not (name := submission.hf_token_secret or "").startswith(UPLOADED_TOKEN):
         return None
-    status, run = await bus.get(StatusChanged, submission_id=first.submission_id) or first, vars(first)
-    if status.run == first.run and status.status in (Status.PENDING, Status.DEPLOYED):
-        if submission.reward_repo:  # Each start of a predictor downloads it.
-            return Later(_WHILE_SERVING)
-        mirroring = await bus.get(Progress, stage=StageName.MIRROR, **run)
-        for stage in (StageName.FIDELITY, *([StageName.MIRROR] if mirroring else [])):
-            if not await bus.get(Outcome, stage=stage, **run):
-                return Later(_SECONDS)
+    if await _needs_its_token(bus, submission):
+        return Later(_WHILE_SERVING if submission.reward_repo else _SECONDS)
     try:
-        await runtime.delete_secret(name)
+        await _delete(bus, runtime, name)
     except SeatrialError:
         return Later(_WHILE_SERVING)
     return None
+
+
+async def sweep_tokens(bus: Bus, runtime: Runtime) -> None:
+    """Deletes those whose submission was never accepted, as when the gateway died before it could publish."""
+    stored = await runtime.list_secrets()
+    stored |= {each.event.name: each.event.time async for each in bus.history(TokenUploaded)}
+    old = {name for name, time in stored.items() if _FROM_THE_GATEWAY.fullmatch(name) and now() - time > _ON_ITS_WAY}
+    if not (old and await _intake_is_idle(bus)):
+        return
+    await (roster := Roster(bus)).load()
+    for submission_id, status in roster.live.items():
+        submission = await bus.get(Submission, submission_id=submission_id) if status.kind == "model" else None
+        if submission and submission.hf_token_secret in old and await _needs_its_token(bus, submission):
+            old.remove(submission.hf_token_secret)
+    for name in old:
+        log.info("Deleting a token that nothing needs", name=name)
+        await _delete(bus, runtime, name)
+
+
+async def _needs_its_token(bus: Bus, submission: Submission) -> bool:
+    run = {"submission_id": submission.submission_id, "run": 1}
+    status = await bus.get(StatusChanged, **run)
+    if status and (status.run > 1 or status.status not in (Status.PENDING, Status.DEPLOYED)):
+        return False
+    if submission.reward_repo:  # Each start of a predictor downloads it.
+        return True
+    if not await bus.get(Outcome, stage=StageName.FIDELITY, **run):
+        return True
+    quantized = await bus.get(Outcome, stage=StageName.QUANTIZE, **run)
+    # A result of format 1 does not say whether a mirror follows. One that has begun has reported progress.
+    announced = quantized and quantized.result and quantized.result.get("mirrored")
+    mirrored = announced or await bus.get(Progress, stage=StageName.MIRROR, **run)
+    return bool(mirrored) and not await bus.get(Outcome, stage=StageName.MIRROR, **run)
+
+
+async def _intake_is_idle(bus: Bus) -> bool:
+    """Otherwise a token's submission may still be in its queue."""
+    intake = await bus.patiently(lambda: bus.js.consumer_info(Event.STREAM, INTAKE))
+    return not (intake.num_pending or intake.num_ack_pending)
+
+
+async def _delete(bus: Bus, runtime: Runtime, name: str) -> None:
+    await runtime.delete_secret(name)
+    await bus.forget(TokenUploaded(name=name))

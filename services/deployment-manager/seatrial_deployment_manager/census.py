@@ -6,12 +6,13 @@ from prometheus_client import Gauge
 
 from seatrial_client.roster import Roster
 from seatrial_common.bus import Bus
-from seatrial_common.contract.control import Pause
+from seatrial_common.contract.control import DeadLetter, Pause
 from seatrial_common.contract.events import StageName
 from seatrial_common.contract.status import Status
 
 SUBMISSIONS = Gauge("seatrial_submissions", "Submissions in each status.", ["status"])
 PAUSED = Gauge("seatrial_stage_paused", "1 while an operator has the stage paused.", ["stage"])
+DEAD_LETTERS = Gauge("seatrial_dead_letters", "Messages that are set aside, and wait for an operator.")
 
 _SECONDS = 5
 
@@ -30,6 +31,7 @@ async def keep_census(bus: Bus, roster: Roster) -> None:
         paused = {stored.event.stage async for stored in bus.history(Pause) if stored.event.paused}
         for stage in StageName:
             PAUSED.labels(stage).set(stage in paused)
+        DEAD_LETTERS.set((await bus.patiently(lambda: bus.js.stream_info(DeadLetter.STREAM))).state.messages)
         if saved != (saved := roster.seq):
             await roster.save()
         await asyncio.sleep(_SECONDS)

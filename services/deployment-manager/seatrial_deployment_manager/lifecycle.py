@@ -10,7 +10,16 @@ from seatrial_common import tracing
 from seatrial_common.bus import Bus
 from seatrial_common.consumer import Delivery, Later
 from seatrial_common.contract.base import now
-from seatrial_common.contract.events import EndpointMoved, Outcome, Reason, Released, StageName, StatusChanged
+from seatrial_common.contract.events import (
+    UNRECOVERABLE,
+    EndpointMoved,
+    HealthChanged,
+    Outcome,
+    Reason,
+    Released,
+    StageName,
+    StatusChanged,
+)
 from seatrial_common.contract.flow import GATES
 from seatrial_common.contract.results import ScoreResult
 from seatrial_common.contract.status import Release, Status, Trigger, decide
@@ -45,6 +54,21 @@ class Lifecycle:
         if trigger:
             with tracing.span("update status", delivery.headers, submission_id=outcome.submission_id, run=outcome.run):
                 await self.apply(outcome.submission_id, outcome.run, trigger, delivery.seq, reason)
+
+    async def give_up_on_outcome(self, delivery: Delivery, reason: Reason) -> None:
+        """A run whose gate's outcome cannot be acted on would stay pending for ever."""
+        stage, submission_id, run = delivery.subject.split(".")[2:]
+        if stage in GATES:
+            reason = reason.model_copy(update={"remedy": f"{reason.remedy} Once the cause is mended, redeploy."})
+            await self.apply(submission_id, int(run), Trigger.STAGE_FAILED, delivery.seq, reason)
+
+    async def on_health(self, delivery: Delivery) -> None:
+        """Takes a run out of service once its predictor cannot be brought back."""
+        health = delivery.read(HealthChanged)
+        if health.reason and health.reason.code == UNRECOVERABLE:
+            with tracing.span("update status", delivery.headers, submission_id=health.submission_id, run=health.run):
+                for trigger in (Trigger.STAGE_FAILED, Trigger.DEACTIVATE):  # The first moves only a pending run.
+                    await self.apply(health.submission_id, health.run, trigger, delivery.seq, health.reason)
 
     def _under_the_floor(self, outcome: Outcome) -> Reason | None:
         if outcome.stage != StageName.SCORE or not outcome.result or not self._floor:

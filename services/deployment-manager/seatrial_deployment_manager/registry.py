@@ -7,18 +7,11 @@ from collections.abc import Awaitable
 
 from seatrial_common.bus import Bus
 from seatrial_common.contract import names
-from seatrial_common.contract.base import Event, now
+from seatrial_common.contract.base import now
 from seatrial_common.contract.blends import Blend, BlendCreated
 from seatrial_common.contract.submission import Created, Submission
+from seatrial_common.listing import Claim as Claim
 from seatrial_common.listing import enlist
-
-
-class Claim(Event):
-    SUBJECT = "seatrial.index.{index}.{key}"
-
-    index: str
-    key: str
-    submission_id: str
 
 
 class Registry:
@@ -54,12 +47,14 @@ class Registry:
             number += 1
         return names.blend_id(name, day, number)
 
+    async def reserve(self, given: str, created_seq: int, developer: str | None) -> None:
+        """Takes the id, and lists it."""
+        name = Claim(index="name", key=names.service_name(given), submission_id=given)
+        await asyncio.gather(self._bus.append_once(name), enlist(self._bus, given, created_seq, developer))
+
     async def record(self, submission: Submission | Blend) -> None:
         bus, given = self._bus, submission.submission_id
-        writes: list[Awaitable[object]] = [
-            bus.append_once(Claim(index="name", key=names.service_name(given), submission_id=given)),
-            enlist(bus, given, submission.created_seq, submission.developer_uid),
-        ]
+        writes: list[Awaitable[object]] = [self.reserve(given, submission.created_seq, submission.developer_uid)]
         if isinstance(submission, Submission):
             newest = Claim(index="slug", key=_key(names.slug(submission.model_repo)), submission_id=given)
             writes.append(bus.append_if_newer(newest, lambda claim: _version(claim.submission_id)))

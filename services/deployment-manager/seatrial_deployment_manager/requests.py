@@ -2,6 +2,7 @@
 
 import asyncio
 
+from seatrial_client.submissions import INTAKE
 from seatrial_common import tracing
 from seatrial_common.bus import Bus
 from seatrial_common.consumer import Delivery
@@ -9,9 +10,9 @@ from seatrial_common.contract.base import Event
 from seatrial_common.contract.events import Pinned, Reason, Receipt, Requested, Rerun, StatusChanged
 from seatrial_common.contract.inbound import InvalidInputError, load_object, parse
 from seatrial_common.contract.status import Status, Trigger, decide
+from seatrial_common.contract.submission import Submission
 from seatrial_common.errors import SubmissionError
 from seatrial_common.reruns import has_ended
-from seatrial_deployment_manager.intake import INTAKE
 from seatrial_deployment_manager.lifecycle import Lifecycle
 
 _TRIGGERS = {trigger.value: trigger for trigger in (Trigger.DEACTIVATE, Trigger.TEARDOWN, Trigger.REDEPLOY)}
@@ -45,6 +46,9 @@ class Requests:
                 reason = Reason(code=f"{action}_requested", message=f"A client asked to {action} the submission.")
                 await self._lifecycle.apply(receipt.submission_id, receipt.run, _TRIGGERS[action], delivery.seq, reason)
 
+    async def give_up(self, delivery: Delivery, reason: Reason) -> None:
+        await self._bus.append_once(Receipt(seq=delivery.seq, verdict="rejected", reason=reason))
+
     async def _judge(self, delivery: Delivery, action: str) -> Receipt:
         def refuse(code: str, message: str, remedy: str, submission_id: str | None = None) -> Receipt:
             reason = SubmissionError(code, message, remedy).reason()
@@ -68,6 +72,8 @@ class Requests:
         if status.status not in allowed:
             remedy = f"Ask when it is {' or '.join(allowed)}."
             return refuse("wrong_status", f"Cannot {action} {named}: it is {status.status}.", remedy, named)
+        if action == Trigger.REDEPLOY and not await self._bus.exists(Submission, submission_id=named):
+            return refuse("never_started", f"{named} failed before its first run.", "Submit it again.", named)
         if (action == "rerun") != (request.stage is not None):
             return refuse("invalid_request", "stage: a rerun needs it, and no other action", "Ask again.", named)
         if request.stage and status.kind == "blend":

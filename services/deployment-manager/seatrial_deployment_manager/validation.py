@@ -51,11 +51,20 @@ def validate(data: bytes, settings: ManagerSettings) -> Created | BlendCreated:
     return parse(BlendCreated, body) if "members" in body else parse(_Offered, body, context=settings)
 
 
+def read_created(data: bytes) -> Created | BlendCreated:
+    """The same without what depends on the installation, for a message that has been judged."""
+    body = load_object(data)
+    return parse(BlendCreated, body) if "members" in body else parse(Created, body)
+
+
 async def check_members(bus: Bus, blend: BlendCreated) -> None:
     faults = []
     for index, member in enumerate(blend.members):
         status = await bus.get(StatusChanged, submission_id=member.submission_id)
-        state = "not a submission" if status is None else "a blend" if status.kind == "blend" else status.status
+        if status is None or not (blend.developer_uid is None or status.is_shown_to(blend.developer_uid)):
+            state = "not a submission" if blend.developer_uid is None else "not one"
+        else:
+            state = "a blend" if status.kind == "blend" else status.status
         if state is not Status.DEPLOYED:
             faults.append(f"members.{index}: should be a deployed model, and {member.submission_id} is {state}")
     if faults:
@@ -64,8 +73,12 @@ async def check_members(bus: Bus, blend: BlendCreated) -> None:
 
 def request_id_of(data: bytes) -> str | None:
     """Lets a publisher recognise its message even when the rest of it is wrong."""
+    return text_of(data, "request_id")
+
+
+def text_of(data: bytes, field: str) -> str | None:
+    """One field of a body that may be wrong in any other way."""
     with suppress(InvalidInputError):
-        request_id = load_object(data, limit=len(data)).get("request_id")
-        if isinstance(request_id, str):
-            return request_id[:256]
+        if isinstance(text := load_object(data, limit=len(data)).get(field), str):
+            return text[:256]
     return None

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from aiohttp import web
 from yarl import URL
 
+from seatrial_common.contract.events import StatusChanged
 from seatrial_common.http import Refusal
 from seatrial_gateway.settings import GatewaySettings, is_loopback
 
@@ -18,6 +19,9 @@ _BURST_SECONDS = 4
 class Caller:
     name: str | None
     admin: bool
+
+    def may_see(self, status: StatusChanged) -> bool:
+        return self.admin or status.is_shown_to(self.name)
 
     def require_admin(self, what: str) -> None:
         if not self.admin:

@@ -8,6 +8,7 @@ import structlog
 from seatrial_common.bus import Bus
 from seatrial_common.health import listening
 from seatrial_common.service import Duty, run_service
+from seatrial_common.slow_clients import CLIENT_SECONDS
 from seatrial_gateway.access import Access
 from seatrial_gateway.mesh.router import Router
 from seatrial_gateway.routing import Gateway
@@ -30,8 +31,10 @@ async def wire(settings: GatewaySettings, bus: Bus) -> AsyncIterator[list[Duty]]
         open_runtime(settings) as runtime,
     ):
         await view.load()
-        gateway = Gateway(settings, bus, runtime, Access(settings), view, Router(view, session))
-        async with listening(application(gateway), settings.gateway_host, settings.gateway_port) as port:
+        gateway = Gateway(settings, bus.for_requests(), runtime, Access(settings), view, Router(view, session))
+        app, host = application(gateway), settings.gateway_host
+        client_timeout = min(CLIENT_SECONDS, settings.profile(settings.hardware).mesh_timeout)
+        async with listening(app, host, settings.gateway_port, client_timeout) as port:
             log.info("The gateway listens", port=port)
             yield [view.follow, view.follow_ratings]
 

@@ -20,6 +20,7 @@ from seatrial_common.http import Refusal, read_object
 from seatrial_common.stored import Stored
 from seatrial_gateway.access import Access, Caller
 from seatrial_gateway.mesh.router import Router
+from seatrial_gateway.privacy import conceal_others
 from seatrial_gateway.settings import GatewaySettings
 from seatrial_gateway.view import Route, View
 from seatrial_runtimes.port import Runtime
@@ -57,10 +58,11 @@ class Call:
         return parse(kind, {key: self.request.query[key] for key in self.request.query if key in kind.model_fields})
 
     async def status_of(self, submission_id: str) -> Stored[StatusChanged]:
-        """An id becomes part of a subject only after it is checked."""
+        """One that the caller may not see is refused as if it did not exist."""
+        # An id becomes part of a subject only after it is checked.
         checked = re.fullmatch(ID_PATTERN, submission_id)
         stored = await self.gateway.bus.last(StatusChanged, submission_id=submission_id) if checked else None
-        if stored is None:
+        if stored is None or not self.caller.may_see(stored.event):
             raise Refusal(404, "unknown_submission", f"No submission is named {submission_id[:64]}.")
         return stored
 
@@ -70,6 +72,10 @@ class Call:
         if not self.caller.admin and status.developer_uid != self.caller.name:
             raise Refusal(403, "not_yours", f"{self.named} is another developer's.")
         return status
+
+    async def concealed(self, value: object) -> bytes:
+        """Its JSON, without the names of submissions that the caller may not see."""
+        return await conceal_others(self.gateway.bus, self.caller, to_json(value))
 
     async def route_to(self, submission_id: str) -> Route:
         view = self.gateway.view
@@ -101,4 +107,8 @@ class Operation:
 
 
 def reply(value: object, headers: dict[str, str] | None = None) -> web.Response:
-    return web.Response(body=to_json(value), content_type="application/json", headers=headers)
+    return json_reply(to_json(value), headers)
+
+
+def json_reply(body: bytes, headers: dict[str, str] | None = None) -> web.Response:
+    return web.Response(body=body, content_type="application/json", headers=headers)

@@ -13,6 +13,7 @@ from pydantic_core import to_json
 from seatrial_common.contract.inbound import InvalidInputError
 from seatrial_common.contract.predict import MAX_REQUEST_BYTES
 from seatrial_common.errors import OutageError, SubmissionError, typed
+from seatrial_common.health import readiness
 from seatrial_common.http import Refusal
 from seatrial_gateway.api import arena, chatting, rating, reading, submitting, watching
 from seatrial_gateway.openapi import document
@@ -54,6 +55,7 @@ def application(gateway: Gateway) -> web.Application:
     for each in OPERATIONS:
         for path in {each.path, each.path.rstrip("/"), each.path.rstrip("/") + "/"}:
             app.router.add_route(each.method, path, partial(_operate, gateway, each))
+    app.router.add_get("/readyz", partial(_ready, gateway))
     fixed = {f"/console/{file.name}": file.read_bytes() for file in (files(__package__) / "console").iterdir()}
     fixed |= {"/openapi.json": to_json(document(OPERATIONS)), "/healthz": b'{"status": "ok"}'}
     for path, body in fixed.items():
@@ -67,8 +69,14 @@ async def _operate(gateway: Gateway, operation: Operation, request: web.Request)
     caller = gateway.access.identify(request, needs_header=operation.acts and operation.method == "GET")
     if not gateway.bus.client.is_connected and operation not in chatting.OPERATIONS:
         raise OutageError("bus_unreachable", "The gateway has lost NATS. Deployed models still answer.", "Try again.")
+    if operation in submitting.OPERATIONS and (outage := gateway.bus.outage()):
+        raise outage
     answer = await operation.handler(Call(gateway, request, caller))
     return answer if isinstance(answer, web.StreamResponse) else reply(answer)
+
+
+async def _ready(gateway: Gateway, _request: web.Request) -> web.Response:
+    return readiness(await gateway.bus.check())
 
 
 async def _fixed(body: bytes, kind: str, _request: web.Request) -> web.Response:

@@ -5,22 +5,31 @@ from collections import OrderedDict
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
 
+import structlog
+from prometheus_client import Gauge
+from pydantic import ValidationError
+
+from seatrial_client.health import has_required_score, health_of
 from seatrial_client.leaderboard import Standing, unrated_standing
 from seatrial_client.roster import Roster
 from seatrial_client.submissions import endpoint_of
-from seatrial_common.bus import Bus
+from seatrial_common.bus import Bus, is_outage
 from seatrial_common.contract.blends import Blend, Member
-from seatrial_common.contract.events import StageName, StatusChanged
+from seatrial_common.contract.events import Health, StageName, StatusChanged
 from seatrial_common.contract.feedback import Rating
-from seatrial_common.contract.results import ScoreResult
 from seatrial_common.contract.status import Status
 from seatrial_common.contract.submission import Submission
-from seatrial_common.reruns import standing_outcome
+from seatrial_common.metrics import HANDLER_ERRORS
 from seatrial_common.tail import tail
 from seatrial_gateway.mesh.upstream import Upstream
 from seatrial_gateway.settings import GatewaySettings
 
-_ID_AT = {"status": 2, "endpoint": 2, "pinned": 2, "stage": 3, "repeated": 3}
+log = structlog.get_logger()
+
+UNHEALTHY = Gauge("seatrial_unhealthy_models", "Deployed models whose predictor does not answer.")
+
+_CONSUMER = "gateway-view"
+_ID_AT = {"status": 2, "endpoint": 2, "health": 2, "pinned": 2, "stage": 3, "repeated": 3}
 """Which token of a subject is the id."""
 _CACHED_STANDINGS = 2000
 _DEFAULT_TIMEOUT = 60
@@ -41,7 +50,11 @@ class View:
         self.routes: dict[str, Route] = {}
         self.ratings: dict[str, Rating] = {}
         self._standings: OrderedDict[str, Standing] = OrderedDict()
+        self._developers: dict[str, str | None] = {}
+        """Of rated models. It never changes."""
         self._seq = self._changes = 0
+        HANDLER_ERRORS.labels(_CONSUMER)
+        UNHEALTHY.set_function(lambda: sum(it.upstream.unhealthy for it in self.routes.values() if it.upstream))
 
     async def load(self) -> None:
         await self.roster.load()
@@ -55,7 +68,7 @@ class View:
             for tokens in (entry.subject.split(".") for entry in entries):
                 if at := _ID_AT.get(tokens[1]):
                     self._outdate(tokens[at])
-                    if tokens[1] in ("status", "endpoint") or tokens[2] == StageName.SCORE:
+                    if tokens[1] in ("status", "endpoint", "health") or tokens[2] == StageName.SCORE:
                         moved.add(tokens[at])
             await asyncio.gather(*map(self._refresh, moved))
             self._seq = entries[-1].seq if entries else self._seq
@@ -63,8 +76,13 @@ class View:
     async def follow_ratings(self) -> None:
         async with aclosing(tail(self._bus, Rating.STREAM, None, 0)) as batches:
             async for batch in batches:
-                for rating in (Rating.model_validate_json(entry.data) for entry in batch.entries):
-                    self.ratings[rating.submission_id] = rating
+                for entry in batch.entries:
+                    try:
+                        rating = Rating.model_validate_json(entry.data)
+                        self.ratings[rating.submission_id] = rating
+                    except ValidationError:
+                        HANDLER_ERRORS.labels(_CONSUMER).inc()
+                        log.error("Passed over an unreadable rating", seq=entry.seq)
 
     async def reach(self, seq: int) -> None:
         """So that a caller sees the effect of its own request."""
@@ -72,6 +90,12 @@ class View:
             async with asyncio.timeout(2):
                 while self._seq < seq:
                     await asyncio.sleep(0.005)
+
+    async def developer_of(self, submission_id: str) -> str | None:
+        if submission_id not in self._developers:
+            status = await self._bus.get(StatusChanged, submission_id=submission_id)
+            self._developers[submission_id] = status.developer_uid if status else None
+        return self._developers[submission_id]
 
     async def standing(self, submission_id: str) -> Standing | None:
         if (found := self._standings.get(submission_id)) is None:
@@ -85,6 +109,17 @@ class View:
         return found.rated(self.ratings.get(submission_id))
 
     async def _refresh(self, submission_id: str) -> None:
+        """A submission whose records cannot be read loses its own route, and the view moves on."""
+        try:
+            await self._route(submission_id)
+        except Exception as error:
+            if is_outage(error):
+                raise
+            HANDLER_ERRORS.labels(_CONSUMER).inc()
+            log.exception("No route could be made", submission_id=submission_id)
+            self.routes.pop(submission_id, None)
+
+    async def _route(self, submission_id: str) -> None:
         status = self.roster.live.get(submission_id)
         if status is None or status.status is not Status.DEPLOYED:
             self.routes.pop(submission_id, None)
@@ -99,17 +134,20 @@ class View:
         self._changes += 1
 
     async def _upstream(self, status: StatusChanged) -> Upstream | None:
-        named, settings = status.submission_id, self._settings
-        if status.required_score is not None:
-            scored = await standing_outcome(self._bus, StageName.SCORE, named, status.run)
-            result = scored.event.result if scored else None
-            if not result or ScoreResult.model_validate(result).family_friendly_score < status.required_score:
-                return None
+        if not await has_required_score(self._bus, status):
+            return None
         if (endpoint := await endpoint_of(self._bus, status)) is None:
             return None
-        if (known := self.routes.get(named)) and known.upstream and known.upstream.endpoint == endpoint:
-            return known.upstream  # With its open requests and its breaker.
-        submission = await self._bus.get(Submission, submission_id=named)
+        known = self.routes.get(status.submission_id)
+        upstream = known.upstream if known else None  # It keeps its open requests and its breaker.
+        if upstream is None or upstream.endpoint != endpoint:
+            upstream = await self._connect(status.submission_id, endpoint)
+        health = await health_of(self._bus, status)
+        upstream.set_health(unhealthy=health is not None and health.health is Health.UNHEALTHY)
+        return upstream
+
+    async def _connect(self, named: str, endpoint: str) -> Upstream:
+        submission, settings = await self._bus.get(Submission, submission_id=named), self._settings
         hardware = settings.profiles.get(submission.hardware) if submission else None
         timeout = hardware.mesh_timeout if hardware else _DEFAULT_TIMEOUT
         return Upstream(named, endpoint, timeout, settings.mesh_connections, settings.predictor_host)

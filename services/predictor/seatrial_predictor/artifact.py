@@ -12,7 +12,7 @@ from seatrial_common.settings import StoreSettings, load
 from seatrial_common.store import Store, is_s3
 from seatrial_models.digests import entry_of
 
-_REMEDY = "Quantize or submit the model again."
+_REMEDY = "Submit the model again, which makes the artifact anew. For `seatrial serve`, quantize it again."
 
 
 def fetch_artifact(location: str, scratch: Path, on_step: StepSink) -> Path:

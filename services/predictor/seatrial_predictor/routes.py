@@ -1,5 +1,6 @@
 """The predictor's HTTP routes, and the queue before them."""
 
+import asyncio
 import time
 from functools import partial
 from typing import TYPE_CHECKING
@@ -14,6 +15,9 @@ from seatrial_common.contract.predict import MAX_REQUEST_BYTES, PredictorConfig,
 from seatrial_common.errors import OutageError, typed
 from seatrial_common.health import metrics
 from seatrial_common.http import Refusal, read_object
+from seatrial_common.settings import load
+from seatrial_predictor.liveness import Liveness
+from seatrial_predictor.settings import PredictorSettings
 
 if TYPE_CHECKING:
     from seatrial_predictor.front.predictor import Predictor
@@ -36,6 +40,7 @@ _GENERATING: dict[str, type[PredictRequest | OpenAiRequest]] = {
 class Routes:
     def __init__(self, config: PredictorConfig) -> None:
         self.predictor: Predictor | None = None
+        self._liveness: Liveness | None = None
         self._submission_id, self._limit = config.submission_id, config.queue_limit
         self._name = config.submission_id or config.artifact.rstrip("/").rpartition("/")[2]
         self._started, self._open = int(time.time()), 0
@@ -48,8 +53,12 @@ class Routes:
         return app
 
     async def _health(self, _request: web.Request) -> web.Response:
-        status = "loading" if self.predictor is None else "ok" if await self.predictor.engine.is_healthy() else "down"
-        body = {"status": status, "submission_id": self._submission_id}
+        status = "loading"
+        if self.predictor:
+            self._liveness = self._liveness or Liveness(self.predictor.engine, load(PredictorSettings).engine_timeout)
+            checks = await asyncio.gather(self.predictor.engine.is_healthy(), self._liveness.generates())
+            status = "ok" if all(checks) else "down"
+        body = {"status": status, "submission_id": self._submission_id, "generates": status == "ok"}
         return web.json_response(body, status=200 if status == "ok" else 503)
 
     async def _models(self, request: web.Request) -> web.Response:

@@ -1,4 +1,4 @@
-from pydantic import ByteSize, Field, SecretStr
+from pydantic import ByteSize, Field, PositiveFloat, SecretStr
 
 from seatrial_common.settings import Settings
 
@@ -8,6 +8,8 @@ class PredictorSettings(Settings):
     """Embedded engine: for the keys and values of the requests that run together. One request may pass it."""
     prefix_cache_memory: ByteSize = Field(default="512MiB", ge=0)  # type: ignore[assignment]
     """Embedded engine: for the keys and values of recent prompts."""
+    engine_timeout: PositiveFloat = 120
+    """Seconds for which an engine with work may make no step, before `/healthz` says that it is down."""
     vllm_command: str = "vllm"
     """The program that `serve` is given to."""
     vllm_arguments: str = ""

@@ -10,6 +10,7 @@ from seatrial_common.contract.base import Record
 from seatrial_common.contract.events import Outcome
 from seatrial_common.contract.results import DeployResult, ProfileResult, QuantizeResult
 from seatrial_common.harness import Reused
+from seatrial_common.integrity import reporting_damage
 from seatrial_common.memory import Journal, measured_once
 from seatrial_common.run import Run
 from seatrial_common.store import Store
@@ -44,7 +45,7 @@ class Profiler:
         spec = service_spec(run.submission, workload, run.hardware, quantized, deployed.image)
         await self._budget.hold(run)
         # An attempt that fails or is interrupted leaves the service for the next to adopt, and `clean_up` removes it.
-        async with turns.quiet(run):
+        async with turns.quiet(run), reporting_damage(run.bus, quantized.artifact_uri):
             await run.progress("Starting the profiler's own predictor")
             service = await self._runtime.ensure_service(spec, relay(run))
         assert service.endpoint is not None

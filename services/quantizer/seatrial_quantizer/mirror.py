@@ -14,7 +14,7 @@ from seatrial_common.contract.results import MirrorResult
 from seatrial_common.errors import FinalError, SubmissionError
 from seatrial_common.reports import Step, report_step, run_reporting
 from seatrial_models.hub import HubRepo
-from seatrial_models.hub_errors import hub_errors
+from seatrial_models.hub_errors import repo_errors
 from seatrial_quantizer.preflight.selection import CONFIG, select_files
 
 TOKEN = "SEATRIAL_MIRROR_TOKEN"
@@ -56,7 +56,7 @@ def mirror(copy: Copy, token: str) -> MirrorResult:
 @contextmanager
 def _as_operator(copy: Copy) -> Iterator[None]:
     try:
-        with hub_errors(copy.target):
+        with repo_errors(copy.target):
             yield
     except SubmissionError:
         remedy = f"Store a token that may write to {copy.org} in the secret that SEATRIAL_MIRROR_TOKEN_SECRET names."

@@ -5,7 +5,7 @@ import uuid
 from contextlib import AsyncExitStack
 from functools import partial
 
-from seatrial_client.deployed import deployed_client
+from seatrial_client.deployed import deployed_client, require_health
 from seatrial_common import turns
 from seatrial_common.contract.base import Record
 from seatrial_common.contract.results import ScoreResult
@@ -26,6 +26,7 @@ async def score(run: Run, settings: ScorerSettings, store: Store) -> Record | Re
     async def measure(journal: Journal) -> ScoreResult:
         uri = store.uri(f"scores/{run.name}-{run.submission.uid}/{uuid.uuid4().hex[:8]}/report.json")
         async with AsyncExitStack() as opened:
+            await require_health(run)  # Or each look at it would load a judge first.
             async with turns.quiet(run):
                 await run.progress("Starting the judge")
                 judge = await opened.enter_async_context(open_judge(chosen, settings))

@@ -19,11 +19,15 @@ IMAGE = {
     "AWS_EC2_METADATA_DISABLED": "true",
 }
 _BYTES = {"Mi": 2**20, "Gi": 2**30}
-_TERMINATED_SECONDS, _BACK_OFF_SECONDS = 1, 5
+_TERMINATED_SECONDS, _BACK_OFF_SECONDS, _PROBE_SECONDS = 1, 5, 2
 
 
 class MissingError(Exception):
     pass
+
+
+def timestamp():
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
 
 
 class Container:
@@ -33,6 +37,7 @@ class Container:
         self.log, self._last_words = folder / f"{spec['name']}.log", folder / f"{spec['name']}.last"
         self.process, self.ending, self._waiting = None, None, {"reason": "ContainerCreating"}
         self._ready, self._starts, self._ended_at, self._oom = False, 0, 0, False
+        self._started_at, self._probed_at, self._failures = None, 0, 0
 
     @property
     def succeeded(self):
@@ -54,7 +59,7 @@ class Container:
     def status(self):
         state, last = {"waiting": self._waiting}, {}
         if self.process:
-            state = {"running": {}}
+            state = {"running": {"startedAt": self._started_at}}
         elif self._loops and time.monotonic() > self._ended_at + _TERMINATED_SECONDS:
             state, last = {"waiting": {"reason": "CrashLoopBackOff"}}, {"terminated": self.ending}
         elif self.ending:
@@ -95,6 +100,7 @@ class Container:
             options = {"stdout": log, "stderr": log, "start_new_session": True}
             self.process = subprocess.Popen(command, env=env, cwd=self._folder, **options)
         self._starts, self._oom, self._asked, self.ending = self._starts + 1, False, False, None
+        self._started_at = timestamp()
 
     def _tend(self, stopping):
         if (code := self.process.poll()) is not None:
@@ -116,12 +122,25 @@ class Container:
                 if psutil.Process(self.process.pid).memory_info().rss > int(limit[:-2]) * _BYTES[limit[-2:]]:
                     self._oom = True
                     self.kill()
-        self._ready = not stopping and (self._ready or self._answers_probe())
+        self._ready = not stopping and self._passes_probes()
+
+    def _passes_probes(self):
+        """As pkg/kubelet/prober/worker.go does: a ready container is unready after three failures in a row."""
+        if self._ready and time.monotonic() < self._probed_at + _PROBE_SECONDS:
+            return True
+        self._failures = 0 if self._answers_probe() else self._failures + 1
+        self._probed_at = time.monotonic()
+        return self._failures < (3 if self._ready else 1)
 
     def _answers_probe(self):
-        if probe := self.spec.get("readinessProbe"):
+        if "tcpSocket" in (probe := self.spec.get("readinessProbe", {})):  # The gateway's, which here is any free one.
+            with suppress(psutil.Error):
+                sockets = psutil.Process(self.process.pid).net_connections()
+                return any(each.status == "LISTEN" and each.laddr.port != self._port for each in sockets)
+            return False
+        if probe:
             try:
-                urllib.request.urlopen(f"http://127.0.0.1:{self._port}{probe['httpGet']['path']}", timeout=1).close()
+                urllib.request.urlopen(f"http://127.0.0.1:{self._port}{probe['httpGet']['path']}", timeout=2).close()
             except OSError:
                 return False
         return True

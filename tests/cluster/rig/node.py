@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, urlsplit
 
 from seatrial_common.ports import free_port
-from tests.cluster.rig.containers import Container
+from tests.cluster.rig.containers import Container, timestamp
 from tests.cluster.rig.kube import Controller
 
 NAME, GPU_TYPE, GPUS = "stand-in", "NVIDIA-L40S", 4
@@ -76,6 +76,7 @@ class _Pod:
     def __init__(self, kube, found, folder, port):
         folder.mkdir(parents=True, exist_ok=True)
         self._kube, self._reported, spec = kube, None, found["spec"]
+        self._readiness = {}
         self._restarts = spec["restartPolicy"] == "Always"
         self._first, self._main = (
             [Container(kube, found, each, folder, port, self._restarts) for each in spec.get(key, [])]
@@ -99,9 +100,11 @@ class _Pod:
         else:
             phase = "Running" if any(each.process or each.ending for each in self._main) else "Pending"
         statuses = [each.status() for each in self._main]
+        if (ready := str(all(each["ready"] for each in statuses))) != self._readiness.get("status"):
+            self._readiness = {"status": ready, "lastTransitionTime": timestamp()}
         status = {
             "phase": phase,
-            "conditions": [{"type": "Ready", "status": str(all(each["ready"] for each in statuses))}],
+            "conditions": [{"type": kind, **self._readiness} for kind in ("Ready", "ContainersReady")],
             "initContainerStatuses": [each.status() for each in self._first],
             "containerStatuses": statuses,
         }

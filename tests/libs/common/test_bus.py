@@ -1,8 +1,12 @@
 import asyncio
 import json
 
+import pytest
+
 from seatrial_common.consumer import Consumer, Delivery, Reaction
 from seatrial_common.contract.events import EndpointMoved, Released
+from seatrial_common.errors import OutageError
+from seatrial_common.inbox import Inbox
 from seatrial_common.settings import ServiceSettings
 from tests.support.waiting import events
 
@@ -77,3 +81,34 @@ async def test_a_consumer_never_acts_on_an_event_outside_its_subject(bus):
     for stage in ("score", "quantize"):
         await consumer._answer(Delivery(f"submission.stage.{stage}.a_v1.1", b"", 1, {}))
     assert handled == ["submission.stage.quantize.a_v1.1"]
+
+
+@pytest.mark.parametrize("trouble", ["restart", "lost consumer"])
+async def test_latest_is_whole_whatever_happens_in_mid_read(bus, nats_server, monkeypatch, trouble):
+    for number in range(30):
+        await bus.append_once(moved("here", f"a_v{number}"))
+    ask, asked = Inbox.ask, []
+
+    async def troubled(inbox, most):
+        asked.append(most)
+        if len(asked) == 2 and trouble == "restart":
+            await nats_server.stop()
+            await nats_server.start()
+        elif len(asked) == 2:
+            (reader,) = await bus.js.consumers_info("SUBMISSIONS")
+            await bus.js.delete_consumer("SUBMISSIONS", reader.name)
+        await ask(inbox, most)
+
+    monkeypatch.setattr(Inbox, "ask", troubled)
+    monkeypatch.setattr("seatrial_common.inbox._BATCH", 10)
+    assert len(await bus.latest(EndpointMoved)) == 30
+    assert len(asked) > 3
+
+
+async def test_a_caller_that_waits_learns_that_jetstream_is_away(bus, nats_server, monkeypatch):
+    monkeypatch.setattr("seatrial_common.bus._ELECTION_SECONDS", 0.5)
+    assert await bus.check() is None
+    await nats_server.stop()
+    with pytest.raises(OutageError, match="NATS does not answer"):
+        await bus.for_requests().get(EndpointMoved)
+    assert (await bus.check()).code == "bus_unreachable"

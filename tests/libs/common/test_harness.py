@@ -7,9 +7,9 @@ import sys
 import pytest
 
 from seatrial_common import turns
-from seatrial_common.contract.events import Outcome, Progress, Released, StageName
+from seatrial_common.contract.events import Outcome, Progress, Released, Repeated, Rerun, StageName
 from seatrial_common.contract.results import TeardownResult
-from seatrial_common.errors import FinalError, OutageError, PlatformError, SubmissionError
+from seatrial_common.errors import FinalError, NotReadyError, OutageError, PlatformError, SubmissionError
 from seatrial_common.harness import Stage
 from seatrial_common.settings import ServiceSettings
 from tests.support.services import QUICK, accept, end_stage, running, set_status
@@ -87,14 +87,50 @@ async def test_a_retry_can_succeed(bus):
         assert (await outcome_of(bus, "model_v1", "quantize")).result == {"name": "done"}
 
 
-async def test_an_outage_pauses_the_stage_visibly_and_spends_no_attempt(bus):
-    work, calls = failing(OutageError("away", "S3 is away.", ""), times=10)
+async def test_a_run_waits_out_an_outage_visibly_without_its_slot_or_an_attempt(bus):
+    calls, away = [], True
+
+    async def work(run):
+        calls.append(run.id)
+        if away and run.id == "first_v1":
+            raise OutageError("away", "S3 is away.", "")
+        return DONE
+
     async with worker(work):
         await accept(bus, "first_v1")
+        await eventually(lambda: len(calls) > 5)
         await accept(bus, "second_v1")
-        assert (await outcome_of(bus, "second_v1", "quantize")).outcome == "completed"
-    assert calls == ["first_v1"] * 11 + ["second_v1"]
+        await outcome_of(bus, "second_v1", "quantize")
+        away = False
+        assert (await outcome_of(bus, "first_v1", "quantize")).outcome == "completed"
     assert (await bus.get(Progress, submission_id="first_v1")).message == "Paused: S3 is away."
+
+
+async def test_a_wait_for_what_never_comes_ends_in_a_failure(bus):
+    work, calls = failing(NotReadyError("absent", "Absent.", "", waiting="predictor", seconds=0.3), times=10**6)
+    async with worker(work, max_attempts=1):
+        await accept(bus)
+        assert (await outcome_of(bus, "model_v1", "quantize")).reason.code == "absent"
+    assert len(calls) > 1
+    assert (await bus.get(Progress)).waiting == "predictor"
+
+
+async def test_reruns_share_the_stages_slots(bus):
+    gate = Gate()
+    async with worker(gate, StageName.SCORE):
+        await accept(bus, "first_v1", "deployed")
+        await eventually(lambda: gate.entered)
+        await bus.append_once(Rerun(submission_id="first_v1", run=1, stage="score", take=7))
+
+        async def is_handed_back():
+            info = await bus.js.consumer_info("SUBMISSIONS", "score-rerun")
+            return not info.num_waiting
+
+        await eventually(is_handed_back)
+        await bus.client.flush()
+        assert gate.entered == ["first_v1"]
+        gate.open.set()
+        await eventually(lambda: bus.get(Repeated))
 
 
 async def test_teardown_is_retried_until_it_completes(bus):

@@ -1,6 +1,10 @@
+import asyncio
+
 import pytest
+from aiohttp import web
 
 from seatrial_common.errors import OutageError, PlatformError
+from seatrial_common.health import listening
 from seatrial_common.ports import free_port
 from seatrial_common.settings import StoreSettings
 from seatrial_common.store import Store
@@ -29,3 +33,28 @@ def test_an_absent_server_is_an_outage(store):
 def test_a_wrong_key_is_no_outage(store):
     with pytest.raises(PlatformError, match="refused"):
         Store(StoreSettings(s3_secret_key="wrong")).put(store.uri("a"), b"")
+
+
+@pytest.mark.parametrize(
+    ("fails", "read_error", "write_error"),
+    [
+        (lambda request: request.path.endswith("/a"), PlatformError, PlatformError),
+        (lambda request: True, OutageError, OutageError),
+        (lambda request: request.method == "PUT" or request.path.endswith("/a"), PlatformError, OutageError),
+    ],
+    ids=["one object", "everything", "one object and every write"],
+)
+async def test_one_objects_trouble_is_no_outage(store, fails, read_error, write_error):
+    """Garage cannot be made to fail for one key, so a bare server stands in."""
+
+    async def answer(request):
+        await request.read()
+        return web.Response(status=500 if fails(request) else 404 if request.method == "HEAD" else 200)
+
+    (app := web.Application()).router.add_route("*", "/{key:.*}", answer)
+    async with listening(app, "127.0.0.1", 0) as port:
+        failing = Store(StoreSettings(s3_endpoint=f"http://127.0.0.1:{port}"), tries=1)
+        with pytest.raises(read_error):
+            await asyncio.to_thread(failing.get, store.uri("a"))
+        with pytest.raises(write_error):
+            await asyncio.to_thread(failing.put, store.uri("a"), b"x")

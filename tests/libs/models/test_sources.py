@@ -1,6 +1,7 @@
 import pytest
 
-from seatrial_common.errors import OutageError, SubmissionError
+from seatrial_common.errors import OutageError, PlatformError, SubmissionError
+from seatrial_models.classifier import Classifier
 from seatrial_models.sources import resolve
 from tests.support.hub import COMMIT
 
@@ -28,7 +29,31 @@ def test_a_hub_that_errs_is_an_outage(hub):
     hub.down = True
     with pytest.raises(OutageError):
         resolve("org/tiny", tries=2)
-    assert len(hub.requests) == 2
+    assert hub.requests == ["/api/models/org/tiny"] * 2 + ["/api/models/seatrial/no-such-model"]
+
+
+@pytest.mark.parametrize(
+    ("broken", "error"),
+    [
+        ("org/tiny", PlatformError),
+        ("/org/tiny/resolve/", PlatformError),
+        ("/signed/org/tiny/", PlatformError),
+        ("/resolve/", OutageError),
+        ("/signed/", OutageError),
+    ],
+)
+def test_one_repos_trouble_is_told_from_the_hubs(hub, models, broken, error):
+    hub.repos["org/tiny"], hub.broken = models / "tiny", {broken}
+    with pytest.raises(error):
+        resolve("org/tiny", tries=1).read("model.safetensors", 0, 8)
+    assert hub.tokens_at_cdn == []
+
+
+def test_a_classifiers_repo_that_fails_alone_is_no_outage(hub, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.utils._http.time.sleep", lambda _: None)  # Its retries take 23 s.
+    hub.broken = {"org/judge"}
+    with pytest.raises(PlatformError, match="answers for other repos"):
+        Classifier("org/judge")
 
 
 def test_a_link_cannot_lead_out_of_the_roots(tmp_path):

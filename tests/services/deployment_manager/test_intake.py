@@ -3,9 +3,11 @@ import json
 
 import pytest
 
-from seatrial_client.submissions import submit
+from seatrial_client.submissions import request, submit
+from seatrial_common.contract.control import DeadLetter
 from seatrial_common.contract.events import Receipt, Rejected, StatusChanged
 from seatrial_common.contract.submission import Submission
+from seatrial_deployment_manager.registry import Registry
 from tests.support.waiting import drained, events, eventually, status_is
 
 
@@ -106,3 +108,41 @@ async def test_a_manager_that_died_after_the_receipt_is_finished_by_the_next(bus
     async with manager():
         await status_is(bus, "a-b_v7", "pending")
         assert (await submit(bus, {"model_repo": "a/b"})).submission_id == "a-b_v8"
+
+
+async def test_a_duplicate_says_how_its_body_differs(managed):
+    first = {"model_repo": "a/b", "request_id": "r", "profile": "q4", "hf_token_secret": "upload-1"}
+    await submit(managed, first)
+    same = {**first, "model_repo": "hf.co/a/b", "profile": "Q4", "fidelity": True, "hf_token_secret": "upload-2"}
+    assert (await submit(managed, same)).reason is None
+    receipt = await submit(managed, {"model_repo": "a/c", "request_id": "r", "hf_token_secret": "upload-3"})
+    assert (receipt.verdict, receipt.submission_id, receipt.reason.code) == ("duplicate", "a-b_v1", "body_differs")
+    assert "differs in model_repo, profile." in receipt.reason.message
+
+
+async def test_a_stream_that_format_1_left_blocked_moves_on(bus, manager):
+    """That release gave this body a receipt, and then failed on it for ever."""
+    ack = await bus.js.publish("submission.created", b'{"model_repo": "org/a-.git.git", "developer_uid": "ann"}')
+    await bus.append_once(Receipt(seq=ack.seq, verdict="accepted", submission_id="org-a--git_v1", run=1))
+    async with manager():
+        assert (await submit(bus, {"model_repo": "org/a_-git"})).submission_id == "org-a--git_v2"
+        status = await status_is(bus, "org-a--git_v1", "failed")
+        assert (status.reason.code, status.developer_uid) == ("invalid_submission", "ann")
+        assert (await request(bus, "redeploy", "org-a--git_v1")).reason.code == "never_started"
+        assert (await publish(bus, b'{"model_repo": "org/a-.git.git"}')).verdict == "rejected"
+
+
+@pytest.mark.parametrize("step", ["next_id", "record"])
+async def test_a_bug_before_or_after_the_receipt_is_answered_and_passed(managed, monkeypatch, step):
+    sound = getattr(Registry, step)
+
+    async def buggy(registry, submission):
+        assert submission.model_repo != "a/bad"
+        return await sound(registry, submission)
+
+    monkeypatch.setattr(Registry, step, buggy)
+    receipt = await submit(managed, {"model_repo": "a/bad"})
+    answer = receipt if step == "next_id" else await status_is(managed, receipt.submission_id, "failed")
+    assert (answer.reason.code, answer.reason.fault) == ("set_aside", "platform")
+    assert (await submit(managed, {"model_repo": "a/b"})).submission_id == "a-b_v1"
+    assert [each.seq for each in await events(managed, DeadLetter)] == [receipt.seq]

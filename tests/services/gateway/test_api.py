@@ -5,7 +5,7 @@ import re
 import jsonschema
 import pytest
 
-from seatrial_common.contract.events import Progress, Repeated, Rerun
+from seatrial_common.contract.events import HealthChanged, Progress, Repeated, Rerun
 from seatrial_common.contract.submission import Submission
 from seatrial_common.errors import FinalError
 from seatrial_common.settings import load
@@ -51,7 +51,7 @@ async def test_a_script_for_chaiverse_works(keyed):
 async def test_a_developer_acts_only_on_their_own(keyed):
     await keyed("POST", "/models/submit", CHAIVERSE, ANN)
     for path in ("/models/{}", "/models/{}/events", "/models/{}/deactivate", "/models/{}/teardown", "/feedback/{}"):
-        await keyed("GET", path.format("org-model_v1"), None, BO, 403)
+        await keyed("GET", path.format("org-model_v1"), None, BO, 404)
         await keyed("GET", path.format("org-model_v1"), None, None, 401)
         await keyed("GET", path.format("*"), None, ROOT, 404)
     await keyed("GET", "/leaderboard", None, {"Authorization": "Bearer wrong"}, 401)
@@ -117,6 +117,25 @@ async def test_a_token_stays_off_the_stream_and_is_deleted_after_use(api, manage
         await eventually(lambda: not list((home / "secrets").iterdir()))
 
 
+async def test_a_name_in_chinese_counts_by_its_bytes_and_a_refusal_leaves_no_token(api, home):
+    async def post(characters):
+        body = {"model_repo": "a/b", "hf_auth_token": TOKEN, "formatter": {"bot_template": "名" * characters}}
+        data = json.dumps(body, ensure_ascii=False, separators=(",", ":")).encode()
+        async with api.session.post(f"{api.url}/models/submit", data=data) as answer:
+            return answer.status, len(data) <= 2**16
+
+    assert await post(21_810) == (413, True), "it is the event, with the secret's name, that is too large"
+    assert list((home / "secrets").iterdir()) == []
+    assert await post(20_000) == (200, True)
+
+
+async def test_a_reused_request_id_with_another_body_gets_a_warning(api):
+    body = {"model_repo": "a/b", "request_id": "r", "hf_auth_token": TOKEN}
+    assert [await api("POST", "/models/submit", body) for _ in range(2)] == [{"submission_id": "a-b_v1"}] * 2
+    answer = await api("POST", "/models/submit", {**body, "profile": "q4"})
+    assert (answer["submission_id"], answer["warning"]["code"]) == ("a-b_v1", "body_differs")
+
+
 async def test_pages_go_from_the_newest_to_the_oldest(api):
     for _ in range(5):
         await api("POST", "/models/submit", {"model_repo": "a/b"})
@@ -144,6 +163,9 @@ async def test_events_come_live_and_resume_where_they_stopped(api, managed):
         kind, cursor, _ = await next_event(answer)
     async with api.session.get(url, headers={"Last-Event-ID": cursor}) as answer:
         assert (kind, (await next_event(answer))[2]["status"]) == ("stage", "failed")
+    await managed.append_once(HealthChanged(submission_id="a-b_v1", run=1, health="asleep"))
+    async with api.session.get(url, headers={"Last-Event-ID": "9999-9999-9999-9999-9999"}) as answer:  # Of format 1.
+        assert (await next_event(answer))[0] == "health"
 
 
 async def test_every_run_and_rerun_is_read_without_a_scan_of_the_stream(api, bus):

@@ -6,6 +6,7 @@ import openai
 import pytest
 from aiohttp import web
 
+from seatrial_client.health import publish_health
 from seatrial_client.submissions import request, submit
 from seatrial_common.contract.events import EndpointMoved
 from seatrial_gateway.mesh import upstream
@@ -97,6 +98,77 @@ async def test_the_breaker_opens_after_five_timeouts_and_closes_after_a_trial(ap
     await api("POST", f"/models/{given}/predict", HELLO)
 
 
+async def test_a_request_that_is_refused_or_withdrawn_does_not_use_up_the_trial(api, model, monkeypatch):
+    async def answer(number, body):
+        if body.get("memory") == "withdrawn":
+            await hang()
+        status = 500 if number <= 5 else 400 if body.get("memory") else 200
+        return reply() if status == 200 else web.json_response({"error": {"code": "c", "message": ""}}, status=status)
+
+    async def gets_through(memory):
+        await api("POST", f"/models/{given}/predict", {**HELLO, "memory": memory}, status=None)
+        return api.status != 503
+
+    given, bodies = await model("a/a", answer)
+    monkeypatch.setattr(upstream, "_OPEN_SECONDS", 0)
+    for _ in range(5):
+        await api("POST", f"/models/{given}/predict", HELLO, status=502)
+    monkeypatch.setattr(upstream, "_OPEN_SECONDS", 3600)
+    assert [await gets_through("refused") for _ in range(3)] == [True] * 3
+    withdrawn = asyncio.create_task(gets_through("withdrawn"))
+    await eventually(lambda: len(bodies) == 9)
+    assert not await gets_through("refused"), "the others wait for a trial"
+    withdrawn.cancel()
+    await says(api, given, "Hello.")
+
+
+async def test_nothing_that_a_client_sends_opens_the_breaker(api, managed, models, monkeypatch):
+    async with serving(models / "tiny", submission_id="a-a_v1") as (endpoint, predictor):
+        generate = predictor.generate
+
+        async def allergic(prompt, *arguments):
+            assert "crash" not in prompt.text
+            await (hang() if "hang" in prompt.text else asyncio.sleep(0))
+            return await generate(prompt, *arguments)
+
+        monkeypatch.setattr(predictor, "generate", allergic)
+        good = {"model": await deploy(managed, "a/a", endpoint), "prompt": "Hi", "max_tokens": 1}
+        async with gateway(hardware_profiles={"cpu": {"mesh_timeout": 3}}) as hasty:
+            for path, prompt, status in (("/", "Hi", 200), ("", "crash", 502), ("", "hang", 504)):
+                asked = {**good, "prompt": prompt}
+                await asyncio.gather(*(hasty("POST", f"/v1/completions{path}", asked, status=status) for _ in range(6)))
+                await hasty("POST", "/v1/completions", good)
+
+
+async def test_a_blend_is_unhealthy_and_not_offered_while_it_has_no_member(api, managed, model):
+    async def stands(health, *offered):
+        listed = {each["id"] for each in (await api("GET", "/v1/models"))["data"]}
+        return ((await api("GET", f"/models/{blend}"))["health"], listed) == (health, set(offered))
+
+    (a, _), (b, _) = await model("a/a"), await model("b/b")
+    blend = (await submit(managed, {"members": [a, b]})).submission_id
+    await request(managed, "deactivate", a)
+    await eventually(lambda: stands("healthy", b, blend))
+    await publish_health(managed, b, 1, "unhealthy")
+    await eventually(lambda: stands("unhealthy"))
+    await api("GET", f"/v1/models/{blend}", status=404)
+    await publish_health(managed, b, 1, "healthy")
+    await eventually(lambda: stands("healthy", b, blend))
+    await request(managed, "deactivate", b)
+    await eventually(lambda: stands("unhealthy"))
+    assert (await api("GET", f"/models/{blend}"))["health_reason"]["code"] == "no_member"
+
+
+async def test_an_unreadable_record_costs_only_its_own_route(api, managed, model):
+    (broken, _), (fine, _) = await model("a/a"), await model("b/b")
+    for subject in (f"submission.endpoint.{broken}.1", f"submission.rating.{broken}"):
+        await managed.js.publish(subject, b"junk")
+    later, _ = await model("c/c")
+    await says(api, later, "c/c")
+    async with gateway() as restarted:
+        await says(restarted, fine, "b/b")
+
+
 async def test_a_blend_draws_by_weight_overrides_and_passes_over_what_is_away(api, managed, model):
     (a, to_a), (b, to_b), down = await model("a/a"), await model("b/b"), await deploy(managed, "c/c")
     override = {"top_k": 5, a: {"generation_params": {"temperature": 0.5}}}
@@ -161,9 +233,9 @@ async def test_the_official_client_reaches_a_real_predictor(api, managed, models
             "extra_body": {"ignore_eos": True},
         }
         whole = await client.chat.completions.create(**options)
-        parts = [
-            each.choices[0].delta.content async for each in await client.chat.completions.create(**options, stream=True)
-        ]
+        chunks = [each async for each in await client.chat.completions.create(**options, stream=True)]
+        parts = [each.choices[0].delta.content for each in chunks]
+        assert {each.model for each in chunks} == {blend}
         assert ("".join(parts), whole.usage.completion_tokens, whole.model) == (
             whole.choices[0].message.content,
             9,

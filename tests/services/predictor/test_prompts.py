@@ -1,3 +1,5 @@
+import tracemalloc
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -5,8 +7,8 @@ from hypothesis import strategies as st
 from seatrial_common.contract.generation import Formatter
 from seatrial_common.contract.predict import PredictRequest
 from seatrial_common.errors import SubmissionError
-from seatrial_predictor.front import chat_template, renderer
-from seatrial_predictor.front.prompts import Conversation, lay_out, shorten
+from seatrial_predictor.front import chat_template, prompts, renderer
+from seatrial_predictor.front.prompts import Conversation, fill, lay_out, shorten
 from tests.support import tiny
 
 TURNS = "{% for m in messages %}[{{ m.role[0] }}:{{ m.content }}]{% endfor %}{{ '>' if add_generation_prompt }}"
@@ -45,6 +47,40 @@ def test_the_oldest_history_goes_first():
     assert build_prompt(request, Formatter(), len, budget) == head + "ds\nYou: second\nAda: third\nAda:"
     whole = build_prompt(request, Formatter(truncate_by_message=True), len, budget)
     assert whole == head + "You: second\nAda: third\nAda:"
+
+
+@pytest.mark.parametrize(
+    ("template", "field", "messages"),
+    [
+        *((f"{name}_template", "{message}", ["x" * 400_000] * 2) for name in ("bot", "user")),
+        ("memory_template", "{memory}", []),
+        ("bot_template", "{bot_name}", ["x"] * 20_000),
+        ("response_template", "{bot_name}", []),
+    ],
+    ids=["bot", "user", "memory", "names", "cue"],
+)
+def test_a_template_that_repeats_a_field_builds_no_huge_text(template, field, messages):
+    request = conversation(*messages, memory="m" * 200_000).model_copy(update={"bot_name": "b" * 256})
+    tracemalloc.start()
+    try:
+        prompt = build_prompt(request, Formatter(**{template: field * 6000}), len, 1000)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert (0 < len(prompt) <= 1000, peak < 16 * 2**20) == (True, True)
+
+
+@given(
+    st.lists(st.sampled_from(["{message}", "{bot_name}", "{", "}", "a", "bcd"])).map("".join),
+    st.text("xy{}", max_size=30),
+)
+def test_what_is_built_of_a_template_is_an_end_of_the_whole(template, text):
+    whole = fill(template, message=text, bot_name="Ada")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(prompts, "_LONGEST", 12)
+        as_head = Formatter(memory_template=template.replace("message", "memory"), prompt_template="")
+        assert lay_out(Conversation.of(conversation(memory=text)), as_head).head == whole[:12]
+        assert lay_out(Conversation.of(conversation(text)), Formatter(bot_template=template)).turns == [whole[-12:]]
 
 
 @given(st.lists(st.text(max_size=60), max_size=6), st.text(max_size=200), st.integers(16, 200), st.booleans())

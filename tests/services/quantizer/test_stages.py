@@ -70,7 +70,7 @@ async def test_an_outage_pauses_the_stage_and_a_redeploy_keeps_the_commit(quanti
     hub.down = True
     async with quantizer():
         uid = (await accept(bus)).uid
-        await eventually(lambda: len(hub.requests) > 3)
+        await eventually(lambda: _said(bus, "model_v1", "The Hub is not answering"))
         assert "outage" in [each.waiting for each in await events(bus, Progress)]
         store.ensure_bucket(store.uri(""))
         store.put(store.uri(f"artifacts/model-v1-{uid}/abandoned/cpu/config.json"), b"{}")
@@ -85,6 +85,44 @@ async def test_an_outage_pauses_the_stage_and_a_redeploy_keeps_the_commit(quanti
     assert first["artifact_uri"].endswith("/cpu/")
     assert store.find(store.uri("")) == store.find(first["artifact_uri"]) != []
     assert list((home / "workloads").glob("*/")) == []
+
+
+async def test_a_repo_that_the_hub_fails_on_fails_in_the_end_and_holds_up_no_other(quantizer, bus, hub):
+    hub.broken = {"org/broken"}
+    async with quantizer(quantize_slots=1):
+        await accept(bus, "broken_v1", model_repo="org/broken")
+        await accept(bus, "fine_v1")
+        await quantized(bus, "fine_v1")
+        reason = (await outcome_of(bus, "broken_v1", "quantize")).reason
+    assert (reason.code, reason.fault) == ("repo_unavailable", "platform")
+
+
+async def test_a_damaged_artifact_is_made_again_and_a_sound_one_is_not(quantizer, bus, store):
+    def flipped(data):
+        return data[:-1] + bytes([data[-1] ^ 255])
+
+    async def rot(shard):
+        """Bytes that change in place leave no trace in a listing, and only a predictor finds them."""
+        store.put(shard, flipped(store.get(shard)))
+        store.put(manifest := shard.rpartition("/")[0] + "/manifest.json", store.get(manifest))
+        async with running(deployer.wire, DeployerSettings(**QUICK, max_attempts=1)):
+            assert (await outcome_of(bus, "model_v1", "deploy", run)).reason.code == "artifact_corrupt"
+
+    harms = [
+        (lambda shard: asyncio.to_thread(store.put, shard, store.get(shard)), True),
+        (lambda shard: asyncio.to_thread(store.remove, shard), False),
+        (lambda shard: asyncio.to_thread(store.put, shard, flipped(store.get(shard))), False),
+        (rot, False),
+    ]
+    async with quantizer():
+        await accept(bus, fidelity=False)
+        uri = (await quantized(bus, "model_v1"))["artifact_uri"]
+        for run, (harm, reused) in enumerate(harms, 1):
+            await harm(uri + "model-00001-of-00001.safetensors")
+            await set_status(bus, "model_v1", "pending", run=run + 1)
+            result = await quantized(bus, "model_v1", run + 1)
+            assert (result["reused"], result["artifact_uri"] == uri) == (reused, reused)
+            uri = result["artifact_uri"]
 
 
 async def test_two_at_once_and_a_later_one_do_the_work_once_until_gc(quantizer, bus, hub, store):
@@ -135,7 +173,10 @@ async def test_a_twin_takes_over_when_the_maker_is_withdrawn(quantizer, bus):
         await eventually(lambda: _said(bus, "a_v1", "Starting the job"))
         await accept(bus, "b_v1")
         await eventually(lambda: _said(bus, "b_v1", "Waiting for a_v1"))
-        await set_status(bus, "a_v1", "inactive")
+        await accept(bus, "c_v1", developer_uid="a stranger")
+        await eventually(lambda: _said(bus, "c_v1", "Waiting for another run"))
+        for name in ("c_v1", "a_v1"):
+            await set_status(bus, name, "inactive")
         assert (await quantized(bus, "b_v1"))["reused"] is False
 
 

@@ -33,7 +33,9 @@ async def test_an_endpoint_judges_the_whole_of_a_long_reply(said, options, expec
         assert await categories(["Fine.", LONG], judge_url=f"{url}/v1/", **options) == [[], expected]
 
 
-@pytest.mark.parametrize(("said", "code"), [("Perhaps?", "unusable"), (401, "unusable"), (429, "unreachable")])
+@pytest.mark.parametrize(
+    ("said", "code"), [("Perhaps?", "unusable"), (401, "unusable"), (429, "unreachable"), (500, "failed")]
+)
 async def test_what_an_endpoint_cannot_judge_is_never_safe(said, code):
     async with guard(said) as (url, _):
         with pytest.raises(ExceptionGroup) as caught:

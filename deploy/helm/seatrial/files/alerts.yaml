@@ -74,3 +74,23 @@ groups:
         annotations:
           summary: The consumer {{ $labels.consumer }} has met events that it cannot handle.
           runbook: docs/runbooks.md#seatrialhandlererrors
+      - alert: SeatrialDeadLetters
+        expr: max by (namespace) (seatrial_dead_letters{namespace=~".*"}) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A service kept failing on a message, and has set it aside.
+          runbook: docs/runbooks.md#seatrialdeadletters
+      - alert: SeatrialModelUnhealthy
+        expr: max by (namespace) (seatrial_unhealthy_models{namespace=~".*"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A deployed model has not answered for 15 minutes.
+          runbook: docs/runbooks.md#seatrialmodelunhealthy
+      - alert: SeatrialBusNotStoring
+        expr: max by (namespace) (seatrial_bus_stalled{namespace=~".*"}) > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: NATS refuses or ignores the services' calls, as when its disk is full.
+          runbook: docs/runbooks.md#seatrialbusnotstoring

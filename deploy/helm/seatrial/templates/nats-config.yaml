@@ -13,7 +13,7 @@
 {{- $allow = append $allow (print . ".*.>") }}
 {{- end }}
 {{- $deny := list }}
-{{- range $consumer := list "intake" "requests" "outcomes" "releases" "quantize" "fidelity" "mirror" "deploy" "reconcile" "teardown" "stress-check" "score" "profile" "score-rerun" "profile-rerun" "repeats" "tokens" }}
+{{- range $consumer := list "intake" "requests" "outcomes" "releases" "quantize" "fidelity" "mirror" "deploy" "reconcile" "teardown" "stress-check" "score" "profile" "score-rerun" "profile-rerun" "repeats" "tokens" "health" }}
 {{- range $consuming }}
 {{- $deny = concat $deny (list (print . ".SUBMISSIONS." $consumer) (print . ".SUBMISSIONS." $consumer ".>")) }}
 {{- end }}
@@ -63,7 +63,7 @@ data:
     authorization {
       users: [
         {user: services, password: $SERVICES_PASSWORD}
-        {{- range $user, $more := dict "client" list "operator" (list "seatrial.control.pause.*") }}
+        {{- range $user, $more := dict "client" list "operator" (list "seatrial.control.pause.*" "seatrial.control.replay.*.*") }}
         {
           user: {{ $user }}
           password: ${{ upper $user }}_PASSWORD

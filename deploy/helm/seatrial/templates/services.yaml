@@ -74,7 +74,12 @@ spec:
             {{- end }}
           startupProbe: {httpGet: {path: /healthz, port: metrics}, periodSeconds: 2, failureThreshold: 60}
           livenessProbe: {httpGet: {path: /healthz, port: metrics}, periodSeconds: 20, timeoutSeconds: 5}
+          {{- if eq $service "gateway" }}
+          # Without NATS it still serves the deployed models, and tells submitters what is wrong.
+          readinessProbe: {tcpSocket: {port: http}, periodSeconds: 5, timeoutSeconds: 5}
+          {{- else }}
           readinessProbe: {httpGet: {path: /readyz, port: metrics}, periodSeconds: 5, timeoutSeconds: 5}
+          {{- end }}
           resources: {{ toJson $own.resources }}
           securityContext: {{- include "seatrial.confined" $ | nindent 12 }}
           terminationMessagePolicy: FallbackToLogsOnError

@@ -13,6 +13,7 @@ from seatrial_cli.connection import find, with_bus
 from seatrial_cli.output import err, out, plain, print_json
 from seatrial_client.predict import PredictClient
 from seatrial_common.bus import Bus
+from seatrial_common.contract.events import Health
 from seatrial_common.contract.inbound import InvalidInputError, parse
 from seatrial_common.contract.predict import PredictRequest, PredictResponse
 from seatrial_common.errors import PlatformError, SubmissionError
@@ -63,6 +64,10 @@ async def _address(bus: Bus, typed: str) -> tuple[str, str]:
     if run.endpoint is None:
         message = f"{run.status.submission_id} is {run.status.status}."
         raise SubmissionError("not_deployed", message, "Only a deployed model answers.")
+    if run.health and run.health.health is Health.UNHEALTHY and (reason := run.health.reason):
+        raise PlatformError(
+            "unhealthy", f"{run.status.submission_id} is unhealthy. {reason.message}", reason.remedy or ""
+        )
     return run.endpoint, run.status.submission_id
 
 

@@ -18,6 +18,7 @@ from seatrial_cli.connection import local_stack, with_bus
 from seatrial_cli.output import explained, one_line, out, print_json
 from seatrial_common.bus import Bus
 from seatrial_common.contract.base import Event
+from seatrial_common.contract.control import DeadLetter
 from seatrial_common.errors import FinalError
 from seatrial_common.settings import HardwareSettings, StoreSettings, load
 from seatrial_runtimes.factory import open_runtime
@@ -62,6 +63,8 @@ def doctor(json: Json = False) -> None:
 
 def _bus() -> str:
     async def look(bus: Bus) -> str:
+        if outage := bus.outage():
+            raise outage
         heard = set()
         for name in _CONSUMERS:
             with suppress(NotFoundError):
@@ -71,10 +74,12 @@ def _bus() -> str:
             message = f"NATS answers, and nothing takes the work of: {', '.join(absent)}."
             raise FinalError("service_absent", message, f"Start it with `seatrial run {absent[0]}`, or see its log.")
         version = bus.client.connected_server_version
-        if (version.major, version.minor) < (2, 10) and (
-            (await bus.js.stream_info(Event.STREAM)).config.num_replicas or 1
-        ) > 1:
+        stream = await bus.patiently(lambda: bus.js.stream_info(Event.STREAM))
+        if (version.major, version.minor) < (2, 10) and (stream.config.num_replicas or 1) > 1:
             raise FinalError("program_too_old", "A cluster of NATS 2.9 can lose events.", "Upgrade to 2.10 or later.")
+        if letter := await bus.get(DeadLetter):
+            message = f"The consumer {letter.consumer} has set a message aside."
+            raise FinalError("set_aside", message, "See `seatrial dead-letters`.")
         return f"NATS {version.major}.{version.minor}, with every service"
 
     return with_bus(look)

@@ -8,10 +8,11 @@ from seatrial_cli import report
 from seatrial_cli.commands.options import Id, Json
 from seatrial_cli.connection import find, local_stack, with_bus
 from seatrial_cli.output import out, plain, print_json, say
+from seatrial_client.health import health_fields, health_of
 from seatrial_client.submissions import RunView, endpoint_of
 from seatrial_common.bus import Bus
 from seatrial_common.contract.control import Pause
-from seatrial_common.contract.events import LogLine, StatusChanged
+from seatrial_common.contract.events import HealthChanged, LogLine, StatusChanged
 
 
 def status(
@@ -50,22 +51,24 @@ def logs(submission_id: Id, json: Json = False) -> None:
 
 
 def _list(as_json: bool) -> None:
-    async def read(bus: Bus) -> list[StatusChanged]:
+    async def read(bus: Bus) -> list[tuple[StatusChanged, HealthChanged | None]]:
         await _mention_pauses(bus)
-        return [await _where_it_is_now(bus, each) for each in await bus.latest(StatusChanged)]
+        statuses = await bus.latest(StatusChanged)
+        return [(await _where_it_is_now(bus, each), await health_of(bus, each)) for each in statuses]
 
-    statuses = with_bus(read)
+    rows = with_bus(read)
     if as_json:
-        print_json([each.model_dump(mode="json") for each in statuses])
-    elif not statuses:
+        print_json([each.model_dump(mode="json") | health_fields(health) for each, health in rows])
+    elif not rows:
         say("No submissions yet. Try `seatrial submit HuggingFaceTB/SmolLM2-135M-Instruct`.")
     else:
         # Laid out by hand: a table is slow, and folds an id to fit a narrow terminal, so that it cannot be copied.
-        width = max(len(each.submission_id) for each in statuses)
-        out.print(f"{'ID':<{width}}  STATUS    RUN  SINCE             MODEL", style="bold")
-        for each in statuses:
-            state = f"{each.status:<8}  {each.run:>3}  {each.time.astimezone():%Y-%m-%d %H:%M}"
-            print(plain(f"{each.submission_id:<{width}}  {state}  {each.model_repo or each.kind}"))
+        width = max(len(each.submission_id) for each, _ in rows)
+        out.print(f"{'ID':<{width}}  STATUS    HEALTH     RUN  SINCE             MODEL", style="bold")
+        for each, health in rows:
+            state = f"{each.status:<8}  {health.health if health else '-':<9}  {each.run:>3}"
+            since = f"{each.time.astimezone():%Y-%m-%d %H:%M}"
+            print(plain(f"{each.submission_id:<{width}}  {state}  {since}  {each.model_repo or each.kind}"))
 
 
 async def _where_it_is_now(bus: Bus, status: StatusChanged) -> StatusChanged:

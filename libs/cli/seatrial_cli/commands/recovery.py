@@ -10,7 +10,7 @@ from seatrial_cli.output import out, plain, print_json, say
 from seatrial_client.submissions import request
 from seatrial_common.bus import Bus
 from seatrial_common.contract.base import now
-from seatrial_common.contract.events import StatusChanged
+from seatrial_common.contract.events import UNRECOVERABLE, StatusChanged
 from seatrial_common.contract.status import Status
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
@@ -33,7 +33,8 @@ def redeploy_failed(fault: str, since: datetime, dry_run: bool, as_json: bool) -
     async def work(bus: Bus) -> list[dict[str, object]]:
         rows: list[dict[str, object]] = []
         for each in sorted(await bus.latest(StatusChanged), key=lambda each: each.time):
-            if each.status is Status.FAILED and each.reason and each.reason.fault == fault and each.time >= since:
+            failed = each.status is Status.FAILED or (each.reason and each.reason.code == UNRECOVERABLE)
+            if failed and each.reason and each.reason.fault == fault and each.time >= since:
                 # Naming the run leaves alone a submission that someone has redeployed meanwhile.
                 receipt = None if dry_run else await request(bus, "redeploy", each.submission_id, each.run)
                 verdict = receipt.verdict if receipt else None

@@ -63,6 +63,8 @@ def submit(
 
     async def work(bus: Bus) -> None:
         receipt = await submissions.submit(bus, body)
+        if receipt.verdict == "duplicate" and receipt.reason:
+            say(f"{receipt.reason.message} {receipt.reason.remedy}")
         if not wait or receipt.submission_id is None:
             return show_receipt(receipt, json)
         say(f"{'Already submitted as' if receipt.verdict == 'duplicate' else 'Submitted'} {receipt.submission_id}")

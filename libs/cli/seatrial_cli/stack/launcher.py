@@ -30,6 +30,10 @@ class Launcher(Member):
         self._address.unlink(missing_ok=True)
         super().launch()
 
+    async def responds(self) -> bool:
+        """Nothing waits long for it: a workload that it does not fork starts afresh."""
+        return True
+
     async def _is_ready(self, _session: object) -> bool:
         return self._address.exists()
 

@@ -21,14 +21,22 @@ def process_of(home: Path, name: str) -> Process:
 
 class Member:
     def __init__(
-        self, home: Path, name: str, command: Sequence[str | Path], env: Mapping[str, str], ready_url: str
+        self,
+        home: Path,
+        name: str,
+        command: Sequence[str | Path],
+        env: Mapping[str, str],
+        ready_url: str,
+        alive_url: str | None = None,
     ) -> None:
+        """`alive_url` is for one that may be unready through no fault of its own."""
         self.name = name
         self.process = process_of(home, name)
         self.pid = 0
         self._command = command
         self._env = env
         self._ready_url = ready_url
+        self._alive_url = alive_url or ready_url
 
     def launch(self) -> None:
         output = self.process.output
@@ -49,16 +57,25 @@ class Member:
                     raise self.failure(f"was not ready within {_START_SECONDS} s")
                 await asyncio.sleep(0.05)
 
-    async def stop(self) -> None:
-        await asyncio.to_thread(self.process.stop)
+    async def stop(self, grace: float = 10) -> None:
+        await asyncio.to_thread(self.process.stop, grace)
+
+    async def responds(self) -> bool:
+        """Whether a running one is of any use."""
+        async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(5)) as session:
+            return await _answers(session, self._alive_url)
 
     def failure(self, what: str) -> FinalError:
         last_words = self.process.output.read_text(errors="replace").strip().rpartition("\n")[2]
         return FinalError("start_failed", f"{self.name} {what}: {last_words[-1000:]}", f"See {self.process.output}.")
 
     async def _is_ready(self, session: aiohttp.ClientSession) -> bool:
-        try:
-            async with session.get(self._ready_url) as answer:
-                return answer.ok
-        except (aiohttp.ClientError, TimeoutError):
-            return False
+        return await _answers(session, self._ready_url)
+
+
+async def _answers(session: aiohttp.ClientSession, url: str) -> bool:
+    try:
+        async with session.get(url) as answer:
+            return answer.ok
+    except (aiohttp.ClientError, TimeoutError):
+        return False

@@ -3,12 +3,17 @@
 import os
 import re
 import subprocess
+from contextlib import suppress
 from pathlib import Path
+
+import aiohttp
 
 from seatrial_cli.stack.member import Member
 from seatrial_common.errors import FinalError
 from seatrial_common.ports import free_port
 from seatrial_runtimes.local.files import write_private
+
+_NO_LIMIT = 2**50
 
 
 class Nats(Member):
@@ -18,8 +23,18 @@ class Nats(Member):
         super().__init__(home, "nats", [program, "-c", "nats.conf"], os.environ, f"http://127.0.0.1:{monitor}/healthz")
         # Left to itself the server syncs every two minutes, and a power cut loses what it has acknowledged.
         sync = ", sync_interval: always" if version_of(program) >= (2, 10) else ""
-        config = f'listen: 127.0.0.1:{port}\nhttp: 127.0.0.1:{monitor}\njetstream {{ store_dir: "data"{sync} }}\n'
+        # It would also take three quarters of what is free at its start as its limit, and keep that once more is free.
+        jetstream = f'store_dir: "data", max_file_store: {_NO_LIMIT}{sync}'
+        config = f"listen: 127.0.0.1:{port}\nhttp: 127.0.0.1:{monitor}\njetstream {{ {jetstream} }}\n"
         write_private(self.process.folder / "nats.conf", config)
+        self._accounts_url = f"http://127.0.0.1:{monitor}/jsz"
+
+    async def responds(self) -> bool:
+        """A write that finds the disk full shuts JetStream down. In 2.9 it deadlocks it, which only `/jsz` shows."""
+        with suppress(aiohttp.ClientError, TimeoutError):
+            async with aiohttp.request("GET", self._accounts_url, timeout=aiohttp.ClientTimeout(5)) as answer:
+                return answer.ok and await super().responds()
+        return False
 
 
 def version_of(program: Path) -> tuple[int, int]:

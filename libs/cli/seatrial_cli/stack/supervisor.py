@@ -8,7 +8,6 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import ExitStack, asynccontextmanager, contextmanager
 from pathlib import Path
 
-import aiohttp
 from yarl import URL
 
 from seatrial_cli.services import SERVICES, package_of
@@ -16,9 +15,11 @@ from seatrial_cli.stack import installer, launcher
 from seatrial_cli.stack.description import STACK_FILE, Description
 from seatrial_cli.stack.garage import Garage
 from seatrial_cli.stack.jaeger import Jaeger
+from seatrial_cli.stack.keeper import Keeper
 from seatrial_cli.stack.member import Member, process_of
 from seatrial_cli.stack.nats import Nats
-from seatrial_common.errors import FinalError, SeatrialError
+from seatrial_common.disk import full_disk
+from seatrial_common.errors import FinalError
 from seatrial_common.ports import free_port
 from seatrial_common.settings import RootsSettings, ServiceSettings
 from seatrial_gateway.settings import AccessSettings
@@ -30,7 +31,6 @@ from seatrial_runtimes.settings import RuntimeSettings
 Say = Callable[[str], None]
 
 _SERVERS = ("nats", "garage", "jaeger")
-_LONGEST_PAUSE = 10
 
 
 class StackSettings(ServiceSettings, RootsSettings, RuntimeSettings, AccessSettings):
@@ -45,24 +45,26 @@ def install_servers(say: Say) -> list[Path]:
 async def running_stack(settings: StackSettings, programs: list[Path], say: Say) -> AsyncIterator[Description]:
     """Yields when every service is ready."""
     with _exclusive(settings.home):
+        if full := full_disk(settings.home):
+            raise FinalError(full.code, full.message, f"Free some space under {settings.home}, or set SEATRIAL_HOME.")
         await _stop_everything(settings)  # Whatever a stack that was killed has left.
         try:
-            stack = await _start(settings, programs, say)
-            keepers = [asyncio.create_task(stack.keep(member)) for member in stack.members]
+            stack = await _start(settings, programs)
+            keeper = Keeper(settings.home, say, stack.describe)
+            keepers = [asyncio.create_task(keeper.keep(each, stores=each in stack.servers)) for each in stack.members]
             try:
                 yield stack.describe()
             finally:
-                for keeper in keepers:
-                    keeper.cancel()
+                for task in keepers:
+                    task.cancel()
                 await asyncio.gather(*keepers, return_exceptions=True)
         finally:
             await _stop_everything(settings)
 
 
 class _Stack:
-    def __init__(self, settings: StackSettings, programs: list[Path], say: Say) -> None:
+    def __init__(self, settings: StackSettings, programs: list[Path]) -> None:
         self._settings = settings
-        self._say = say
         self._nats = Nats(settings.home, programs[0], 4222)
         self._garage = Garage(settings.home, programs[1], settings.s3_bucket, 3900)
         self._jaeger = Jaeger(settings.home, programs[2], 16686)
@@ -86,29 +88,14 @@ class _Stack:
         write_private(self._settings.home / STACK_FILE, description.model_dump_json(indent=2) + "\n")
         return description
 
-    async def keep(self, member: Member) -> None:
-        pause = 0.0
-        while True:
-            await asyncio.sleep(0.2 + pause)
-            if member.process.alive:
-                continue
-            self._say(f"{member.name} has died; starting it again")
-            try:
-                await member.start()
-                self.describe()
-                pause = 0
-            except (SeatrialError, OSError, aiohttp.ClientError) as error:
-                self._say(str(error))
-                await member.stop()
-                pause = min(_LONGEST_PAUSE, 2 * pause + 1)
-
     def _reachable_host(self) -> str:
         return "127.0.0.1" if self._settings.gateway_host in ("0.0.0.0", "::") else self._settings.gateway_host
 
     def _service(self, name: str) -> Member:
         port, command = free_port(), [sys.executable, "-m", package_of(name)]
         env = {**self._environment(), "OTEL_SERVICE_NAME": name, "SEATRIAL_HEALTH_PORT": str(port)}
-        return Member(self._settings.home, name, command, env, f"http://127.0.0.1:{port}/readyz")
+        health = f"http://127.0.0.1:{port}"
+        return Member(self._settings.home, name, command, env, f"{health}/readyz", f"{health}/healthz")
 
     def _environment(self) -> dict[str, str]:
         settings = self._settings
@@ -132,13 +119,13 @@ class _Stack:
         }
 
 
-async def _start(settings: StackSettings, programs: list[Path], say: Say) -> _Stack:
+async def _start(settings: StackSettings, programs: list[Path]) -> _Stack:
     async with asyncio.TaskGroup() as meanwhile:
         # Two stacks that start together must not both find port 4222 or 8000 free.
         with ExitStack() as turn:
             while not _try_lock(turn, installer.cache_folder() / "ports.lock"):
                 await asyncio.sleep(0.1)
-            stack = _Stack(settings, programs, say)
+            stack = _Stack(settings, programs)
             meanwhile.create_task(_start_all(stack.helpers))
             await _start_all(stack.servers)
             await _start_all(stack.services)

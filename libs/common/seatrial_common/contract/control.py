@@ -18,3 +18,38 @@ class Pause(Event):
     paused: bool
     why: str | None = Field(default=None, max_length=256)
     time: datetime = Field(default_factory=now)
+
+
+class DeadLetter(Event):
+    """A message that a consumer kept failing on, and has passed. It stays until it is replayed or discarded."""
+
+    SUBJECT = "seatrial.deadletter.{consumer}.{seq}"
+    STREAM = "DEADLETTERS"
+
+    consumer: str
+    seq: int
+    """The message's, in `SUBMISSIONS`."""
+    message_subject: str
+    error: str
+    time: datetime = Field(default_factory=now)
+
+
+class Replay(Event):
+    """An operator wants a dead letter handled again, or forgotten."""
+
+    SUBJECT = "seatrial.control.replay.{consumer}.{seq}"
+    STREAM = "CONTROL"
+
+    consumer: str
+    seq: int
+    discard: bool = False
+
+
+class TokenUploaded(Event):
+    """The gateway is about to store a Hub token. No service may list a cluster's Secrets, so the sweep reads these."""
+
+    SUBJECT = "seatrial.control.token.{name}"
+    STREAM = "CONTROL"
+
+    name: str
+    time: datetime = Field(default_factory=now)

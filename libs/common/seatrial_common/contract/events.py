@@ -59,6 +59,7 @@ class Receipt(Event):
     run: int | None = None
     """The run that the message acts on. A redeploy starts the one after it."""
     reason: Reason | None = None
+    """Why it was rejected, or how a duplicate's body differed from the first."""
 
 
 class Rejected(Event):
@@ -100,6 +101,10 @@ class StatusChanged(RunEvent):
     required_score: float | None = None
     """Set while `deployed` if the mesh must send it nothing until it has a family-friendly score of at least this."""
 
+    def is_shown_to(self, developer: str | None) -> bool:
+        """Of anyone else's submissions, a developer learns only of those that are deployed."""
+        return self.status is Status.DEPLOYED or self.developer_uid == developer
+
 
 class Outcome(RunEvent):
     """A stage of a run has ended. Written once."""
@@ -139,6 +144,27 @@ class EndpointMoved(RunEvent):
     SUBJECT = "submission.endpoint.{submission_id}.{run}"
 
     endpoint: str
+
+
+class Health(StrEnum):
+    """Whether a live run answers now."""
+
+    HEALTHY = "healthy"
+    UNHEALTHY = "unhealthy"
+    ASLEEP = "asleep"
+
+
+class HealthChanged(RunEvent):
+    """A live run has begun or ceased to answer, or has ceased for another reason."""
+
+    SUBJECT = "submission.health.{submission_id}.{run}"
+
+    health: Health
+    reason: Reason | None = None
+
+
+UNRECOVERABLE = "unrecoverable"
+"""The code of a health's reason, and then of a status's, once nothing more is tried to bring the predictor back."""
 
 
 class Released(RunEvent):

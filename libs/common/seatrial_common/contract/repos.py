@@ -16,7 +16,14 @@ def is_folder(repo: str) -> bool:
 
 
 def split_repo(typed: str) -> tuple[str, str | None]:
-    """The repo in its plain form, and the revision if a URL names one."""
+    """The repo in its plain form, and the revision if a URL names one. A plain form is its own plain form."""
+    repo, revision = _simplify(typed)
+    while (plainer := _simplify(repo)[0]) != repo:
+        repo = plainer
+    return repo, revision
+
+
+def _simplify(typed: str) -> tuple[str, str | None]:
     repo, revision = typed.strip(), None
     if is_folder(repo):
         if len(repo) > _MAX_PATH or re.search(r"[\x00-\x1f\x7f]", repo):

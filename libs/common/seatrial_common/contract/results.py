@@ -51,6 +51,8 @@ class QuantizeResult(Record):
     reward_commit: str | None = None
     gated: bool = False
     """The deployment waits for `fidelity` to pass."""
+    mirrored: bool = False
+    """A `mirror` stage follows."""
     fidelity: FidelityResult | None = None
     """Only from `seatrial quantize`. A run has it as a stage."""
 

@@ -5,13 +5,26 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field, StringConstraints, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    StringConstraints,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+    model_validator,
+)
 
 from seatrial_common.contract.base import Event
 from seatrial_common.contract.generation import AnyFormatter, Formatter, GenerationParams
 from seatrial_common.contract.names import LABEL_PATTERN, SubmissionId
 from seatrial_common.contract.predict import SpareReplies
 from seatrial_common.contract.repos import split_repo
+
+
+def _is_blank(value: object) -> bool:
+    return value is None or (isinstance(value, str) and not value.strip())
+
 
 Repo = Annotated[str, AfterValidator(lambda typed: split_repo(typed)[0])]
 ShortText = Annotated[str, StringConstraints(min_length=1, max_length=256)]
@@ -73,12 +86,12 @@ class Created(_Fields):
     @field_validator("revision", "model_name", "developer_uid", "reward_repo", "hf_token_secret", mode="before")
     @classmethod
     def _blank_is_absent(cls, value: object) -> object:
-        return None if isinstance(value, str) and not value.strip() else value
+        return None if _is_blank(value) else value
 
     @model_validator(mode="before")
     @classmethod
     def _revision_from_url(cls, body: object) -> object:
-        if isinstance(body, dict) and isinstance(body.get("model_repo"), str) and not body.get("revision"):
+        if isinstance(body, dict) and isinstance(body.get("model_repo"), str) and _is_blank(body.get("revision")):
             with suppress(ValueError):  # The field's own validator names this fault beside the others.
                 return {**body, "revision": split_repo(body["model_repo"])[1]}
         return body
@@ -96,3 +109,11 @@ class Submission(_Fields):
     hardware: str
     created_seq: int
     time: datetime
+
+    @field_validator("model_repo", "reward_repo", mode="wrap")
+    @classmethod
+    def _as_accepted(cls, repo: object, normalise: ValidatorFunctionWrapHandler) -> object:
+        """Format 1 holds a few names that are refused today, such as `org/a-.git`. Their records must still open."""
+        with suppress(ValidationError):
+            return normalise(repo)
+        return repo if isinstance(repo, str) else normalise(repo)

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from typing import Any, Self, TypeVar
@@ -20,10 +21,21 @@ T = TypeVar("T", bound=Object)
 
 _CALL_SECONDS = 30
 _WATCH_SECONDS = 300
+_SHARED_TROUBLE = re.compile(r"dial tcp|no endpoints|deadline exceeded|x509|etcdserver: (?!request is too large)")
+"""A webhook that cannot be reached, or etcd: every write then fails, though reads go on."""
 
 
 class _AbsentError(Exception):
     pass
+
+
+class _ServerError(OutageError):
+    """An answer of the API server's that may concern the one object."""
+
+    def __init__(self, cause: str) -> None:
+        away = _away(cause)
+        super().__init__(away.code, away.message, away.remedy)
+        self.cause = cause
 
 
 class Api:
@@ -126,8 +138,22 @@ class Api:
     async def _call(
         self, method: str, kind: type[Object], name: str = "", query: Json | None = None, body: Json | None = None
     ) -> bytes:
-        async with self._open(method, kind, name, query or {}, body, _CALL_SECONDS) as answer:
-            return await answer.read()
+        try:
+            async with self._open(method, kind, name, query or {}, body, _CALL_SECONDS) as answer:
+                return await answer.read()
+        except _ServerError as error:
+            if not await self._answers_for_others(kind):
+                raise
+            message = f"The cluster answers for other objects, but not for {name or 'this one'}: {error.cause}"
+            raise PlatformError("object_unavailable", message, "See the API server's log, then redeploy.") from None
+
+    async def _answers_for_others(self, kind: type[Object]) -> bool:
+        """It takes etcd to know that an object does not exist."""
+        try:
+            async with self._open("GET", kind, "seatrial-no-such-object", {}, None, _CALL_SECONDS):
+                return True
+        except (SeatrialError, _AbsentError) as error:
+            return not isinstance(error, OutageError)
 
     @asynccontextmanager
     async def _open(
@@ -173,6 +199,8 @@ def _refusal(code: int, text: str, method: str) -> Exception:
     if code in (400, 422) or "typed patch" in message or "denied the request" in message:
         remedy = "Correct the hardware profile, or install a version of KServe that Seatrial supports."
         return FinalError("manifest_refused", f"The cluster refused the manifest: {message}", remedy)
+    if code == 500 and not _SHARED_TROUBLE.search(message):
+        return _ServerError(f"HTTP {code}: {message}")
     if code >= 500 or code == 429:
         return _away(f"HTTP {code}: {message}")
     return PlatformError("cluster_refused", f"The cluster answered {code}: {message}", "Check the service's RBAC.")

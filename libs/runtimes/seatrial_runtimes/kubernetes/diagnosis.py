@@ -7,7 +7,7 @@ from seatrial_common.errors import FinalError, PlatformError, SeatrialError
 from seatrial_common.reports import Transcript
 from seatrial_runtimes.kubernetes.names import secret_name
 from seatrial_runtimes.kubernetes.objects import ContainerStatus, Detail, InferenceService, Job, Pod
-from seatrial_runtimes.port import Spec, secret_missing
+from seatrial_runtimes.port import Spec, Vitals, secret_missing
 from seatrial_runtimes.settings import RuntimeSettings
 
 _NO_IMAGE = ("ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
@@ -69,6 +69,31 @@ def service_failure(
     return None
 
 
+def vitals(service: InferenceService, pods: Sequence[Pod]) -> Vitals:
+    """By the pods' readiness probes, which make the predictor generate. KServe may say `Ready` with no pod at all."""
+    live = [pod for pod in pods if pod.status.phase != "Failed" and not pod.metadata.deletion_timestamp]
+    if any(pod.status.condition("Ready") for pod in live):
+        return Vitals.GENERATING
+    if live and all(map(_is_stuck, live)):
+        return Vitals.STUCK
+    may_sleep = service.spec.predictor.min_replicas == 0 and service.status.condition("Ready")
+    return Vitals.ASLEEP if may_sleep else Vitals.STARTING
+
+
+def _is_stuck(pod: Pod) -> bool:
+    """It keeps crashing, or its containers ceased to be ready while they ran.
+
+    Only the kubelet sets `ContainersReady`. A pod on a lost node is the cluster's to replace.
+    """
+    states = [container.state for container in pod.status.container_statuses]
+    if any(state.waiting and state.waiting.reason == "CrashLoopBackOff" for state in states):
+        return True
+    unready = pod.status.condition("ContainersReady", "False")
+    since = unready.last_transition_time if unready else None
+    starts = [state.running.started_at if state.running else None for state in states]
+    return bool(starts) and all(since and start and start < since for start in starts)
+
+
 def pod_refused(message: str) -> FinalError:
     if "quota" in message:
         remedy = "Raise the namespace's quota, or set SEATRIAL_GPU_BUDGETS within it so that runs wait. Then redeploy."
@@ -86,7 +111,7 @@ def _cannot_start(pod: Pod, spec: Spec, settings: RuntimeSettings) -> SeatrialEr
             return FinalError(
                 "no_capacity" if crowded else "no_such_node",
                 f"No node{wanted} can take the pod: {unplaced.message}",
-                "Add such a node or change the hardware profile, then redeploy.",
+                "Add such a node or change what the hardware profile asks for, then redeploy.",
             )
     for container in (*pod.status.init_container_statuses, *pod.status.container_statuses):
         waiting = container.state.waiting or Detail()

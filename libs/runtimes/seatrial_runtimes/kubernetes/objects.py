@@ -43,6 +43,7 @@ class Detail(Part):
     reason: str = ""
     message: str = ""
     exit_code: int = 0
+    started_at: datetime | None = None
 
 
 class State(Part):
@@ -107,6 +108,7 @@ class Container(Part):
 
 
 class Predictor(Part):
+    min_replicas: int = 1
     containers: list[Container] = Field(default=[])
 
 

@@ -2,6 +2,7 @@
 
 import base64
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 from typing import TypeVar
 
 from pydantic import JsonValue
@@ -13,12 +14,13 @@ from seatrial_runtimes.kubernetes import diagnosis, manifests, names
 from seatrial_runtimes.kubernetes.api import Api
 from seatrial_runtimes.kubernetes.objects import ClusterEvent, InferenceService, Job, Object, Pod, Secret
 from seatrial_runtimes.kubernetes.pods import Json
-from seatrial_runtimes.port import JobSpec, Kind, OnStep, Service, ServiceSpec, Spec, Workload, name_taken
+from seatrial_runtimes.port import JobSpec, Kind, OnStep, Service, ServiceSpec, Spec, Vitals, Workload, name_taken
 from seatrial_runtimes.settings import RuntimeSettings
 
 T = TypeVar("T", bound=Object)
 
 _KINDS: dict[Kind, type[Object]] = {"job": Job, "service": InferenceService}
+_SERVICE_LABEL = "serving.kserve.io/inferenceservice"
 _POLL_SECONDS = 2
 """A new line in a log, and the end of a patience, wake no watch."""
 
@@ -65,6 +67,13 @@ class KubernetesRuntime:
         ours = found and _has(found, names.installation_labels(self._settings))
         return _service(found) if found and ours and not found.metadata.deletion_timestamp else None
 
+    async def check_service(self, name: str) -> Vitals:
+        found = await self._api.get(InferenceService, names.object_name("service", name, self._settings))
+        if found is None:
+            return Vitals.STARTING
+        labels = {**names.installation_labels(self._settings), _SERVICE_LABEL: found.metadata.name}
+        return diagnosis.vitals(found, await self._api.find(Pod, labels))
+
     async def list_workloads(self) -> list[Workload]:
         workloads = []
         for kind, of_kind in _KINDS.items():
@@ -79,7 +88,7 @@ class KubernetesRuntime:
         """Its GPUs are free only when its pods are gone too."""
         kind, labels = _KINDS[workload.kind], self._labels(workload)
         name = names.object_name(workload.kind, workload.name, self._settings)
-        pods = {**labels, "job-name" if workload.kind == "job" else "serving.kserve.io/inferenceservice": name}
+        pods = {**labels, "job-name" if workload.kind == "job" else _SERVICE_LABEL: name}
         async with self._api.watching(labels, kind, Pod) as change:
             while True:
                 found = await self._api.get(kind, name)
@@ -100,6 +109,10 @@ class KubernetesRuntime:
 
     async def delete_secret(self, name: str) -> None:
         await self._api.delete_named(Secret, names.secret_name(name, self._settings))
+
+    async def list_secrets(self) -> dict[str, datetime]:
+        """None: to list Secrets is to read them, which no service may."""
+        return {}
 
     def _labels(self, of: Spec | Workload) -> dict[str, str]:
         return names.owner_labels(of.name, of.owner, self._settings)

@@ -63,6 +63,7 @@ class Process:
             if (pid := self.pid) and (overdue or not asked):
                 asked = True
                 _signal_group(pid, signal.SIGKILL if overdue else signal.SIGTERM)
+                _signal_group(pid, signal.SIGCONT)  # A stopped process hears nothing else.
             time.sleep(0.02)
 
     @contextmanager

@@ -4,9 +4,13 @@ import asyncio
 import os
 import shutil
 from collections.abc import Callable, Mapping
+from contextlib import suppress
+from datetime import UTC, datetime
 from pathlib import Path
 
+import aiohttp
 from pydantic import JsonValue
+from yarl import URL
 
 from seatrial_common.ports import free_port
 from seatrial_common.reports import Transcript
@@ -19,6 +23,7 @@ from seatrial_runtimes.port import (
     OnStep,
     Service,
     ServiceSpec,
+    Vitals,
     Workload,
     environment,
     name_taken,
@@ -27,6 +32,7 @@ from seatrial_runtimes.port import (
 from seatrial_runtimes.settings import RuntimeSettings
 
 _POLL_SECONDS = 0.05
+_PROBES, _PROBE_SECONDS = 2, 5
 _NOT_FOR_WORKLOADS = ("SEATRIAL_NATS_", "SEATRIAL_API_KEY", "SEATRIAL_ADMIN_KEYS", "SEATRIAL_JUDGE_")
 
 
@@ -63,6 +69,20 @@ class LocalRuntime:
         endpoint = f"http://{self._settings.local_host}:{entry.port}"
         return Service(name, endpoint if self._transcript(name).ready else None)
 
+    async def check_service(self, name: str) -> Vitals:
+        """Its health route generates a token, unless its requests have just done so."""
+        service = await self.inspect_service(name)
+        if service is None or service.endpoint is None:
+            return Vitals.STARTING
+        bound = self._settings.local_bind or self._settings.local_host
+        url = URL(service.endpoint).with_host("localhost" if bound in ("0.0.0.0", "::") else bound) / "healthz"
+        for _ in range(_PROBES):
+            with suppress(aiohttp.ClientError, TimeoutError):
+                async with aiohttp.request("GET", url, timeout=aiohttp.ClientTimeout(_PROBE_SECONDS)) as answer:
+                    if answer.ok:
+                        return Vitals.GENERATING
+        return Vitals.STUCK
+
     async def list_workloads(self) -> list[Workload]:
         return [Workload(kind=entry.kind, name=entry.name, owner=entry.owner) for entry in self._entries()]
 
@@ -82,6 +102,13 @@ class LocalRuntime:
 
     async def delete_secret(self, name: str) -> None:
         (self._secrets / name).unlink(missing_ok=True)
+
+    async def list_secrets(self) -> dict[str, datetime]:
+        found = {}
+        for path in self._secrets.glob("[!.]*"):
+            with suppress(FileNotFoundError):
+                found[path.name] = datetime.fromtimestamp(path.stat().st_mtime, UTC)
+        return found
 
     async def halt(self) -> None:
         """Stops every process, for a stack that shuts down. What is still wanted is started again after."""

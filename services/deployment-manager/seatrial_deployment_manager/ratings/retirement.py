@@ -10,7 +10,7 @@ from seatrial_deployment_manager.settings import RetirementSettings
 
 _RISK = 0.01
 _TYPICAL_GAP = 50
-_REMEDY = "Submit a better model, or redeploy this one and pin it."
+_REMEDY = "Submit a better model, or pin this one and redeploy it."
 
 
 def margin(error: float) -> float:

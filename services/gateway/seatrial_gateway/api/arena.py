@@ -99,7 +99,7 @@ async def vote(call: Call) -> Revealed:
     nonce, *seals = cast.battle_id.split(".")
     sides = {
         letter: named
-        for named in {*view.routes, *view.ratings}
+        for named in {*view.routes, *(view.ratings if call.caller.admin else ())}
         for letter, seal in zip(_SIDES, seals, strict=True)
         if hmac.compare_digest(_seal(call, nonce, letter, named), seal)
     }

@@ -53,13 +53,16 @@ async def complete(call: Call) -> web.StreamResponse:
 
 async def models(call: Call) -> dict[str, Any]:
     """List what has traffic, as OpenAI does."""
-    routes = call.gateway.view.routes.values()
-    return {"object": "list", "data": [_card(route) for route in routes if route.upstream or route.members]}
+    offered = filter(call.gateway.router.offers, call.gateway.view.routes.values())
+    return {"object": "list", "data": [_card(route) for route in offered]}
 
 
 async def model(call: Call) -> dict[str, Any]:
     """Show one of those."""
-    return _card(await call.route_to(call.named))
+    route = await call.route_to(call.named)
+    if route.members and not call.gateway.router.offers(route):
+        raise Refusal(404, "no_member", f"{call.named} has no member in service.")
+    return _card(route)
 
 
 def _card(route: Route) -> dict[str, Any]:

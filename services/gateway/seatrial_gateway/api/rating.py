@@ -66,9 +66,11 @@ async def opinions(call: Call) -> Opinions:
 
 
 async def leaderboard(call: Call) -> web.Response:
-    """List whatever is deployed or rated by id, best first."""
+    """List whatever is deployed or rated by id, best first. Of other developers' models, only the deployed."""
     view, window = call.gateway.view, call.query(Window)
     order, end = ranked(view.routes, view.ratings), window.offset + window.limit
+    if not call.caller.admin:
+        order = [named for named in order if named in view.routes or await view.developer_of(named) == call.caller.name]
     rows = {named: row for named in order[window.offset : end] if (row := await view.standing(named))}
     more = {"Link": f'<{call.request.rel_url.update_query(offset=end)}>; rel="next"'}
     return reply(rows, more if end < len(order) else None)

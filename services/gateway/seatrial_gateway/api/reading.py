@@ -7,15 +7,16 @@ from pydantic import Field, PositiveInt
 
 from seatrial_client import submissions
 from seatrial_client.chart import chart
+from seatrial_client.health import health_fields, health_of
 from seatrial_common.contract.base import Record
 from seatrial_common.contract.blends import Blend
-from seatrial_common.contract.events import LogLine, Outcome, Pinned, Progress, StageName, StatusChanged
+from seatrial_common.contract.events import Health, LogLine, Outcome, Pinned, Progress, Reason, StageName, StatusChanged
 from seatrial_common.contract.results import ProfileResult
 from seatrial_common.contract.submission import Submission
 from seatrial_common.http import Refusal
 from seatrial_common.listing import newest_first
 from seatrial_common.reruns import standing_outcome
-from seatrial_gateway.routing import Call, Operation, reply
+from seatrial_gateway.routing import Call, Operation, json_reply
 
 
 class Page(Record):
@@ -27,6 +28,9 @@ class Page(Record):
 
 
 class Listed(StatusChanged):
+    health: Health | None = None
+    """Whether it answers now. Null unless it is live and has been looked at."""
+    health_reason: Reason | None = None
     logs: list[LogLine]
     """In a list, only the last line."""
 
@@ -56,24 +60,25 @@ async def listing(call: Call) -> web.Response:
     """List the caller's submissions by id, newest first. An admin gets everyone's."""
     bus, page, found, headers = call.gateway.bus, call.query(Page), dict[str, Listed](), {}
     async for link in newest_first(bus, page.developer_uid if call.caller.admin else call.caller.name, page.cursor):
-        if status := await bus.get(StatusChanged, submission_id=link.submission_id):
+        if (status := await bus.get(StatusChanged, submission_id=link.submission_id)) and call.caller.may_see(status):
             line = await bus.get(LogLine, submission_id=link.submission_id)
-            found[link.submission_id] = Listed(**vars(status), logs=[line] if line else [])
+            health = health_fields(await health_of(bus, status))
+            found[link.submission_id] = Listed(**vars(status) | health, logs=[line] if line else [])
         if len(found) == page.limit:
             if link.previous:
                 headers["Link"] = f'<{call.request.rel_url.update_query(cursor=link.previous)}>; rel="next"'
             break
-    return reply(found, headers)
+    return json_reply(await call.concealed(found), headers)
 
 
-async def details(call: Call) -> Details:
+async def details(call: Call) -> web.Response:
     """Show one submission, with its stages and its log."""
     named, bus, jaeger = (await call.own()).submission_id, call.gateway.bus, call.gateway.settings.jaeger_url
     run, pin = await submissions.view(bus, named), await bus.get(Pinned, submission_id=named)
     assert run is not None
     kind: Any = Blend if run.status.kind == "blend" else Submission
-    return Details(
-        **vars(run.status) | {"endpoint": run.endpoint},
+    shown = Details(
+        **vars(run.status) | {"endpoint": run.endpoint} | health_fields(run.health),
         submission=await bus.get(kind, submission_id=named),
         stages=dict(run.outcomes.items()),
         progress=dict(run.progress.items()),
@@ -81,6 +86,7 @@ async def details(call: Call) -> Details:
         pinned=bool(pin and pin.pinned),
         trace_url=f"{jaeger.rstrip('/')}/trace/{run.status.trace_id}" if jaeger and run.status.trace_id else None,
     )
+    return json_reply(await call.concealed(shown))
 
 
 async def profile_chart(call: Call) -> web.Response:

@@ -13,15 +13,25 @@ from seatrial_client import submissions
 from seatrial_common import tracing
 from seatrial_common.contract.base import Record
 from seatrial_common.contract.blends import Member
-from seatrial_common.contract.events import Receipt, StatusChanged
+from seatrial_common.contract.control import TokenUploaded
+from seatrial_common.contract.events import Reason, Receipt, StatusChanged
 from seatrial_common.contract.inbound import MAX_EVENT_BYTES, InvalidInputError, parse
 from seatrial_common.contract.names import TOKEN_PATTERN, UPLOADED_TOKEN
 from seatrial_common.contract.status import Status
 from seatrial_common.contract.submission import Created
+from seatrial_common.dead_letters import SET_ASIDE
+from seatrial_common.errors import SubmissionError
 from seatrial_common.http import Refusal
 from seatrial_gateway.routing import Call, Operation
 
-_STATUS_CODES = {"unknown_submission": 404, "wrong_status": 409, "stale_run": 409, "under_way": 409}
+_STATUS_CODES = {
+    "unknown_submission": 404,
+    "wrong_status": 409,
+    "stale_run": 409,
+    "under_way": 409,
+    "never_started": 409,
+    SET_ASIDE: 500,
+}
 _UNSEEN: set[asyncio.Task[Any]] = set()
 
 
@@ -43,6 +53,8 @@ class BlendRequest(Record):
 
 class Submitted(Record):
     submission_id: str
+    warning: Reason | None = Field(default=None, exclude_if=lambda warning: warning is None)
+    """Set if its `request_id` came before with another body. The id is then the earlier submission's."""
 
 
 class Done(Submitted):
@@ -93,13 +105,21 @@ async def _publish(call: Call, body: dict[str, Any], token: str = "") -> Submitt
     body = {**body, "developer_uid": body.get("developer_uid") or caller.name}
     async with _within_the_limit(call, counted="members" not in body):
         if token:
+            await gateway.bus.append_once(TokenUploaded(name=secret))
             await gateway.runtime.put_secret(secret, token)
             body["hf_token_secret"] = secret
-        with tracing.span("submit", call.request.headers):
-            receipt = await submissions.submit(gateway.bus, body)
-        if token and receipt.verdict != "accepted":
-            await gateway.runtime.delete_secret(secret)
-        return Submitted(submission_id=(await _seen(call, receipt)).submission_id)
+        unused = False  # After an outage the event may be stored all the same, so the token is left to the sweep.
+        try:
+            with tracing.span("submit", call.request.headers):
+                receipt = await submissions.submit(gateway.bus, body)
+            unused = receipt.verdict != "accepted"
+        except SubmissionError:
+            unused = True
+            raise
+        finally:
+            if token and unused:
+                await gateway.runtime.delete_secret(secret)
+        return Submitted(submission_id=(await _seen(call, receipt)).submission_id, warning=receipt.reason)
 
 
 async def _to_its_end(work: Awaitable[Submitted]) -> Submitted:

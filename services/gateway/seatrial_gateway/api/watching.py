@@ -7,8 +7,17 @@ from aiohttp import web
 
 from seatrial_common.bus import Bus
 from seatrial_common.contract.base import Event
-from seatrial_common.contract.events import LogLine, Outcome, Progress, Repeated, StageName, StatusChanged
+from seatrial_common.contract.events import (
+    HealthChanged,
+    LogLine,
+    Outcome,
+    Progress,
+    Repeated,
+    StageName,
+    StatusChanged,
+)
 from seatrial_common.contract.flow import REPEATABLE
+from seatrial_common.errors import OutageError
 from seatrial_common.http import Refusal
 from seatrial_common.reruns import takes
 from seatrial_gateway.routing import Call, Operation
@@ -19,6 +28,7 @@ _KINDS: list[tuple[str, type[Event]]] = [
     ("stage", Repeated),
     ("progress", Progress),
     ("log", LogLine),
+    ("health", HealthChanged),  # A new kind goes last, so that an older `Last-Event-ID` keeps its meaning.
 ]
 _STREAMS = {kind.STREAM for _, kind in _KINDS}
 _POLL_SECONDS = 0.5
@@ -27,13 +37,14 @@ _MOST_STREAMS = 50
 
 
 async def events(call: Call) -> web.StreamResponse:
-    """Stream its `status`, `stage`, `progress` and `log` events, from the first or from `Last-Event-ID`."""
+    """Stream its `status`, `health`, `stage`, `progress` and `log` events, from the first or from `Last-Event-ID`."""
     gateway, named, name = call.gateway, (await call.own()).submission_id, call.caller.name
     if gateway.watching[name] >= _MOST_STREAMS:
         raise Refusal(429, "too_many_streams", f"A caller may have {_MOST_STREAMS} streams open.", retry_after=5)
     parts = call.request.headers.get("Last-Event-ID", "").split("-")
-    resumes = len(parts) == len(_KINDS) and all(part.isdecimal() and len(part) < 19 for part in parts)
-    cursors = [int(part) for part in parts] if resumes else [0] * len(_KINDS)
+    resumes = len(parts) <= len(_KINDS) and all(part.isdecimal() and len(part) < 19 for part in parts)
+    cursors = [int(part) for part in parts] if resumes else []
+    cursors += [0] * (len(_KINDS) - len(cursors))
     response = web.StreamResponse(headers={"Content-Type": "text/event-stream", "X-Accel-Buffering": "no"})
     gateway.watching[name] += 1
     try:
@@ -43,7 +54,7 @@ async def events(call: Call) -> web.StreamResponse:
             before, ends = ends, {stream: await gateway.bus.end_of(stream) for stream in _STREAMS}
             news = await _news(gateway.bus, named, cursors, dict(ends.items() - before.items()))
             for index, seq, event in news:
-                cursors[index], data = seq, event.model_dump_json()
+                cursors[index], data = seq, (await call.concealed(event)).decode()
                 await response.write(
                     f"event: {_KINDS[index][0]}\nid: {'-'.join(map(str, cursors))}\ndata: {data}\n\n".encode()
                 )
@@ -51,8 +62,8 @@ async def events(call: Call) -> web.StreamResponse:
                 await response.write(b": waiting\n\n")
             with suppress(TimeoutError):
                 await asyncio.wait_for(gateway.closing.wait(), _POLL_SECONDS)
-    except ConnectionError:
-        pass  # The client has left.
+    except (ConnectionError, OutageError):
+        pass  # The client has left, or must come back later.
     finally:
         gateway.watching[name] -= 1
     return response
@@ -80,6 +91,8 @@ async def _places(bus: Bus, kind: type[Event], named: str, runs: int) -> list[di
     """Every subject of that kind which the submission can have, since a wildcard would scan the whole stream."""
     if kind in (StatusChanged, LogLine):
         return [{"submission_id": named}]
+    if kind is HealthChanged:
+        return [{"submission_id": named, "run": run + 1} for run in range(runs)]
     stages = REPEATABLE if kind is Repeated else tuple(StageName)
     places = [{"submission_id": named, "run": run + 1, "stage": stage} for run in range(runs) for stage in stages]
     if kind is Repeated:

@@ -34,6 +34,8 @@ export function live(element, draw) {
 
 export const card = (title, ...children) => h("section.card.stack", title && h("h2", title), children);
 export const badge = (status) => h(`span.badge.${status}`, status);
+// A healthy model needs no second badge.
+export const healthBadge = (it) => it.health != null && it.health !== "healthy" && badge(it.health);
 export const empty = (title, words, ...more) => h("div.card.stack.empty", h("h2", title), h("p.muted", words), more);
 export const field = (label, control, hint) => h("label", label, control, hint && h("small", hint));
 export const modelLink = (id) => h("a", {href: `#/models/${id}`}, id);

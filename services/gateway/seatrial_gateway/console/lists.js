@@ -1,6 +1,6 @@
 // The submissions and the leaderboard, a page at a time.
 import {repeat, request} from "./api.js";
-import {badge, card, empty, fixed, h, live, modelLink, percent, table, when} from "./dom.js";
+import {badge, card, empty, fixed, h, healthBadge, live, modelLink, percent, table, when} from "./dom.js";
 
 const PAGE = 50;
 
@@ -31,7 +31,8 @@ const submitLink = () => h("a.button.primary", {href: "#/submit"}, "Submit a mod
 export async function submissions(context) {
   const columns = ["Submission", "Status", "Latest|wide", "Developer|wide", "Since|wide|number"];
   const cells = ([id, row]) => [
-    named(id, row), badge(row.status), row.reason?.message ?? row.logs[0]?.entry ?? "", row.developer_uid ?? "–", when(row.time),
+    named(id, row), [badge(row.status), " ", healthBadge(row)],
+    (row.health_reason ?? row.reason)?.message ?? row.logs[0]?.entry ?? "", row.developer_uid ?? "–", when(row.time),
   ];
   const list = await paged("/models/", context, (rows) => rows.length
     ? card(null, table("Submissions", columns, rows.map(cells)))

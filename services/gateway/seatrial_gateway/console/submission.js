@@ -20,12 +20,13 @@ function heading(it, me, refresh) {
   const actions = [...ACTIONS[it.status], ...(me.admin && it.kind === "model" ? [it.pinned ? "unpin" : "pin"] : [])];
   const facts = [it.model_name, it.model_repo ?? "A blend", it.developer_uid, it.run > 1 && `run ${it.run}`, `since ${when(it.time)}`];
   return [
-    h("div.row", h("h1", id), h("span", {role: "status"}, badge(it.status)), it.pinned && badge("pinned"),
+    h("div.row", h("h1", id), h("span", {role: "status"}, badge(it.status)), it.health && badge(it.health), it.pinned && badge("pinned"),
       form("form.row.end", act,
         it.trace_url && h("a.button", {href: it.trace_url, target: "_blank", rel: "noreferrer"}, "Open the trace"),
         actions.map((value) => h("button", {value}, LABELS[value])))),
     h("p.muted", facts.filter(Boolean).join(" · ")),
     it.reason && (it.reason.remedy ? problem(it.reason) : h("p", it.reason.message)),
+    it.health_reason && problem(it.health_reason),
   ];
 }
 

@@ -9,7 +9,8 @@ from aiohttp import web
 from pydantic_core import from_json, to_json
 
 from seatrial_common.contract.predict import PredictResponse
-from seatrial_common.http import Refusal, error_body
+from seatrial_common.http import Refusal
+from seatrial_gateway.mesh.relay import MAX_REPLY_BYTES, Relay
 from seatrial_gateway.mesh.upstream import Unanswered, Upstream
 from seatrial_gateway.view import Route, View
 
@@ -17,7 +18,6 @@ T = TypeVar("T")
 Json = dict[str, Any]
 
 ANSWERED_BY = "X-Seatrial-Model"
-_MAX_REPLY_BYTES = 8 * 2**20
 _OPENAI_NAMES = {"max_output_tokens": "max_tokens", "stopping_words": "stop"}
 _NOT_IN_OPENAI = ("best_of", "max_input_tokens")
 
@@ -28,6 +28,10 @@ class Router:
 
     def answers(self, route: Route) -> bool:
         return any(upstream.available for upstream, _ in self._candidates(route))
+
+    def offers(self, route: Route) -> bool:
+        """Whether it, or a member, is in service. Unlike `answers`, that does not change with the load."""
+        return any(not upstream.unhealthy for upstream, _ in self._candidates(route))
 
     async def predict(self, route: Route, body: Json) -> tuple[str, PredictResponse]:
         """Who answered, and what."""
@@ -45,25 +49,28 @@ class Router:
         return await self._first_to_answer(route, ask)
 
     async def openai(self, route: Route, request: web.Request, body: Json) -> web.StreamResponse:
+        # The predictor gets the route's own path, however the client spelt it.
+        resource, named = request.match_info.route.resource, route.status.submission_id
+        path = (resource.canonical if resource else request.path).rstrip("/")
+
         async def ask(upstream: Upstream, overrides: Json) -> web.StreamResponse:
             renamed = {_OPENAI_NAMES.get(key, key): it for key, it in overrides.items() if key not in _NOT_IN_OPENAI}
             sent, headers = to_json({**renamed, **body, "model": upstream.name}), {ANSWERED_BY: upstream.name}
-            stream = web.StreamResponse(headers={**headers, "Content-Type": "text/event-stream"})
+            relay = Relay(request, headers, named if named != upstream.name else None)
             try:
-                async with upstream.call(self._session, request.path, sent) as answer:
+                async with upstream.call(self._session, path, sent) as answer:
                     if answer.content_type == "text/event-stream":
-                        return await _relay(upstream, answer, request, stream)
+                        return await relay.copy(upstream, answer)
                     try:
                         if not (whole := from_json(await _read(answer)))["choices"][0]:
                             raise ValueError
                     except (ValueError, LookupError, TypeError):
                         raise upstream.malformed("it is not JSON with `choices`") from None
-                    return web.json_response({**whole, "model": route.status.submission_id}, headers=headers)
+                    return web.json_response({**whole, "model": named}, headers=headers)
             except Unanswered as failure:
-                if not stream.prepared:
+                if not relay.response.prepared:
                     raise
-                await stream.write(b"\n\ndata: %s\n\n" % to_json(error_body(failure.code, failure.message)))
-                return stream
+                return await relay.fail(failure)
 
         return await self._first_to_answer(route, ask)
 
@@ -94,23 +101,6 @@ async def _read(answer: aiohttp.ClientResponse) -> bytearray:
     data = bytearray()
     async for chunk in answer.content.iter_any():
         data += chunk
-        if len(data) > _MAX_REPLY_BYTES:
+        if len(data) > MAX_REPLY_BYTES:
             raise ValueError
     return data
-
-
-async def _relay(
-    upstream: Upstream, answer: aiohttp.ClientResponse, request: web.Request, stream: web.StreamResponse
-) -> web.StreamResponse:
-    """Until its first bytes have come, another member may still take over."""
-    end = b""
-    async for chunk in answer.content.iter_any():
-        try:
-            await stream.prepare(request)
-            await stream.write(chunk)
-        except ConnectionError:
-            return stream  # The client has left, which is not the model's fault.
-        end = (end + chunk)[-32:]
-    if not end.rstrip().endswith(b"[DONE]"):
-        raise upstream.malformed("its stream broke off")
-    return stream

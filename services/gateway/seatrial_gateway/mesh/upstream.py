@@ -1,8 +1,9 @@
 """One model, with its own timeout, connection budget and circuit breaker."""
 
+import asyncio
 import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 import aiohttp
 from prometheus_client import Counter
@@ -15,6 +16,7 @@ CALLS = Counter("seatrial_mesh_calls", "Calls from the mesh to predictors.", ["r
 _FAILURES_TO_OPEN = 5
 _OPEN_SECONDS = 5
 _CONNECT_SECONDS = 3
+_PROBE_SECONDS = 3
 
 
 class Unanswered(Refusal):
@@ -22,16 +24,26 @@ class Unanswered(Refusal):
 
 
 class Upstream:
+    """A failure may be of the request's making, so the breaker opens only if the predictor's own probe fails too."""
+
     def __init__(self, name: str, endpoint: str, timeout: float, budget: int, host: str | None = None) -> None:
         self.name, self.endpoint, self._budget = name, endpoint, budget
         self._base = str(URL(endpoint).with_host(host) if host else endpoint).rstrip("/")
         self._timeout = aiohttp.ClientTimeout(timeout, sock_connect=_CONNECT_SECONDS, ceil_threshold=timeout + 1)
         self._open = self._failures = 0
-        self._closed_until = 0.0
+        self._next_trial: float | None = None
+        """Set while the breaker is open."""
+        self._probe: asyncio.Task[None] | None = None
+        self.unhealthy = False
 
     @property
     def available(self) -> bool:
-        return self._open < self._budget and time.monotonic() >= self._closed_until
+        return not self.unhealthy and self._open < self._budget and time.monotonic() >= (self._next_trial or 0)
+
+    def set_health(self, *, unhealthy: bool) -> None:
+        if self.unhealthy and not unhealthy:  # What failed was the predictor before this one.
+            self._close_breaker()
+        self.unhealthy = unhealthy
 
     def malformed(self, what: str) -> Unanswered:
         return Unanswered(502, "bad_reply", f"{self.name} gave a malformed reply: {what}.")
@@ -40,8 +52,8 @@ class Upstream:
     async def call(
         self, session: aiohttp.ClientSession, path: str, body: bytes
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        """Yields an answer with status 200. What goes wrong while it is read counts against the model too."""
-        self._admit()
+        """Yields an answer with status 200. What goes wrong while it is read is a failure too."""
+        trial = self._admit()
         self._open += 1
         try:
             async with session.post(
@@ -51,34 +63,58 @@ class Upstream:
                     raise await self._refusal(answer)
                 yield answer
         except (aiohttp.ClientError, TimeoutError, Unanswered) as error:
-            raise self._failed(error) from None
+            failure = self._typed(error)
+            CALLS.labels(failure.code).inc()
+            if failure.code != "overloaded":
+                trial = None
+                await self._count_failure(session)
+            raise failure from None
         else:
             CALLS.labels("answered").inc()
-            self._failures, self._closed_until = 0, 0
+            self._close_breaker()
         finally:
             self._open -= 1
+            if trial is not None and self._next_trial == trial:  # It was refused or withdrawn, and so proved nothing.
+                self._next_trial = time.monotonic()
 
-    def _admit(self) -> None:
+    def _admit(self) -> float | None:
+        """If this request is the breaker's trial, returns the time until which the others wait for it."""
+        if self.unhealthy:
+            raise Unanswered(503, "unhealthy", f"{self.name} is not answering, and is being restored.", retry_after=10)
         if self._open >= self._budget:
             raise Unanswered(503, "overloaded", f"{self.name} has {self._budget} requests open.", retry_after=1)
-        if time.monotonic() < self._closed_until:
-            message = f"{self.name} failed its last {self._failures} requests."
-            raise Unanswered(503, "circuit_open", message, retry_after=_OPEN_SECONDS)
-        if self._failures >= _FAILURES_TO_OPEN:  # This one is the trial, and the others wait for it.
-            self._closed_until = time.monotonic() + _OPEN_SECONDS
+        if self._next_trial is not None:
+            if time.monotonic() < self._next_trial:
+                message = f"{self.name} failed its last {self._failures} requests."
+                raise Unanswered(503, "circuit_open", message, retry_after=_OPEN_SECONDS)
+            self._next_trial = time.monotonic() + _OPEN_SECONDS
+        return self._next_trial
 
-    def _failed(self, error: Exception) -> Unanswered:
+    def _typed(self, error: Exception) -> Unanswered:
         if isinstance(error, Unanswered):
-            failure = error
-        elif isinstance(error, TimeoutError) and not isinstance(error, aiohttp.ConnectionTimeoutError):
-            failure = Unanswered(504, "timeout", f"{self.name} gave no reply within {self._timeout.total:g} s.")
-        else:
-            failure = Unanswered(502, "unreachable", f"The connection to {self.name} failed ({type(error).__name__}).")
-        CALLS.labels(failure.code).inc()
-        self._failures += failure.code != "overloaded"
+            return error
+        if isinstance(error, TimeoutError) and not isinstance(error, aiohttp.ConnectionTimeoutError):
+            return Unanswered(504, "timeout", f"{self.name} gave no reply within {self._timeout.total:g} s.")
+        return Unanswered(502, "unreachable", f"The connection to {self.name} failed ({type(error).__name__}).")
+
+    async def _count_failure(self, session: aiohttp.ClientSession) -> None:
+        self._failures += 1
         if self._failures >= _FAILURES_TO_OPEN:
-            self._closed_until = time.monotonic() + _OPEN_SECONDS
-        return failure
+            if self._probe is None or self._probe.done():
+                self._probe = asyncio.create_task(self._open_breaker_unless_it_generates(session))
+            await asyncio.shield(self._probe)
+
+    async def _open_breaker_unless_it_generates(self, session: aiohttp.ClientSession) -> None:
+        with suppress(aiohttp.ClientError, TimeoutError, ValueError, LookupError, TypeError):
+            async with session.get(f"{self._base}/healthz", timeout=aiohttp.ClientTimeout(_PROBE_SECONDS)) as answer:
+                if (said := await answer.json())["generates"] and said["submission_id"] == self.name:
+                    return self._close_breaker()
+        if self._failures >= _FAILURES_TO_OPEN:  # Unless a request has succeeded meanwhile.
+            self._next_trial = time.monotonic() + _OPEN_SECONDS
+        return None
+
+    def _close_breaker(self) -> None:
+        self._failures, self._next_trial = 0, None
 
     async def _refusal(self, answer: aiohttp.ClientResponse) -> Refusal:
         try:

@@ -31,6 +31,8 @@ class Order:
 class Engine(Protocol):
     context: int
     """The most tokens that a prompt and one reply may have together."""
+    worked_at: float = 0
+    """When it last ended a step or gave a token, on the monotonic clock."""
 
     async def generate(self, order: Order, on_token: OnToken) -> None:
         """Returns when every candidate has ended or has `max_output_tokens`. Cancelling it ends the work."""

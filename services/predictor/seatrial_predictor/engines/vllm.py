@@ -1,5 +1,6 @@
 """Generates on a vLLM server. It is sent token ids, so that it neither formats nor truncates."""
 
+import time
 import uuid
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -19,6 +20,7 @@ _LARGEST_TOP_K = 2**30
 class VllmEngine:
     def __init__(self, session: aiohttp.ClientSession, url: str, model: str, context: int) -> None:
         self._session, self._url, self._model, self.context = session, url, model, context
+        self.worked_at = 0.0
 
     async def generate(self, order: Order, on_token: OnToken) -> None:
         """Leaving the stream early makes vLLM drop the request."""
@@ -29,6 +31,7 @@ class VllmEngine:
                     raise _refused(f"HTTP {answer.status}: {(await answer.text())[:500]}")
                 async for line in answer.content:
                     for choice in _choices(line):
+                        self.worked_at = time.monotonic()
                         index, chances = choice["index"], (choice.get("logprobs") or {}).get("token_logprobs", [])
                         for token, chance in zip(choice.get("token_ids") or [], chances, strict=True):
                             if index in live and not on_token(index, token, chance):

@@ -25,8 +25,9 @@ _STOP_SECONDS = 10
 _TOO_LARGE = ("out of memory", "No available memory for the cache", "KV cache is needed")
 _QUIET = {"VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1", "HF_HUB_OFFLINE": "1", "VLLM_HOST_IP": "127.0.0.1"}
 # It gets a session of its own, so that a SIGTERM to our group leaves it up while we drain. When our end of its standard
-# input closes, as it does however we die, a watcher stops that session.
-_TETHER = ("/bin/sh", "-c", 'exec 3<&0; (read -r _ <&3; kill -TERM 0) >/dev/null 2>&1 & exec "$@" </dev/null', "sh")
+# input closes, as it does however we die, a watcher stops that session, by force if it hangs: it holds the GPU.
+_WATCHER = "trap '' TERM; read -r _ <&3; kill -TERM 0; sleep 5; kill -KILL 0"
+_TETHER = ("/bin/sh", "-c", f'exec 3<&0; ({_WATCHER}) >/dev/null 2>&1 & exec "$@" </dev/null', "sh")
 
 
 def command_for(

@@ -9,7 +9,7 @@ from seatrial_common.errors import SubmissionError
 from seatrial_predictor.front.prompts import Conversation, Layout, Turn
 from seatrial_predictor.front.renderer import Renderer, TemplateError
 
-_REMEDY = "Mend the repo's chat template, or submit it with a formatter of templates."
+_REMEDY = "Submit it again, with the repo's chat template mended or with a formatter of templates."
 
 Message = tuple[str, str]
 

@@ -1,6 +1,7 @@
 """Formats a conversation, and shortens it to a budget of tokens."""
 
 import re
+from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
@@ -10,6 +11,8 @@ from seatrial_common.contract.predict import PredictRequest
 
 _FIELD = re.compile(r"\{(\w+)\}")
 _LONGEST_TOKEN = 32  # In characters, on average. It bounds the work that a huge request can cause.
+_LONGEST = (8192 + 1024) * _LONGEST_TOKEN + 1
+"""More characters than `shorten` keeps at the largest budget, which is a reward model's."""
 
 
 class Turn(NamedTuple):
@@ -54,16 +57,38 @@ def fill(template: str, **fields: str) -> str:
     return _FIELD.sub(lambda match: fields.get(match[1], match[0]), template)
 
 
+class _Template:
+    """One with the names filled in, and gaps for its text. It may repeat a field thousands of times."""
+
+    def __init__(self, template: str, field: str, names: dict[str, str]) -> None:
+        self._parts = [fill(part, **names) for part in template.split(f"{{{field}}}")]
+        self._empty = "".join(self._parts)
+
+    def beginning(self, text: str) -> str:
+        return text[:_LONGEST].join(self._parts[: self._parts_for(text)])[:_LONGEST] if text else self._empty[:_LONGEST]
+
+    def end(self, text: str) -> str:
+        kept = self._parts[-self._parts_for(text) :]
+        return text[-_LONGEST:].join(kept)[-_LONGEST:] if text else self._empty[-_LONGEST:]
+
+    def _parts_for(self, text: str) -> int:
+        """Enough that the copies of the text between them are longer than any prompt."""
+        return _LONGEST // max(1, len(text)) + 2
+
+
 def lay_out(conversation: Conversation, formatter: Formatter) -> Layout:
+    """Builds only what `shorten` could keep: the head's beginning, and the end of the history and of the cue."""
     names = {"bot_name": conversation.bot_name, "user_name": conversation.user_name}
-    head = fill(formatter.memory_template, memory=conversation.memory, **names)
-    head += fill(formatter.prompt_template, prompt=conversation.prompt, **names)
-    turns = [
-        fill(formatter.user_template if turn.by_user else formatter.bot_template, message=turn.message, **names)
-        for turn in conversation.turns
-    ]
-    cue = fill(formatter.response_template, **names)
-    return Layout(head, turns, lambda head, turns: head + "".join(turns) + cue, formatter.truncate_by_message)
+    head = _Template(formatter.memory_template, "memory", names).beginning(conversation.memory)
+    head += _Template(formatter.prompt_template, "prompt", names).beginning(conversation.prompt)
+    bot, user = (_Template(each, "message", names) for each in (formatter.bot_template, formatter.user_template))
+    turns, length = deque[str](), 0
+    for turn in reversed(conversation.turns):
+        turns.appendleft((user if turn.by_user else bot).end(turn.message))
+        if (length := length + len(turns[0])) >= _LONGEST:
+            break
+    cue = fill(formatter.response_template, **names)[-_LONGEST:]
+    return Layout(head, list(turns), lambda head, turns: head + "".join(turns) + cue, formatter.truncate_by_message)
 
 
 def shorten(layout: Layout, count: Callable[[str], int], budget: int) -> str:

@@ -1,7 +1,5 @@
 """The fidelity stage: measures each artifact once, and holds a run to the operator's gate."""
 
-import hashlib
-
 from seatrial_common import turns
 from seatrial_common.consumer import Later
 from seatrial_common.contract.events import Outcome, Reason
@@ -9,6 +7,7 @@ from seatrial_common.contract.results import FidelityResult, QuantizeResult
 from seatrial_common.contract.status import Status
 from seatrial_common.contract.submission import CALIBRATED, Profile
 from seatrial_common.errors import SubmissionError
+from seatrial_common.integrity import artifact_key
 from seatrial_common.run import Run
 from seatrial_quantizer.settings import QuantizerSettings
 from seatrial_quantizer.stages.records import Measured, Surveyed
@@ -84,7 +83,7 @@ class Fidelity:
 
 
 def _key(quantized: QuantizeResult) -> str:
-    return hashlib.sha256(quantized.artifact_uri.encode()).hexdigest()[:32]
+    return artifact_key(quantized.artifact_uri)
 
 
 async def _on_record(run: Run, quantized: QuantizeResult) -> FidelityResult | None:

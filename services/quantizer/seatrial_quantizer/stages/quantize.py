@@ -1,13 +1,13 @@
-"""The quantize stage: takes the artifact if it exists, waits if it is being made, and otherwise makes it in a job."""
+"""The quantize stage: takes the artifact if it is whole, waits if it is being made, and otherwise makes it in a job."""
 
 import asyncio
 
 from seatrial_common import turns
 from seatrial_common.consumer import Later
 from seatrial_common.contract.events import Outcome
-from seatrial_common.contract.manifest import MANIFEST_NAME
 from seatrial_common.contract.repos import is_folder
 from seatrial_common.contract.results import QuantizeResult
+from seatrial_common.contract.submission import Submission
 from seatrial_common.errors import PlatformError, SubmissionError
 from seatrial_common.run import Run
 from seatrial_common.store import Store
@@ -17,6 +17,7 @@ from seatrial_quantizer.preflight.survey import Survey
 from seatrial_quantizer.settings import QuantizerSettings
 from seatrial_quantizer.stages.records import Artifact, Surveyed, User, swap
 from seatrial_quantizer.stages.specs import attempts_prefix, job_spec, order_of, quantizer_spec
+from seatrial_quantizer.stages.verification import is_whole
 from seatrial_runtimes.budget import Budget
 from seatrial_runtimes.port import Runtime, Workload
 from seatrial_runtimes.specs import relay, workload_of
@@ -47,9 +48,10 @@ class Quantizer:
         survey = await self._surveyed(run, order)
         while True:
             seen = await run.bus.get(Artifact, identity=survey.identity)
-            if seen and seen.result and await self._exists(seen.result):
+            if seen and seen.result and await self._is_whole(run, seen.result):
                 if await swap(run.bus, seen, seen.model_copy(update={"user": me})):
                     own = {"reward_commit": survey.reward_commit, "gated": self._settings.gated}
+                    own["mirrored"] = self._settings.mirror_org is not None
                     return seen.result.model_copy(update={**own, "reused": seen.maker != me})
             elif seen and not seen.result and (later := await _behind_twin(run, seen)):
                 return later
@@ -77,14 +79,16 @@ class Quantizer:
         spec = quantizer_spec(run.submission, run.number, run.hardware.with_job_memory(survey.quantize_memory), pinned)
         async with turns.heavy(run):
             result = QuantizeResult.model_validate(await self._runtime.run_job(spec, relay(run)))
-        if not await self._exists(result):
+        if not await self._is_whole(run, result):
             await self._runtime.delete(workload_of(run.submission, run.number, run.stage))
             remedy = "Give the service and its jobs the same SEATRIAL_S3_* settings."
-            raise PlatformError("artifact_missing", f"The job wrote {result.artifact_uri}, which is gone.", remedy)
+            raise PlatformError(
+                "artifact_missing", f"The job wrote {result.artifact_uri}, which is gone or damaged.", remedy
+            )
         return result
 
-    async def _exists(self, result: QuantizeResult) -> bool:
-        return await asyncio.to_thread(self._store.get, result.artifact_uri + MANIFEST_NAME) is not None
+    async def _is_whole(self, run: Run, result: QuantizeResult) -> bool:
+        return await is_whole(run.bus, self._store, result.artifact_uri)
 
     async def _surveyed(self, run: Run, order: Order) -> Survey:
         """One id is one model: a redeploy serves what the earlier runs served, even if the branch has moved."""
@@ -92,7 +96,7 @@ class Quantizer:
             return known.survey
         survey = await _served_before(run)
         artifact = await run.bus.get(Artifact, identity=survey.identity) if survey else None
-        if not (survey and artifact and artifact.result and await self._exists(artifact.result)):
+        if not (survey and artifact and artifact.result and await self._is_whole(run, artifact.result)):
             pins = {"revision": survey.commit, "content": survey.content} if survey else {}
             survey = await self._survey(run, order.model_copy(update=pins))
         return (await run.bus.append_once(Surveyed(submission_id=run.id, run=run.number, survey=survey))).event.survey
@@ -122,7 +126,9 @@ async def _artifact_of(run: Run) -> Artifact | None:
 async def _behind_twin(run: Run, artifact: Artifact) -> Later | None:
     if artifact.maker is None or artifact.maker == _user(run) or await artifact.maker.has_ended(run.bus, run.stage):
         return None
-    await run.progress(f"Waiting for {artifact.maker.submission_id}, which makes the same artifact", waiting="twin")
+    maker = await run.bus.get(Submission, submission_id=artifact.maker.submission_id)
+    name = maker.submission_id if maker and maker.developer_uid == run.submission.developer_uid else "another run"
+    await run.progress(f"Waiting for {name}, which makes the same artifact", waiting="twin")
     return Later(1)
 
 

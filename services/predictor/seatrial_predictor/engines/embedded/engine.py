@@ -1,6 +1,7 @@
 """Runs all requests in one batch, which they join and their candidates leave between steps."""
 
 import asyncio
+import time
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -50,6 +51,12 @@ class _Job:
         self.position += len(tokens)
         return Feed(self.state, tokens, [PROMPT] * len(tokens), position, int(not self.reading))
 
+    def draw(self, logits: torch.Tensor) -> Drawn | Exception:
+        try:
+            return self.sampler.draw(logits, list(self.live or range(self.order.candidates))) if len(logits) else []
+        except Exception as error:
+            return error
+
     def take(self, drawn: Drawn) -> None:
         if drawn and not self.done.done():
             self.live = {owner: token for owner, token, chance in drawn if self.on_token(owner, token, chance)}
@@ -71,6 +78,7 @@ class EmbeddedEngine:
             self._model = Dense(folder, device)
         self.context = min(context_of(config.to_dict()) or _LONGEST_CONTEXT, _LONGEST_CONTEXT)
         self._budget, self._compute = settings.batch_memory, compute
+        self.worked_at = 0.0
         self._jobs: list[_Job] = []
         self._runner: asyncio.Task[None] | None = None
 
@@ -88,10 +96,15 @@ class EmbeddedEngine:
         while batch := self._next_batch():
             try:
                 drawn = await asyncio.wrap_future(self._compute.submit(self._step, batch))
-                for job, tokens in zip(batch, drawn, strict=True):
-                    job.take(tokens)
             except Exception as error:
-                for job in batch:
+                drawn = [error] * len(batch)
+            for job, tokens in zip(batch, drawn, strict=True):
+                try:
+                    if isinstance(tokens, Exception):
+                        raise tokens
+                    self.worked_at = time.monotonic()
+                    job.take(tokens)
+                except Exception as error:
                     if not job.done.done():
                         job.done.set_exception(error)
 
@@ -109,10 +122,12 @@ class EmbeddedEngine:
         return batch
 
     @torch.inference_mode()
-    def _step(self, batch: list[_Job]) -> list[Drawn]:
+    def _step(self, batch: list[_Job]) -> list[Drawn | Exception]:
+        """What goes wrong in one request's own part of the step fails that request alone."""
         if batch[-1].state is None:
-            batch[-1].state, batch[-1].position = self._model.open(batch[-1].order)
-        return [
-            job.sampler.draw(logits, list(job.live or range(job.order.candidates))) if len(logits) else []
-            for job, logits in zip(batch, self._model.step([job.feed() for job in batch]), strict=True)
-        ]
+            try:
+                batch[-1].state, batch[-1].position = self._model.open(batch[-1].order)
+            except Exception as error:
+                return [*(self._step(batch[:-1]) if batch[:-1] else []), error]
+        steps = self._model.step([job.feed() for job in batch])
+        return [job.draw(logits) for job, logits in zip(batch, steps, strict=True)]

@@ -1,0 +1,28 @@
+"""nats-py's client, made safe from what a publisher can put on the wire.
+
+The server stores any bytes as a subject or a header block. nats-py 2.17 stops reading for good at a subject that is not
+UTF-8 or a status line that it cannot decode, and drops the connection at a subject with a form feed in it. The message
+would come again after each restart, so one publisher could silence every service.
+"""
+
+import re
+
+from nats.aio.client import Client
+from nats.protocol import parser
+
+# The server parts its fields with spaces, and nats-py's own patterns at any white space.
+parser.MSG_RE = re.compile(rb"\AMSG ([^ \n]+) (\d+) +(([^ \n]+) )?(\d+)\r\n")
+parser.HMSG_RE = re.compile(rb"\AHMSG ([^ \n]+) (\d+) +(([^ \n]+) )?(\d+) (\d+)\r\n")
+
+
+class TolerantClient(Client):
+    async def _process_msg(self, sid: int, subject: bytes, reply: bytes, data: bytes, headers: bytes) -> None:
+        if not subject.isascii():
+            subject = subject.decode(errors="replace").encode()
+        await super()._process_msg(sid, subject, reply, data, headers)
+
+    async def _process_headers(self, headers: bytes) -> dict[str, str] | None:
+        try:
+            return await super()._process_headers(headers)
+        except (IndexError, UnicodeDecodeError):
+            return None

@@ -1,0 +1,33 @@
+"""Tells a repeat of a submission from another one that came under the same `request_id`."""
+
+from typing import Any
+
+from seatrial_common.bus import Bus
+from seatrial_common.contract.blends import BlendCreated
+from seatrial_common.contract.events import Reason, StatusChanged
+from seatrial_common.contract.inbound import InvalidInputError
+from seatrial_common.contract.names import UPLOADED_TOKEN
+from seatrial_common.contract.submission import Created
+from seatrial_common.errors import SubmissionError
+from seatrial_deployment_manager.validation import read_created
+
+
+async def how_it_differs(bus: Bus, repeat: Created | BlendCreated, first_id: str) -> Reason | None:
+    """None if both mean the same, however they were typed."""
+    first_status = await anext(bus.history(StatusChanged, submission_id=first_id), None)
+    data = await bus.data_at(Created.STREAM, first_status.event.cause_seq) if first_status else None
+    try:
+        first, second = _meaning(read_created(data or b"")), _meaning(repeat)
+    except InvalidInputError:
+        return None
+    if not (fields := sorted(key for key in first | second if first.get(key) != second.get(key))):
+        return None
+    message = f"{first_id} has this request_id, and a body that differs in {', '.join(fields)}. This one was not used."
+    return SubmissionError("body_differs", message, "To submit it, give it a request_id of its own.").reason()
+
+
+def _meaning(created: Created | BlendCreated) -> dict[str, Any]:
+    fields = created.model_dump()
+    if (fields.get("hf_token_secret") or "").startswith(UPLOADED_TOKEN):  # The gateway names each upload anew.
+        fields["hf_token_secret"] = UPLOADED_TOKEN
+    return fields

@@ -1,0 +1,61 @@
+"""Passes a predictor's stream of events on to a client."""
+
+from contextlib import suppress
+from typing import cast
+
+import aiohttp
+from aiohttp import web
+from aiohttp.http import StreamWriter
+from pydantic_core import from_json, to_json
+
+from seatrial_common.http import Refusal, error_body
+from seatrial_gateway.mesh.upstream import Upstream
+
+MAX_REPLY_BYTES = 8 * 2**20
+
+
+class Relay:
+    """It never waits for the client. So one that reads slowly holds a buffer, and nothing of the model's."""
+
+    def __init__(self, request: web.Request, headers: dict[str, str], blend: str | None) -> None:
+        """A blend's id replaces its member's as each event's `model`."""
+        self._request = request
+        self._blend = blend
+        self.response = web.StreamResponse(headers={**headers, "Content-Type": "text/event-stream"})
+
+    async def copy(self, upstream: Upstream, answer: aiohttp.ClientResponse) -> web.StreamResponse:
+        """Until its first line has come, another member may still take over."""
+        size, unfinished, last = 0, b"", b""
+        async for chunk in answer.content.iter_any():
+            if (size := size + len(chunk)) > MAX_REPLY_BYTES:
+                raise upstream.malformed(f"its stream is over {MAX_REPLY_BYTES // 2**20} MiB")
+            lines, newline, unfinished = (unfinished + chunk).rpartition(b"\n")
+            if newline and not await self._write(self._renamed(lines) + newline):
+                return self.response  # The client has left, which is not the model's fault.
+            last = lines.rstrip() or last
+        if not (unfinished.rstrip() or last).endswith(b"[DONE]"):
+            raise upstream.malformed("its stream broke off")
+        await self._write(unfinished)
+        return self.response
+
+    async def fail(self, failure: Refusal) -> web.StreamResponse:
+        await self._write(b"\n\ndata: %s\n\n" % to_json(error_body(failure.code, failure.message)))
+        return self.response
+
+    async def _write(self, data: bytes) -> bool:
+        """Says whether the client is still there."""
+        try:
+            await self.response.prepare(self._request)
+            await cast(StreamWriter, self._request.writer).write(data, drain=False)
+        except ConnectionError:
+            return False
+        return True
+
+    def _renamed(self, lines: bytes) -> bytes:
+        return b"\n".join(map(self._with_the_blends_name, lines.split(b"\n"))) if self._blend else lines
+
+    def _with_the_blends_name(self, line: bytes) -> bytes:
+        with suppress(ValueError):
+            if line.startswith(b"data: {") and "model" in (event := from_json(line.removeprefix(b"data: "))):
+                return b"data: " + to_json({**event, "model": self._blend})
+        return line

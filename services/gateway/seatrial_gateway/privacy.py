@@ -1,0 +1,24 @@
+"""An artifact or a measurement that is reused lies in a folder which is named after the run that made it."""
+
+import re
+
+from seatrial_common.bus import Bus
+from seatrial_common.contract.events import StatusChanged
+from seatrial_common.listing import Claim
+from seatrial_gateway.access import Caller
+
+_FOLDER = re.compile(rb"/(artifacts|scores|profiles)/([a-z0-9-]+?-v\d+)(?:-r\d+)?-[0-9a-f]{12}/")
+
+
+async def conceal_others(bus: Bus, caller: Caller, text: bytes) -> bytes:
+    """Puts `shared` for each such folder of a submission that the caller may not see."""
+    if caller.admin:
+        return text
+    hidden = {name for _, name in set(_FOLDER.findall(text)) if not await _may_see(bus, caller, name.decode())}
+    return _FOLDER.sub(lambda found: b"/%s/shared/" % found[1] if found[2] in hidden else found[0], text)
+
+
+async def _may_see(bus: Bus, caller: Caller, service_name: str) -> bool:
+    claim = await bus.get(Claim, index="name", key=service_name)
+    status = await bus.get(StatusChanged, submission_id=claim.submission_id) if claim else None
+    return status is not None and caller.may_see(status)

@@ -1,0 +1,50 @@
+"""Decides whether a stored artifact can be reused."""
+
+import asyncio
+
+import structlog
+from pydantic import ValidationError
+
+from seatrial_common.bus import Bus
+from seatrial_common.contract.manifest import MANIFEST_NAME, Manifest
+from seatrial_common.errors import PlatformError
+from seatrial_common.integrity import Integrity, artifact_key, record_integrity
+from seatrial_common.store import Listed, Store
+
+log = structlog.get_logger()
+
+
+async def is_whole(bus: Bus, store: Store, uri: str) -> bool:
+    """Reading every byte takes minutes, so it reads only files written after the manifest, or all of a suspect's."""
+    known = await bus.get(Integrity, artifact=artifact_key(uri))
+    files = {each.uri.removeprefix(uri): each for each in await asyncio.to_thread(store.objects, uri)}
+    try:
+        damage = await asyncio.to_thread(_damage, store, files, known)
+    except PlatformError as error:
+        if error.code != "object_unavailable":
+            raise
+        damage = error.message
+    if damage:
+        log.warning("The artifact cannot be used", artifact=uri, why=damage)
+        return False
+    newest = max(each.time for each in files.values())
+    if known or newest > files[MANIFEST_NAME].time:
+        await record_integrity(bus, Integrity(artifact=artifact_key(uri), suspect=False, checked_up_to=newest))
+    return True
+
+
+def _damage(store: Store, files: dict[str, Listed], known: Integrity | None) -> str | None:
+    if MANIFEST_NAME not in files:
+        return f"{MANIFEST_NAME} is missing"
+    try:
+        manifest = Manifest.model_validate_json(store.get(files[MANIFEST_NAME].uri) or b"")
+    except ValidationError:
+        return f"{MANIFEST_NAME} is damaged"
+    trusted_up_to = (known and known.checked_up_to) or files[MANIFEST_NAME].time
+    for name, entry in manifest.files.items():
+        if (found := files.get(name)) is None:
+            return f"{name} is missing"
+        doubted = found.time > trusted_up_to or (known and known.suspect)
+        if found.size != entry.size or (doubted and store.sha256(found) != entry.sha256):
+            return f"{name} does not match the manifest"
+    return None

@@ -1,0 +1,54 @@
+import os
+from datetime import timedelta
+
+import pytest
+
+from seatrial_client.submissions import submit
+from seatrial_common.consumer import Delivery
+from seatrial_common.contract.base import now
+from seatrial_common.contract.control import TokenUploaded
+from seatrial_common.contract.events import StatusChanged
+from seatrial_deployer.settings import DeployerSettings
+from seatrial_deployer.tokens import forget_token, sweep_tokens
+from seatrial_deployment_manager.app import wire
+from seatrial_deployment_manager.settings import ManagerSettings
+from seatrial_runtimes.local.runtime import LocalRuntime
+from tests.support.services import QUICK, accept, end_stage, running
+from tests.support.waiting import drained, events
+
+NEEDED, QUEUED, LEAKED, FRESH, UNLISTED = (f"upload-{digit * 32}" for digit in "12345")
+
+
+@pytest.fixture
+def runtime():
+    return LocalRuntime(DeployerSettings())
+
+
+async def test_a_token_outlasts_a_mirror_that_has_not_begun(bus, runtime):
+    await runtime.put_secret(NEEDED, "token")
+    await accept(bus, hf_token_secret=NEEDED)
+    first = Delivery("", (await bus.get(StatusChanged)).model_dump_json().encode(), 1, {})
+    await end_stage(bus, "model_v1", "quantize", result={"mirrored": True})
+    for stage, left in (("fidelity", [NEEDED]), ("mirror", [])):
+        await end_stage(bus, "model_v1", stage)
+        await forget_token(bus, runtime, first)
+        assert list(await runtime.list_secrets()) == left
+
+
+async def test_the_sweep_deletes_only_uploaded_tokens_that_nothing_needs(bus, runtime, home):
+    for name in (NEEDED, QUEUED, LEAKED, FRESH, UNLISTED, "upload-by-hand"):
+        await runtime.put_secret(name, "token")
+        if name not in (FRESH, UNLISTED):
+            os.utime(home / "secrets" / name, (0, 0))
+    await bus.append_once(TokenUploaded(name=UNLISTED, time=now() - timedelta(hours=1)))
+    async with running(wire, ManagerSettings(**QUICK)):
+        await submit(bus, {"model_repo": "a/b", "hf_token_secret": NEEDED})
+    await bus.send("submission.created", {"model_repo": "a/b", "hf_token_secret": QUEUED})
+    await sweep_tokens(bus, runtime)
+    assert QUEUED in await runtime.list_secrets()
+
+    async with running(wire, ManagerSettings(**QUICK)):
+        await drained(bus, "intake")
+    await sweep_tokens(bus, runtime)
+    assert set(await runtime.list_secrets()) == {NEEDED, QUEUED, FRESH, "upload-by-hand"}
+    assert await events(bus, TokenUploaded) == []

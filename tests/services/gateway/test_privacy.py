@@ -1,0 +1,71 @@
+"""With keys on, another developer's submission that is not deployed looks like none at all."""
+
+import json
+
+import pytest
+
+from seatrial_client.submissions import request, submit
+from seatrial_gateway.server import OPERATIONS
+from tests.support.gateway import ANN, BO, HELLO, KEYS, ROOT, deploy, gateway
+from tests.support.services import end_stage
+from tests.support.waiting import eventually, status_is
+
+
+@pytest.fixture
+async def keyed(managed):
+    async with gateway(**KEYS, rate_limit=10**6) as client:
+        yield client
+
+
+async def everything_about(api, named, key):
+    """What each route answers when it is given the id, wherever it takes one."""
+    bodies = {
+        "/models/submit": {"members": [named]},
+        "/models/submit_blend": {"submissions": [named]},
+        "/feedback": {"kind": "thumbs", "submission_id": named, "thumbs_up": False},
+        "/v1/completions": {"model": named, "prompt": "Hi"},
+        "/v1/chat/completions": {"model": named, "messages": [{"role": "user", "content": "Hi"}]},
+    }
+    answers = {}
+    for each in OPERATIONS:
+        body = bodies.get(each.path, HELLO) if each.body else None
+        said = await api(each.method, f"{each.path.format(id=named)}?stage=score&developer_uid=ann", body, key, None)
+        answers[each.method, each.path] = api.status, json.dumps(said)
+    return answers
+
+
+@pytest.mark.parametrize("status", ["pending", "inactive"])
+async def test_no_route_tells_it_from_an_id_that_was_never_given(keyed, managed, status):
+    if status == "pending":
+        await submit(managed, {"model_repo": "a/secret", "developer_uid": "ann"})
+    else:
+        await deploy(managed, "a/secret", developer_uid="ann")
+        await keyed("POST", "/feedback", {"kind": "thumbs", "submission_id": "a-secret_v1", "thumbs_up": True}, BO)
+        await keyed("POST", "/models/a-secret_v1/deactivate", None, ROOT)
+        await eventually(lambda: keyed("GET", "/leaderboard", None, ANN))
+    real, never = [await everything_about(keyed, named, BO) for named in ("a-secret_v1", "a-secret_v2")]
+    assert real == {route: (code, said.replace("_v2", "_v1")) for route, (code, said) in never.items()}
+    assert not [route for route, (_, said) in never.items() if "a-secret_v1" in said]
+    await status_is(managed, "a-secret_v1", status)
+
+
+async def test_a_deployed_one_can_be_talked_to_and_not_acted_on(keyed, managed, model):
+    given, _ = await model("a/a", developer_uid="ann")
+    await keyed("POST", f"/models/{given}/chat", HELLO, BO)
+    for action in ("", "/events", "/deactivate", "/teardown", "/rerun?stage=score"):
+        assert (await keyed("GET", f"/models/{given}{action}", None, BO, 403))["code"] == "not_yours"
+
+
+async def test_a_reused_artifact_names_its_maker_only_while_that_is_deployed(keyed, managed):
+    async def shown_to(key):
+        return (await keyed("GET", "/models/a-b_v1", None, key))["stages"]["quantize"]["result"]["artifact_uri"]
+
+    maker, uri = await deploy(managed, "a/secret", developer_uid="ann"), "s3://b/artifacts/a-secret-v1-0123456789ab/1/"
+    await submit(managed, {"model_repo": "a/b", "developer_uid": "bo"})
+    await end_stage(managed, "a-b_v1", "quantize", result={"artifact_uri": uri})
+    assert await shown_to(BO) == uri
+    await request(managed, "deactivate", maker)
+    await status_is(managed, maker, "inactive")
+    assert (await shown_to(BO), await shown_to(ROOT)) == ("s3://b/artifacts/shared/1/", uri)
+    async with keyed.session.get(f"{keyed.url}/models/a-b_v1/events", headers=BO) as answer:
+        assert b"secret" not in await answer.content.readuntil(b"artifacts/shared")
