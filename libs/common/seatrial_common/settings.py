@@ -120,9 +120,9 @@ class ServiceSettings(BusSettings, HardwareSettings):
     ack_wait: float = Field(default=10, ge=1)
     """Seconds without a heartbeat after which another worker gets a message."""
     max_attempts: PositiveInt = 5
-    """Failures of the platform after which a stage fails."""
+    """Failures after which a stage fails, a message is set aside, or a predictor is given up."""
     max_crashes: PositiveInt = 10
-    """Deaths of its worker after which a stage fails."""
+    """Deaths of its worker after which a stage fails, or a submission or request is set aside."""
     retry_delay: NonNegativeFloat = 1
     """Seconds before the first retry. Each later one waits twice as long."""
     retry_delay_max: PositiveFloat = 30
