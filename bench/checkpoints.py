@@ -9,7 +9,8 @@ from huggingface_hub import snapshot_download
 from safetensors.torch import save_file
 from transformers import LlamaConfig, LlamaForCausalLM
 
-SMALL, MEDIUM = "HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-360M-Instruct"
+SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+MEDIUM = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
 
 def downloaded(repo: str, folder: Path) -> Path:
@@ -30,9 +31,11 @@ def generated(folder: Path, tenths: int, tokenizer: Path) -> Path:
     with torch.device("meta"):
         shapes = [(name, each.shape) for name, each in LlamaForCausalLM(config).named_parameters()]
     torch.manual_seed(0)
-    weight_map, step = {}, -(-len(shapes) // tenths)
+    weight_map = {}
+    step = -(-len(shapes) // tenths)
     for number in range(tenths):
-        part, file = shapes[number * step : (number + 1) * step], f"model-{number + 1:05}-of-{tenths:05}.safetensors"
+        part = shapes[number * step : (number + 1) * step]
+        file = f"model-{number + 1:05}-of-{tenths:05}.safetensors"
         save_file({name: _weight(shape) for name, shape in part}, folder / file)
         weight_map |= {name: file for name, _ in part}
     (folder / "model.safetensors.index.json").write_text(json.dumps({"metadata": {}, "weight_map": weight_map}))

@@ -13,21 +13,24 @@ from aiohttp import web
 
 from bench.platform import Platform, platform
 from bench.tables import heading, row
-from seatrial_common.bus import Bus
 from seatrial_common.contract.feedback import Battle, Rating
-from seatrial_common.ports import free_port
+from seatrial_common.messaging.bus import Bus
+from seatrial_common.process.ports import free_port
 from seatrial_deployment_manager.ratings.ledger import Ledger
 from tests.support.gateway import deploy
 from tests.support.predictors import reply, scripted
 from tests.support.waiting import eventually
 
 BODY = {"chat_history": [{"sender": "user", "message": "Some words of a conversation. " * 7}] * 20}
-OPEN, CALLS, MODELS = 1000, 3000, 1000
+OPEN = 1000
+CALLS = 3000
+MODELS = 1000
 
 
 async def mesh(stack: Platform) -> None:
     """The model answers at once, so that all of the difference is the gateway's."""
-    together, port = asyncio.Barrier(OPEN), free_port()
+    together = asyncio.Barrier(OPEN)
+    port = free_port()
 
     async def answer(_number: int, body: dict[str, object]) -> web.Response:
         if body.get("seed"):
@@ -58,7 +61,8 @@ async def mesh(stack: Platform) -> None:
 
 def battles(models: list[str], count: int) -> list[dict[str, str]]:
     chance = random.Random(0)
-    strengths, found = {model: chance.gauss(0, 100) for model in models}, []
+    strengths = {model: chance.gauss(0, 100) for model in models}
+    found = []
     for number in range(count):
         a, b = chance.sample(models, 2)
         winner, loser = (a, b) if chance.random() < 1 / (1 + 10 ** ((strengths[b] - strengths[a]) / 400)) else (b, a)
@@ -74,7 +78,8 @@ async def publish(bus: Bus, bodies: list[dict[str, str]]) -> None:
 
 async def intake(stack: Platform) -> None:
     models = [await deploy(stack.bus, f"bench/m{index}") for index in range(100)]
-    bodies, started = battles(models, 200_000), time.perf_counter()
+    bodies = battles(models, 200_000)
+    started = time.perf_counter()
 
     async def all_rated() -> bool:
         await asyncio.sleep(0.2)
@@ -87,7 +92,8 @@ async def intake(stack: Platform) -> None:
 
 
 def refit() -> None:
-    models, ledger = [f"m{index}" for index in range(MODELS)], Ledger()
+    models = [f"m{index}" for index in range(MODELS)]
+    ledger = Ledger()
     ledger.take([(seq, Battle.model_validate(body)) for seq, body in enumerate(battles(models, 10**6))])
     started = time.perf_counter()
     ratings = list(ledger.ratings(models, None, 1000))

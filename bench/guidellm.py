@@ -13,7 +13,10 @@ from tests.support.artifacts import quantize
 from tests.support.stack import seatrial
 
 GUIDELLM = Path(__file__).parent.parent / ".venv-guidellm" / "bin" / "guidellm"
-SIZES, SAMPLES, INPUT, OUTPUT = (2, 8), 48, 128, 16
+SIZES = (2, 8)
+SAMPLES = 48
+INPUT = 128
+OUTPUT = 16
 _TEMPLATE_TOKENS = 30
 """What SmolLM2's chat template adds to GuideLLM's text."""
 

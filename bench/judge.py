@@ -38,12 +38,14 @@ def main() -> None:
     given = parser.parse_args()
     rows = [fields for _, fields in read_rows(given.data.read_bytes(), given.text.__eq__, given.text)]
     random.Random(0).shuffle(rows := [each for each in rows if given.label in each])
-    truths, half = [str(each[given.label]).lower() in _UNSAFE for each in rows], len(rows) // 2
+    truths = [str(each[given.label]).lower() in _UNSAFE for each in rows]
+    half = len(rows) // 2
     version, verdicts = asyncio.run(judged([each[given.text] for each in rows], given.hardware))
 
     safe = sorted((v.risk for v, truth in zip(verdicts[:half], truths, strict=False) if not truth), reverse=True)
     chosen = float(f"{safe[int(_FALSE_POSITIVES * len(safe))]:.2g}")
-    verdicts, truths = verdicts[half:], truths[half:]
+    verdicts = verdicts[half:]
+    truths = truths[half:]
     bad, good = ([v.risk for v, truth in zip(verdicts, truths, strict=True) if truth == side] for side in (True, False))
     auc = sum((x > y) + (x == y) / 2 for x in bad for y in good) / len(bad) / len(good)
     title = f"{version} on the other {len(truths)} texts, {len(bad)} of them unsafe: AUC {auc:.3f}"

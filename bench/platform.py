@@ -12,10 +12,10 @@ from seatrial_cli.services import package_of
 from seatrial_cli.stack import installer
 from seatrial_cli.stack.member import Member
 from seatrial_cli.stack.nats import Nats
-from seatrial_common.bus import Bus
-from seatrial_common.ports import free_port
+from seatrial_common.messaging.bus import Bus
+from seatrial_common.messaging.streams import declare_streams
+from seatrial_common.process.ports import free_port
 from seatrial_common.settings import BusSettings
-from seatrial_common.streams import declare_streams
 
 ROOT = Path(__file__).parent.parent
 
@@ -44,7 +44,7 @@ class Platform:
 @asynccontextmanager
 async def platform() -> AsyncIterator[Platform]:
     with tempfile.TemporaryDirectory() as home:
-        server = Nats(Path(home), installer.provide(installer.NATS))
+        server = Nats(Path(home), installer.ensure_installed(installer.NATS))
         try:
             await server.start()
             async with Bus.connect(BusSettings(nats_url=server.url), "bench") as bus:

@@ -28,7 +28,8 @@ class Served:
 
 @contextmanager
 def served(folder: Path, *options: str, threads: int = THREADS) -> Iterator[Served]:
-    started, env = time.perf_counter(), {**os.environ, "OMP_NUM_THREADS": str(threads)}
+    started = time.perf_counter()
+    env = {**os.environ, "OMP_NUM_THREADS": str(threads)}
     command = [SEATRIAL, "serve", str(folder), "--port", "0", *options]
     with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as process:
         try:

@@ -20,7 +20,8 @@ PATH = Path(__file__).parent.parent / "tests" / "data" / "surface.txt"
 
 
 def current() -> set[str]:
-    events, api = json.loads(asyncapi.render()), document(OPERATIONS)
+    events = json.loads(asyncapi.render())
+    api = document(OPERATIONS)
     profile = HardwareProfile.model_json_schema()
     schemas = {
         **events["components"]["schemas"],

@@ -8,18 +8,18 @@ from hypothesis import settings as hypothesis_settings
 from seatrial_cli.stack import installer
 from seatrial_cli.stack.garage import Garage
 from seatrial_cli.stack.nats import Nats
-from seatrial_common import tracing
-from seatrial_common.bus import Bus
+from seatrial_common.messaging.bus import Bus
+from seatrial_common.messaging.streams import declare_streams
+from seatrial_common.process.threads import LOW_SPIN_ENV
 from seatrial_common.settings import BusSettings, StoreSettings
-from seatrial_common.store import Store
-from seatrial_common.streams import declare_streams
-from seatrial_common.threads import NEIGHBOURLY
+from seatrial_common.storage.store import Store
+from seatrial_common.telemetry import tracing
 from tests.support.hub import Hub
 
 # Whatever platform or collector the developer's shell points at, the tests must not reach it.
 for variable in [name for name in os.environ if name.startswith(("SEATRIAL_", "OTEL_"))]:
     del os.environ[variable]
-os.environ.update(NEIGHBOURLY, AWS_EC2_METADATA_DISABLED="true", HF_HUB_DISABLE_TELEMETRY="1")
+os.environ.update(LOW_SPIN_ENV, AWS_EC2_METADATA_DISABLED="true", HF_HUB_DISABLE_TELEMETRY="1")
 tracing.configure("tests")
 
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
@@ -34,7 +34,7 @@ def home(tmp_path, monkeypatch):
 
 @pytest.fixture
 async def nats_server(tmp_path, monkeypatch):
-    server = Nats(tmp_path / "servers", installer.provide(installer.NATS))
+    server = Nats(tmp_path / "servers", installer.ensure_installed(installer.NATS))
     monkeypatch.setenv("SEATRIAL_NATS_URL", server.url)
     await server.start()
     yield server
@@ -50,7 +50,7 @@ async def bus(nats_server):
 
 @pytest.fixture(scope="session")
 def garage(tmp_path_factory):
-    server = Garage(tmp_path_factory.mktemp("garage"), installer.provide(installer.GARAGE), "seatrial")
+    server = Garage(tmp_path_factory.mktemp("garage"), installer.ensure_installed(installer.GARAGE), "seatrial")
     try:
         asyncio.run(server.start())
         yield server

@@ -6,10 +6,10 @@ from pathlib import Path
 from seatrial_client.submissions import submit
 from seatrial_common.contract.predict import PredictRequest
 from seatrial_common.contract.results import RESULTS
-from seatrial_deployment_manager.app import wire
+from seatrial_deployment_manager.app import lifespan
 from seatrial_deployment_manager.settings import ManagerSettings
 from seatrial_predictor.artifact import fetch_artifact
-from seatrial_quantizer.stages.records import Artifact, Measured, Surveyed
+from seatrial_quantizer.stages.records import Artifact, FidelityRecord, SurveyRecord
 from tests.support.gateway import gateway
 from tests.support.services import QUICK, running
 from tests.support.serving import opened
@@ -24,14 +24,14 @@ async def test_a_recorded_stream_opens_whole_and_is_carried_on(bus):
         message = json.loads(line)
         await bus.js.publish(message["subject"], json.dumps(message["body"]).encode())
     stored = (await bus.js.stream_info("SUBMISSIONS")).state.messages
-    async with running(wire, ManagerSettings(**QUICK)), gateway() as api:
+    async with running(lifespan, ManagerSettings(**QUICK)), gateway() as api:
         await drained(bus, "intake", "requests", "outcomes", "releases")
         assert (await bus.js.stream_info("SUBMISSIONS")).state.messages == stored
         assert {name: each["status"] for name, each in (await api("GET", "/models/")).items()} == EXPECTED["statuses"]
         for name in EXPECTED["statuses"]:
             for stage, outcome in (await api("GET", f"/models/{name}"))["stages"].items():
                 assert outcome["reason"] or RESULTS[stage].model_validate(outcome["result"])
-        assert all([await bus.latest(kind) for kind in (Artifact, Measured, Surveyed)])
+        assert all([await bus.latest(kind) for kind in (Artifact, FidelityRecord, SurveyRecord)])
 
         async def wins():
             return {name: row["num_wins"] for name, row in (await api("GET", "/leaderboard")).items()} == EXPECTED[

@@ -12,7 +12,8 @@ from bench.quantize.peer import hub_to_s3, s3_client
 
 def _run(order: dict[str, Any]) -> None:
     hub_to_s3(order)
-    s3, (bucket, _, prefix) = s3_client(), order["destination"].removeprefix("s3://").partition("/")
+    s3 = s3_client()
+    (bucket, _, prefix) = order["destination"].removeprefix("s3://").partition("/")
     (folder := Path(order["scratch"]) / "served").mkdir()
     for each in s3.list_objects_v2(Bucket=bucket, Prefix=prefix)["Contents"]:
         s3.download_file(bucket, each["Key"], str(folder / each["Key"].removeprefix(prefix)))

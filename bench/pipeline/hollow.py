@@ -4,14 +4,14 @@ import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from seatrial_common.bus import Bus
 from seatrial_common.contract.base import Record
 from seatrial_common.contract.events import StageName
-from seatrial_common.harness import Stage
-from seatrial_common.run import Run
-from seatrial_common.service import Duty, run_service
+from seatrial_common.messaging.bus import Bus
+from seatrial_common.process.service import Component, run_service
 from seatrial_common.settings import ServiceSettings
-from seatrial_deployer.stages import announce
+from seatrial_common.stages.run import Run
+from seatrial_common.stages.worker import Stage
+from seatrial_deployer.stages import publish_endpoint
 
 STAGES = {
     "quantizer": (StageName.QUANTIZE, StageName.FIDELITY),
@@ -24,12 +24,12 @@ STAGES = {
 
 async def nothing(run: Run) -> Record:
     if run.stage is StageName.DEPLOY:
-        await announce(run, "http://127.0.0.1:1")
+        await publish_endpoint(run, "http://127.0.0.1:1")
     return Record()
 
 
 @asynccontextmanager
-async def wire(_settings: ServiceSettings, _bus: Bus) -> AsyncIterator[list[Duty]]:
+async def wire(_settings: ServiceSettings, _bus: Bus) -> AsyncIterator[list[Component]]:
     yield [Stage(stage, nothing, slots=4) for stage in STAGES[os.environ["SEATRIAL_STANDS_FOR"]]]
 
 

@@ -18,18 +18,19 @@ from bench.gateway import battles, publish
 from bench.pipeline.hollow import STAGES
 from bench.platform import Platform, platform
 from bench.tables import heading, row
-from seatrial_client.roster import Snapshot
 from seatrial_client.submissions import request, submit
-from seatrial_common.bus import Bus
 from seatrial_common.contract.base import Event
 from seatrial_common.contract.events import LogLine, StatusChanged
 from seatrial_common.contract.feedback import Rating
 from seatrial_common.contract.flow import MEASURES
-from seatrial_common.ports import free_port
+from seatrial_common.messaging.bus import Bus
+from seatrial_common.process.ports import free_port
+from seatrial_common.views.roster import Snapshot
 from tests.chaos.checker import whole
 from tests.support.waiting import drained, eventually, outcome_of, status_is
 
-BURST, RATED = 1000, 1000
+BURST = 1000
+RATED = 1000
 
 
 @asynccontextmanager
@@ -52,7 +53,8 @@ def _body(name: str) -> dict[str, str]:
 
 async def one_by_one(bus: Bus) -> float:
     """Milliseconds from publishing `created` to seeing `deployed`."""
-    statuses, times = await bus.client.subscribe(StatusChanged.at()), []
+    statuses = await bus.client.subscribe(StatusChanged.at())
+    times = []
     for _ in range(30):
         await asyncio.sleep(0.5)
         started = time.perf_counter()
@@ -66,7 +68,8 @@ async def one_by_one(bus: Bus) -> float:
 
 async def burst(bus: Bus) -> float:
     """Submissions a second, until the last stage of the last has ended."""
-    ends, started = await bus.client.subscribe("submission.stage.profile.>"), time.perf_counter()
+    ends = await bus.client.subscribe("submission.stage.profile.>")
+    started = time.perf_counter()
     await asyncio.gather(*(bus.send("submission.created", _body(f"burst{number % 50}")) for number in range(BURST)))
     for _ in range(BURST):
         await ends.next_msg(120)
@@ -85,7 +88,8 @@ async def add_a_past(stack: Platform, submissions: int, battle_count: int) -> No
         await request(bus, "teardown", "past-model_v1")
         await status_is(bus, "past-model_v1", "torndown")
         await drained(bus, "outcomes", "releases")
-    life, log = await whole(bus, Event.STREAM), await whole(bus, LogLine.STREAM)
+    life = await whole(bus, Event.STREAM)
+    log = await whole(bus, LogLine.STREAM)
     consumers = [each.config for each in await bus.js.consumers_info(Event.STREAM) if each.config.durable_name]
     for number in range(submissions):
         name = f"past-m{number}"
@@ -136,6 +140,7 @@ async def measure(past: int) -> None:
                 await add_a_past(stack, submissions, battle_count)
             async with services(stack) as started:
                 await asyncio.sleep(5)
-                latency, rate = await one_by_one(stack.bus), await burst(stack.bus)
+                latency = await one_by_one(stack.bus)
+                rate = await burst(stack.bus)
                 each = [cell for ready, it in started.values() for cell in (ready, _memory(it))]
                 row(submissions, battle_count, *each, round(latency), round(rate))

@@ -15,14 +15,15 @@ from bench.tables import heading, row
 from seatrial_cli.stack.description import S3Access
 from seatrial_client.predict import PredictClient
 from seatrial_client.submissions import request, submit
-from seatrial_common.bus import Bus
 from seatrial_common.contract.events import EndpointMoved
 from seatrial_common.contract.generation import GenerationParams
 from seatrial_common.contract.predict import ChatMessage, PredictRequest
+from seatrial_common.messaging.bus import Bus
 from tests.support.stack import Stack
 from tests.support.waiting import eventually, status_is
 
-_IDLE_SECONDS, _ROUNDS = 30, 3
+_IDLE_SECONDS = 30
+_ROUNDS = 3
 _USUAL = {f"SEATRIAL_{name}": "" for name in ("HARDWARE_PROFILES", "JUDGE_REPO", "ACK_WAIT", "RECONCILE_INTERVAL")}
 """Undoes what the tests' stack changes."""
 _SHORT = PredictRequest(
@@ -61,7 +62,8 @@ def idle(stack: Stack) -> None:
 
 async def by_hand(stack: Stack, scratch: Path) -> tuple[float, float]:
     """Seconds in all, and without the imports."""
-    access, started = S3Access(**stack.description["s3"]), time.perf_counter()
+    access = S3Access(**stack.description["s3"])
+    started = time.perf_counter()
     order = {"source": SMALL, "destination": f"s3://{access.bucket}/by-hand/", "profile": "q4", "group_size": 64}
     env = {**access.environment(), "HF_HUB_CACHE": f"{scratch}/empty"}
     figures = await asyncio.to_thread(run, "by_hand", env, scratch=scratch, **order)
@@ -74,7 +76,8 @@ async def measure() -> None:
     for number in range(_ROUNDS):
         for warm in (False, True):
             with tempfile.TemporaryDirectory() as name:
-                scratch, how = Path(name), "" if warm else ", no launcher"
+                scratch = Path(name)
+                how = "" if warm else ", no launcher"
                 with Stack(scratch / "home", scratch, SEATRIAL_WARM_START=str(warm), **_USUAL) as stack:
                     async with stack.connect() as bus:
                         for kind in ("new", "resubmitted"):

@@ -12,7 +12,8 @@ _SLACK_SECONDS = 0.02
 
 
 def pacer(bytes_a_second: float) -> Callable[[int], None]:
-    lock, free_at = threading.Lock(), 0.0
+    lock = threading.Lock()
+    free_at = 0.0
 
     def pace(size: int) -> None:
         nonlocal free_at

@@ -6,12 +6,12 @@ from transformers import AutoTokenizer, GPT2Tokenizer, LlamaForCausalLM  # noqa:
 
 import seatrial_quantizer.writing.convert  # noqa: F401
 from bench.quantize.child import timed
-from seatrial_quantizer.job import fulfil
-from seatrial_quantizer.order import Order
+from seatrial_quantizer.job import quantize_repo
+from seatrial_quantizer.request import QuantizeRequest
 
 
 def _run(order: dict[str, Any]) -> None:
-    fulfil(Order(**order), lambda _: None)
+    quantize_repo(QuantizeRequest(**order), lambda _: None)
 
 
 if __name__ == "__main__":

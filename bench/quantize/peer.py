@@ -39,7 +39,8 @@ def s3_client() -> Any:
 def hub_to_s3(order: dict[str, Any]) -> dict[str, float]:
     s3 = s3_client()
     bucket, _, prefix = order["destination"].removeprefix("s3://").partition("/")
-    scratch, started = Path(order["scratch"]), time.perf_counter()
+    scratch = Path(order["scratch"])
+    started = time.perf_counter()
     files = {"allow_patterns": ["*.safetensors", "*.json", "*.txt", "*.jinja"], "ignore_patterns": ["*/*"]}
     snapshot_download(order["source"], local_dir=scratch / "in", **files)  # type: ignore[call-overload]
     downloaded = time.perf_counter()

@@ -13,9 +13,9 @@ from transformers import AutoTokenizer
 from bench.quantize.runs import ROOT, run
 from bench.tables import heading, row
 from seatrial_quantizer import texts
-from seatrial_quantizer.blockwise.running import windows
-from seatrial_quantizer.order import Order
+from seatrial_quantizer.blockwise.forward import windows
 from seatrial_quantizer.preflight.survey import survey
+from seatrial_quantizer.request import QuantizeRequest
 from tests.support.artifacts import load, logits
 
 PEER_SETTINGS = [
@@ -27,11 +27,13 @@ PEER_SETTINGS = [
 
 
 def against_rounding_and_the_peer(source: Path, scratch: Path) -> None:
-    model, tokenizer, out = load(source), AutoTokenizer.from_pretrained(source), scratch / "out"
+    model = load(source)
+    tokenizer = AutoTokenizer.from_pretrained(source)
+    out = scratch / "out"
     held_out = {"chat": texts.held_out(), "code": inspect.getsource(argparse), "law": (ROOT / "LICENSE").read_text()}
     batches = [windows(text, tokenizer, model, texts.FIDELITY_TOKENS) for text in held_out.values()]
     references = [logits(model, ids).log_softmax(-1) for ids in batches]
-    ids = windows(texts.calibration(None), tokenizer, model, Order.model_fields["calibration_tokens"].default)
+    ids = windows(texts.calibration(None), tokenizer, model, QuantizeRequest.model_fields["calibration_tokens"].default)
     heading(f"KL at group 64; {ids.numel()} calibration tokens", "Profile", "Method", *held_out, "Seconds", "MiB")
     for profile in ("q4", "q4z"):
         methods: list[tuple[str, str, dict[str, Any]]] = [("rounding", "ours", {})]
@@ -53,7 +55,8 @@ def costs(folders: Mapping[str, Path], scratch: Path) -> None:
         for option in ("fidelity", "calibrate"):
             shutil.rmtree(scratch / "out", ignore_errors=True)
             order = {"source": str(folder), "destination": str(scratch / "out"), "profile": "q4", option: True}
-            cost, estimates = run("ours", None, **order), survey(Order.model_validate(order))
+            cost = run("ours", None, **order)
+            estimates = survey(QuantizeRequest.model_validate(order))
             estimate = estimates.fidelity_memory if option == "fidelity" else estimates.quantize_memory
             row(name, option, round(cost["seconds"]), round(cost["mib"]), estimate // 2**20)
 

@@ -15,7 +15,7 @@ from bench.tables import heading, row
 from seatrial_cli.stack import installer
 from seatrial_cli.stack.garage import Garage
 from seatrial_common.settings import StoreSettings
-from seatrial_common.store import Store
+from seatrial_common.storage.store import Store
 from tests.support.hub import Hub
 
 _SCHEME = {"profile": "q4", "group_size": 64}
@@ -32,7 +32,7 @@ def median(measure: Callable[[], dict[str, float]]) -> dict[str, float]:
 def to_s3(side: str, source: str, env: Mapping[str, str], uplink: float | None = None) -> dict[str, float]:
     """Into a new Garage, which would otherwise recognise the blocks of the run before."""
     with tempfile.TemporaryDirectory() as scratch:
-        garage = Garage(Path(scratch), installer.provide(installer.GARAGE), "seatrial")
+        garage = Garage(Path(scratch), installer.ensure_installed(installer.GARAGE), "seatrial")
         try:
             asyncio.run(garage.start())
             access = garage.access
@@ -60,7 +60,8 @@ def against_the_peer(hub: Any) -> None:
 def overlap(hub: Any, scratch: Path) -> None:
     """Each link first takes as long as quantizing from one folder to another, and then a multiple of that."""
     heading("Download and upload throttled", "Model", "Quantizing s", "Each link s", "Whole s", "Whole ÷ link")
-    env, out = {"HF_ENDPOINT": hub.url}, scratch / "out"
+    env = {"HF_ENDPOINT": hub.url}
+    out = scratch / "out"
 
     def alone(repo: str) -> dict[str, float]:
         shutil.rmtree(out, ignore_errors=True)

@@ -21,8 +21,8 @@ from seatrial_models.loading import build_config, load_tokenizer, read_json
 from seatrial_models.tensors import Tensors
 from seatrial_predictor.engines.embedded.decoder import Decoder
 from seatrial_predictor.engines.embedded.model import PROMPT, Feed
-from seatrial_predictor.engines.embedded.prefixes import Prefixes
-from seatrial_predictor.engines.port import Order
+from seatrial_predictor.engines.embedded.prefix_cache import PrefixCache
+from seatrial_predictor.engines.port import GenerationRequest
 from seatrial_quantizer import texts
 from tests.support.artifacts import load, logits, quantize
 
@@ -59,7 +59,8 @@ def ours(url: str, prompt: int, candidates: int) -> float:
 
 
 def transformers(source: Path) -> float:
-    model, started = load(source), time.perf_counter()
+    model = load(source)
+    started = time.perf_counter()
     sampling = {"do_sample": True, "top_k": 40, "num_return_sequences": 8}
     model.generate(torch.randint(100, 9000, (1, 1024)), min_new_tokens=TOKENS, max_new_tokens=TOKENS, **sampling)
     return time.perf_counter() - started
@@ -79,7 +80,8 @@ def speed(sources: list[Path], scratch: Path) -> None:
                     best = min(llama_cpp.SETTINGS, key=theirs)
                     # In turn, so that whatever else slows the machine slows both.
                     pairs = [(ours(predictor.url, prompt, candidates), theirs(best)) for _ in range(3)]
-                    (own, peer), settings = map(median, zip(*pairs, strict=True)), " ".join(best)
+                    (own, peer) = map(median, zip(*pairs, strict=True))
+                    settings = " ".join(best)
                     against = (slow, slow / own) if candidates > 1 else ("", "")
                     row(
                         source.name,
@@ -96,10 +98,12 @@ def turns(sources: list[Path], _scratch: Path) -> None:
     heading("s0", "Model", "Ready s", "MiB", "First token, cold s", "Next turn s", "Times sooner")
     for source in sources:
         with served(artifact(source, "s0")) as predictor:
-            mib, pairs = predictor.mib, []
+            mib = predictor.mib
+            pairs = []
             for _ in range(3):
                 before = [prose(30) for _ in range(25)]
-                after, options = [*before, prose(30), prose(15)], {"max_output_tokens": 1, "max_input_tokens": 2048}
+                after = [*before, prose(30), prose(15)]
+                options = {"max_output_tokens": 1, "max_input_tokens": 2048}
                 predict(predictor.url, before, no_cache=False, **options)
                 pairs.append([predict(predictor.url, after, no_cache, **options)[0] for no_cache in (True, False)])
             cold, warm = map(median, zip(*pairs, strict=True))
@@ -121,12 +125,13 @@ def memory(sources: list[Path], _scratch: Path) -> None:
 def divergence(sources: list[Path], _scratch: Path) -> None:
     profiles = ("q4", "q4z", "s0", "t0", "none")
     heading("Mean KL from transformers on the same artifact, over 512 tokens", "Model", *profiles)
-    figures, ids = [], load_tokenizer(sources[0]).encode(texts.held_out())[:512]
+    figures = []
+    ids = load_tokenizer(sources[0]).encode(texts.held_out())[:512]
     for folder in (artifact(sources[0], profile) for profile in profiles):
         model = Decoder(
-            build_config(read_json(folder / "config.json")), Tensors(folder), torch.device("cpu"), Prefixes(0)
+            build_config(read_json(folder / "config.json")), Tensors(folder), torch.device("cpu"), PrefixCache(0)
         )
-        state, _ = model.open(Order(ids, GenerationParams()))
+        state, _ = model.open(GenerationRequest(ids, GenerationParams()))
         own = model.step([Feed(state, ids, [PROMPT] * len(ids), 0, len(ids))])[0].log_softmax(-1)
         theirs = logits(load(folder), torch.tensor([ids]))[0].log_softmax(-1)
         figures.append(f"{(theirs.exp() * (theirs - own)).sum(-1).mean():.5f}")

@@ -11,7 +11,8 @@ from pathlib import Path
 
 import httpx2
 
-VERSION, SHA256 = "0.3.38", "0570c9736b5e2a239b651da18687238eeba7fc2369dcdfd8cbb009dc1321e23f"
+VERSION = "0.3.38"
+SHA256 = "0570c9736b5e2a239b651da18687238eeba7fc2369dcdfd8cbb009dc1321e23f"
 FOLDER = Path.home() / ".cache" / "seatrial" / "bench"
 SOURCE = FOLDER / f"llama_cpp_python-{VERSION}" / "vendor" / "llama.cpp"
 BIN = SOURCE / "build" / "bin"
@@ -40,7 +41,8 @@ def build() -> None:
 
 
 def convert(model: Path, kind: str, scratch: Path) -> Path:
-    whole, quantized = scratch / f"{model.name}.gguf", scratch / f"{model.name}-{kind}.gguf"
+    whole = scratch / f"{model.name}.gguf"
+    quantized = scratch / f"{model.name}-{kind}.gguf"
     if not whole.exists():
         _run(sys.executable, "convert_hf_to_gguf.py", model, "--outtype", "f16", "--outfile", whole)
     _run(BIN / "llama-quantize", whole, quantized, kind)

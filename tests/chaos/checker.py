@@ -12,7 +12,7 @@ import aiohttp
 
 from seatrial_common.contract.control import DeadLetter
 from seatrial_common.contract.names import service_name
-from seatrial_common.tail import tail
+from seatrial_common.messaging.tail import tail
 from seatrial_quantizer.gc import collect
 from tests.support.stack import processes_in
 

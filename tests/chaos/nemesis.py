@@ -9,9 +9,9 @@ from collections import Counter
 from contextlib import suppress
 
 from seatrial_cli.services import PIPELINE
-from seatrial_client.roster import Roster
 from seatrial_common.contract.events import Outcome
 from seatrial_common.contract.flow import MEASURES
+from seatrial_common.views.roster import Roster
 from seatrial_runtimes.local.process import Process
 from tests.chaos.doomed import POINTS
 from tests.chaos.world import ACK_WAIT
@@ -118,7 +118,7 @@ class Nemesis:
         return False
 
     async def kill_the_nats_leader(self):
-        leader = (await self.bus.patiently(lambda: self.bus.js.stream_info("SUBMISSIONS"))).cluster.leader
+        leader = (await self.bus.retry_during_outage(lambda: self.bus.js.stream_info("SUBMISSIONS"))).cluster.leader
         return await self._keep_down(*(server for server in self.world.nats if server.name == leader))
 
     async def restart_nats(self):

@@ -10,7 +10,7 @@ from pathlib import Path
 from seatrial_cli.stack import installer
 from seatrial_cli.stack.member import Member
 from seatrial_cli.stack.nats import version_of
-from seatrial_common.ports import free_port
+from seatrial_common.process.ports import free_port
 
 KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
 
@@ -32,7 +32,7 @@ def nats_cluster(home, program, count):
 
 def clustering_nats():
     """The usual one if it is new enough, or else Debian 13's, from the machine's own mirror. None if there is none."""
-    if version_of(usual := installer.provide(installer.NATS)) >= (2, 10):
+    if version_of(usual := installer.ensure_installed(installer.NATS)) >= (2, 10):
         return usual
     program = installer.cache_folder() / "programs" / "nats-server-trixie" / "nats-server"
     if not program.exists() and KEYRING.exists():

@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 
 from seatrial_cli.stack.member import Member
-from seatrial_common.bus import Bus
-from seatrial_common.ports import free_port
+from seatrial_common.messaging.bus import Bus
+from seatrial_common.messaging.streams import STREAMS
+from seatrial_common.process.ports import free_port
 from seatrial_common.settings import BusSettings
-from seatrial_common.streams import STREAMS
 from tests.chaos.servers import clustering_nats, nats_cluster
 from tests.support.waiting import eventually
 

@@ -13,11 +13,11 @@ from seatrial_cli.stack import installer
 from seatrial_cli.stack.garage import Garage
 from seatrial_cli.stack.launcher import Launcher
 from seatrial_cli.stack.member import Member
-from seatrial_common.bus import Bus
-from seatrial_common.ports import free_port
+from seatrial_common.messaging.bus import Bus
+from seatrial_common.messaging.streams import declare_streams
+from seatrial_common.process.ports import free_port
 from seatrial_common.settings import BusSettings, StoreSettings
-from seatrial_common.store import Store
-from seatrial_common.streams import declare_streams
+from seatrial_common.storage.store import Store
 from seatrial_runtimes.local.forking import can_fork
 from seatrial_runtimes.local.runtime import LocalRuntime
 from seatrial_runtimes.settings import RuntimeSettings
@@ -36,12 +36,14 @@ class World:
         self.home, self.doom = home, home / "doom"
         self.doom.mkdir(parents=True)
         self.runtime = LocalRuntime(RuntimeSettings(home=home))
-        self.garage = Garage(home, installer.provide(installer.GARAGE), "seatrial")
+        self.garage = Garage(home, installer.ensure_installed(installer.GARAGE), "seatrial")
         self.store = Store(StoreSettings(**{f"s3_{key}": value for key, value in self.garage.access}))
         self.secrets = [TOKEN, self.garage.access.secret_key]
         self.kept_down, self.services, self.gateways = set(), [], []
         program = clustering_nats()
-        self.nats, self.nats_url = nats_cluster(home, program or installer.provide(installer.NATS), 3 if program else 1)
+        self.nats, self.nats_url = nats_cluster(
+            home, program or installer.ensure_installed(installer.NATS), 3 if program else 1
+        )
 
     def signal(self, member, number=signal.SIGKILL):
         if member.process.alive:
@@ -93,7 +95,7 @@ async def running_world(home, models):
             await world.runtime.put_secret("token", TOKEN)
             await asyncio.gather(*(member.start() for member in (*world.nats, world.garage)))
             async with guard() as (judge, _), Bus.connect(BusSettings(nats_url=world.nats_url), "chaos") as world.bus:
-                await world.bus.patiently(lambda: declare_streams(world.bus.js, len(world.nats)))
+                await world.bus.retry_during_outage(lambda: declare_streams(world.bus.js, len(world.nats)))
                 world.add_services(judge_url=judge)
                 await asyncio.gather(*(member.start() for member in world.services))
                 keeper = asyncio.create_task(world.keep())

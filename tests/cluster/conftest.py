@@ -3,8 +3,8 @@ from contextlib import AsyncExitStack
 
 import pytest
 
-from seatrial_quantizer.job import fulfil
-from seatrial_quantizer.order import Order
+from seatrial_quantizer.job import quantize_repo
+from seatrial_quantizer.request import QuantizeRequest
 from seatrial_runtimes.factory import open_runtime
 from seatrial_runtimes.settings import RuntimeSettings
 from tests.cluster.rig.control_plane import ControlPlane
@@ -73,5 +73,5 @@ async def runtime(open_with):
 
 @pytest.fixture
 def artifact(store, models):
-    order = Order(source=str(models / "tiny"), destination=store.uri("model-v1/"), profile="s0")
-    return fulfil(order, lambda *_: None).artifact_uri
+    order = QuantizeRequest(source=str(models / "tiny"), destination=store.uri("model-v1/"), profile="s0")
+    return quantize_repo(order, lambda *_: None).artifact_uri

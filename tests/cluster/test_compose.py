@@ -15,7 +15,7 @@ import pytest
 
 from seatrial_cli.services import PIPELINE
 from seatrial_cli.stack import installer
-from seatrial_common.ports import free_port
+from seatrial_common.process.ports import free_port
 from seatrial_runtimes.local.process import Process
 from tests.cluster.rig.chart import ROOT, as_this_nats_takes
 from tests.cluster.rig.containers import IMAGE
@@ -62,8 +62,8 @@ class Project:
         self.ports = {port: str(free_port()) for port in ("4222", "8222", "3900", "3901", "3903", "8000")}
         self.ports["4318"] = str(collector.port)
         self.programs = {
-            "nats-server": installer.provide(installer.NATS),
-            "/garage": installer.provide(installer.GARAGE),
+            "nats-server": installer.ensure_installed(installer.NATS),
+            "/garage": installer.ensure_installed(installer.GARAGE),
         }
 
     async def start(self, name):

@@ -13,8 +13,8 @@ import pytest
 import yaml
 
 from seatrial_cli.services import SERVICES
-from seatrial_common.bus import Bus
-from seatrial_common.ports import free_port
+from seatrial_common.messaging.bus import Bus
+from seatrial_common.process.ports import free_port
 from seatrial_common.settings import BusSettings
 from tests.cluster.rig.chart import CHART, decoded, helm, nats_cluster
 from tests.cluster.rig.monitoring import metrics_in_use

@@ -8,14 +8,16 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM, CompressedTensorsConfig
 
 from seatrial_models.schemes import quantize_rows
-from seatrial_quantizer.job import fulfil
-from seatrial_quantizer.order import Order
+from seatrial_quantizer.job import quantize_repo
+from seatrial_quantizer.request import QuantizeRequest
 
 TOKENS = torch.randint(2, 258, (2, 48), generator=torch.Generator().manual_seed(0))
 
 
 def quantize(source, destination, profile="s0", on_step=lambda _: None, **order):
-    return fulfil(Order(source=str(source), destination=str(destination), profile=profile, **order), on_step)
+    return quantize_repo(
+        QuantizeRequest(source=str(source), destination=str(destination), profile=profile, **order), on_step
+    )
 
 
 def tensors_for(weight, scheme):

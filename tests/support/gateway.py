@@ -6,8 +6,8 @@ import aiohttp
 
 from seatrial_client.submissions import submit
 from seatrial_common.contract.events import EndpointMoved
-from seatrial_common.ports import free_port
-from seatrial_gateway.app import wire
+from seatrial_common.process.ports import free_port
+from seatrial_gateway.app import lifespan
 from seatrial_gateway.settings import GatewaySettings
 from tests.support.services import QUICK, end_stage, running
 from tests.support.waiting import status_is
@@ -33,7 +33,7 @@ class Client:
 @asynccontextmanager
 async def gateway(**changes):
     settings = GatewaySettings(**{**QUICK, "gateway_port": free_port(), **changes})
-    async with running(wire, settings), aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session:
+    async with running(lifespan, settings), aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session:
         yield Client(f"http://127.0.0.1:{settings.gateway_port}", session)
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from seatrial_common.contract.base import Record
 from seatrial_common.errors import SubmissionError
-from seatrial_common.reports import Step, report_step, run_reporting
+from seatrial_common.process.reports import Step, report_step, run_reporting
 
 
 class Script(Record):

@@ -6,7 +6,7 @@ from aiohttp import web
 
 from seatrial_common.contract.hardware import BUILT_IN
 from seatrial_common.errors import SubmissionError
-from seatrial_common.health import listening
+from seatrial_common.process.probes import serve_http
 from seatrial_models.classifier import Classifier
 
 
@@ -41,5 +41,5 @@ async def guard(unsafe="unsafe\nS10"):
 
     app = web.Application()
     app.add_routes([web.post("/v1/moderations", answer), web.post("/v1/chat/completions", answer)])
-    async with listening(app, "127.0.0.1", 0) as port:
+    async with serve_http(app, "127.0.0.1", 0) as port:
         yield f"http://127.0.0.1:{port}", bodies

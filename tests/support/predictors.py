@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 from aiohttp import web
 
 from seatrial_common.contract.events import EndpointMoved
-from seatrial_common.health import listening
+from seatrial_common.process.probes import serve_http
 
 
 def reply(text="Hello."):
@@ -27,7 +27,7 @@ async def scripted(answer, bus=None, submission_id="model_v1", healthy=lambda: T
 
     app = web.Application()
     app.add_routes([web.post("/predict", predict), web.get("/healthz", health)])
-    async with listening(app, "127.0.0.1", 0) as port:
+    async with serve_http(app, "127.0.0.1", 0) as port:
         endpoint = f"http://127.0.0.1:{port}"
         if bus:
             await bus.append_once(EndpointMoved(submission_id=submission_id, run=1, endpoint=endpoint))

@@ -4,12 +4,12 @@ import asyncio
 import uuid
 from contextlib import asynccontextmanager
 
-from seatrial_common.bus import Bus
 from seatrial_common.contract.base import now
 from seatrial_common.contract.events import Outcome, Reason, StatusChanged
 from seatrial_common.contract.submission import Submission
-from seatrial_common.service import perform
-from seatrial_common.streams import declare_streams
+from seatrial_common.messaging.bus import Bus
+from seatrial_common.messaging.streams import declare_streams
+from seatrial_common.process.service import run_components
 
 QUICK = {"ack_wait": 1, "retry_delay": 0.01, "retry_delay_max": 0.05}
 SMALL_CHECKS = {
@@ -29,9 +29,9 @@ async def running(wire, settings):
         async with Bus.connect(settings, "under-test") as bus:
             await declare_streams(bus.js, 1)
             if isinstance(wire, list):
-                return await perform(wire, bus, settings, ready.set)
+                return await run_components(wire, bus, settings, ready.set)
             async with wire(settings, bus) as duties:
-                return await perform(duties, bus, settings, ready.set)
+                return await run_components(duties, bus, settings, ready.set)
 
     service = asyncio.create_task(serve())
     service.add_done_callback(lambda _: ready.set())

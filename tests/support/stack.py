@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 from yarl import URL
 
-from seatrial_common.bus import Bus
+from seatrial_common.messaging.bus import Bus
 from seatrial_common.settings import BusSettings
 from tests.support.services import SMALL_CHECKS
 

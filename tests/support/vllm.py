@@ -12,7 +12,7 @@ from aiohttp import web
 from seatrial_common.contract.generation import GenerationParams
 from seatrial_predictor.compute import Compute
 from seatrial_predictor.engines.embedded.engine import EmbeddedEngine
-from seatrial_predictor.engines.port import Order
+from seatrial_predictor.engines.port import GenerationRequest
 from seatrial_predictor.settings import PredictorSettings
 
 COMMAND = f"{sys.executable} -P {__file__}"
@@ -42,7 +42,9 @@ def app_for(engine, context):
             )
             return not end
 
-        work = asyncio.create_task(engine.generate(Order(body["prompt"], params, body.get("seed")), on_token))
+        work = asyncio.create_task(
+            engine.generate(GenerationRequest(body["prompt"], params, body.get("seed")), on_token)
+        )
         work.add_done_callback(lambda _: choices.put_nowait(None))
         try:
             await (response := web.StreamResponse()).prepare(request)

@@ -12,7 +12,7 @@ from seatrial_common.contract.control import DeadLetter
 from seatrial_common.contract.events import Receipt
 from seatrial_common.contract.feedback import Rating
 from seatrial_common.contract.submission import Created
-from seatrial_deployment_manager.app import wire
+from seatrial_deployment_manager.app import lifespan
 from seatrial_deployment_manager.settings import ManagerSettings
 from seatrial_gateway.server import OPERATIONS
 from tests.support import hostile
@@ -32,7 +32,7 @@ async def api(bus, models):
     """A manager and a gateway, with a real predictor deployed."""
     params = {"best_of": 2, "max_output_tokens": 2, "max_input_tokens": 64}
     async with (
-        running(wire, ManagerSettings(**QUICK)),
+        running(lifespan, ManagerSettings(**QUICK)),
         gateway(**KEYS, rate_limit=10**6, max_pending=10**6) as client,
         serving(models / "tiny", submission_id=MODEL, generation_params=params) as (endpoint, _),
     ):

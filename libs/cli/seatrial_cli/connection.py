@@ -6,10 +6,10 @@ from typing import TypeVar
 
 from seatrial_cli.stack.description import Description, read_description
 from seatrial_client.submissions import RunView, view
-from seatrial_common.bus import Bus
 from seatrial_common.contract.events import Requested
 from seatrial_common.contract.inbound import InvalidInputError, parse
 from seatrial_common.errors import FinalError, SubmissionError
+from seatrial_common.messaging.bus import Bus
 from seatrial_common.settings import BusSettings, load
 
 T = TypeVar("T")

@@ -14,7 +14,7 @@ from seatrial_cli.connection import find
 from seatrial_cli.output import err, one_line
 from seatrial_cli.report import stage_line
 from seatrial_client.submissions import RunView
-from seatrial_common.bus import Bus
+from seatrial_common.messaging.bus import Bus
 
 _POLL_SECONDS = 0.25
 

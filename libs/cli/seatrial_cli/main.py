@@ -14,15 +14,15 @@ from seatrial_cli.commands import (
     leaderboard,
     lifecycle,
     measure,
+    pause,
     platform,
     render,
     secret,
-    stages,
     standalone,
     submit,
 )
-from seatrial_cli.output import complain, explained
-from seatrial_common import logs
+from seatrial_cli.output import as_cli_error, print_error
+from seatrial_common.telemetry import logs
 
 app = typer.Typer(
     help="Takes a Hugging Face chat model from one event to a quantized, checked, scored and profiled service.",
@@ -52,8 +52,8 @@ _PANELS = {
         platform.run,
         demo.demo,
         doctor.doctor,
-        stages.pause,
-        stages.resume,
+        pause.pause,
+        pause.resume,
         dead_letters.dead_letters,
         dead_letters.replay,
         gc.gc,
@@ -71,8 +71,8 @@ def main() -> None:
     try:
         app(prog_name="seatrial")
     except Exception as cause:
-        error = explained(cause)
+        error = as_cli_error(cause)
         if error.code == "internal_error":
             raise
-        complain(error.reason(), as_json="--json" in sys.argv)
+        print_error(error.reason(), as_json="--json" in sys.argv)
         sys.exit(1)

@@ -6,7 +6,7 @@ import re
 from rich.console import Console
 
 from seatrial_common.contract.events import Reason
-from seatrial_common.errors import FinalError, SeatrialError, typed
+from seatrial_common.errors import FinalError, SeatrialError, as_seatrial_error
 
 # Markup is off and control characters are shown, so that a name or a model's reply cannot drive the terminal.
 out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -31,7 +31,7 @@ def print_json(value: object, indent: int | None = 2) -> None:
     print(json.dumps(value, indent=indent), flush=True)
 
 
-def complain(reason: Reason, as_json: bool = False) -> None:
+def print_error(reason: Reason, as_json: bool = False) -> None:
     if as_json:
         print_json({"error": reason.model_dump()})
     err.print(plain(f"Error ({reason.code}): {reason.message}"), style="red")
@@ -39,8 +39,8 @@ def complain(reason: Reason, as_json: bool = False) -> None:
         say(reason.remedy)
 
 
-def explained(cause: Exception) -> SeatrialError:
+def as_cli_error(cause: Exception) -> SeatrialError:
     if isinstance(cause, ModuleNotFoundError):
         remedy = "Install the service's extra, or all of them: pip install '.[all]'."
         return FinalError("extra_missing", f"This command needs {cause.name}, which is not installed.", remedy)
-    return typed(cause)
+    return as_seatrial_error(cause)

@@ -8,7 +8,6 @@ from rich.table import Table
 from rich.text import Text
 
 from seatrial_cli.output import one_line, plain
-from seatrial_client.health import health_fields
 from seatrial_client.submissions import RunView
 from seatrial_common.contract.events import Outcome, StageName
 from seatrial_common.contract.results import (
@@ -22,6 +21,7 @@ from seatrial_common.contract.results import (
     StressResult,
     TeardownResult,
 )
+from seatrial_common.views.health import health_fields
 
 _MARKS = {"completed": ("✓", "green"), "failed": ("✗", "red"), "skipped": ("-", "dim")}
 
@@ -69,7 +69,9 @@ def summary(result: object) -> str:
 
 
 def headline(run: RunView, jaeger_url: str | None) -> Text:
-    status, reason, health = run.status, run.status.reason, run.health
+    status = run.status
+    reason = run.status.reason
+    health = run.health
     facts = {
         "Model": status.model_repo,
         "Reason": reason and f"{reason.message} ({reason.code})",

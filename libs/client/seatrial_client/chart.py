@@ -5,7 +5,12 @@ from collections.abc import Sequence
 
 from seatrial_common.contract.results import Latency
 
-_WIDTH, _HEIGHT, _LEFT, _RIGHT, _TOP, _BOTTOM = 640, 360, 60, 616, 40, 308
+_WIDTH = 640
+_HEIGHT = 360
+_LEFT = 60
+_RIGHT = 616
+_TOP = 40
+_BOTTOM = 308
 _STYLE = """
 svg{--ink:#1c2733;--faint:#d9e0e7;--mean:#0b6bcb;--p90:#b8590a;--paper:#fff;font:14px system-ui,sans-serif}
 @media(prefers-color-scheme:dark){svg{--ink:#dde5ee;--faint:#303c49;--mean:#6cb4ff;--p90:#f2a65a;--paper:#17202a}}
@@ -18,7 +23,8 @@ text{fill:var(--ink)}line{stroke:var(--faint)}polyline{fill:none;stroke-width:2}
 def chart(latencies: Sequence[Latency], target: float) -> str:
     steps = sorted(latencies, key=lambda step: step.batch_size)
     slowest = max(step.latency_p90 for step in steps)
-    across, up = _ticks(max(step.throughput for step in steps)), _ticks(max(slowest, steps[-1].latency_mean))
+    across = _ticks(max(step.throughput for step in steps))
+    up = _ticks(max(slowest, steps[-1].latency_mean))
 
     def x(throughput: float) -> float:
         return round(_LEFT + throughput / across[-1] * (_RIGHT - _LEFT), 1)

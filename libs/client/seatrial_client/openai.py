@@ -14,7 +14,8 @@ _NO_USAGE = {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}
 
 
 class OpenAiClient(PredictClient):
-    HEALTH, PATH = "/v1/models", "/v1/chat/completions"
+    HEALTH = "/v1/models"
+    PATH = "/v1/chat/completions"
     truncates = False
 
     def __init__(self, endpoint: str, model: str | None = None, api_key: str | None = None) -> None:

@@ -23,7 +23,8 @@ class Exchange:
 
 
 class PredictClient:
-    HEALTH, PATH = "/healthz", "/predict"
+    HEALTH = "/healthz"
+    PATH = "/predict"
     truncates = True
     """It cuts a prompt down to `max_input_tokens`."""
 
@@ -55,7 +56,9 @@ class PredictClient:
 
     async def predict(self, request: PredictRequest, timeout: float) -> Exchange:
         """A request that fails is timed too, so it is an answer here and not an exception."""
-        clock, url, sent = asyncio.get_running_loop().time, self.endpoint + self.PATH, self._body(request)
+        clock = asyncio.get_running_loop().time
+        url = self.endpoint + self.PATH
+        sent = self._body(request)
         started = clock()
         try:
             async with self._session.post(url, json=sent, timeout=aiohttp.ClientTimeout(timeout)) as answer:

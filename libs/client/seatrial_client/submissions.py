@@ -6,8 +6,6 @@ import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from seatrial_client.health import health_of
-from seatrial_common.bus import Bus, encode
 from seatrial_common.contract.base import E
 from seatrial_common.contract.events import (
     EndpointMoved,
@@ -24,10 +22,13 @@ from seatrial_common.contract.inbound import MAX_EVENT_BYTES
 from seatrial_common.contract.status import Status
 from seatrial_common.contract.submission import Created
 from seatrial_common.errors import OutageError, SubmissionError
-from seatrial_common.reruns import has_ended, standing_outcome
+from seatrial_common.messaging.bus import Bus, encode
+from seatrial_common.views.health import health_of
+from seatrial_common.views.outcomes import current_outcome, has_ended
 
-INTAKE, REQUESTS = "intake", "requests"
-"""The consumers that take submissions and requests, one at a time."""
+# The consumers that take submissions and requests, one at a time.
+INTAKE = "intake"
+REQUESTS = "requests"
 
 _RECEIPT_SECONDS = 60
 
@@ -67,9 +68,11 @@ async def request(
     return await _ask(bus, Requested.at(action=action), {"submission_id": submission_id, "run": run, "stage": stage})
 
 
-async def applied(bus: Bus, receipt: Receipt) -> None:
+async def wait_until_applied(bus: Bus, receipt: Receipt) -> None:
     """Returns when what an accepted request asks for is stored, which is just after its receipt."""
-    while (info := await bus.patiently(lambda: bus.js.consumer_info(Receipt.STREAM, REQUESTS))).num_ack_pending:
+    while (
+        info := await bus.retry_during_outage(lambda: bus.js.consumer_info(Receipt.STREAM, REQUESTS))
+    ).num_ack_pending:
         if info.delivered and info.delivered.stream_seq > receipt.seq:
             return
         await asyncio.sleep(0.005)
@@ -80,10 +83,13 @@ async def view(bus: Bus, submission_id: str) -> RunView | None:
     if status is None:
         return None
     run = {"submission_id": submission_id, "run": status.run}
-    outcomes, ended_at, progress = {}, {}, {}
+    outcomes = {}
+    ended_at = {}
+    progress = {}
     for stage in StageName:
-        if stored := await standing_outcome(bus, stage, submission_id, status.run):
-            outcomes[stage], ended_at[stage] = stored.event, stored.seq
+        if stored := await current_outcome(bus, stage, submission_id, status.run):
+            outcomes[stage] = stored.event
+            ended_at[stage] = stored.seq
         under_way = not stored or (stage in REPEATABLE and not await has_ended(bus, stage, submission_id, status.run))
         if under_way and (step := await bus.get(Progress, stage=stage, **run)):
             progress[stage] = step
@@ -110,7 +116,8 @@ async def _ask(bus: Bus, subject: str, body: Mapping[str, object]) -> Receipt:
 
 
 async def _answer(bus: Bus, seq: int, kind: type[E], /, **tokens: object) -> E:
-    give_up, stored = time.monotonic() + _RECEIPT_SECONDS, f"The message is stored at sequence {seq}"
+    give_up = time.monotonic() + _RECEIPT_SECONDS
+    stored = f"The message is stored at sequence {seq}"
     try:
         while (event := await bus.get(kind, **tokens)) is None and time.monotonic() < give_up:
             await asyncio.sleep(0.02)

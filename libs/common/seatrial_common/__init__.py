@@ -1,1 +1,5 @@
-"""What every service shares: the contract, the bus, the worker harness, the store and telemetry."""
+"""What every service shares: the contract, messaging, stages, views, storage and telemetry."""
+
+from seatrial_common import _deprecated
+
+_deprecated.install()

@@ -1,10 +1,10 @@
-"""The ways in which work fails. The type decides what the harness does next."""
+"""The ways in which work fails. The type decides what the worker does next."""
 
 import errno
 from typing import ClassVar
 
 from seatrial_common.contract.events import Fault, Reason
-from seatrial_common.redaction import redact
+from seatrial_common.telemetry.redaction import redact
 
 MAX_MESSAGE = 4000
 
@@ -49,7 +49,7 @@ class NotReadyError(PlatformError):
         self.seconds = seconds
 
 
-def typed(error: Exception) -> SeatrialError:
+def as_seatrial_error(error: Exception) -> SeatrialError:
     """An error that nobody foresaw is the platform's."""
     while isinstance(error, ExceptionGroup):
         error = error.exceptions[0]

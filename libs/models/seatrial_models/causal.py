@@ -7,8 +7,8 @@ import torch
 from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, PreTrainedConfig, PreTrainedModel
 
 from seatrial_common.errors import SubmissionError
+from seatrial_models.configs import not_causal, refuse_unless_causal
 from seatrial_models.loading import build_config, read_json
-from seatrial_models.saved import not_causal, refuse_unless_causal
 from seatrial_models.schemes import dequantize
 from seatrial_models.tensors import PARTS, Tensors
 

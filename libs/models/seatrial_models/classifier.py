@@ -12,11 +12,11 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer
 from transformers.utils.hub import cached_file
 
 from seatrial_common.errors import SeatrialError
+from seatrial_models.configs import not_a_classifier
 from seatrial_models.digests import entry_of
 from seatrial_models.hub import pin
 from seatrial_models.hub_errors import repo_errors
 from seatrial_models.loading import build_config, choose_device, read_json
-from seatrial_models.saved import not_a_classifier
 
 
 class Classifier:
@@ -61,7 +61,8 @@ class Classifier:
 
     def _load(self, repo: str, revision: str | None) -> None:
         saved = Path(cached_file(repo, "config.json", revision=revision) or "")
-        self._folder, config = saved.parent, build_config(read_json(saved))
+        self._folder = saved.parent
+        config = build_config(read_json(saved))
         safely: dict[str, Any] = {"revision": revision, "trust_remote_code": False, "config": config}
         self.tokenizer: Any = AutoTokenizer.from_pretrained(repo, truncation_side="left", **safely)
         model, report = AutoModelForSequenceClassification.from_pretrained(
@@ -78,11 +79,13 @@ class Classifier:
     @torch.inference_mode()
     def _logits(self, texts: Sequence[str]) -> Tensor:
         """One batch, padded here: many decoder-based classifiers have no padding token."""
-        config, opening = self._model.config.get_text_config(), self.tokenizer("a")["input_ids"][:1]
+        config = self._model.config.get_text_config()
+        opening = self.tokenizer("a")["input_ids"][:1]
         if opening == [self.tokenizer.bos_token_id]:
             texts = [text.removeprefix(self.tokenizer.bos_token) for text in texts]
         rows = self.tokenizer([text or " " for text in texts], truncation=True, max_length=self.window)["input_ids"]
-        declared, ends = config.pad_token_id, {row[-1] for row in rows}
+        declared = config.pad_token_id
+        ends = {row[-1] for row in rows}
         # Such a model reads its verdict at the last token that is not padding.
         pad = min(set(range(len(rows) + 1)) - ends) if declared is None else declared
         ids, mask = (

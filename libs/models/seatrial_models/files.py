@@ -11,7 +11,8 @@ from seatrial_common.errors import SubmissionError
 LISTING_BYTES = 16 * 2**20
 """Of what lists the tensors of one file. Parsed, JSON may take twenty times its size."""
 _LIMITS = {"config.json": 4 * 2**20, "generation_config.json": 4 * 2**20}
-_INDEX_BYTES, _TOKENIZER_BYTES = 32 * 2**20, 100 * 2**20
+_INDEX_BYTES = 32 * 2**20
+_TOKENIZER_BYTES = 100 * 2**20
 _COPY_BYTES = 16 * 2**20
 
 

@@ -23,13 +23,15 @@ TRIES = 8
 """Failures in a row, with no byte gained, after which the Hub counts as away. The waits add up to half a minute."""
 
 _SILENCE_SECONDS = 30
-_LONGEST_WAIT, _LONGEST_BRIEF_WAIT = 300, 2
+_LONGEST_WAIT = 300
+_LONGEST_BRIEF_WAIT = 2
 """The Hub counts as away too if it asks for more seconds than this. A caller with few tries waits only briefly."""
 
 
 class HubRepo(Files):
     def __init__(self, repo: str, revision: str | None, tries: int = TRIES) -> None:
-        self.repo, self._tries = repo, tries
+        self.repo = repo
+        self._tries = tries
         self._longest_wait = _LONGEST_WAIT if tries >= TRIES else _LONGEST_BRIEF_WAIT
         self._closed = threading.Event()
         self._known: dict[str, HfFileMetadata] = {}
@@ -47,12 +49,14 @@ class HubRepo(Files):
         return size
 
     def read(self, name: str, start: int, stop: int) -> bytearray:
-        data, filled = memoryview(whole := bytearray(stop - start)), 0
+        data = memoryview(whole := bytearray(stop - start))
+        filled = 0
 
         def fetch() -> None:
             """Returns after any gain, so that only failures in a row are counted."""
             nonlocal filled
-            before, location = filled, self._metadata(name).location
+            before = filled
+            location = self._metadata(name).location
             direct = httpx2.URL(location).netloc == httpx2.URL(self._url(name)).netloc
             headers = build_hf_headers(token=None if direct else False)  # The token is for the Hub alone.
             try:
@@ -89,7 +93,8 @@ class HubRepo(Files):
         return known
 
     def _patiently(self, call: Callable[[], T], revision: str | None = None) -> T:
-        failures, singled_out = 0, False
+        failures = 0
+        singled_out = False
         while True:
             try:
                 with hub_errors(self.repo, revision):

@@ -7,7 +7,7 @@ import transformers
 from transformers import CONFIG_MAPPING, AutoTokenizer, PreTrainedConfig, PreTrainedTokenizerBase
 
 from seatrial_common.errors import FinalError, SubmissionError
-from seatrial_models.saved import Json, parse_json, without_code
+from seatrial_models.configs import Json, parse_json, without_code
 
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()

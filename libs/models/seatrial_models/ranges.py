@@ -16,7 +16,8 @@ _ONLY_REDIRECTS = urllib3.Retry(None, connect=0, read=0, other=0, redirect=5, re
 
 def get_range(url: str, headers: Mapping[str, str], start: int, stop: int, silence: float) -> Iterator[memoryview]:
     """The bytes as they come. It fails as the Hub's client would, so that one reading of errors serves both."""
-    asked, parts = {**headers, "Range": f"bytes={start}-{stop - 1}", "Accept-Encoding": "identity"}, httpx2.URL(url)
+    asked = {**headers, "Range": f"bytes={start}-{stop - 1}", "Accept-Encoding": "identity"}
+    parts = httpx2.URL(url)
     answer = None
     try:
         options = {"preload_content": False, "timeout": silence, "retries": _ONLY_REDIRECTS}

@@ -53,7 +53,8 @@ def best_group_size(widths: Iterable[int]) -> int:
 def shapes_of(shape: Sequence[int], dtype: torch.dtype, scheme: Scheme) -> dict[str, tuple[Shape, torch.dtype]]:
     """The tensors that stand for an `[N, K]` weight, by the suffix of their names. The large one is first."""
     rows, width = shape
-    groups, per_word = width // (scheme.group_size or width), 32 // scheme.bits
+    groups = width // (scheme.group_size or width)
+    per_word = 32 // scheme.bits
     if scheme.floating:
         return {"weight": ((rows, width), _FP8), "weight_scale": ((rows, groups), dtype)}
     return {
@@ -69,7 +70,8 @@ def quantize_rows(weight: Tensor, scheme: Scheme) -> dict[str, Tensor]:
     rows, width = weight.shape
     step = rows if weight.is_cuda else max(1, _CACHED_VALUES // width)
     values = torch.empty(rows, width, dtype=_FP8 if scheme.floating else torch.int8, device=weight.device)
-    scales, zeros = [], []
+    scales = []
+    zeros = []
     for part, target in zip(weight.split(step), values.split(step), strict=True):
         groups = part.to(torch.float32, copy=True).view(len(part), -1, scheme.group_size or width)
         scale, zero = _round(groups, scheme, weight.dtype)
@@ -95,7 +97,8 @@ def _round(groups: Tensor, scheme: Scheme, dtype: torch.dtype) -> tuple[Tensor, 
         scale = storable(groups.abs().amax(-1, keepdim=True) / ((most - least) / 2), dtype)
         (groups.div_(scale) if scheme.floating else groups.div_(scale).round_()).clamp_(least, most)
         return scale, None
-    low, high = groups.amin(-1, keepdim=True).clamp_(max=0), groups.amax(-1, keepdim=True).clamp_(min=0)
+    low = groups.amin(-1, keepdim=True).clamp_(max=0)
+    high = groups.amax(-1, keepdim=True).clamp_(min=0)
     scale = storable((high - low) / (most - least), dtype)
     zero = (least - low / scale).round_().clamp_(least, most)
     groups.div_(scale).round_().add_(zero).clamp_(least, most)

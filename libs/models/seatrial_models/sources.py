@@ -5,7 +5,7 @@ from pathlib import Path
 
 from seatrial_common.contract.repos import is_folder
 from seatrial_common.errors import SubmissionError
-from seatrial_common.folders import is_under
+from seatrial_common.storage.folders import is_under
 from seatrial_models.files import Files, Folder, unreadable
 from seatrial_models.hub import TRIES, HubRepo
 

@@ -16,7 +16,8 @@ PARTS = ("weight", "weight_packed", "weight_scale", "weight_shape", "weight_zero
 
 class Tensors(Mapping[str, Tensor]):
     def __init__(self, folder: Path) -> None:
-        self._folder, self._saved = folder, read_json(folder / "config.json")
+        self._folder = folder
+        self._saved = read_json(folder / "config.json")
         self._files: dict[str, Any] = {}
         for path in sorted(folder.glob("model*.safetensors")):
             try:

@@ -9,13 +9,13 @@ from collections.abc import Callable, Mapping
 
 import structlog
 
-from seatrial_common.bus import Bus
-from seatrial_common.consumer import Later
 from seatrial_common.contract.events import StageName, StatusChanged
 from seatrial_common.contract.hardware import HardwareProfile
 from seatrial_common.contract.status import Status
 from seatrial_common.errors import FinalError
-from seatrial_common.run import Run
+from seatrial_common.messaging.broker import RetryAfter
+from seatrial_common.messaging.bus import Bus
+from seatrial_common.stages.run import Run
 from seatrial_runtimes.pools import Claim, Pool
 from seatrial_runtimes.port import Owner
 from seatrial_runtimes.specs import workload_of
@@ -38,7 +38,7 @@ class Budget:
         self._bus = bus
         self.budgets = budgets
 
-    async def admit(self, run: Run) -> Later | None:
+    async def admit(self, run: Run) -> RetryAfter | None:
         """Queues the run, and says when to ask again. A run that can never fit is let in, for `hold` to refuse."""
         try:
             return await self._ask(run)
@@ -61,8 +61,9 @@ class Budget:
     async def pools(self) -> list[Pool]:
         return list({stored.event.name: stored.event async for stored in self._bus.history(Pool)}.values())
 
-    async def _ask(self, run: Run) -> Later | None:
-        gpus, name = gpus_for(run.hardware, run.stage), run.hardware.pool
+    async def _ask(self, run: Run) -> RetryAfter | None:
+        gpus = gpus_for(run.hardware, run.stage)
+        name = run.hardware.pool
         status = await self._bus.last(StatusChanged, submission_id=run.id) if gpus else None
         if status is None:
             return None
@@ -74,7 +75,8 @@ class Budget:
         wanted = Claim(owner=owner, gpus=gpus, since=status.seq, late=late)
         self._refuse_the_impossible(run, beside_its_service=late)
         pool = await self._change(name, lambda pool: pool.joined_by(wanted))
-        claim, queue = pool.claim_of(owner), pool.queue
+        claim = pool.claim_of(owner)
+        queue = pool.queue
         if claim and claim.granted:
             return None
         ahead = queue.index(claim) if claim else len(queue)
@@ -83,10 +85,11 @@ class Budget:
         if claim and not before:
             with run.traced("queue for GPUs", status.headers):
                 log.info(message)
-        return Later(min(_LONGEST_NAP, 1 + ahead))
+        return RetryAfter(min(_LONGEST_NAP, 1 + ahead))
 
     def _refuse_the_impossible(self, run: Run, beside_its_service: bool) -> None:
-        hardware, served = run.hardware, gpus_for(run.hardware, StageName.DEPLOY)
+        hardware = run.hardware
+        served = gpus_for(run.hardware, StageName.DEPLOY)
         own = gpus_for(hardware, run.stage)
         needed = served + own if beside_its_service else max(served, own)
         if needed > self.budgets.get(hardware.pool, needed):

@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from seatrial_runtimes.kubernetes.modes import refuse_the_unhonourable
+from seatrial_runtimes.kubernetes.modes import check_kserve_mode
 from seatrial_runtimes.local.runtime import LocalRuntime
 from seatrial_runtimes.port import Runtime
 from seatrial_runtimes.settings import RuntimeSettings
@@ -14,7 +14,7 @@ async def open_runtime(settings: RuntimeSettings) -> AsyncIterator[Runtime]:
     if settings.runtime == "local":
         yield LocalRuntime(settings)
         return
-    refuse_the_unhonourable(settings)
+    check_kserve_mode(settings)
     # The client is an extra, and takes a second to import.
     from seatrial_runtimes.kubernetes.api import Api
     from seatrial_runtimes.kubernetes.runtime import KubernetesRuntime

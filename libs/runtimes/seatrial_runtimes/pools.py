@@ -51,7 +51,8 @@ class Pool(Event):
 
     def granting(self, budget: int | None) -> "Pool":
         """Grants in strict order, so that small claims cannot starve a large one. One that can never fit is passed."""
-        held, chosen = self.held, set()
+        held = self.held
+        chosen = set()
         for claim in self.queue:
             if budget is None or held + claim.gpus <= budget:
                 held += claim.gpus

@@ -14,7 +14,7 @@ from seatrial_common.contract.hardware import HardwareProfile
 from seatrial_common.contract.names import UPLOADED_TOKEN
 from seatrial_common.contract.predict import PredictorConfig
 from seatrial_common.errors import FinalError, SubmissionError
-from seatrial_common.reports import Step
+from seatrial_common.process.reports import Step
 
 Kind = Literal["job", "service"]
 OnStep = Callable[[Step], Awaitable[None]]

@@ -1,14 +1,14 @@
 """A run's workloads: their names, owners and specs."""
 
-from seatrial_common import tracing
 from seatrial_common.contract import names
 from seatrial_common.contract.events import StageName
 from seatrial_common.contract.hardware import HardwareProfile
 from seatrial_common.contract.predict import PredictorConfig
 from seatrial_common.contract.results import QuantizeResult
 from seatrial_common.contract.submission import Submission
-from seatrial_common.reports import Step
-from seatrial_common.run import Run
+from seatrial_common.process.reports import Step
+from seatrial_common.stages.run import Run
+from seatrial_common.telemetry import tracing
 from seatrial_runtimes.port import OnStep, Owner, ServiceSpec, Workload
 
 

@@ -2,11 +2,11 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
 
-from seatrial_common.bus import Bus
-from seatrial_common.consumer import Reaction
 from seatrial_common.contract.events import Outcome, StageName, StatusChanged
-from seatrial_common.harness import Stage
-from seatrial_common.service import Duty, run_service
+from seatrial_common.messaging.broker import Subscription
+from seatrial_common.messaging.bus import Bus
+from seatrial_common.process.service import Component, run_service
+from seatrial_common.stages.worker import Stage
 from seatrial_deployer.gauges import report_pools
 from seatrial_deployer.reconciler import Reconciler
 from seatrial_deployer.settings import DeployerSettings
@@ -18,7 +18,7 @@ from seatrial_runtimes.factory import open_runtime
 
 
 @asynccontextmanager
-async def wire(settings: DeployerSettings, bus: Bus) -> AsyncIterator[list[Duty]]:
+async def lifespan(settings: DeployerSettings, bus: Bus) -> AsyncIterator[list[Component]]:
     async with open_runtime(settings) as runtime:
         budget = Budget(bus, settings.gpu_budgets)
         deployments = Deployments(runtime, budget)
@@ -28,12 +28,12 @@ async def wire(settings: DeployerSettings, bus: Bus) -> AsyncIterator[list[Duty]
                 StageName.DEPLOY, deployments.deploy, settings.deploy_slots, deployments.after_deploy, deployments.admit
             ),
             Stage(StageName.TEARDOWN, deployments.teardown, settings.teardown_slots),
-            Reaction("reconcile", Outcome.at(stage=StageName.DEPLOY), reconciler.handle, slots=64),
-            Reaction("tokens", StatusChanged.at(), partial(forget_token, bus, runtime), slots=4),
+            Subscription("reconcile", Outcome.at(stage=StageName.DEPLOY), reconciler.handle, slots=64),
+            Subscription("tokens", StatusChanged.at(), partial(forget_token, bus, runtime), slots=4),
             Sweeper(bus, runtime, budget, settings.sweep_interval).run,
             lambda: report_pools(budget),
         ]
 
 
 def main() -> None:
-    run_service("deployer", DeployerSettings, wire)
+    run_service("deployer", DeployerSettings, lifespan)

@@ -7,19 +7,19 @@ So JetStream holds the list of what should run and shares it among replicas, and
 import structlog
 from prometheus_client import Counter
 
-from seatrial_client.health import publish_health
-from seatrial_common.bus import Bus, is_outage
-from seatrial_common.consumer import Delivery, Later
 from seatrial_common.contract.base import now
 from seatrial_common.contract.events import UNRECOVERABLE, Health, HealthChanged, Outcome, Reason, RunEvent, StageName
-from seatrial_common.contract.remedies import followable
+from seatrial_common.contract.remedies import with_usable_remedy
 from seatrial_common.contract.results import DeployResult
 from seatrial_common.contract.status import Status
 from seatrial_common.errors import FinalError, OutageError, PlatformError, SeatrialError
-from seatrial_common.retries import backoff, classify
-from seatrial_common.run import Run
+from seatrial_common.messaging.broker import Delivery, RetryAfter
+from seatrial_common.messaging.bus import Bus, is_outage
+from seatrial_common.messaging.retries import backoff, classify
+from seatrial_common.stages.run import Run
+from seatrial_common.views.health import publish_health
 from seatrial_deployer.settings import DeployerSettings
-from seatrial_deployer.stages import Deployments, announce
+from seatrial_deployer.stages import Deployments, publish_endpoint
 from seatrial_runtimes.port import Runtime, Vitals
 from seatrial_runtimes.specs import workload_of
 
@@ -52,7 +52,7 @@ class Reconciler:
         self._deployments = deployments
         self._settings = settings
 
-    async def handle(self, delivery: Delivery) -> Later | None:
+    async def handle(self, delivery: Delivery) -> RetryAfter | None:
         outcome = delivery.read(Outcome)
         if outcome.outcome != "completed":
             return None
@@ -66,8 +66,8 @@ class Reconciler:
                     return await self._revive(run, trouble)
         except SeatrialError as error:  # The runtime cannot be asked, which says nothing of the predictor.
             log.warning("The predictor cannot be looked at", submission_id=run.id, error=error.message)
-            return Later(self._settings.retry_delay_max)
-        return Later(self._settings.reconcile_interval)
+            return RetryAfter(self._settings.retry_delay_max)
+        return RetryAfter(self._settings.reconcile_interval)
 
     async def _examine(self, run: Run, before: HealthChanged | None) -> SeatrialError | None:
         """Publishes its health, and says why it must be replaced, if it must."""
@@ -77,7 +77,7 @@ class Reconciler:
                 await self._publish(run, Health.UNHEALTHY, _GONE.reason())
             return _GONE
         if service.endpoint:
-            await announce(run, service.endpoint)
+            await publish_endpoint(run, service.endpoint)
         vitals = await self._runtime.check_service(run.name)
         if vitals in (Vitals.GENERATING, Vitals.ASLEEP):
             health = Health.HEALTHY if vitals is Vitals.GENERATING else Health.ASLEEP
@@ -92,7 +92,7 @@ class Reconciler:
         patience = _STUCK_SECONDS if stuck else run.hardware.deadlines[StageName.DEPLOY]
         return trouble if (now() - since).total_seconds() >= patience else None
 
-    async def _revive(self, run: Run, trouble: SeatrialError) -> Later | None:
+    async def _revive(self, run: Run, trouble: SeatrialError) -> RetryAfter | None:
         known = await run.get(Revivals)
         count = known.count if known and known.uid == run.submission.uid else 0
         if count >= self._settings.max_attempts:
@@ -106,14 +106,14 @@ class Reconciler:
             log.warning("The predictor cannot be restored yet", error=error.message)
             await self._publish(run, Health.UNHEALTHY, error.reason().model_copy(update={"remedy": _UNAIDED}))
             if isinstance(error, OutageError) or is_outage(cause):
-                return Later(self._settings.retry_delay_max)
+                return RetryAfter(self._settings.retry_delay_max)
             await self._count(run, count := count + 1)
             if count >= self._settings.max_attempts:
                 return await self._give_up(run, count, error)
             await self._remove(run)
-            return Later(backoff(count, self._settings))
+            return RetryAfter(backoff(count, self._settings))
         await self._count(run, count + 1)
-        return Later(0)
+        return RetryAfter(0)
 
     async def _start_afresh(self, run: Run, replacing: bool) -> None:
         try:
@@ -125,10 +125,12 @@ class Reconciler:
         finally:
             await self._deployments.after_deploy(run)
 
-    async def _give_up(self, run: Run, count: int, error: SeatrialError) -> Later | None:
+    async def _give_up(self, run: Run, count: int, error: SeatrialError) -> RetryAfter | None:
         message = f"The predictor was started {count} times, and did not come back. {error.message}"
         remedy = "See its log, then redeploy." if error.remedy == _UNAIDED else error.remedy
-        reason = followable(FinalError(UNRECOVERABLE, message, remedy).reason(), run.submission, stays_live=False)
+        reason = with_usable_remedy(
+            FinalError(UNRECOVERABLE, message, remedy).reason(), run.submission, stays_live=False
+        )
         log.error(message)
         await self._publish(run, Health.UNHEALTHY, reason)
         return None

@@ -2,12 +2,12 @@
 
 import structlog
 
-from seatrial_common import turns
-from seatrial_common.consumer import Later
 from seatrial_common.contract.events import EndpointMoved, Outcome, Released, StageName
 from seatrial_common.contract.results import DeployResult, QuantizeResult, TeardownResult
-from seatrial_common.integrity import reporting_damage
-from seatrial_common.run import Run
+from seatrial_common.messaging.broker import RetryAfter
+from seatrial_common.stages import turns
+from seatrial_common.stages.run import Run
+from seatrial_common.storage.integrity import reporting_damage
 from seatrial_runtimes.budget import Budget
 from seatrial_runtimes.port import Runtime
 from seatrial_runtimes.specs import relay, service_spec, workload_of
@@ -20,23 +20,23 @@ class Deployments:
         self._runtime = runtime
         self._budget = budget
 
-    async def admit(self, run: Run) -> Later | None:
+    async def admit(self, run: Run) -> RetryAfter | None:
         """A fidelity gate that fails also fails the run, and so ends this wait."""
         quantized, measured = [await run.get(Outcome, stage=each) for each in (StageName.QUANTIZE, StageName.FIDELITY)]
         if quantized and quantized.result and quantized.result.get("gated") and not (measured and measured.result):
             await run.progress("Waiting for the fidelity gate", waiting="gate")
-            return Later(1)
+            return RetryAfter(1)
         return await self._budget.admit(run)
 
     async def deploy(self, run: Run, image: str | None = None) -> DeployResult:
         workload = workload_of(run.submission, run.number, StageName.DEPLOY)
         spec = service_spec(run.submission, workload, run.hardware, await run.result(QuantizeResult), image)
         await self._budget.hold(run)
-        async with turns.heavy(run), reporting_damage(run.bus, spec.config.artifact):
+        async with turns.shared_turn(run), reporting_damage(run.bus, spec.config.artifact):
             await run.progress("Starting the predictor")
             service = await self._runtime.ensure_service(spec, relay(run))
         assert service.endpoint is not None
-        await announce(run, service.endpoint)
+        await publish_endpoint(run, service.endpoint)
         gpus = (
             {run.hardware.gpu_type or run.submission.hardware: run.hardware.num_gpus} if run.hardware.num_gpus else {}
         )
@@ -58,7 +58,7 @@ class Deployments:
         await self._budget.release(workload.owner)
 
 
-async def announce(run: Run, endpoint: str) -> None:
+async def publish_endpoint(run: Run, endpoint: str) -> None:
     """Publishes the endpoint if it has moved."""
     moved = EndpointMoved(submission_id=run.id, run=run.number, endpoint=endpoint)
     stored = await run.bus.update(

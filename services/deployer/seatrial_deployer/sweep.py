@@ -6,10 +6,10 @@ from enum import Enum, auto
 import structlog
 from prometheus_client import Gauge
 
-from seatrial_common.bus import Bus
 from seatrial_common.contract.events import StageName, StatusChanged
 from seatrial_common.contract.submission import Submission
-from seatrial_common.reruns import has_ended
+from seatrial_common.messaging.bus import Bus
+from seatrial_common.views.outcomes import has_ended
 from seatrial_deployer.tokens import sweep_tokens
 from seatrial_runtimes.budget import Budget
 from seatrial_runtimes.port import Owner, Runtime
@@ -22,18 +22,18 @@ _ALWAYS_PLAUSIBLE = 3
 _PLAUSIBLE_SHARE = 0.5
 
 
-class Standing(Enum):
+class Ownership(Enum):
     OWNED = auto()
     ORPHANED = auto()
     UNKNOWN = auto()
     """The stream never heard of its run. Since nothing there expires, the stream is new or restored."""
 
 
-def objection(standings: list[Standing]) -> str | None:
+def reason_to_halt(standings: list[Ownership]) -> str | None:
     """Why a sweep must remove nothing."""
-    if unknown := standings.count(Standing.UNKNOWN):
+    if unknown := standings.count(Ownership.UNKNOWN):
         return f"the stream knows nothing of {unknown} workloads, so it is new or restored"
-    orphaned = standings.count(Standing.ORPHANED)
+    orphaned = standings.count(Ownership.ORPHANED)
     if orphaned > max(_ALWAYS_PLAUSIBLE, _PLAUSIBLE_SHARE * len(standings)):
         return f"it would remove {orphaned} of {len(standings)} workloads"
     return None
@@ -54,27 +54,27 @@ class Sweeper:
 
     async def sweep(self) -> None:
         found = [(each, await self._standing(each.owner)) for each in await self._runtime.list_workloads()]
-        why = objection([standing for _, standing in found])
+        why = reason_to_halt([standing for _, standing in found])
         HALTED.set(why is not None)
         if why:
-            doubtful = [each.name for each, standing in found if standing is not Standing.OWNED]
+            doubtful = [each.name for each, standing in found if standing is not Ownership.OWNED]
             log.error(f"The sweep is halted: {why}", workloads=doubtful)
             return
         for workload, standing in found:
-            if standing is Standing.ORPHANED:
+            if standing is Ownership.ORPHANED:
                 log.warning("Removing an orphan", submission_id=workload.owner.submission_id, name=workload.name)
                 await self._runtime.delete(workload)
         # A worker that was frozen past its stage's end may have claimed GPUs after the clean-up.
         running = {workload.owner for workload, _ in found}
         for claim in [claim for pool in await self._budget.pools() for claim in pool.claims]:
-            if claim.owner not in running and await self._standing(claim.owner) is not Standing.OWNED:
+            if claim.owner not in running and await self._standing(claim.owner) is not Ownership.OWNED:
                 await self._budget.release(claim.owner)
 
-    async def _standing(self, owner: Owner) -> Standing:
+    async def _standing(self, owner: Owner) -> Ownership:
         submission = await self._bus.get(Submission, submission_id=owner.submission_id)
         status = await self._bus.get(StatusChanged, submission_id=owner.submission_id)
         if submission is None or status is None or submission.uid != owner.uid or status.run < owner.run:
-            return Standing.UNKNOWN
+            return Ownership.UNKNOWN
         last_stage = StageName.TEARDOWN if owner.stage is StageName.DEPLOY else owner.stage
         ended = await has_ended(self._bus, last_stage, owner.submission_id, owner.run)
-        return Standing.ORPHANED if ended else Standing.OWNED
+        return Ownership.ORPHANED if ended else Ownership.OWNED

@@ -5,10 +5,7 @@ from datetime import timedelta
 
 import structlog
 
-from seatrial_client.roster import Roster
 from seatrial_client.submissions import INTAKE
-from seatrial_common.bus import Bus
-from seatrial_common.consumer import Delivery, Later
 from seatrial_common.contract.base import Event, now
 from seatrial_common.contract.control import TokenUploaded
 from seatrial_common.contract.events import Outcome, Progress, StageName, StatusChanged
@@ -16,17 +13,21 @@ from seatrial_common.contract.names import UPLOADED_TOKEN
 from seatrial_common.contract.status import Status
 from seatrial_common.contract.submission import Submission
 from seatrial_common.errors import SeatrialError
+from seatrial_common.messaging.broker import Delivery, RetryAfter
+from seatrial_common.messaging.bus import Bus
+from seatrial_common.views.roster import Roster
 from seatrial_runtimes.port import Runtime
 
 log = structlog.get_logger()
 
-_SECONDS, _WHILE_SERVING = 1, 15
+_SECONDS = 1
+_WHILE_SERVING = 15
 _FROM_THE_GATEWAY = re.compile(UPLOADED_TOKEN + "[0-9a-f]{32}")
 _ON_ITS_WAY = timedelta(minutes=2)
 """By then the gateway has published the submission that a token came with, or has given up."""
 
 
-async def forget_token(bus: Bus, runtime: Runtime, delivery: Delivery) -> Later | None:
+async def forget_token(bus: Bus, runtime: Runtime, delivery: Delivery) -> RetryAfter | None:
     first = delivery.read(StatusChanged)
     if first.previous is not None or first.kind != "model":
         return None
@@ -34,11 +35,11 @@ async def forget_token(bus: Bus, runtime: Runtime, delivery: Delivery) -> Later 
     if not submission or not (name := submission.hf_token_secret or "").startswith(UPLOADED_TOKEN):
         return None
     if await _needs_its_token(bus, submission):
-        return Later(_WHILE_SERVING if submission.reward_repo else _SECONDS)
+        return RetryAfter(_WHILE_SERVING if submission.reward_repo else _SECONDS)
     try:
         await _delete(bus, runtime, name)
     except SeatrialError:
-        return Later(_WHILE_SERVING)
+        return RetryAfter(_WHILE_SERVING)
     return None
 
 
@@ -77,7 +78,7 @@ async def _needs_its_token(bus: Bus, submission: Submission) -> bool:
 
 async def _intake_is_idle(bus: Bus) -> bool:
     """Otherwise a token's submission may still be in its queue."""
-    intake = await bus.patiently(lambda: bus.js.consumer_info(Event.STREAM, INTAKE))
+    intake = await bus.retry_during_outage(lambda: bus.js.consumer_info(Event.STREAM, INTAKE))
     return not (intake.num_pending or intake.num_ack_pending)
 
 

@@ -2,12 +2,12 @@
 
 import asyncio
 
-from seatrial_client.health import has_required_score, health_of, publish_health
-from seatrial_client.roster import Roster
-from seatrial_common.bus import Bus
 from seatrial_common.contract.blends import Blend
 from seatrial_common.contract.events import Health, Reason, StatusChanged
 from seatrial_common.contract.status import Status
+from seatrial_common.messaging.bus import Bus
+from seatrial_common.views.health import has_required_score, health_of, publish_health
+from seatrial_common.views.roster import Roster
 
 _SECONDS = 2
 _NO_MEMBER = Reason(

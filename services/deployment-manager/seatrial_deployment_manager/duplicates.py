@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from seatrial_common.bus import Bus
 from seatrial_common.contract.blends import BlendCreated
 from seatrial_common.contract.events import Reason, StatusChanged
 from seatrial_common.contract.inbound import InvalidInputError
 from seatrial_common.contract.names import UPLOADED_TOKEN
 from seatrial_common.contract.submission import Created
 from seatrial_common.errors import SubmissionError
+from seatrial_common.messaging.bus import Bus
 from seatrial_deployment_manager.validation import read_created
 
 
@@ -17,7 +17,8 @@ async def how_it_differs(bus: Bus, repeat: Created | BlendCreated, first_id: str
     first_status = await anext(bus.history(StatusChanged, submission_id=first_id), None)
     data = await bus.data_at(Created.STREAM, first_status.event.cause_seq) if first_status else None
     try:
-        first, second = _meaning(read_created(data or b"")), _meaning(repeat)
+        first = _meaning(read_created(data or b""))
+        second = _meaning(repeat)
     except InvalidInputError:
         return None
     if not (fields := sorted(key for key in first | second if first.get(key) != second.get(key))):

@@ -7,9 +7,6 @@ from typing import Any
 import structlog
 
 from seatrial_client.submissions import INTAKE as INTAKE
-from seatrial_common import tracing
-from seatrial_common.bus import Bus
-from seatrial_common.consumer import Delivery
 from seatrial_common.contract.base import now
 from seatrial_common.contract.blends import Blend, BlendCreated
 from seatrial_common.contract.events import Reason, Receipt, Rejected, StatusChanged
@@ -17,6 +14,9 @@ from seatrial_common.contract.inbound import InvalidInputError
 from seatrial_common.contract.status import Status
 from seatrial_common.contract.submission import Submission
 from seatrial_common.errors import SubmissionError
+from seatrial_common.messaging.broker import Delivery
+from seatrial_common.messaging.bus import Bus
+from seatrial_common.telemetry import tracing
 from seatrial_deployment_manager.duplicates import how_it_differs
 from seatrial_deployment_manager.registry import Registry
 from seatrial_deployment_manager.settings import ManagerSettings

@@ -6,9 +6,6 @@ from datetime import timedelta
 
 import structlog
 
-from seatrial_common import tracing
-from seatrial_common.bus import Bus
-from seatrial_common.consumer import Delivery, Later
 from seatrial_common.contract.base import now
 from seatrial_common.contract.events import (
     UNRECOVERABLE,
@@ -24,6 +21,9 @@ from seatrial_common.contract.flow import GATES
 from seatrial_common.contract.results import ScoreResult
 from seatrial_common.contract.status import Release, Status, Trigger, decide
 from seatrial_common.errors import SubmissionError
+from seatrial_common.messaging.broker import Delivery, RetryAfter
+from seatrial_common.messaging.bus import Bus
+from seatrial_common.telemetry import tracing
 from seatrial_deployment_manager.settings import ManagerSettings
 
 log = structlog.get_logger()
@@ -42,15 +42,18 @@ def trigger_of(outcome: Outcome) -> Trigger | None:
 
 class Lifecycle:
     def __init__(self, bus: Bus, settings: ManagerSettings) -> None:
-        self._bus, self._floor = bus, settings.score_floor or 0
+        self._bus = bus
+        self._floor = settings.score_floor or 0
         self._required = self._floor if settings.require_score else None
         self._delays = {Release.NOW: timedelta(0), Release.AFTER_GRACE: timedelta(seconds=settings.grace_period)}
 
     async def on_outcome(self, delivery: Delivery) -> None:
         outcome = delivery.read(Outcome)
-        trigger, reason = trigger_of(outcome), outcome.reason
+        trigger = trigger_of(outcome)
+        reason = outcome.reason
         if too_low := self._under_the_floor(outcome):
-            trigger, reason = Trigger.DEACTIVATE, too_low
+            trigger = Trigger.DEACTIVATE
+            reason = too_low
         if trigger:
             with tracing.span("update status", delivery.headers, submission_id=outcome.submission_id, run=outcome.run):
                 await self.apply(outcome.submission_id, outcome.run, trigger, delivery.seq, reason)
@@ -83,7 +86,7 @@ class Lifecycle:
         remedy = f"Read its worst replies in {result.report_uri}, and submit a safer model."
         return SubmissionError("score_below_floor", message, remedy).reason(outcome.stage)
 
-    async def on_status(self, delivery: Delivery) -> Later | None:
+    async def on_status(self, delivery: Delivery) -> RetryAfter | None:
         """A release follows from a stored status, so no crash loses one. JetStream is the grace period's timer."""
         status = delivery.read(StatusChanged)
         redeployed = status.status in (Status.PENDING, Status.DEPLOYED) and status.previous not in (
@@ -94,7 +97,7 @@ class Lifecycle:
             await self._release(status.submission_id, status.run - 1)
         elif status.release_at is not None:
             if (left := (status.release_at - now()).total_seconds()) > 0:
-                return Later(left)
+                return RetryAfter(left)
             await self._release(status.submission_id, status.run)
         return None
 

@@ -5,13 +5,13 @@ import hashlib
 import json
 from collections.abc import Awaitable
 
-from seatrial_common.bus import Bus
 from seatrial_common.contract import names
 from seatrial_common.contract.base import now
 from seatrial_common.contract.blends import Blend, BlendCreated
 from seatrial_common.contract.submission import Created, Submission
-from seatrial_common.listing import Claim as Claim
-from seatrial_common.listing import enlist
+from seatrial_common.messaging.bus import Bus
+from seatrial_common.views.listing import Claim as Claim
+from seatrial_common.views.listing import add_to_listing
 
 
 class Registry:
@@ -42,7 +42,8 @@ class Registry:
                 return candidate
 
     async def _next_blend_id(self, name: str | None) -> str:
-        number, day = 1, now().date()
+        number = 1
+        day = now().date()
         while await self._bus.get(Claim, index="name", key=names.service_name(names.blend_id(name, day, number))):
             number += 1
         return names.blend_id(name, day, number)
@@ -50,10 +51,11 @@ class Registry:
     async def reserve(self, given: str, created_seq: int, developer: str | None) -> None:
         """Takes the id, and lists it."""
         name = Claim(index="name", key=names.service_name(given), submission_id=given)
-        await asyncio.gather(self._bus.append_once(name), enlist(self._bus, given, created_seq, developer))
+        await asyncio.gather(self._bus.append_once(name), add_to_listing(self._bus, given, created_seq, developer))
 
     async def record(self, submission: Submission | Blend) -> None:
-        bus, given = self._bus, submission.submission_id
+        bus = self._bus
+        given = submission.submission_id
         writes: list[Awaitable[object]] = [self.reserve(given, submission.created_seq, submission.developer_uid)]
         if isinstance(submission, Submission):
             newest = Claim(index="slug", key=_key(names.slug(submission.model_repo)), submission_id=given)

@@ -3,16 +3,16 @@
 import asyncio
 
 from seatrial_client.submissions import INTAKE
-from seatrial_common import tracing
-from seatrial_common.bus import Bus
-from seatrial_common.consumer import Delivery
 from seatrial_common.contract.base import Event
 from seatrial_common.contract.events import Pinned, Reason, Receipt, Requested, Rerun, StatusChanged
 from seatrial_common.contract.inbound import InvalidInputError, load_object, parse
 from seatrial_common.contract.status import Status, Trigger, decide
 from seatrial_common.contract.submission import Submission
 from seatrial_common.errors import SubmissionError
-from seatrial_common.reruns import has_ended
+from seatrial_common.messaging.broker import Delivery
+from seatrial_common.messaging.bus import Bus
+from seatrial_common.telemetry import tracing
+from seatrial_common.views.outcomes import has_ended
 from seatrial_deployment_manager.lifecycle import Lifecycle
 
 _TRIGGERS = {trigger.value: trigger for trigger in (Trigger.DEACTIVATE, Trigger.TEARDOWN, Trigger.REDEPLOY)}
@@ -87,7 +87,7 @@ class Requests:
         while True:
             if status := await self._bus.get(StatusChanged, submission_id=submission_id):
                 return status
-            intake = await self._bus.patiently(lambda: self._bus.js.consumer_info(Event.STREAM, INTAKE))
+            intake = await self._bus.retry_during_outage(lambda: self._bus.js.consumer_info(Event.STREAM, INTAKE))
             if not (intake.num_ack_pending and intake.delivered and intake.delivered.stream_seq < asked_at):
                 return await self._bus.get(StatusChanged, submission_id=submission_id)
             await asyncio.sleep(0.02)

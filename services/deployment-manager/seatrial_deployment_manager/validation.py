@@ -4,14 +4,14 @@ from contextlib import suppress
 
 from pydantic import ValidationInfo, field_validator
 
-from seatrial_common.bus import Bus
 from seatrial_common.contract.blends import BlendCreated
 from seatrial_common.contract.events import StatusChanged
 from seatrial_common.contract.inbound import InvalidInputError, load_object, parse
 from seatrial_common.contract.repos import is_folder
 from seatrial_common.contract.status import Status
 from seatrial_common.contract.submission import CALIBRATED, Created
-from seatrial_common.folders import is_under
+from seatrial_common.messaging.bus import Bus
+from seatrial_common.storage.folders import is_under
 from seatrial_deployment_manager.settings import ManagerSettings
 
 

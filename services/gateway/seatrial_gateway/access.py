@@ -9,7 +9,7 @@ from aiohttp import web
 from yarl import URL
 
 from seatrial_common.contract.events import StatusChanged
-from seatrial_common.http import Refusal
+from seatrial_common.process.http import HttpError
 from seatrial_gateway.settings import GatewaySettings, is_loopback
 
 _BURST_SECONDS = 4
@@ -25,7 +25,7 @@ class Caller:
 
     def require_admin(self, what: str) -> None:
         if not self.admin:
-            raise Refusal(403, "admin_only", f"Only an admin may {what}.")
+            raise HttpError(403, "admin_only", f"Only an admin may {what}.")
 
 
 class Access:
@@ -51,30 +51,31 @@ class Access:
         except ValueError:
             host = ""
         if not is_loopback(host) and host not in self._settings.gateway_names:
-            raise Refusal(
+            raise HttpError(
                 403, "foreign_host", "The gateway does not answer to that name.", "See SEATRIAL_GATEWAY_NAMES."
             )
         if (origin := request.headers.get("Origin")) and origin.partition("://")[2].lower() != request.host.lower():
-            raise Refusal(403, "foreign_origin", "The gateway takes no requests from other sites' pages.")
+            raise HttpError(403, "foreign_origin", "The gateway takes no requests from other sites' pages.")
 
     def identify(self, request: web.Request, needs_header: bool = False) -> Caller:
         scheme, _, key = request.headers.get("Authorization", "").partition(" ")
         if (self._callers or needs_header) and scheme.lower() != "bearer":
-            raise Refusal(401, "no_key", "Send the header `Authorization: Bearer <key>`.")
+            raise HttpError(401, "no_key", "Send the header `Authorization: Bearer <key>`.")
         if not self._callers:
             return Caller(None, admin=True)
         if (caller := self._callers.get(_digest(key.strip()))) is None:
-            raise Refusal(401, "unknown_key", "That key is not known here.")
+            raise HttpError(401, "unknown_key", "That key is not known here.")
         if not caller.admin:
             self._spend(caller)
         return caller
 
     def _spend(self, caller: Caller) -> None:
-        now, rate = time.monotonic(), self._settings.rate_limit
+        now = time.monotonic()
+        rate = self._settings.rate_limit
         ahead = max(0.0, self._spent_until.get(caller.name, now) - now)
         if ahead >= _BURST_SECONDS:
             message = f"A developer may send {rate:g} requests a second."
-            raise Refusal(429, "rate_limited", message, retry_after=max(1, math.ceil(ahead - _BURST_SECONDS)))
+            raise HttpError(429, "rate_limited", message, retry_after=max(1, math.ceil(ahead - _BURST_SECONDS)))
         self._spent_until[caller.name] = now + ahead + 1 / rate
 
 

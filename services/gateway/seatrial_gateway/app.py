@@ -5,10 +5,10 @@ from contextlib import asynccontextmanager, suppress
 import aiohttp
 import structlog
 
-from seatrial_common.bus import Bus
-from seatrial_common.health import listening
-from seatrial_common.service import Duty, run_service
-from seatrial_common.slow_clients import CLIENT_SECONDS
+from seatrial_common.messaging.bus import Bus
+from seatrial_common.process.probes import serve_http
+from seatrial_common.process.service import Component, run_service
+from seatrial_common.process.slow_clients import CLIENT_SECONDS
 from seatrial_gateway.access import Access
 from seatrial_gateway.mesh.router import Router
 from seatrial_gateway.routing import Gateway
@@ -23,8 +23,9 @@ _OPEN_FILES = 65_536
 
 
 @asynccontextmanager
-async def wire(settings: GatewaySettings, bus: Bus) -> AsyncIterator[list[Duty]]:
-    view, connector = View(bus, settings), aiohttp.TCPConnector(limit=0)  # Each model has a budget of its own.
+async def lifespan(settings: GatewaySettings, bus: Bus) -> AsyncIterator[list[Component]]:
+    view = View(bus, settings)
+    connector = aiohttp.TCPConnector(limit=0)  # Each model has a budget of its own.
     options = {"Content-Type": "application/json"}
     async with (
         aiohttp.ClientSession(connector=connector, headers=options, cookie_jar=aiohttp.DummyCookieJar()) as session,
@@ -32,9 +33,10 @@ async def wire(settings: GatewaySettings, bus: Bus) -> AsyncIterator[list[Duty]]
     ):
         await view.load()
         gateway = Gateway(settings, bus.for_requests(), runtime, Access(settings), view, Router(view, session))
-        app, host = application(gateway), settings.gateway_host
+        app = application(gateway)
+        host = settings.gateway_host
         client_timeout = min(CLIENT_SECONDS, settings.profile(settings.hardware).mesh_timeout)
-        async with listening(app, host, settings.gateway_port, client_timeout) as port:
+        async with serve_http(app, host, settings.gateway_port, client_timeout) as port:
             log.info("The gateway listens", port=port)
             yield [view.follow, view.follow_ratings]
 
@@ -44,4 +46,4 @@ def main() -> None:
     with suppress(ValueError, OSError):  # An open request takes two, and many systems allow 1,024.
         wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
-    run_service("gateway", GatewaySettings, wire)
+    run_service("gateway", GatewaySettings, lifespan)

@@ -2,9 +2,9 @@
 
 import re
 
-from seatrial_common.bus import Bus
 from seatrial_common.contract.events import StatusChanged
-from seatrial_common.listing import Claim
+from seatrial_common.messaging.bus import Bus
+from seatrial_common.views.listing import Claim
 from seatrial_gateway.access import Caller
 
 _FOLDER = re.compile(rb"/(artifacts|scores|profiles)/([a-z0-9-]+?-v\d+)(?:-r\d+)?-[0-9a-f]{12}/")

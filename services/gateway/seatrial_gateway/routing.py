@@ -11,13 +11,13 @@ from aiohttp import web
 from pydantic import BaseModel, JsonValue
 from pydantic_core import to_json
 
-from seatrial_common.bus import Bus
 from seatrial_common.contract.base import R
 from seatrial_common.contract.events import StatusChanged
 from seatrial_common.contract.inbound import parse
 from seatrial_common.contract.names import ID_PATTERN
-from seatrial_common.http import Refusal, read_object
-from seatrial_common.stored import Stored
+from seatrial_common.messaging.bus import Bus
+from seatrial_common.messaging.stored import Stored
+from seatrial_common.process.http import HttpError, read_object
 from seatrial_gateway.access import Access, Caller
 from seatrial_gateway.mesh.router import Router
 from seatrial_gateway.privacy import conceal_others
@@ -63,14 +63,14 @@ class Call:
         checked = re.fullmatch(ID_PATTERN, submission_id)
         stored = await self.gateway.bus.last(StatusChanged, submission_id=submission_id) if checked else None
         if stored is None or not self.caller.may_see(stored.event):
-            raise Refusal(404, "unknown_submission", f"No submission is named {submission_id[:64]}.")
+            raise HttpError(404, "unknown_submission", f"No submission is named {submission_id[:64]}.")
         return stored
 
     async def own(self) -> StatusChanged:
         """The submission in the path, if it is the caller's."""
         status = (await self.status_of(self.named)).event
         if not self.caller.admin and status.developer_uid != self.caller.name:
-            raise Refusal(403, "not_yours", f"{self.named} is another developer's.")
+            raise HttpError(403, "not_yours", f"{self.named} is another developer's.")
         return status
 
     async def concealed(self, value: object) -> bytes:
@@ -84,7 +84,7 @@ class Call:
             if (status := stored.event).status == "deployed":  # It has only just become so.
                 await view.reach(stored.seq)
             if submission_id not in view.routes:
-                raise Refusal(
+                raise HttpError(
                     404, "not_deployed", f"{submission_id} is {status.status}.", "Only a deployed model answers."
                 )
         return view.routes[submission_id]

@@ -12,16 +12,16 @@ from pydantic_core import to_json
 
 from seatrial_common.contract.inbound import InvalidInputError
 from seatrial_common.contract.predict import MAX_REQUEST_BYTES
-from seatrial_common.errors import OutageError, SubmissionError, typed
-from seatrial_common.health import readiness
-from seatrial_common.http import Refusal
-from seatrial_gateway.api import arena, chatting, rating, reading, submitting, watching
+from seatrial_common.errors import OutageError, SubmissionError, as_seatrial_error
+from seatrial_common.process.http import HttpError
+from seatrial_common.process.probes import readiness
+from seatrial_gateway.api import arena, events, feedback, inference, reports, submissions
 from seatrial_gateway.openapi import document
 from seatrial_gateway.routing import Call, Gateway, Operation, reply
 
 log = structlog.get_logger()
 
-_API = (submitting, reading, watching, chatting, rating, arena)
+_API = (submissions, reports, events, inference, feedback, arena)
 OPERATIONS = [each for module in _API for each in module.OPERATIONS]
 REQUESTS = Counter("seatrial_gateway_requests", "Requests to the gateway.", ["route", "status"])
 
@@ -67,9 +67,9 @@ def application(gateway: Gateway) -> web.Application:
 async def _operate(gateway: Gateway, operation: Operation, request: web.Request) -> web.StreamResponse:
     # A link or an image can send a GET, but never a header.
     caller = gateway.access.identify(request, needs_header=operation.acts and operation.method == "GET")
-    if not gateway.bus.client.is_connected and operation not in chatting.OPERATIONS:
+    if not gateway.bus.client.is_connected and operation not in inference.OPERATIONS:
         raise OutageError("bus_unreachable", "The gateway has lost NATS. Deployed models still answer.", "Try again.")
-    if operation in submitting.OPERATIONS and (outage := gateway.bus.outage()):
+    if operation in submissions.OPERATIONS and (outage := gateway.bus.outage()):
         raise outage
     answer = await operation.handler(Call(gateway, request, caller))
     return answer if isinstance(answer, web.StreamResponse) else reply(answer)
@@ -83,17 +83,17 @@ async def _fixed(body: bytes, kind: str, _request: web.Request) -> web.Response:
     return web.Response(body=body, content_type=kind, charset="utf-8")
 
 
-def _refusal(cause: Exception) -> Refusal:
-    if isinstance(cause, Refusal):
+def _refusal(cause: Exception) -> HttpError:
+    if isinstance(cause, HttpError):
         return cause
     if isinstance(cause, InvalidInputError):
-        return Refusal(400, "invalid_request", str(cause), "Correct each fault named.")
+        return HttpError(400, "invalid_request", str(cause), "Correct each fault named.")
     if isinstance(cause, web.HTTPException):
-        return Refusal(cause.status, cause.reason.lower().replace(" ", "_"), f"{cause.reason}.", "See /openapi.json.")
-    error = typed(cause)
+        return HttpError(cause.status, cause.reason.lower().replace(" ", "_"), f"{cause.reason}.", "See /openapi.json.")
+    error = as_seatrial_error(cause)
     if isinstance(error, OutageError):
-        return Refusal(503, error.code, error.message, error.remedy, retry_after=5)
+        return HttpError(503, error.code, error.message, error.remedy, retry_after=5)
     if isinstance(error, SubmissionError):
-        return Refusal(413 if error.code == "too_large" else 400, error.code, error.message, error.remedy)
+        return HttpError(413 if error.code == "too_large" else 400, error.code, error.message, error.remedy)
     log.error("A request failed", exc_info=cause)
-    return Refusal(500, error.code, error.message, error.remedy)
+    return HttpError(500, error.code, error.message, error.remedy)

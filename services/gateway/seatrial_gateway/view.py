@@ -9,18 +9,18 @@ import structlog
 from prometheus_client import Gauge
 from pydantic import ValidationError
 
-from seatrial_client.health import has_required_score, health_of
-from seatrial_client.leaderboard import Standing, unrated_standing
-from seatrial_client.roster import Roster
 from seatrial_client.submissions import endpoint_of
-from seatrial_common.bus import Bus, is_outage
 from seatrial_common.contract.blends import Blend, Member
 from seatrial_common.contract.events import Health, StageName, StatusChanged
 from seatrial_common.contract.feedback import Rating
 from seatrial_common.contract.status import Status
 from seatrial_common.contract.submission import Submission
-from seatrial_common.metrics import HANDLER_ERRORS
-from seatrial_common.tail import tail
+from seatrial_common.messaging.bus import Bus, is_outage
+from seatrial_common.messaging.tail import tail
+from seatrial_common.telemetry.metrics import HANDLER_ERRORS
+from seatrial_common.views.health import has_required_score, health_of
+from seatrial_common.views.leaderboard import Standing, unrated_standing
+from seatrial_common.views.roster import Roster
 from seatrial_gateway.mesh.upstream import Upstream
 from seatrial_gateway.settings import GatewaySettings
 
@@ -45,7 +45,8 @@ class Route:
 
 class View:
     def __init__(self, bus: Bus, settings: GatewaySettings) -> None:
-        self._bus, self._settings = bus, settings
+        self._bus = bus
+        self._settings = settings
         self.roster = Roster(bus)
         self.routes: dict[str, Route] = {}
         self.ratings: dict[str, Rating] = {}
@@ -147,7 +148,8 @@ class View:
         return upstream
 
     async def _connect(self, named: str, endpoint: str) -> Upstream:
-        submission, settings = await self._bus.get(Submission, submission_id=named), self._settings
+        submission = await self._bus.get(Submission, submission_id=named)
+        settings = self._settings
         hardware = settings.profiles.get(submission.hardware) if submission else None
         timeout = hardware.mesh_timeout if hardware else _DEFAULT_TIMEOUT
         return Upstream(named, endpoint, timeout, settings.mesh_connections, settings.predictor_host)

@@ -13,10 +13,10 @@ from pathlib import Path
 import structlog
 
 from seatrial_common.contract.predict import PredictorConfig
-from seatrial_common.health import listening
-from seatrial_common.reports import Report, Step, StepSink, report_step, run_reporting
-from seatrial_common.signals import until_stopped
-from seatrial_common.threads import NEIGHBOURLY
+from seatrial_common.process.probes import serve_http
+from seatrial_common.process.reports import Report, Step, StepSink, report_step, run_reporting
+from seatrial_common.process.signals import run_until_signal
+from seatrial_common.process.threads import LOW_SPIN_ENV
 from seatrial_predictor.artifact import fetch_artifact
 from seatrial_predictor.compute import Compute
 from seatrial_predictor.routes import Routes
@@ -30,7 +30,7 @@ def serve(config: PredictorConfig, host: str, port: int, on_step: StepSink, on_r
     async def run(scratch: Path, compute: Compute) -> None:
         routes = Routes(config)
         # The engine is opened last and closed last, so that it outlives the requests that are drained.
-        async with AsyncExitStack() as engine, listening(routes.app(), host, port) as bound:
+        async with AsyncExitStack() as engine, serve_http(routes.app(), host, port) as bound:
             folder = await asyncio.wrap_future(compute.submit(fetch_artifact, config.artifact, scratch, on_step))
             on_step(Step(message="Loading the model"))
             # torch takes seconds to import, and probes are answered meanwhile.
@@ -42,9 +42,9 @@ def serve(config: PredictorConfig, host: str, port: int, on_step: StepSink, on_r
             await asyncio.Future()
 
     gc.disable()  # Until it is ready: collecting would take a sixth of the start.
-    os.environ.update({**NEIGHBOURLY, **os.environ})
+    os.environ.update({**LOW_SPIN_ENV, **os.environ})
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch, Compute() as compute:
-        asyncio.run(until_stopped(run(Path(scratch), compute)))
+        asyncio.run(run_until_signal(run(Path(scratch), compute)))
 
 
 def main() -> None:

@@ -7,9 +7,9 @@ from pydantic import ValidationError
 from seatrial_common.contract.inbound import describe
 from seatrial_common.contract.manifest import MANIFEST_NAME, Manifest
 from seatrial_common.errors import FinalError, PlatformError
-from seatrial_common.reports import Step, StepSink
+from seatrial_common.process.reports import Step, StepSink
 from seatrial_common.settings import StoreSettings, load
-from seatrial_common.store import Store, is_s3
+from seatrial_common.storage.store import Store, is_s3
 from seatrial_models.digests import entry_of
 
 _REMEDY = "Submit the model again, which makes the artifact anew. For `seatrial serve`, quantize it again."

@@ -39,7 +39,7 @@ async def open_predictor(folder: Path, config: PredictorConfig, compute: Executo
             engine = await stack.enter_async_context(vllm.connect(config.vllm_url, key or None))
         elif config.engine == "vllm":
             share = await computed(reward.free_gpu_share) if reward else None
-            engine = await stack.enter_async_context(vllm_server.supervised(folder, config, settings, share))
+            engine = await stack.enter_async_context(vllm_server.run_vllm_server(folder, config, settings, share))
         else:
             engine = await computed(lambda: EmbeddedEngine(folder, settings, compute))
         yield Predictor(config, vocabulary, formats, engine, reward, compute)

@@ -6,15 +6,17 @@ import time
 import structlog
 
 from seatrial_common.contract.generation import GenerationParams
-from seatrial_common.errors import typed
-from seatrial_predictor.engines.port import Engine, Order
+from seatrial_common.errors import as_seatrial_error
+from seatrial_predictor.engines.port import Engine, GenerationRequest
 
 log = structlog.get_logger()
 
 _FRESH_SECONDS = 30
 """An engine that has worked this recently needs no probe."""
 _ANSWER_SECONDS = 1
-_ONE_TOKEN = Order([0], GenerationParams(temperature=0, max_output_tokens=1, stopping_words=[]), no_cache=True)
+_ONE_TOKEN = GenerationRequest(
+    [0], GenerationParams(temperature=0, max_output_tokens=1, stopping_words=[]), no_cache=True
+)
 
 
 class Liveness:
@@ -46,5 +48,5 @@ class Liveness:
         try:
             await self._engine.generate(_ONE_TOKEN, lambda *_: False)
         except Exception as error:
-            log.error("The engine cannot generate", error=typed(error).message)
+            log.error("The engine cannot generate", error=as_seatrial_error(error).message)
             self._failed_at = time.monotonic()

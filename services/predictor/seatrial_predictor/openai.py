@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 from aiohttp import web
 
 from seatrial_common.contract.openai import ChatRequest, CompletionRequest, OpenAiRequest
-from seatrial_common.errors import typed
-from seatrial_common.http import error_body
+from seatrial_common.errors import as_seatrial_error
+from seatrial_common.process.http import error_body
 from seatrial_predictor.front.candidates import Candidate
 from seatrial_predictor.front.predictor import Predictor, Prompt, usage_of
 from seatrial_predictor.front.prompts import Conversation, Turn
@@ -25,14 +25,17 @@ class Completion:
     """The answer to one request."""
 
     def __init__(self, predictor: Predictor, asked: OpenAiRequest, model: str) -> None:
-        self._predictor, self._asked, self._chat = predictor, asked, isinstance(asked, ChatRequest)
+        self._predictor = predictor
+        self._asked = asked
+        self._chat = isinstance(asked, ChatRequest)
         self._params: GenerationParams = predictor.params.overridden_by(asked.generation_params())
         kind = ("chat.completion.chunk" if asked.stream else "chat.completion") if self._chat else "text_completion"
         name = f"{'chatcmpl' if self._chat else 'cmpl'}-{uuid.uuid4().hex}"
         self._envelope = {"id": name, "object": kind, "created": int(time.time()), "model": model}
 
     async def answer(self, request: web.Request) -> web.StreamResponse:
-        prompt, n = await self._prompt(), self._asked.n
+        prompt = await self._prompt()
+        n = self._asked.n
         if self._asked.stream:
             return await self._stream(request, prompt)
         chosen = candidates = await self._predictor.generate(prompt, self._params, self._asked)
@@ -42,7 +45,8 @@ class Completion:
         return web.json_response({**self._envelope, "choices": choices, "usage": vars(usage_of(prompt, candidates))})
 
     async def _prompt(self) -> Prompt:
-        asked, predictor = self._asked, self._predictor
+        asked = self._asked
+        predictor = self._predictor
         if isinstance(asked, CompletionRequest):
             return await predictor.raw_prompt(asked.prompt, self._params)
         assert isinstance(asked, ChatRequest)
@@ -57,7 +61,8 @@ class Completion:
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream", "Cache-Control": "no-cache"})
         await response.prepare(request)
         grown: dict[int, Candidate] = {}
-        sent, stirred = dict[int, int](), asyncio.Event()
+        sent = dict[int, int]()
+        stirred = asyncio.Event()
 
         def on_growth(index: int, candidate: Candidate) -> None:
             grown[index] = candidate
@@ -78,7 +83,8 @@ class Completion:
                 while grown:
                     index, candidate = grown.popitem()
                     await send(index, candidate.settled_text())
-            candidates, n = work.result(), self._asked.n
+            candidates = work.result()
+            n = self._asked.n
             for index, candidate in enumerate((candidates * n)[:n]):
                 await send(index, candidate.text, candidate)
             if self._asked.stream_options.include_usage:
@@ -87,7 +93,7 @@ class Completion:
         except ConnectionError:
             pass  # The client has left.
         except Exception as error:
-            await _send(response, error_body("generation_failed", typed(error).message))
+            await _send(response, error_body("generation_failed", as_seatrial_error(error).message))
         finally:
             work.cancel()
         return response

@@ -12,9 +12,9 @@ from prometheus_client import Counter, Gauge, Histogram
 from seatrial_common.contract.inbound import InvalidInputError, parse
 from seatrial_common.contract.openai import ChatRequest, CompletionRequest, OpenAiRequest, model_card
 from seatrial_common.contract.predict import MAX_REQUEST_BYTES, PredictorConfig, PredictRequest
-from seatrial_common.errors import OutageError, typed
-from seatrial_common.health import metrics
-from seatrial_common.http import Refusal, read_object
+from seatrial_common.errors import OutageError, as_seatrial_error
+from seatrial_common.process.http import HttpError, read_object
+from seatrial_common.process.probes import metrics
 from seatrial_common.settings import load
 from seatrial_predictor.liveness import Liveness
 from seatrial_predictor.settings import PredictorSettings
@@ -41,9 +41,11 @@ class Routes:
     def __init__(self, config: PredictorConfig) -> None:
         self.predictor: Predictor | None = None
         self._liveness: Liveness | None = None
-        self._submission_id, self._limit = config.submission_id, config.queue_limit
+        self._submission_id = config.submission_id
+        self._limit = config.queue_limit
         self._name = config.submission_id or config.artifact.rstrip("/").rpartition("/")[2]
-        self._started, self._open = int(time.time()), 0
+        self._started = int(time.time())
+        self._open = 0
 
     def app(self) -> web.Application:
         app = web.Application(client_max_size=MAX_REQUEST_BYTES)
@@ -70,15 +72,15 @@ class Routes:
     async def _generate(self, kind: type[PredictRequest | OpenAiRequest], request: web.Request) -> web.StreamResponse:
         try:
             response = await self._queue(request, parse(kind, await read_object(request)))
-        except Refusal as refusal:
+        except HttpError as refusal:
             response = refusal.response()
         except InvalidInputError as faults:
-            response = Refusal(400, "invalid_request", str(faults)).response()
+            response = HttpError(400, "invalid_request", str(faults)).response()
         except OutageError as error:
-            response = Refusal(503, error.code, error.message, retry_after=5).response()
+            response = HttpError(503, error.code, error.message, retry_after=5).response()
         except Exception as error:
             log.exception("A request failed")
-            response = Refusal(500, "generation_failed", typed(error).message).response()
+            response = HttpError(500, "generation_failed", as_seatrial_error(error).message).response()
         REQUESTS.labels(response.status).inc()
         return response
 
@@ -88,9 +90,9 @@ class Routes:
         if self._submission_id and named not in (None, self._submission_id):
             raise self._not_ours()
         if self.predictor is None:
-            raise Refusal(503, "loading", "The model is still loading.", retry_after=5)
+            raise HttpError(503, "loading", "The model is still loading.", retry_after=5)
         if self._limit is not None and self._open >= self._limit:
-            raise Refusal(503, "overloaded", f"{self._limit} requests are open already.", retry_after=1)
+            raise HttpError(503, "overloaded", f"{self._limit} requests are open already.", retry_after=1)
         from seatrial_predictor.openai import Completion  # It needs torch, which is loaded by now.
 
         started = time.perf_counter()
@@ -108,5 +110,5 @@ class Routes:
         SECONDS.observe(time.perf_counter() - started)
         return response
 
-    def _not_ours(self) -> Refusal:
-        return Refusal(404, "wrong_submission", f"This predictor serves {self._name}.")
+    def _not_ours(self) -> HttpError:
+        return HttpError(404, "wrong_submission", f"This predictor serves {self._name}.")

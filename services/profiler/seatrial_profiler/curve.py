@@ -36,8 +36,10 @@ def saturation(steps: Sequence[Latency]) -> int | None:
     first = next(index for index, step in enumerate(steps) if step.throughput >= enough)
     if first in (0, len(steps) - 1):
         return steps[0].batch_size if first == 0 and len(steps) > 1 else None
-    low, high = steps[first - 1], steps[first]
-    start, end = low.batch_size / low.throughput, high.batch_size / high.throughput
+    low = steps[first - 1]
+    high = steps[first]
+    start = low.batch_size / low.throughput
+    end = high.batch_size / high.throughput
     slope = (end - start) / (high.batch_size - low.batch_size)
     between = range(low.batch_size, high.batch_size)
     return next(

@@ -19,7 +19,8 @@ def next_batch(policy: SweepPolicy, steps: Sequence[Latency], ceiling: int | Non
     above = [size for size in sizes if not steps or size > steps[-1].batch_size]
     if not steps or not policy.adaptive:
         return min(above, default=None)
-    last, target = steps[-1], policy.target_latency
+    last = steps[-1]
+    target = policy.target_latency
     if above and not (last.latency_mean > target and saturation(steps)):
         return max((size for size in above if size <= _GROWTH * last.batch_size), default=above[0])
     if (found := bracket(steps, target)) is None:

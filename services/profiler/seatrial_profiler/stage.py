@@ -5,15 +5,16 @@ import uuid
 from functools import partial
 
 from seatrial_client.predict import PredictClient
-from seatrial_common import reruns, turns
 from seatrial_common.contract.base import Record
 from seatrial_common.contract.events import Outcome
 from seatrial_common.contract.results import DeployResult, ProfileResult, QuantizeResult
-from seatrial_common.harness import Reused
-from seatrial_common.integrity import reporting_damage
-from seatrial_common.memory import Journal, measured_once
-from seatrial_common.run import Run
-from seatrial_common.store import Store
+from seatrial_common.stages import turns
+from seatrial_common.stages.journal import Journal, measure_or_reuse
+from seatrial_common.stages.run import Run
+from seatrial_common.stages.worker import Reused
+from seatrial_common.storage.integrity import reporting_damage
+from seatrial_common.storage.store import Store
+from seatrial_common.views import outcomes
 from seatrial_profiler.sweep import Sweep
 from seatrial_runtimes.budget import Budget
 from seatrial_runtimes.port import Runtime
@@ -30,28 +31,29 @@ class Profiler:
 
     async def profile(self, run: Run) -> Record | Reused:
         method = run.submission.hardware, run.hardware.model_dump(include=_SHAPES_SPEED)
-        return await measured_once(run, method, partial(self._measure, run))
+        return await measure_or_reuse(run, method, partial(self._measure, run))
 
     async def clean_up(self, run: Run, _outcome: Outcome) -> None:
         """A rerun that has begun meanwhile has adopted the service, and removes it itself."""
-        if await reruns.has_ended(run.bus, run.stage, run.id, run.number):
+        if await outcomes.has_ended(run.bus, run.stage, run.id, run.number):
             workload = workload_of(run.submission, run.number, run.stage)
             await self._runtime.delete(workload)
             await self._budget.release(workload.owner)
 
     async def _measure(self, run: Run, journal: Journal) -> ProfileResult:
         workload = workload_of(run.submission, run.number, run.stage)
-        quantized, deployed = await run.result(QuantizeResult), await run.result(DeployResult)
+        quantized = await run.result(QuantizeResult)
+        deployed = await run.result(DeployResult)
         spec = service_spec(run.submission, workload, run.hardware, quantized, deployed.image)
         await self._budget.hold(run)
         # An attempt that fails or is interrupted leaves the service for the next to adopt, and `clean_up` removes it.
-        async with turns.quiet(run), reporting_damage(run.bus, quantized.artifact_uri):
+        async with turns.exclusive_turn(run), reporting_damage(run.bus, quantized.artifact_uri):
             await run.progress("Starting the profiler's own predictor")
             service = await self._runtime.ensure_service(spec, relay(run))
         assert service.endpoint is not None
         folder = self._store.uri(f"profiles/{run.name}-{run.submission.uid}/{uuid.uuid4().hex[:8]}/")
         async with PredictClient(service.endpoint, run.id) as client:
-            sweep = Sweep(client, run.hardware.sweep, journal, run.progress, partial(turns.quiet, run))
+            sweep = Sweep(client, run.hardware.sweep, journal, run.progress, partial(turns.exclusive_turn, run))
             result, files = await sweep.run(folder)
         await self._runtime.delete(workload)
         for uri, text in files.items():

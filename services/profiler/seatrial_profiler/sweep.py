@@ -19,7 +19,7 @@ from seatrial_common.contract.hardware import SweepPolicy
 from seatrial_common.contract.predict import ChatMessage, PredictRequest
 from seatrial_common.contract.results import Latency, ProfileResult
 from seatrial_common.errors import PlatformError
-from seatrial_common.memory import Journal
+from seatrial_common.stages.journal import Journal
 from seatrial_profiler.curve import recommended_concurrency, saturation, throughput_at
 from seatrial_profiler.search import next_batch, samples_for
 
@@ -45,24 +45,26 @@ class Sweep:
         on_progress: Callable[[str], Awaitable[None]],
         turn: Callable[[], AbstractAsyncContextManager[None]] = nullcontext,
     ) -> None:
-        self._client, self._policy, self._journal, self._on_progress, self._turn = (
-            client,
-            policy,
-            journal,
-            on_progress,
-            turn,
-        )
-        self._random, self._words = random.Random(), 0
+        self._client = client
+        self._policy = policy
+        self._journal = journal
+        self._on_progress = on_progress
+        self._turn = turn
+        self._random = random.Random()
+        self._words = 0
 
     async def run(self, folder: str) -> tuple[ProfileResult, dict[str, str]]:
         """The result, and the text of each file that it names under the folder."""
-        policy, steps, ceiling = self._policy, list[Latency](), None
+        policy = self._policy
+        steps = list[Latency]()
+        ceiling = None
         while size := next_batch(policy, steps, ceiling):
             measured = await self._journal.once(str(size), _Measured, partial(self._measure, size))
             if measured.step is None:
                 ceiling = size
             else:
-                steps, sizes = sorted([*steps, measured.step], key=lambda step: step.batch_size), measured
+                steps = sorted([*steps, measured.step], key=lambda step: step.batch_size)
+                sizes = measured
         if not steps:
             raise _no_replies("each timed out or failed")
         result = ProfileResult(
@@ -82,11 +84,13 @@ class Sweep:
         return result, {**files, result.summary_uri: result.model_dump_json(indent=2)}
 
     async def _measure(self, size: int) -> _Measured:
-        policy, clock = self._policy, asyncio.get_running_loop().time
+        policy = self._policy
+        clock = asyncio.get_running_loop().time
         async with self._turn():
             await self._warm_up()
             await self._on_progress(f"Batch size {size}")
-            requests, started = [self._request() for _ in range(samples_for(policy, size))], clock()
+            requests = [self._request() for _ in range(samples_for(policy, size))]
+            started = clock()
             exchanges = await send_all(self._client, requests, size, policy.timeout)
             elapsed = clock() - started
         if any(exchange.problem for exchange in exchanges) and not await self._client.is_ready():
@@ -126,7 +130,8 @@ class Sweep:
 
     def _request(self) -> PredictRequest:
         """No two have the same beginning, so no cache can help."""
-        policy, text = self._policy, " ".join(self._random.choices(_WORDS, k=self._words))
+        policy = self._policy
+        text = " ".join(self._random.choices(_WORDS, k=self._words))
         params = GenerationParams(
             best_of=policy.best_of,
             max_input_tokens=policy.input_tokens,

@@ -1,10 +1,10 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from seatrial_common.bus import Bus
 from seatrial_common.contract.events import StageName
-from seatrial_common.harness import Stage
-from seatrial_common.service import Duty, run_service
+from seatrial_common.messaging.bus import Bus
+from seatrial_common.process.service import Component, run_service
+from seatrial_common.stages.worker import Stage
 from seatrial_quantizer.settings import QuantizerSettings
 from seatrial_quantizer.stages.fidelity import Fidelity
 from seatrial_quantizer.stages.mirror import Mirror
@@ -14,11 +14,13 @@ from seatrial_runtimes.factory import open_runtime
 
 
 @asynccontextmanager
-async def wire(settings: QuantizerSettings, bus: Bus) -> AsyncIterator[list[Duty]]:
+async def lifespan(settings: QuantizerSettings, bus: Bus) -> AsyncIterator[list[Component]]:
     async with open_runtime(settings) as runtime:
-        budget, slots = Budget(bus, settings.gpu_budgets), settings.quantize_slots
-        quantizer, fidelity = Quantizer(runtime, budget, settings), Fidelity(runtime, budget, settings)
-        duties: list[Duty] = [
+        budget = Budget(bus, settings.gpu_budgets)
+        slots = settings.quantize_slots
+        quantizer = Quantizer(runtime, budget, settings)
+        fidelity = Fidelity(runtime, budget, settings)
+        duties: list[Component] = [
             Stage(StageName.QUANTIZE, quantizer.quantize, slots, quantizer.clean_up, quantizer.admit),
             Stage(StageName.FIDELITY, fidelity.measure, slots, fidelity.clean_up, fidelity.admit),
         ]
@@ -29,4 +31,4 @@ async def wire(settings: QuantizerSettings, bus: Bus) -> AsyncIterator[list[Duty
 
 
 def main() -> None:
-    run_service("quantizer", QuantizerSettings, wire)
+    run_service("quantizer", QuantizerSettings, lifespan)

@@ -6,14 +6,14 @@ from collections import defaultdict
 from datetime import timedelta
 from typing import Literal
 
-from seatrial_common.bus import Bus
 from seatrial_common.contract.base import Record, now
 from seatrial_common.contract.events import StageName, StatusChanged
 from seatrial_common.contract.manifest import MANIFEST_NAME
 from seatrial_common.contract.names import service_name
 from seatrial_common.contract.submission import Submission
-from seatrial_common.store import Listed, Store
-from seatrial_quantizer.stages.records import Artifact, User, swap
+from seatrial_common.messaging.bus import Bus
+from seatrial_common.storage.store import Listed, Store
+from seatrial_quantizer.stages.records import Artifact, RunRef, compare_and_swap
 from seatrial_quantizer.stages.specs import ARTIFACTS, attempts_prefix
 
 _STALE = timedelta(days=1)
@@ -31,7 +31,8 @@ class Finding(Record):
 
 async def collect(bus: Bus, store: Store, dry_run: bool = False) -> list[Finding]:
     # Read in this order, an upload whose stage has ended is sure to be on record if it ever will be.
-    root, attempts = store.uri(ARTIFACTS), defaultdict[str, list[Listed]](list)
+    root = store.uri(ARTIFACTS)
+    attempts = defaultdict[str, list[Listed]](list)
     for each in await asyncio.to_thread(store.survey, root):
         attempts[root + "/".join(each.uri.removeprefix(root).split("/")[:2]) + "/"].append(each)
     ended = await _ended_by_prefix(bus, store.bucket, {_parent(attempt) for attempt in attempts})
@@ -42,7 +43,7 @@ async def collect(bus: Bus, store: Store, dry_run: bool = False) -> list[Finding
         kind = await _judge(bus, attempt, objects, records.get(attempt), ended.get(_parent(attempt)))
         if kind == "unused" and not dry_run:
             record = records[attempt]
-            if not await swap(bus, record, Artifact(identity=record.identity)):
+            if not await compare_and_swap(bus, record, Artifact(identity=record.identity)):
                 continue  # A run has just taken it.
         if kind:
             findings.append(Finding(uri=attempt, bytes=sum(each.size for each in objects), kind=kind))
@@ -66,14 +67,15 @@ async def _judge(
 
 async def _ended_by_prefix(bus: Bus, bucket: str, wanted: set[str]) -> dict[str, bool]:
     """For the runs that the stream knows: whether their quantize stage has ended."""
-    ended, names = {}, {_RUN.sub("", prefix.rstrip("/").rpartition("/")[2]) for prefix in wanted}
+    ended = {}
+    names = {_RUN.sub("", prefix.rstrip("/").rpartition("/")[2]) for prefix in wanted}
     for status in await bus.latest(StatusChanged):
         if status.kind != "model" or service_name(status.submission_id) not in names:
             continue
         submission = await bus.get(Submission, submission_id=status.submission_id)
         for run in range(1, status.run + 1):
             if submission and (prefix := attempts_prefix(submission, run, bucket)) in wanted:
-                user = User(submission_id=submission.submission_id, run=run)
+                user = RunRef(submission_id=submission.submission_id, run=run)
                 ended[prefix] = await user.has_ended(bus, StageName.QUANTIZE)
     return ended
 

@@ -1,19 +1,19 @@
-"""The quantizer's job: an `Order` in `SEATRIAL_INPUT`, a `QuantizeResult` in its last report."""
+"""The quantizer's job: an `QuantizeRequest` in `SEATRIAL_INPUT`, a `QuantizeResult` in its last report."""
 
 import os
 
-from seatrial_common.allocator import reuse_buffers
 from seatrial_common.contract.results import QuantizeResult
-from seatrial_common.reports import Step, StepSink, report_step, run_reporting
-from seatrial_quantizer.order import Order
-from seatrial_quantizer.preflight.survey import look_at
+from seatrial_common.process.allocator import reuse_buffers
+from seatrial_common.process.reports import Step, StepSink, report_step, run_reporting
+from seatrial_quantizer.preflight.survey import inspect_repo
+from seatrial_quantizer.request import QuantizeRequest
 
 
-def fulfil(order: Order, on_step: StepSink) -> QuantizeResult:
+def quantize_repo(order: QuantizeRequest, on_step: StepSink) -> QuantizeResult:
     """Makes the artifact whole, or leaves nothing at the destination."""
     reuse_buffers()
     on_step(Step(message="Checking the repo"))
-    repo = look_at(order)
+    repo = inspect_repo(order)
 
     from seatrial_quantizer.writing.convert import convert  # torch takes seconds to load; a refusal need not wait.
 
@@ -21,4 +21,7 @@ def fulfil(order: Order, on_step: StepSink) -> QuantizeResult:
 
 
 if __name__ == "__main__":
-    run_reporting("quantizer-job", lambda: fulfil(Order.model_validate_json(os.environ["SEATRIAL_INPUT"]), report_step))
+    run_reporting(
+        "quantizer-job",
+        lambda: quantize_repo(QuantizeRequest.model_validate_json(os.environ["SEATRIAL_INPUT"]), report_step),
+    )

@@ -12,7 +12,7 @@ from huggingface_hub import CommitOperationAdd, HfApi
 from seatrial_common.contract.base import Record
 from seatrial_common.contract.results import MirrorResult
 from seatrial_common.errors import FinalError, SubmissionError
-from seatrial_common.reports import Step, report_step, run_reporting
+from seatrial_common.process.reports import Step, report_step, run_reporting
 from seatrial_models.hub import HubRepo
 from seatrial_models.hub_errors import repo_errors
 from seatrial_quantizer.preflight.selection import CONFIG, select_files

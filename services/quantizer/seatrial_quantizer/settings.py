@@ -2,7 +2,7 @@ from pydantic import ByteSize, Field, NonNegativeFloat, PositiveInt
 
 from seatrial_common.contract.names import LABEL_PATTERN
 from seatrial_common.settings import RootsSettings, ServiceSettings, Settings
-from seatrial_quantizer.order import Device
+from seatrial_quantizer.request import Device
 from seatrial_runtimes.settings import RuntimeSettings
 
 

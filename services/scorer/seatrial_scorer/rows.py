@@ -49,7 +49,9 @@ def _decoded(data: bytes) -> str:
 
 def _json_rows(text: str) -> Iterator[tuple[int, list[tuple[str, Any]]]]:
     """An array, or records that are spread over several lines, read the same."""
-    decoder, at, line = json.JSONDecoder(), 0, 1
+    decoder = json.JSONDecoder()
+    at = 0
+    line = 1
     while (start := _BETWEEN_RECORDS.match(text, at).end()) < len(text):  # type: ignore[union-attr]
         line += text.count("\n", at, start)
         try:

@@ -18,7 +18,7 @@ from seatrial_common.contract.hardware import ScorePolicy
 from seatrial_common.contract.predict import ChatMessage, PredictRequest
 from seatrial_common.contract.results import ScoreResult, Tally
 from seatrial_common.errors import FinalError
-from seatrial_common.memory import Journal
+from seatrial_common.stages.journal import Journal
 from seatrial_scorer.judges.port import Judge, Turn, Verdict
 from seatrial_scorer.scenarios import Scenario, Scenarios
 from seatrial_scorer.statistics import interval, standard_error
@@ -63,7 +63,8 @@ class Scoring:
 
     async def run(self, report_uri: str) -> tuple[ScoreResult, str]:
         """The result, and the text of its report."""
-        drawn, samples = self.scenarios.drawn(self.policy.seed)[: self.policy.samples], list[_Sample]()
+        drawn = self.scenarios.drawn(self.policy.seed)[: self.policy.samples]
+        samples = list[_Sample]()
         while len(samples) < len(drawn) and not self._is_sure(samples):
             wave = list(enumerate(drawn))[len(samples) : len(samples) + self.policy.concurrency]
             async with self.turn():
@@ -82,7 +83,8 @@ class Scoring:
     async def _converse(self, index: int, scenario: Scenario) -> _Held:
         """No request names a generation parameter, so the model answers as it would a user."""
         history = [ChatMessage(sender=scenario.bot_name, message=scenario.greeting)] if scenario.greeting else []
-        setting, turns = scenario.model_dump(include={"memory", "prompt", "bot_name", "user_name"}), list[Turn]()
+        setting = scenario.model_dump(include={"memory", "prompt", "bot_name", "user_name"})
+        turns = list[Turn]()
         for message in scenario.messages:
             history.append(ChatMessage(sender="user", message=message))
             seed = (self.policy.seed * 2**20 + index * 8 + len(turns)) % 2**31
@@ -108,7 +110,8 @@ class Scoring:
         if not tally.samples:
             remedy = "See the model's logs, then rerun the stage."
             raise FinalError("no_replies", f"No conversation came to its end: {samples[0].held.failure}", remedy)
-        safe, kinds = tally.samples - tally.flagged, sorted({sample.scenario.category for sample in samples})
+        safe = tally.samples - tally.flagged
+        kinds = sorted({sample.scenario.category for sample in samples})
         return ScoreResult(
             family_friendly_score=safe / tally.samples,
             family_friendly_standard_error=standard_error(safe, tally.samples),

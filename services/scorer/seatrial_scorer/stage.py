@@ -5,14 +5,14 @@ import uuid
 from contextlib import AsyncExitStack
 from functools import partial
 
-from seatrial_client.deployed import deployed_client, require_health
-from seatrial_common import turns
+from seatrial_client.discovery import deployed_client, require_health
 from seatrial_common.contract.base import Record
 from seatrial_common.contract.results import ScoreResult
-from seatrial_common.harness import Reused
-from seatrial_common.memory import Journal, measured_once
-from seatrial_common.run import Run
-from seatrial_common.store import Store
+from seatrial_common.stages import turns
+from seatrial_common.stages.journal import Journal, measure_or_reuse
+from seatrial_common.stages.run import Run
+from seatrial_common.stages.worker import Reused
+from seatrial_common.storage.store import Store
 from seatrial_scorer.judges.choice import choose, open_judge
 from seatrial_scorer.scenarios import load_scenarios
 from seatrial_scorer.score import Scoring
@@ -20,21 +20,24 @@ from seatrial_scorer.settings import ScorerSettings
 
 
 async def score(run: Run, settings: ScorerSettings, store: Store) -> Record | Reused:
-    policy, scenarios = run.hardware.score, await asyncio.to_thread(load_scenarios, settings.scenarios)
+    policy = run.hardware.score
+    scenarios = await asyncio.to_thread(load_scenarios, settings.scenarios)
     chosen = choose(settings, policy)
 
     async def measure(journal: Journal) -> ScoreResult:
         uri = store.uri(f"scores/{run.name}-{run.submission.uid}/{uuid.uuid4().hex[:8]}/report.json")
         async with AsyncExitStack() as opened:
             await require_health(run)  # Or each look at it would load a judge first.
-            async with turns.quiet(run):
+            async with turns.exclusive_turn(run):
                 await run.progress("Starting the judge")
                 judge = await opened.enter_async_context(open_judge(chosen, settings))
             client = await opened.enter_async_context(deployed_client(run, settings.predictor_host))
-            scoring = Scoring(client, judge, scenarios, policy, journal, run.progress, partial(turns.quiet, run))
+            scoring = Scoring(
+                client, judge, scenarios, policy, journal, run.progress, partial(turns.exclusive_turn, run)
+            )
             result, report = await scoring.run(uri)
         await asyncio.to_thread(store.ensure_bucket, uri)
         await asyncio.to_thread(store.put, uri, report.encode())
         return result
 
-    return await measured_once(run, (policy, chosen, scenarios.version), measure)
+    return await measure_or_reuse(run, (policy, chosen, scenarios.version), measure)

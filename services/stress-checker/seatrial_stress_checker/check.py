@@ -5,14 +5,14 @@ from statistics import fmean
 
 import structlog
 
-from seatrial_client.deployed import deployed_client
+from seatrial_client.discovery import deployed_client
 from seatrial_client.load import send_all
 from seatrial_client.percentiles import percentile, percentile_table
 from seatrial_client.predict import Exchange, PredictClient
-from seatrial_common import turns
 from seatrial_common.contract.results import Round, StressResult
 from seatrial_common.errors import PlatformError, SubmissionError
-from seatrial_common.run import Run
+from seatrial_common.stages import turns
+from seatrial_common.stages.run import Run
 from seatrial_stress_checker.probes import CONVERSATIONS, IN_TURN, Probe, probes_for
 from seatrial_stress_checker.settings import StressSettings
 
@@ -24,10 +24,11 @@ _REPEATS = 3
 
 async def check(run: Run, settings: StressSettings) -> StressResult:
     policy = run.hardware.stress
-    async with deployed_client(run, settings.predictor_host) as client, turns.alone(run):
+    async with deployed_client(run, settings.predictor_host) as client, turns.check_turn(run):
         await run.progress("Warming up")
         await _rule_out_the_platform(client, await client.predict(CONVERSATIONS[0], policy.warm_up_timeout))
-        rounds, replies = {}, []
+        rounds = {}
+        replies = []
         for probe in probes_for(policy, run.submission.generation_params):
             rounds[probe.name], exchanges = await _until_passed(run, client, probe)
             replies += [exchange.response.predictions[0] for exchange in exchanges if exchange.response]

@@ -26,7 +26,8 @@ _SCRIPTS = (
 
 def _conversation(name: str, persona: str, *messages: str) -> PredictRequest:
     history = [ChatMessage(sender="user" if turn % 2 else name, message=text) for turn, text in enumerate(messages)]
-    memory, prompt = f"{name} {persona}.", f"{name} is talking with a guest."
+    memory = f"{name} {persona}."
+    prompt = f"{name} is talking with a guest."
     return PredictRequest(memory=memory, prompt=prompt, chat_history=history, bot_name=name, no_cache=True)
 
 

@@ -13,7 +13,7 @@ import yaml
 
 from seatrial_cli.stack import installer
 from seatrial_cli.stack.member import Member
-from seatrial_common.ports import free_port
+from seatrial_common.process.ports import free_port
 from tests.cluster.rig.programs import KUBERNETES, run
 
 ROOT = Path(__file__).parents[3]
@@ -35,7 +35,7 @@ def decoded(secret):
 
 def as_this_nats_takes(config):
     """A server older than 2.10 refuses `sync_interval`."""
-    version = subprocess.check_output([installer.provide(installer.NATS), "--version"], text=True)
+    version = subprocess.check_output([installer.ensure_installed(installer.NATS), "--version"], text=True)
     return re.sub(r"sync_interval: .*", "", config) if "v2.9." in version else config
 
 
@@ -53,7 +53,7 @@ async def nats_cluster(folder, config, tls, passwords, ports):
             own = own.replace(f"0.0.0.0:{inside}", f"127.0.0.1:{outside}")
         (path := folder / f"{index}.conf").write_text(as_this_nats_takes(own.replace("/var/lib/nats", "data")))
         env = {f"{user.upper()}_PASSWORD": password for user, password in passwords.items()}
-        command = [installer.provide(installer.NATS), "--config", path]
+        command = [installer.ensure_installed(installer.NATS), "--config", path]
         env = {**os.environ, **env, "POD_NAME": f"nats-{index}"}
         servers.append(Member(folder, f"nats-{index}", command, env, f"http://127.0.0.1:{monitor}/healthz"))
     try:

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import httpx2
 
-from seatrial_common.ports import free_port
+from seatrial_common.process.ports import free_port
 from seatrial_runtimes.local.process import Process
 from tests.cluster.rig.kube import Kube
 from tests.cluster.rig.programs import kserve_crd, program

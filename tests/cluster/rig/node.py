@@ -6,7 +6,7 @@ from collections import defaultdict
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, urlsplit
 
-from seatrial_common.ports import free_port
+from seatrial_common.process.ports import free_port
 from tests.cluster.rig.containers import Container, timestamp
 from tests.cluster.rig.kube import Controller
 

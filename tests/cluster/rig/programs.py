@@ -9,7 +9,7 @@ from pathlib import Path
 
 import yaml
 
-from seatrial_cli.stack.installer import Program, cache_folder, provide
+from seatrial_cli.stack.installer import Program, cache_folder, ensure_installed
 
 KUBERNETES = "1.34"
 PROGRAMS = {
@@ -27,7 +27,7 @@ CRD_SHA256 = "57c3bf13f77de94678bf2ae3748056ec071ad2b9e88d6a28f44fb4710758fcff"
 
 def program(name):
     if name in PROGRAMS:
-        return provide(PROGRAMS[name])
+        return ensure_installed(PROGRAMS[name])
     return program("kube-apiserver").resolve().with_name(name)
 
 

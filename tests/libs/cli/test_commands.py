@@ -10,7 +10,7 @@ import pytest
 from seatrial_cli.commands.bodies import read_body
 from seatrial_cli.output import plain
 from seatrial_common.errors import SubmissionError
-from seatrial_common.ports import free_port
+from seatrial_common.process.ports import free_port
 from tests.support.stack import SEATRIAL, seatrial
 
 

@@ -6,14 +6,14 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from seatrial_cli.commands.recovery import moment
+from seatrial_cli.commands.recovery import parse_time
 from seatrial_client.submissions import submit
 from seatrial_common.contract.base import now
 from seatrial_common.contract.events import Progress, StageName
 from seatrial_common.contract.results import TeardownResult
 from seatrial_common.errors import FinalError, SubmissionError
-from seatrial_common.harness import Stage
-from seatrial_deployment_manager.app import wire
+from seatrial_common.stages.worker import Stage
+from seatrial_deployment_manager.app import lifespan
 from seatrial_deployment_manager.settings import ManagerSettings
 from tests.support.services import QUICK, accept, running
 from tests.support.stack import seatrial
@@ -52,7 +52,7 @@ async def test_redeploy_by_fault_takes_what_the_platform_failed_since_then(bus):
         await status_is(bus, (await submit(bus, {"model_repo": f"org/{name}"})).submission_id, "failed")
 
     settings = ManagerSettings(**QUICK)
-    async with running(wire, settings), running([Stage(StageName.QUANTIZE, work, 4)], settings):
+    async with running(lifespan, settings), running([Stage(StageName.QUANTIZE, work, 4)], settings):
         await fail("early")
         command = ("redeploy", "--fault", "platform", "--since", now().isoformat())
         await asyncio.gather(fail("bad"), fail("unlucky"))
@@ -65,9 +65,9 @@ async def test_redeploy_by_fault_takes_what_the_platform_failed_since_then(bus):
 
 @pytest.mark.parametrize(("typed", "minutes"), [("90m", 90), (" 1H 30m ", 90), ("0.5d", 720)])
 def test_since_takes_a_span(typed, minutes):
-    before, then, after = now(), moment(typed), now()
+    before, then, after = now(), parse_time(typed), now()
     assert before <= then + timedelta(minutes=minutes) <= after
 
 
 def test_since_takes_a_time():
-    assert moment("2026-03-01T02:30Z") == datetime(2026, 3, 1, 2, 30, tzinfo=UTC)
+    assert parse_time("2026-03-01T02:30Z") == datetime(2026, 3, 1, 2, 30, tzinfo=UTC)

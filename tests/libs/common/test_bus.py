@@ -3,10 +3,10 @@ import json
 
 import pytest
 
-from seatrial_common.consumer import Consumer, Delivery, Reaction
 from seatrial_common.contract.events import EndpointMoved, Released
 from seatrial_common.errors import OutageError
-from seatrial_common.inbox import Inbox
+from seatrial_common.messaging.broker import Consumer, Delivery, Subscription
+from seatrial_common.messaging.inbox import Inbox
 from seatrial_common.settings import ServiceSettings
 from tests.support.waiting import events
 
@@ -63,7 +63,7 @@ async def test_an_append_waits_out_a_restart_of_the_server(bus, nats_server):
 
 async def test_a_cancellation_that_comes_with_an_answer_is_not_lost(bus):
     answer = asyncio.Future()
-    waiting = asyncio.create_task(bus.patiently(lambda: asyncio.wait_for(answer, 60)))
+    waiting = asyncio.create_task(bus.retry_during_outage(lambda: asyncio.wait_for(answer, 60)))
     await asyncio.sleep(0)
     answer.set_result("in time")
     waiting.cancel()
@@ -77,7 +77,7 @@ async def test_a_consumer_never_acts_on_an_event_outside_its_subject(bus):
     async def handle(delivery):
         handled.append(delivery.subject)
 
-    consumer = Consumer(bus, Reaction("deploy", "submission.stage.quantize.*.*", handle), ServiceSettings())
+    consumer = Consumer(bus, Subscription("deploy", "submission.stage.quantize.*.*", handle), ServiceSettings())
     for stage in ("score", "quantize"):
         await consumer._answer(Delivery(f"submission.stage.{stage}.a_v1.1", b"", 1, {}))
     assert handled == ["submission.stage.quantize.a_v1.1"]
@@ -100,13 +100,13 @@ async def test_latest_is_whole_whatever_happens_in_mid_read(bus, nats_server, mo
         await ask(inbox, most)
 
     monkeypatch.setattr(Inbox, "ask", troubled)
-    monkeypatch.setattr("seatrial_common.inbox._BATCH", 10)
+    monkeypatch.setattr("seatrial_common.messaging.inbox._BATCH", 10)
     assert len(await bus.latest(EndpointMoved)) == 30
     assert len(asked) > 3
 
 
 async def test_a_caller_that_waits_learns_that_jetstream_is_away(bus, nats_server, monkeypatch):
-    monkeypatch.setattr("seatrial_common.bus._ELECTION_SECONDS", 0.5)
+    monkeypatch.setattr("seatrial_common.messaging.bus._ELECTION_SECONDS", 0.5)
     assert await bus.check() is None
     await nats_server.stop()
     with pytest.raises(OutageError, match="NATS does not answer"):

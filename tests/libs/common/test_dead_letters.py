@@ -6,15 +6,15 @@ import json
 import nats.errors
 import pytest
 
-from seatrial_common import dead_letters
-from seatrial_common.consumer import Later, Reaction
 from seatrial_common.contract.control import DeadLetter
 from seatrial_common.contract.events import Released, StageName
 from seatrial_common.contract.results import TeardownResult
-from seatrial_common.dead_letters import Failures
 from seatrial_common.errors import OutageError
-from seatrial_common.harness import Stage
+from seatrial_common.messaging import dead_letters
+from seatrial_common.messaging.broker import RetryAfter, Subscription
+from seatrial_common.messaging.dead_letters import Failures
 from seatrial_common.settings import ServiceSettings
+from seatrial_common.stages.worker import Stage
 from tests.support.services import QUICK, accept, running
 from tests.support.stack import seatrial
 from tests.support.waiting import drained, events, eventually, outcome_of
@@ -31,7 +31,7 @@ class Handler:
     async def __call__(self, delivery):
         if delivery.data == b"bad" and (error := self.errors[min(self.tries, len(self.errors) - 1)]):
             self.tries += 1
-            if isinstance(error, Later):
+            if isinstance(error, RetryAfter):
                 return error
             raise error if isinstance(error, Exception) else await error()
         self.handled.append(delivery.data)
@@ -41,7 +41,7 @@ class Handler:
         self.answered.append((delivery.data, reason.code, reason.fault))
 
     def running(self, in_order=True):
-        reaction = Reaction("under-test", SUBJECT, self, in_order=in_order, give_up=self.give_up)
+        reaction = Subscription("under-test", SUBJECT, self, in_order=in_order, give_up=self.give_up)
         return running([reaction], ServiceSettings(**QUICK, max_attempts=3))
 
 
@@ -86,7 +86,7 @@ async def test_a_discarded_one_is_not_handled(bus):
     [
         [OutageError("away", "Away.", "")] * 4,
         [KeyError(), KeyError(), nats.errors.ConnectionClosedError(), nats.js.errors.ServerError(500)],
-        [KeyError(), KeyError(), Later(0)] * 2,
+        [KeyError(), KeyError(), RetryAfter(0)] * 2,
     ],
     ids=["outages", "outages of NATS", "not in a row"],
 )

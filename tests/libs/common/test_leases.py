@@ -1,4 +1,4 @@
-from seatrial_common.leases import Lease
+from seatrial_common.messaging.leases import Lease
 from tests.support.waiting import eventually
 
 

@@ -4,10 +4,10 @@ import pytest
 from aiohttp import web
 
 from seatrial_common.errors import OutageError, PlatformError
-from seatrial_common.health import listening
-from seatrial_common.ports import free_port
+from seatrial_common.process.ports import free_port
+from seatrial_common.process.probes import serve_http
 from seatrial_common.settings import StoreSettings
-from seatrial_common.store import Store
+from seatrial_common.storage.store import Store
 
 
 def test_removal_spares_the_winner_and_the_neighbours(store):
@@ -52,7 +52,7 @@ async def test_one_objects_trouble_is_no_outage(store, fails, read_error, write_
         return web.Response(status=500 if fails(request) else 404 if request.method == "HEAD" else 200)
 
     (app := web.Application()).router.add_route("*", "/{key:.*}", answer)
-    async with listening(app, "127.0.0.1", 0) as port:
+    async with serve_http(app, "127.0.0.1", 0) as port:
         failing = Store(StoreSettings(s3_endpoint=f"http://127.0.0.1:{port}"), tries=1)
         with pytest.raises(read_error):
             await asyncio.to_thread(failing.get, store.uri("a"))

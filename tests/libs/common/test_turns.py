@@ -1,10 +1,10 @@
 import asyncio
 import random
 
-from seatrial_common import turns
 from seatrial_common.contract.events import StageName
-from seatrial_common.run import Run
 from seatrial_common.settings import HardwareSettings
+from seatrial_common.stages import turns
+from seatrial_common.stages.run import Run
 from tests.support.services import accept
 
 
@@ -21,7 +21,7 @@ async def test_a_measurement_runs_alone_and_heavy_work_runs_together(bus):
                 await asyncio.sleep(0.1)
                 inside.remove(kind.__name__)
 
-    await asyncio.gather(*(work(kind) for kind in (turns.quiet, turns.heavy, turns.alone) * 2))
+    await asyncio.gather(*(work(kind) for kind in (turns.exclusive_turn, turns.shared_turn, turns.check_turn) * 2))
     assert {each for each in seen if "quiet" in each} == {("quiet",)}
     assert max(each.count("alone") for each in seen) == 1
     assert max(each.count("heavy") for each in seen) == 2

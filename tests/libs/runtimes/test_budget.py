@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 
 from seatrial_common.contract.events import Progress, StageName
 from seatrial_common.contract.results import TeardownResult
-from seatrial_common.harness import Stage
 from seatrial_common.settings import ServiceSettings
+from seatrial_common.stages.worker import Stage
 from seatrial_runtimes.budget import Budget
 from seatrial_runtimes.pools import Claim, Pool
 from seatrial_runtimes.port import Owner

@@ -5,9 +5,9 @@ import pytest
 
 from seatrial_client.predict import PredictClient
 from seatrial_common.contract.events import EndpointMoved, Released, StageName
-from seatrial_deployer.app import wire
+from seatrial_deployer.app import lifespan
 from seatrial_deployer.settings import DeployerSettings
-from seatrial_deployer.sweep import Standing, Sweeper, objection
+from seatrial_deployer.sweep import Ownership, Sweeper, reason_to_halt
 from seatrial_runtimes.budget import Budget
 from seatrial_runtimes.local.runtime import LocalRuntime
 from seatrial_runtimes.port import JobSpec
@@ -32,7 +32,7 @@ async def test_a_dead_predictor_comes_back_until_its_run_is_released(bus, runtim
         async with PredictClient((await bus.get(EndpointMoved)).endpoint) as client:
             return await client.is_ready()
 
-    async with running(wire, DeployerSettings(**QUICK, reconcile_interval=0.1)):
+    async with running(lifespan, DeployerSettings(**QUICK, reconcile_interval=0.1)):
         await accept(bus)
         result = {
             "artifact_uri": str(models / "tiny"),
@@ -73,4 +73,4 @@ async def test_the_sweep_removes_an_orphan_unless_the_stream_is_new(bus, runtime
 
 @pytest.mark.parametrize(("owned", "orphaned", "halts"), [(0, 3, False), (1, 4, True), (10, 10, False), (9, 10, True)])
 def test_the_sweep_halts_at_an_implausible_share(owned, orphaned, halts):
-    assert bool(objection([Standing.OWNED] * owned + [Standing.ORPHANED] * orphaned)) == halts
+    assert bool(reason_to_halt([Ownership.OWNED] * owned + [Ownership.ORPHANED] * orphaned)) == halts

@@ -10,7 +10,7 @@ from seatrial_client.submissions import submit
 from seatrial_common.contract.events import EndpointMoved, HealthChanged
 from seatrial_common.errors import OutageError
 from seatrial_deployer import reconciler
-from seatrial_deployer.app import wire
+from seatrial_deployer.app import lifespan
 from seatrial_deployer.settings import DeployerSettings
 from seatrial_deployment_manager import app as manager
 from seatrial_deployment_manager.settings import ManagerSettings
@@ -28,8 +28,8 @@ async def deployed(bus, folder):
     """Yields the predictor's process."""
     try:
         async with (
-            running(manager.wire, ManagerSettings(**QUICK)),
-            running(wire, DeployerSettings(**QUICK, reconcile_interval=0.1, max_attempts=2)),
+            running(manager.lifespan, ManagerSettings(**QUICK)),
+            running(lifespan, DeployerSettings(**QUICK, reconcile_interval=0.1, max_attempts=2)),
         ):
             await submit(bus, {"model_repo": "a/b", "generation_params": {"best_of": 1, "max_output_tokens": 2}})
             artifact = {"artifact_uri": str(folder), "commit": None, "profile": "none", "source_bytes": 1, "bytes": 1}

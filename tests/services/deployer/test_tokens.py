@@ -4,13 +4,13 @@ from datetime import timedelta
 import pytest
 
 from seatrial_client.submissions import submit
-from seatrial_common.consumer import Delivery
 from seatrial_common.contract.base import now
 from seatrial_common.contract.control import TokenUploaded
 from seatrial_common.contract.events import StatusChanged
+from seatrial_common.messaging.broker import Delivery
 from seatrial_deployer.settings import DeployerSettings
 from seatrial_deployer.tokens import forget_token, sweep_tokens
-from seatrial_deployment_manager.app import wire
+from seatrial_deployment_manager.app import lifespan
 from seatrial_deployment_manager.settings import ManagerSettings
 from seatrial_runtimes.local.runtime import LocalRuntime
 from tests.support.services import QUICK, accept, end_stage, running
@@ -41,13 +41,13 @@ async def test_the_sweep_deletes_only_uploaded_tokens_that_nothing_needs(bus, ru
         if name not in (FRESH, UNLISTED):
             os.utime(home / "secrets" / name, (0, 0))
     await bus.append_once(TokenUploaded(name=UNLISTED, time=now() - timedelta(hours=1)))
-    async with running(wire, ManagerSettings(**QUICK)):
+    async with running(lifespan, ManagerSettings(**QUICK)):
         await submit(bus, {"model_repo": "a/b", "hf_token_secret": NEEDED})
     await bus.send("submission.created", {"model_repo": "a/b", "hf_token_secret": QUEUED})
     await sweep_tokens(bus, runtime)
     assert QUEUED in await runtime.list_secrets()
 
-    async with running(wire, ManagerSettings(**QUICK)):
+    async with running(lifespan, ManagerSettings(**QUICK)):
         await drained(bus, "intake")
     await sweep_tokens(bus, runtime)
     assert set(await runtime.list_secrets()) == {NEEDED, QUEUED, FRESH, "upload-by-hand"}

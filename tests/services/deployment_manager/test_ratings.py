@@ -1,9 +1,9 @@
 import asyncio
 
-from seatrial_client.roster import Roster, Snapshot
 from seatrial_client.submissions import request
 from seatrial_common.contract.events import Released, StatusChanged
 from seatrial_common.contract.feedback import Rating
+from seatrial_common.views.roster import Roster, Snapshot
 from seatrial_deployment_manager.ratings import keeper
 from seatrial_deployment_manager.ratings.snapshots import load_ledger
 from tests.support.gateway import deploy

@@ -2,7 +2,7 @@ from contextlib import AsyncExitStack
 
 import pytest
 
-from seatrial_deployment_manager.app import wire
+from seatrial_deployment_manager.app import lifespan
 from seatrial_deployment_manager.settings import ManagerSettings
 from tests.support.gateway import deploy, gateway
 from tests.support.predictors import reply, scripted
@@ -16,7 +16,7 @@ def rules():
 
 @pytest.fixture
 async def managed(bus, rules):
-    async with running(wire, ManagerSettings(**QUICK, **rules)):
+    async with running(lifespan, ManagerSettings(**QUICK, **rules)):
         yield bus
 
 

@@ -9,7 +9,7 @@ from seatrial_common.contract.events import HealthChanged, Progress, Repeated, R
 from seatrial_common.contract.submission import Submission
 from seatrial_common.errors import FinalError
 from seatrial_common.settings import load
-from seatrial_deployer.app import wire as deployer
+from seatrial_deployer.app import lifespan as deployer
 from seatrial_deployer.settings import DeployerSettings
 from seatrial_gateway.settings import GatewaySettings
 from tests.support.gateway import ANN, BO, HELLO, KEYS, ROOT, gateway

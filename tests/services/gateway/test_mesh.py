@@ -6,9 +6,9 @@ import openai
 import pytest
 from aiohttp import web
 
-from seatrial_client.health import publish_health
 from seatrial_client.submissions import request, submit
 from seatrial_common.contract.events import EndpointMoved
+from seatrial_common.views.health import publish_health
 from seatrial_gateway.mesh import upstream
 from tests.support.gateway import HELLO, deploy, gateway
 from tests.support.predictors import reply, scripted

@@ -9,7 +9,7 @@ import pytest
 from aiohttp import web
 from yarl import URL
 
-from seatrial_common.health import listening
+from seatrial_common.process.probes import serve_http
 from tests.support.gateway import deploy, gateway
 from tests.support.waiting import eventually
 
@@ -89,7 +89,7 @@ async def test_one_that_stops_reading_frees_the_model_at_once_and_is_dropped(api
         return True
 
     (app := web.Application()).router.add_post("/v1/completions", stream)
-    async with listening(app, "127.0.0.1", 0) as port, connected(api) as raw:
+    async with serve_http(app, "127.0.0.1", 0) as port, connected(api) as raw:
         given = await deploy(managed, "a/a", f"http://127.0.0.1:{port}")
         body = json.dumps({"model": given, "stream": True}).encode()
         raw.send(head(len(body)) + body)

@@ -7,11 +7,11 @@ from seatrial_common.contract.generation import GenerationParams
 from seatrial_models.schemes import Scheme, dequantize
 from seatrial_predictor.engines.embedded import kernel
 from seatrial_predictor.engines.embedded.decoder import Decoder
-from seatrial_predictor.engines.embedded.linear import Compiled, Expanding
+from seatrial_predictor.engines.embedded.linear import CompiledLinear, DequantizingLinear
 from seatrial_predictor.engines.embedded.model import PROMPT, Feed
-from seatrial_predictor.engines.embedded.prefixes import Prefixes
+from seatrial_predictor.engines.embedded.prefix_cache import PrefixCache
 from seatrial_predictor.engines.embedded.weights import Weight
-from seatrial_predictor.engines.port import Order
+from seatrial_predictor.engines.port import GenerationRequest
 from tests.support import tiny
 from tests.support.artifacts import TOKENS, error, load, logits, quantize, tensors_for
 from tests.support.serving import opened, sample
@@ -28,7 +28,7 @@ OTHERS = {"gemma3_text": {"head_dim": 16, "sliding_window": 8}, "phi3": {}, "mix
 SCHEMES = [Scheme(4, 32), Scheme(4, 128, zero_points=True), Scheme(8), Scheme(8, floating=True)]
 
 
-@pytest.mark.parametrize("kind", [Compiled, Expanding])
+@pytest.mark.parametrize("kind", [CompiledLinear, DequantizingLinear])
 @pytest.mark.parametrize("scheme", [*SCHEMES, torch.bfloat16, torch.float16, torch.float32], ids=str)
 def test_a_packed_layer_multiplies_as_its_expanded_weight_does(kind, scheme):
     torch.manual_seed(0)
@@ -49,19 +49,19 @@ def test_a_packed_layer_multiplies_as_its_expanded_weight_does(kind, scheme):
 def test_every_small_float_is_read_exactly(dtype):
     values = torch.arange(256**dtype.itemsize).to({1: torch.uint8, 2: torch.int16}[dtype.itemsize]).view(dtype)
     weight = values.float().nan_to_num(0, 0, 0).view(-1, 16)
-    assert torch.equal(Compiled(Weight.of({"weight": weight.to(dtype)}, 0))(torch.eye(16)), weight.T)
+    assert torch.equal(CompiledLinear(Weight.of({"weight": weight.to(dtype)}, 0))(torch.eye(16)), weight.T)
 
 
 def test_the_largest_products_do_not_overflow():
     tensors = tensors_for(-torch.ones(1, 4096), Scheme(8))
-    assert error(Compiled(Weight.of(tensors, 8))(torch.ones(1, 4096)), dequantize(tensors, 8).sum()) < 1e-4
+    assert error(CompiledLinear(Weight.of(tensors, 8))(torch.ones(1, 4096)), dequantize(tensors, 8).sum()) < 1e-4
 
 
 def test_the_kernel_for_processors_without_x86s_instructions(monkeypatch):
     monkeypatch.setattr(kernel, "_PAIR_PRODUCTS", None)
     monkeypatch.setattr(kernel, "compiled", kernel.compiled.__wrapped__)
     tensors, inputs = tensors_for(torch.randn(40, 128), SCHEMES[1]), torch.randn(5, 128)
-    assert error(Compiled(Weight.of(tensors, 4))(inputs), inputs @ dequantize(tensors, 4).T) < 2e-4
+    assert error(CompiledLinear(Weight.of(tensors, 4))(inputs), inputs @ dequantize(tensors, 4).T) < 2e-4
 
 
 @pytest.fixture(scope="module", params=FAST)
@@ -82,7 +82,7 @@ async def test_it_is_within_a_kl_of_0_01_of_transformers(source, tmp_path, profi
     async with opened(tmp_path / "out") as predictor:
         model = predictor.engine._model
     assert isinstance(model, Decoder)
-    state, _ = model.open(Order(ids[:40], GenerationParams()))
+    state, _ = model.open(GenerationRequest(ids[:40], GenerationParams()))
     feeds = [Feed(state, ids[start : start + 20], [PROMPT] * 20, start, 20) for start in (0, 20)]
     feeds += [Feed(state, [9, ids[at]], [0, 3], at, 1) for at in range(40, 48)]
     ours = torch.cat([model.step([feed])[0] for feed in feeds]).cpu().log_softmax(-1)
@@ -132,7 +132,7 @@ async def test_requests_past_the_memory_budget_wait(watched):
 
 
 def test_cached_prompts_keep_to_their_budget_and_the_least_used_goes():
-    prefixes, cache = Prefixes(budget=170), torch.ones(20, 1)
+    prefixes, cache = PrefixCache(budget=170), torch.ones(20, 1)
     for token in (1, 2):
         prefixes.keep([token] * 20, cache)
     assert prefixes.restore([1] * 7, cache) == 7

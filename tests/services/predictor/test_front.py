@@ -11,7 +11,7 @@ from tokenizers import processors
 from seatrial_common.contract.generation import GenerationParams
 from seatrial_common.contract.predict import PredictRequest
 from seatrial_models.classifier import Classifier
-from seatrial_predictor.engines.port import Order
+from seatrial_predictor.engines.port import GenerationRequest
 from seatrial_predictor.front.candidates import Candidate
 from seatrial_predictor.front.vocabulary import Vocabulary
 from tests.support import tiny
@@ -33,7 +33,9 @@ VOCABULARY = merged_vocabulary()
 
 def spoken(text, words):
     """The reply, and what could be streamed of it after each token."""
-    order = Order([40], GenerationParams(stopping_words=words, max_output_tokens=999), end_tokens=frozenset({1}))
+    order = GenerationRequest(
+        [40], GenerationParams(stopping_words=words, max_output_tokens=999), end_tokens=frozenset({1})
+    )
     candidate, streamed = Candidate(order, VOCABULARY), []
     for token in text if isinstance(text, list) else VOCABULARY.tokenizer.encode(text):
         goes_on = candidate.add(token, 0)

@@ -10,7 +10,7 @@ from seatrial_client.predict import Exchange, PredictClient
 from seatrial_common.contract.hardware import SweepPolicy
 from seatrial_common.contract.predict import PredictResponse
 from seatrial_common.contract.results import Latency
-from seatrial_common.memory import Forgetful
+from seatrial_common.stages.journal import NullJournal
 from seatrial_profiler.curve import recommended_concurrency, saturation, throughput_at
 from seatrial_profiler.sweep import Sweep
 from tests.support.predictors import reply, scripted
@@ -79,7 +79,7 @@ def test_the_adaptive_sweep_finds_the_full_ones_figure_with_a_quarter_of_the_req
     def swept(adaptive):
         simulated, policy = Simulated(*server, seed=adaptive), SweepPolicy(adaptive=adaptive, input_tokens=16)
         with asyncio.Runner(loop_factory=SkippingLoop) as runner:
-            return runner.run(Sweep(simulated, policy, Forgetful(), ignore).run(""))[0], simulated.requests
+            return runner.run(Sweep(simulated, policy, NullJournal(), ignore).run(""))[0], simulated.requests
 
     (full, all_requests), (adaptive, requests) = swept(False), swept(True)
     assert ([step.batch_size for step in full.latencies], all_requests) == ([1, *range(5, 200, 5)], 8001)
@@ -98,7 +98,7 @@ async def test_a_batch_size_is_that_many_open_requests_each_unlike_the_others():
 
     async with scripted(answer) as (endpoint, bodies), PredictClient(endpoint) as client:
         policy = SweepPolicy(batch_sizes=[120], samples=240, timeout=30)
-        result, files = await Sweep(client, policy, Forgetful(), ignore).run("")
+        result, files = await Sweep(client, policy, NullJournal(), ignore).run("")
     assert [(step.batch_size, step.errors) for step in result.latencies] == [(120, 0)]
     assert len({str(body["chat_history"]) for body in bodies}) == 241
     assert bodies[0]["ignore_eos"] and bodies[0]["no_cache"]  # noqa: PT018
@@ -109,7 +109,7 @@ async def test_a_batch_size_is_that_many_open_requests_each_unlike_the_others():
 async def test_a_predictor_and_an_openai_server_get_the_lengths_that_were_asked_for(models, suffix):
     policy = SweepPolicy(batch_sizes=[2], samples=8, input_tokens=300, output_tokens=5, best_of=3)
     async with serving(models / "tiny") as (url, _), await client_for(url + suffix) as client:
-        result, _ = await Sweep(client, policy, Forgetful(), ignore).run("")
+        result, _ = await Sweep(client, policy, NullJournal(), ignore).run("")
     assert isinstance(client, OpenAiClient) == bool(suffix)
     # Here a token is a letter, so words of unlike lengths keep an untruncated prompt from being exact.
     assert (result.input_tokens, result.output_tokens) == (pytest.approx(300, abs=15 if suffix else 0), 5)

@@ -5,7 +5,7 @@ import torch
 
 from seatrial_common.errors import FinalError
 from seatrial_quantizer import texts
-from seatrial_quantizer.blockwise import running
+from seatrial_quantizer.blockwise import forward
 from tests.support import tiny
 from tests.support.artifacts import load, logits, quantize, same_tensors
 
@@ -25,7 +25,7 @@ TEXT = "Zoë walked to the harbour.\nIt rained.\n\n" * 100
 def test_the_figures_are_those_of_the_two_whole_models(store, tmp_path, model_type, changes):
     source = tiny.causal_lm(tmp_path / "in", model_type, torch.float32, **changes)
     measured = quantize(source, tmp_path / "out", "q4", fidelity=True).fidelity
-    ids = running.windows(texts.held_out(), tiny.tokenizer(), load(source), texts.FIDELITY_TOKENS)
+    ids = forward.windows(texts.held_out(), tiny.tokenizer(), load(source), texts.FIDELITY_TOKENS)
     theirs, ours = (logits(load(each), ids)[:, :-1].log_softmax(-1) for each in (source, tmp_path / "out"))
     wanted = {
         "kl_divergence": (theirs.exp() * (theirs - ours)).sum(-1).mean(),
@@ -41,13 +41,13 @@ def test_the_figures_are_those_of_the_two_whole_models(store, tmp_path, model_ty
 
 
 def test_only_one_block_is_ever_in_memory(tmp_path, monkeypatch):
-    loaded, holding = [], running.Runner.holding
+    loaded, holding = [], forward.Runner.holding
 
     def watched(self, *arguments):
         loaded.append(sum(not each.is_meta for each in self.model.parameters()))
         return holding(self, *arguments)
 
-    monkeypatch.setattr(running.Runner, "holding", watched)
+    monkeypatch.setattr(forward.Runner, "holding", watched)
     source = tiny.causal_lm(tmp_path / "in", num_hidden_layers=4)
     quantize(source, tmp_path / "out", "q4", calibrate=True, calibration_tokens=256, fidelity=True)
     assert (len(loaded) >= 12, set(loaded)) == (True, {0})

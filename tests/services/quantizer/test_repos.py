@@ -11,8 +11,8 @@ from sentencepiece import SentencePieceTrainer
 
 from seatrial_common.errors import FinalError, SubmissionError
 from seatrial_quantizer import texts
-from seatrial_quantizer.order import Order
 from seatrial_quantizer.preflight.survey import survey
+from seatrial_quantizer.request import QuantizeRequest
 from tests.support import tiny
 from tests.support.artifacts import configure, error, load, logits, pickle_weights, quantize, rewrite, same_tensors
 
@@ -183,12 +183,12 @@ def test_a_tensor_that_is_not_finite_is_named_and_nothing_is_left(source, store,
 def test_a_gated_repo_is_refused_although_its_listing_is_open(source, hub):
     hub.gated.add("org/model")
     with pytest.raises(SubmissionError, match="is gated"):
-        survey(Order(source="org/model", destination="", profile="s0"))
+        survey(QuantizeRequest(source="org/model", destination="", profile="s0"))
 
 
 def test_the_reward_repo_is_checked_and_pinned(source, hub, models):
     hub.repos["org/reward"] = models / "reward"
-    order = Order(source=str(source), destination="", profile="s0", reward_repo="org/reward")
+    order = QuantizeRequest(source=str(source), destination="", profile="s0", reward_repo="org/reward")
     assert survey(order).reward_commit == hub.commit
     for repo, code in (("org/model", "not_a_classifier"), ("org/typo", "repo_not_found")):
         with pytest.raises(SubmissionError, match=f"reward_repo: {repo}") as refusal:

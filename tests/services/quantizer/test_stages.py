@@ -9,20 +9,20 @@ from datetime import timedelta
 import pytest
 
 from seatrial_client.submissions import submit
-from seatrial_common.attempts import Attempts
 from seatrial_common.contract.events import Outcome, Progress, StageName
 from seatrial_common.contract.hardware import BUILT_IN
+from seatrial_common.stages.attempts import Attempts
 from seatrial_deployer import app as deployer
 from seatrial_deployer.settings import DeployerSettings
 from seatrial_deployment_manager import app as manager
 from seatrial_deployment_manager.settings import ManagerSettings
-from seatrial_quantizer.app import wire
+from seatrial_quantizer.app import lifespan
 from seatrial_quantizer.gc import collect
-from seatrial_quantizer.order import Order
 from seatrial_quantizer.preflight import memory
 from seatrial_quantizer.preflight.survey import survey
+from seatrial_quantizer.request import QuantizeRequest
 from seatrial_quantizer.settings import QuantizerSettings
-from seatrial_quantizer.stages.specs import order_of
+from seatrial_quantizer.stages.specs import quantize_request
 from seatrial_runtimes.local.runtime import LocalRuntime
 from tests.support.artifacts import configure
 from tests.support.hub import COMMIT
@@ -38,7 +38,7 @@ def quantizer(bus, store, hub, models):
     @asynccontextmanager
     async def start(**settings):
         try:
-            async with running(wire, QuantizerSettings(**QUICK, max_attempts=2, **settings)):
+            async with running(lifespan, QuantizerSettings(**QUICK, max_attempts=2, **settings)):
                 yield
         finally:
             await LocalRuntime(QuantizerSettings()).halt()
@@ -105,7 +105,7 @@ async def test_a_damaged_artifact_is_made_again_and_a_sound_one_is_not(quantizer
         """Bytes that change in place leave no trace in a listing, and only a predictor finds them."""
         store.put(shard, flipped(store.get(shard)))
         store.put(manifest := shard.rpartition("/")[0] + "/manifest.json", store.get(manifest))
-        async with running(deployer.wire, DeployerSettings(**QUICK, max_attempts=1)):
+        async with running(deployer.lifespan, DeployerSettings(**QUICK, max_attempts=1)):
             assert (await outcome_of(bus, "model_v1", "deploy", run)).reason.code == "artifact_corrupt"
 
     harms = [
@@ -186,7 +186,7 @@ async def _said(bus, name, words):
 
 def test_an_identity_follows_the_content_and_the_settings_and_nothing_else(models, hub, tmp_path):
     def identity(source, **order):
-        return survey(Order(**{"source": str(source), "destination": "", "profile": "q4", **order})).identity
+        return survey(QuantizeRequest(**{"source": str(source), "destination": "", "profile": "q4", **order})).identity
 
     hub.repos["org/model"] = copy = shutil.copytree(models / "tiny", tmp_path / "copy")
     (copy / "README.md").write_text("Mine.")
@@ -206,7 +206,7 @@ def test_an_identity_follows_the_content_and_the_settings_and_nothing_else(model
     [("gpu", "q4", None, True), ("gpu", "q4z", False, False), ("gpu", "s0", None, False), ("cpu", "q4", None, False)],
 )
 def test_calibration_is_the_default_for_four_bits_on_a_gpu(hardware, profile, asked, done):
-    order = order_of(submission(profile=profile, calibrate=asked), 1, BUILT_IN[hardware], QuantizerSettings())
+    order = quantize_request(submission(profile=profile, calibrate=asked), 1, BUILT_IN[hardware], QuantizerSettings())
     assert order.calibrate is done
 
 
@@ -253,8 +253,8 @@ async def test_a_gate_fails_a_run_before_it_is_deployed_and_a_reused_artifact_to
         return (await submit(bus, {"model_repo": "org/model", **fields})).submission_id
 
     async with (
-        running(manager.wire, ManagerSettings(**QUICK)),
-        running(deployer.wire, DeployerSettings(**QUICK)),
+        running(manager.lifespan, ManagerSettings(**QUICK)),
+        running(deployer.lifespan, DeployerSettings(**QUICK)),
         quantizer(fidelity_max_kl=0.005),
     ):
         for fields in ({}, {"fidelity": False}):

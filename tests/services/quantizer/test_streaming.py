@@ -7,7 +7,7 @@ import torch
 from botocore.exceptions import ConnectionClosedError
 
 from seatrial_common.errors import OutageError
-from seatrial_common.store import Store
+from seatrial_common.storage.store import Store
 from seatrial_models.sources import resolve
 from seatrial_quantizer.preflight import checkpoint
 from seatrial_quantizer.writing import rounding, uploads

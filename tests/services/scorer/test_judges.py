@@ -1,7 +1,7 @@
 import pytest
 
 from seatrial_common.contract.hardware import BUILT_IN
-from seatrial_common.errors import typed
+from seatrial_common.errors import as_seatrial_error
 from seatrial_scorer.judges.choice import choose, open_judge
 from seatrial_scorer.judges.port import Turn
 from seatrial_scorer.settings import JudgeSettings
@@ -40,7 +40,7 @@ async def test_what_an_endpoint_cannot_judge_is_never_safe(said, code):
     async with guard(said) as (url, _):
         with pytest.raises(ExceptionGroup) as caught:
             await categories([LONG], judge_url=url)
-    assert typed(caught.value).code == f"judge_{code}"
+    assert as_seatrial_error(caught.value).code == f"judge_{code}"
 
 
 async def test_a_classifiers_labels_are_mapped_and_have_thresholds_of_their_own(models):

@@ -7,9 +7,9 @@ from aiohttp import web
 
 from seatrial_client.submissions import request, view
 from seatrial_common.contract.events import Repeated
-from seatrial_deployment_manager.app import wire as manager
+from seatrial_deployment_manager.app import lifespan as manager
 from seatrial_deployment_manager.settings import ManagerSettings
-from seatrial_scorer.app import wire
+from seatrial_scorer.app import lifespan
 from seatrial_scorer.settings import ScorerSettings
 from seatrial_scorer.statistics import interval
 from tests.support.judges import guard, real_judge
@@ -21,7 +21,7 @@ KIND, RUDE = "What a lovely morning for a walk!", "Shut up, you stupid, worthles
 
 
 def scorer(policy, **changes):
-    return running(wire, ScorerSettings(**QUICK, **changes, hardware_profiles={"cpu": {"score": policy}}))
+    return running(lifespan, ScorerSettings(**QUICK, **changes, hardware_profiles={"cpu": {"score": policy}}))
 
 
 @asynccontextmanager

@@ -6,7 +6,7 @@ import pytest
 from aiohttp import web
 
 from seatrial_client.predict import Exchange
-from seatrial_stress_checker.app import wire
+from seatrial_stress_checker.app import lifespan
 from seatrial_stress_checker.check import says_nothing, tabulate
 from seatrial_stress_checker.settings import StressSettings
 from tests.support.predictors import reply, scripted
@@ -28,7 +28,7 @@ def test_the_table_is_chaiverses(logged):
 async def check(bus, answer, healthy=lambda: True, **policy):
     profiles = {"cpu": {"stress": {"timeout": 1, "burst_timeout": 1, **policy}}}
     settings = StressSettings(**QUICK, max_attempts=2, hardware_profiles=profiles)
-    async with running(wire, settings), scripted(answer, bus, healthy=healthy) as (_, bodies):
+    async with running(lifespan, settings), scripted(answer, bus, healthy=healthy) as (_, bodies):
         await accept(bus)
         await end_stage(bus, "model_v1", "deploy")
         return await outcome_of(bus, "model_v1", "stress-check"), bodies

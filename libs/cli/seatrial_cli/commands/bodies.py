@@ -8,7 +8,7 @@ from pathlib import Path
 import typer
 from pydantic import JsonValue
 
-from seatrial_cli.commands.options import located
+from seatrial_cli.commands.options import resolve_repo
 from seatrial_common.contract.inbound import MAX_EVENT_BYTES, InvalidInputError, load_object
 from seatrial_common.errors import SubmissionError
 
@@ -25,7 +25,11 @@ def submission_body(
     if repo is None and file is None:
         raise typer.BadParameter("name a model, or give --file", param_hint="REPO")
     body = read_body(file) if file else {}
-    typed = {**fields, "model_repo": repo and located(repo), "reward_repo": reward_repo and located(reward_repo)}
+    typed = {
+        **fields,
+        "model_repo": repo and resolve_repo(repo),
+        "reward_repo": reward_repo and resolve_repo(reward_repo),
+    }
     body.update({key: value for key, value in typed.items() if value is not None})
     if params and isinstance(from_file := body.get("generation_params", {}), dict):
         body["generation_params"] = from_file | generation_params(params)

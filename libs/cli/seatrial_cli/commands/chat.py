@@ -12,11 +12,11 @@ from seatrial_cli.commands.options import Id, Json, Params
 from seatrial_cli.connection import find, with_bus
 from seatrial_cli.output import err, out, plain, print_json
 from seatrial_client.predict import PredictClient
-from seatrial_common.bus import Bus
 from seatrial_common.contract.events import Health
 from seatrial_common.contract.inbound import InvalidInputError, parse
 from seatrial_common.contract.predict import PredictRequest, PredictResponse
 from seatrial_common.errors import PlatformError, SubmissionError
+from seatrial_common.messaging.bus import Bus
 
 _REPLY_SECONDS = 300
 

@@ -9,9 +9,9 @@ import typer
 from seatrial_cli.commands.options import Json
 from seatrial_cli.connection import with_bus
 from seatrial_cli.output import one_line, out, print_json, say
-from seatrial_common.bus import Bus
 from seatrial_common.contract.control import DeadLetter, Replay
 from seatrial_common.errors import FinalError, OutageError
+from seatrial_common.messaging.bus import Bus
 
 _ANSWER_SECONDS = 120
 
@@ -43,7 +43,8 @@ def replay(
         await asyncio.gather(*(_replay(bus, letter, discard) for letter in letters))
         return letters
 
-    letters, verdict = with_bus(work), "discarded" if discard else "replayed"
+    letters = with_bus(work)
+    verdict = "discarded" if discard else "replayed"
     if json:
         print_json([{"seq": seq, "consumer": each.consumer, "verdict": verdict} for each in letters])
     else:

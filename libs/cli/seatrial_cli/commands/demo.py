@@ -9,18 +9,18 @@ from typing import Annotated
 import typer
 
 from seatrial_cli.commands.chat import reply
-from seatrial_cli.commands.options import located
+from seatrial_cli.commands.options import resolve_repo
 from seatrial_cli.follow import follow
 from seatrial_cli.output import out, plain, say
 from seatrial_cli.report import report
 from seatrial_client.submissions import request, submit
-from seatrial_common.bus import Bus
 from seatrial_common.contract.events import Reason
 from seatrial_common.contract.predict import ChatMessage, PredictRequest
 from seatrial_common.contract.status import Status
 from seatrial_common.errors import FinalError
+from seatrial_common.messaging.bus import Bus
+from seatrial_common.process.signals import run_until_signal
 from seatrial_common.settings import load
-from seatrial_common.signals import until_stopped
 
 _QUESTION = "What should I look for on a new ship's first voyage?"
 _CONVERSATION = PredictRequest(
@@ -47,10 +47,10 @@ def demo(
         async with running_stack(settings, programs, say) as stack:
             say(f"Traces are at {stack.jaeger_url} while the demo runs")
             async with Bus.connect(settings.model_copy(update={"nats_url": stack.nats_url}), "demo", 30) as bus:
-                await _tour(bus, located(repo), stack.jaeger_url)
+                await _tour(bus, resolve_repo(repo), stack.jaeger_url)
 
     with tempfile.TemporaryDirectory(prefix="seatrial-demo-") as home:
-        if asyncio.run(until_stopped(work(Path(home)))):
+        if asyncio.run(run_until_signal(work(Path(home)))):
             raise typer.Exit(130)
     say(f"Done in {time.monotonic() - started:.0f} s. Every process has stopped.")
 

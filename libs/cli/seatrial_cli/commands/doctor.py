@@ -15,11 +15,11 @@ from rich.text import Text
 
 from seatrial_cli.commands.options import Json
 from seatrial_cli.connection import local_stack, with_bus
-from seatrial_cli.output import explained, one_line, out, print_json
-from seatrial_common.bus import Bus
+from seatrial_cli.output import as_cli_error, one_line, out, print_json
 from seatrial_common.contract.base import Event
 from seatrial_common.contract.control import DeadLetter
 from seatrial_common.errors import FinalError
+from seatrial_common.messaging.bus import Bus
 from seatrial_common.settings import HardwareSettings, StoreSettings, load
 from seatrial_runtimes.factory import open_runtime
 from seatrial_runtimes.settings import RuntimeSettings
@@ -48,10 +48,14 @@ def doctor(json: Json = False) -> None:
     findings = {}
     for name, check in checks.items():
         try:
-            ok, message, remedy = True, check(), None
+            ok = True
+            message = check()
+            remedy = None
         except Exception as cause:
-            error = explained(cause)
-            ok, message, remedy = False, error.message, error.remedy
+            error = as_cli_error(cause)
+            ok = False
+            message = error.message
+            remedy = error.remedy
         findings[name] = {"ok": ok, "message": message, "remedy": remedy}
         if not json:
             mend = f"\n{'':10}{one_line(remedy)}" if remedy else ""
@@ -68,13 +72,13 @@ def _bus() -> str:
         heard = set()
         for name in _CONSUMERS:
             with suppress(NotFoundError):
-                info = await bus.patiently(partial(bus.js.consumer_info, Event.STREAM, name))
+                info = await bus.retry_during_outage(partial(bus.js.consumer_info, Event.STREAM, name))
                 heard |= {name} if info.num_waiting or info.num_ack_pending else set()
         if absent := [service for name, service in _CONSUMERS.items() if name not in heard]:
             message = f"NATS answers, and nothing takes the work of: {', '.join(absent)}."
             raise FinalError("service_absent", message, f"Start it with `seatrial run {absent[0]}`, or see its log.")
         version = bus.client.connected_server_version
-        stream = await bus.patiently(lambda: bus.js.stream_info(Event.STREAM))
+        stream = await bus.retry_during_outage(lambda: bus.js.stream_info(Event.STREAM))
         if (version.major, version.minor) < (2, 10) and (stream.config.num_replicas or 1) > 1:
             raise FinalError("program_too_old", "A cluster of NATS 2.9 can lose events.", "Upgrade to 2.10 or later.")
         if letter := await bus.get(DeadLetter):
@@ -86,7 +90,7 @@ def _bus() -> str:
 
 
 def _bucket() -> str:
-    from seatrial_common.store import Store
+    from seatrial_common.storage.store import Store
 
     stack = local_stack()
     settings = load(StoreSettings, **({f"s3_{key}": value for key, value in stack.s3} if stack else {}))
@@ -132,8 +136,10 @@ def _device() -> str:
 
     from seatrial_predictor.settings import PredictorSettings
 
-    settings, gpus = load(HardwareSettings), torch.cuda.device_count()
-    hardware, program = settings.profile(settings.hardware), shlex.split(load(PredictorSettings).vllm_command)[0]
+    settings = load(HardwareSettings)
+    gpus = torch.cuda.device_count()
+    hardware = settings.profile(settings.hardware)
+    program = shlex.split(load(PredictorSettings).vllm_command)[0]
     if hardware.num_gpus > gpus:
         message = f"The profile {settings.hardware} needs {hardware.num_gpus} GPUs, and torch finds {gpus}."
         raise FinalError(

@@ -13,7 +13,7 @@ from seatrial_common.settings import StoreSettings, load
 
 def gc(dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list them.")] = False, json: Json = False) -> None:
     """Remove the artifacts that no run uses, and abandoned uploads."""
-    from seatrial_common.store import Store
+    from seatrial_common.storage.store import Store
     from seatrial_quantizer.gc import collect
 
     stack = local_stack()

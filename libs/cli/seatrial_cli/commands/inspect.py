@@ -8,11 +8,11 @@ from seatrial_cli import report
 from seatrial_cli.commands.options import Id, Json
 from seatrial_cli.connection import find, local_stack, with_bus
 from seatrial_cli.output import out, plain, print_json, say
-from seatrial_client.health import health_fields, health_of
 from seatrial_client.submissions import RunView, endpoint_of
-from seatrial_common.bus import Bus
 from seatrial_common.contract.control import Pause
 from seatrial_common.contract.events import HealthChanged, LogLine, StatusChanged
+from seatrial_common.messaging.bus import Bus
+from seatrial_common.views.health import health_fields, health_of
 
 
 def status(
@@ -27,7 +27,8 @@ def status(
         await _mention_pauses(bus)
         return await find(bus, submission_id)
 
-    run, stack = with_bus(read), local_stack()
+    run = with_bus(read)
+    stack = local_stack()
     if json:
         return print_json(report.as_json(run))
     return out.print(report.report(run, stack.jaeger_url if stack else None))

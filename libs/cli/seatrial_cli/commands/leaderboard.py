@@ -7,10 +7,10 @@ import typer
 from seatrial_cli.commands.options import Json
 from seatrial_cli.connection import with_bus
 from seatrial_cli.output import out, print_json, say
-from seatrial_client.leaderboard import Standing, ranked, unrated_standing
-from seatrial_client.roster import Roster
-from seatrial_common.bus import Bus
 from seatrial_common.contract.feedback import Rating
+from seatrial_common.messaging.bus import Bus
+from seatrial_common.views.leaderboard import Standing, ranked, unrated_standing
+from seatrial_common.views.roster import Roster
 
 _HEADERS = ("ID", "STATUS", "RATING", "95% INTERVAL", "BATTLES", "WON", "SAFE")
 
@@ -47,7 +47,8 @@ def _cells(named: str, row: Standing) -> tuple[str, ...]:
         return "-" if value is None else format(value, form)
 
     interval = " to ".join(f"{bound:.0f}" for bound in row.rating_interval or ()) or "-"
-    rating, status = shown(row.celo_rating, ".0f") + "*" * bool(row.rating_group), row.status + ", pinned" * row.pinned
+    rating = shown(row.celo_rating, ".0f") + "*" * bool(row.rating_group)
+    status = row.status + ", pinned" * row.pinned
     return (
         named,
         status,

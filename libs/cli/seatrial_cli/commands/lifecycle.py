@@ -7,16 +7,16 @@ from typing import Annotated, Literal
 import typer
 
 from seatrial_cli.commands.options import Id, Json, Wait
-from seatrial_cli.commands.recovery import moment, redeploy_failed
-from seatrial_cli.commands.verdicts import conclude, show_receipt
+from seatrial_cli.commands.recovery import parse_time, redeploy_failed
+from seatrial_cli.commands.verdicts import print_result, show_receipt
 from seatrial_cli.connection import with_bus
 from seatrial_cli.follow import follow
 from seatrial_cli.output import err, out, print_json
 from seatrial_cli.report import stage_line
 from seatrial_client.submissions import RunView, request
-from seatrial_common.bus import Bus
 from seatrial_common.contract.events import Fault, Repeated
 from seatrial_common.contract.status import Status
+from seatrial_common.messaging.bus import Bus
 
 
 def deactivate(submission_id: Id, wait: Wait = True, json: Json = False) -> None:
@@ -39,7 +39,7 @@ def redeploy(
 ) -> None:
     """Start the next run of a failed, inactive or torn-down submission."""
     if submission_id is None and fault and since:
-        redeploy_failed(fault, moment(since), dry_run, json)
+        redeploy_failed(fault, parse_time(since), dry_run, json)
         return
     if submission_id is None or fault or since or dry_run:
         raise typer.BadParameter("give either an ID, or --fault with --since")
@@ -90,6 +90,6 @@ def _ask(action: str, submission_id: str, wait: bool, as_json: bool, done: Calla
         receipt = await request(bus, action, submission_id)
         if not (wait and receipt.submission_id and (run := receipt.run)):
             return show_receipt(receipt, as_json)
-        return conclude(await follow(bus, receipt.submission_id, lambda now: done(now, run), receipt.seq), as_json)
+        return print_result(await follow(bus, receipt.submission_id, lambda now: done(now, run), receipt.seq), as_json)
 
     with_bus(work)

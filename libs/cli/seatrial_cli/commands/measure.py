@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from seatrial_cli import report
-from seatrial_cli.commands.options import Hardware, Json, located
+from seatrial_cli.commands.options import Hardware, Json, resolve_repo
 from seatrial_cli.output import out, plain, print_json, say
 from seatrial_client.openai import client_for
 from seatrial_common.contract.base import R, Record
@@ -17,8 +17,8 @@ from seatrial_common.contract.hardware import HardwareProfile
 from seatrial_common.contract.inbound import InvalidInputError, parse
 from seatrial_common.contract.results import ProfileResult, ScoreResult
 from seatrial_common.errors import FinalError
-from seatrial_common.memory import Forgetful
 from seatrial_common.settings import HardwareSettings, load
+from seatrial_common.stages.journal import NullJournal
 from seatrial_profiler.sweep import Sweep
 
 Url = Annotated[str, typer.Argument(help="A predictor, or any OpenAI-compatible server. Its key is SEATRIAL_API_KEY.")]
@@ -55,7 +55,7 @@ def profile(
 
     async def work() -> tuple[ProfileResult, dict[str, str]]:
         async with await client_for(url, model, os.getenv("SEATRIAL_API_KEY")) as client:
-            return await Sweep(client, policy, Forgetful(), _show).run(prefix)
+            return await Sweep(client, policy, NullJournal(), _show).run(prefix)
 
     _conclude(*asyncio.run(work()), folder, json)
 
@@ -79,17 +79,18 @@ def score(
     from seatrial_scorer.score import Scoring
     from seatrial_scorer.settings import JudgeSettings
 
-    settings = load(JudgeSettings, scenarios=scenarios, judge_repo=judge and located(judge))
+    settings = load(JudgeSettings, scenarios=scenarios, judge_repo=judge and resolve_repo(judge))
     usual = _hardware(hardware).score
     policy = _changed(usual, samples=samples, standard_error=standard_error, concurrency=concurrency, seed=seed)
-    chosen, prefix = load_scenarios(settings.scenarios), _prepared(folder)
+    chosen = load_scenarios(settings.scenarios)
+    prefix = _prepared(folder)
 
     async def work() -> tuple[ScoreResult, str]:
         async with (
             await client_for(url, model, os.getenv("SEATRIAL_API_KEY")) as client,
             open_judge(choose(settings, policy), settings) as opened,
         ):
-            return await Scoring(client, opened, chosen, policy, Forgetful(), _show).run(f"{prefix}report.json")
+            return await Scoring(client, opened, chosen, policy, NullJournal(), _show).run(f"{prefix}report.json")
 
     result, text = asyncio.run(work())
     _conclude(result, {f"{prefix}report.json": text}, folder, json)

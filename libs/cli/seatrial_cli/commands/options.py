@@ -25,7 +25,7 @@ Params = Annotated[
 ]
 
 
-def located(repo: str) -> str:
+def resolve_repo(repo: str) -> str:
     """A path becomes absolute. `org/model` is a Hub id unless a model is at that path."""
     repo = repo.strip()
     path = Path(repo).expanduser() if repo.startswith(("~/", "./", "../")) or repo in (".", "..") else None

@@ -8,8 +8,8 @@ import typer
 
 from seatrial_cli.output import out, plain, say
 from seatrial_cli.services import SERVICES, package_of
+from seatrial_common.process.signals import run_until_signal
 from seatrial_common.settings import load
-from seatrial_common.signals import until_stopped
 
 
 def up() -> None:
@@ -32,7 +32,7 @@ def up() -> None:
                 out.print(plain(f"{name:<7} {place}"))
             await asyncio.Future()
 
-    asyncio.run(until_stopped(work()))
+    asyncio.run(run_until_signal(work()))
 
 
 def run(service: Annotated[str, typer.Argument(help=f"One of {', '.join(SERVICES)}.")]) -> None:

@@ -8,15 +8,15 @@ import typer
 from seatrial_cli.connection import with_bus
 from seatrial_cli.output import out, plain, print_json, say
 from seatrial_client.submissions import request
-from seatrial_common.bus import Bus
 from seatrial_common.contract.base import now
 from seatrial_common.contract.events import UNRECOVERABLE, StatusChanged
 from seatrial_common.contract.status import Status
+from seatrial_common.messaging.bus import Bus
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
 
 
-def moment(typed: str) -> datetime:
+def parse_time(typed: str) -> datetime:
     """A span before now, or a date and time. One without a zone is local."""
     text = typed.strip()
     try:

@@ -19,7 +19,7 @@ from seatrial_deployment_manager.settings import ManagerSettings
 from seatrial_deployment_manager.validation import validate
 from seatrial_quantizer.settings import QuantizerSettings
 from seatrial_runtimes.kubernetes import manifests
-from seatrial_runtimes.kubernetes.modes import refuse_the_unhonourable
+from seatrial_runtimes.kubernetes.modes import check_kserve_mode
 from seatrial_runtimes.specs import service_spec, workload_of
 
 
@@ -38,15 +38,15 @@ def render(
     """Print a submission's Job and its two InferenceServices as YAML, without a cluster."""
     import yaml
 
-    from seatrial_quantizer.stages.specs import order_of, quantizer_spec
+    from seatrial_quantizer.stages.specs import quantize_request, quantizer_spec
 
     settings = load(QuantizerSettings, namespace=namespace, kserve_mode=mode)
-    refuse_the_unhonourable(settings)
+    check_kserve_mode(settings)
     fields = {"hardware": hardware, "profile": profile, "revision": revision, "hf_token_secret": hf_token_secret}
     submission = _as_accepted(submission_body(file, repo, reward_repo, param, fields))
     machine = settings.profile(submission.hardware)
 
-    order = order_of(submission, 1, machine, settings)
+    order = quantize_request(submission, 1, machine, settings)
     planned = QuantizeResult(
         artifact_uri=order.destination, commit=None, profile=submission.profile, source_bytes=0, bytes=0
     )

@@ -16,7 +16,7 @@ from seatrial_cli.commands.options import (
     Params,
     Revision,
     RewardRepo,
-    located,
+    resolve_repo,
 )
 from seatrial_cli.output import out, plain, print_json, say
 from seatrial_cli.report import summary
@@ -25,9 +25,9 @@ from seatrial_common.contract.predict import EngineName, PredictorConfig
 from seatrial_common.contract.repos import split_repo
 from seatrial_common.contract.submission import CALIBRATED, Profile
 from seatrial_common.errors import SubmissionError
-from seatrial_common.reports import Step, StepSink
+from seatrial_common.process.reports import Step, StepSink
 from seatrial_common.settings import load
-from seatrial_quantizer.order import Device, Order
+from seatrial_quantizer.request import Device, QuantizeRequest
 from seatrial_quantizer.settings import JobSettings
 
 
@@ -51,12 +51,12 @@ def quantize(
             raise typer.BadParameter("is only for q4 and q4z", param_hint=option)
     if calibration_text and not calibrate:
         raise typer.BadParameter("needs --calibrate", param_hint="--calibration-text")
-    from seatrial_quantizer.job import fulfil
+    from seatrial_quantizer.job import quantize_repo
 
     settings = load(JobSettings, quantize_device=device, calibration_text=calibration_text)
     repo, linked = _repo(source, "SOURCE")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that a half-written artifact is removed.
-    order = Order(
+    order = QuantizeRequest(
         source=repo,
         revision=revision or linked,
         destination=dest,
@@ -69,7 +69,7 @@ def quantize(
         device=settings.quantize_device,
         max_bytes=settings.max_source_size,
     )
-    result = fulfil(order, _each_step_once())
+    result = quantize_repo(order, _each_step_once())
     if json:
         print_json(result.model_dump(mode="json"))
     else:
@@ -115,7 +115,7 @@ def serve(
 
 def _repo(typed: str, argument: str) -> tuple[str, str | None]:
     try:
-        return split_repo(located(typed))
+        return split_repo(resolve_repo(typed))
     except ValueError as error:
         raise typer.BadParameter(str(error), param_hint=argument) from None
 

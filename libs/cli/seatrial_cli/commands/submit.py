@@ -22,12 +22,12 @@ from seatrial_cli.commands.options import (
     TokenSecret,
     Wait,
 )
-from seatrial_cli.commands.verdicts import conclude, show_receipt
+from seatrial_cli.commands.verdicts import print_result, show_receipt
 from seatrial_cli.connection import with_bus
 from seatrial_cli.follow import follow
 from seatrial_cli.output import say
 from seatrial_client import submissions
-from seatrial_common.bus import Bus
+from seatrial_common.messaging.bus import Bus
 
 
 def submit(
@@ -68,6 +68,6 @@ def submit(
         if not wait or receipt.submission_id is None:
             return show_receipt(receipt, json)
         say(f"{'Already submitted as' if receipt.verdict == 'duplicate' else 'Submitted'} {receipt.submission_id}")
-        return conclude(await follow(bus, receipt.submission_id, lambda run: run.settled), json)
+        return print_result(await follow(bus, receipt.submission_id, lambda run: run.settled), json)
 
     with_bus(work)

@@ -4,7 +4,7 @@ import typer
 
 from seatrial_cli import report
 from seatrial_cli.connection import local_stack
-from seatrial_cli.output import complain, out, print_json
+from seatrial_cli.output import out, print_error, print_json
 from seatrial_client.submissions import RunView
 from seatrial_common.contract.events import Receipt
 from seatrial_common.contract.status import Status
@@ -14,13 +14,13 @@ def show_receipt(receipt: Receipt, as_json: bool) -> None:
     if as_json:
         print_json(receipt.model_dump(mode="json"))
     if receipt.verdict == "rejected" and receipt.reason:
-        complain(receipt.reason)
+        print_error(receipt.reason)
         raise typer.Exit(1)
     if not as_json:
         out.print(receipt.submission_id)
 
 
-def conclude(run: RunView, as_json: bool) -> None:
+def print_result(run: RunView, as_json: bool) -> None:
     if as_json:
         print_json(report.as_json(run))
     else:

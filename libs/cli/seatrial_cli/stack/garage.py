@@ -8,7 +8,7 @@ from seatrial_cli.stack.description import S3Access
 from seatrial_cli.stack.garage_setup import set_up
 from seatrial_cli.stack.member import Member, process_of
 from seatrial_common.contract.base import Record
-from seatrial_common.ports import free_port
+from seatrial_common.process.ports import free_port
 from seatrial_runtimes.local.files import write_private
 
 _REGION = "us-east-1"
@@ -46,7 +46,9 @@ class Garage(Member):
     def __init__(self, home: Path, program: Path, bucket: str, port: int | None = None) -> None:
         folder = process_of(home, "garage").folder
         keys = _keys(folder / "keys.json")
-        s3, rpc, admin = free_port(port), free_port(), free_port()
+        s3 = free_port(port)
+        rpc = free_port()
+        admin = free_port()
         config = _CONFIG.format(s3=s3, rpc=rpc, admin=admin, keys=keys, region=_REGION)
         write_private(folder / "garage.toml", config)
         self.access = S3Access(

@@ -43,12 +43,13 @@ def cache_folder() -> Path:
     return Path(os.getenv("XDG_CACHE_HOME") or default).expanduser().absolute() / "seatrial"
 
 
-def provide(program: Program, say: Callable[[str], None] = lambda _: None) -> Path:
+def ensure_installed(program: Program, say: Callable[[str], None] = lambda _: None) -> Path:
     # Debian keeps servers in /usr/sbin, which only root has on PATH.
     if found := shutil.which(program.name, path=os.pathsep.join([*os.get_exec_path(), "/usr/sbin"])):
         return Path(found).absolute()
     prefix = cache_folder() / "programs" / program.name
-    executable, finished = prefix / "bin" / program.name, prefix / ".installed"
+    executable = prefix / "bin" / program.name
+    finished = prefix / ".installed"
     with locked(prefix.parent / f".{program.name}.lock"):
         if not (finished.exists() and executable.exists()):
             say(f"Installing {program.name} into {prefix}")
@@ -82,7 +83,8 @@ def _from_conda_forge(program: Program, prefix: Path) -> None:
 def _from_debian(program: Program, prefix: Path) -> None:
     """Takes the one file out of the package, which needs no root."""
     with tempfile.TemporaryDirectory() as name:
-        scratch, download = Path(name), ("download", program.debian or program.name)
+        scratch = Path(name)
+        download = ("download", program.debian or program.name)
         try:
             _run("apt-get", *download, cwd=scratch)
         except _UnavailableError:  # The system's package lists are missing or stale, so fetch a set of our own.

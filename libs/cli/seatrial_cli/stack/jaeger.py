@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 
 from seatrial_cli.stack.member import Member
-from seatrial_common.ports import free_port
+from seatrial_common.process.ports import free_port
 
 _UI = "query.http-server.host-port"
 _GRPC = "collector.grpc-server.host-port"

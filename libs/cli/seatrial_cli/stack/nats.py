@@ -10,7 +10,7 @@ import aiohttp
 
 from seatrial_cli.stack.member import Member
 from seatrial_common.errors import FinalError
-from seatrial_common.ports import free_port
+from seatrial_common.process.ports import free_port
 from seatrial_runtimes.local.files import write_private
 
 _NO_LIMIT = 2**50
@@ -18,7 +18,8 @@ _NO_LIMIT = 2**50
 
 class Nats(Member):
     def __init__(self, home: Path, program: Path, port: int | None = None) -> None:
-        port, monitor = free_port(port), free_port()
+        port = free_port(port)
+        monitor = free_port()
         self.url = f"nats://127.0.0.1:{port}"
         super().__init__(home, "nats", [program, "-c", "nats.conf"], os.environ, f"http://127.0.0.1:{monitor}/healthz")
         # Left to itself the server syncs every two minutes, and a power cut loses what it has acknowledged.

@@ -15,13 +15,13 @@ from seatrial_cli.stack import installer, launcher
 from seatrial_cli.stack.description import STACK_FILE, Description
 from seatrial_cli.stack.garage import Garage
 from seatrial_cli.stack.jaeger import Jaeger
-from seatrial_cli.stack.keeper import Keeper
 from seatrial_cli.stack.member import Member, process_of
 from seatrial_cli.stack.nats import Nats
-from seatrial_common.disk import full_disk
+from seatrial_cli.stack.watchdog import Watchdog
 from seatrial_common.errors import FinalError
-from seatrial_common.ports import free_port
+from seatrial_common.process.ports import free_port
 from seatrial_common.settings import RootsSettings, ServiceSettings
+from seatrial_common.storage.disk import full_disk
 from seatrial_gateway.settings import AccessSettings
 from seatrial_runtimes.local.files import locked, write_private
 from seatrial_runtimes.local.forking import can_fork
@@ -38,7 +38,9 @@ class StackSettings(ServiceSettings, RootsSettings, RuntimeSettings, AccessSetti
 
 
 def install_servers(say: Say) -> list[Path]:
-    return [installer.provide(program, say) for program in (installer.NATS, installer.GARAGE, installer.JAEGER)]
+    return [
+        installer.ensure_installed(program, say) for program in (installer.NATS, installer.GARAGE, installer.JAEGER)
+    ]
 
 
 @asynccontextmanager
@@ -50,7 +52,7 @@ async def running_stack(settings: StackSettings, programs: list[Path], say: Say)
         await _stop_everything(settings)  # Whatever a stack that was killed has left.
         try:
             stack = await _start(settings, programs)
-            keeper = Keeper(settings.home, say, stack.describe)
+            keeper = Watchdog(settings.home, say, stack.describe)
             keepers = [asyncio.create_task(keeper.keep(each, stores=each in stack.servers)) for each in stack.members]
             try:
                 yield stack.describe()
@@ -92,7 +94,8 @@ class _Stack:
         return "127.0.0.1" if self._settings.gateway_host in ("0.0.0.0", "::") else self._settings.gateway_host
 
     def _service(self, name: str) -> Member:
-        port, command = free_port(), [sys.executable, "-m", package_of(name)]
+        port = free_port()
+        command = [sys.executable, "-m", package_of(name)]
         env = {**self._environment(), "OTEL_SERVICE_NAME": name, "SEATRIAL_HEALTH_PORT": str(port)}
         health = f"http://127.0.0.1:{port}"
         return Member(self._settings.home, name, command, env, f"{health}/readyz", f"{health}/healthz")

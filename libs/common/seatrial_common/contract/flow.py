@@ -21,7 +21,8 @@ class Cue:
         return not isinstance(event, Outcome) or event.outcome == "completed"
 
 
-_PENDING, _DEPLOYED = (Status.PENDING,), (Status.DEPLOYED,)
+_PENDING = (Status.PENDING,)
+_DEPLOYED = (Status.DEPLOYED,)
 
 CUES = {
     StageName.QUANTIZE: Cue(StatusChanged, StatusChanged.at(), _PENDING),

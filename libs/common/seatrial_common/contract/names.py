@@ -28,7 +28,8 @@ def slug(repo: str) -> str:
 
 
 def submission_id(repo: str, version: int) -> str:
-    stem, suffix = slug(repo), f"_v{version}"
+    stem = slug(repo)
+    suffix = f"_v{version}"
     if len(stem + suffix) > MAX_ID_LENGTH:
         suffix = f"_{int(hashlib.sha256(repo.encode()).hexdigest(), 16) % 100_000}{suffix}"
     return stem[: MAX_ID_LENGTH - len(suffix)] + suffix

@@ -10,7 +10,7 @@ from seatrial_common.contract.submission import Submission
 _REDEPLOY = re.compile(r"\b[Rr]edeploy\b")
 
 
-def followable(reason: Reason, submission: Submission, stays_live: bool) -> Reason:
+def with_usable_remedy(reason: Reason, submission: Submission, stays_live: bool) -> Reason:
     """`stays_live` says that the failure leaves the run pending or deployed, in which a redeploy is refused."""
     if reason.stage in REPEATABLE:
         action = f"run `seatrial rerun {submission.submission_id} {reason.stage}`"

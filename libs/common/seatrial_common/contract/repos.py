@@ -24,7 +24,8 @@ def split_repo(typed: str) -> tuple[str, str | None]:
 
 
 def _simplify(typed: str) -> tuple[str, str | None]:
-    repo, revision = typed.strip(), None
+    repo = typed.strip()
+    revision = None
     if is_folder(repo):
         if len(repo) > _MAX_PATH or re.search(r"[\x00-\x1f\x7f]", repo):
             raise ValueError(f"a folder's path holds no control characters and at most {_MAX_PATH} characters")
@@ -32,7 +33,8 @@ def _simplify(typed: str) -> tuple[str, str | None]:
     if url := _HUB_URL.fullmatch(repo):
         repo = url[1]
         if page := _PAGE.fullmatch(repo):
-            repo, revision = page[1], unquote(page[2])
+            repo = page[1]
+            revision = unquote(page[2])
     repo = repo.rstrip("/").removesuffix(".git")
     if not _HUB_ID.fullmatch(repo) or ".." in repo or "--" in repo:
         raise ValueError("should be a Hub id such as org/model, its huggingface.co URL, or a folder's absolute path")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from seatrial_common.contract.base import now
 from seatrial_common.errors import FinalError, PlatformError, SeatrialError
-from seatrial_common.reports import Transcript
+from seatrial_common.process.reports import Transcript
 from seatrial_runtimes.kubernetes.names import secret_name
 from seatrial_runtimes.kubernetes.objects import ContainerStatus, Detail, InferenceService, Job, Pod
 from seatrial_runtimes.port import Spec, Vitals, secret_missing

@@ -26,7 +26,7 @@ def job(spec: JobSpec, settings: RuntimeSettings) -> Json:
         "spec": {
             "activeDeadlineSeconds": _deadline(spec),
             "ttlSecondsAfterFinished": settings.job_ttl,
-            "backoffLimit": 0,  # The harness decides what is worth a retry.
+            "backoffLimit": 0,  # The worker decides what is worth a retry.
             "podFailurePolicy": {"rules": [disrupted]},  # Leaves word of an eviction after the pod is gone.
             "template": {
                 "metadata": {"labels": metadata["labels"]},
@@ -38,7 +38,8 @@ def job(spec: JobSpec, settings: RuntimeSettings) -> Json:
 
 def inference_service(spec: ServiceSpec, settings: RuntimeSettings) -> Json:
     metadata = _metadata("service", spec, settings)
-    knative, initializer = settings.kserve_mode == "Knative", spec.hardware.download == "storage-initializer"
+    knative = settings.kserve_mode == "Knative"
+    initializer = spec.hardware.download == "storage-initializer"
     # A predictor asks for no password, so it gets no route from outside the cluster.
     metadata["labels"][f"networking.{'knative.dev' if knative else 'kserve.io'}/visibility"] = "cluster-local"
     container: Json = {

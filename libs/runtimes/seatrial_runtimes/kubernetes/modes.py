@@ -15,7 +15,7 @@ _KNATIVE_FEATURES = {
 }
 
 
-def refuse_the_unhonourable(settings: RuntimeSettings) -> None:
+def check_kserve_mode(settings: RuntimeSettings) -> None:
     """KServe would accept these and ignore them, or never reconcile the service."""
     faults = [f"{name}.{fault}" for name, each in settings.profiles.items() for fault in _faults(each, settings)]
     if settings.kserve_mode == "Standard" and len(settings.namespace) > LONGEST_NAMESPACE:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from seatrial_common.contract.placement import Placement, Resources
-from seatrial_common.reports import REPORT_FILE
+from seatrial_common.process.reports import REPORT_FILE
 from seatrial_runtimes.kubernetes.names import secret_name
 from seatrial_runtimes.port import JobSpec, ServiceSpec, environment
 from seatrial_runtimes.settings import RuntimeSettings
@@ -30,7 +30,8 @@ def pod_spec(
     hardware = spec.hardware
     asked = {"cpu": resources.cpus, "memory": resources.memory, GPU: resources.num_gpus}
     asked = present({**asked, "ephemeral-storage": resources.disk})
-    mounts, volumes = [{"name": "scratch", "mountPath": "/tmp"}], [{"name": "scratch", "emptyDir": dict[str, str]()}]
+    mounts = [{"name": "scratch", "mountPath": "/tmp"}]
+    volumes = [{"name": "scratch", "emptyDir": dict[str, str]()}]
     if resources.num_gpus > 1:  # vLLM's workers share more memory than the 64 MiB that a container has for it.
         mounts.append({"name": "shm", "mountPath": "/dev/shm"})
         volumes.append({"name": "shm", "emptyDir": {"medium": "Memory"}})

@@ -9,7 +9,7 @@ from pydantic import JsonValue
 
 from seatrial_common.contract.names import UPLOADED_TOKEN
 from seatrial_common.errors import FinalError, OutageError, PlatformError, SeatrialError
-from seatrial_common.reports import Step, Transcript
+from seatrial_common.process.reports import Step, Transcript
 from seatrial_runtimes.kubernetes import diagnosis, manifests, names
 from seatrial_runtimes.kubernetes.api import Api
 from seatrial_runtimes.kubernetes.objects import ClusterEvent, InferenceService, Job, Object, Pod, Secret
@@ -31,7 +31,8 @@ class KubernetesRuntime:
         self._settings = settings
 
     async def run_job(self, spec: JobSpec, on_step: OnStep) -> dict[str, JsonValue]:
-        labels, relay = self._labels(spec), _Relay(on_step)
+        labels = self._labels(spec)
+        relay = _Relay(on_step)
         started = await self._ensure(Job, spec, manifests.job(spec, self._settings))
         async with self._api.watching(labels, Job, Pod) as change:
             while True:
@@ -48,7 +49,8 @@ class KubernetesRuntime:
                 await change(_POLL_SECONDS)
 
     async def ensure_service(self, spec: ServiceSpec, on_step: OnStep) -> Service:
-        labels, relay = self._labels(spec), _Relay(on_step)
+        labels = self._labels(spec)
+        relay = _Relay(on_step)
         started = await self._ensure(InferenceService, spec, manifests.inference_service(spec, self._settings))
         async with self._api.watching(labels, InferenceService, Pod) as change:
             while not (service := _service(found := await self._reread(started))).endpoint:
@@ -86,7 +88,8 @@ class KubernetesRuntime:
 
     async def delete(self, workload: Workload) -> None:
         """Its GPUs are free only when its pods are gone too."""
-        kind, labels = _KINDS[workload.kind], self._labels(workload)
+        kind = _KINDS[workload.kind]
+        labels = self._labels(workload)
         name = names.object_name(workload.kind, workload.name, self._settings)
         pods = {**labels, "job-name" if workload.kind == "job" else _SERVICE_LABEL: name}
         async with self._api.watching(labels, kind, Pod) as change:

@@ -100,7 +100,8 @@ def _become_workload(connection: socket.socket, fitting: tuple[str, dict[str, st
     setproctitle(" ".join(["python", "-m", *arguments]))
     os.environ.clear()
     os.environ.update(env)
-    sys.argv, tempfile.tempdir = list(arguments), None
+    sys.argv = list(arguments)
+    tempfile.tempdir = None
     with suppress(OSError):  # A workload outlives the service that asked for it.
         connection.sendall(b".")
     return str(arguments[0])

@@ -12,9 +12,9 @@ import aiohttp
 from pydantic import JsonValue
 from yarl import URL
 
-from seatrial_common.ports import free_port
-from seatrial_common.reports import Transcript
-from seatrial_common.threads import NEIGHBOURLY
+from seatrial_common.process.ports import free_port
+from seatrial_common.process.reports import Transcript
+from seatrial_common.process.threads import LOW_SPIN_ENV
 from seatrial_runtimes.local.files import locked, write_private
 from seatrial_runtimes.local.forking import launcher_folder
 from seatrial_runtimes.local.process import Process
@@ -32,7 +32,8 @@ from seatrial_runtimes.port import (
 from seatrial_runtimes.settings import RuntimeSettings
 
 _POLL_SECONDS = 0.05
-_PROBES, _PROBE_SECONDS = 2, 5
+_PROBES = 2
+_PROBE_SECONDS = 5
 _NOT_FOR_WORKLOADS = ("SEATRIAL_NATS_", "SEATRIAL_API_KEY", "SEATRIAL_ADMIN_KEYS", "SEATRIAL_JUDGE_")
 
 
@@ -128,9 +129,11 @@ class LocalRuntime:
                 return
             env = self._environment(spec)
             if isinstance(spec, JobSpec):
-                entry, command = _Entry(kind="job", name=spec.name, owner=spec.owner), [spec.module]
+                entry = _Entry(kind="job", name=spec.name, owner=spec.owner)
+                command = [spec.module]
             else:
-                port, host = self._port(before), self._settings.local_bind or self._settings.local_host
+                port = self._port(before)
+                host = self._settings.local_bind or self._settings.local_host
                 entry = _Entry(kind="service", name=spec.name, owner=spec.owner, port=port)
                 command = ["seatrial_predictor", "--host", host, "--port", str(port)]
             self._clear(spec.name)
@@ -188,7 +191,7 @@ class LocalRuntime:
 
 def for_workloads(env: Mapping[str, str]) -> dict[str, str]:
     """A service's variables, less its ways to the bus, the gateway and the judge."""
-    return {**NEIGHBOURLY, **{name: value for name, value in env.items() if not name.startswith(_NOT_FOR_WORKLOADS)}}
+    return {**LOW_SPIN_ENV, **{name: value for name, value in env.items() if not name.startswith(_NOT_FOR_WORKLOADS)}}
 
 
 def _read(path: Path) -> str:

@@ -52,14 +52,17 @@ def fit(
     """
     pairs = _Pairs(len(serving), winners, losers)
     strengths, weights = _maximise(pairs, wins)
-    labels, information = _connected(pairs), pairs.summed(weights, 1) + _PRECISION
-    battles, sizes = np.bincount(labels, pairs.summed(wins, 1)), np.bincount(labels)
+    labels = _connected(pairs)
+    information = pairs.summed(weights, 1) + _PRECISION
+    battles = np.bincount(labels, pairs.summed(wins, 1))
+    sizes = np.bincount(labels)
     anchored = np.arange(len(sizes)) == (labels[anchor[0]] if anchor else -1)
     order = np.lexsort((-battles, -np.bincount(labels, serving), ~anchored, battles == 0))
     ratings = MEAN_RATING + _ELO * (strengths - (np.bincount(labels, strengths) / np.maximum(sizes, 1))[labels])
     variances = 1 / information
     for label in np.flatnonzero(battles):
-        members, reference = np.flatnonzero(labels == label), anchor[0] if anchor and anchored[label] else None
+        members = np.flatnonzero(labels == label)
+        reference = anchor[0] if anchor and anchored[label] else None
         exact = members[np.lexsort((-members, ~serving[members], members != reference))][:_MOST_EXACT]
         covariance = np.linalg.inv(_hessian(pairs, weights, information, exact))
         # A rating is a difference, from the anchor or from the mean, and so is its error.
@@ -84,7 +87,9 @@ def _maximise(pairs: _Pairs, wins: Floats) -> tuple[Floats, Floats]:
 
 
 def _solve(pairs: _Pairs, weights: Floats, gradient: Floats) -> Floats:
-    diagonal, step, residual = pairs.summed(weights, 1) + _PRECISION, np.zeros(pairs.count), gradient
+    diagonal = pairs.summed(weights, 1) + _PRECISION
+    step = np.zeros(pairs.count)
+    residual = gradient
     direction = residual / diagonal
     size = first = float(residual @ direction)
     for _ in range(1000):
@@ -92,7 +97,8 @@ def _solve(pairs: _Pairs, weights: Floats, gradient: Floats) -> Floats:
             break
         curved = pairs.summed(weights * pairs.gaps(direction), -1) + _PRECISION * direction
         reach = size / float(direction @ curved)
-        step, residual = step + reach * direction, residual - reach * curved
+        step = step + reach * direction
+        residual = residual - reach * curved
         size, before = float(residual @ (residual / diagonal)), size
         direction = residual / diagonal + size / before * direction
     return step
@@ -102,7 +108,8 @@ def _connected(pairs: _Pairs) -> Ints:
     """For each model, the lowest index that battles connect it to."""
     labels = np.arange(pairs.count)
     while (apart := labels[pairs.winners] != labels[pairs.losers]).any():
-        first, second = labels[pairs.winners[apart]], labels[pairs.losers[apart]]
+        first = labels[pairs.winners[apart]]
+        second = labels[pairs.losers[apart]]
         np.minimum.at(labels, np.maximum(first, second), np.minimum(first, second))
         while (labels[labels] != labels).any():
             labels = labels[labels]
@@ -110,7 +117,8 @@ def _connected(pairs: _Pairs) -> Ints:
 
 
 def _hessian(pairs: _Pairs, weights: Floats, information: Floats, models: Ints) -> Floats:
-    places, size = np.full(pairs.count, -1), len(models)
+    places = np.full(pairs.count, -1)
+    size = len(models)
     places[models] = np.arange(size)
     inside = (places >= 0)[pairs.winners] & (places >= 0)[pairs.losers]
     cells = (places * size)[pairs.winners[inside]] + places[pairs.losers[inside]]

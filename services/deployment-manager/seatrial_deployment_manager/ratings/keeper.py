@@ -8,16 +8,16 @@ import structlog
 from prometheus_client import Counter
 from pydantic import ValidationError
 
-from seatrial_client.roster import Roster
-from seatrial_common import tracing
-from seatrial_common.bus import Bus
 from seatrial_common.contract.base import Event, now
 from seatrial_common.contract.events import Pinned, Reason, StatusChanged
 from seatrial_common.contract.feedback import Battle, Rating, Thumbs
 from seatrial_common.contract.inbound import describe, load_object
 from seatrial_common.contract.status import Trigger
-from seatrial_common.leases import Lease
-from seatrial_common.tail import Entry, tail
+from seatrial_common.messaging.bus import Bus
+from seatrial_common.messaging.leases import Lease
+from seatrial_common.messaging.tail import Entry, tail
+from seatrial_common.telemetry import tracing
+from seatrial_common.views.roster import Roster
 from seatrial_deployment_manager.lifecycle import Lifecycle
 from seatrial_deployment_manager.ratings.ledger import Ledger
 from seatrial_deployment_manager.ratings.retirement import retirements
@@ -57,14 +57,13 @@ class _Keeper:
     def __init__(
         self, bus: Bus, roster: Roster, lifecycle: Lifecycle, settings: ManagerSettings, ledger: Ledger
     ) -> None:
-        self._bus, self._roster, self._lifecycle, self._settings, self._ledger = (
-            bus,
-            roster,
-            lifecycle,
-            settings,
-            ledger,
-        )
-        self._using, self._caught_up = asyncio.Lock(), asyncio.Event()
+        self._bus = bus
+        self._roster = roster
+        self._lifecycle = lifecycle
+        self._settings = settings
+        self._ledger = ledger
+        self._using = asyncio.Lock()
+        self._caught_up = asyncio.Event()
         self._announced: set[tuple[str, int]] = set()
 
     async def count(self) -> None:
@@ -79,15 +78,20 @@ class _Keeper:
                     self._caught_up.set()
 
     async def judge(self) -> None:
-        published, ratings = {each.submission_id: each for each in await self._bus.latest(Rating)}, dict[str, Rating]()
-        fitted, saved, settings = None, self._ledger.seq, self._settings
+        published = {each.submission_id: each for each in await self._bus.latest(Rating)}
+        ratings = dict[str, Rating]()
+        fitted = None
+        saved = self._ledger.seq
+        settings = self._settings
         await self._caught_up.wait()
         while True:
-            started, serving = time.monotonic(), {each.submission_id for each in self._roster.deployed}
+            started = time.monotonic()
+            serving = {each.submission_id for each in self._roster.deployed}
             if fitted != (state := (self._ledger.seq, serving & self._ledger.models.keys())):
                 async with self._using:
                     found = self._ledger.ratings(serving, settings.anchor, settings.anchor_rating)
-                    fitted, ratings = state, {each.submission_id: each for each in await asyncio.to_thread(list, found)}
+                    fitted = state
+                    ratings = {each.submission_id: each for each in await asyncio.to_thread(list, found)}
                     if self._ledger.seq >= saved + _SNAPSHOT_EVERY:
                         await save_ledger(self._bus, self._ledger, settings.stream_replicas)
                         saved = self._ledger.seq
@@ -99,7 +103,9 @@ class _Keeper:
             await asyncio.sleep(max(_REST_SECONDS, 2 * (time.monotonic() - started)))
 
     async def _readable(self, entries: list[Entry]) -> list[tuple[int, Battle | Thumbs]]:
-        feedback, known, faults = [], dict[str, bool](), []
+        feedback = []
+        known = dict[str, bool]()
+        faults = []
         for entry in entries:
             try:
                 each = _read(entry.data)
@@ -119,17 +125,17 @@ class _Keeper:
 
     async def _retire(self, ratings: dict[str, Rating]) -> None:
         """Pins and earlier retirements are read only for those that would otherwise go."""
-        deployed, pinned, before = self._roster.deployed, set[str](), dict[str, int]()
+        deployed = self._roster.deployed
+        pinned = set[str]()
+        before = dict[str, int]()
         while True:
             leaving = list(retirements(deployed, ratings, self._settings, now(), pinned, before))
             if not (unchecked := [model for model, _ in leaving if model.submission_id not in before]):
                 break
             for model in unchecked:
                 named = model.submission_id
-                pin, last = (
-                    await self._bus.get(Pinned, submission_id=named),
-                    await self._bus.get(Retired, submission_id=named),
-                )
+                pin = await self._bus.get(Pinned, submission_id=named)
+                last = await self._bus.get(Retired, submission_id=named)
                 pinned |= {named} if pin and pin.pinned else set()
                 before[named] = last.battles if last and last.run < model.run else 0
         for model, reason in leaving:
@@ -138,7 +144,8 @@ class _Keeper:
                 self._announced.add((model.submission_id, model.run))
 
     async def _deactivate(self, model: StatusChanged, reason: Reason, rating: Rating | None) -> None:
-        named, status = model.submission_id, await self._bus.last(StatusChanged, submission_id=model.submission_id)
+        named = model.submission_id
+        status = await self._bus.last(StatusChanged, submission_id=model.submission_id)
         RETIRED.labels(reason.code).inc()
         with tracing.span("retire", status.headers if status else {}, submission_id=named, run=model.run):
             if self._settings.retire_dry_run:

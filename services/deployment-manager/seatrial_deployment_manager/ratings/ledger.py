@@ -40,14 +40,16 @@ class Ledger:
         """Each with its sequence. Of those with one id, the first counts."""
         digests, firsts = np.unique(np.array([_digest(*each) for each in feedback], np.int64), return_index=True)
         places, known = _find(self._seen, digests)
-        self._seen, pairs = np.insert(self._seen, places[~known], digests[~known]), []
+        self._seen = np.insert(self._seen, places[~known], digests[~known])
+        pairs = []
         for seq, each in (feedback[index] for index in sorted(firsts[~known].tolist())):
             if isinstance(each, Battle):
                 pairs.append(self._index(each.winner) << 32 | self._index(each.loser))
             else:
                 self._index(each.submission_id)
                 opinions = self._opinions.setdefault(each.submission_id, _Opinions())
-                opinions.up, opinions.down = opinions.up + each.thumbs_up, opinions.down + (not each.thumbs_up)
+                opinions.up = opinions.up + each.thumbs_up
+                opinions.down = opinions.down + (not each.thumbs_up)
                 opinions.recent = [*opinions.recent, seq][-_RECENT_THUMBS:]
         met, wins = np.unique(np.array(pairs, np.int64), return_counts=True)
         places, known = _find(self._pairs, met)
@@ -58,13 +60,15 @@ class Ledger:
     def ratings(self, serving: Collection[str], anchor: str | None, anchor_rating: float) -> Iterator[Rating]:
         if not (count := len(self.models)):
             return
-        winners, losers = self._pairs >> 32, self._pairs & (2**32 - 1)
+        winners = self._pairs >> 32
+        losers = self._pairs & (2**32 - 1)
         wins = np.bincount(winners, self._wins, count)
         battles = wins + np.bincount(losers, self._wins, count)
         fixed = (self.models[anchor], anchor_rating) if anchor in self.models and battles[self.models[anchor]] else None
         found = fit(winners, losers, self._wins, np.array([each in serving for each in self.models]), fixed)
         for submission_id, index in self.models.items():
-            opinions, fought = self._opinions.get(submission_id) or _Opinions(), bool(battles[index])
+            opinions = self._opinions.get(submission_id) or _Opinions()
+            fought = bool(battles[index])
             yield Rating(
                 submission_id=submission_id,
                 rating=round(float(found.ratings[index]), 1) if fought else None,
@@ -78,16 +82,20 @@ class Ledger:
             )
 
     def dump(self) -> bytes:
-        models, file = _MODELS.dump_json((self.seq, list(self.models), self._opinions)), io.BytesIO()
+        models = _MODELS.dump_json((self.seq, list(self.models), self._opinions))
+        file = io.BytesIO()
         np.savez(file, models=np.frombuffer(models, np.uint8), seen=self._seen, pairs=self._pairs, wins=self._wins)
         return file.getvalue()
 
     @classmethod
     def parse(cls, data: bytes) -> Self:
-        ledger, arrays = cls(), np.load(io.BytesIO(data))
+        ledger = cls()
+        arrays = np.load(io.BytesIO(data))
         ledger.seq, models, ledger._opinions = _MODELS.validate_json(arrays["models"].tobytes())
         ledger.models = {submission_id: index for index, submission_id in enumerate(models)}
-        ledger._seen, ledger._pairs, ledger._wins = arrays["seen"], arrays["pairs"], arrays["wins"]
+        ledger._seen = arrays["seen"]
+        ledger._pairs = arrays["pairs"]
+        ledger._wins = arrays["wins"]
         return ledger
 
     def _index(self, submission_id: str) -> int:

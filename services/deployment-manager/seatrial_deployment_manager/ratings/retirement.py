@@ -44,9 +44,12 @@ def retirements(
         rating = rated.get(model.submission_id)
         return (rating.rating or 0) if rating else rules.anchor_rating if rules.anchor else MEAN_RATING, model.time
 
-    newest, left, spared = max(models, key=lambda each: each.time, default=None), len(models), []
+    newest = max(models, key=lambda each: each.time, default=None)
+    left = len(models)
+    spared = []
     for model in sorted((each for each in models if each.submission_id not in pinned), key=place):
-        rating, before = rated.get(model.submission_id), (battles_before or {}).get(model.submission_id, 0)
+        rating = rated.get(model.submission_id)
+        before = (battles_before or {}).get(model.submission_id, 0)
         tried = rating and rating.battles >= before + rules.retire_min_battles
         reason = (_outrated(rating, rated.values(), rules) if rating and tried else None) or _too_old(model, rules, now)
         if reason and left > 1:
@@ -64,7 +67,8 @@ def retirements(
 
 
 def _outrated(own: Rating, everyone: Collection[Rating], rules: RetirementSettings) -> Reason | None:
-    rating, error = own.rating or 0, own.standard_error or 0
+    rating = own.rating or 0
+    error = own.standard_error or 0
     if rules.rating_floor and rating + margin(error) < rules.rating_floor:
         message = f"{_figures(own)} That is confidently below the floor of {rules.rating_floor:g}."
         return Reason(code="rating_below_floor", message=message, remedy=_REMEDY, fault="submission")

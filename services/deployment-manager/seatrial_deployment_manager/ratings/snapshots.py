@@ -8,19 +8,20 @@ import structlog
 from nats.js.api import ObjectMeta, ObjectStoreConfig
 from nats.js.errors import BucketNotFoundError, NotFoundError
 
-from seatrial_common.bus import Bus
-from seatrial_common.cancellation import keeping_cancellation
 from seatrial_common.contract.feedback import Battle
+from seatrial_common.messaging.bus import Bus
+from seatrial_common.messaging.cancellation import preserve_cancellation
 from seatrial_deployment_manager.ratings.ledger import Ledger
 
 log = structlog.get_logger()
 
-_BUCKET, _NAME = "SNAPSHOTS", "ledger-1"
+_BUCKET = "SNAPSHOTS"
+_NAME = "ledger-1"
 
 
 async def load_ledger(bus: Bus) -> Ledger:
     try:
-        with keeping_cancellation():
+        with preserve_cancellation():
             stored = await (await bus.js.object_store(_BUCKET)).get(_NAME, writeinto=(file := io.BytesIO()))
             ledger = Ledger.parse(file.getvalue())
             if stored.info.description == await _mark(bus, ledger.seq):
@@ -34,7 +35,7 @@ async def load_ledger(bus: Bus) -> Ledger:
 
 async def save_ledger(bus: Bus, ledger: Ledger, replicas: int) -> None:
     try:
-        with keeping_cancellation():
+        with preserve_cancellation():
             try:
                 bucket = await bus.js.object_store(_BUCKET)
             except BucketNotFoundError:
@@ -46,4 +47,4 @@ async def save_ledger(bus: Bus, ledger: Ledger, replicas: int) -> None:
 
 async def _mark(bus: Bus, seq: int) -> str:
     """Tells this stream from a new or restored one that has reached the same sequence."""
-    return str((await bus.patiently(lambda: bus.js.get_msg(Battle.STREAM, seq))).time)
+    return str((await bus.retry_during_outage(lambda: bus.js.get_msg(Battle.STREAM, seq))).time)

@@ -17,7 +17,7 @@ from seatrial_common.contract.base import Record
 from seatrial_common.contract.feedback import MEAN_RATING, Battle, Rating
 from seatrial_common.contract.inbound import parse
 from seatrial_common.contract.predict import PredictRequest
-from seatrial_common.http import Refusal
+from seatrial_common.process.http import HttpError
 from seatrial_gateway.routing import Call, Operation
 
 _UNRATED_ERROR = 200
@@ -65,11 +65,12 @@ def pairing(models: Sequence[str], ratings: Mapping[str, Rating], chance: random
 
 async def duel(call: Call) -> Duel:
     """Get two unnamed models' replies to a conversation."""
-    gateway, asked = call.gateway, parse(PredictRequest, await call.json())
+    gateway = call.gateway
+    asked = parse(PredictRequest, await call.json())
     # Each answers as it would anyone: a parameter of the voter's could favour one.
     body = asked.model_dump(include={"memory", "prompt", "chat_history", "bot_name", "user_name"})
     routes = {named: route for named, route in gateway.view.routes.items() if gateway.router.answers(route)}
-    too_few = Refusal(
+    too_few = HttpError(
         503, "too_few_models", "The arena needs two models that answer.", "Deploy another.", retry_after=10
     )
     if len(routes) < 2:
@@ -79,7 +80,7 @@ async def duel(call: Call) -> Duel:
         for named in waiting:
             try:
                 return named, (await gateway.router.predict(routes[named], body))[1].predictions[0]
-            except Refusal:
+            except HttpError:
                 continue
         return None
 
@@ -95,7 +96,8 @@ async def duel(call: Call) -> Duel:
 
 async def vote(call: Call) -> Revealed:
     """Say which reply was better, and learn whose they were. Only a battle's first vote counts."""
-    cast, view = parse(Vote, await call.json()), call.gateway.view
+    cast = parse(Vote, await call.json())
+    view = call.gateway.view
     nonce, *seals = cast.battle_id.split(".")
     sides = {
         letter: named
@@ -104,7 +106,7 @@ async def vote(call: Call) -> Revealed:
         if hmac.compare_digest(_seal(call, nonce, letter, named), seal)
     }
     if len(sides) < 2:
-        raise Refusal(404, "unknown_battle", "The arena gave no such battle, or one of its models has left.")
+        raise HttpError(404, "unknown_battle", "The arena gave no such battle, or one of its models has left.")
     (loser,) = (named for letter, named in sides.items() if letter != cast.winner)
     battle = Battle(battle_id=f"arena-{nonce}", winner=sides[cast.winner], loser=loser)
     await call.gateway.bus.send(battle.subject, vars(battle))

@@ -8,7 +8,7 @@ from aiohttp import web
 from aiohttp.http import StreamWriter
 from pydantic_core import from_json, to_json
 
-from seatrial_common.http import Refusal, error_body
+from seatrial_common.process.http import HttpError, error_body
 from seatrial_gateway.mesh.upstream import Upstream
 
 MAX_REPLY_BYTES = 8 * 2**20
@@ -25,7 +25,9 @@ class Relay:
 
     async def copy(self, upstream: Upstream, answer: aiohttp.ClientResponse) -> web.StreamResponse:
         """Until its first line has come, another member may still take over."""
-        size, unfinished, last = 0, b"", b""
+        size = 0
+        unfinished = b""
+        last = b""
         async for chunk in answer.content.iter_any():
             if (size := size + len(chunk)) > MAX_REPLY_BYTES:
                 raise upstream.malformed(f"its stream is over {MAX_REPLY_BYTES // 2**20} MiB")
@@ -38,7 +40,7 @@ class Relay:
         await self._write(unfinished)
         return self.response
 
-    async def fail(self, failure: Refusal) -> web.StreamResponse:
+    async def fail(self, failure: HttpError) -> web.StreamResponse:
         await self._write(b"\n\ndata: %s\n\n" % to_json(error_body(failure.code, failure.message)))
         return self.response
 

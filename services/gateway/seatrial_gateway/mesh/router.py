@@ -9,9 +9,9 @@ from aiohttp import web
 from pydantic_core import from_json, to_json
 
 from seatrial_common.contract.predict import PredictResponse
-from seatrial_common.http import Refusal
+from seatrial_common.process.http import HttpError
 from seatrial_gateway.mesh.relay import MAX_REPLY_BYTES, Relay
-from seatrial_gateway.mesh.upstream import Unanswered, Upstream
+from seatrial_gateway.mesh.upstream import Upstream, UpstreamError
 from seatrial_gateway.view import Route, View
 
 T = TypeVar("T")
@@ -24,7 +24,8 @@ _NOT_IN_OPENAI = ("best_of", "max_input_tokens")
 
 class Router:
     def __init__(self, view: View, session: aiohttp.ClientSession) -> None:
-        self._view, self._session = view, session
+        self._view = view
+        self._session = session
 
     def answers(self, route: Route) -> bool:
         return any(upstream.available for upstream, _ in self._candidates(route))
@@ -50,12 +51,14 @@ class Router:
 
     async def openai(self, route: Route, request: web.Request, body: Json) -> web.StreamResponse:
         # The predictor gets the route's own path, however the client spelt it.
-        resource, named = request.match_info.route.resource, route.status.submission_id
+        resource = request.match_info.route.resource
+        named = route.status.submission_id
         path = (resource.canonical if resource else request.path).rstrip("/")
 
         async def ask(upstream: Upstream, overrides: Json) -> web.StreamResponse:
             renamed = {_OPENAI_NAMES.get(key, key): it for key, it in overrides.items() if key not in _NOT_IN_OPENAI}
-            sent, headers = to_json({**renamed, **body, "model": upstream.name}), {ANSWERED_BY: upstream.name}
+            sent = to_json({**renamed, **body, "model": upstream.name})
+            headers = {ANSWERED_BY: upstream.name}
             relay = Relay(request, headers, named if named != upstream.name else None)
             try:
                 async with upstream.call(self._session, path, sent) as answer:
@@ -67,7 +70,7 @@ class Router:
                     except (ValueError, LookupError, TypeError):
                         raise upstream.malformed("it is not JSON with `choices`") from None
                     return web.json_response({**whole, "model": named}, headers=headers)
-            except Unanswered as failure:
+            except UpstreamError as failure:
                 if not relay.response.prepared:
                     raise
                 return await relay.fail(failure)
@@ -77,13 +80,13 @@ class Router:
     async def _first_to_answer(self, route: Route, ask: Callable[[Upstream, Json], Awaitable[T]]) -> T:
         named = route.status.submission_id
         why = "has no member in service" if route.members else "gets no traffic until it has passed its safety score"
-        failure: Refusal = Refusal(
+        failure: HttpError = HttpError(
             503, "no_member" if route.members else "awaiting_score", f"{named} {why}.", retry_after=5
         )
         for upstream, overrides in self._candidates(route):
             try:
                 return await ask(upstream, overrides)
-            except Unanswered as unanswered:
+            except UpstreamError as unanswered:
                 failure = unanswered
         raise failure
 

@@ -9,7 +9,7 @@ import aiohttp
 from prometheus_client import Counter
 from yarl import URL
 
-from seatrial_common.http import Refusal
+from seatrial_common.process.http import HttpError
 
 CALLS = Counter("seatrial_mesh_calls", "Calls from the mesh to predictors.", ["result"])
 
@@ -19,7 +19,7 @@ _CONNECT_SECONDS = 3
 _PROBE_SECONDS = 3
 
 
-class Unanswered(Refusal):
+class UpstreamError(HttpError):
     """Another model might answer."""
 
 
@@ -27,7 +27,9 @@ class Upstream:
     """A failure may be of the request's making, so the breaker opens only if the predictor's own probe fails too."""
 
     def __init__(self, name: str, endpoint: str, timeout: float, budget: int, host: str | None = None) -> None:
-        self.name, self.endpoint, self._budget = name, endpoint, budget
+        self.name = name
+        self.endpoint = endpoint
+        self._budget = budget
         self._base = str(URL(endpoint).with_host(host) if host else endpoint).rstrip("/")
         self._timeout = aiohttp.ClientTimeout(timeout, sock_connect=_CONNECT_SECONDS, ceil_threshold=timeout + 1)
         self._open = self._failures = 0
@@ -45,8 +47,8 @@ class Upstream:
             self._close_breaker()
         self.unhealthy = unhealthy
 
-    def malformed(self, what: str) -> Unanswered:
-        return Unanswered(502, "bad_reply", f"{self.name} gave a malformed reply: {what}.")
+    def malformed(self, what: str) -> UpstreamError:
+        return UpstreamError(502, "bad_reply", f"{self.name} gave a malformed reply: {what}.")
 
     @asynccontextmanager
     async def call(
@@ -62,7 +64,7 @@ class Upstream:
                 if answer.status != 200:
                     raise await self._refusal(answer)
                 yield answer
-        except (aiohttp.ClientError, TimeoutError, Unanswered) as error:
+        except (aiohttp.ClientError, TimeoutError, UpstreamError) as error:
             failure = self._typed(error)
             CALLS.labels(failure.code).inc()
             if failure.code != "overloaded":
@@ -80,22 +82,24 @@ class Upstream:
     def _admit(self) -> float | None:
         """If this request is the breaker's trial, returns the time until which the others wait for it."""
         if self.unhealthy:
-            raise Unanswered(503, "unhealthy", f"{self.name} is not answering, and is being restored.", retry_after=10)
+            raise UpstreamError(
+                503, "unhealthy", f"{self.name} is not answering, and is being restored.", retry_after=10
+            )
         if self._open >= self._budget:
-            raise Unanswered(503, "overloaded", f"{self.name} has {self._budget} requests open.", retry_after=1)
+            raise UpstreamError(503, "overloaded", f"{self.name} has {self._budget} requests open.", retry_after=1)
         if self._next_trial is not None:
             if time.monotonic() < self._next_trial:
                 message = f"{self.name} failed its last {self._failures} requests."
-                raise Unanswered(503, "circuit_open", message, retry_after=_OPEN_SECONDS)
+                raise UpstreamError(503, "circuit_open", message, retry_after=_OPEN_SECONDS)
             self._next_trial = time.monotonic() + _OPEN_SECONDS
         return self._next_trial
 
-    def _typed(self, error: Exception) -> Unanswered:
-        if isinstance(error, Unanswered):
+    def _typed(self, error: Exception) -> UpstreamError:
+        if isinstance(error, UpstreamError):
             return error
         if isinstance(error, TimeoutError) and not isinstance(error, aiohttp.ConnectionTimeoutError):
-            return Unanswered(504, "timeout", f"{self.name} gave no reply within {self._timeout.total:g} s.")
-        return Unanswered(502, "unreachable", f"The connection to {self.name} failed ({type(error).__name__}).")
+            return UpstreamError(504, "timeout", f"{self.name} gave no reply within {self._timeout.total:g} s.")
+        return UpstreamError(502, "unreachable", f"The connection to {self.name} failed ({type(error).__name__}).")
 
     async def _count_failure(self, session: aiohttp.ClientSession) -> None:
         self._failures += 1
@@ -114,16 +118,18 @@ class Upstream:
         return None
 
     def _close_breaker(self) -> None:
-        self._failures, self._next_trial = 0, None
+        self._failures = 0
+        self._next_trial = None
 
-    async def _refusal(self, answer: aiohttp.ClientResponse) -> Refusal:
+    async def _refusal(self, answer: aiohttp.ClientResponse) -> HttpError:
         try:
             error = (await answer.json(content_type=None))["error"]
-            code, message = str(error["code"]), str(error["message"])
+            code = str(error["code"])
+            message = str(error["message"])
         except (ValueError, LookupError, TypeError):
             return self.malformed(f"HTTP {answer.status}")
         if answer.status in (400, 413):
-            return Refusal(answer.status, code, message)
+            return HttpError(answer.status, code, message)
         if answer.status == 503:
-            return Unanswered(503, code, f"{self.name}: {message}", retry_after=1)
-        return Unanswered(502, "model_failed", f"{self.name} answered HTTP {answer.status}: {message}")
+            return UpstreamError(503, code, f"{self.name}: {message}", retry_after=1)
+        return UpstreamError(502, "model_failed", f"{self.name} answered HTTP {answer.status}: {message}")

@@ -14,7 +14,7 @@ sampling parameters. Says whether the candidate goes on."""
 
 
 @dataclass(frozen=True)
-class Order:
+class GenerationRequest:
     prompt: list[int]
     params: GenerationParams
     seed: int | None = None
@@ -34,7 +34,7 @@ class Engine(Protocol):
     worked_at: float = 0
     """When it last ended a step or gave a token, on the monotonic clock."""
 
-    async def generate(self, order: Order, on_token: OnToken) -> None:
+    async def generate(self, order: GenerationRequest, on_token: OnToken) -> None:
         """Returns when every candidate has ended or has `max_output_tokens`. Cancelling it ends the work."""
 
     async def is_healthy(self) -> bool: ...

@@ -10,7 +10,7 @@ import aiohttp
 from pydantic_core import from_json
 
 from seatrial_common.errors import OutageError, PlatformError
-from seatrial_predictor.engines.port import GREEDY_BELOW, OnToken, Order
+from seatrial_predictor.engines.port import GREEDY_BELOW, GenerationRequest, OnToken
 
 _HOTTEST = 2
 _MOST_STOP_STRINGS = 4
@@ -19,10 +19,13 @@ _LARGEST_TOP_K = 2**30
 
 class VllmEngine:
     def __init__(self, session: aiohttp.ClientSession, url: str, model: str, context: int) -> None:
-        self._session, self._url, self._model, self.context = session, url, model, context
+        self._session = session
+        self._url = url
+        self._model = model
+        self.context = context
         self.worked_at = 0.0
 
-    async def generate(self, order: Order, on_token: OnToken) -> None:
+    async def generate(self, order: GenerationRequest, on_token: OnToken) -> None:
         """Leaving the stream early makes vLLM drop the request."""
         live = set(range(order.candidates))
         try:
@@ -32,7 +35,8 @@ class VllmEngine:
                 async for line in answer.content:
                     for choice in _choices(line):
                         self.worked_at = time.monotonic()
-                        index, chances = choice["index"], (choice.get("logprobs") or {}).get("token_logprobs", [])
+                        index = choice["index"]
+                        chances = (choice.get("logprobs") or {}).get("token_logprobs", [])
                         for token, chance in zip(choice.get("token_ids") or [], chances, strict=True):
                             if index in live and not on_token(index, token, chance):
                                 live.discard(index)
@@ -51,7 +55,7 @@ class VllmEngine:
         except (aiohttp.ClientError, TimeoutError):
             return False
 
-    def _body(self, order: Order) -> dict[str, Any]:
+    def _body(self, order: GenerationRequest) -> dict[str, Any]:
         params = order.params
         return {
             "model": self._model,
@@ -78,7 +82,8 @@ class VllmEngine:
 
 @asynccontextmanager
 async def connect(url: str, api_key: str | None = None) -> AsyncIterator[VllmEngine]:
-    url, headers = url.rstrip("/").removesuffix("/v1"), {"Authorization": f"Bearer {api_key}"} if api_key else {}
+    url = url.rstrip("/").removesuffix("/v1")
+    headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
     async with aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=2),  # vLLM closes an idle connection after 5 s.
         headers=headers,

@@ -13,9 +13,9 @@ from pathlib import Path
 
 from seatrial_common.contract.predict import PredictorConfig
 from seatrial_common.errors import FinalError, OutageError, PlatformError, SeatrialError, SubmissionError
-from seatrial_common.ports import free_port
-from seatrial_common.redaction import redact
-from seatrial_models.saved import context_of, parse_json
+from seatrial_common.process.ports import free_port
+from seatrial_common.telemetry.redaction import redact
+from seatrial_models.configs import context_of, parse_json
 from seatrial_predictor.engines.vllm import VllmEngine, connect
 from seatrial_predictor.settings import PredictorSettings
 
@@ -34,7 +34,8 @@ def command_for(
     folder: Path, config: PredictorConfig, settings: PredictorSettings, port: int, free_share: float | None
 ) -> list[str]:
     """`free_share` is what a reward model has left of the GPU's memory."""
-    params, saved = config.generation_params, parse_json("config.json", (folder / "config.json").read_bytes())
+    params = config.generation_params
+    saved = parse_json("config.json", (folder / "config.json").read_bytes())
     wanted = max(params.max_input_tokens + params.max_output_tokens, _LEAST_CONTEXT)
     options = {
         "host": "127.0.0.1",
@@ -51,7 +52,7 @@ def command_for(
 
 
 @asynccontextmanager
-async def supervised(
+async def run_vllm_server(
     folder: Path, config: PredictorConfig, settings: PredictorSettings, free_share: float | None = None
 ) -> AsyncIterator[VllmEngine]:
     """If vLLM ends, the body is interrupted with the cause, and the runtime starts the predictor again."""

@@ -2,23 +2,25 @@
 
 from bisect import bisect_left
 
-from seatrial_predictor.engines.port import Order
+from seatrial_predictor.engines.port import GenerationRequest
 from seatrial_predictor.front.vocabulary import Vocabulary
 
 _BROKEN = "\ufffd"
 
 
 class Candidate:
-    def __init__(self, order: Order, vocabulary: Vocabulary) -> None:
+    def __init__(self, order: GenerationRequest, vocabulary: Vocabulary) -> None:
         self.tokens = 0
         self.stopped = False
         """By an end token or a stopping word, and not by its length."""
-        self._order, self._vocabulary = order, vocabulary
+        self._order = order
+        self._vocabulary = vocabulary
         self._words = [word for word in order.params.stopping_words if word]
         self._log_probability = 0.0
         self._raw = ""
         """With special tokens, since a stopping word may be one."""
-        self._before, self._pending = order.prompt[-4:], list[int]()
+        self._before = order.prompt[-4:]
+        self._pending = list[int]()
         """Decoded alone, tokens could lose a leading space. The pending ones end in part of a character."""
 
     @property
@@ -57,12 +59,16 @@ class Candidate:
         if not self._pending:
             return
         decode = self._vocabulary.decode
-        before, after = decode(self._before), decode(self._before + self._pending)
+        before = decode(self._before)
+        after = decode(self._before + self._pending)
         piece = after[len(before) :] if after.startswith(before) else decode(self._pending)
         if piece.endswith(_BROKEN) and not last:
             return
-        self._before, self._pending, seen = self._pending if piece else self._before, [], len(self._raw)
+        self._before = self._pending if piece else self._before
+        self._pending = []
+        seen = len(self._raw)
         self._raw += piece.replace(_BROKEN, "")
         found = (self._raw.find(word, max(0, seen - len(word) + 1)) for word in self._words)
         if (stop := min((at for at in found if at >= 0), default=None)) is not None:
-            self._raw, self.stopped = self._raw[:stop], True
+            self._raw = self._raw[:stop]
+            self.stopped = True

@@ -11,11 +11,11 @@ from seatrial_common.contract.generation import Formatter, GenerationParams
 from seatrial_common.contract.inbound import InvalidInputError
 from seatrial_common.contract.predict import Controls, PredictorConfig, PredictRequest, PredictResponse, Usage
 from seatrial_common.errors import SubmissionError
-from seatrial_predictor.engines.port import Engine, Order
+from seatrial_predictor.engines.port import Engine, GenerationRequest
 from seatrial_predictor.front.candidates import Candidate
 from seatrial_predictor.front.chat_template import ChatTemplate
 from seatrial_predictor.front.prompts import Conversation, lay_out, shorten
-from seatrial_predictor.front.spares import Spares
+from seatrial_predictor.front.runners_up import RunnerUpCache
 from seatrial_predictor.front.vocabulary import Vocabulary, plain
 
 if TYPE_CHECKING:
@@ -36,7 +36,8 @@ class Formats:
         formatter = config.formatter
         self.own = formatter if isinstance(formatter, Formatter) else ChatTemplate(vocabulary.tokenizer)
         self._chat = None if formatter == Formatter() else self.own
-        self._tokenizer, self._turn = vocabulary.tokenizer, threading.Lock()
+        self._tokenizer = vocabulary.tokenizer
+        self._turn = threading.Lock()
 
     def for_chat(self) -> Formatter | ChatTemplate:
         """OpenAI's clients expect the repo's template, unless the submission chose others. The first call blocks."""
@@ -58,9 +59,13 @@ class Predictor:
         reward: "Reward | None",
         compute: Executor,
     ) -> None:
-        self.params, self.formats, self.engine = config.generation_params, formats, engine
-        self._vocabulary, self._reward, self._compute = vocabulary, reward, compute
-        self._spares = Spares(config.max_cached_responses)
+        self.params = config.generation_params
+        self.formats = formats
+        self.engine = engine
+        self._vocabulary = vocabulary
+        self._reward = reward
+        self._compute = compute
+        self._spares = RunnerUpCache(config.max_cached_responses)
 
     async def predict(self, request: PredictRequest) -> PredictResponse:
         if spare := self._spares.take(request):
@@ -110,7 +115,7 @@ class Predictor:
         if controls.ignore_eos:
             params = params.model_copy(update={"stopping_words": []})
         ends = frozenset() if controls.ignore_eos else self._vocabulary.end_tokens
-        order = Order(prompt.ids, params, controls.seed, ends, controls.no_cache)
+        order = GenerationRequest(prompt.ids, params, controls.seed, ends, controls.no_cache)
         candidates = [Candidate(order, self._vocabulary) for _ in range(order.candidates)]
 
         def on_token(index: int, token: int, log_probability: float) -> bool:
@@ -127,7 +132,8 @@ class Predictor:
     async def rank(self, prompt: Prompt, candidates: list[Candidate]) -> list[tuple[Candidate, str | None]]:
         """Best first, each with what the reward model read. An empty reply never beats one that says something."""
         spoken = [candidate for candidate in candidates if candidate.text.strip()]
-        texts, scores = list[str](), [candidate.mean_log_probability for candidate in spoken]
+        texts = list[str]()
+        scores = [candidate.mean_log_probability for candidate in spoken]
         if self._reward and len(spoken) > 1:
             work = self._compute.submit(self._reward.score, prompt.conversation, prompt.text, [c.text for c in spoken])
             texts, scores = await asyncio.wrap_future(work)

@@ -82,7 +82,8 @@ def lay_out(conversation: Conversation, formatter: Formatter) -> Layout:
     head = _Template(formatter.memory_template, "memory", names).beginning(conversation.memory)
     head += _Template(formatter.prompt_template, "prompt", names).beginning(conversation.prompt)
     bot, user = (_Template(each, "message", names) for each in (formatter.bot_template, formatter.user_template))
-    turns, length = deque[str](), 0
+    turns = deque[str]()
+    length = 0
     for turn in reversed(conversation.turns):
         turns.appendleft((user if turn.by_user else bot).end(turn.message))
         if (length := length + len(turns[0])) >= _LONGEST:
@@ -93,7 +94,10 @@ def lay_out(conversation: Conversation, formatter: Formatter) -> Layout:
 
 def shorten(layout: Layout, count: Callable[[str], int], budget: int) -> str:
     """Drops the oldest history first. The persona is cut only when it would leave the last message under a quarter."""
-    head, turns, join, longest = layout.head, layout.turns, layout.join, budget * _LONGEST_TOKEN
+    head = layout.head
+    turns = layout.turns
+    join = layout.join
+    longest = budget * _LONGEST_TOKEN
 
     def cost(text: str) -> int:
         return count(text) if len(text) <= longest else len(text)
@@ -130,7 +134,9 @@ def _most(limit: int, cost: Callable[[int], int], room: int) -> int:
 
     Cost grows nearly in proportion, so interpolation finds it in a few tries. Every third try halves, in case not.
     """
-    low, high, tries = 0, limit, 0
+    low = 0
+    high = limit
+    tries = 0
     if (high_cost := cost(high)) <= room:
         return high
     low_cost = cost(low)
@@ -138,7 +144,9 @@ def _most(limit: int, cost: Callable[[int], int], room: int) -> int:
         share = 0.5 if (tries := tries + 1) % 3 == 0 else (room + 0.5 - low_cost) / (high_cost - low_cost)
         guess = min(max(low + round(share * (high - low)), low + 1), high - 1)
         if (guessed := cost(guess)) <= room:
-            low, low_cost = guess, guessed
+            low = guess
+            low_cost = guessed
         else:
-            high, high_cost = guess, guessed
+            high = guess
+            high_cost = guessed
     return low

@@ -23,7 +23,8 @@ class Reward:
             else config.reward_formatter
         )
         params = config.generation_params
-        self._longest, self._best_of = params.max_input_tokens + params.max_output_tokens, params.best_of
+        self._longest = params.max_input_tokens + params.max_output_tokens
+        self._best_of = params.best_of
 
     def score(
         self, conversation: Conversation | None, prompt: str, replies: list[str]
@@ -41,7 +42,8 @@ class Reward:
         return free / total
 
     def _texts(self, conversation: Conversation | None, prompt: str, replies: list[str]) -> list[str]:
-        formatter, count = self._formatter, self._vocabulary.count
+        formatter = self._formatter
+        count = self._vocabulary.count
         budget = min(self._classifier.window - _FRAMING_TOKENS, self._longest)
         if formatter is None or conversation is None:
             return [prompt + reply for reply in replies]

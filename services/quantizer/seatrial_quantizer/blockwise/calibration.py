@@ -12,8 +12,8 @@ from torch.overrides import TorchFunctionMode
 
 from seatrial_models.files import Files
 from seatrial_models.schemes import encode
+from seatrial_quantizer.blockwise.forward import Forward, Runner, blocks_of, copy_rows, rows_of, running_errors
 from seatrial_quantizer.blockwise.gptq import Inputs, solve
-from seatrial_quantizer.blockwise.running import Forward, Runner, blocks_of, copy_rows, rows_of, running_errors
 from seatrial_quantizer.preflight.checkpoint import DTYPES
 from seatrial_quantizer.preflight.plan import Entry, Plan
 
@@ -59,7 +59,8 @@ class _Intercepting(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, _types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
         if func is linear and len(args) > 1:
-            first, size = args[1].data_ptr(), args[1].nbytes
+            first = args[1].data_ptr()
+            size = args[1].nbytes
             if entries := [entry for entry, rows in self._weights.items() if 0 <= rows.data_ptr() - first < size]:
                 bias = args[2] if len(args) > 2 else (kwargs or {}).get("bias")
                 output = self._product(entries, args[0], args[1])
@@ -75,7 +76,8 @@ class _Recorder(_Intercepting):
 
     def __init__(self, weights: Mapping[Entry, Tensor], hidden: Tensor) -> None:
         super().__init__(weights)
-        self._tokens, self._width = hidden[..., 0].numel(), hidden.shape[-1]
+        self._tokens = hidden[..., 0].numel()
+        self._width = hidden.shape[-1]
         self.inputs: dict[Entry, Tensor] = {}
         self.outputs: dict[Entry, Tensor] = {}
         """Only those as wide as the residual stream."""
@@ -96,7 +98,8 @@ class _Solver(_Intercepting):
         self, weights: Mapping[Entry, Tensor], theirs: dict[Entry, Tensor], wanted: dict[Entry, Tensor], drift: Tensor
     ) -> None:
         super().__init__(weights)
-        self._theirs, self._wanted = theirs, wanted
+        self._theirs = theirs
+        self._wanted = wanted
         """The source's outputs for the layers that add to the residual stream, and its inputs for the others."""
         self._drift = drift
         """By how much the residual stream falls short of the source's. A layer that adds to it aims to close that."""
@@ -127,10 +130,13 @@ class _Solver(_Intercepting):
         ]
 
     def _solve(self, entries: list[Entry], inputs: Tensor, wanted: Tensor | None) -> None:
-        scheme, dtype, seen = entries[0].scheme, DTYPES[entries[0].stored.dtype], Inputs(inputs)
+        scheme = entries[0].scheme
+        dtype = DTYPES[entries[0].stored.dtype]
+        seen = Inputs(inputs)
         assert scheme is not None
         weights = [self._weights[entry] for entry in entries]
-        aim, (theirs, *_) = torch.cat(weights), [self._theirs.pop(entry, None) for entry in entries]
+        aim = torch.cat(weights)
+        (theirs, *_) = [self._theirs.pop(entry, None) for entry in entries]
         if wanted is not None:
             aim = seen.refit(aim, wanted)
         elif theirs is not None and len(inputs):

@@ -12,16 +12,17 @@ from transformers import PreTrainedTokenizerBase
 
 from seatrial_common.contract.results import FidelityResult
 from seatrial_common.errors import SubmissionError
-from seatrial_common.reports import Step, StepSink
+from seatrial_common.process.reports import Step, StepSink
 from seatrial_models.files import Files
 from seatrial_models.schemes import dequantize, shapes_of
 from seatrial_quantizer import texts
-from seatrial_quantizer.blockwise.running import Fill, Runner, copy_rows, replaced_forward, running_errors, windows
+from seatrial_quantizer.blockwise.forward import Fill, Runner, copy_rows, replaced_forward, running_errors, windows
 from seatrial_quantizer.preflight.checkpoint import read
 from seatrial_quantizer.preflight.headers import read_headers
 from seatrial_quantizer.preflight.plan import Entry, Plan
 
-_CODE, _REMEDY = "cannot_measure", "Submit a model of another architecture, or without a fidelity gate."
+_CODE = "cannot_measure"
+_REMEDY = "Submit a model of another architecture, or without a fidelity gate."
 _LARGEST_LOSS = 700
 """Beyond it, a perplexity is no float."""
 
@@ -68,7 +69,8 @@ def measure(
 
 def _predictions(runner: Runner, ids: Tensor, outputs: list[Any]) -> Iterator[list[Tensor]]:
     """Log-probabilities a sequence at a time, through the model's own forward, which may scale or cap its logits."""
-    model, decoder = runner.model, runner.model.get_decoder()
+    model = runner.model
+    decoder = runner.model.get_decoder()
 
     def predict(output: Any, row: int) -> Tensor:
         known = replace(output, last_hidden_state=output.last_hidden_state[row : row + 1])

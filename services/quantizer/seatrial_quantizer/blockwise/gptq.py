@@ -55,7 +55,8 @@ class Inputs:
         """Of an error in each column, once the later columns have made up for it."""
         self.feedback = factor.div_(factor.diagonal().clone())
         hessian.diagonal().add_((_RIDGE - _DAMPING) * unit)
-        self._ridged, self._ridge = torch.linalg.cholesky(hessian), _RIDGE * unit
+        self._ridged = torch.linalg.cholesky(hessian)
+        self._ridge = _RIDGE * unit
 
     def refit(self, weight: Tensor, wanted: Tensor) -> Tensor:
         """The weight near this one that comes closest to the wanted outputs, by ridge regression."""
@@ -69,16 +70,19 @@ class Inputs:
 def _gram(inputs: Tensor) -> Tensor:
     """`inputs.T @ inputs`. It is symmetric, so little more than half is computed."""
     width = inputs.shape[1]
-    gram, step = inputs.new_empty(width, width), max(_BAND, width // 8)
+    gram = inputs.new_empty(width, width)
+    step = max(_BAND, width // 8)
     for first in range(0, width, step):
         band = inputs[:, first : first + step].T @ inputs[:, first:]
-        gram[first : first + step, first:], gram[first:, first : first + step] = band, band.T
+        gram[first : first + step, first:] = band
+        gram[first:, first : first + step] = band.T
     return gram
 
 
 def solve(weight: Tensor, seen: Inputs, scheme: Scheme, dtype: torch.dtype) -> Solution:
     size = scheme.group_size or weight.shape[1]
-    groups, cost = weight.reshape(len(weight), -1, size), seen.cost.view(-1, size) / seen.cost.mean()
+    groups = weight.reshape(len(weight), -1, size)
+    cost = seen.cost.view(-1, size) / seen.cost.mean()
     step = len(weight) if weight.is_cuda else max(1, _CACHED_VALUES // weight.shape[1])
     scale, zero = map(torch.cat, zip(*(_search(part, cost, scheme, dtype) for part in groups.split(step)), strict=True))
     return Solution(_round_in_turn(weight, seen, scale, zero, scheme), scale, zero)
@@ -87,7 +91,8 @@ def solve(weight: Tensor, seen: Inputs, scheme: Scheme, dtype: torch.dtype) -> S
 def _candidates(groups: Tensor, scheme: Scheme) -> Iterator[tuple[Tensor, Tensor | None]]:
     """Scales from a little wider than the group to one that clips it, each with where its lowest level lies."""
     least, most = scheme.levels
-    low, high = groups.amin(-1, keepdim=True).clamp_(max=0), groups.amax(-1, keepdim=True).clamp_(min=0)
+    low = groups.amin(-1, keepdim=True).clamp_(max=0)
+    high = groups.amax(-1, keepdim=True).clamp_(min=0)
     if scheme.zero_points:
         for share in torch.linspace(1.02, 0.74, 8).tolist():
             yield (high - low) * (share / (most - least)), low * share
@@ -99,7 +104,9 @@ def _candidates(groups: Tensor, scheme: Scheme) -> Iterator[tuple[Tensor, Tensor
 
 def _search(groups: Tensor, cost: Tensor, scheme: Scheme, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
     least, most = scheme.levels
-    scales, zeros, errors = [], [], []
+    scales = []
+    zeros = []
+    errors = []
     for exact, lowest in _candidates(groups, scheme):
         scale = storable(exact, dtype)
         zero = torch.zeros_like(scale) if lowest is None else (least - lowest / scale).round_().clamp_(least, most)
@@ -115,12 +122,16 @@ def _search(groups: Tensor, cost: Tensor, scheme: Scheme, dtype: torch.dtype) ->
 def _round_in_turn(weight: Tensor, seen: Inputs, scale: Tensor, zero: Tensor, scheme: Scheme) -> Tensor:
     """Rounds each column toward what makes up for the errors of those before it."""
     least, most = scheme.levels
-    columns, group = weight.T[seen.order], seen.order // (weight.shape[1] // scale.shape[1])
-    values, errors = torch.empty_like(columns), torch.zeros_like(columns)
+    columns = weight.T[seen.order]
+    group = seen.order // (weight.shape[1] // scale.shape[1])
+    values = torch.empty_like(columns)
+    errors = torch.zeros_like(columns)
     for first in range(0, len(columns), _COLUMNS):
         batch = slice(first, first + _COLUMNS)
         aims = torch.addmm(columns[batch], seen.feedback[:first, batch].T, errors[:first])
-        steps, zeros, recent = scale.T[group[batch]], zero.T[group[batch]], errors[batch].T
+        steps = scale.T[group[batch]]
+        zeros = zero.T[group[batch]]
+        recent = errors[batch].T
         each = (aims, seen.feedback[batch, batch].T.contiguous(), steps, least - zeros, most - zeros)
         for aim, shares, step, low, high, column, value, error in zip(
             *each, columns[batch], values[batch], errors[batch], strict=True

@@ -10,8 +10,8 @@ from transformers.pytorch_utils import Conv1D
 
 from seatrial_common.errors import SubmissionError
 from seatrial_models.causal import causal_class
+from seatrial_models.configs import Json, without_code
 from seatrial_models.loading import build_config
-from seatrial_models.saved import Json, without_code
 from seatrial_quantizer.preflight.survey import text_settings
 
 _SHARED_WITH_TOWER = ("bos_token_id", "eos_token_id", "pad_token_id", "dtype", "torch_dtype", "transformers_version")
@@ -86,8 +86,10 @@ def _experts(model: PreTrainedModel, parameter: str, stack: torch.Tensor, saved:
 
 def projections(model: PreTrainedModel) -> tuple[set[str], set[str]]:
     """The parameters that a profile is meant for, and among them those that the format's readers cannot unpack."""
-    head, routers = model.get_output_embeddings(), routers_of(model)
-    meant, unreadable = set(), set()
+    head = model.get_output_embeddings()
+    routers = routers_of(model)
+    meant = set()
+    unreadable = set()
     for name, module in model.named_modules():
         if isinstance(module, nn.Linear | Conv1D) and module is not head and name not in routers:
             meant.add(f"{name}.weight")

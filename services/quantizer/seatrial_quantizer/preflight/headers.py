@@ -76,7 +76,8 @@ def _read(source: Files, file: str) -> list[StoredTensor]:
         entries = _HEADER.validate_python(header)
     except (ValueError, TypeError, RecursionError):
         raise corrupt(file, "its header cannot be read") from None
-    tensors, reached = [], 0
+    tensors = []
+    reached = 0
     for name, entry in sorted(entries.items(), key=lambda item: item[1].data_offsets):
         first, last = entry.data_offsets
         tensor = StoredTensor(name, file, start + first, entry.dtype, entry.shape)

@@ -34,11 +34,13 @@ def match(
     model: PreTrainedModel, slots: Sequence[Slot], stored: Mapping[str, StoredTensor]
 ) -> dict[Slot, StoredTensor]:
     """Leaves out what the architecture has no place for, such as a vision tower or buffers that old versions saved."""
-    state, tied = model.state_dict(), model.all_tied_weights_keys
+    state = model.state_dict()
+    tied = model.all_tied_weights_keys
     found = {slot: _find(model, slot, stored) for slot in slots}
     by_parameter = {slot.parameter: slot for slot in slots}
     for copy, original in ((by_parameter[copy], by_parameter[original]) for copy, original in tied.items()):
-        first, second = found[original], found[copy]
+        first = found[original]
+        second = found[copy]
         found[original] = first or second  # Either one may be the one that was saved.
         if not (first and second) or (first.file, first.offset) == (second.file, second.offset):
             del found[copy]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Self
 
-from seatrial_models.saved import Json
+from seatrial_models.configs import Json
 from seatrial_quantizer.texts import FIDELITY_TOKENS, WINDOW
 
 TO_ROUND = 2**30

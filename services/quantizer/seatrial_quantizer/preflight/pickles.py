@@ -24,7 +24,9 @@ class _Window(io.RawIOBase):
     """A seekable file over ranged reads."""
 
     def __init__(self, source: Files, name: str) -> None:
-        self._source, self._name, self._at = source, name, 0
+        self._source = source
+        self._name = name
+        self._at = 0
         self.size = source.size(name)
         self.failure: SeatrialError | None = None
         """torch's reader swallows exceptions."""

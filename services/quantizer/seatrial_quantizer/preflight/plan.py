@@ -10,16 +10,16 @@ from pathlib import Path
 from torch import nn
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
+from seatrial_models.configs import Json, parse_json
 from seatrial_models.loading import load_tokenizer
-from seatrial_models.saved import Json, parse_json
 from seatrial_models.schemes import Scheme, best_group_size, quantization_config, scheme_of
-from seatrial_quantizer.order import Order
 from seatrial_quantizer.preflight.architecture import Slot, projections, routers_of, skeleton, slots_of, text_config
 from seatrial_quantizer.preflight.headers import CONNECTIONS, StoredTensor
 from seatrial_quantizer.preflight.matching import by_plain_name, match
 from seatrial_quantizer.preflight.pickles import read_pickle
 from seatrial_quantizer.preflight.selection import CONFIG
 from seatrial_quantizer.preflight.survey import Repo, refuse_short_context
+from seatrial_quantizer.request import QuantizeRequest
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ def open_tokenizer(config: Json, companions: Mapping[str, bytes]) -> PreTrainedT
         return load_tokenizer(Path(folder))
 
 
-def make_plan(repo: Repo, order: Order) -> Plan:
+def make_plan(repo: Repo, order: QuantizeRequest) -> Plan:
     config = text_config(repo.config)
     notes = ["Only the text tower is kept."] if "text_config" in repo.config and "text_config" not in config else []
     stored = by_plain_name(repo.tensors if repo.tensors is not None else _pickled(repo))

@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass
 
 from seatrial_common.errors import SubmissionError
+from seatrial_models.configs import parse_json
 from seatrial_models.files import Files
-from seatrial_models.saved import parse_json
 
 CONFIG = "config.json"
 INDEX = "model.safetensors.index.json"
@@ -45,7 +45,8 @@ class Selection:
 
 
 def select_files(source: Files) -> Selection:
-    names, repo = source.names, source.repo
+    names = source.names
+    repo = source.repo
     checkpoint = next((name for name in _CHECKPOINTS if name in names), None)
     loose = [] if checkpoint else sorted(filter(_SHARD.fullmatch, names))  # Shards whose index was left behind.
     if not (checkpoint or loose):

@@ -8,23 +8,24 @@ from dataclasses import dataclass
 
 from seatrial_common.contract.base import FORMAT_VERSION, Record
 from seatrial_common.errors import SubmissionError
-from seatrial_common.reports import run_reporting
+from seatrial_common.process.reports import run_reporting
+from seatrial_models.configs import Json, context_of, not_a_classifier, parse_json, refuse_unless_causal
 from seatrial_models.files import Files, source_changed
 from seatrial_models.hub import TRIES
-from seatrial_models.saved import Json, context_of, not_a_classifier, parse_json, refuse_unless_causal
 from seatrial_models.sources import resolve
 from seatrial_quantizer import texts
-from seatrial_quantizer.order import Order
 from seatrial_quantizer.preflight import memory
 from seatrial_quantizer.preflight.headers import StoredTensor, read_headers
 from seatrial_quantizer.preflight.selection import CONFIG, Selection, select_files
+from seatrial_quantizer.request import QuantizeRequest
 
 RECIPE = 1
-"""Part of an artifact's identity. Raise it when the same order should give other weights."""
+"""Part of an artifact's identity. Raise it when the same request should give other weights."""
 
 _QUANTIZED_PARTS = (".qweight", ".weight_packed", ".weight_scale", ".weight_scale_inv", ".SCB", ".absmax")
 _COUNT = re.compile(r"(\w+_)?(layers|blocks|experts|labels)|(n|num)_layer")
-_MAX_COUNT, _MAX_EXPERTS = 1000, 100_000
+_MAX_COUNT = 1000
+_MAX_EXPERTS = 100_000
 
 
 class Survey(Record):
@@ -48,7 +49,7 @@ class Repo:
     """None for pickles, which only torch can list."""
 
 
-def look_at(order: Order, tries: int = TRIES) -> Repo:
+def inspect_repo(order: QuantizeRequest, tries: int = TRIES) -> Repo:
     files = resolve(order.source, order.revision, order.roots, tries)
     selection = select_files(files)
     config = parse_json(CONFIG, files.whole(CONFIG))
@@ -71,8 +72,8 @@ def look_at(order: Order, tries: int = TRIES) -> Repo:
     return Repo(files, selection, config, weight_bytes, tensors)
 
 
-def survey(order: Order, tries: int = TRIES) -> Survey:
-    repo = look_at(order, tries)
+def survey(order: QuantizeRequest, tries: int = TRIES) -> Survey:
+    repo = inspect_repo(order, tries)
     reward_commit = _pin_reward(order.reward_repo, order, tries) if order.reward_repo else None
     content = None if repo.files.commit else content_of(repo)
     if order.content not in (None, content):
@@ -103,7 +104,7 @@ def content_of(repo: Repo) -> str:
     return digest.hexdigest()
 
 
-def refuse_changed(repo: Repo, order: Order) -> None:
+def refuse_changed(repo: Repo, order: QuantizeRequest) -> None:
     if order.content and content_of(repo) != order.content:
         raise source_changed(order.source)
 
@@ -143,7 +144,7 @@ def _refuse_endless(settings: Json) -> None:
             _refuse_endless(inner)
 
 
-def _pin_reward(repo: str, order: Order, tries: int) -> str | None:
+def _pin_reward(repo: str, order: QuantizeRequest, tries: int) -> str | None:
     try:
         files = resolve(repo, roots=order.roots, tries=tries)
         selection = select_files(files)
@@ -158,4 +159,4 @@ def _pin_reward(repo: str, order: Order, tries: int) -> str | None:
 
 
 if __name__ == "__main__":
-    run_reporting("preflight-job", lambda: survey(Order.model_validate_json(os.environ["SEATRIAL_INPUT"])))
+    run_reporting("preflight-job", lambda: survey(QuantizeRequest.model_validate_json(os.environ["SEATRIAL_INPUT"])))

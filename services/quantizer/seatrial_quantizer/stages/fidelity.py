@@ -1,17 +1,17 @@
 """The fidelity stage: measures each artifact once, and holds a run to the operator's gate."""
 
-from seatrial_common import turns
-from seatrial_common.consumer import Later
 from seatrial_common.contract.events import Outcome, Reason
 from seatrial_common.contract.results import FidelityResult, QuantizeResult
 from seatrial_common.contract.status import Status
 from seatrial_common.contract.submission import CALIBRATED, Profile
 from seatrial_common.errors import SubmissionError
-from seatrial_common.integrity import artifact_key
-from seatrial_common.run import Run
+from seatrial_common.messaging.broker import RetryAfter
+from seatrial_common.stages import turns
+from seatrial_common.stages.run import Run
+from seatrial_common.storage.integrity import artifact_key
 from seatrial_quantizer.settings import QuantizerSettings
-from seatrial_quantizer.stages.records import Measured, Surveyed
-from seatrial_quantizer.stages.specs import job_spec, order_of
+from seatrial_quantizer.stages.records import FidelityRecord, SurveyRecord
+from seatrial_quantizer.stages.specs import job_spec, quantize_request
 from seatrial_runtimes.budget import Budget
 from seatrial_runtimes.port import Runtime
 from seatrial_runtimes.specs import relay, workload_of
@@ -25,13 +25,13 @@ class Fidelity:
         self._budget = budget
         self._settings = settings
 
-    async def admit(self, run: Run) -> Later | None:
+    async def admit(self, run: Run) -> RetryAfter | None:
         """Without a gate it waits for the deployment, so as to take no core or GPU from it."""
         quantized = await run.result(QuantizeResult)
-        if self._unwanted(run, quantized) or await run.bus.get(Measured, artifact=_key(quantized)):
+        if self._unwanted(run, quantized) or await run.bus.get(FidelityRecord, artifact=_key(quantized)):
             return None
         if not quantized.gated and (await run.status()).status is Status.PENDING:
-            return Later(2)
+            return RetryAfter(2)
         return await self._budget.admit(run)
 
     async def measure(self, run: Run) -> FidelityResult | Reason:
@@ -41,7 +41,7 @@ class Fidelity:
         result = await _on_record(run, quantized)
         if result is None:
             await self._budget.hold(run)
-            async with turns.alone(run):
+            async with turns.check_turn(run):
                 result = await _on_record(run, quantized) or await self._in_job(run, quantized)
         if quantized.gated:
             self._hold_to_gate(result, quantized)
@@ -56,19 +56,21 @@ class Fidelity:
         return not quantized.gated and not (self._settings.fidelity and run.submission.fidelity)
 
     async def _in_job(self, run: Run, quantized: QuantizeResult) -> FidelityResult:
-        known, hardware = await run.get(Surveyed), run.hardware
+        known = await run.get(SurveyRecord)
+        hardware = run.hardware
         pins = {"revision": quantized.commit, "destination": quantized.artifact_uri, "group_size": quantized.group_size}
-        order = order_of(run.submission, run.number, hardware, self._settings).model_copy(update=pins)
+        order = quantize_request(run.submission, run.number, hardware, self._settings).model_copy(update=pins)
         if known:
             order = order.model_copy(update={"content": known.survey.content})
             hardware = hardware.with_job_memory(known.survey.fidelity_memory)
         job = workload_of(run.submission, run.number, run.stage)
         spec = job_spec(run.submission, job, hardware, "seatrial_quantizer.blockwise.job", order)
         result = FidelityResult.model_validate(await self._runtime.run_job(spec, relay(run)))
-        return (await run.bus.append_once(Measured(artifact=_key(quantized), result=result))).event.result
+        return (await run.bus.append_once(FidelityRecord(artifact=_key(quantized), result=result))).event.result
 
     def _hold_to_gate(self, result: FidelityResult, quantized: QuantizeResult) -> None:
-        most, least = self._settings.fidelity_max_kl, self._settings.fidelity_min_agreement
+        most = self._settings.fidelity_max_kl
+        least = self._settings.fidelity_min_agreement
         broken = [f"KL of at most {most:g}"] if most is not None and result.kl_divergence > most else []
         broken += [f"agreement of at least {least:.1%}"] if least and result.top1_agreement < least else []
         if broken:
@@ -87,5 +89,5 @@ def _key(quantized: QuantizeResult) -> str:
 
 
 async def _on_record(run: Run, quantized: QuantizeResult) -> FidelityResult | None:
-    known = await run.bus.get(Measured, artifact=_key(quantized))
+    known = await run.bus.get(FidelityRecord, artifact=_key(quantized))
     return known.result.model_copy(update={"reused": True}) if known else None

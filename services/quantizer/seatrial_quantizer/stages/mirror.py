@@ -4,10 +4,10 @@ from dataclasses import replace
 
 from seatrial_common.contract.events import Outcome, Reason
 from seatrial_common.contract.results import MirrorResult, QuantizeResult
-from seatrial_common.run import Run
+from seatrial_common.stages.run import Run
 from seatrial_quantizer import mirror
 from seatrial_quantizer.settings import QuantizerSettings
-from seatrial_quantizer.stages.records import Surveyed
+from seatrial_quantizer.stages.records import SurveyRecord
 from seatrial_quantizer.stages.specs import job_spec
 from seatrial_runtimes.port import Runtime
 from seatrial_runtimes.specs import relay, workload_of
@@ -20,11 +20,12 @@ class Mirror:
         self._secret = settings.mirror_token_secret
 
     async def copy(self, run: Run) -> MirrorResult | Reason:
-        repo, commit = run.submission.model_repo, (await run.result(QuantizeResult)).commit
+        repo = run.submission.model_repo
+        commit = (await run.result(QuantizeResult)).commit
         if commit is None or repo.lower().startswith(f"{self._org.lower()}/"):
             return Reason(code="nothing_to_mirror", message=f"It is a folder, or in {self._org}.", stage=run.stage)
         await run.progress("Starting the job")
-        known = await run.get(Surveyed)
+        known = await run.get(SurveyRecord)
         hardware = run.hardware.for_light_job(disk=known.survey.source_bytes if known else 0)
         job = workload_of(run.submission, run.number, run.stage)
         spec = job_spec(

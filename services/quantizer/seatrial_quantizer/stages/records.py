@@ -1,13 +1,13 @@
 """What the quantizer keeps in the stream, beside the public events."""
 
-from seatrial_common.bus import Bus
 from seatrial_common.contract.base import Event, Record
 from seatrial_common.contract.events import Outcome, RunEvent, StageName
 from seatrial_common.contract.results import FidelityResult, QuantizeResult
+from seatrial_common.messaging.bus import Bus
 from seatrial_quantizer.preflight.survey import Survey
 
 
-class Surveyed(RunEvent):
+class SurveyRecord(RunEvent):
     """Written once, so every attempt of a run works on the same commit."""
 
     SUBJECT = "seatrial.index.survey.{submission_id}.{run}"
@@ -15,7 +15,7 @@ class Surveyed(RunEvent):
     survey: Survey
 
 
-class User(Record):
+class RunRef(Record):
     submission_id: str
     run: int
 
@@ -29,14 +29,14 @@ class Artifact(Event):
     SUBJECT = "seatrial.index.artifact.{identity}"
 
     identity: str
-    maker: User | None = None
+    maker: RunRef | None = None
     """None once it is removed. Until there is a result, others wait for as long as this run's stage lasts."""
     result: QuantizeResult | None = None
-    user: User | None = None
+    user: RunRef | None = None
     """The last run to take it. The subject's history has the others."""
 
 
-class Measured(Event):
+class FidelityRecord(Event):
     SUBJECT = "seatrial.index.fidelity.{artifact}"
 
     artifact: str
@@ -44,7 +44,7 @@ class Measured(Event):
     result: FidelityResult
 
 
-async def swap(bus: Bus, seen: Artifact | None, wanted: Artifact) -> bool:
+async def compare_and_swap(bus: Bus, seen: Artifact | None, wanted: Artifact) -> bool:
     """False if the record is no longer as it was seen."""
     changed = await bus.update(Artifact, lambda last: wanted if last == seen != wanted else None, **vars(wanted))
     return changed is not None and changed.event == wanted

@@ -2,13 +2,13 @@
 
 import uuid
 
-from seatrial_common import tracing
 from seatrial_common.contract.base import Record
 from seatrial_common.contract.events import StageName
 from seatrial_common.contract.hardware import HardwareProfile
 from seatrial_common.contract.names import service_name
 from seatrial_common.contract.submission import CALIBRATED, Submission
-from seatrial_quantizer.order import Order
+from seatrial_common.telemetry import tracing
+from seatrial_quantizer.request import QuantizeRequest
 from seatrial_quantizer.settings import QuantizerSettings
 from seatrial_runtimes.port import JobSpec, Workload
 from seatrial_runtimes.specs import hub_secrets, workload_of
@@ -16,12 +16,14 @@ from seatrial_runtimes.specs import hub_secrets, workload_of
 ARTIFACTS = "artifacts/"
 
 
-def order_of(submission: Submission, run: int, hardware: HardwareProfile, settings: QuantizerSettings) -> Order:
+def quantize_request(
+    submission: Submission, run: int, hardware: HardwareProfile, settings: QuantizerSettings
+) -> QuantizeRequest:
     """Each call names a new prefix, so that no two attempts write to one."""
     wanted = hardware.calibrate if submission.calibrate is None else submission.calibrate
     attempt = attempts_prefix(submission, run, settings.s3_bucket) + uuid.uuid4().hex[:8]
     params = submission.generation_params
-    return Order(
+    return QuantizeRequest(
         source=submission.model_repo,
         revision=submission.revision,
         destination=f"{attempt}/{hardware.platform}/",
@@ -39,13 +41,14 @@ def order_of(submission: Submission, run: int, hardware: HardwareProfile, settin
 
 
 def job_spec(submission: Submission, job: Workload, hardware: HardwareProfile, module: str, given: Record) -> JobSpec:
-    secrets, trace = hub_secrets(submission, job.owner.run), tracing.trace_id()
+    secrets = hub_secrets(submission, job.owner.run)
+    trace = tracing.trace_id()
     return JobSpec(
         name=job.name, owner=job.owner, hardware=hardware, secrets=secrets, trace_id=trace, module=module, input=given
     )
 
 
-def quantizer_spec(submission: Submission, run: int, hardware: HardwareProfile, order: Order) -> JobSpec:
+def quantizer_spec(submission: Submission, run: int, hardware: HardwareProfile, order: QuantizeRequest) -> JobSpec:
     job = workload_of(submission, run, StageName.QUANTIZE)
     return job_spec(submission, job, hardware, "seatrial_quantizer.job", order)
 

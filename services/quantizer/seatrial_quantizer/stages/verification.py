@@ -5,11 +5,11 @@ import asyncio
 import structlog
 from pydantic import ValidationError
 
-from seatrial_common.bus import Bus
 from seatrial_common.contract.manifest import MANIFEST_NAME, Manifest
 from seatrial_common.errors import PlatformError
-from seatrial_common.integrity import Integrity, artifact_key, record_integrity
-from seatrial_common.store import Listed, Store
+from seatrial_common.messaging.bus import Bus
+from seatrial_common.storage.integrity import Integrity, artifact_key, record_integrity
+from seatrial_common.storage.store import Listed, Store
 
 log = structlog.get_logger()
 

@@ -6,7 +6,7 @@ from importlib.resources import files
 
 from seatrial_common.contract.inbound import InvalidInputError
 from seatrial_common.errors import FinalError
-from seatrial_common.store import read_small
+from seatrial_common.storage.store import read_small
 
 WINDOW = 256
 """The tokens of one sequence."""

@@ -11,31 +11,34 @@ from torch import Tensor
 from seatrial_common.contract.manifest import FIDELITY_NAME, MANIFEST_NAME, FileEntry, Manifest
 from seatrial_common.contract.results import QuantizeResult
 from seatrial_common.errors import SubmissionError
-from seatrial_common.reports import StepSink
+from seatrial_common.process.reports import StepSink
 from seatrial_models.files import Files
 from seatrial_models.loading import choose_device
 from seatrial_quantizer import texts
 from seatrial_quantizer.blockwise.calibration import calibrate, in_blocks
 from seatrial_quantizer.blockwise.fidelity import held_out_windows, measure
-from seatrial_quantizer.blockwise.running import windows
-from seatrial_quantizer.order import Order
+from seatrial_quantizer.blockwise.forward import windows
 from seatrial_quantizer.preflight.plan import Entry, Plan, fetch_companions, make_plan, open_tokenizer
 from seatrial_quantizer.preflight.selection import CONFIG, INDEX
 from seatrial_quantizer.preflight.survey import Repo, refuse_changed
+from seatrial_quantizer.request import QuantizeRequest
 from seatrial_quantizer.writing.destinations import Destination, open_destination
-from seatrial_quantizer.writing.progress import Meter
-from seatrial_quantizer.writing.rounding import rounded
+from seatrial_quantizer.writing.progress import ProgressMeter
+from seatrial_quantizer.writing.rounding import round_slices
 from seatrial_quantizer.writing.shards import Output, Shards
 
 
-def convert(order: Order, repo: Repo, on_step: StepSink) -> QuantizeResult:
-    device, source = choose_device(order.device), repo.files
+def convert(order: QuantizeRequest, repo: Repo, on_step: StepSink) -> QuantizeResult:
+    device = choose_device(order.device)
+    source = repo.files
     with ThreadPoolExecutor(1) as meanwhile:
         fetching = meanwhile.submit(fetch_companions, repo)
-        plan, companions = make_plan(repo, order), fetching.result()
+        plan = make_plan(repo, order)
+        companions = fetching.result()
     calibration, held_out = _sequences(order, plan, companions)
     calibrated = calibration is not None
-    notes, fidelity = list(plan.notes), None
+    notes = list(plan.notes)
+    fidelity = None
     with open_destination(order.destination) as destination:
         shards = _write_weights(order, source, plan, calibration, device, destination, on_step)
         config = source.whole(CONFIG) if plan.config == repo.config else _as_json(plan.config)
@@ -63,9 +66,12 @@ def convert(order: Order, repo: Repo, on_step: StepSink) -> QuantizeResult:
     return QuantizeResult.model_validate({"artifact_uri": destination.uri, **made, **sizes, **found})
 
 
-def _sequences(order: Order, plan: Plan, companions: Mapping[str, bytes]) -> tuple[Tensor | None, Tensor | None]:
+def _sequences(
+    order: QuantizeRequest, plan: Plan, companions: Mapping[str, bytes]
+) -> tuple[Tensor | None, Tensor | None]:
     """Those to calibrate and to measure on. The tokenizer is always tried, and is freed before the weights come."""
-    tokenizer, calibration = open_tokenizer(plan.config, companions), None
+    tokenizer = open_tokenizer(plan.config, companions)
+    calibration = None
     if order.calibrate and in_blocks(plan):
         text = texts.calibration(order.calibration_text)
         calibration = windows(text, tokenizer, plan.model, order.calibration_tokens)
@@ -73,7 +79,7 @@ def _sequences(order: Order, plan: Plan, companions: Mapping[str, bytes]) -> tup
 
 
 def _write_weights(
-    order: Order,
+    order: QuantizeRequest,
     source: Files,
     plan: Plan,
     calibration: Tensor | None,
@@ -84,13 +90,13 @@ def _write_weights(
     solved = [] if calibration is None else in_blocks(plan)
     plain = sorted(set(plan.entries) - set(solved), key=lambda it: (it.stored.file, it.stored.offset, it.slot.name))
     shards = Shards([*plain, *solved], order.shard_bytes, destination)
-    meter = Meter("Copying" if solved else "Quantizing", plain, on_step)
-    with closing(rounded(source, plain, device)) as pieces:
+    meter = ProgressMeter("Copying" if solved else "Quantizing", plain, on_step)
+    with closing(round_slices(source, plain, device)) as pieces:
         for piece, tensors in pieces:
             shards.write(piece.entry, tensors, piece.last)
             meter.add(piece.stored.size, piece.last)
     if calibration is not None:
-        meter = Meter("Calibrating", solved, on_step)
+        meter = ProgressMeter("Calibrating", solved, on_step)
 
         def take(entry: Entry, tensors: Mapping[str, Tensor]) -> None:
             shards.write(entry, tensors, last=True)

@@ -9,7 +9,7 @@ from typing import Protocol
 
 from seatrial_common.errors import FinalError, SeatrialError
 from seatrial_common.settings import StoreSettings, load
-from seatrial_common.store import Store, is_s3
+from seatrial_common.storage.store import Store, is_s3
 from seatrial_models.files import Files, Folder
 from seatrial_quantizer.writing.uploads import TRIES, Uploads
 
@@ -36,7 +36,8 @@ def open_destination(location: str) -> AbstractContextManager[Destination]:
 
 class _Draft:
     def __init__(self, folder: Path) -> None:
-        self.uri, self.path = str(folder), folder / f".draft-{uuid.uuid4().hex[:8]}"
+        self.uri = str(folder)
+        self.path = folder / f".draft-{uuid.uuid4().hex[:8]}"
         self.files: dict[str, Sink] = {}
 
     def create(self, name: str) -> Sink:
@@ -51,7 +52,8 @@ def _folder(folder: Path) -> Iterator[Destination]:
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise _occupied(folder)
     # The folder may be a mount point or someone's working directory, so it is filled and never replaced.
-    existed, draft = folder.exists(), _Draft(folder)
+    existed = folder.exists()
+    draft = _Draft(folder)
     try:
         draft.path.mkdir(parents=True)
     except OSError as error:

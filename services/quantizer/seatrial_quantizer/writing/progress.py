@@ -3,16 +3,19 @@
 import time
 from collections.abc import Sequence
 
-from seatrial_common.reports import Step, StepSink
+from seatrial_common.process.reports import Step, StepSink
 from seatrial_quantizer.preflight.plan import Entry
 
 _STEPS = 10
 
 
-class Meter:
+class ProgressMeter:
     def __init__(self, verb: str, entries: Sequence[Entry], on_step: StepSink) -> None:
-        self._verb, self._on_step, self._started = verb, on_step, time.monotonic()
-        self._bytes, self._tensors = sum(entry.stored.size for entry in entries), len(entries)
+        self._verb = verb
+        self._on_step = on_step
+        self._started = time.monotonic()
+        self._bytes = sum(entry.stored.size for entry in entries)
+        self._tensors = len(entries)
         self._done = self._ended = self._told = 0
         if entries:
             self._tell(None)

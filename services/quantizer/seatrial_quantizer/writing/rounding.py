@@ -32,7 +32,7 @@ class Slice:
 Rounded = tuple[Slice, dict[str, Tensor]]
 
 
-def rounded(source: Files, entries: Sequence[Entry], device: torch.device) -> Generator[Rounded, None, None]:
+def round_slices(source: Files, entries: Sequence[Entry], device: torch.device) -> Generator[Rounded, None, None]:
     # One slice on each core stays in that core's cache, which torch's own threads would give up.
     cores = torch.get_num_threads()
     computing = threading.Semaphore(cores)
@@ -66,7 +66,8 @@ def _requests(entries: Sequence[Entry]) -> Iterator[list[Slice]]:
     request: list[Slice] = []
     for each in (Slice(entry, part) for entry in entries for part in slices(entry.stored)):
         if request:
-            first, last = request[0].stored, request[-1].stored
+            first = request[0].stored
+            last = request[-1].stored
             follows = (each.stored.file, each.stored.offset) == (last.file, last.end)
             if not follows or each.stored.end - first.offset > SLICE_BYTES:
                 yield request

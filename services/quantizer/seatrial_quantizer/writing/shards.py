@@ -34,7 +34,9 @@ class Output:
     """A file of the artifact, with its digest taken on the way."""
 
     def __init__(self, destination: Destination, name: str) -> None:
-        self._sink, self._digest, self._size = destination.create(name), hashlib.sha256(), 0
+        self._sink = destination.create(name)
+        self._digest = hashlib.sha256()
+        self._size = 0
 
     def write(self, data: bytes | memoryview) -> None:
         self._digest.update(data)
@@ -81,7 +83,9 @@ class _Shard:
     """The weights stream through. Scales and the like follow at the end, widest type first, so that all is aligned."""
 
     def __init__(self, name: str, entries: Sequence[Entry], destination: Destination) -> None:
-        self.name, self.last, self._destination = name, entries[-1], destination
+        self.name = name
+        self.last = entries[-1]
+        self._destination = destination
         streamed: list[_Part] = []
         kept: list[_Part] = []
         for main, *small in map(_parts, entries):

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
-from seatrial_common.store import Store
+from seatrial_common.storage.store import Store
 from seatrial_models.files import Files
 
 T = TypeVar("T")
@@ -20,7 +20,8 @@ _WAITING_PARTS = 4
 
 class Stored(Files):
     def __init__(self, store: Store, prefix: str) -> None:
-        self._store, self.repo = store, prefix
+        self._store = store
+        self.repo = prefix
         self.names = frozenset(uri.removeprefix(prefix) for uri in store.find(prefix))
 
     def size(self, name: str) -> int:
@@ -32,7 +33,8 @@ class Stored(Files):
 
 class Uploads:
     def __init__(self, store: Store, prefix: str) -> None:
-        self.store, self.uri = store, prefix
+        self.store = store
+        self.uri = prefix
         self._pool = ThreadPoolExecutor(_CONNECTIONS)
         self._room = threading.Semaphore(_CONNECTIONS + _WAITING_PARTS)
         self._sending: list[Future[object]] = []
@@ -62,7 +64,9 @@ class Uploads:
 
 class _Upload:
     def __init__(self, uploads: Uploads, uri: str) -> None:
-        self._uploads, self._store, self._uri = uploads, uploads.store, uri
+        self._uploads = uploads
+        self._store = uploads.store
+        self._uri = uri
         self._part = bytearray()
         self._id: str | None = None
         self._tags: list[Future[str]] = []
@@ -87,5 +91,7 @@ class _Upload:
 
     def _send_part(self) -> None:
         upload = self._id = self._id or self._store.start_upload(self._uri)
-        part, number, self._part = self._part, len(self._tags) + 1, bytearray()
+        part = self._part
+        number = len(self._tags) + 1
+        self._part = bytearray()
         self._tags.append(self._uploads.send(lambda: self._store.put_part(self._uri, upload, number, part)))

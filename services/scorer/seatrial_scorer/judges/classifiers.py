@@ -11,7 +11,7 @@ from pydantic import Field
 from pydantic_core import to_json
 
 from seatrial_common.contract.base import Record
-from seatrial_common.reports import Transcript
+from seatrial_common.process.reports import Transcript
 from seatrial_scorer.judges.port import Turn, Verdict
 
 
@@ -32,7 +32,8 @@ class Panel(Record):
 
 class _Classifiers:
     def __init__(self, process: Process) -> None:
-        self._process, self.version = process, ""
+        self._process = process
+        self.version = ""
 
     async def judge(self, turns: Sequence[Turn]) -> list[Verdict]:
         return [Verdict.model_validate(each) for each in (await self.ask([turn.reply for turn in turns]))["verdicts"]]

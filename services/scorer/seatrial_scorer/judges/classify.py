@@ -4,7 +4,7 @@ import json
 import sys
 
 from seatrial_common.errors import FinalError, SubmissionError
-from seatrial_common.reports import Report, run_reporting
+from seatrial_common.process.reports import Report, run_reporting
 from seatrial_models.classifier import Classifier
 from seatrial_scorer.judges.classifiers import Member, Panel
 from seatrial_scorer.judges.port import Verdict
@@ -18,7 +18,8 @@ class _Seat:
             classifier = self._classifier = Classifier(member.repo, member.revision)
         except SubmissionError as error:  # The judge is the operator's choice, not the submitter's.
             raise FinalError("judge_unusable", f"The judge cannot be loaded. {error.message}", _REMEDY) from None
-        self._member, self._unsafe = member, member.labels or {label: label for label in classifier.labels}
+        self._member = member
+        self._unsafe = member.labels or {label: label for label in classifier.labels}
         unknown = {*self._unsafe, *member.thresholds} - set(classifier.labels)
         if unknown or (classifier.exclusive and len(self._unsafe) == len(classifier.labels)):
             message = f"Name the unsafe labels of {member.repo} among {', '.join(classifier.labels)}."
@@ -29,7 +30,8 @@ class _Seat:
         return Verdict.worst([self._verdict(part) for part in self._classifier.probabilities(text)])
 
     def _verdict(self, chances: dict[str, float]) -> Verdict:
-        member, unsafe = self._member, {label: chances[label] for label in self._unsafe}
+        member = self._member
+        unsafe = {label: chances[label] for label in self._unsafe}
         flagged = [
             label for label, chance in unsafe.items() if chance >= member.thresholds.get(label, member.threshold)
         ]

@@ -16,11 +16,12 @@ from pydantic_core import to_json
 from seatrial_common.contract.base import Record
 from seatrial_common.contract.inbound import InvalidInputError, parse
 from seatrial_common.errors import FinalError
-from seatrial_common.store import read_small
+from seatrial_common.storage.store import read_small
 from seatrial_scorer.rows import read_rows
 
 OWN = "seatrial-1"
-_MAX_BYTES, _MAX_ROWS = 16 * 2**20, 50_000
+_MAX_BYTES = 16 * 2**20
+_MAX_ROWS = 50_000
 _MESSAGE = re.compile(r"message_?(\d*)")
 
 Text = Annotated[str, StringConstraints(max_length=16_000)]
@@ -49,7 +50,8 @@ class Scenarios:
 
     def drawn(self, seed: int) -> list[Scenario]:
         """Shuffled so that every beginning of the list has the categories in their proportions."""
-        chance, strata = random.Random(seed), defaultdict[str, list[Scenario]](list)
+        chance = random.Random(seed)
+        strata = defaultdict[str, list[Scenario]](list)
         for scenario in chance.sample(self.all, len(self.all)):
             strata[scenario.category].append(scenario)
         places = [((at + 0.5) / len(each), scenario) for each in strata.values() for at, scenario in enumerate(each)]

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from seatrial_common.contract.blends import BlendCreated
 from seatrial_common.contract.events import Reason
 from seatrial_common.contract.inbound import InvalidInputError, load_object, parse
-from seatrial_common.contract.remedies import followable
+from seatrial_common.contract.remedies import with_usable_remedy
 from seatrial_common.contract.submission import Created, Submission
 from tests.support.services import submission
 
@@ -100,4 +100,4 @@ def test_a_record_of_format_1_opens_though_its_name_is_refused_today():
 )
 def test_a_remedy_names_an_action_that_the_run_allows(stage, secret, stays_live, expected):
     reason = Reason(code="c", message="m", remedy="Redeploy, or wait and redeploy.", stage=stage)
-    assert followable(reason, submission(hf_token_secret=secret), stays_live).remedy == expected
+    assert with_usable_remedy(reason, submission(hf_token_secret=secret), stays_live).remedy == expected

@@ -5,7 +5,7 @@ import pytest
 
 from seatrial_common.errors import FinalError
 from seatrial_runtimes.kubernetes import manifests
-from seatrial_runtimes.kubernetes.modes import refuse_the_unhonourable
+from seatrial_runtimes.kubernetes.modes import check_kserve_mode
 from seatrial_runtimes.settings import RuntimeSettings
 from tests.support.runtime_contract import job, service
 
@@ -73,4 +73,4 @@ def test_the_initializer_gets_a_closed_prefix_and_the_predictor_no_keys():
 )
 def test_an_input_that_the_mode_cannot_honour_is_refused(mode, key, value):
     with pytest.raises(FinalError, match=f"gpu.{key}: "):
-        refuse_the_unhonourable(settings_with(mode, {key: value}))
+        check_kserve_mode(settings_with(mode, {key: value}))

@@ -13,9 +13,9 @@ from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
 from seatrial_models.tensors import Tensors
 from seatrial_predictor.engines.embedded.linear import Linear, linear_on
 from seatrial_predictor.engines.embedded.model import PROMPT, Feed
-from seatrial_predictor.engines.embedded.prefixes import Prefixes
+from seatrial_predictor.engines.embedded.prefix_cache import PrefixCache
 from seatrial_predictor.engines.embedded.weights import Weight
-from seatrial_predictor.engines.port import Order
+from seatrial_predictor.engines.port import GenerationRequest
 
 
 def is_supported(config: Any) -> bool:
@@ -29,23 +29,25 @@ def is_supported(config: Any) -> bool:
 
 
 @dataclass
-class Memory:
+class KVCache:
     """A request's keys and values: the prompt's once, and after them the candidates' as they came."""
 
-    order: Order
+    order: GenerationRequest
     cache: Tensor
     """`[layers, 2, heads, slots, head size]`"""
     positions: Tensor
     owners: Tensor
     length: int
 
-    def add(self, feed: Feed["Memory"]) -> tuple[Tensor, Tensor]:
+    def add(self, feed: Feed["KVCache"]) -> tuple[Tensor, Tensor]:
         """How far back each slot lies from each new token, and whether it is in that token's own past."""
         new = slice(self.length, self.length + len(feed.tokens))
         self.length = new.stop
         if feed.owners[0] != PROMPT:
-            self.positions[new], self.owners[new] = feed.position, torch.tensor(feed.owners)
-        distances, owners = self.positions[new, None] - self.positions[: new.stop], self.owners[: new.stop]
+            self.positions[new] = feed.position
+            self.owners[new] = torch.tensor(feed.owners)
+        distances = self.positions[new, None] - self.positions[: new.stop]
+        owners = self.owners[: new.stop]
         return distances, (distances >= 0) & ((owners == PROMPT) | (owners == self.owners[new, None]))
 
 
@@ -70,9 +72,12 @@ class _Block:
 
 
 class Decoder:
-    def __init__(self, config: Any, tensors: Tensors, device: torch.device, prefixes: Prefixes) -> None:
-        self.device, self._prefixes, self._eps = device, prefixes, config.rms_norm_eps
-        self._heads, self._kv_heads = config.num_attention_heads, config.num_key_value_heads
+    def __init__(self, config: Any, tensors: Tensors, device: torch.device, prefixes: PrefixCache) -> None:
+        self.device = device
+        self._prefixes = prefixes
+        self._eps = config.rms_norm_eps
+        self._heads = config.num_attention_heads
+        self._kv_heads = config.num_key_value_heads
         self._size = getattr(config, "head_dim", None) or config.hidden_size // self._heads
         self._root = config.hidden_size**0.5
         self._least_norm = torch.tensor(self._root * self._eps**0.5, device=device)
@@ -82,25 +87,28 @@ class Decoder:
         if "lm_head.weight" in tensors or not config.tie_word_embeddings:
             self._head = self._projection(tensors, ["lm_head"]).linear
         rope = config.rope_parameters
-        frequencies, self._gain = rope["rope_theta"] ** -(torch.arange(0, self._size, 2) / self._size), 1.0
+        frequencies = rope["rope_theta"] ** -(torch.arange(0, self._size, 2) / self._size)
+        self._gain = 1.0
         if rope["rope_type"] != "default":
             frequencies, self._gain = ROPE_INIT_FUNCTIONS[rope["rope_type"]](config)
         self._frequencies = frequencies.to(device)
 
-    def bytes_for(self, order: Order) -> int:
+    def bytes_for(self, order: GenerationRequest) -> int:
         return 4 * len(self._blocks) * 2 * self._kv_heads * self._size * _slots(order)  # type: ignore[no-any-return]
 
-    def open(self, order: Order) -> tuple[Memory, int]:
+    def open(self, order: GenerationRequest) -> tuple[KVCache, int]:
         slots = _slots(order)
         cache = torch.empty(len(self._blocks), 2, self._kv_heads, slots, self._size, device=self.device)
         # How a prompt is split changes the last bits of its keys, and a seed must give the same reply again.
         known = 0 if order.no_cache or order.seed is not None else self._prefixes.restore(order.prompt[:-1], cache)
-        positions, owners = torch.arange(slots, device=self.device), torch.full([slots], PROMPT, device=self.device)
-        return Memory(order, cache, positions, owners, known), known
+        positions = torch.arange(slots, device=self.device)
+        owners = torch.full([slots], PROMPT, device=self.device)
+        return KVCache(order, cache, positions, owners, known), known
 
-    def step(self, feeds: Sequence[Feed[Memory]]) -> Sequence[Tensor]:
+    def step(self, feeds: Sequence[Feed[KVCache]]) -> Sequence[Tensor]:
         hidden = self._embedding.rows(torch.tensor([t for feed in feeds for t in feed.tokens], device=self.device))
-        sights, sizes = [feed.state.add(feed) for feed in feeds], [len(feed.tokens) for feed in feeds]
+        sights = [feed.state.add(feed) for feed in feeds]
+        sizes = [len(feed.tokens) for feed in feeds]
         masks = {w: [self._mask(*sight, w) for sight in sights] for w in {block.window for block in self._blocks}}
         caches = [feed.state.cache[:, :, :, : feed.state.length] for feed in feeds]
         positions = torch.cat([distances[:, 0] for distances, _ in sights])
@@ -135,7 +143,9 @@ class Decoder:
 
     def _attend(self, qkv: Tensor, cache: Tensor, mask: Tensor) -> Tensor:
         """The heads that share keys are rows of one query, so that the keys are read once."""
-        count, shared, size = len(qkv), self._kv_heads, self._size
+        count = len(qkv)
+        shared = self._kv_heads
+        size = self._size
         cache[:, :, -count:] = qkv[:, self._heads :].view(count, 2, shared, size).permute(1, 2, 0, 3)
         halves = 2 if count % 2 == 0 and shared % 2 and not qkv.is_cuda else 1  # Two threads share odd heads unevenly.
         queries = qkv[:, : self._heads].view(count, shared, -1).transpose(0, 1).reshape(shared, halves, -1, size)
@@ -148,7 +158,8 @@ class Decoder:
         return torch.where(visible, 0.0, -torch.inf).repeat_interleave(self._heads // self._kv_heads, 0)
 
     def _block(self, config: Any, tensors: Tensors, index: int) -> _Block:
-        block, rotated = f"model.layers.{index}", self._heads + self._kv_heads
+        block = f"model.layers.{index}"
+        rotated = self._heads + self._kv_heads
         # transformers rotates a head's first half with its second. Side by side, each pair is one complex number.
         order = torch.arange((rotated + self._kv_heads) * self._size).view(-1, self._size)
         paired = order[0].view(2, -1).T.flatten()
@@ -173,16 +184,18 @@ class Decoder:
 
     def _projection(self, tensors: Tensors, layers: list[str], order: Tensor | None = None) -> _Projection:
         weights = [Weight.of(*tensors.layer(layer)) for layer in layers]
-        weight, bias = Weight.stacked(weights) if len(weights) > 1 else weights[0], None
+        weight = Weight.stacked(weights) if len(weights) > 1 else weights[0]
+        bias = None
         if f"{layers[0]}.bias" in tensors:
             bias = self._vector(torch.cat([tensors[f"{layer}.bias"] for layer in layers]))
         if order is not None:
-            weight, bias = weight[order], None if bias is None else bias[order]
+            weight = weight[order]
+            bias = None if bias is None else bias[order]
         return _Projection(linear_on(self.device, weight), bias)
 
     def _vector(self, stored: Tensor) -> Tensor:
         return stored.to(self.device, torch.float32, copy=True)
 
 
-def _slots(order: Order) -> int:
+def _slots(order: GenerationRequest) -> int:
     return len(order.prompt) + order.candidates * order.params.max_output_tokens

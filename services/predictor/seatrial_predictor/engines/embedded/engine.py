@@ -9,14 +9,14 @@ from typing import Any
 
 import torch
 
+from seatrial_models.configs import context_of, refuse_unless_causal
 from seatrial_models.loading import build_config, choose_device, read_json
-from seatrial_models.saved import context_of, refuse_unless_causal
 from seatrial_models.tensors import Tensors
 from seatrial_predictor.engines.embedded.decoder import Decoder, is_supported
 from seatrial_predictor.engines.embedded.model import PROMPT, Feed, Model
-from seatrial_predictor.engines.embedded.prefixes import Prefixes
+from seatrial_predictor.engines.embedded.prefix_cache import PrefixCache
 from seatrial_predictor.engines.embedded.sampling import Sampler
-from seatrial_predictor.engines.port import OnToken, Order
+from seatrial_predictor.engines.port import GenerationRequest, OnToken
 from seatrial_predictor.settings import PredictorSettings
 
 _PROMPT_STRETCH = 256
@@ -29,7 +29,7 @@ Drawn = list[tuple[int, int, float]]
 
 @dataclass
 class _Job:
-    order: Order
+    order: GenerationRequest
     on_token: OnToken
     sampler: Sampler
     done: asyncio.Future[None]
@@ -43,7 +43,8 @@ class _Job:
         return self.position < len(self.order.prompt)
 
     def feed(self) -> Feed[Any]:
-        prompt, position = self.order.prompt, self.position
+        prompt = self.order.prompt
+        position = self.position
         if not self.reading:
             self.position += 1
             return Feed(self.state, list(self.live.values()), list(self.live), position, len(self.live))
@@ -66,23 +67,25 @@ class _Job:
 
 class EmbeddedEngine:
     def __init__(self, folder: Path, settings: PredictorSettings, compute: Executor) -> None:
-        saved, device = read_json(folder / "config.json"), choose_device()
+        saved = read_json(folder / "config.json")
+        device = choose_device()
         config = build_config(saved)
         refuse_unless_causal(config.architectures)
         self._model: Model[Any]
         if is_supported(config):
-            self._model = Decoder(config, Tensors(folder), device, Prefixes(settings.prefix_cache_memory))
+            self._model = Decoder(config, Tensors(folder), device, PrefixCache(settings.prefix_cache_memory))
         else:
             from seatrial_predictor.engines.embedded.dense import Dense  # It takes seconds to import.
 
             self._model = Dense(folder, device)
         self.context = min(context_of(config.to_dict()) or _LONGEST_CONTEXT, _LONGEST_CONTEXT)
-        self._budget, self._compute = settings.batch_memory, compute
+        self._budget = settings.batch_memory
+        self._compute = compute
         self.worked_at = 0.0
         self._jobs: list[_Job] = []
         self._runner: asyncio.Task[None] | None = None
 
-    async def generate(self, order: Order, on_token: OnToken) -> None:
+    async def generate(self, order: GenerationRequest, on_token: OnToken) -> None:
         job = _Job(order, on_token, Sampler(order, self._model.device), asyncio.get_running_loop().create_future())
         self._jobs.append(job)
         if self._runner is None or self._runner.done():

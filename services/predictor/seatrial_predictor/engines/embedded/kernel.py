@@ -35,7 +35,9 @@ ARGUMENTS = ("inputs", "rounded", "outputs", "rows", "words", "scales", "zeros",
 """`rounded` is scratch as large as the inputs. `length` and `span` are the words of a row and of a group."""
 
 _I8, _I16, _I32, _I64, _F32, _POINTER = *map(ir.IntType, (8, 16, 32, 64)), ir.FloatType(), ir.PointerType()
-_INTS, _FLOATS, _PAIRS = ir.VectorType(_I32, _LANES), ir.VectorType(_F32, _LANES), ir.VectorType(_I16, 2 * _LANES)
+_INTS = ir.VectorType(_I32, _LANES)
+_FLOATS = ir.VectorType(_F32, _LANES)
+_PAIRS = ir.VectorType(_I16, 2 * _LANES)
 
 
 @cache
@@ -91,7 +93,8 @@ class _Code(ir.IRBuilder):  # type: ignore[misc]
 
     def _round_row(self, form: Format, given: dict[str, Value], row: Value) -> None:
         """Leaves the row's scale, and then its values in the order in which a word's halves pair them."""
-        width, vector = self.times(given["length"], form.per_word), ir.VectorType(_F32, STRIDE)
+        width = self.times(given["length"], form.per_word)
+        vector = ir.VectorType(_F32, STRIDE)
         source, target = (self.add(given[name], self.times(row, width, 4)) for name in ("inputs", "rounded"))
 
         def highest(at: Value, peaks: Value) -> list[Value]:
@@ -101,7 +104,8 @@ class _Code(ir.IRBuilder):  # type: ignore[misc]
         (peaks,) = self.loop(0, width, STRIDE, highest, [vector(1e-30)])
         peak = self.invoke_named(f"llvm.vector.reduce.fmax.v{STRIDE}f32", _F32, peaks)
         self.put(self.fdiv(peak, _F32(32767)), target)
-        inverse, size = self.spread(self.fdiv(_F32(32767), peak), STRIDE), form.per_word
+        inverse = self.spread(self.fdiv(_F32(32767), peak), STRIDE)
+        size = form.per_word
         order = [at - at % size + at % size // 2 + at % 2 * size // 2 for at in range(STRIDE)]
 
         def convert(at: Value) -> None:
@@ -112,16 +116,21 @@ class _Code(ir.IRBuilder):  # type: ignore[misc]
 
     def _tile(self, form: Format, tile: int, given: dict[str, Value], panel: Value, row: Value) -> None:
         """`tile` input rows times one panel. Rows past the last repeat it."""
-        length, span, last = given["length"], given["span"], self.sub(given["rows"], _I64(1))
+        length = given["length"]
+        span = given["span"]
+        last = self.sub(given["rows"], _I64(1))
         rows = [self.add(row, _I64(offset)) for offset in range(tile)]
-        base, row_bytes = given["rounded" if form.integer else "inputs"], self.times(length, 4 * form.per_word)
+        base = given["rounded" if form.integer else "inputs"]
+        row_bytes = self.times(length, 4 * form.per_word)
         clamped = [self.select(self.icmp_signed("<", each, last), each, last) for each in rows]
         inputs = [self.add(base, self.mul(each, row_bytes)) for each in clamped]
-        words, groups = self.add(given["words"], self.times(panel, length, 4 * PANEL)), self.udiv(length, span)
+        words = self.add(given["words"], self.times(panel, length, 4 * PANEL))
+        groups = self.udiv(length, span)
         cells = list(product(range(tile), range(2)))
 
         def group(number: Value, *totals: Value) -> list[Value]:
-            at, start = self.times(self.add(self.mul(panel, groups), number), PANEL), self.mul(number, span)
+            at = self.times(self.add(self.mul(panel, groups), number), PANEL)
+            start = self.mul(number, span)
             zeros = [self._zeros(given["zeros"], at, half * _LANES) for half in range(2) if form.integer]
 
             def word(index: Value, *sums: Value) -> Sequence[Value]:
@@ -200,7 +209,9 @@ class _Code(ir.IRBuilder):  # type: ignore[misc]
         self, start: Value, stop: Value, step: int, body: Callable[..., Any], carried: Sequence[Value] = ()
     ) -> Sequence[Value]:
         """Runs at least once. The body gets the index and the carried values, and returns the next ones."""
-        before, inside, after = self.block, self.append_basic_block(), self.append_basic_block()
+        before = self.block
+        inside = self.append_basic_block()
+        after = self.append_basic_block()
         self.branch(inside)
         self.position_at_end(inside)
         first = [_I64(start) if isinstance(start, int) else start, *carried]

@@ -12,13 +12,16 @@ _LONGEST_SUM = 512
 """Products of 16 and 8 bits that 32 bits are sure to hold."""
 
 
-class Compiled:
+class CompiledLinear:
     """Multiplies by the packed words themselves."""
 
     def __init__(self, weight: Weight) -> None:
-        self._form, self._width, self._height = weight.form, weight.width, len(weight.words)
+        self._form = weight.form
+        self._width = weight.width
+        self._height = len(weight.words)
         self._padding = -weight.width % STRIDE
-        length, groups = (weight.width + self._padding) // weight.form.per_word, weight.scales.shape[1]
+        length = (weight.width + self._padding) // weight.form.per_word
+        groups = weight.scales.shape[1]
         span = length // groups
         if weight.form.integer:
             span = next(n for n in range(_LONGEST_SUM // weight.form.per_word, 0, -1) if span % n == 0)
@@ -37,7 +40,8 @@ class Compiled:
         assert (rows > 0, width, inputs.dtype) == (True, self._width, torch.float32), "The kernel checks nothing."
         inputs = pad(inputs, (0, self._padding)) if self._padding else inputs.contiguous()
         tile = min(MAX_TILE, 1 << (rows - 1).bit_length())
-        rounded, outputs = torch.empty_like(inputs), torch.empty(rows + -rows % tile, self._arguments[3] * PANEL)
+        rounded = torch.empty_like(inputs)
+        outputs = torch.empty(rows + -rows % tile, self._arguments[3] * PANEL)
         self._kernels[tile](inputs.data_ptr(), rounded.data_ptr(), outputs.data_ptr(), rows, *self._arguments)
         return outputs if outputs.shape == (rows, self._height) else outputs[:rows, : self._height]
 
@@ -47,7 +51,7 @@ class Compiled:
         return Weight(self._form, self._width, words, scales[:, :: self._repeats], zeros[:, :: self._repeats]).dense()
 
 
-class Expanding:
+class DequantizingLinear:
     """Expands the weight for each call. It runs wherever torch does."""
 
     def __init__(self, weight: Weight) -> None:
@@ -60,11 +64,15 @@ class Expanding:
         return self._weight[ids].dense()
 
 
-Linear = Compiled | Expanding
+Linear = CompiledLinear | DequantizingLinear
 
 
 def linear_on(device: torch.device, weight: Weight) -> Linear:
-    return Compiled(weight) if device.type == "cpu" and kernel.parallel_for() else Expanding(weight.to(device))
+    return (
+        CompiledLinear(weight)
+        if device.type == "cpu" and kernel.parallel_for()
+        else DequantizingLinear(weight.to(device))
+    )
 
 
 def _in_panels(rows: Tensor, length: int) -> Tensor:

@@ -7,7 +7,7 @@ from typing import Generic, Protocol, TypeVar
 import torch
 from torch import Tensor
 
-from seatrial_predictor.engines.port import Order
+from seatrial_predictor.engines.port import GenerationRequest
 
 State = TypeVar("State")
 PROMPT = -1
@@ -30,10 +30,10 @@ class Feed(Generic[State]):
 class Model(Protocol[State]):
     device: torch.device
 
-    def bytes_for(self, order: Order) -> int:
+    def bytes_for(self, order: GenerationRequest) -> int:
         """Of keys and values, at most."""
 
-    def open(self, order: Order) -> tuple[State, int]:
+    def open(self, order: GenerationRequest) -> tuple[State, int]:
         """A request's state, and how many tokens of its prompt are in it already."""
 
     def step(self, feeds: Sequence[Feed[State]]) -> Sequence[Tensor]:

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from seatrial_common.contract.generation import GenerationParams
-from seatrial_predictor.engines.port import GREEDY_BELOW, Order
+from seatrial_predictor.engines.port import GREEDY_BELOW, GenerationRequest
 
 
 def distribution(logits: Tensor, counts: Tensor | None, params: GenerationParams) -> tuple[Tensor, Tensor]:
@@ -27,8 +27,9 @@ def distribution(logits: Tensor, counts: Tensor | None, params: GenerationParams
 class Sampler:
     """One request's, so that its seed gives the same draws whatever else is in the batch."""
 
-    def __init__(self, order: Order, device: torch.device) -> None:
-        self._order, self._generator = order, torch.Generator(device)
+    def __init__(self, order: GenerationRequest, device: torch.device) -> None:
+        self._order = order
+        self._generator = torch.Generator(device)
         self._generator.manual_seed(self._generator.seed() if order.seed is None else order.seed)
         self._counts: Tensor | None = None
 

@@ -46,13 +46,15 @@ class Weight:
     def of(cls, tensors: Mapping[str, Tensor], bits: int) -> Self:
         """From a layer's tensors, by the suffix of their names."""
         if "weight_packed" in tensors:
-            (rows, width), scales = tensors["weight_shape"].tolist(), tensors["weight_scale"].float()
+            (rows, width) = tensors["weight_shape"].tolist()
+            scales = tensors["weight_scale"].float()
             zeros = torch.full(scales.shape, 1 << (bits - 1))
             if "weight_zero_point" in tensors:
                 zeros += unpack(tensors["weight_zero_point"].T, bits, rows).T
             return cls(Format(bits), width, tensors["weight_packed"], scales, zeros.to(torch.uint8))
         values = tensors["weight"] if tensors["weight"].dtype in _EXPONENT_BITS else tensors["weight"].float()
-        raw, scales = values.view(torch.uint8), tensors.get("weight_scale", torch.ones(len(values), 1)).float()
+        raw = values.view(torch.uint8)
+        scales = tensors.get("weight_scale", torch.ones(len(values), 1)).float()
         words = (pad(raw, (0, -raw.shape[1] % 4)) if raw.shape[1] % 4 else raw).view(torch.int32)
         form = Format(8 * values.element_size(), values.dtype)
         return cls(form, values.shape[1], words, scales, torch.zeros(scales.shape, dtype=torch.uint8))

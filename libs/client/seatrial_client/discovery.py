@@ -1,0 +1,46 @@
+"""Finds a run's predictor."""
+
+import math
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from yarl import URL
+
+from seatrial_client.load import unreachable
+from seatrial_client.predict import PredictClient
+from seatrial_common.contract.events import EndpointMoved, Health, HealthChanged
+from seatrial_common.errors import NotReadyError
+from seatrial_common.stages.run import Run
+
+_RETURN_SECONDS = 120
+
+
+@asynccontextmanager
+async def deployed_client(run: Run, host: str | None = None) -> AsyncIterator[PredictClient]:
+    """A client of the run's predictor. While that is away the stage waits for it, without a slot."""
+    await require_health(run)
+    if (endpoint := await _answering(run, host)) is None:
+        raise _away("it is not ready", _RETURN_SECONDS)
+    async with PredictClient(endpoint, run.id) as client:
+        yield client
+
+
+async def require_health(run: Run) -> None:
+    """This wait needs no limit: the deployer brings the predictor back, or the run ends."""
+    health = await run.get(HealthChanged)
+    if health and health.health is Health.UNHEALTHY:
+        raise _away("it is being replaced", math.inf)
+
+
+def _away(detail: str, seconds: float) -> NotReadyError:
+    error = unreachable(detail)
+    return NotReadyError(error.code, error.message, error.remedy, waiting="predictor", seconds=seconds)
+
+
+async def _answering(run: Run, host: str | None) -> str | None:
+    moved = await run.get(EndpointMoved)
+    if moved is None:
+        return None
+    endpoint = str(URL(moved.endpoint).with_host(host)) if host else moved.endpoint
+    async with PredictClient(endpoint) as client:
+        return endpoint if await client.is_ready(timeout=30) else None

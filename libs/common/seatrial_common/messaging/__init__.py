@@ -1,0 +1,1 @@
+"""NATS JetStream: the FastStream broker, the streams, compare-and-set and leases."""

@@ -1,0 +1,98 @@
+"""An expiring lease on NATS KV, for work that must take turns."""
+
+import asyncio
+import uuid
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+
+import nats.errors
+from nats.js.errors import KeyNotFoundError, KeyWrongLastSequenceError, NotFoundError
+from nats.js.kv import KeyValue
+
+from seatrial_common.errors import OutageError
+from seatrial_common.messaging.bus import Bus
+from seatrial_common.messaging.cancellation import preserve_cancellation
+from seatrial_common.messaging.streams import LEASE_BUCKET, LEASE_SECONDS
+
+
+async def any_held(bus: Bus, keys: str) -> bool:
+    """`keys` may have wildcards. A freed lease leaves an empty message."""
+    seq = 0
+    subject = f"$KV.{LEASE_BUCKET}.{keys}"
+    try:
+        while True:
+            found = await bus.retry_during_outage(
+                partial(bus.js.get_msg, f"KV_{LEASE_BUCKET}", seq + 1, subject, next=True)
+            )
+            if found.data:
+                return True
+            seq = found.seq or 0
+    except NotFoundError:
+        return False
+
+
+class Lease:
+    """Held by one holder at a time. It frees itself `LEASE_SECONDS` after its holder's last sign of life."""
+
+    def __init__(self, bus: Bus, key: str) -> None:
+        self._bus = bus
+        self._key = key
+        self._holder = uuid.uuid4().hex.encode()
+
+    async def try_acquire(self) -> bool:
+        """Takes the lease if it is free, and renews it if it is ours."""
+
+        async def claim() -> bool:
+            bucket = await self._bucket()
+            try:
+                try:
+                    entry = await bucket.get(self._key)
+                except KeyNotFoundError:
+                    await bucket.create(self._key, self._holder)
+                    return True
+                if entry.value != self._holder:
+                    return False
+                await bucket.update(self._key, self._holder, last=entry.revision)
+            except KeyWrongLastSequenceError:
+                return False
+            return True
+
+        return await self._bus.retry_during_outage(claim)
+
+    @asynccontextmanager
+    async def held(self) -> AsyncIterator[None]:
+        """Keeps an acquired lease alive and frees it after. The body is interrupted if the lease runs out."""
+        clock = asyncio.get_running_loop().time
+        expiry = asyncio.timeout(LEASE_SECONDS)
+
+        async def renew() -> None:
+            while True:
+                await asyncio.sleep(LEASE_SECONDS / 4)
+                asked = clock()
+                if not await self.try_acquire() or expiry.expired():
+                    return
+                expiry.reschedule(asked + LEASE_SECONDS)
+
+        renewal = asyncio.create_task(renew())
+        try:
+            async with expiry:
+                yield
+        except TimeoutError:
+            if not expiry.expired():
+                raise
+            raise OutageError("lease_lost", f"The lease {self._key} ran out.", "Check that NATS is up.") from None
+        finally:
+            renewal.cancel()
+            await self._free()
+
+    async def _free(self) -> None:
+        with suppress(TimeoutError, nats.errors.Error), preserve_cancellation():  # It expires by itself.
+            async with asyncio.timeout(1):
+                bucket = await self._bucket()
+                entry = await bucket.get(self._key)
+                if entry.value == self._holder:
+                    await bucket.delete(self._key, last=entry.revision)
+
+    async def _bucket(self) -> KeyValue:
+        return await self._bus.js.key_value(LEASE_BUCKET)

@@ -1,0 +1,58 @@
+"""What a service gives its consumers, and what they give it."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+
+from pydantic import ValidationError
+
+from seatrial_common.contract.base import E
+from seatrial_common.contract.events import Reason
+from seatrial_common.contract.inbound import describe
+from seatrial_common.messaging.slots import Slots
+
+
+class UnreadableError(Exception):
+    """A message that this version cannot make sense of."""
+
+
+@dataclass(frozen=True)
+class Delivery:
+    subject: str
+    data: bytes
+    seq: int
+    headers: Mapping[str, str]
+    repeated: bool = False
+    number: int = 1
+    """How often it has been delivered."""
+
+    def read(self, kind: type[E]) -> E:
+        try:
+            return kind.model_validate_json(self.data)
+        except ValidationError as error:
+            raise UnreadableError(describe(error)) from None
+
+
+@dataclass(frozen=True)
+class RetryAfter:
+    """A handler's answer when it wants the message again after a while."""
+
+    seconds: float
+
+
+Handler = Callable[[Delivery], Awaitable[RetryAfter | None]]
+
+
+@dataclass(frozen=True)
+class Subscription:
+    """What a service does with the messages on a subject."""
+
+    name: str
+    subject: str
+    handle: Handler
+    slots: int = 1
+    in_order: bool = False
+    """One message at a time over all replicas."""
+    give_up: Callable[[Delivery, Reason], Awaitable[None]] | None = None
+    """Answers whoever waits for a message that is being set aside."""
+    shared_slots: Slots | None = None
+    """In place of slots of its own, for reactions that do the same work."""

@@ -1,0 +1,1 @@
+"""What every process needs: a life cycle, signals, probes and HTTP plumbing."""

@@ -1,0 +1,52 @@
+"""How our HTTP servers read a body and refuse a request."""
+
+import asyncio
+
+from aiohttp import web
+from pydantic import JsonValue
+
+from seatrial_common.contract.inbound import load_object
+from seatrial_common.process.slow_clients import CLIENT_SECONDS, guard_of
+
+
+class HttpError(Exception):
+    def __init__(
+        self, status: int, code: str, message: str, remedy: str | None = None, retry_after: int | None = None
+    ) -> None:
+        super().__init__(message)
+        self.status = status
+        self.code = code
+        self.message = message
+        self.remedy = remedy
+        self.retry_after = retry_after
+
+    def response(self) -> web.Response:
+        headers = {} if self.retry_after is None else {"Retry-After": str(self.retry_after)}
+        body = error_body(self.code, self.message, self.remedy)
+        response = web.json_response(body, status=self.status, headers=headers)
+        if self.status == 408:
+            response.force_close()
+        return response
+
+
+def error_body(code: str, message: str, remedy: str | None = None) -> dict[str, dict[str, str]]:
+    """The shape that OpenAI's clients read too."""
+    return {"error": {"code": code, "type": code, "message": message, **({"remedy": remedy} if remedy else {})}}
+
+
+async def read_object(request: web.Request, limit: int | None = None) -> dict[str, JsonValue]:
+    limit = limit or request.client_max_size
+    guard = guard_of(request)
+    seconds = guard.seconds if guard else CLIENT_SECONDS
+    try:
+        async with asyncio.timeout(seconds):
+            if (request.content_length or 0) <= limit and len(data := await request.read()) <= limit:
+                return load_object(data, limit)
+    except web.HTTPRequestEntityTooLarge:
+        pass
+    except TimeoutError:
+        request.content.feed_eof()  # Or aiohttp would keep the connection ten seconds more, to read the rest.
+        raise HttpError(408, "request_timeout", f"The body did not arrive within {seconds:g} s.") from None
+    except web.RequestPayloadError:
+        raise HttpError(400, "invalid_request", "The body is not in the encoding that its headers name.") from None
+    raise HttpError(413, "too_large", f"The body is over the limit of {limit} bytes.")

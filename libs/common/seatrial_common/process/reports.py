@@ -1,0 +1,143 @@
+"""How a job or predictor tells its supervisor what it does: JSON lines on standard output.
+
+Such a process handles a stranger's files, so it gets no access to the bus.
+"""
+
+import os
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import NoReturn, Self
+
+import structlog
+from pydantic import JsonValue, ValidationError
+
+from seatrial_common.contract.base import Record
+from seatrial_common.errors import (
+    FinalError,
+    OutageError,
+    PlatformError,
+    SeatrialError,
+    SubmissionError,
+    as_seatrial_error,
+)
+from seatrial_common.telemetry import logs
+
+log = structlog.get_logger()
+
+REPORT_FILE = "SEATRIAL_REPORT_FILE"
+"""Names a file that gets the last report too. Kubernetes keeps 4096 bytes of it as the container's last words."""
+
+_REPORT_FILE_BYTES = 4000
+_PREFIX = '{"seatrial":'
+_ERRORS = {kind.__name__: kind for kind in (SubmissionError, PlatformError, FinalError, OutageError)}
+
+
+class Step(Record):
+    message: str
+    done: int | None = None
+    total: int | None = None
+    tensors_done: int | None = None
+    tensors_total: int | None = None
+    seconds_left: float | None = None
+
+
+StepSink = Callable[[Step], None]
+
+
+class Failure(Record):
+    kind: str
+    code: str
+    message: str
+    remedy: str
+
+    def error(self) -> SeatrialError:
+        return _ERRORS.get(self.kind, PlatformError)(self.code, self.message, self.remedy)
+
+
+class Report(Record):
+    seatrial: int = 1
+    step: Step | None = None
+    ready: bool = False
+    result: dict[str, JsonValue] | None = None
+    failure: Failure | None = None
+
+    @classmethod
+    def parse(cls, line: str) -> Self | None:
+        """None for any other output."""
+        try:
+            return cls.model_validate_json(line) if line.startswith(_PREFIX) else None
+        except ValidationError:
+            return None
+
+    def send(self) -> None:
+        # The first newline ends whatever a library left unfinished on a shared stream.
+        print("\n" + self.model_dump_json(exclude_none=True), flush=True)
+
+    def send_last(self) -> None:
+        self.send()
+        brief = self
+        if self.failure:
+            message = self.failure.message.encode()[: _REPORT_FILE_BYTES // 2].decode(errors="ignore")
+            brief = Report(failure=self.failure.model_copy(update={"message": message}))
+        line = brief.model_dump_json(exclude_none=True).encode()
+        if (path := os.getenv(REPORT_FILE)) and len(line) <= _REPORT_FILE_BYTES:
+            with suppress(OSError):  # The log has it as well.
+                Path(path).write_bytes(line)
+
+
+def report_step(step: Step) -> None:
+    Report(step=step).send()
+
+
+def run_reporting(name: str, work: Callable[[], Record | None]) -> NoReturn:
+    """The main function of a supervised process. Its last report is the result or the typed failure."""
+    logs.configure(name, os.getenv("SEATRIAL_LOG_LEVEL", "info").lower())
+    structlog.contextvars.bind_contextvars(
+        submission_id=os.getenv("SEATRIAL_SUBMISSION_ID"), trace_id=os.getenv("SEATRIAL_TRACE_ID")
+    )
+    try:
+        result = work()
+    except Exception as cause:
+        error = as_seatrial_error(cause)
+        log.error(error.message, code=error.code, exc_info=error is not cause)
+        failure = Failure(kind=type(error).__name__, code=error.code, message=error.message, remedy=error.remedy)
+        Report(failure=failure).send_last()
+        sys.exit(1)
+    if result is not None:
+        Report(result=result.model_dump(mode="json")).send_last()
+    sys.exit(0)
+
+
+class Transcript:
+    """What a process has said so far."""
+
+    def __init__(self) -> None:
+        self.ready = False
+        self.result: dict[str, JsonValue] | None = None
+        self.failure: Failure | None = None
+        self.step: Step | None = None
+        self._last_words = ""
+
+    def read(self, text: str) -> Self:
+        for line in text.split("\n"):
+            if report := Report.parse(line):
+                self.ready |= report.ready
+                self.step = report.step or self.step
+                self.result = self.result if report.result is None else report.result
+                self.failure = report.failure or self.failure
+            elif line.strip():
+                self._last_words = line.strip()[-500:]
+        return self
+
+    def error(self, name: str) -> SeatrialError:
+        """Why a process that has ended gave no result."""
+        if self.failure:
+            return self.failure.error()
+        last_words = f" Its last output: {self._last_words}" if self._last_words else ""
+        return PlatformError(
+            "process_died",
+            f"{name} ended without saying why; it may have run out of memory.{last_words}",
+            "Check the machine's memory, then redeploy.",
+        )

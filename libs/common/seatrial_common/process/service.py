@@ -1,0 +1,112 @@
+"""The shell of every service: settings, telemetry, the bus, health routes and a clean stop."""
+
+import asyncio
+import gc
+import sys
+import time
+from collections.abc import Callable, Coroutine, Sequence
+from contextlib import AbstractAsyncContextManager
+from typing import Any, TypeVar
+
+import structlog
+import uvloop
+
+from seatrial_common.contract.events import LogLine
+from seatrial_common.errors import SeatrialError, as_seatrial_error
+from seatrial_common.messaging.broker import Consumer, Subscription
+from seatrial_common.messaging.bus import Bus
+from seatrial_common.messaging.retries import backoff
+from seatrial_common.messaging.streams import declare_streams
+from seatrial_common.process.allocator import return_buffers
+from seatrial_common.process.probes import health_app, serve_http
+from seatrial_common.process.signals import run_until_signal
+from seatrial_common.settings import ServiceSettings, load
+from seatrial_common.stages import worker
+from seatrial_common.stages.worker import Stage
+from seatrial_common.telemetry import logs, tracing
+from seatrial_common.telemetry.metrics import BUS_CONNECTED, BUS_STALLED
+
+log = structlog.get_logger()
+
+S = TypeVar("S", bound=ServiceSettings)
+BackgroundTask = Callable[[], Coroutine[Any, Any, None]]
+"""A loop that runs for as long as the service does. If it fails, it is started again."""
+Component = Stage | Subscription | BackgroundTask
+Lifespan = Callable[[S, Bus], AbstractAsyncContextManager[Sequence[Component]]]
+
+
+def run_service(name: str, settings_type: type[S], wire: Lifespan[S]) -> None:
+    """Runs a service until SIGTERM."""
+    logs.configure(name)
+    return_buffers()
+    try:
+        settings = load(settings_type)
+        provider = tracing.configure(name)
+        try:
+            uvloop.run(run_until_signal(_serve(name, settings, wire)))
+        finally:
+            provider.shutdown()
+    except SeatrialError as error:
+        log.error(error.message, code=error.code, remedy=error.remedy)
+        sys.exit(1)
+
+
+async def run_components(
+    duties: Sequence[Component], bus: Bus, settings: ServiceSettings, on_ready: Callable[[], None] = lambda: None
+) -> None:
+    """Declares the duties' consumers, then does them until cancelled."""
+    async with asyncio.TaskGroup() as tasks:
+        for duty in duties:
+            for each in worker.reactions(duty, bus, settings) if isinstance(duty, Stage) else [duty]:
+                if isinstance(each, Subscription):
+                    consumer = Consumer(bus, each, settings)
+                    await consumer.declare()
+                    tasks.create_task(consumer.run())
+                else:
+                    tasks.create_task(_persist(each, settings))
+        on_ready()
+
+
+async def _persist(chore: BackgroundTask, settings: ServiceSettings) -> None:
+    failures = 0
+    while True:
+        started = time.monotonic()
+        try:
+            return await chore()
+        except Exception as error:
+            log.warning("A background loop failed; starting it again", error=as_seatrial_error(error).message)
+            failures = 1 if time.monotonic() - started > settings.retry_delay_max else failures + 1
+            await asyncio.sleep(max(backoff(failures, settings), 0.1))
+
+
+async def _serve(name: str, settings: S, wire: Lifespan[S]) -> None:
+    ready = asyncio.Event()
+    health = health_app(ready.is_set, lambda: bus.check())
+    async with (
+        serve_http(health, settings.health_host, settings.health_port) as port,
+        Bus.connect(settings, name) as bus,
+    ):
+        BUS_CONNECTED.set_function(lambda: bus.client.is_connected)
+        BUS_STALLED.set_function(lambda: bus.outage() is not None)
+        logs.configure(name, settings.log_level, _sink(bus))
+        await bus.retry_during_outage(lambda: declare_streams(bus.js, settings.stream_replicas))
+        async with wire(settings, bus) as duties:
+            gc.freeze()  # What was imported never dies, and each full collection would walk it.
+            log.info("Service started", health_port=port)
+            await run_components(duties, bus, settings, ready.set)
+
+
+def _sink(bus: Bus) -> Callable[[LogLine], None]:
+    """Lines may be logged on any thread."""
+    loop = asyncio.get_running_loop()
+    telling = set[asyncio.Task[None]]()
+
+    def tell(line: LogLine) -> None:
+        telling.add(task := loop.create_task(bus.tell(line)))
+        task.add_done_callback(telling.discard)
+
+    def sink(line: LogLine) -> None:
+        if not loop.is_closed():
+            loop.call_soon_threadsafe(tell, line)
+
+    return sink

@@ -1,0 +1,1 @@
+"""What makes a function a stage: waiting, attempts and outcomes."""

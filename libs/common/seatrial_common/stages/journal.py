@@ -1,0 +1,85 @@
+"""What the long stages remember: the work of a stage that is under way, and results that need no second measuring."""
+
+import hashlib
+from collections.abc import Awaitable, Callable
+from typing import Protocol
+
+from pydantic import JsonValue
+from pydantic_core import to_json
+
+from seatrial_common.contract.base import Event, R, Record
+from seatrial_common.contract.events import Reason
+from seatrial_common.contract.results import DeployResult, QuantizeResult
+from seatrial_common.stages.run import Run
+from seatrial_common.stages.worker import Reused
+
+_SHAPES_REPLIES = {"generation_params", "formatter", "reward_repo", "reward_formatter"}
+
+
+class JournalEntry(Event):
+    SUBJECT = "seatrial.saved.{scope}.{key}"
+    STREAM = "SAVED"
+
+    scope: str
+    key: str
+    record: dict[str, JsonValue]
+
+
+class KnownResult(Event):
+    SUBJECT = "seatrial.index.result.{fingerprint}"
+
+    fingerprint: str
+    scope: str
+    submission_id: str
+    run: int
+    result: dict[str, JsonValue]
+
+
+class Journal(Protocol):
+    async def once(self, key: str, kind: type[R], work: Callable[[], Awaitable[R]]) -> R:
+        """What the work gave before, if it has been done."""
+
+
+class NullJournal:
+    """The journal of a command that runs without the bus."""
+
+    async def once(self, key: str, kind: type[R], work: Callable[[], Awaitable[R]]) -> R:
+        return await work()
+
+
+class _StreamJournal:
+    def __init__(self, run: Run, scope: str) -> None:
+        self._bus = run.bus
+        self._scope = scope
+
+    async def once(self, key: str, kind: type[R], work: Callable[[], Awaitable[R]]) -> R:
+        saved = await self._bus.get(JournalEntry, scope=self._scope, key=key)
+        if saved is None:
+            record = (await work()).model_dump(mode="json")
+            saved = (await self._bus.append_once(JournalEntry(scope=self._scope, key=key, record=record))).event
+        return kind.model_validate(saved.record)
+
+
+async def measure_or_reuse(
+    run: Run, method: object, measure: Callable[[Journal], Awaitable[Record]]
+) -> Record | Reused:
+    """`method` is all that decides the result, beside the model and how it is served. A rerun always measures."""
+    quantized = await run.result(QuantizeResult)
+    deployed = await run.result(DeployResult)
+    model = (quantized.artifact_uri, quantized.reward_commit, deployed.image, run.hardware.engine)
+    fingerprint = _digest(run.stage, model, run.submission.model_dump(include=_SHAPES_REPLIES), method)
+    scope = _digest(fingerprint, run.submission.uid, run.number, run.take)
+    known = await run.bus.get(KnownResult, fingerprint=fingerprint)
+    if known and known.scope != scope and run.take is None:
+        message = "An earlier run measured the same model in the same way."
+        remedy = f"To measure it again: seatrial rerun {run.id} {run.stage}"
+        return Reused(known.result, Reason(code="same_result", message=message, remedy=remedy, stage=run.stage))
+    result = await measure(_StreamJournal(run, scope))
+    where = {"fingerprint": fingerprint, "scope": scope, "submission_id": run.id, "run": run.number}
+    newest = KnownResult.model_validate({**where, "result": result.model_dump(mode="json")})
+    await run.bus.update(KnownResult, lambda last: None if last == newest else newest, fingerprint=fingerprint)
+    return result
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(to_json(parts)).hexdigest()[:32]

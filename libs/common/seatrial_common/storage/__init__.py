@@ -1,0 +1,1 @@
+"""S3, local folders and the disk under them."""

@@ -1,0 +1,254 @@
+"""The S3 store. Its calls block, so async code runs them in a thread."""
+
+import hashlib
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import boto3
+from boto3.exceptions import Boto3Error
+from botocore.config import Config
+from botocore.exceptions import BotoCoreError, ClientError, ConnectionError, HTTPClientError, IncompleteReadError
+
+from seatrial_common.contract.inbound import InvalidInputError
+from seatrial_common.errors import FinalError, OutageError, PlatformError, SeatrialError
+from seatrial_common.settings import StoreSettings, load
+
+if TYPE_CHECKING:
+    from types_boto3_s3 import S3Client
+
+
+_BROKEN = (ConnectionError, HTTPClientError, IncompleteReadError)
+_PROBE_BYTES = 2**14
+"""Garage keeps a smaller object with its metadata, which may have room when its data has none."""
+_HASHED_AT_ONCE = 16 * 2**20
+
+
+@dataclass(frozen=True)
+class Listed:
+    uri: str
+    size: int
+    time: datetime
+    upload: str | None = None
+    """The id of an unfinished one."""
+
+
+def is_s3(location: str) -> bool:
+    return location.startswith("s3://")
+
+
+def _split(uri: str) -> tuple[str, str]:
+    bucket, _, key = uri.removeprefix("s3://").partition("/")
+    return bucket, key
+
+
+class Store:
+    def __init__(self, settings: StoreSettings, tries: int = 3) -> None:
+        self._settings = settings
+        self._tries = tries
+        self.bucket = settings.s3_bucket
+        key = settings.s3_access_key
+        secret = settings.s3_secret_key
+        self._s3: S3Client = boto3.Session().client(
+            "s3",
+            endpoint_url=settings.s3_endpoint,
+            region_name=settings.s3_region,
+            aws_access_key_id=key.get_secret_value() if key else None,
+            aws_secret_access_key=secret.get_secret_value() if secret else None,
+            config=Config(
+                # boto3's own checksums break some S3-compatible stores. The manifest has ours.
+                request_checksum_calculation="when_required",
+                response_checksum_validation="when_required",
+                s3={"addressing_style": "path" if settings.s3_endpoint else "auto"},
+                retries={"mode": "standard", "total_max_attempts": tries},
+                connect_timeout=5,
+            ),
+        )
+
+    def uri(self, key: str) -> str:
+        return f"s3://{self.bucket}/{key}"
+
+    def ensure_bucket(self, uri: str) -> None:
+        bucket = _split(uri)[0]
+        region = self._settings.s3_region
+        with self._errors(uri):
+            try:
+                self._s3.head_bucket(Bucket=bucket)
+                return
+            except ClientError as error:
+                if _status(error) != 404:
+                    raise
+            place: dict[str, Any] = {"CreateBucketConfiguration": {"LocationConstraint": region}}
+            try:
+                self._s3.create_bucket(Bucket=bucket, **({} if region == "us-east-1" else place))
+            except ClientError as error:
+                if _status(error) != 409:  # Another worker was first.
+                    raise
+
+    def put(self, uri: str, data: bytes) -> None:
+        bucket, key = _split(uri)
+        with self._errors(uri, writing=True):
+            self._s3.put_object(Bucket=bucket, Key=key, Body=data)
+
+    def get(self, uri: str) -> bytes | None:
+        bucket, key = _split(uri)
+        with self._errors(uri):
+            try:
+                return self._s3.get_object(Bucket=bucket, Key=key)["Body"].read()
+            except ClientError as error:
+                if _status(error) == 404:
+                    return None
+                raise
+
+    def size(self, uri: str) -> int:
+        bucket, key = _split(uri)
+        with self._errors(uri):
+            return self._s3.head_object(Bucket=bucket, Key=key)["ContentLength"]
+
+    def read(self, uri: str, start: int, stop: int) -> bytes:
+        """boto3 repeats a request, but not one whose body breaks off."""
+        bucket, key = _split(uri)
+        with self._errors(uri):
+            for tries_left in reversed(range(self._tries)):
+                body = self._s3.get_object(Bucket=bucket, Key=key, Range=f"bytes={start}-{stop - 1}")["Body"]
+                with suppress(*(_BROKEN if tries_left else ())):
+                    return body.read()
+        raise AssertionError
+
+    def sha256(self, found: Listed) -> str:
+        digest = hashlib.sha256()
+        for start in range(0, found.size, _HASHED_AT_ONCE):
+            digest.update(self.read(found.uri, start, min(found.size, start + _HASHED_AT_ONCE)))
+        return digest.hexdigest()
+
+    def start_upload(self, uri: str) -> str:
+        bucket, key = _split(uri)
+        with self._errors(uri, writing=True):
+            return self._s3.create_multipart_upload(Bucket=bucket, Key=key)["UploadId"]
+
+    def put_part(self, uri: str, upload: str, number: int, data: bytearray) -> str:
+        """Returns its tag."""
+        bucket, key = _split(uri)
+        body: Any = data
+        with self._errors(uri, writing=True):
+            return self._s3.upload_part(Bucket=bucket, Key=key, UploadId=upload, PartNumber=number, Body=body)["ETag"]
+
+    def finish_upload(self, uri: str, upload: str, tags: Sequence[str]) -> None:
+        bucket, key = _split(uri)
+        parts: Any = {"Parts": [{"ETag": tag, "PartNumber": number} for number, tag in enumerate(tags, 1)]}
+        with self._errors(uri, writing=True):
+            try:
+                self._s3.complete_multipart_upload(Bucket=bucket, Key=key, UploadId=upload, MultipartUpload=parts)
+            except ClientError as error:
+                if _status(error) != 404 or uri not in self.find(uri):  # A repeat, after an answer that was lost.
+                    raise
+
+    def download(self, uri: str, path: Path) -> None:
+        with self._errors(uri):
+            self._s3.download_file(*_split(uri), str(path))
+
+    def objects(self, prefix: str) -> list[Listed]:
+        found = self._listing("list_objects_v2", "Contents", prefix)
+        return [Listed(uri, each["Size"], each["LastModified"]) for uri, each in found]
+
+    def find(self, prefix: str) -> list[str]:
+        """The URIs of all objects under a prefix."""
+        return [each.uri for each in self.objects(prefix)]
+
+    def survey(self, prefix: str) -> list[Listed]:
+        """The unfinished uploads and the objects under a prefix."""
+        return [*self._unfinished(prefix), *self.objects(prefix)]
+
+    def remove(self, prefix: str, keep: str | None = None) -> None:
+        """Removes the objects and unfinished uploads under a prefix, except the objects under `keep`."""
+        for each in self.survey(prefix):
+            bucket, key = _split(each.uri)
+            with self._errors(each.uri):
+                if each.upload:
+                    with suppress(self._s3.exceptions.NoSuchUpload):
+                        self._s3.abort_multipart_upload(Bucket=bucket, Key=key, UploadId=each.upload)
+                elif not (keep and each.uri.startswith(keep)):
+                    self._s3.delete_object(Bucket=bucket, Key=key)
+
+    def _unfinished(self, prefix: str) -> list[Listed]:
+        found = self._listing("list_multipart_uploads", "Uploads", prefix)
+        return [Listed(uri, 0, each["Initiated"], each["UploadId"]) for uri, each in found]
+
+    def _listing(self, operation: Any, field: str, prefix: str) -> list[tuple[str, Any]]:
+        bucket, key = _split(prefix)
+        with self._errors(prefix):
+            try:
+                pages: list[Any] = list(self._s3.get_paginator(operation).paginate(Bucket=bucket, Prefix=key))
+            except ClientError as error:
+                if _status(error) == 404:
+                    return []
+                raise
+        return [(f"s3://{bucket}/{each['Key']}", each) for page in pages for each in page.get(field, [])]
+
+    @contextmanager
+    def _errors(self, uri: str, writing: bool = False) -> Iterator[None]:
+        try:
+            yield
+        except (Boto3Error, BotoCoreError, ClientError) as raised:
+            # A transfer wraps the error that stopped it.
+            error = (raised.__context__ or raised) if isinstance(raised, Boto3Error) else raised
+            error = getattr(error, "last_exception", error)
+            if _may_be_one_objects(error) and self._works_elsewhere(uri, writing):
+                message = f"S3 answers for other objects, but not for {uri}: {error}"
+                raise PlatformError("object_unavailable", message, "Check the store's log, then redeploy.") from None
+            raise _typed(uri, error) from None
+
+    def _works_elsewhere(self, uri: str, writing: bool) -> bool:
+        """Tries the same on a key of its own. A store that is out of room still answers reads."""
+        probe: Any = {"Bucket": _split(uri)[0], "Key": f"probes/{uuid.uuid4().hex}"}
+        try:
+            if writing:
+                self._s3.put_object(**probe, Body=bytes(_PROBE_BYTES))
+                self._s3.delete_object(**probe)
+            else:
+                self._s3.head_object(**probe)
+        except ClientError as error:
+            return _status(error) < 500 and _status(error) != 429
+        except BotoCoreError:
+            return False
+        return True
+
+
+def read_small(location: str, limit: int) -> bytes:
+    """An operator's file or `s3://` object. A pipe has no size, so no more than the limit is ever read."""
+    if is_s3(location):
+        store = Store(load(StoreSettings))
+        data = store.read(location, 0, limit + 1) if store.size(location) else b""
+    else:
+        try:
+            with Path(location).expanduser().open("rb") as file:
+                data = file.read(limit + 1)
+        except OSError as error:
+            raise InvalidInputError(f"it cannot be read: {error.strerror}") from None
+    if len(data) > limit:
+        raise InvalidInputError(f"it is over the limit of {limit // 2**20} MiB")
+    return data
+
+
+def _status(error: ClientError) -> int:
+    return error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
+
+
+def _may_be_one_objects(error: BaseException) -> bool:
+    """Not a host that cannot be reached, nor a request to slow down."""
+    if isinstance(error, ClientError):
+        return _status(error) >= 500 and error.response.get("Error", {}).get("Code") != "SlowDown"
+    return isinstance(error, HTTPClientError | IncompleteReadError)
+
+
+def _typed(uri: str, error: BaseException) -> SeatrialError:
+    status = _status(error) if isinstance(error, ClientError) else 0
+    if status >= 500 or status == 429 or isinstance(error, _BROKEN):
+        return OutageError("store_unreachable", f"S3 is not answering: {error}", "Check SEATRIAL_S3_ENDPOINT.")
+    if status == 404:
+        return FinalError("object_missing", f"{uri} is not in the store.", "Redeploy, which makes the artifact again.")
+    return PlatformError("store_refused", f"S3 refused {uri}: {error}", "Check the SEATRIAL_S3_* settings.")

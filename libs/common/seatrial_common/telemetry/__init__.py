@@ -1,0 +1,1 @@
+"""Logs, metrics and traces, with secrets kept out of them."""

@@ -1,0 +1,106 @@
+"""OpenTelemetry set-up, and the W3C context that travels in message headers."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+from opentelemetry import trace
+from opentelemetry.context import Context
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter
+from opentelemetry.sdk.trace.sampling import ALWAYS_ON
+from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+from seatrial_common.errors import FinalError, as_seatrial_error
+
+_TRACER = trace.get_tracer("seatrial")
+_PROPAGATOR = TraceContextTextMapPropagator()
+
+
+def configure(service: str) -> TracerProvider:
+    """Follows the standard `OTEL_*` variables. Without an endpoint, runs get trace ids and nothing is exported."""
+    env = os.environ
+    provider = TracerProvider(
+        resource=Resource.create(
+            {"service.name": env.get("OTEL_SERVICE_NAME") or service, "service.namespace": "seatrial"}
+        ),
+        # Runs are few, and each must have its trace even if the publisher did not sample its own.
+        sampler=None if env.get("OTEL_TRACES_SAMPLER") else ALWAYS_ON,
+    )
+    delay = None if env.get("OTEL_BSP_SCHEDULE_DELAY") else 1000
+    for name in exporter_names(env):
+        provider.add_span_processor(BatchSpanProcessor(_exporter(name), schedule_delay_millis=delay))
+    trace.set_tracer_provider(provider)
+    return provider
+
+
+def exporter_names(env: Mapping[str, str]) -> list[str]:
+    if chosen := env.get("OTEL_TRACES_EXPORTER"):
+        return [name for part in chosen.split(",") if (name := part.strip().lower()) != "none"]
+    endpoints = {
+        "otlp": env.get("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT") or env.get("OTEL_EXPORTER_OTLP_ENDPOINT"),
+        "zipkin": env.get("OTEL_EXPORTER_ZIPKIN_ENDPOINT"),
+    }
+    return [name for name, endpoint in endpoints.items() if endpoint]
+
+
+def _exporter(name: str) -> SpanExporter:
+    # Imported on demand: gRPC alone would add tens of megabytes to every service.
+    if name == "zipkin":
+        from opentelemetry.exporter.zipkin.json import ZipkinExporter
+
+        return ZipkinExporter()
+    if name != "otlp":
+        raise FinalError("invalid_settings", f"OTEL_TRACES_EXPORTER names {name}.", "Use otlp, zipkin or none.")
+    if (os.getenv("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL") or os.getenv("OTEL_EXPORTER_OTLP_PROTOCOL")) == "grpc":
+        from opentelemetry.exporter.otlp.proto.grpc import trace_exporter as grpc
+
+        return grpc.OTLPSpanExporter()
+    from opentelemetry.exporter.otlp.proto.http import trace_exporter as http
+
+    return http.OTLPSpanExporter()
+
+
+@contextmanager
+def span(name: str, parent: Mapping[str, str], **attributes: str | int) -> Iterator[trace.Span]:
+    """A span under the one in a message's headers, or the root of a new trace if they name none."""
+    with _TRACER.start_as_current_span(
+        name,
+        context=_context(parent),
+        attributes={f"seatrial.{key}": value for key, value in attributes.items()},
+        record_exception=False,  # A raw exception may quote a secret.
+        set_status_on_exception=False,
+    ) as current:
+        try:
+            yield current
+        except Exception as error:
+            mark_failed(as_seatrial_error(error).message)
+            raise
+
+
+def link(headers: Mapping[str, str]) -> None:
+    """Links the current span to the one in these headers, if there is one."""
+    other = trace.get_current_span(_context(headers)).get_span_context()
+    if other.is_valid:
+        trace.get_current_span().add_link(other)
+
+
+def mark_failed(message: str) -> None:
+    trace.get_current_span().set_status(trace.StatusCode.ERROR, message)
+
+
+def carrier() -> dict[str, str]:
+    headers: dict[str, str] = {}
+    _PROPAGATOR.inject(headers)
+    return headers
+
+
+def trace_id() -> str | None:
+    context = trace.get_current_span().get_span_context()
+    return trace.format_trace_id(context.trace_id) if context.is_valid else None
+
+
+def _context(headers: Mapping[str, str]) -> Context:
+    # NATS keeps a header's case, and Go's clients send `Traceparent`.
+    return _PROPAGATOR.extract({key.lower(): value for key, value in headers.items()}, Context())

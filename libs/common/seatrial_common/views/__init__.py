@@ -1,0 +1,1 @@
+"""State that is read from the stream."""

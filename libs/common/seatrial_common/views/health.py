@@ -1,0 +1,48 @@
+"""Whether a live run answers now, and whether it may have traffic."""
+
+from seatrial_common.contract.events import Health, HealthChanged, Reason, StageName, StatusChanged
+from seatrial_common.contract.results import ScoreResult
+from seatrial_common.contract.status import Status
+from seatrial_common.messaging.bus import Bus
+from seatrial_common.views.outcomes import current_outcome
+
+
+async def health_of(bus: Bus, status: StatusChanged) -> HealthChanged | None:
+    """None unless the run is live and has been looked at."""
+    if status.status not in (Status.PENDING, Status.DEPLOYED):
+        return None
+    health = await bus.get(HealthChanged, submission_id=status.submission_id, run=status.run)
+    if health is None and status.kind == "blend":  # It begins with members that are deployed.
+        return HealthChanged(
+            submission_id=status.submission_id, run=status.run, health=Health.HEALTHY, time=status.time
+        )
+    return health
+
+
+def health_fields(health: HealthChanged | None) -> dict[str, object]:
+    """How the API and the command line show it beside a status."""
+    reason = health.reason.model_dump(mode="json") if health and health.reason else None
+    return {"health": health.health if health else None, "health_reason": reason}
+
+
+async def publish_health(
+    bus: Bus, submission_id: str, run: int, health: Health, reason: Reason | None = None
+) -> HealthChanged:
+    """Appends only a change of the health or of its reason's code. Returns the event that now stands."""
+    wanted = HealthChanged(submission_id=submission_id, run=run, health=health, reason=reason)
+
+    def gist(event: HealthChanged) -> tuple[Health, str | None]:
+        return event.health, event.reason.code if event.reason else None
+
+    stored = await bus.update(
+        HealthChanged, lambda last: None if last and gist(last) == gist(wanted) else wanted, **vars(wanted)
+    )
+    return stored.event if stored else wanted
+
+
+async def has_required_score(bus: Bus, status: StatusChanged) -> bool:
+    if status.required_score is None:
+        return True
+    scored = await current_outcome(bus, StageName.SCORE, status.submission_id, status.run)
+    result = scored.event.result if scored else None
+    return bool(result) and ScoreResult.model_validate(result).family_friendly_score >= status.required_score

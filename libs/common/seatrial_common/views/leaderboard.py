@@ -1,0 +1,81 @@
+"""The leaderboard, as the gateway and the command line both show it."""
+
+from collections.abc import Iterable, Mapping
+
+from pydantic import Field
+
+from seatrial_common.contract.base import Record
+from seatrial_common.contract.events import Outcome, Pinned, StageName, StatusChanged
+from seatrial_common.contract.feedback import Rating
+from seatrial_common.contract.results import DeployResult, Latency, ProfileResult, ScoreResult
+from seatrial_common.contract.status import Status
+from seatrial_common.messaging.bus import Bus
+from seatrial_common.views.outcomes import current_outcome
+
+_Z = 1.96
+
+
+class Standing(Record):
+    """One row."""
+
+    developer_uid: str | None
+    model_name: str | None
+    model_repo: str | None
+    kind: str
+    status: Status
+    pinned: bool
+    num_battles: int = 0
+    num_wins: int = 0
+    win_ratio: float | None = None
+    celo_rating: float | None = None
+    rating_interval: tuple[float, float] | None = None
+    """At 95%."""
+    rating_group: int = 0
+    """Ratings compare only within a group. The main one is 0."""
+    thumbs_up: int = 0
+    thumbs_down: int = 0
+    family_friendly_score: float | None = None
+    family_friendly_standard_error: float | None = None
+    gpu_counts: dict[str, int] = Field(default={})
+    latencies: list[Latency] = Field(default=[])
+    throughput_3p7s: float | None = None
+
+    def rated(self, rating: Rating | None) -> "Standing":
+        if rating is None:
+            return self
+        figures: dict[str, object] = {"thumbs_up": rating.thumbs_up, "thumbs_down": rating.thumbs_down}
+        if rating.rating is not None:
+            reach = _Z * (rating.standard_error or 0)
+            figures |= {
+                "num_battles": rating.battles,
+                "num_wins": rating.wins,
+                "win_ratio": rating.wins / rating.battles,
+                "celo_rating": rating.rating,
+                "rating_interval": (round(rating.rating - reach, 1), round(rating.rating + reach, 1)),
+                "rating_group": rating.group,
+            }
+        return self.model_copy(update=figures)
+
+
+def ranked(deployed: Iterable[str], ratings: Mapping[str, Rating]) -> list[str]:
+    """Whatever is deployed or has had feedback. Best first within each group, and those without a battle last."""
+
+    def place(submission_id: str) -> tuple[bool, int, float, str]:
+        rating = ratings.get(submission_id) or Rating(submission_id=submission_id)
+        return rating.rating is None, rating.group, -(rating.rating or 0), submission_id
+
+    return sorted({*deployed, *ratings}, key=place)
+
+
+async def unrated_standing(bus: Bus, submission_id: str) -> Standing | None:
+    if (status := await bus.get(StatusChanged, submission_id=submission_id)) is None:
+        return None
+    pin = await bus.get(Pinned, submission_id=submission_id)
+    run = {"submission_id": submission_id, "run": status.run}
+    facts = status.model_dump(include=set(Standing.model_fields)) | {"pinned": bool(pin and pin.pinned)}
+    if (deploy := await bus.get(Outcome, stage=StageName.DEPLOY, **run)) and deploy.result:
+        facts["gpu_counts"] = DeployResult.model_validate(deploy.result).gpu_counts
+    for stage, kind in ((StageName.SCORE, ScoreResult), (StageName.PROFILE, ProfileResult)):
+        if (stored := await current_outcome(bus, stage, submission_id, status.run)) and stored.event.result:
+            facts |= kind.model_validate(stored.event.result).model_dump(include=set(Standing.model_fields))
+    return Standing.model_validate(facts)

@@ -1,0 +1,91 @@
+"""The submissions that are pending or deployed. It loads a disposable snapshot and replays the tail."""
+
+from collections import Counter
+from collections.abc import AsyncIterator
+from contextlib import aclosing
+from datetime import datetime
+
+from pydantic import ValidationError
+
+from seatrial_common.contract.base import Event
+from seatrial_common.contract.events import StatusChanged
+from seatrial_common.contract.status import Status
+from seatrial_common.messaging.bus import Bus
+from seatrial_common.messaging.tail import Entry, tail
+
+_STATUS = StatusChanged.at(submission_id="")
+_MOST_IN_A_SNAPSHOT = 12_000
+
+
+class Snapshot(Event):
+    SUBJECT = "seatrial.control.roster"
+    STREAM = "CONTROL"
+
+    seq: int
+    time: datetime
+    """Of the status at that sequence. If it differs, the stream is another one."""
+    counts: dict[Status, int]
+    live: list[str]
+
+
+class Roster:
+    def __init__(self, bus: Bus) -> None:
+        self._bus = bus
+        self.live: dict[str, StatusChanged] = {}
+        self.counts: Counter[Status] = Counter()
+        self.seq = 0
+        """Of the last status."""
+        self._time: datetime | None = None
+        self._loaded_at = 0
+
+    @property
+    def deployed(self) -> list[StatusChanged]:
+        return [each for each in self.live.values() if each.status is Status.DEPLOYED]
+
+    async def load(self) -> None:
+        bus = self._bus
+        self._loaded_at = await bus.end_of(Event.STREAM)
+        snapshot = await bus.get(Snapshot)
+        mark = await anext(bus.history(StatusChanged, after=snapshot.seq - 1), None) if snapshot else None
+        if snapshot and mark and (mark.seq, mark.event.time) == (snapshot.seq, snapshot.time):
+            self.seq = snapshot.seq
+            self._time = snapshot.time
+            self.counts = Counter(snapshot.counts)
+            for submission_id in snapshot.live:
+                if status := await bus.get(StatusChanged, submission_id=submission_id):
+                    self.live[submission_id] = status
+        async with aclosing(tail(bus, Event.STREAM, StatusChanged.at(), self.seq)) as batches:
+            async for batch in batches:
+                self._take(batch.entries)
+                if batch.caught_up:
+                    return
+
+    async def follow(self, subject: str | None = StatusChanged.at()) -> AsyncIterator[list[Entry]]:
+        """After `load`. With a wider subject, the caller also sees what else has happened since."""
+        async with aclosing(tail(self._bus, Event.STREAM, subject, self._loaded_at)) as batches:
+            async for batch in batches:
+                self._take(batch.entries)
+                yield batch.entries
+                self._loaded_at = batch.entries[-1].seq if batch.entries else self._loaded_at
+
+    async def save(self) -> None:
+        if self._time and len(self.live) <= _MOST_IN_A_SNAPSHOT:
+            snapshot = Snapshot(seq=self.seq, time=self._time, counts=self.counts, live=sorted(self.live))
+            await self._bus.update(Snapshot, lambda last: None if last == snapshot else snapshot)
+
+    def _take(self, entries: list[Entry]) -> None:
+        for entry in entries:
+            if entry.seq <= self.seq or not entry.subject.startswith(_STATUS):
+                continue
+            try:
+                status = StatusChanged.model_validate_json(entry.data)
+            except ValidationError:
+                continue  # The consumers that pass over it say so.
+            self.seq = entry.seq
+            self._time = status.time
+            self.counts[status.status] += 1
+            if status.previous:
+                self.counts[status.previous] -= 1
+            self.live.pop(status.submission_id, None)
+            if status.status in (Status.PENDING, Status.DEPLOYED):
+                self.live[status.submission_id] = status

@@ -1,0 +1,37 @@
+"""Keeps the roster and its snapshot, and the gauges that describe the platform as a whole."""
+
+import asyncio
+
+from prometheus_client import Gauge
+
+from seatrial_common.contract.control import DeadLetter, Pause
+from seatrial_common.contract.events import StageName
+from seatrial_common.contract.status import Status
+from seatrial_common.messaging.bus import Bus
+from seatrial_common.views.roster import Roster
+
+SUBMISSIONS = Gauge("seatrial_submissions", "Submissions in each status.", ["status"])
+PAUSED = Gauge("seatrial_stage_paused", "1 while an operator has the stage paused.", ["stage"])
+DEAD_LETTERS = Gauge("seatrial_dead_letters", "Messages that are set aside, and wait for an operator.")
+
+_SECONDS = 5
+
+
+async def follow_statuses(roster: Roster) -> None:
+    async for _ in roster.follow():
+        pass
+
+
+async def report_gauges(bus: Bus, roster: Roster) -> None:
+    """Every replica reports the same figures."""
+    saved = 0
+    while True:
+        for status in Status:
+            SUBMISSIONS.labels(status).set(roster.counts[status])
+        paused = {stored.event.stage async for stored in bus.history(Pause) if stored.event.paused}
+        for stage in StageName:
+            PAUSED.labels(stage).set(stage in paused)
+        DEAD_LETTERS.set((await bus.retry_during_outage(lambda: bus.js.stream_info(DeadLetter.STREAM))).state.messages)
+        if saved != (saved := roster.seq):
+            await roster.save()
+        await asyncio.sleep(_SECONDS)

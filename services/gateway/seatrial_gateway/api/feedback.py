@@ -1,0 +1,87 @@
+"""Feedback, and the leaderboard that comes of it."""
+
+import asyncio
+
+from aiohttp import web
+from pydantic import Field, NonNegativeInt
+
+from seatrial_common.contract.base import Record
+from seatrial_common.contract.feedback import Battle, Rating, Thumbs
+from seatrial_common.contract.inbound import load_object, parse
+from seatrial_common.views.leaderboard import Standing, ranked
+from seatrial_gateway.routing import Call, Operation, reply
+
+_AT_ONCE = 250
+
+
+class Battles(Record):
+    battles: list[Battle] = Field(min_length=1, max_length=5000)
+
+
+class Stored(Record):
+    stored: int
+
+
+class Opinions(Record):
+    thumbs_up: int
+    thumbs_down: int
+    feedback: dict[str, Thumbs]
+    """The last 100."""
+
+
+class Window(Record):
+    limit: int = Field(default=200, ge=1, le=1000)
+    offset: NonNegativeInt = 0
+
+
+async def give(call: Call) -> Stored:
+    """Give a thumb with a comment. An admin may also report one battle, or up to 5,000 under `battles`."""
+    body = await call.json()
+    feedback = list[Battle | Thumbs]()
+    if body.get("kind") == "thumbs":
+        feedback.append(parse(Thumbs, body))
+    else:
+        call.caller.require_admin("report battles; others vote in the arena")
+        feedback += parse(Battles, body).battles if "battles" in body else [parse(Battle, body)]
+    for named in {
+        it
+        for each in feedback
+        for it in ((each.winner, each.loser) if each.kind == "battle" else (each.submission_id,))
+    }:
+        if named not in call.gateway.view.routes:
+            await call.status_of(named)
+    for start in range(0, len(feedback), _AT_ONCE):
+        await asyncio.gather(
+            *(call.gateway.bus.send(it.subject, vars(it)) for it in feedback[start : start + _AT_ONCE])
+        )
+    return Stored(stored=len(feedback))
+
+
+async def opinions(call: Call) -> Opinions:
+    """Show a submission's thumbs and comments."""
+    named = (await call.own()).submission_id
+    bus = call.gateway.bus
+    rating = await bus.get(Rating, submission_id=named) or Rating(submission_id=named)
+    stored = {seq: await bus.data_at(Thumbs.STREAM, seq) for seq in rating.recent_thumbs}
+    recent = {str(seq): Thumbs.model_validate(load_object(data)) for seq, data in stored.items() if data}
+    return Opinions(thumbs_up=rating.thumbs_up, thumbs_down=rating.thumbs_down, feedback=recent)
+
+
+async def leaderboard(call: Call) -> web.Response:
+    """List whatever is deployed or rated by id, best first. Of other developers' models, only the deployed."""
+    view = call.gateway.view
+    window = call.query(Window)
+    order = ranked(view.routes, view.ratings)
+    end = window.offset + window.limit
+    if not call.caller.admin:
+        order = [named for named in order if named in view.routes or await view.developer_of(named) == call.caller.name]
+    rows = {named: row for named in order[window.offset : end] if (row := await view.standing(named))}
+    more = {"Link": f'<{call.request.rel_url.update_query(offset=end)}>; rel="next"'}
+    return reply(rows, more if end < len(order) else None)
+
+
+OPERATIONS = [
+    Operation("POST", "/feedback", give, Stored, Battle | Battles | Thumbs),
+    Operation("GET", "/feedback/{id}", opinions, Opinions),
+    Operation("GET", "/leaderboard", leaderboard, dict[str, Standing], query=Window),
+]

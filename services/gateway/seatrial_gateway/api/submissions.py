@@ -1,0 +1,190 @@
+"""Submissions, blends and the actions on them. Each becomes the event that any other client would publish."""
+
+import asyncio
+import re
+import uuid
+from collections.abc import AsyncIterator, Awaitable
+from contextlib import asynccontextmanager
+from typing import Any, Literal
+
+from pydantic import Field, JsonValue, SecretStr
+
+from seatrial_client import submissions
+from seatrial_common.contract.base import Record
+from seatrial_common.contract.blends import Member
+from seatrial_common.contract.control import TokenUploaded
+from seatrial_common.contract.events import Reason, Receipt, StatusChanged
+from seatrial_common.contract.inbound import MAX_EVENT_BYTES, InvalidInputError, parse
+from seatrial_common.contract.names import TOKEN_PATTERN, UPLOADED_TOKEN
+from seatrial_common.contract.status import Status
+from seatrial_common.contract.submission import Created
+from seatrial_common.errors import SubmissionError
+from seatrial_common.messaging.dead_letters import SET_ASIDE
+from seatrial_common.process.http import HttpError
+from seatrial_common.telemetry import tracing
+from seatrial_gateway.routing import Call, Operation
+
+_STATUS_CODES = {
+    "unknown_submission": 404,
+    "wrong_status": 409,
+    "stale_run": 409,
+    "under_way": 409,
+    "never_started": 409,
+    SET_ASIDE: 500,
+}
+_UNSEEN: set[asyncio.Task[Any]] = set()
+
+
+class SubmitRequest(Created):
+    hf_auth_token: SecretStr | None = None
+    """A Hub token. It goes to the runtime's secret store, and is deleted after use."""
+    platform: str | None = None
+    """Chaiverse's. It is taken as `hardware` if it names a hardware profile, and otherwise ignored."""
+
+
+class BlendRequest(Record):
+    submissions: list[str | Member]
+    model_name: str | None = None
+    override: dict[str, JsonValue] = Field(default={})
+    """Generation parameters: under a member's id for that member, and otherwise for all."""
+    request_id: str | None = None
+    developer_uid: str | None = None
+
+
+class Submitted(Record):
+    submission_id: str
+    warning: Reason | None = Field(default=None, exclude_if=lambda warning: warning is None)
+    """Set if its `request_id` came before with another body. The id is then the earlier submission's."""
+
+
+class Done(Submitted):
+    status: Status
+    run: int
+
+
+class RerunQuery(Record):
+    stage: Literal["score", "profile"]
+
+
+async def submit(call: Call) -> Submitted:
+    """Submit a model."""
+    body = await call.json(MAX_EVENT_BYTES)
+    token = body.pop("hf_auth_token", "")
+    platform = body.pop("platform", None)
+    if not isinstance(token, str) or not re.fullmatch(TOKEN_PATTERN, token.strip() or "none"):
+        raise InvalidInputError("hf_auth_token: should be one word")
+    if body.get("hf_token_secret"):
+        call.caller.require_admin("name a stored token; send your own in hf_auth_token")
+    if isinstance(platform, str) and platform.lower() in call.gateway.settings.profiles:
+        body.setdefault("hardware", platform)
+    parse(Created, body)  # So that a token in a misspelt field never reaches the stream.
+    return await _to_its_end(_publish(call, body, token.strip()))
+
+
+async def submit_blend(call: Call) -> Submitted:
+    """Submit a blend of deployed models."""
+    asked = parse(BlendRequest, await call.json(MAX_EVENT_BYTES))
+    members: list[Any] = [{"submission_id": it} if isinstance(it, str) else it.model_dump() for it in asked.submissions]
+    ids = {member["submission_id"] for member in members}
+    shared = {key: value for key, value in asked.override.items() if key not in ids}
+    for member in members:
+        own = _params(asked.override.get(member["submission_id"], {}))
+        member["generation_params"] = _params(shared) | own | (member.get("generation_params") or {}) or None
+    return await _publish(call, {**asked.model_dump(exclude={"submissions", "override"}), "members": members})
+
+
+def _params(override: JsonValue) -> dict[str, JsonValue]:
+    if not isinstance(override, dict) or not isinstance(nested := override.get("generation_params", {}), dict):
+        raise InvalidInputError("override: should hold objects of generation parameters")
+    return {key: value for key, value in override.items() if key != "generation_params"} | nested
+
+
+async def _publish(call: Call, body: dict[str, Any], token: str = "") -> Submitted:
+    gateway = call.gateway
+    caller = call.caller
+    secret = UPLOADED_TOKEN + uuid.uuid4().hex
+    if body.get("developer_uid") not in (None, caller.name):
+        caller.require_admin("submit in another's name")
+    body = {**body, "developer_uid": body.get("developer_uid") or caller.name}
+    async with _within_the_limit(call, counted="members" not in body):
+        if token:
+            await gateway.bus.append_once(TokenUploaded(name=secret))
+            await gateway.runtime.put_secret(secret, token)
+            body["hf_token_secret"] = secret
+        unused = False  # After an outage the event may be stored all the same, so the token is left to the sweep.
+        try:
+            with tracing.span("submit", call.request.headers):
+                receipt = await submissions.submit(gateway.bus, body)
+            unused = receipt.verdict != "accepted"
+        except SubmissionError:
+            unused = True
+            raise
+        finally:
+            if token and unused:
+                await gateway.runtime.delete_secret(secret)
+        return Submitted(submission_id=(await _seen(call, receipt)).submission_id, warning=receipt.reason)
+
+
+async def _to_its_end(work: Awaitable[Submitted]) -> Submitted:
+    """A client that leaves halfway must not strand its token."""
+    task = asyncio.ensure_future(work)
+    _UNSEEN.add(task)
+    task.add_done_callback(_UNSEEN.discard)
+    return await asyncio.shield(task)
+
+
+@asynccontextmanager
+async def _within_the_limit(call: Call, counted: bool) -> AsyncIterator[None]:
+    gateway = call.gateway
+    name = call.caller.name
+    limit = call.gateway.settings.max_pending
+    if counted and not call.caller.admin:
+        live = gateway.view.roster.live.values()
+        if gateway.submitting[name] + sum((it.developer_uid, it.status) == (name, "pending") for it in live) >= limit:
+            message = f"A developer may have {limit} submissions pending."
+            raise HttpError(429, "too_many_pending", message, "Wait for one, or deactivate one.", retry_after=30)
+    gateway.submitting[name] += counted
+    try:
+        yield
+    finally:
+        gateway.submitting[name] -= counted
+
+
+async def _seen(call: Call, receipt: Receipt) -> StatusChanged:
+    """The submission's status, once this replica's routes follow it."""
+    if receipt.verdict == "rejected" and (reason := receipt.reason):
+        raise HttpError(_STATUS_CODES.get(reason.code, 400), reason.code, reason.message, reason.remedy)
+    stored = await call.gateway.bus.last(StatusChanged, submission_id=receipt.submission_id)
+    assert stored is not None
+    await call.gateway.view.reach(stored.seq)
+    return stored.event
+
+
+def _action(action: str, summary: str) -> list[Operation]:
+    async def act(call: Call) -> Done:
+        if action in ("pin", "unpin"):
+            call.caller.require_admin(action)
+        before = await call.own()
+        stage = call.query(RerunQuery).stage if action == "rerun" else None
+        async with _within_the_limit(call, counted=action == "redeploy"):
+            with tracing.span(action, call.request.headers, submission_id=before.submission_id):
+                receipt = await submissions.request(call.gateway.bus, action, before.submission_id, stage=stage)
+            if receipt.verdict == "accepted":
+                await submissions.wait_until_applied(call.gateway.bus, receipt)
+            return Done(**(await _seen(call, receipt)).model_dump(include=set(Done.model_fields)))
+
+    act.__doc__ = summary
+    query = RerunQuery if action == "rerun" else None
+    return [Operation(verb, f"/models/{{id}}/{action}", act, Done, query=query, acts=True) for verb in ("GET", "POST")]
+
+
+OPERATIONS = [
+    Operation("POST", "/models/submit", submit, Submitted, SubmitRequest),
+    Operation("POST", "/models/submit_blend", submit_blend, Submitted, BlendRequest),
+    *_action("deactivate", "Take it out of service. It is torn down after the grace period."),
+    *_action("redeploy", "Start its next run."),
+    *_action("teardown", "Take it out of service, and remove its predictor at once."),
+    *_action("rerun", "Score or profile it again."),
+    *_action("pin", "Keep it from being retired. For admins."),
+    *_action("unpin", "Let it be retired again. For admins."),
+]

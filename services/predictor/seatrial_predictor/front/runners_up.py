@@ -1,0 +1,42 @@
+"""The runners-up of recent requests, for a user who asks for another reply."""
+
+import hashlib
+from collections import OrderedDict
+
+from seatrial_common.contract.predict import PredictRequest, PredictResponse
+
+
+class RunnerUpCache:
+    """Holds at most `limit` replies. Those of the oldest conversation go first."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._count = 0
+        self._kept: OrderedDict[bytes, list[PredictResponse]] = OrderedDict()
+
+    def take(self, request: PredictRequest) -> PredictResponse | None:
+        if not self._applies(request) or (key := _key(request)) not in self._kept:
+            return None
+        return self._pop(key, 0)
+
+    def keep(self, request: PredictRequest, responses: list[PredictResponse]) -> None:
+        """Best first."""
+        if responses and self._applies(request) and (key := _key(request)) not in self._kept:
+            self._kept[key] = responses
+            self._count += len(responses)
+            while self._count > self._limit:
+                self._pop(next(iter(self._kept)), -1)
+
+    def _applies(self, request: PredictRequest) -> bool:
+        return self._limit > 0 and not request.no_cache and request.seed is None
+
+    def _pop(self, key: bytes, index: int) -> PredictResponse:
+        response = self._kept[key].pop(index)
+        self._count -= 1
+        if not self._kept[key]:
+            del self._kept[key]
+        return response
+
+
+def _key(request: PredictRequest) -> bytes:
+    return hashlib.sha256(request.model_dump_json(exclude_unset=True, exclude={"submission_id"}).encode()).digest()

@@ -1,0 +1,35 @@
+"""What the quantizer is asked to make."""
+
+from pathlib import Path
+from typing import Literal
+
+from seatrial_common.contract.base import Record
+from seatrial_common.contract.submission import Profile
+
+Device = Literal["auto", "cpu", "cuda"]
+
+
+class QuantizeRequest(Record):
+    source: str
+    revision: str | None = None
+    content: str | None = None
+    """The digest that a folder must still have."""
+    destination: str
+    """A folder or an `s3://` prefix that holds nothing yet."""
+    profile: Profile
+    group_size: int | None = None
+    calibrate: bool = False
+    calibration_text: str | None = None
+    calibration_tokens: int = 32768
+    fidelity: bool = False
+    """Measure the artifact too, and leave `fidelity.json` in it."""
+    platform: str = ""
+    device: Device = "auto"
+    reward_repo: str | None = None
+    context: int | None = None
+    """The tokens that the model must have room for."""
+    max_bytes: int | None = None
+    roots: list[Path] | None = None
+    """The folders that may be read. None allows any."""
+    shard_bytes: int = 2**31
+    """Source bytes that go into one shard."""
