@@ -2,19 +2,22 @@
 # Its keys are public, which is why every port is published on loopback only.
 name: seatrial
 
-x-settings: &settings
+x-shared-settings: &shared-settings
   AWS_EC2_METADATA_DISABLED: "true"
   OTEL_EXPORTER_OTLP_ENDPOINT: http://jaeger:4318
   SEATRIAL_HEALTH_PORT: "8080"
-  SEATRIAL_HOME: /home/seatrial/.seatrial
   SEATRIAL_NATS_URL: nats://nats:4222
-  SEATRIAL_S3_ENDPOINT: http://garage:3900
-  SEATRIAL_S3_ACCESS_KEY: GK5ea7121a15ea7121a15ea712
-  SEATRIAL_S3_SECRET_KEY: 5ea7121a15ea7121a15ea7121a15ea7121a15ea7121a15ea7121a15ea7121a15
   # Passed on when your shell or .env sets them.
   HF_ENDPOINT:
   HF_TOKEN:
   SEATRIAL_HARDWARE_PROFILES:
+
+x-settings: &settings
+  <<: *shared-settings
+  SEATRIAL_HOME: /home/seatrial/.seatrial
+  SEATRIAL_S3_ENDPOINT: http://garage:3900
+  SEATRIAL_S3_ACCESS_KEY: GK5ea7121a15ea7121a15ea712
+  SEATRIAL_S3_SECRET_KEY: 5ea7121a15ea7121a15ea7121a15ea7121a15ea7121a15ea7121a15ea7121a15
   SEATRIAL_JUDGE_LABELS:
   SEATRIAL_JUDGE_REPO:
 
@@ -36,7 +39,7 @@ x-light: &light
   depends_on:
     nats: {condition: service_healthy}
     garage-setup: {condition: service_completed_successfully}
-  healthcheck:
+  healthcheck: &ready
     <<: *often
     test: [CMD, python, -c, "import urllib.request; urllib.request.urlopen('http://127.0.0.1:8080/readyz')"]
 
@@ -147,5 +150,21 @@ services:
       SEATRIAL_PREDICTOR_HOST: deployer
     ports: ["127.0.0.1:8000:8000"]
     volumes: ["secrets:/home/seatrial/.seatrial/secrets"]
+
+  # Your own stages: STAGE_IMAGE=example/gates STAGE_MODULE=licence_gate docker compose --profile stage up
+  stage:
+    profiles: [stage]
+    image: ${STAGE_IMAGE:-set-stage-image}
+    command: [seatrial, run, "${STAGE_MODULE:-}"]
+    init: true
+    restart: unless-stopped
+    cap_drop: [ALL]
+    security_opt: ["no-new-privileges:true"]
+    environment:
+      <<: *shared-settings
+      SEATRIAL_PREDICTOR_HOST: deployer
+    depends_on:
+      nats: {condition: service_healthy}
+    healthcheck: *ready
 
 volumes: {nats: {}, garage: {}, quantizer: {}, deployer: {}, scorer: {}, profiler: {}, secrets: {}}

@@ -40,7 +40,7 @@ _PARAMETERS = {
     "action": {"enum": ["deactivate", "teardown", "redeploy", "rerun", "pin", "unpin"]},
     "run": {"description": "The run's number, from 1."},
     "seq": {"description": "The stream sequence of the message that is answered."},
-    "stage": {"enum": list(events.StageName)},
+    "stage": {"description": "The stage's name.", "examples": list(events.StageName)},
     "take": {"description": "The stream sequence of the request for the rerun."},
     "submission_id": {"description": "The submission's id."},
 }
@@ -95,7 +95,7 @@ def _schemas() -> dict[str, Any]:
         schemas[kind.__name__]["additionalProperties"] = False
     results = [{"$ref": f"#/components/schemas/{kind.__name__}"} for kind in RESULTS.values()]
     for name in ("Outcome", "Repeated"):
-        schemas[name]["properties"]["result"] = {"anyOf": [*results, {"type": "null"}]}
+        schemas[name]["properties"]["result"] = {"anyOf": [*results, {"type": "object"}, {"type": "null"}]}
     return schemas
 
 

@@ -17,3 +17,7 @@ def test_generated_documents_are_current(generator):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text(encoding="utf-8"))
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_list_of_variables_is_current():
+    assert settings_tables.VARIABLES.read_text(encoding="utf-8") == settings_tables.variables(), "run `make docs`"

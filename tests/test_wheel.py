@@ -8,7 +8,7 @@ ROOT = Path(__file__).parent.parent
 
 def test_the_wheel_has_every_file_of_every_package(tmp_path):
     subprocess.run([sys.executable, "-m", "pip", "wheel", "-qq", "--no-deps", "-w", tmp_path, ROOT], check=True)
-    packages = [*ROOT.glob("libs/*/seatrial_*"), *ROOT.glob("services/*/seatrial_*")]
+    packages = [*ROOT.glob("libs/*/seatrial*"), *ROOT.glob("services/*/seatrial_*")]
     files = {
         str(path.relative_to(package.parent)) for package in packages for path in package.rglob("*") if path.is_file()
     }

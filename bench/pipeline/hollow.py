@@ -1,4 +1,4 @@
-"""A service with the real harness, whose stages do nothing. SEATRIAL_STANDS_FOR says which one it stands for."""
+"""A service with the real workers, whose stages do nothing. SEATRIAL_STANDS_FOR says which one it stands for."""
 
 import os
 from collections.abc import AsyncIterator
@@ -10,8 +10,8 @@ from seatrial_common.messaging.bus import Bus
 from seatrial_common.process.service import Component, run_service
 from seatrial_common.settings import ServiceSettings
 from seatrial_common.stages.run import Run
-from seatrial_common.stages.worker import Stage
 from seatrial_deployer.stages import publish_endpoint
+from tests.support.services import built_in
 
 STAGES = {
     "quantizer": (StageName.QUANTIZE, StageName.FIDELITY),
@@ -30,7 +30,7 @@ async def nothing(run: Run) -> Record:
 
 @asynccontextmanager
 async def wire(_settings: ServiceSettings, _bus: Bus) -> AsyncIterator[list[Component]]:
-    yield [Stage(stage, nothing, slots=4) for stage in STAGES[os.environ["SEATRIAL_STANDS_FOR"]]]
+    yield [built_in(stage, nothing, slots=4) for stage in STAGES[os.environ["SEATRIAL_STANDS_FOR"]]]
 
 
 if __name__ == "__main__":

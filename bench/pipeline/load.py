@@ -22,12 +22,11 @@ from seatrial_client.submissions import request, submit
 from seatrial_common.contract.base import Event
 from seatrial_common.contract.events import LogLine, StatusChanged
 from seatrial_common.contract.feedback import Rating
-from seatrial_common.contract.flow import MEASURES
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.process.ports import free_port
 from seatrial_common.views.roster import Snapshot
 from tests.chaos.checker import whole
-from tests.support.waiting import drained, eventually, outcome_of, status_is
+from tests.support.waiting import MEASURES, drained, eventually, outcome_of, status_is
 
 BURST = 1000
 RATED = 1000

@@ -14,6 +14,7 @@ from seatrial_common.contract.control import DeadLetter
 from seatrial_common.contract.names import service_name
 from seatrial_common.messaging.tail import tail
 from seatrial_quantizer.gc import collect
+from tests.chaos.outside_gate import REFUSED
 from tests.support.stack import processes_in
 
 # From the table in docs/events.md, and not from the code that is checked: before, after, and the run's rise.
@@ -51,6 +52,7 @@ async def violations(world):
     lasts = {name: history[-1] for name, history in histories.items() if history[-1]["kind"] == "model"}
     deployed = {name: last["run"] for name, last in lasts.items() if last["status"] == "deployed"}
     found = [*_of_intake(events, histories), *_of_runs(events, histories), *_of_logs(world, entries, logs, histories)]
+    found += _of_the_outside_gate(events, histories) if getattr(world, "has_outside_gate", False) else []
     found += [*_of_health(events, deployed), *(f"set aside: {each}" for each in await world.bus.latest(DeadLetter))]
     return found + await _of_workloads(world, deployed) + await _of_the_bucket(world, events)
 
@@ -105,8 +107,27 @@ def _of_runs(events, histories):
                 if f"submission.stage.{stage}.{name}.{run}" not in events:
                     yield f"run {run} of {name} has no outcome of {stage}"
         for status in history:
-            if status["model_repo"] in SOUND_REPOS and (status["reason"] or {}).get("fault") == "submission":
+            reason = status["reason"] or {}
+            if (
+                status["model_repo"] in SOUND_REPOS
+                and reason.get("fault") == "submission"
+                and reason["code"] != REFUSED
+            ):
                 yield f"{name} was blamed for a fault of ours: {status['reason']}"
+
+
+def _of_the_outside_gate(events, histories):
+    for name, history in histories.items():
+        for status in (each for each in history if (each["kind"], each["status"]) == ("model", "pending")):
+            run = f"{name}.{status['run']}"
+            passed = [
+                seq for seq, it in events.get(f"submission.stage.review.{run}", []) if it["outcome"] == "completed"
+            ]
+            if passed and status["labels"].get("review") == REFUSED:
+                yield f"{run} passed a gate that refuses it"
+            for seq, _ in events.get(f"submission.endpoint.{run}", [])[:1]:
+                if not passed or seq < passed[0]:
+                    yield f"{run} got a predictor before it had passed the gate"
 
 
 def _of_health(events, deployed):

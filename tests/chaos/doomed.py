@@ -1,6 +1,5 @@
 """Runs a real service, which dies at a point of its work once a file named `<service>.<point>` is in CHAOS_FOLDER."""
 
-import importlib
 import os
 import signal
 import sys
@@ -10,10 +9,11 @@ from pathlib import Path
 from nats.aio.msg import Msg
 from nats.js import JetStreamContext
 
-from seatrial_cli.services import package_of
+from seatrial_cli.commands.platform import run
 from seatrial_client.predict import PredictClient
 from seatrial_runtimes.local.runtime import LocalRuntime
 
+OUTSIDE = "outside-gate"
 POINTS = ("effect", "publish", "ack")
 PLANTED = "planted"
 """With this file, a bug: deleting a workload only says that it did."""
@@ -46,4 +46,4 @@ def plant(service, folder):
 
 if __name__ == "__main__":
     plant(sys.argv[1], Path(os.environ["CHAOS_FOLDER"]))
-    importlib.import_module(f"{package_of(sys.argv[1])}.app").main()
+    run(str(Path(__file__).with_name("outside_gate.py")) if sys.argv[1] == OUTSIDE else sys.argv[1])

@@ -10,12 +10,13 @@ from contextlib import suppress
 
 from seatrial_cli.services import PIPELINE
 from seatrial_common.contract.events import Outcome
-from seatrial_common.contract.flow import MEASURES
 from seatrial_common.views.roster import Roster
 from seatrial_runtimes.local.process import Process
-from tests.chaos.doomed import POINTS
+from tests.chaos.doomed import OUTSIDE, POINTS
+from tests.chaos.outside_gate import REFUSED
 from tests.chaos.world import ACK_WAIT
 from tests.support import hostile
+from tests.support.waiting import MEASURES
 
 _AT_ONCE = 4
 
@@ -68,7 +69,7 @@ class Nemesis:
     async def kill_at_a_point(self):
         """It counts once it has happened."""
         self._count_the_fired()
-        self._armed.add(name := f"{self.chance.choice(PIPELINE)}.{self.chance.choice(POINTS)}")
+        self._armed.add(name := f"{self.chance.choice([*PIPELINE, OUTSIDE])}.{self.chance.choice(POINTS)}")
         (self.world.doom / name).touch()
 
     async def kill(self):
@@ -168,6 +169,7 @@ class Nemesis:
                 body = {
                     "model_repo": f"org/{repo}",
                     "request_id": uuid.uuid4().hex,
+                    "labels": {"review": REFUSED if self.chance.random() < 0.15 else "fine"},
                     "profile": self.chance.choice(["s0", "q4"]),
                 }
                 body |= {"generation_params": {"best_of": 2, "max_output_tokens": self.chance.randint(8, 10)}}

@@ -107,7 +107,7 @@ async def test_a_full_home_disk_is_named_and_then_outlived(home, models):
                     fill(filler := home / "filler")
                     for _ in range(4):  # What another publisher writes meanwhile finds the disk full too.
                         await bus.client.publish("submission.feedback", bytes(2**16))
-                    assert await says("POST", "/models/submit", body, "disk_full")
+                    assert (await api("POST", "/models/submit", body, status=503))["code"] == "disk_full"
                     assert await says("GET", "/readyz", code="disk_full")
                     assert "is full" in (await asyncio.to_thread(stack.cli, "submit", "a/b", check=False)).stderr
                     await asyncio.sleep(chance.uniform(0, 15))

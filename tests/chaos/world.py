@@ -1,4 +1,4 @@
-"""Three NATS servers, Garage, a Hub, and two replicas of every service, each started again when it dies."""
+"""Three NATS servers, Garage, a Hub, and two replicas of every service and of an outside gate. The dead restart."""
 
 import asyncio
 import json
@@ -32,6 +32,8 @@ ACK_WAIT = 3
 
 
 class World:
+    has_outside_gate = True
+
     def __init__(self, home):
         self.home, self.doom = home, home / "doom"
         self.doom.mkdir(parents=True)
@@ -74,7 +76,7 @@ class World:
         shared = {**os.environ, **self.garage.access.environment(), "HF_ENDPOINT": self.hub.url}
         shared |= {"CHAOS_FOLDER": str(self.doom), "OMP_NUM_THREADS": "1", "HF_HOME": str(self.home / "hf")}
         self.services += [Launcher(self.home, shared)] if can_fork() else []
-        for service, replica in ((service, replica) for service in SERVICES for replica in range(2)):
+        for service, replica in ((service, replica) for service in (*SERVICES, doomed.OUTSIDE) for replica in range(2)):
             own = {**settings, "health_port": (port := free_port()), "gateway_port": free_port()}
             env = shared | {f"SEATRIAL_{name.upper()}": str(value) for name, value in own.items()}
             command = [sys.executable, "-P", Path(doomed.__file__), service]

@@ -55,6 +55,7 @@ def test_values_stay_text_and_numbers_stay_whole():
         ({"s3": {"buckit": "x"}}, "buckit"),
         ({"s3": {"accessKey": "x"}}, "both"),
         ({"services": {"deployor": {}}}, "deployor"),
+        ({"stages": {"licence": {"module": "gates"}}}, "image"),
         ({"nats": {"replicas": 1}}, "streamReplicas"),
     ],
 )
@@ -75,3 +76,18 @@ def test_every_alert_has_its_runbook():
     headings = re.findall(r"^## (\w+)$", (ROOT / "docs" / "runbooks.md").read_text(), re.MULTILINE)
     assert headings == [rule["alert"] for rule in alerts()]
     assert all(rule["annotations"]["runbook"].endswith("#" + rule["alert"].lower()) for rule in alerts())
+
+
+def test_an_outside_stage_runs_from_its_own_image_with_the_bus_and_no_bucket():
+    stage = {"image": "example/gates:1", "module": "gates", "names": ["licence"], "replicas": 1, "existingSecret": "s"}
+    objects = rendered({**OPTIONAL, "stages": {"ours": stage}, "s3": {"accessKey": "a", "secretKey": "b"}})
+    spec = objects["Deployment", "seatrial-stage-ours"]["spec"]
+    (container,) = spec["template"]["spec"]["containers"]
+    assert (spec["replicas"], container["image"]) == (1, "example/gates:1")
+    assert (container["command"], container["envFrom"][1]) == (
+        ["seatrial", "run", "gates"],
+        {"secretRef": {"name": "s"}},
+    )
+    assert not [each for each in container["env"] if "S3" in each["name"]]
+    assert all("stage-ours" in json.dumps(objects["NetworkPolicy", f"seatrial-{to}"]) for to in ("nats", "predictors"))
+    assert "DELETE.SUBMISSIONS.stage-licence" in objects["ConfigMap", "seatrial-nats"]["data"]["nats.conf"]

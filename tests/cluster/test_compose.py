@@ -20,6 +20,7 @@ from seatrial_runtimes.local.process import Process
 from tests.cluster.rig.chart import ROOT, as_this_nats_takes
 from tests.cluster.rig.containers import IMAGE
 from tests.cluster.rig.programs import run
+from tests.support import greeting_gate
 from tests.support.otlp import Collector
 from tests.support.services import SMALL_CHECKS
 from tests.support.stack import seatrial
@@ -106,7 +107,8 @@ class Project:
 @pytest.mark.timeout(600)
 async def test_composes_commands_and_environments_do_the_main_job(tmp_path, hub, models):
     hub.repos["org/model"] = models / "tiny"
-    shell = {"HF_ENDPOINT": hub.url, "SEATRIAL_JUDGE_REPO": str(models / "judge")}
+    own_stage = {"COMPOSE_PROFILES": "stage", "STAGE_IMAGE": "example/gates", "STAGE_MODULE": greeting_gate.__file__}
+    shell = {**own_stage, "HF_ENDPOINT": hub.url, "SEATRIAL_JUDGE_REPO": str(models / "judge")}
     services = composed(**shell, SEATRIAL_HARDWARE_PROFILES=json.dumps({"cpu": SMALL_CHECKS}))
     order = TopologicalSorter({name: service.get("depends_on", {}) for name, service in services.items()})
     with Collector() as collector:  # In Jaeger 2's place.
@@ -116,12 +118,12 @@ async def test_composes_commands_and_environments_do_the_main_job(tmp_path, hub,
                 await project.start(name)
             env = {"SEATRIAL_NATS_URL": f"nats://127.0.0.1:{project.ports['4222']}"}
             run = json.loads((await asyncio.to_thread(seatrial, "submit", "org/model", "--json", env=env)).stdout)
-            assert [stage["outcome"] for stage in run["stages"].values()] == ["completed"] * 6
+            assert [stage["outcome"] for stage in run["stages"].values()] == ["completed"] * 7
             assert int(run["endpoint"].rpartition(":")[2]) in [port["target"] for port in services["deployer"]["ports"]]
             asked = {"json": {"chat_history": []}, "headers": {"Authorization": "Bearer only-on-this-machine"}}
             url = f"http://127.0.0.1:{project.ports['8000']}/models/{run['submission_id']}/predict"
             async with aiohttp.request("POST", url, **asked) as answer:
                 assert answer.status == 200
-            await eventually(lambda: collector.services == set(PIPELINE))
+            await eventually(lambda: collector.services == {*PIPELINE, "greeting_gate"})
         finally:
             project.stop()

@@ -19,6 +19,7 @@ from seatrial_common.settings import BusSettings
 from tests.cluster.rig.chart import CHART, decoded, helm, nats_cluster
 from tests.cluster.rig.monitoring import metrics_in_use
 from tests.cluster.rig.node import GPU_TYPE
+from tests.support import greeting_gate
 from tests.support.services import SMALL_CHECKS
 from tests.support.stack import seatrial
 from tests.support.waiting import eventually, outcome_of, status_is
@@ -44,7 +45,10 @@ class Release:
             counts = {status.get(key) for key in ("replicas", "updatedReplicas", "readyReplicas")}
             return status.get("observedGeneration") == each["metadata"]["generation"] and counts == {1}
 
-        return all(done(self.kube.get("Deployment", self.namespace, f"seatrial-{name}")) for name in SERVICES)
+        return all(
+            done(self.kube.get("Deployment", self.namespace, f"seatrial-{name}"))
+            for name in (*SERVICES, "stage-greeting")
+        )
 
     def metrics(self):
         pods = self.pods("app.kubernetes.io/component notin (nats)")
@@ -92,6 +96,7 @@ async def release(kube, node, namespace, garage, store, hub, models, tmp_path):
         "hardware": {"profiles": {"gpu": {**SMALL_CHECKS, "gpu_type": GPU_TYPE}}, "gpuBudgets": {"default": 2}},
         "env": {"SEATRIAL_NATS_URL": url, "SEATRIAL_JUDGE_REPO": str(models / "judge")},
         "workloadEnv": {"HF_ENDPOINT": hub.url},
+        "stages": {"greeting": {"image": "example/gates:1", "module": greeting_gate.__file__}},
         "serviceDefaults": {"replicas": 1},
         "services": {"gateway": {"env": {"SEATRIAL_GATEWAY_PORT": 0}}},  # Here all pods share one address.
     }
@@ -110,10 +115,11 @@ async def release(kube, node, namespace, garage, store, hub, models, tmp_path):
 async def test_a_submission_is_deployed_outlives_an_upgrade_and_is_torn_down(release, hub, models):
     hub.repos["org/private"], hub.tokens["org/private"] = models / "tiny", "hf_" + "s" * 34
     await release.cli("secret", "set", "mine", input="unused")
+    assert "no worker" not in await release.cli("stages")
     async with release.connect("client") as bus:
         await release.post("/models/submit", {"model_repo": "org/private", "hf_auth_token": hub.tokens["org/private"]})
         await status_is(bus, given := "org-private_v1", "deployed")
-        for stage in ("fidelity", "score", "profile"):
+        for stage in ("greeting", "fidelity", "score", "profile"):
             assert (await outcome_of(bus, given, stage)).outcome == "completed"
         await eventually(lambda: len(release.pods("seatrial/stage")) == 1)
         await eventually(lambda: release.tokens() == ["seatrial.token.mine"])

@@ -27,7 +27,7 @@ class Client:
             said = await answer.json()
         assert status in (answer.status, None), said
         self.status = answer.status
-        return said.get("error", said)
+        return said.get("error", said) if isinstance(said, dict) else said
 
 
 @asynccontextmanager

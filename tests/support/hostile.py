@@ -47,10 +47,13 @@ def inbound(chance, submission_id):
     named = {"request_id": str(chance.random()), "model_name": "m", "developer_uid": "d"}
     model = {"model_repo": "org/wrong", "revision": None, "profile": "q4", "hardware": "cpu", "reward_repo": None}
     model |= {"generation_params": PARAMS, "formatter": {"bot_template": "{message}"}, "hf_token_secret": None}
+    envelope = {"specversion": "1.0", "source": "/s", "id": str(chance.random()), "traceparent": "00"}
     subject, body = chance.choice(
         [
             (b"submission.created", named | model),
-            (b"submission.created", {"model_repo": "org/wrong"}),
+            (b"submission.created", {"model_repo": "org/wrong", "labels": {"a": "b"}}),
+            (b"submission.created", envelope | {"data": {"model_repo": "org/wrong"}}),
+            (b"submission.feedback", envelope | {"data_base64": "e30="}),
             (b"submission.created", named | {"members": [{"submission_id": submission_id, "weight": 1}]}),
             (
                 b"submission.requested." + chance.choice(ACTIONS),

@@ -4,8 +4,10 @@ import asyncio
 import uuid
 from contextlib import asynccontextmanager
 
+from seatrial import Stage
 from seatrial_common.contract.base import now
 from seatrial_common.contract.events import Outcome, Reason, StatusChanged
+from seatrial_common.contract.flow import Flow
 from seatrial_common.contract.submission import Submission
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.messaging.streams import declare_streams
@@ -21,17 +23,17 @@ SMALL_CHECKS = {
 
 
 @asynccontextmanager
-async def running(wire, settings):
-    """`wire` is a service's own, or a list of duties. Each has a connection of its own, as a replica would."""
+async def running(lifespan, settings):
+    """`lifespan` is a service's own, or a list of components. Each has a connection of its own, as a replica would."""
     ready = asyncio.Event()
 
     async def serve():
         async with Bus.connect(settings, "under-test") as bus:
             await declare_streams(bus.js, 1)
-            if isinstance(wire, list):
-                return await run_components(wire, bus, settings, ready.set)
-            async with wire(settings, bus) as duties:
-                return await run_components(duties, bus, settings, ready.set)
+            if isinstance(lifespan, list):
+                return await run_components(lifespan, bus, settings, ready.set)
+            async with lifespan(settings, bus) as components:
+                return await run_components(components, bus, settings, ready.set)
 
     service = asyncio.create_task(serve())
     service.add_done_callback(lambda _: ready.set())
@@ -76,3 +78,8 @@ async def deployed(bus, submission_id="model_v1", **fields):
     await end_stage(bus, submission_id, "quantize", result=artifact)
     await end_stage(bus, submission_id, "deploy", result={"name": "model", "endpoint": "http://127.0.0.1:1"})
     await set_status(bus, submission_id, "deployed")
+
+
+def built_in(name, work, slots=1, cleanup=None, admit=None):
+    """A built-in stage with other work."""
+    return Stage(name, Flow().by_name[name], work, slots, cleanup=cleanup, admit=admit)

@@ -45,8 +45,9 @@ def listener_at(endpoint):
 
 
 class Stack:
-    def __init__(self, home, models, **env):
+    def __init__(self, home, models, *options, **env):
         self.home = home
+        self.options = options
         self.env = {
             "SEATRIAL_HOME": str(home),
             "SEATRIAL_MODEL_ROOTS": str(models),
@@ -60,7 +61,7 @@ class Stack:
 
     def __enter__(self):
         before = self.description if (self.home / "stack.json").exists() else None
-        self.process = subprocess.Popen([SEATRIAL, "up"], env={**os.environ, **self.env})
+        self.process = subprocess.Popen([SEATRIAL, "up", *self.options], env={**os.environ, **self.env})
         while self._described() in (None, before):
             assert self.process.poll() is None, "seatrial up ended"
             time.sleep(0.05)

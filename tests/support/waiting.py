@@ -6,6 +6,8 @@ import time
 
 from seatrial_common.contract.events import Outcome, StatusChanged
 
+MEASURES = ("fidelity", "score", "profile")
+
 
 async def eventually(probe, seconds=120):
     """The probe's first true answer."""

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from tests.support import greeting_gate
 from tests.support.browser import QUIET, chromium
 from tests.support.stack import Stack
 
@@ -45,7 +46,9 @@ def test_a_new_user_goes_from_the_form_to_the_leaderboard(page, models, tmp_path
     page.on("pageerror", lambda error: faults.append(error))
     page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
     page.on("request", lambda request: hosts.add(request.url.removeprefix("blob:").split("/")[2]))
-    with Stack(tmp_path / "home", models, SEATRIAL_API_KEYS=f'{{"ann": "{KEY}"}}') as stack:
+    with Stack(
+        tmp_path / "home", models, "--stage", greeting_gate.__file__, SEATRIAL_API_KEYS=f'{{"ann": "{KEY}"}}'
+    ) as stack:
         page.goto(url := stack.description["gateway_url"])
         type_and_enter("API key", "wrong")
         expect(page.get_by_role("alert")).to_contain_text("not known")
@@ -76,6 +79,7 @@ def test_a_new_user_goes_from_the_form_to_the_leaderboard(page, models, tmp_path
         expect(page.locator("img.chart")).not_to_have_js_property("naturalWidth", 0)
         expect(page.get_by_role("region", name="Log")).to_contain_text("Stage completed")
         assert page.get_by_text("Open the trace").get_attribute("href").startswith(stack.description["jaeger_url"])
+        expect(page.locator(".timeline li.completed", has_text="greeting")).to_contain_text("tokens: 1")
         type_and_enter("Message", HOSTILE)
         expect(page.locator(".said")).to_have_count(2)
         expect(page.get_by_text(HOSTILE)).to_have_count(2)

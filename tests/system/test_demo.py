@@ -2,9 +2,9 @@ import re
 
 import pytest
 
-from seatrial_common.contract.flow import GATES, MEASURES
 from tests.support.judges import real_judge
 from tests.support.stack import processes_in, seatrial
+from tests.support.waiting import MEASURES
 
 
 @pytest.mark.timeout(900)
@@ -12,7 +12,7 @@ def test_the_demo_takes_smollm2_through_its_whole_life(tmp_path):
     done = seatrial("demo", env={**real_judge(), "TMPDIR": str(tmp_path)})
     assert re.search(r"^Ada: .*[a-z]{3}", done.stdout, re.MULTILINE)
     assert "s0: 269.1 MB to 163.3 MB" in done.stdout
-    assert set(re.findall(r"✓ (\S+)", done.stdout)) == {*GATES, *MEASURES}
+    assert set(re.findall(r"✓ (\S+)", done.stdout)) == {"quantize", "deploy", "stress-check", *MEASURES}
     assert 0.0005 < float(re.search(r"KL (\S+),", done.stdout)[1]) < 0.005
     assert re.findall(r"_v1 is (\w+)", done.stdout) == ["deployed", "inactive", "torndown"]
     assert processes_in(tmp_path) == []

@@ -80,18 +80,20 @@ async def test_the_http_routes(api, bus):
             "override": {MODEL: {"top_k": 1}},
         },
         "/feedback": {"kind": "thumbs", "submission_id": MODEL, "thumbs_up": True, "text": "", "feedback_id": 1},
+        "/stages/{name}/pause": {"why": "w"},
+        "/secrets/{name}": {"token": "t"},
         "/arena/vote": {"battle_id": f"{'0' * 32}.{'0' * 24}.{'0' * 24}", "winner": "a"},
         "/v1/completions": {**openai, "prompt": [1, 2]},
         "/v1/chat/completions": {**openai, "messages": [{"role": "user", "content": [{"text": "Hi"}]}]},
     }
     conversation = {**HELLO, "memory": "", "bot_name": "B", "seed": 1, "generation_params": hostile.PARAMS}
     odd = ["%2A", "%00", "%FF", "a.b", "%0A", "x" * 3000, "9" * 30, "-1", "1"]
+    parameters = ["limit", "cursor", "offset", "stage", "run", "status", "label", "model_repo", "older_than"]
     for _ in range(3 * ROUNDS):
         (each,) = chance.choices(OPERATIONS, [5 if each.body else 1 for each in OPERATIONS])
-        path = each.path.format(id=chance.choice([*odd, "c-c_v1"] if each.acts else [*odd, *[MODEL] * 30]))
-        path += chance.choice(
-            ["", "", "/", f"?{chance.choice(['limit', 'cursor', 'offset', 'stage'])}={chance.choice(odd)}"]
-        )
+        named = chance.choice([*odd, "c-c_v1"] if each.acts else [*odd, *[MODEL] * 30])
+        path = each.path.format(id=named, name=chance.choice([*odd, "score"]), seq=chance.choice(odd))
+        path += chance.choice(["", "", "/", f"?{chance.choice(parameters)}={chance.choice(odd)}"])
         data = hostile.mutated(chance, bodies.get(each.path, conversation)) if each.body else None
         header = chance.choice(["X", "X", "X", "Content-Encoding", "Last-Event-ID", "traceparent", "Content-Type"])
         headers = {**chance.choice([ANN, ROOT]), header: chance.choice(["gzip", "²-²", "text/plain; charset=x", *odd])}

@@ -56,6 +56,14 @@ services:
   profiler: {}
   gateway: {}
 
+# Workers of your own stages, each from an image that has Seatrial and your module. They take `serviceDefaults` too.
+#   licence:
+#     image: example/gates:1
+#     module: licence_gate
+#     names: [licence]  # The module's stages, if the key is not its only one. Clients may not touch their consumers.
+#     existingSecret: ""  # Its keys become variables.
+stages: {}
+
 gateway:
   # A Secret with `developers` and `admins`, each a JSON object of names and keys. Without one, an admin's key is generated.
   existingSecret: ""

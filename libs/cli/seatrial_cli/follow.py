@@ -10,22 +10,22 @@ from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
 
-from seatrial_cli.connection import find
+from seatrial import Client, RunReport
 from seatrial_cli.output import err, one_line
 from seatrial_cli.report import stage_line
-from seatrial_client.submissions import RunView
-from seatrial_common.messaging.bus import Bus
 
 _POLL_SECONDS = 0.25
 
 
-async def follow(bus: Bus, submission_id: str, until: Callable[[RunView], bool], after: int = 0) -> RunView:
+async def follow_run(
+    client: Client, submission_id: str, until: Callable[[RunReport], bool], after: int = 0
+) -> RunReport:
     """Leaves out the stages that had ended by the stream's sequence `after`."""
     shown: set[object] = set()
     spinner = Spinner("dots")
     with Live(console=err, transient=True, refresh_per_second=8, redirect_stdout=False) as live:
         while True:
-            run = await find(bus, submission_id)
+            run = await client.report(submission_id)
             for key, line in _lines(run, after):
                 if key not in shown:
                     shown.add(key)
@@ -36,7 +36,7 @@ async def follow(bus: Bus, submission_id: str, until: Callable[[RunView], bool],
             await asyncio.sleep(_POLL_SECONDS)
 
 
-def _lines(run: RunView, after: int) -> list[tuple[object, Text]]:
+def _lines(run: RunReport, after: int) -> list[tuple[object, Text]]:
     """What stays on the screen. Off a terminal that includes a long wait, which would otherwise look like a hang."""
     ended = [run.outcomes[stage] for stage, seq in sorted(run.ended_at.items(), key=itemgetter(1)) if seq > after]
     lines: list[tuple[object, Text]] = [((each.run, each.stage), stage_line(each)) for each in ended]
@@ -46,7 +46,7 @@ def _lines(run: RunView, after: int) -> list[tuple[object, Text]]:
     return lines
 
 
-def _working(run: RunView, spinner: Spinner) -> Table:
+def _working(run: RunReport, spinner: Spinner) -> Table:
     table = Table.grid(padding=(0, 1))
     for stage, step in run.progress.items():
         bar = ProgressBar(step.total, step.done or 0, width=20) if step.total else ""

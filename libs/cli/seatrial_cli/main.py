@@ -1,14 +1,17 @@
 """The `seatrial` command."""
 
 import sys
+from typing import Annotated
 
 import typer
 
+from seatrial import __version__
 from seatrial_cli.commands import (
     chat,
     dead_letters,
     demo,
     doctor,
+    flow,
     gc,
     inspect,
     leaderboard,
@@ -21,8 +24,10 @@ from seatrial_cli.commands import (
     standalone,
     submit,
 )
-from seatrial_cli.output import as_cli_error, print_error
+from seatrial_cli.commands.shared_options import Command, Key, Url, choose_platform, with_shared_options
+from seatrial_cli.output import as_cli_error, print_error, say
 from seatrial_common.telemetry import logs
+from seatrial_common.variables import misspelt_variables
 
 app = typer.Typer(
     help="Takes a Hugging Face chat model from one event to a quantized, checked, scored and profiled service.",
@@ -33,7 +38,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-_PANELS = {
+_PANELS: dict[str, tuple[Command, ...]] = {
     "Submissions": (
         submit.submit,
         inspect.status,
@@ -47,10 +52,8 @@ _PANELS = {
         lifecycle.unpin,
         leaderboard.leaderboard,
     ),
-    "The platform": (
-        platform.up,
-        platform.run,
-        demo.demo,
+    "Operations": (
+        flow.stages,
         doctor.doctor,
         pause.pause,
         pause.resume,
@@ -58,12 +61,35 @@ _PANELS = {
         dead_letters.replay,
         gc.gc,
     ),
+    "Running the platform": (platform.up, platform.run, demo.demo),
     "Without the platform": (standalone.quantize, standalone.serve, measure.score, measure.profile, render.render),
 }
 for panel, commands in _PANELS.items():
     for command in commands:
-        app.command(rich_help_panel=panel)(command)
-app.add_typer(secret.app, name="secret", rich_help_panel="The platform")
+        talks_to_it = panel in ("Submissions", "Operations")
+        app.command(rich_help_panel=panel)(with_shared_options(command) if talks_to_it else command)
+app.add_typer(secret.app, name="secret", rich_help_panel="Operations")
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"seatrial {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before(
+    context: typer.Context,
+    _version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version.")
+    ] = False,
+    url: Url = None,
+    key: Key = None,
+) -> None:
+    choose_platform(url, key)
+    if context.invoked_subcommand != "run":  # A service logs them itself.
+        for warning in misspelt_variables():
+            say(f"Warning: {warning}")
 
 
 def main() -> None:

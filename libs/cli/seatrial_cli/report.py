@@ -1,5 +1,6 @@
 """How a run is shown, to people and to programs."""
 
+import json
 from collections.abc import Iterable, Sequence
 
 from rich.console import Group, RenderableType
@@ -7,9 +8,9 @@ from rich.filesize import decimal
 from rich.table import Table
 from rich.text import Text
 
+from seatrial import RunReport
 from seatrial_cli.output import one_line, plain
-from seatrial_client.submissions import RunView
-from seatrial_common.contract.events import Outcome, StageName
+from seatrial_common.contract.events import Outcome
 from seatrial_common.contract.results import (
     RESULTS,
     DeployResult,
@@ -23,10 +24,11 @@ from seatrial_common.contract.results import (
 )
 from seatrial_common.views.health import health_fields
 
+_MOST_SHOWN = 200
 _MARKS = {"completed": ("✓", "green"), "failed": ("✗", "red"), "skipped": ("-", "dim")}
 
 
-def as_json(run: RunView) -> dict[str, object]:
+def as_json(run: RunReport) -> dict[str, object]:
     return {
         **run.status.model_dump(mode="json"),
         "endpoint": run.endpoint,
@@ -65,28 +67,34 @@ def summary(result: object) -> str:
             return peak + (f", {at:.2f} at {result.target_latency:g} s" if (at := result.throughput_at_target) else "")
         case TeardownResult():
             return f"{result.name} is gone"
+        case dict():
+            pairs = (f"{key}: {it if isinstance(it, str) else json.dumps(it)}" for key, it in result.items())
+            words = ", ".join(pairs)
+            return words if len(words) <= _MOST_SHOWN else f"{words[:_MOST_SHOWN]}… (--json has all of it)"
     return ""
 
 
-def headline(run: RunView, jaeger_url: str | None) -> Text:
+def headline(run: RunReport, jaeger_url: str | None = None) -> Text:
     status = run.status
     reason = run.status.reason
     health = run.health
+    trace_url = f"{jaeger_url}/trace/{status.trace_id}" if jaeger_url and status.trace_id else run.trace_url
     facts = {
         "Model": status.model_repo,
         "Reason": reason and f"{reason.message} ({reason.code})",
         "Remedy": reason and reason.remedy,
         "Health": health and ": ".join([health.health, *([health.reason.message] if health.reason else [])]),
         "Endpoint": run.endpoint,
-        "Trace": f"{jaeger_url}/trace/{status.trace_id}" if jaeger_url and status.trace_id else status.trace_id,
+        "Labels": ", ".join(f"{key}={value}" for key, value in status.labels.items()),
+        "Trace": trace_url or status.trace_id,
     }
     title = f"{status.submission_id} is {status.status}" + (f" (run {status.run})" if status.run > 1 else "")
     return Text.assemble((title, "bold"), *(f"\n{name:<9} {plain(fact)}" for name, fact in facts.items() if fact))
 
 
-def report(run: RunView, jaeger_url: str | None) -> Group:
+def report(run: RunReport, jaeger_url: str | None = None) -> Group:
     parts: list[RenderableType] = [headline(run, jaeger_url), ""]
-    for stage in StageName:
+    for stage in dict.fromkeys([*run.flow.by_name, *run.outcomes, *run.progress]):
         if stage in run.outcomes:
             parts.append(stage_line(run.outcomes[stage]))
         if step := run.progress.get(stage):
@@ -152,4 +160,5 @@ def _seconds(*values: float) -> list[str]:
 
 
 def _result(outcome: Outcome) -> object:
-    return RESULTS[StageName(outcome.stage)].model_validate(outcome.result) if outcome.result else None
+    kind = RESULTS.get(outcome.stage)
+    return kind.model_validate(outcome.result) if kind and outcome.result else outcome.result

@@ -1,57 +1,26 @@
-"""What any outside client does on the bus: publish, await the receipt, read how a run stands."""
+"""What any outside client does on the bus: publish, and await the receipt."""
 
 import asyncio
 import time
 import uuid
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from seatrial_common.contract.base import E
 from seatrial_common.contract.events import (
-    EndpointMoved,
-    HealthChanged,
-    Outcome,
-    Progress,
     Receipt,
     Requested,
-    StageName,
     StatusChanged,
 )
-from seatrial_common.contract.flow import MEASURES, REPEATABLE
 from seatrial_common.contract.inbound import MAX_EVENT_BYTES
-from seatrial_common.contract.status import Status
 from seatrial_common.contract.submission import Created
 from seatrial_common.errors import OutageError, SubmissionError
 from seatrial_common.messaging.bus import Bus, encode
-from seatrial_common.views.health import health_of
-from seatrial_common.views.outcomes import current_outcome, has_ended
 
 # The consumers that take submissions and requests, one at a time.
 INTAKE = "intake"
 REQUESTS = "requests"
 
 _RECEIPT_SECONDS = 60
-
-
-@dataclass(frozen=True)
-class RunView:
-    """How a submission's current run stands."""
-
-    status: StatusChanged
-    endpoint: str | None
-    outcomes: dict[StageName, Outcome]
-    ended_at: dict[StageName, int]
-    """The sequence of each outcome."""
-    progress: dict[StageName, Progress]
-    """The last word of each stage that has not ended."""
-    health: HealthChanged | None = None
-
-    @property
-    def settled(self) -> bool:
-        """Nothing more will happen to the run unless someone asks."""
-        if self.status.status is Status.DEPLOYED and self.status.kind == "model":
-            return all(stage in self.outcomes for stage in MEASURES)
-        return self.status.status is not Status.PENDING
 
 
 async def submit(bus: Bus, body: Mapping[str, object]) -> Receipt:
@@ -76,32 +45,6 @@ async def wait_until_applied(bus: Bus, receipt: Receipt) -> None:
         if info.delivered and info.delivered.stream_seq > receipt.seq:
             return
         await asyncio.sleep(0.005)
-
-
-async def view(bus: Bus, submission_id: str) -> RunView | None:
-    status = await bus.get(StatusChanged, submission_id=submission_id)
-    if status is None:
-        return None
-    run = {"submission_id": submission_id, "run": status.run}
-    outcomes = {}
-    ended_at = {}
-    progress = {}
-    for stage in StageName:
-        if stored := await current_outcome(bus, stage, submission_id, status.run):
-            outcomes[stage] = stored.event
-            ended_at[stage] = stored.seq
-        under_way = not stored or (stage in REPEATABLE and not await has_ended(bus, stage, submission_id, status.run))
-        if under_way and (step := await bus.get(Progress, stage=stage, **run)):
-            progress[stage] = step
-    return RunView(status, await endpoint_of(bus, status), outcomes, ended_at, progress, await health_of(bus, status))
-
-
-async def endpoint_of(bus: Bus, status: StatusChanged) -> str | None:
-    """Where a deployed run answers now. Its predictor may have moved since the status was stored."""
-    if status.status is not Status.DEPLOYED:
-        return None
-    moved = await bus.get(EndpointMoved, submission_id=status.submission_id, run=status.run)
-    return moved.endpoint if moved else status.endpoint
 
 
 async def _ask(bus: Bus, subject: str, body: Mapping[str, object]) -> Receipt:

@@ -54,6 +54,13 @@ class BusSettings(Settings):
     """Copies of each stream. Read when the stream is created, which waits for that many servers."""
 
 
+class ClientSettings(BusSettings):
+    url: str | None = None
+    """The platform that commands and `seatrial.connect` talk to: a gateway's `http(s)://`, or `nats://`."""
+    api_key: SecretStr | None = None
+    """That gateway's key. `score` and `profile` send it to the server that they measure."""
+
+
 class StoreSettings(Settings):
     s3_endpoint: str | None = None
     """Leave it unset for AWS."""
@@ -127,6 +134,10 @@ class ServiceSettings(BusSettings, HardwareSettings):
     """Seconds before the first retry. Each later one waits twice as long."""
     retry_delay_max: PositiveFloat = 30
     """The longest wait between retries, in seconds."""
+
+
+class WorkerSettings(ServiceSettings, CheckSettings):
+    """Those of an outside stage's worker."""
 
 
 S = TypeVar("S", bound=Settings)

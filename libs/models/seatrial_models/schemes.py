@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, assert_never
 
 import torch
 from torch import Tensor
@@ -36,12 +36,18 @@ class Scheme:
 
 
 def scheme_of(profile: Profile, group_size: int | None) -> Scheme | None:
-    return {
-        Profile.Q4: Scheme(4, group_size),
-        Profile.Q4Z: Scheme(4, group_size, zero_points=True),
-        Profile.S0: Scheme(8),
-        Profile.T0: Scheme(8, floating=True),
-    }.get(profile)
+    match profile:
+        case Profile.Q4:
+            return Scheme(4, group_size)
+        case Profile.Q4Z:
+            return Scheme(4, group_size, zero_points=True)
+        case Profile.S0:
+            return Scheme(8)
+        case Profile.T0:
+            return Scheme(8, floating=True)
+        case Profile.NONE:
+            return None
+    assert_never(profile)
 
 
 def best_group_size(widths: Iterable[int]) -> int:

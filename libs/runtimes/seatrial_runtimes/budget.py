@@ -13,8 +13,8 @@ from seatrial_common.contract.events import StageName, StatusChanged
 from seatrial_common.contract.hardware import HardwareProfile
 from seatrial_common.contract.status import Status
 from seatrial_common.errors import FinalError
-from seatrial_common.messaging.broker import RetryAfter
 from seatrial_common.messaging.bus import Bus
+from seatrial_common.messaging.subscriptions import RetryAfter
 from seatrial_common.stages.run import Run
 from seatrial_runtimes.pools import Claim, Pool
 from seatrial_runtimes.port import Owner
@@ -25,10 +25,10 @@ log = structlog.get_logger()
 _LONGEST_NAP = 30
 
 
-def gpus_for(hardware: HardwareProfile, stage: StageName) -> int:
+def gpus_for(hardware: HardwareProfile, stage: str) -> int:
     if stage in (StageName.QUANTIZE, StageName.FIDELITY):
         return hardware.job.num_gpus
-    return hardware.num_gpus * (hardware.max_replicas if stage is StageName.DEPLOY else 1)
+    return hardware.num_gpus * (hardware.max_replicas if stage == StageName.DEPLOY else 1)
 
 
 class Budget:
@@ -71,7 +71,7 @@ class Budget:
         before = (await self._bus.get(Pool, name=name) or Pool(name=name)).claim_of(owner)
         if before and before.granted:
             return None
-        late = status.event.status is Status.DEPLOYED and run.stage is not StageName.DEPLOY
+        late = status.event.status is Status.DEPLOYED and run.stage != StageName.DEPLOY
         wanted = Claim(owner=owner, gpus=gpus, since=status.seq, late=late)
         self._refuse_the_impossible(run, beside_its_service=late)
         pool = await self._change(name, lambda pool: pool.joined_by(wanted))
@@ -83,8 +83,7 @@ class Budget:
         message = f"Waiting for {gpus} of pool {name}'s GPUs: {pool.held} in use, {ahead} ahead in the queue"
         await run.progress(message, waiting="gpus")
         if claim and not before:
-            with run.traced("queue for GPUs", status.headers):
-                log.info(message)
+            log.info(message, submission_id=run.id, run=run.number, stage=run.stage, trace_id=status.event.trace_id)
         return RetryAfter(min(_LONGEST_NAP, 1 + ahead))
 
     def _refuse_the_impossible(self, run: Run, beside_its_service: bool) -> None:

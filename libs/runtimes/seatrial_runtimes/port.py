@@ -108,7 +108,8 @@ class Runtime(Protocol):
     async def delete(self, workload: Workload) -> None:
         """Returns when it is gone."""
 
-    async def put_secret(self, name: str, value: str) -> None: ...
+    async def put_secret(self, name: str, value: str, *, new: bool = False) -> None:
+        """A caller that knows that there is none of that name needs no right to change one."""
 
     async def delete_secret(self, name: str) -> None: ...
 

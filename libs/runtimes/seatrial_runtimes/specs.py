@@ -6,14 +6,13 @@ from seatrial_common.contract.hardware import HardwareProfile
 from seatrial_common.contract.predict import PredictorConfig
 from seatrial_common.contract.results import QuantizeResult
 from seatrial_common.contract.submission import Submission
-from seatrial_common.process.reports import Step
-from seatrial_common.stages.run import Run
 from seatrial_common.telemetry import tracing
-from seatrial_runtimes.port import OnStep, Owner, ServiceSpec, Workload
+from seatrial_runtimes.port import Owner, ServiceSpec, Workload
 
 
-def workload_of(submission: Submission, run: int, stage: StageName) -> Workload:
-    """What a stage of a run starts."""
+def workload_of(submission: Submission, run: int, stage: str) -> Workload:
+    """What a built-in stage of a run starts."""
+    stage = StageName(stage)
     owner = Owner(submission_id=submission.submission_id, uid=submission.uid, run=run, stage=stage)
     name = names.service_name(submission.submission_id, run)
     if stage is StageName.QUANTIZE:
@@ -58,12 +57,3 @@ def service_spec(
             queue_limit=None if measured else hardware.queue_limit,
         ),
     )
-
-
-def relay(run: Run) -> OnStep:
-    """Passes a workload's steps on as the run's progress."""
-
-    async def on_step(step: Step) -> None:
-        await run.progress(**vars(step))
-
-    return on_step

@@ -2,11 +2,11 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
 
+from seatrial import stage
 from seatrial_common.contract.events import Outcome, StageName, StatusChanged
-from seatrial_common.messaging.broker import Subscription
 from seatrial_common.messaging.bus import Bus
+from seatrial_common.messaging.subscriptions import Subscription
 from seatrial_common.process.service import Component, run_service
-from seatrial_common.stages.worker import Stage
 from seatrial_deployer.gauges import report_pools
 from seatrial_deployer.reconciler import Reconciler
 from seatrial_deployer.settings import DeployerSettings
@@ -23,11 +23,19 @@ async def lifespan(settings: DeployerSettings, bus: Bus) -> AsyncIterator[list[C
         budget = Budget(bus, settings.gpu_budgets)
         deployments = Deployments(runtime, budget)
         reconciler = Reconciler(bus, runtime, deployments, settings)
+        deploy = stage(
+            "deploy",
+            after="quantize",
+            gate=True,
+            repeatable=False,
+            slots=settings.deploy_slots,
+            admit=deployments.admit,
+            cleanup=deployments.after_deploy,
+        )
+        teardown = stage("teardown", after="released", repeatable=False, slots=settings.teardown_slots)
         yield [
-            Stage(
-                StageName.DEPLOY, deployments.deploy, settings.deploy_slots, deployments.after_deploy, deployments.admit
-            ),
-            Stage(StageName.TEARDOWN, deployments.teardown, settings.teardown_slots),
+            deploy(deployments.deploy),
+            teardown(deployments.teardown),
             Subscription("reconcile", Outcome.at(stage=StageName.DEPLOY), reconciler.handle, slots=64),
             Subscription("tokens", StatusChanged.at(), partial(forget_token, bus, runtime), slots=4),
             Sweeper(bus, runtime, budget, settings.sweep_interval).run,

@@ -13,9 +13,9 @@ from seatrial_common.contract.remedies import with_usable_remedy
 from seatrial_common.contract.results import DeployResult
 from seatrial_common.contract.status import Status
 from seatrial_common.errors import FinalError, OutageError, PlatformError, SeatrialError
-from seatrial_common.messaging.broker import Delivery, RetryAfter
 from seatrial_common.messaging.bus import Bus, is_outage
 from seatrial_common.messaging.retries import backoff, classify
+from seatrial_common.messaging.subscriptions import Delivery, RetryAfter
 from seatrial_common.stages.run import Run
 from seatrial_common.views.health import publish_health
 from seatrial_deployer.settings import DeployerSettings

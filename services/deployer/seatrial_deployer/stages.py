@@ -4,13 +4,14 @@ import structlog
 
 from seatrial_common.contract.events import EndpointMoved, Outcome, Released, StageName
 from seatrial_common.contract.results import DeployResult, QuantizeResult, TeardownResult
-from seatrial_common.messaging.broker import RetryAfter
+from seatrial_common.messaging.subscriptions import RetryAfter
 from seatrial_common.stages import turns
 from seatrial_common.stages.run import Run
 from seatrial_common.storage.integrity import reporting_damage
 from seatrial_runtimes.budget import Budget
 from seatrial_runtimes.port import Runtime
-from seatrial_runtimes.specs import relay, service_spec, workload_of
+from seatrial_runtimes.progress import observed
+from seatrial_runtimes.specs import service_spec, workload_of
 
 log = structlog.get_logger()
 
@@ -21,9 +22,11 @@ class Deployments:
         self._budget = budget
 
     async def admit(self, run: Run) -> RetryAfter | None:
-        """A fidelity gate that fails also fails the run, and so ends this wait."""
-        quantized, measured = [await run.get(Outcome, stage=each) for each in (StageName.QUANTIZE, StageName.FIDELITY)]
-        if quantized and quantized.result and quantized.result.get("gated") and not (measured and measured.result):
+        """A pinned gate holds the stage back before it gets here. This waits for one that was set after the run began.
+
+        A gate that fails also fails the run, and so ends the wait.
+        """
+        if StageName.FIDELITY not in run.flow.gates and await _awaits_fidelity(run):
             await run.progress("Waiting for the fidelity gate", waiting="gate")
             return RetryAfter(1)
         return await self._budget.admit(run)
@@ -34,7 +37,8 @@ class Deployments:
         await self._budget.hold(run)
         async with turns.shared_turn(run), reporting_damage(run.bus, spec.config.artifact):
             await run.progress("Starting the predictor")
-            service = await self._runtime.ensure_service(spec, relay(run))
+            with observed(run) as on_step:
+                service = await self._runtime.ensure_service(spec, on_step)
         assert service.endpoint is not None
         await publish_endpoint(run, service.endpoint)
         gpus = (
@@ -56,6 +60,14 @@ class Deployments:
         workload = workload_of(run.submission, run.number, stage)
         await self._runtime.delete(workload)
         await self._budget.release(workload.owner)
+
+
+async def _awaits_fidelity(run: Run) -> bool:
+    quantized = await run.get(Outcome, stage=StageName.QUANTIZE)
+    if not (quantized and quantized.result and quantized.result.get("gated")):
+        return False
+    measured = await run.get(Outcome, stage=StageName.FIDELITY)
+    return not (measured and measured.result)
 
 
 async def publish_endpoint(run: Run, endpoint: str) -> None:

@@ -13,8 +13,8 @@ from seatrial_common.contract.names import UPLOADED_TOKEN
 from seatrial_common.contract.status import Status
 from seatrial_common.contract.submission import Submission
 from seatrial_common.errors import SeatrialError
-from seatrial_common.messaging.broker import Delivery, RetryAfter
 from seatrial_common.messaging.bus import Bus
+from seatrial_common.messaging.subscriptions import Delivery, RetryAfter
 from seatrial_common.views.roster import Roster
 from seatrial_runtimes.port import Runtime
 

@@ -4,11 +4,12 @@ from contextlib import asynccontextmanager
 from seatrial_client.submissions import INTAKE, REQUESTS
 from seatrial_common.contract.events import HealthChanged, Outcome, Repeated, StatusChanged
 from seatrial_common.contract.submission import Created
-from seatrial_common.messaging.broker import Subscription
 from seatrial_common.messaging.bus import Bus
+from seatrial_common.messaging.subscriptions import Subscription
 from seatrial_common.process.service import Component, run_service
 from seatrial_common.views.roster import Roster
 from seatrial_deployment_manager.blends import keep_blend_health
+from seatrial_deployment_manager.gates import skip_removed_stages
 from seatrial_deployment_manager.gauges import follow_statuses, report_gauges
 from seatrial_deployment_manager.intake import Intake
 from seatrial_deployment_manager.lifecycle import Lifecycle
@@ -19,18 +20,19 @@ from seatrial_deployment_manager.settings import ManagerSettings
 
 @asynccontextmanager
 async def lifespan(settings: ManagerSettings, bus: Bus) -> AsyncIterator[list[Component]]:
-    lifecycle = Lifecycle(bus, settings)
+    await (roster := Roster(bus)).load()
+    lifecycle = Lifecycle(bus, settings, roster)
     intake = Intake(bus, settings)
     requests = Requests(bus, lifecycle)
-    await (roster := Roster(bus)).load()
     yield [
         Subscription(INTAKE, Created.SUBJECT, intake.handle, in_order=True, give_up=intake.give_up),
         Subscription(REQUESTS, "submission.requested.>", requests.handle, in_order=True, give_up=requests.give_up),
         Subscription("outcomes", Outcome.at(), lifecycle.on_outcome, slots=8, give_up=lifecycle.give_up_on_outcome),
-        Subscription("repeats", Repeated.at(), lifecycle.on_outcome),
+        Subscription("repeats", Repeated.at(), lifecycle.on_repeated),
         Subscription("releases", StatusChanged.at(), lifecycle.on_status, slots=8),
         Subscription("health", HealthChanged.at(), lifecycle.on_health, slots=8),
         lambda: keep_blend_health(bus, roster),
+        lambda: skip_removed_stages(bus, roster),
         lambda: follow_statuses(roster),
         lambda: report_gauges(bus, roster),
         lambda: keep_ratings(bus, roster, lifecycle, settings),

@@ -9,7 +9,7 @@ from seatrial_common.contract.names import UPLOADED_TOKEN
 from seatrial_common.contract.submission import Created
 from seatrial_common.errors import SubmissionError
 from seatrial_common.messaging.bus import Bus
-from seatrial_deployment_manager.validation import read_created
+from seatrial_deployment_manager.validation import CreatedMessage
 
 
 async def how_it_differs(bus: Bus, repeat: Created | BlendCreated, first_id: str) -> Reason | None:
@@ -17,7 +17,7 @@ async def how_it_differs(bus: Bus, repeat: Created | BlendCreated, first_id: str
     first_status = await anext(bus.history(StatusChanged, submission_id=first_id), None)
     data = await bus.data_at(Created.STREAM, first_status.event.cause_seq) if first_status else None
     try:
-        first = _meaning(read_created(data or b""))
+        first = _meaning(CreatedMessage.parse(data or b"", None).valid())
         second = _meaning(repeat)
     except InvalidInputError:
         return None

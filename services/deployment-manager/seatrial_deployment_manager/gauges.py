@@ -4,14 +4,15 @@ import asyncio
 
 from prometheus_client import Gauge
 
-from seatrial_common.contract.control import DeadLetter, Pause
-from seatrial_common.contract.events import StageName
+from seatrial_common.contract.control import DeadLetter
 from seatrial_common.contract.status import Status
 from seatrial_common.messaging.bus import Bus
+from seatrial_common.views.flow import stage_states
 from seatrial_common.views.roster import Roster
 
 SUBMISSIONS = Gauge("seatrial_submissions", "Submissions in each status.", ["status"])
 PAUSED = Gauge("seatrial_stage_paused", "1 while an operator has the stage paused.", ["stage"])
+ABSENT = Gauge("seatrial_stage_absent", "1 while a declared stage has no worker.", ["stage"])
 DEAD_LETTERS = Gauge("seatrial_dead_letters", "Messages that are set aside, and wait for an operator.")
 
 _SECONDS = 5
@@ -28,9 +29,12 @@ async def report_gauges(bus: Bus, roster: Roster) -> None:
     while True:
         for status in Status:
             SUBMISSIONS.labels(status).set(roster.counts[status])
-        paused = {stored.event.stage async for stored in bus.history(Pause) if stored.event.paused}
-        for stage in StageName:
-            PAUSED.labels(stage).set(stage in paused)
+        stages = await stage_states(bus)
+        PAUSED.clear()  # A stage may have been removed.
+        ABSENT.clear()
+        for stage in stages:
+            PAUSED.labels(stage.name).set(stage.pause is not None)
+            ABSENT.labels(stage.name).set(not (stage.has_worker or stage.optional))
         DEAD_LETTERS.set((await bus.retry_during_outage(lambda: bus.js.stream_info(DeadLetter.STREAM))).state.messages)
         if saved != (saved := roster.seq):
             await roster.save()

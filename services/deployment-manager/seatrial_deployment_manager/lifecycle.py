@@ -1,6 +1,7 @@
 """Moves a submission through the status table, and releases its runs."""
 
 import asyncio
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from datetime import timedelta
 
@@ -14,34 +15,30 @@ from seatrial_common.contract.events import (
     Outcome,
     Reason,
     Released,
+    Repeated,
+    RunEvent,
     StageName,
     StatusChanged,
 )
-from seatrial_common.contract.flow import GATES
+from seatrial_common.contract.flow import ACCEPTED, DEPLOYED, Flow
 from seatrial_common.contract.results import ScoreResult
 from seatrial_common.contract.status import Release, Status, Trigger, decide
 from seatrial_common.errors import SubmissionError
-from seatrial_common.messaging.broker import Delivery, RetryAfter
 from seatrial_common.messaging.bus import Bus
+from seatrial_common.messaging.subscriptions import Delivery, RetryAfter
 from seatrial_common.telemetry import tracing
+from seatrial_common.views.flow import current_flow, flow_to_pin, pinned_flow
+from seatrial_common.views.outcomes import is_refusal
+from seatrial_common.views.roster import Roster
+from seatrial_deployment_manager.gates import Gates
 from seatrial_deployment_manager.settings import ManagerSettings
 
 log = structlog.get_logger()
 
-_ON_COMPLETION: dict[str, Trigger] = {
-    StageName.STRESS_CHECK: Trigger.CHECK_PASSED,
-    StageName.TEARDOWN: Trigger.TORN_DOWN,
-}
-
-
-def trigger_of(outcome: Outcome) -> Trigger | None:
-    if outcome.outcome == "completed":
-        return _ON_COMPLETION.get(outcome.stage)
-    return Trigger.STAGE_FAILED if outcome.outcome == "failed" and outcome.stage in GATES else None
-
 
 class Lifecycle:
-    def __init__(self, bus: Bus, settings: ManagerSettings) -> None:
+    def __init__(self, bus: Bus, settings: ManagerSettings, roster: Roster | None = None) -> None:
+        self._roster = roster
         self._bus = bus
         self._floor = settings.score_floor or 0
         self._required = self._floor if settings.require_score else None
@@ -49,27 +46,59 @@ class Lifecycle:
 
     async def on_outcome(self, delivery: Delivery) -> None:
         outcome = delivery.read(Outcome)
-        trigger = trigger_of(outcome)
-        reason = outcome.reason
+        status = await self._status_of(outcome.submission_id, outcome.run)
+        if status is None:
+            return
+        flow = await pinned_flow(self._bus, status)
+        gates = Gates(self._bus, outcome, flow)
+        trigger = await self._trigger_of(outcome, flow, gates)
+        reason = outcome.reason if trigger is Trigger.STAGE_FAILED else None
         if too_low := self._under_the_floor(outcome):
             trigger = Trigger.DEACTIVATE
             reason = too_low
-        if trigger:
-            with tracing.span("update status", delivery.headers, submission_id=outcome.submission_id, run=outcome.run):
-                await self.apply(outcome.submission_id, outcome.run, trigger, delivery.seq, reason)
+        awaited = status.flow_seq is not None and flow.has_passed(outcome) and gates.is_awaited(outcome.stage)
+        if trigger or awaited:
+            with _status_span(delivery, outcome):
+                if awaited:
+                    await gates.announce(outcome.stage)
+                if trigger:
+                    await self.apply(outcome.submission_id, outcome.run, trigger, delivery.seq, reason)
+
+    async def on_repeated(self, delivery: Delivery) -> None:
+        """A model that a gate now refuses, or whose new score is too low, goes out of service."""
+        outcome = delivery.read(Repeated)
+        stage = (await current_flow(self._bus)).by_name.get(outcome.stage)
+        if reason := outcome.reason if stage and stage.gate and is_refusal(outcome) else self._under_the_floor(outcome):
+            with _status_span(delivery, outcome):
+                await self.apply(outcome.submission_id, outcome.run, Trigger.DEACTIVATE, delivery.seq, reason)
 
     async def give_up_on_outcome(self, delivery: Delivery, reason: Reason) -> None:
         """A run whose gate's outcome cannot be acted on would stay pending for ever."""
         stage, submission_id, run = delivery.subject.split(".")[2:]
-        if stage in GATES:
+        status = await self._status_of(submission_id, int(run))
+        if status and _fails_a_pending_run(stage, await pinned_flow(self._bus, status)):
             reason = reason.model_copy(update={"remedy": f"{reason.remedy} Once the cause is mended, redeploy."})
             await self.apply(submission_id, int(run), Trigger.STAGE_FAILED, delivery.seq, reason)
+
+    async def _status_of(self, submission_id: str, run: int) -> StatusChanged | None:
+        """One of that run's statuses, perhaps not its last. None once a later run has begun."""
+        status = self._roster.live.get(submission_id) if self._roster else None
+        if status is None or status.run != run:
+            status = await self._bus.get(StatusChanged, submission_id=submission_id)
+        return status if status and status.run == run else None
+
+    async def _trigger_of(self, outcome: Outcome, flow: Flow, gates: Gates) -> Trigger | None:
+        if outcome.outcome == "failed":
+            return Trigger.STAGE_FAILED if _fails_a_pending_run(outcome.stage, flow) else None
+        if outcome.stage == StageName.TEARDOWN and outcome.outcome == "completed":
+            return Trigger.TORN_DOWN
+        return Trigger.CHECK_PASSED if await gates.all_passed(outcome) else None
 
     async def on_health(self, delivery: Delivery) -> None:
         """Takes a run out of service once its predictor cannot be brought back."""
         health = delivery.read(HealthChanged)
         if health.reason and health.reason.code == UNRECOVERABLE:
-            with tracing.span("update status", delivery.headers, submission_id=health.submission_id, run=health.run):
+            with _status_span(delivery, health):
                 for trigger in (Trigger.STAGE_FAILED, Trigger.DEACTIVATE):  # The first moves only a pending run.
                     await self.apply(health.submission_id, health.run, trigger, delivery.seq, health.reason)
 
@@ -89,6 +118,8 @@ class Lifecycle:
     async def on_status(self, delivery: Delivery) -> RetryAfter | None:
         """A release follows from a stored status, so no crash loses one. JetStream is the grace period's timer."""
         status = delivery.read(StatusChanged)
+        if status.flow_seq is not None and status.kind == "model":
+            await self._tell_the_stages(delivery, status)
         redeployed = status.status in (Status.PENDING, Status.DEPLOYED) and status.previous not in (
             None,
             Status.PENDING,
@@ -101,12 +132,23 @@ class Lifecycle:
             await self._release(status.submission_id, status.run)
         return None
 
+    async def _tell_the_stages(self, delivery: Delivery, status: StatusChanged) -> None:
+        gates = Gates(self._bus, status, await pinned_flow(self._bus, status))
+        milestone = {Status.PENDING: ACCEPTED, Status.DEPLOYED: DEPLOYED}.get(status.status)
+        with tracing.continued(delivery.headers):
+            if milestone and gates.is_awaited(milestone):
+                await gates.announce(milestone)
+            if status.previous is Status.PENDING:
+                await gates.open_all()
+
     async def apply(self, submission_id: str, run: int, trigger: Trigger, cause: int, reason: Reason | None) -> None:
         """Idempotent: no trigger does anything in the status that it leads to, or in a later run."""
         moved, seen = await asyncio.gather(
             self._bus.get(EndpointMoved, submission_id=submission_id, run=run),
             self._bus.last(StatusChanged, submission_id=submission_id),
         )
+
+        flow_seq = await flow_to_pin(self._bus) if trigger is Trigger.REDEPLOY else None
 
         def advance(last: StatusChanged | None) -> StatusChanged | None:
             step = decide(last.status, trigger) if last and last.run == run else None
@@ -128,6 +170,7 @@ class Lifecycle:
                     "endpoint": moved.endpoint if moved and step.status is Status.DEPLOYED else None,
                     "required_score": self._required if trigger is Trigger.CHECK_PASSED else None,
                     "trace_id": tracing.trace_id() if step.next_run else last.trace_id,
+                    "flow_seq": flow_seq if step.next_run else last.flow_seq,
                     "time": time,
                     "cause_seq": cause,
                     "release_at": time + self._delays[step.release] if step.release else None,
@@ -152,3 +195,12 @@ class Lifecycle:
         if released.event.kind == "blend":
             with tracing.span("update status", released.headers, submission_id=submission_id, run=run):
                 await self.apply(submission_id, run, Trigger.TORN_DOWN, released.seq, None)
+
+
+def _fails_a_pending_run(stage: str, flow: Flow) -> bool:
+    """A deferred stage works while its run is pending only as a gate, even one that the run has not pinned."""
+    return stage in flow.gates or (stage in flow.by_name and flow.by_name[stage].deferred)
+
+
+def _status_span(delivery: Delivery, event: RunEvent) -> AbstractContextManager[object]:
+    return tracing.span("update status", delivery.headers, submission_id=event.submission_id, run=event.run)

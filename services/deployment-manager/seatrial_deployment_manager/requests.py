@@ -4,15 +4,18 @@ import asyncio
 
 from seatrial_client.submissions import INTAKE
 from seatrial_common.contract.base import Event
-from seatrial_common.contract.events import Pinned, Reason, Receipt, Requested, Rerun, StatusChanged
-from seatrial_common.contract.inbound import InvalidInputError, load_object, parse
-from seatrial_common.contract.status import Status, Trigger, decide
+from seatrial_common.contract.cloudevents import read_inbound
+from seatrial_common.contract.events import Pinned, Reason, Receipt, Repeated, Requested, Rerun, StatusChanged
+from seatrial_common.contract.flow import Declaration
+from seatrial_common.contract.inbound import InvalidInputError, parse
+from seatrial_common.contract.status import Trigger, statuses_for
 from seatrial_common.contract.submission import Submission
 from seatrial_common.errors import SubmissionError
-from seatrial_common.messaging.broker import Delivery
 from seatrial_common.messaging.bus import Bus
+from seatrial_common.messaging.subscriptions import Delivery
 from seatrial_common.telemetry import tracing
-from seatrial_common.views.outcomes import has_ended
+from seatrial_common.views.flow import current_flow
+from seatrial_common.views.report import read_report
 from seatrial_deployment_manager.lifecycle import Lifecycle
 
 _TRIGGERS = {trigger.value: trigger for trigger in (Trigger.DEACTIVATE, Trigger.TEARDOWN, Trigger.REDEPLOY)}
@@ -36,7 +39,7 @@ class Requests:
         with tracing.span(f"request {action}", parent, submission_id=receipt.submission_id):
             tracing.link(delivery.headers)
             if action == "rerun":
-                stage = parse(Requested, load_object(delivery.data)).stage or ""
+                stage = parse(Requested, read_inbound(delivery.data).body).stage or ""
                 rerun = Rerun(submission_id=receipt.submission_id, run=receipt.run, stage=stage, take=delivery.seq)
                 await self._bus.append_if_newer(rerun, lambda each: each.take)
             elif action in ("pin", "unpin"):
@@ -55,7 +58,7 @@ class Requests:
             return Receipt(seq=delivery.seq, verdict="rejected", submission_id=submission_id, reason=reason)
 
         try:
-            request = parse(Requested, load_object(delivery.data))
+            request = parse(Requested, read_inbound(delivery.data).body)
         except InvalidInputError as faults:
             return refuse("invalid_request", str(faults), "Correct each fault named, and ask again.")
         named = request.submission_id
@@ -66,9 +69,7 @@ class Requests:
             return refuse("unknown_submission", f"No submission is named {named}.", "See `seatrial status`.", named)
         if request.run not in (None, status.run):
             return refuse("stale_run", f"{named} is on run {status.run}.", "Name that run, or none.", named)
-        allowed = [Status.DEPLOYED] if action == "rerun" else list(Status)
-        if action in _TRIGGERS:
-            allowed = [each for each in Status if decide(each, _TRIGGERS[action])]
+        allowed = statuses_for(action)
         if status.status not in allowed:
             remedy = f"Ask when it is {' or '.join(allowed)}."
             return refuse("wrong_status", f"Cannot {action} {named}: it is {status.status}.", remedy, named)
@@ -78,9 +79,23 @@ class Requests:
             return refuse("invalid_request", "stage: a rerun needs it, and no other action", "Ask again.", named)
         if request.stage and status.kind == "blend":
             return refuse("invalid_request", "A blend has no stages.", "Name one of its members.", named)
-        if request.stage and not await has_ended(self._bus, request.stage, named, status.run):
-            return refuse("under_way", f"The {request.stage} stage has not ended yet.", "Ask when it has.", named)
+        if request.stage:
+            stages = (await current_flow(self._bus)).by_name
+            if request.stage not in (repeatable := [name for name, each in stages.items() if each.repeatable]):
+                return refuse(
+                    "invalid_request", f"stage: should be one of {', '.join(repeatable)}", "Ask again.", named
+                )
+            if await self._is_under_way(stages[request.stage], status):
+                return refuse("under_way", f"The {request.stage} stage has not ended yet.", "Ask when it has.", named)
         return Receipt(seq=delivery.seq, verdict="accepted", submission_id=named, run=status.run)
+
+    async def _is_under_way(self, stage: Declaration, status: StatusChanged) -> bool:
+        """One that is newer than the run, or whose turn never came, has nothing to end."""
+        where = {"stage": stage.name, "submission_id": status.submission_id, "run": status.run}
+        if (asked := await self._bus.get(Rerun, **where)) and asked.take > stage.since:
+            return not await self._bus.exists(Repeated, take=asked.take, **where)
+        report = await read_report(self._bus, status.submission_id)
+        return report is not None and stage.name in report.awaited
 
     async def _status(self, submission_id: str, asked_at: int) -> StatusChanged | None:
         """A client learns an id from its receipt, and may ask before intake has stored the first status."""

@@ -1,12 +1,16 @@
 """Checks a `created` body against the schema and against what this installation offers."""
 
+from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Self
 
-from pydantic import ValidationInfo, field_validator
+from pydantic import JsonValue, ValidationInfo, field_validator
 
 from seatrial_common.contract.blends import BlendCreated
+from seatrial_common.contract.cloudevents import Inbound, read_inbound
 from seatrial_common.contract.events import StatusChanged
-from seatrial_common.contract.inbound import InvalidInputError, load_object, parse
+from seatrial_common.contract.inbound import InvalidInputError, check_size, parse
 from seatrial_common.contract.repos import is_folder
 from seatrial_common.contract.status import Status
 from seatrial_common.contract.submission import CALIBRATED, Created
@@ -45,16 +49,47 @@ class _Offered(Created):
         return calibrate
 
 
-def validate(data: bytes, settings: ManagerSettings) -> Created | BlendCreated:
-    """Raises InvalidInputError, naming every fault."""
-    body = load_object(data)
-    return parse(BlendCreated, body) if "members" in body else parse(_Offered, body, context=settings)
+@dataclass(frozen=True)
+class CreatedMessage:
+    """A message on `submission.created`, parsed once."""
 
+    fields: dict[str, JsonValue]
+    """As they were sent, and empty if the body is not even an object."""
+    parsed: Created | BlendCreated | InvalidInputError
+    """The error names every fault."""
+    trace_context: Mapping[str, str]
 
-def read_created(data: bytes) -> Created | BlendCreated:
-    """The same without what depends on the installation, for a message that has been judged."""
-    body = load_object(data)
-    return parse(BlendCreated, body) if "members" in body else parse(Created, body)
+    @classmethod
+    def parse(cls, data: bytes, settings: ManagerSettings | None) -> Self:
+        """Without settings, nothing is checked that depends on the installation."""
+        inbound = Inbound({})
+        try:
+            try:
+                inbound = read_inbound(data, limit=len(data))  # Its `request_id` is wanted even if it is too large.
+            finally:
+                check_size(data)
+            fields = inbound.keyed("request_id")
+            kind: Any = BlendCreated if "members" in fields else _Offered if settings else Created
+            return cls(fields, parse(kind, fields, context=settings), inbound.trace_context)
+        except InvalidInputError as faults:
+            return cls(inbound.keyed("request_id"), faults, inbound.trace_context)
+
+    @classmethod
+    def unparsed(cls, data: bytes) -> Self:
+        """Only its fields, for a message whose parsing may be the very thing that fails."""
+        inbound = Inbound({})
+        with suppress(InvalidInputError):
+            inbound = read_inbound(data, limit=len(data))
+        return cls(inbound.keyed("request_id"), InvalidInputError("it was set aside"), inbound.trace_context)
+
+    def valid(self) -> Created | BlendCreated:
+        if isinstance(self.parsed, InvalidInputError):
+            raise self.parsed
+        return self.parsed
+
+    def text(self, field: str) -> str | None:
+        """One field of a body that may be wrong in any other way."""
+        return value[:256] if isinstance(value := self.fields.get(field), str) else None
 
 
 async def check_members(bus: Bus, blend: BlendCreated) -> None:
@@ -69,16 +104,3 @@ async def check_members(bus: Bus, blend: BlendCreated) -> None:
             faults.append(f"members.{index}: should be a deployed model, and {member.submission_id} is {state}")
     if faults:
         raise InvalidInputError("; ".join(faults))
-
-
-def request_id_of(data: bytes) -> str | None:
-    """Lets a publisher recognise its message even when the rest of it is wrong."""
-    return text_of(data, "request_id")
-
-
-def text_of(data: bytes, field: str) -> str | None:
-    """One field of a body that may be wrong in any other way."""
-    with suppress(InvalidInputError):
-        if isinstance(text := load_object(data, limit=len(data)).get(field), str):
-            return text[:256]
-    return None

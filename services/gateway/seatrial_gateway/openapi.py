@@ -1,5 +1,6 @@
 """The OpenAPI document, made from the same operations that are served."""
 
+import json
 import re
 from collections.abc import Sequence
 from importlib.metadata import version
@@ -7,27 +8,24 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from seatrial_common.contract.base import Record
+from seatrial_common.contract.api import Error
 from seatrial_gateway.routing import Operation
 
-
-class Fault(Record):
-    code: str
-    message: str
-    remedy: str | None = None
-
-
-class Error(Record):
-    error: Fault
+_REFERENCE = "#/components/schemas/{model}"
 
 
 def document(operations: Sequence[Operation]) -> dict[str, Any]:
     kinds = {kind for each in operations for kind in (each.body, each.returns) if kind and not isinstance(kind, str)}
     inputs: Any = [(kind, "validation", TypeAdapter(kind)) for kind in sorted({*kinds, Error}, key=str)]
-    schemas, shared = TypeAdapter.json_schemas(inputs, ref_template="#/components/schemas/{model}")
+    schemas, shared = TypeAdapter.json_schemas(inputs, ref_template=_REFERENCE)
 
     def content(kind: Any) -> dict[str, Any]:
-        return {kind: {}} if isinstance(kind, str) else {"application/json": {"schema": schemas[kind, "validation"]}}
+        if isinstance(kind, str):
+            return {kind: {}}
+        return {"application/json": {"schema": schemas[kind, "validation"]}}
+
+    for schema in shared["$defs"].values():
+        _describe_defaults(schema)
 
     paths: dict[str, dict[str, Any]] = {}
     for each in operations:
@@ -50,12 +48,23 @@ def document(operations: Sequence[Operation]) -> dict[str, Any]:
     }
 
 
+def _describe_defaults(schema: dict[str, Any]) -> None:
+    """Moves each default into its field's description.
+
+    A generated client sends every `default` as if its user had set it, which would override a submission's own
+    parameters. And openapi-python-client drops a whole route over a default that is an object.
+    """
+    for field in schema.get("properties", {}).values():
+        if (default := field.pop("default", None)) not in (None, [], {}):
+            field["description"] = f"{field.get('description', '')} By default `{json.dumps(default)}`.".strip()
+
+
 def _parameters(operation: Operation) -> list[dict[str, Any]]:
-    query = operation.query.model_json_schema() if operation.query else {}
+    query = operation.query.model_json_schema(ref_template=_REFERENCE) if operation.query else {}
     parameters = [
         {"name": name, "in": "query", "required": name in query.get("required", []), "schema": schema}
         for name, schema in query.get("properties", {}).items()
     ]
-    if "{id}" in operation.path:
-        parameters.append({"name": "id", "in": "path", "required": True, "schema": {"type": "string"}})
+    for name in re.findall(r"\{(\w+)\}", operation.path):
+        parameters.append({"name": name, "in": "path", "required": True, "schema": {"type": "string"}})
     return parameters

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, get_origin
 
 from aiohttp import web
 from pydantic import BaseModel, JsonValue
@@ -46,6 +46,8 @@ class Call:
     gateway: Gateway
     request: web.Request
     caller: Caller
+    headers: dict[str, str] = field(default_factory=dict)
+    """For the answer."""
 
     @property
     def named(self) -> str:
@@ -55,7 +57,11 @@ class Call:
         return await read_object(self.request, limit)
 
     def query(self, kind: type[R]) -> R:
-        return parse(kind, {key: self.request.query[key] for key in self.request.query if key in kind.model_fields})
+        """A parameter that is a list may be repeated."""
+        query = self.request.query
+        lists = {key for key, field in kind.model_fields.items() if get_origin(field.annotation) is list}
+        known = query.keys() & kind.model_fields.keys()
+        return parse(kind, {key: query.getall(key) if key in lists else query[key] for key in known})
 
     async def status_of(self, submission_id: str) -> Stored[StatusChanged]:
         """One that the caller may not see is refused as if it did not exist."""

@@ -15,17 +15,18 @@ from seatrial_common.contract.predict import MAX_REQUEST_BYTES
 from seatrial_common.errors import OutageError, SubmissionError, as_seatrial_error
 from seatrial_common.process.http import HttpError
 from seatrial_common.process.probes import readiness
-from seatrial_gateway.api import arena, events, feedback, inference, reports, submissions
+from seatrial_gateway.api import arena, events, feedback, inference, operations, reports, submissions
 from seatrial_gateway.openapi import document
 from seatrial_gateway.routing import Call, Gateway, Operation, reply
 
 log = structlog.get_logger()
 
-_API = (submissions, reports, events, inference, feedback, arena)
+_API = (submissions, reports, events, inference, feedback, arena, operations)
 OPERATIONS = [each for module in _API for each in module.OPERATIONS]
 REQUESTS = Counter("seatrial_gateway_requests", "Requests to the gateway.", ["route", "status"])
 
 _POLICY = "default-src 'self'; img-src 'self' blob:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+_REFUSALS = {"too_large": 413, "unknown_stage": 404, "no_dead_letter": 404, "stage_in_use": 409}
 _HEADERS = {"Content-Security-Policy": _POLICY, "X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"}
 
 WebHandler = Callable[[web.Request], Awaitable[web.StreamResponse]]
@@ -68,11 +69,13 @@ async def _operate(gateway: Gateway, operation: Operation, request: web.Request)
     # A link or an image can send a GET, but never a header.
     caller = gateway.access.identify(request, needs_header=operation.acts and operation.method == "GET")
     if not gateway.bus.client.is_connected and operation not in inference.OPERATIONS:
-        raise OutageError("bus_unreachable", "The gateway has lost NATS. Deployed models still answer.", "Try again.")
+        lost = OutageError("bus_unreachable", "The gateway has lost NATS. Deployed models still answer.", "Try again.")
+        raise gateway.bus.outage() or lost  # A full disk takes NATS down, and is the thing to say.
     if operation in submissions.OPERATIONS and (outage := gateway.bus.outage()):
         raise outage
-    answer = await operation.handler(Call(gateway, request, caller))
-    return answer if isinstance(answer, web.StreamResponse) else reply(answer)
+    call = Call(gateway, request, caller)
+    answer = await operation.handler(call)
+    return answer if isinstance(answer, web.StreamResponse) else reply(answer, call.headers)
 
 
 async def _ready(gateway: Gateway, _request: web.Request) -> web.Response:
@@ -94,6 +97,6 @@ def _refusal(cause: Exception) -> HttpError:
     if isinstance(error, OutageError):
         return HttpError(503, error.code, error.message, error.remedy, retry_after=5)
     if isinstance(error, SubmissionError):
-        return HttpError(413 if error.code == "too_large" else 400, error.code, error.message, error.remedy)
+        return HttpError(_REFUSALS.get(error.code, 400), error.code, error.message, error.remedy)
     log.error("A request failed", exc_info=cause)
     return HttpError(500, error.code, error.message, error.remedy)

@@ -51,6 +51,8 @@ class GatewaySettings(ServiceSettings, RuntimeSettings, CheckSettings, AccessSet
     """Submissions that one developer may have pending."""
     mesh_connections: PositiveInt = 1024
     """Requests that one replica keeps open to one model."""
+    inference_trace_ratio: float = Field(default=0.01, ge=0, le=1)
+    """The share of inference requests that are traced. One with a sampled `traceparent` always is."""
     jaeger_url: str | None = Field(default=None, pattern=r"^https?://")
     """Where the console's links to traces lead."""
 

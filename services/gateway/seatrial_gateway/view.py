@@ -9,7 +9,6 @@ import structlog
 from prometheus_client import Gauge
 from pydantic import ValidationError
 
-from seatrial_client.submissions import endpoint_of
 from seatrial_common.contract.blends import Blend, Member
 from seatrial_common.contract.events import Health, StageName, StatusChanged
 from seatrial_common.contract.feedback import Rating
@@ -20,6 +19,7 @@ from seatrial_common.messaging.tail import tail
 from seatrial_common.telemetry.metrics import HANDLER_ERRORS
 from seatrial_common.views.health import has_required_score, health_of
 from seatrial_common.views.leaderboard import Standing, unrated_standing
+from seatrial_common.views.report import endpoint_of
 from seatrial_common.views.roster import Roster
 from seatrial_gateway.mesh.upstream import Upstream
 from seatrial_gateway.settings import GatewaySettings

@@ -17,6 +17,7 @@ from seatrial_common.process.probes import serve_http
 from seatrial_common.process.reports import Report, Step, StepSink, report_step, run_reporting
 from seatrial_common.process.signals import run_until_signal
 from seatrial_common.process.threads import LOW_SPIN_ENV
+from seatrial_common.telemetry import tracing
 from seatrial_predictor.artifact import fetch_artifact
 from seatrial_predictor.compute import Compute
 from seatrial_predictor.routes import Routes
@@ -32,7 +33,7 @@ def serve(config: PredictorConfig, host: str, port: int, on_step: StepSink, on_r
         # The engine is opened last and closed last, so that it outlives the requests that are drained.
         async with AsyncExitStack() as engine, serve_http(routes.app(), host, port) as bound:
             folder = await asyncio.wrap_future(compute.submit(fetch_artifact, config.artifact, scratch, on_step))
-            on_step(Step(message="Loading the model"))
+            on_step(Step(message="Loading the model", phase="loading"))
             # torch takes seconds to import, and probes are answered meanwhile.
             assembly = await asyncio.wrap_future(compute.submit(import_module, "seatrial_predictor.assembly"))
             routes.predictor = await engine.enter_async_context(assembly.open_predictor(folder, config, compute))
@@ -61,6 +62,10 @@ def main() -> None:
 
     def work() -> None:
         config = PredictorConfig.model_validate_json(os.environ["SEATRIAL_INPUT"])
-        serve(config, arguments.host, arguments.port, report_step, ready)
+        spans = tracing.configure("predictor")
+        try:
+            serve(config, arguments.host, arguments.port, report_step, ready)
+        finally:
+            spans.shutdown()
 
     run_reporting("predictor", work)

@@ -19,7 +19,7 @@ def fetch_artifact(location: str, scratch: Path, on_step: StepSink) -> Path:
     """A local folder that has no manifest is taken as a plain Hugging Face model."""
     folder = _download(location.rstrip("/") + "/", scratch, on_step) if is_s3(location) else Path(location)
     if (folder / MANIFEST_NAME).exists():
-        on_step(Step(message="Verifying the artifact"))
+        on_step(Step(message="Verifying the artifact", phase="fetching"))
         for name, entry in _manifest(folder).files.items():
             if not (folder / name).is_file() or entry_of(folder / name) != entry:
                 raise PlatformError("artifact_corrupt", f"{name} in {location} does not match the manifest.", _REMEDY)
@@ -33,7 +33,7 @@ def _download(prefix: str, folder: Path, on_step: StepSink) -> Path:
     store.download(prefix + MANIFEST_NAME, folder / MANIFEST_NAME)
     names = _manifest(folder).files
     for done, name in enumerate(names):
-        on_step(Step(message="Fetching the artifact", done=done, total=len(names)))
+        on_step(Step(message="Fetching the artifact", phase="fetching", done=done, total=len(names)))
         store.download(prefix + name, folder / name)
     return folder
 

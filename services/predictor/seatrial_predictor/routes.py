@@ -16,6 +16,7 @@ from seatrial_common.errors import OutageError, as_seatrial_error
 from seatrial_common.process.http import HttpError, read_object
 from seatrial_common.process.probes import metrics
 from seatrial_common.settings import load
+from seatrial_common.telemetry.inference import inference_span
 from seatrial_predictor.liveness import Liveness
 from seatrial_predictor.settings import PredictorSettings
 
@@ -98,7 +99,7 @@ class Routes:
         started = time.perf_counter()
         self._open += 1
         try:
-            with OPEN.track_inprogress():
+            with OPEN.track_inprogress(), inference_span(request.path, self._name, request.headers):
                 response: web.StreamResponse
                 if isinstance(asked, PredictRequest):
                     answer = await self.predictor.predict(asked)

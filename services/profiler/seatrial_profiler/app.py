@@ -1,10 +1,9 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from seatrial_common.contract.events import StageName
+from seatrial import stage
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.process.service import Component, run_service
-from seatrial_common.stages.worker import Stage
 from seatrial_common.storage.store import Store
 from seatrial_profiler.settings import ProfilerSettings
 from seatrial_profiler.stage import Profiler
@@ -17,7 +16,10 @@ async def lifespan(settings: ProfilerSettings, bus: Bus) -> AsyncIterator[list[C
     async with open_runtime(settings) as runtime:
         budget = Budget(bus, settings.gpu_budgets)
         profiler = Profiler(runtime, budget, Store(settings))
-        yield [Stage(StageName.PROFILE, profiler.profile, settings.profile_slots, profiler.clean_up, budget.admit)]
+        profile = stage(
+            "profile", after="deployed", slots=settings.profile_slots, admit=budget.admit, cleanup=profiler.clean_up
+        )
+        yield [profile(profiler.profile)]
 
 
 def main() -> None:

@@ -11,14 +11,15 @@ from seatrial_common.contract.results import DeployResult, ProfileResult, Quanti
 from seatrial_common.stages import turns
 from seatrial_common.stages.journal import Journal, measure_or_reuse
 from seatrial_common.stages.run import Run
-from seatrial_common.stages.worker import Reused
+from seatrial_common.stages.stage import Reused
 from seatrial_common.storage.integrity import reporting_damage
 from seatrial_common.storage.store import Store
 from seatrial_common.views import outcomes
 from seatrial_profiler.sweep import Sweep
 from seatrial_runtimes.budget import Budget
 from seatrial_runtimes.port import Runtime
-from seatrial_runtimes.specs import relay, service_spec, workload_of
+from seatrial_runtimes.progress import observed
+from seatrial_runtimes.specs import service_spec, workload_of
 
 _SHAPES_SPEED = {"sweep", "num_gpus", "cpus", "memory", "gpu_type", "preferred_gpu_type"}
 
@@ -49,7 +50,8 @@ class Profiler:
         # An attempt that fails or is interrupted leaves the service for the next to adopt, and `clean_up` removes it.
         async with turns.exclusive_turn(run), reporting_damage(run.bus, quantized.artifact_uri):
             await run.progress("Starting the profiler's own predictor")
-            service = await self._runtime.ensure_service(spec, relay(run))
+            with observed(run) as on_step:
+                service = await self._runtime.ensure_service(spec, on_step)
         assert service.endpoint is not None
         folder = self._store.uri(f"profiles/{run.name}-{run.submission.uid}/{uuid.uuid4().hex[:8]}/")
         async with PredictClient(service.endpoint, run.id) as client:

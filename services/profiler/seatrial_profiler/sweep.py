@@ -20,6 +20,7 @@ from seatrial_common.contract.predict import ChatMessage, PredictRequest
 from seatrial_common.contract.results import Latency, ProfileResult
 from seatrial_common.errors import PlatformError
 from seatrial_common.stages.journal import Journal
+from seatrial_common.telemetry import tracing
 from seatrial_profiler.curve import recommended_concurrency, saturation, throughput_at
 from seatrial_profiler.search import next_batch, samples_for
 
@@ -91,7 +92,8 @@ class Sweep:
             await self._on_progress(f"Batch size {size}")
             requests = [self._request() for _ in range(samples_for(policy, size))]
             started = clock()
-            exchanges = await send_all(self._client, requests, size, policy.timeout)
+            with tracing.child(f"batch size {size}", {"seatrial.requests": len(requests)}):
+                exchanges = await send_all(self._client, requests, size, policy.timeout)
             elapsed = clock() - started
         if any(exchange.problem for exchange in exchanges) and not await self._client.is_ready():
             require_reachable(exchanges)

@@ -1,10 +1,10 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 
-from seatrial_common.contract.events import StageName
+from seatrial import stage
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.process.service import Component, run_service
-from seatrial_common.stages.worker import Stage
 from seatrial_quantizer.settings import QuantizerSettings
 from seatrial_quantizer.stages.fidelity import Fidelity
 from seatrial_quantizer.stages.mirror import Mirror
@@ -17,17 +17,23 @@ from seatrial_runtimes.factory import open_runtime
 async def lifespan(settings: QuantizerSettings, bus: Bus) -> AsyncIterator[list[Component]]:
     async with open_runtime(settings) as runtime:
         budget = Budget(bus, settings.gpu_budgets)
-        slots = settings.quantize_slots
         quantizer = Quantizer(runtime, budget, settings)
         fidelity = Fidelity(runtime, budget, settings)
-        duties: list[Component] = [
-            Stage(StageName.QUANTIZE, quantizer.quantize, slots, quantizer.clean_up, quantizer.admit),
-            Stage(StageName.FIDELITY, fidelity.measure, slots, fidelity.clean_up, fidelity.admit),
-        ]
+        job = partial(stage, slots=settings.quantize_slots, repeatable=False)
+        quantize = job("quantize", after="accepted", gate=True, admit=quantizer.admit, cleanup=quantizer.clean_up)
+        measure = job(
+            "fidelity",
+            after="quantize",
+            gate=settings.gated,
+            deferred=True,
+            admit=fidelity.admit,
+            cleanup=fidelity.clean_up,
+        )
+        stages: list[Component] = [quantize(quantizer.quantize), measure(fidelity.measure)]
         if settings.mirror_org:
             mirror = Mirror(runtime, settings)
-            duties.append(Stage(StageName.MIRROR, mirror.copy, slots, mirror.clean_up))
-        yield duties
+            stages.append(job("mirror", after="quantize", optional=True, cleanup=mirror.clean_up)(mirror.copy))
+        yield stages
 
 
 def main() -> None:

@@ -12,7 +12,7 @@ from seatrial_quantizer.request import QuantizeRequest
 def quantize_repo(order: QuantizeRequest, on_step: StepSink) -> QuantizeResult:
     """Makes the artifact whole, or leaves nothing at the destination."""
     reuse_buffers()
-    on_step(Step(message="Checking the repo"))
+    on_step(Step(message="Checking the repo", phase="preflight"))
     repo = inspect_repo(order)
 
     from seatrial_quantizer.writing.convert import convert  # torch takes seconds to load; a refusal need not wait.

@@ -43,10 +43,10 @@ def mirror(copy: Copy, token: str) -> MirrorResult:
         api.create_repo(copy.target, private=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch:
         for done, name in enumerate(names):
-            report_step(Step(message="Downloading", done=done, total=len(names)))
+            report_step(Step(message="Downloading", phase="download", done=done, total=len(names)))
             with Path(scratch, name).open("wb") as file:
                 file.writelines(source.chunks(name))
-        report_step(Step(message=f"Uploading to {copy.target}"))
+        report_step(Step(message=f"Uploading to {copy.target}", phase="upload"))
         additions = [CommitOperationAdd(name, Path(scratch, name)) for name in names]
         with _as_operator(copy):
             api.create_commit(copy.target, additions, commit_message=f"Mirror {copy.repo} at {copy.commit}")

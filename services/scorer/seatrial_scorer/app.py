@@ -2,10 +2,9 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
 
-from seatrial_common.contract.events import StageName
+from seatrial import stage
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.process.service import Component, run_service
-from seatrial_common.stages.worker import Stage
 from seatrial_common.storage.store import Store, is_s3
 from seatrial_scorer.scenarios import load_scenarios
 from seatrial_scorer.settings import ScorerSettings
@@ -16,7 +15,8 @@ from seatrial_scorer.stage import score
 async def lifespan(settings: ScorerSettings, _bus: Bus) -> AsyncIterator[list[Component]]:
     if settings.scenarios and not is_s3(settings.scenarios):
         load_scenarios(settings.scenarios)  # A bad row is named as the service starts.
-    yield [Stage(StageName.SCORE, partial(score, settings=settings, store=Store(settings)), settings.score_slots)]
+    scoring = stage("score", after="deployed", slots=settings.score_slots)
+    yield [scoring(partial(score, settings=settings, store=Store(settings)))]
 
 
 def main() -> None:

@@ -11,7 +11,7 @@ from seatrial_common.contract.results import ScoreResult
 from seatrial_common.stages import turns
 from seatrial_common.stages.journal import Journal, measure_or_reuse
 from seatrial_common.stages.run import Run
-from seatrial_common.stages.worker import Reused
+from seatrial_common.stages.stage import Reused
 from seatrial_common.storage.store import Store
 from seatrial_scorer.judges.choice import choose, open_judge
 from seatrial_scorer.scenarios import load_scenarios
@@ -30,12 +30,14 @@ async def score(run: Run, settings: ScorerSettings, store: Store) -> Record | Re
             await require_health(run)  # Or each look at it would load a judge first.
             async with turns.exclusive_turn(run):
                 await run.progress("Starting the judge")
-                judge = await opened.enter_async_context(open_judge(chosen, settings))
+                with run.span("loading the judge"):
+                    judge = await opened.enter_async_context(open_judge(chosen, settings))
             client = await opened.enter_async_context(deployed_client(run, settings.predictor_host))
             scoring = Scoring(
                 client, judge, scenarios, policy, journal, run.progress, partial(turns.exclusive_turn, run)
             )
-            result, report = await scoring.run(uri)
+            with run.span("conversations"):
+                result, report = await scoring.run(uri)
         await asyncio.to_thread(store.ensure_bucket, uri)
         await asyncio.to_thread(store.put, uri, report.encode())
         return result

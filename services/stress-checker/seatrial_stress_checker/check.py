@@ -26,11 +26,13 @@ async def check(run: Run, settings: StressSettings) -> StressResult:
     policy = run.hardware.stress
     async with deployed_client(run, settings.predictor_host) as client, turns.check_turn(run):
         await run.progress("Warming up")
-        await _rule_out_the_platform(client, await client.predict(CONVERSATIONS[0], policy.warm_up_timeout))
+        with run.span("warm-up"):
+            await _rule_out_the_platform(client, await client.predict(CONVERSATIONS[0], policy.warm_up_timeout))
         rounds = {}
         replies = []
         for probe in probes_for(policy, run.submission.generation_params):
-            rounds[probe.name], exchanges = await _until_passed(run, client, probe)
+            with run.span(f"probe {probe.name}", requests=len(probe.requests)):
+                rounds[probe.name], exchanges = await _until_passed(run, client, probe)
             replies += [exchange.response.predictions[0] for exchange in exchanges if exchange.response]
     if all(map(says_nothing, replies)):
         examples = ", ".join(repr(reply[:60]) for reply in list(dict.fromkeys(replies))[:3])

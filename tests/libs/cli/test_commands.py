@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import urllib.request
+from importlib.metadata import version
 
 import pytest
 
@@ -70,3 +71,47 @@ def test_quantize_then_serve_needs_no_platform(models, tmp_path):
             server.terminate()
     assert answer["usage"]["completion_tokens"] == 2 * 64
     assert server.returncode == 0
+
+
+def test_yaml_keeps_what_was_typed(tmp_path):
+    text = "\ufeffrevision: 0123\r\nlabels: &l {a: no, b: 1.10, c: 2026-01-01, on: ~}\r\nother: {<<: *l, a: x}\r\n"
+    (tmp_path / "s.yml").write_bytes(text.encode())
+    labels = {"a": "no", "b": "1.10", "c": "2026-01-01"}
+    assert read_body(tmp_path / "s.yml") == {"revision": "0123", "labels": labels, "other": {**labels, "a": "x"}}
+
+
+BOMB = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{', '.join([f'*a{n}'] * 9)}]\n" for n in range(12))
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("a: 1\nb: 2\na: 3", "a stands twice, again at line 3"),
+        ("a:\n\tb: hunter2", "not YAML: found character .* at line 2\\.$"),
+        ("# nothing", "from 1 to 1000"),
+        ("- org/model", "item 1 should be an object"),
+        ("a: !!python/name:os.system", "not YAML"),
+        ("a: &a [*a]", "Circular"),
+        ("[" * 5000, "nested too deeply"),
+        (BOMB, "aliases expand"),
+    ],
+    ids=range(8),
+)
+def test_bad_yaml_is_refused_with_its_cause(tmp_path, text, cause):
+    (tmp_path / "s.yaml").write_text(text)
+    with pytest.raises(SubmissionError, match=cause):
+        read_body(tmp_path / "s.yaml")
+
+
+def test_version():
+    assert seatrial("--version").stdout == f"seatrial {version('seatrial')}\n"
+
+
+def test_a_misspelt_variable_is_named_with_the_nearest_real_one():
+    env = {"SEATRIAL_NATS_ULR": "nats://me:hunter2@here", "SEATRIAL_GATEWAY_SERVICE_HOST": "10.0.0.1"}
+    warnings = [line for line in seatrial("status", env=env, check=False).stderr.splitlines() if "Warning" in line]
+    assert warnings == ["Warning: SEATRIAL_NATS_ULR is not a setting of Seatrial. Did you mean SEATRIAL_NATS_URL?"]
+
+
+def test_a_verb_needs_an_id_or_a_filter():
+    assert "either an ID or filters" in seatrial("teardown", "--dry-run", check=False).stderr

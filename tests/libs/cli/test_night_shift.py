@@ -12,10 +12,9 @@ from seatrial_common.contract.base import now
 from seatrial_common.contract.events import Progress, StageName
 from seatrial_common.contract.results import TeardownResult
 from seatrial_common.errors import FinalError, SubmissionError
-from seatrial_common.stages.worker import Stage
 from seatrial_deployment_manager.app import lifespan
 from seatrial_deployment_manager.settings import ManagerSettings
-from tests.support.services import QUICK, accept, running
+from tests.support.services import QUICK, accept, built_in, running
 from tests.support.stack import seatrial
 from tests.support.waiting import eventually, outcome_of, status_is
 
@@ -32,7 +31,7 @@ async def test_a_paused_stage_begins_nothing_and_says_why(bus):
         return TeardownResult(name=run.name)
 
     assert (await cli("pause", "Quantize", "--why", "new GPUs"))["paused"]
-    async with running([Stage(StageName.QUANTIZE, work, 1)], ManagerSettings(**QUICK)):
+    async with running([built_in(StageName.QUANTIZE, work, 1)], ManagerSettings(**QUICK)):
         for name in ("a_v1", "b_v1"):
             await accept(bus, name)
         said = await eventually(lambda: bus.get(Progress, submission_id="a_v1"))
@@ -52,7 +51,7 @@ async def test_redeploy_by_fault_takes_what_the_platform_failed_since_then(bus):
         await status_is(bus, (await submit(bus, {"model_repo": f"org/{name}"})).submission_id, "failed")
 
     settings = ManagerSettings(**QUICK)
-    async with running(lifespan, settings), running([Stage(StageName.QUANTIZE, work, 4)], settings):
+    async with running(lifespan, settings), running([built_in(StageName.QUANTIZE, work, 4)], settings):
         await fail("early")
         command = ("redeploy", "--fault", "platform", "--since", now().isoformat())
         await asyncio.gather(fail("bad"), fail("unlucky"))

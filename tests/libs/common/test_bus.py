@@ -5,8 +5,9 @@ import pytest
 
 from seatrial_common.contract.events import EndpointMoved, Released
 from seatrial_common.errors import OutageError
-from seatrial_common.messaging.broker import Consumer, Delivery, Subscription
+from seatrial_common.messaging.consumer import Consumer
 from seatrial_common.messaging.inbox import Inbox
+from seatrial_common.messaging.subscriptions import Delivery, Subscription
 from seatrial_common.settings import ServiceSettings
 from tests.support.waiting import events
 

@@ -11,11 +11,10 @@ from seatrial_common.contract.events import Released, StageName
 from seatrial_common.contract.results import TeardownResult
 from seatrial_common.errors import OutageError
 from seatrial_common.messaging import dead_letters
-from seatrial_common.messaging.broker import RetryAfter, Subscription
 from seatrial_common.messaging.dead_letters import Failures
+from seatrial_common.messaging.subscriptions import RetryAfter, Subscription
 from seatrial_common.settings import ServiceSettings
-from seatrial_common.stages.worker import Stage
-from tests.support.services import QUICK, accept, running
+from tests.support.services import QUICK, accept, built_in, running
 from tests.support.stack import seatrial
 from tests.support.waiting import drained, events, eventually, outcome_of
 
@@ -127,7 +126,7 @@ async def test_a_stage_that_cannot_begin_fails_and_a_teardown_waits_for_its_repl
     async def work(run):
         return TeardownResult(name=run.name)
 
-    stages = [Stage(name, work, 1, admit=admit) for name in (StageName.QUANTIZE, StageName.TEARDOWN)]
+    stages = [built_in(name, work, 1, admit=admit) for name in (StageName.QUANTIZE, StageName.TEARDOWN)]
     async with running(stages, ServiceSettings(**QUICK)):
         await accept(bus)
         released = await bus.append_once(Released(submission_id="model_v1", run=1))

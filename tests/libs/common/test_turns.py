@@ -22,6 +22,6 @@ async def test_a_measurement_runs_alone_and_heavy_work_runs_together(bus):
                 inside.remove(kind.__name__)
 
     await asyncio.gather(*(work(kind) for kind in (turns.exclusive_turn, turns.shared_turn, turns.check_turn) * 2))
-    assert {each for each in seen if "quiet" in each} == {("quiet",)}
-    assert max(each.count("alone") for each in seen) == 1
-    assert max(each.count("heavy") for each in seen) == 2
+    assert {each for each in seen if "exclusive_turn" in each} == {("exclusive_turn",)}
+    assert max(each.count("check_turn") for each in seen) == 1
+    assert max(each.count("shared_turn") for each in seen) == 2

@@ -11,26 +11,27 @@ from seatrial_common.contract.results import TeardownResult
 from seatrial_common.errors import FinalError, NotReadyError, OutageError, PlatformError, SubmissionError
 from seatrial_common.settings import ServiceSettings
 from seatrial_common.stages import turns
-from seatrial_common.stages.worker import Stage
-from tests.support.services import QUICK, accept, end_stage, running, set_status
+from tests.support.services import QUICK, accept, built_in, end_stage, running, set_status
 from tests.support.waiting import drained, events, eventually, outcome_of
 
 DONE = TeardownResult(name="done")
 FATAL = """
 import asyncio, contextlib, os
-from seatrial_common import harness, service, settings
+from seatrial_common import settings
+from seatrial_common.process import service
+from tests.support.services import built_in
 
 async def work(run):
     await asyncio.sleep({lasts})
     os._exit(9)
 
-duties = [harness.Stage(harness.StageName.QUANTIZE, work, 1)]
+duties = [built_in("quantize", work)]
 service.run_service("doomed", settings.ServiceSettings, lambda *_: contextlib.nullcontext(duties))
 """
 
 
 def worker(work, stage=StageName.QUANTIZE, slots=1, cleanup=None, **settings):
-    return running([Stage(stage, work, slots, cleanup)], ServiceSettings(**{**QUICK, "max_attempts": 3, **settings}))
+    return running([built_in(stage, work, slots, cleanup)], ServiceSettings(**{**QUICK, "max_attempts": 3, **settings}))
 
 
 def failing(error, times):

@@ -6,12 +6,11 @@ from hypothesis import strategies as st
 from seatrial_common.contract.events import Progress, StageName
 from seatrial_common.contract.results import TeardownResult
 from seatrial_common.settings import ServiceSettings
-from seatrial_common.stages.worker import Stage
 from seatrial_runtimes.budget import Budget
 from seatrial_runtimes.pools import Claim, Pool
 from seatrial_runtimes.port import Owner
 from seatrial_runtimes.specs import workload_of
-from tests.support.services import QUICK, accept, end_stage, running
+from tests.support.services import QUICK, accept, built_in, end_stage, running
 from tests.support.waiting import eventually, outcome_of
 
 WANTS = st.lists(st.tuples(st.sampled_from(["quantize", "deploy", "profile"]), st.integers(1, 4)), max_size=20)
@@ -47,7 +46,7 @@ async def test_replicas_share_a_budget_and_those_beyond_it_wait_in_order_and_vis
         await end_stage(bus, name, "quantize")
         return accepted
 
-    duties = [Stage(StageName.DEPLOY, deploy, 1, admit=budget.admit)]
+    duties = [built_in(StageName.DEPLOY, deploy, 1, admit=budget.admit)]
     async with running(duties, settings), running(duties, settings):
         holder = await arrive("a_v1")
         await outcome_of(bus, "a_v1", "deploy")

@@ -7,7 +7,7 @@ from seatrial_client.submissions import submit
 from seatrial_common.contract.base import now
 from seatrial_common.contract.control import TokenUploaded
 from seatrial_common.contract.events import StatusChanged
-from seatrial_common.messaging.broker import Delivery
+from seatrial_common.messaging.subscriptions import Delivery
 from seatrial_deployer.settings import DeployerSettings
 from seatrial_deployer.tokens import forget_token, sweep_tokens
 from seatrial_deployment_manager.app import lifespan

@@ -199,6 +199,8 @@ async def test_the_openapi_document_describes_what_the_server_does(api, model):
         "/models/submit_blend": {"submissions": [given, other]},
         "/feedback": {"battle_id": "1", "winner": given, "loser": other},
         "/arena/vote": {"battle_id": (await api("POST", "/arena", HELLO))["battle_id"], "winner": "a"},
+        "/stages/{name}/pause": {"why": "A test."},
+        "/secrets/{name}": {"token": "a-token"},
         "/v1/completions": {"model": given, "prompt": "Hi"},
         "/v1/chat/completions": {"model": given, "messages": [{"role": "user", "content": "Hi"}]},
     }
@@ -212,11 +214,12 @@ async def test_the_openapi_document_describes_what_the_server_does(api, model):
                 jsonschema.validate(
                     body, {**document, **operation["requestBody"]["content"]["application/json"]["schema"]}
                 )
-            async with api.session.request(method, api.url + path.format(id=given), json=body, headers=ROOT) as answer:
+            url = api.url + path.format(id=given, name="score", seq=1)
+            async with api.session.request(method, url, json=body, headers=ROOT) as answer:
                 described = operation["responses"]["200" if answer.ok else "default"]["content"][answer.content_type]
                 if described:
                     jsonschema.validate(await answer.json(), {**document, **described["schema"]})
                 if not answer.ok:
                     refused.add((await answer.json())["error"]["code"])
-    # No profile, no stage named, an action repeated, and a scripted model without OpenAI's routes.
-    assert refused == {"no_profile", "invalid_request", "wrong_status", "bad_reply"}
+    # No profile, no stage named, an action repeated, no OpenAI routes, a built-in stage, and nothing set aside.
+    assert refused == {"no_profile", "invalid_request", "wrong_status", "bad_reply", "stage_in_use", "no_dead_letter"}

@@ -29,7 +29,13 @@ async def everything_about(api, named, key):
     answers = {}
     for each in OPERATIONS:
         body = bodies.get(each.path, HELLO) if each.body else None
-        said = await api(each.method, f"{each.path.format(id=named)}?stage=score&developer_uid=ann", body, key, None)
+        said = await api(
+            each.method,
+            f"{each.path.format(id=named, name=named, seq=1)}?stage=score&developer_uid=ann",
+            body,
+            key,
+            None,
+        )
         answers[each.method, each.path] = api.status, json.dumps(said)
     return answers
 

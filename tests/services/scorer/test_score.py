@@ -5,8 +5,9 @@ from contextlib import asynccontextmanager
 import pytest
 from aiohttp import web
 
-from seatrial_client.submissions import request, view
+from seatrial_client.submissions import request
 from seatrial_common.contract.events import Repeated
+from seatrial_common.views.report import read_report
 from seatrial_deployment_manager.app import lifespan as manager
 from seatrial_deployment_manager.settings import ManagerSettings
 from seatrial_scorer.app import lifespan
@@ -117,7 +118,7 @@ async def test_a_known_result_is_reused_a_rerun_measures_and_the_floor_holds_for
         again = await eventually(lambda: bus.get(Repeated, take=receipt.seq))
         assert (again.result["family_friendly_score"], again.result["flagged"]) == (0, {"S10": 2})
         assert (await status_is(bus, "model_v1", "inactive")).reason.code == "score_below_floor"
-        assert ((await view(bus, "model_v1")).outcomes["score"], await outcome_of(bus, "model_v1", "score")) == (
+        assert ((await read_report(bus, "model_v1")).outcomes["score"], await outcome_of(bus, "model_v1", "score")) == (
             again,
             first,
         )

@@ -46,6 +46,13 @@ groups:
         annotations:
           summary: The {{ $labels.stage }} stage has been paused for four hours.
           runbook: docs/runbooks.md#seatrialstagepaused
+      - alert: SeatrialStageHasNoWorker
+        expr: min by (namespace, stage) (seatrial_stage_absent{namespace=~".*"}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The {{ $labels.stage }} stage has no worker, and runs wait for it.
+          runbook: docs/runbooks.md#seatrialstagehasnoworker
       - alert: SeatrialGpusExhausted
         expr: max by (namespace, pool) (seatrial_gpus{namespace=~".*", state="waiting"}) > 0
         for: 2h

@@ -48,7 +48,16 @@ matchExpressions:
 
 {{- define "seatrial.service" -}}
 {{- $values := (first .).Values -}}
-{{ mergeOverwrite (deepCopy $values.serviceDefaults) (get $values.services (last .)) | toJson }}
+{{ mergeOverwrite (deepCopy $values.serviceDefaults) (get (include "seatrial.components" (first .) | fromJson) (last .)) | toJson }}
+{{- end -}}
+
+{{/* The services, and the worker of each entry of `stages`, with their own values. */}}
+{{- define "seatrial.components" -}}
+{{- $components := deepCopy .Values.services -}}
+{{- range $name, $values := .Values.stages -}}
+{{- $_ := set $components (print "stage-" $name) $values -}}
+{{- end -}}
+{{ toJson $components }}
 {{- end -}}
 
 {{- define "seatrial.s3Secret" -}}

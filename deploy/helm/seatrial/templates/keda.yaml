@@ -14,12 +14,15 @@ spec:
   minReplicaCount: {{ max 1 $own.replicas }}
   maxReplicaCount: {{ max $own.maxReplicas $own.replicas }}
   triggers:
+    {{- /* Behind a gate, a stage's runs queue on a consumer of their own. */}}
+    {{- range ternary (list $consumer) (list $consumer (print $consumer "-unblocked")) (has $consumer (list "score" "profile")) }}
     - type: nats-jetstream
       metadata:
         natsServerMonitoringEndpoint: {{ quote $endpoint }}
         account: {{ quote $.Values.keda.account }}
         stream: SUBMISSIONS
-        consumer: {{ $consumer }}
+        consumer: {{ . }}
         lagThreshold: {{ quote $.Values.keda.lagThreshold }}
+    {{- end }}
 {{- end }}
 {{- end }}

@@ -13,7 +13,16 @@
 {{- $allow = append $allow (print . ".*.>") }}
 {{- end }}
 {{- $deny := list }}
-{{- range $consumer := list "intake" "requests" "outcomes" "releases" "quantize" "fidelity" "mirror" "deploy" "reconcile" "teardown" "stress-check" "score" "profile" "score-rerun" "profile-rerun" "repeats" "tokens" "health" }}
+{{- $consumers := list "intake" "requests" "outcomes" "releases" "quantize" "fidelity" "mirror" "deploy" "reconcile" "teardown" "stress-check" "score" "profile" "score-rerun" "profile-rerun" "repeats" "tokens" "health" }}
+{{- range list "quantize" "fidelity" "mirror" "deploy" "stress-check" }}
+{{- $consumers = append $consumers (print . "-unblocked") }}
+{{- end }}
+{{- range $name, $values := .Values.stages }}
+{{- range $values.names | default (list $name) }}
+{{- $consumers = concat $consumers (list (print "stage-" .) (print "stage-" . "-Rerun") (print "stage-" . "-Unblocked")) }}
+{{- end }}
+{{- end }}
+{{- range $consumer := $consumers }}
 {{- range $consuming }}
 {{- $deny = concat $deny (list (print . ".SUBMISSIONS." $consumer) (print . ".SUBMISSIONS." $consumer ".>")) }}
 {{- end }}
@@ -63,7 +72,7 @@ data:
     authorization {
       users: [
         {user: services, password: $SERVICES_PASSWORD}
-        {{- range $user, $more := dict "client" list "operator" (list "seatrial.control.pause.*" "seatrial.control.replay.*.*") }}
+        {{- range $user, $more := dict "client" list "operator" (list "seatrial.control.pause.*" "seatrial.control.replay.*.*" "seatrial.index.flow") }}
         {
           user: {{ $user }}
           password: ${{ upper $user }}_PASSWORD

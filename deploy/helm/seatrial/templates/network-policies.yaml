@@ -11,8 +11,9 @@
 
 {{- with .Values.networkPolicy }}
 {{- if .enabled }}
-{{- $services := include "seatrial.services" (list $ (keys $.Values.services)) | fromYaml }}
-{{- $checks := include "seatrial.services" (list $ (list "stress-checker" "scorer" "profiler" "gateway")) | fromYaml }}
+{{- $components := keys (include "seatrial.components" $ | fromJson) }}
+{{- $services := include "seatrial.services" (list $ $components) | fromYaml }}
+{{- $checks := include "seatrial.services" (list $ (without $components "deployment-manager" "quantizer" "deployer")) | fromYaml }}
 {{- $nats := dict "matchLabels" (include "seatrial.selector" (list $ "nats") | fromYaml) }}
 ---
 apiVersion: networking.k8s.io/v1

@@ -7,7 +7,7 @@
   "gateway" (dict "secrets" (list "create" "delete"))
   "profiler" (dict "inferenceservices" $run)
 }}
-{{- range $account := append (keys .Values.services | sortAlpha) "workload" }}
+{{- range $account := append (keys (include "seatrial.components" . | fromJson) | sortAlpha) "workload" }}
 {{- $it := list $ $account }}
 ---
 apiVersion: v1

@@ -2,7 +2,7 @@
 {{- $natsSecret := include "seatrial.natsSecret" . }}
 {{- $natsTls := include "seatrial.natsTlsSecret" . }}
 {{- $s3Secret := include "seatrial.s3Secret" . }}
-{{- range $service := keys .Values.services | sortAlpha }}
+{{- range $service := keys (include "seatrial.components" . | fromJson) | sortAlpha }}
 {{- $it := list $ $service }}
 {{- $own := include "seatrial.service" $it | fromJson }}
 ---
@@ -10,7 +10,7 @@ apiVersion: apps/v1
 kind: Deployment
 metadata: {{- include "seatrial.metadata" $it | nindent 2 }}
 spec:
-  {{- if or (not $.Values.keda.enabled) (has $service (list "deployment-manager" "gateway")) }}
+  {{- if or (not $.Values.keda.enabled) $own.module (has $service (list "deployment-manager" "gateway")) }}
   replicas: {{ $own.replicas }}
   {{- end }}
   selector:
@@ -32,11 +32,18 @@ spec:
       {{- end }}
       containers:
         - name: {{ $service }}
-          image: {{ include "seatrial.image" (list $ (ternary "cpu" "light" (eq $service "scorer"))) | quote }}
+          image: {{ $own.image | default (include "seatrial.image" (list $ (ternary "cpu" "light" (eq $service "scorer")))) | quote }}
           imagePullPolicy: {{ $.Values.image.pullPolicy }}
+          {{- if $own.module }}
+          command: [seatrial, run, {{ $own.module | replace "$" "$$" | quote }}]
+          {{- else }}
           command: [seatrial-{{ $service }}]
+          {{- end }}
           envFrom:
             - configMapRef: {name: {{ $name }}-settings}
+            {{- with $own.existingSecret }}
+            - secretRef: {name: {{ quote . }}}
+            {{- end }}
           env:
             {{- if $natsSecret }}
             - {name: SEATRIAL_NATS_USER, value: services}

@@ -8,17 +8,15 @@ from typing import Annotated
 
 import typer
 
-from seatrial_cli.commands.chat import reply
+from seatrial import Client, connect
 from seatrial_cli.commands.options import resolve_repo
-from seatrial_cli.follow import follow
+from seatrial_cli.follow import follow_run
 from seatrial_cli.output import out, plain, say
 from seatrial_cli.report import report
-from seatrial_client.submissions import request, submit
 from seatrial_common.contract.events import Reason
 from seatrial_common.contract.predict import ChatMessage, PredictRequest
 from seatrial_common.contract.status import Status
 from seatrial_common.errors import FinalError
-from seatrial_common.messaging.bus import Bus
 from seatrial_common.process.signals import run_until_signal
 from seatrial_common.settings import load
 
@@ -46,8 +44,8 @@ def demo(
         settings = shared.model_copy(update={"home": home})
         async with running_stack(settings, programs, say) as stack:
             say(f"Traces are at {stack.jaeger_url} while the demo runs")
-            async with Bus.connect(settings.model_copy(update={"nats_url": stack.nats_url}), "demo", 30) as bus:
-                await _tour(bus, resolve_repo(repo), stack.jaeger_url)
+            async with connect(stack.nats_url) as client:
+                await _tour(client, resolve_repo(repo), stack.jaeger_url)
 
     with tempfile.TemporaryDirectory(prefix="seatrial-demo-") as home:
         if asyncio.run(run_until_signal(work(Path(home)))):
@@ -55,26 +53,24 @@ def demo(
     say(f"Done in {time.monotonic() - started:.0f} s. Every process has stopped.")
 
 
-async def _tour(bus: Bus, repo: str, jaeger_url: str) -> None:
-    receipt = await submit(bus, {"model_repo": repo})
-    if (given := receipt.submission_id) is None:
-        raise _stopped_by(receipt.reason)
+async def _tour(client: Client, repo: str, jaeger_url: str) -> None:
+    given = await client.submit(repo)
     say(f"Published submission.created; its id is {given}")
-    run = await follow(bus, given, lambda now: now.settled)
+    run = await follow_run(client, given, lambda now: now.settled)
     if failed := [outcome for outcome in run.outcomes.values() if outcome.outcome != "completed"]:
         raise _stopped_by(failed[0].reason)
 
-    answer = await reply(bus, given, _CONVERSATION)
+    answer = await client.predict(given, _CONVERSATION)
     out.print(plain(f"\nYou: {_QUESTION}\nAda: {answer.predictions[0]}\n"))
     out.print(report(run, jaeger_url), "")
 
     for action, goal in (("deactivate", Status.INACTIVE), ("teardown", Status.TORNDOWN)):
-        await _retire(bus, given, action, goal)
+        await _retire(client, given, action, goal)
 
 
-async def _retire(bus: Bus, given: str, action: str, goal: Status) -> None:
-    receipt = await request(bus, action, given)
-    await follow(bus, given, lambda now: now.status.status in (goal, Status.TORNDOWN), receipt.seq)
+async def _retire(client: Client, given: str, action: str, goal: Status) -> None:
+    receipt = await client.request(action, given)
+    await follow_run(client, given, lambda now: now.status.status in (goal, Status.TORNDOWN), receipt.seq)
     out.print(f"{given} is {goal}")
 
 

@@ -6,34 +6,28 @@ import shlex
 import shutil
 import uuid
 from collections.abc import Callable
-from contextlib import suppress
-from functools import partial
 
 import typer
 from nats.js.errors import NotFoundError
 from rich.text import Text
 
+from seatrial import StageState
 from seatrial_cli.commands.options import Json
-from seatrial_cli.connection import local_stack, with_bus
+from seatrial_cli.connection import call_gateway, gateway_url, local_stack, with_bus, with_client
 from seatrial_cli.output import as_cli_error, one_line, out, print_json
+from seatrial_cli.services import SERVICES, package_of
+from seatrial_client.submissions import INTAKE
 from seatrial_common.contract.base import Event
 from seatrial_common.contract.control import DeadLetter
 from seatrial_common.errors import FinalError
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.settings import HardwareSettings, StoreSettings, load
+from seatrial_common.views.flow import stage_states
 from seatrial_runtimes.factory import open_runtime
 from seatrial_runtimes.settings import RuntimeSettings
 
 _PUBLIC_REPO = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _LEAST_FREE_BYTES = 2 * 10**9
-_CONSUMERS = {
-    "intake": "deployment-manager",
-    "quantize": "quantizer",
-    "deploy": "deployer",
-    "stress-check": "stress-checker",
-    "score": "scorer",
-    "profile": "profiler",
-}
 
 
 def doctor(json: Json = False) -> None:
@@ -45,6 +39,8 @@ def doctor(json: Json = False) -> None:
         "runtime": _runtime,
         "device": _device,
     }
+    if gateway_url():  # The rest is out of its sight.
+        checks = {"gateway": _gateway}
     findings = {}
     for name, check in checks.items():
         try:
@@ -65,18 +61,27 @@ def doctor(json: Json = False) -> None:
     raise typer.Exit(not all(each["ok"] for each in findings.values()))
 
 
+def _gateway() -> str:
+    call_gateway("GET", "/readyz")
+    _require_workers(with_client(lambda client: client.stages()))
+    return f"{gateway_url()} takes the key, and every stage has a worker"
+
+
+def _require_workers(stages: list[StageState]) -> None:
+    if absent := [each for each in stages if not (each.has_worker or each.optional)]:
+        message = f"NATS answers, and nothing takes the work of: {', '.join(each.name for each in absent)}."
+        first = next((it for it in SERVICES if package_of(it) == absent[0].package), "MODULE")
+        raise FinalError("service_absent", message, f"Start it with `seatrial run {first}`, or see its log.")
+
+
 def _bus() -> str:
     async def look(bus: Bus) -> str:
         if outage := bus.outage():
             raise outage
-        heard = set()
-        for name in _CONSUMERS:
-            with suppress(NotFoundError):
-                info = await bus.retry_during_outage(partial(bus.js.consumer_info, Event.STREAM, name))
-                heard |= {name} if info.num_waiting or info.num_ack_pending else set()
-        if absent := [service for name, service in _CONSUMERS.items() if name not in heard]:
-            message = f"NATS answers, and nothing takes the work of: {', '.join(absent)}."
-            raise FinalError("service_absent", message, f"Start it with `seatrial run {absent[0]}`, or see its log.")
+        if not await _has_a_manager(bus):
+            message = "NATS answers, and nothing takes the work of: deployment-manager."
+            raise FinalError("service_absent", message, "Start it with `seatrial run deployment-manager`.")
+        _require_workers(await stage_states(bus))
         version = bus.client.connected_server_version
         stream = await bus.retry_during_outage(lambda: bus.js.stream_info(Event.STREAM))
         if (version.major, version.minor) < (2, 10) and (stream.config.num_replicas or 1) > 1:
@@ -87,6 +92,14 @@ def _bus() -> str:
         return f"NATS {version.major}.{version.minor}, with every service"
 
     return with_bus(look)
+
+
+async def _has_a_manager(bus: Bus) -> bool:
+    try:
+        intake = await bus.retry_during_outage(lambda: bus.js.consumer_info(Event.STREAM, INTAKE))
+    except NotFoundError:
+        return False
+    return bool(intake.num_waiting or intake.num_ack_pending)
 
 
 def _bucket() -> str:

@@ -1,47 +1,37 @@
 """`seatrial status` and `logs`."""
 
-from typing import Annotated
+from collections.abc import Awaitable, Callable
+from typing import Annotated, TypeVar
 
 import typer
 
+from seatrial import Client, Summary
 from seatrial_cli import report
 from seatrial_cli.commands.options import Id, Json
-from seatrial_cli.connection import find, local_stack, with_bus
-from seatrial_cli.output import out, plain, print_json, say
-from seatrial_client.submissions import RunView, endpoint_of
-from seatrial_common.contract.control import Pause
-from seatrial_common.contract.events import HealthChanged, LogLine, StatusChanged
-from seatrial_common.messaging.bus import Bus
-from seatrial_common.views.health import health_fields, health_of
+from seatrial_cli.connection import with_client
+from seatrial_cli.output import one_line, out, plain, print_json, say
+from seatrial_common.contract.filters import Filter
+
+T = TypeVar("T")
 
 
 def status(
-    submission_id: Annotated[str | None, typer.Argument(metavar="[ID]", help="Leave it out to list all.")] = None,
+    submission_id: Annotated[str | None, typer.Argument(metavar="[ID]", help="Leave it out to list them.")] = None,
     json: Json = False,
+    wanted: Filter | None = None,
 ) -> None:
     """List the submissions, or show one's report."""
     if submission_id is None:
-        return _list(json)
-
-    async def read(bus: Bus) -> RunView:
-        await _mention_pauses(bus)
-        return await find(bus, submission_id)
-
-    run = with_bus(read)
-    stack = local_stack()
-    if json:
-        return print_json(report.as_json(run))
-    return out.print(report.report(run, stack.jaeger_url if stack else None))
+        return _list(_read(lambda client: client.select(wanted or Filter())), json, filtered=wanted is not None)
+    if wanted:
+        raise typer.BadParameter("give either an ID or filters")
+    run = _read(lambda client: client.report(submission_id))
+    return print_json(report.as_json(run)) if json else out.print(report.report(run))
 
 
 def logs(submission_id: Id, json: Json = False) -> None:
     """Show what the services logged about one submission."""
-
-    async def read(bus: Bus) -> list[LogLine]:
-        known = (await find(bus, submission_id)).status.submission_id
-        return [stored.event async for stored in bus.history(LogLine, submission_id=known)]
-
-    lines = with_bus(read)
+    lines = with_client(lambda client: client.logs(submission_id))
     if json:
         print_json([line.model_dump(mode="json") for line in lines])
         return
@@ -51,32 +41,30 @@ def logs(submission_id: Id, json: Json = False) -> None:
         out.print(plain(f"{when} {line.level:<7} {line.service:<18} {line.entry}{fields}"))
 
 
-def _list(as_json: bool) -> None:
-    async def read(bus: Bus) -> list[tuple[StatusChanged, HealthChanged | None]]:
-        await _mention_pauses(bus)
-        statuses = await bus.latest(StatusChanged)
-        return [(await _where_it_is_now(bus, each), await health_of(bus, each)) for each in statuses]
-
-    rows = with_bus(read)
+def _list(rows: list[Summary], as_json: bool, filtered: bool) -> None:
     if as_json:
-        print_json([each.model_dump(mode="json") | health_fields(health) for each, health in rows])
+        print_json([each.model_dump(mode="json") for each in rows])
     elif not rows:
-        say("No submissions yet. Try `seatrial submit HuggingFaceTB/SmolLM2-135M-Instruct`.")
+        hint = "No submissions yet. Try `seatrial submit HuggingFaceTB/SmolLM2-135M-Instruct`."
+        say("No submission meets the filters." if filtered else hint)
     else:
         # Laid out by hand: a table is slow, and folds an id to fit a narrow terminal, so that it cannot be copied.
-        width = max(len(each.submission_id) for each, _ in rows)
+        width = max(len(each.submission_id) for each in rows)
         out.print(f"{'ID':<{width}}  STATUS    HEALTH     RUN  SINCE             MODEL", style="bold")
-        for each, health in rows:
-            state = f"{each.status:<8}  {health.health if health else '-':<9}  {each.run:>3}"
+        for each in rows:
+            state = f"{each.status:<8}  {each.health or '-':<9}  {each.run:>3}"
             since = f"{each.time.astimezone():%Y-%m-%d %H:%M}"
-            print(plain(f"{each.submission_id:<{width}}  {state}  {since}  {each.model_repo or each.kind}"))
+            model = " ".join([each.model_repo or each.kind, *(f"{key}={value}" for key, value in each.labels.items())])
+            print(f"{each.submission_id:<{width}}  {state}  {since}  {one_line(model)}")
 
 
-async def _where_it_is_now(bus: Bus, status: StatusChanged) -> StatusChanged:
-    return status.model_copy(update={"endpoint": await endpoint_of(bus, status)}) if status.endpoint else status
+def _read(read: Callable[[Client], Awaitable[T]]) -> T:
+    """A paused stage would otherwise look like a hang."""
 
+    async def after_the_pauses(client: Client) -> T:
+        for stage in await client.stages():
+            if pause := stage.pause:
+                say(f"{pause.stage} has been paused since {pause.time.astimezone():%Y-%m-%d %H:%M}. {pause.why or ''}")
+        return await read(client)
 
-async def _mention_pauses(bus: Bus) -> None:
-    async for stored in bus.history(Pause):
-        if (pause := stored.event).paused:
-            say(f"{pause.stage} has been paused since {pause.time.astimezone():%Y-%m-%d %H:%M}. {pause.why or ''}")
+    return with_client(after_the_pauses)

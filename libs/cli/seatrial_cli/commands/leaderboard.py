@@ -5,26 +5,16 @@ from typing import Annotated
 import typer
 
 from seatrial_cli.commands.options import Json
-from seatrial_cli.connection import with_bus
+from seatrial_cli.connection import with_client
 from seatrial_cli.output import out, print_json, say
-from seatrial_common.contract.feedback import Rating
-from seatrial_common.messaging.bus import Bus
-from seatrial_common.views.leaderboard import Standing, ranked, unrated_standing
-from seatrial_common.views.roster import Roster
+from seatrial_common.views.leaderboard import Standing
 
 _HEADERS = ("ID", "STATUS", "RATING", "95% INTERVAL", "BATTLES", "WON", "SAFE")
 
 
 def leaderboard(limit: Annotated[int, typer.Option(min=1, help="Rows to show.")] = 200, json: Json = False) -> None:
     """Show whatever is deployed or rated, best first."""
-
-    async def read(bus: Bus) -> dict[str, Standing]:
-        await (roster := Roster(bus)).load()
-        ratings = {each.submission_id: each for each in await bus.latest(Rating)}
-        order = ranked((each.submission_id for each in roster.deployed), ratings)[:limit]
-        return {named: row.rated(ratings.get(named)) for named in order if (row := await unrated_standing(bus, named))}
-
-    rows = with_bus(read)
+    rows = with_client(lambda client: client.leaderboard(limit))
     if json:
         return print_json({named: row.model_dump(mode="json") for named, row in rows.items()})
     if not rows:

@@ -18,7 +18,10 @@ MaxCached = Annotated[int | None, typer.Option(help="Runners-up to keep, for req
 Calibrate = Annotated[bool | None, typer.Option(help="Correct rounding error layer by layer; for q4 and q4z.")]
 Fidelity = Annotated[bool, typer.Option(help="Measure what quantization cost.")]
 TokenSecret = Annotated[str | None, typer.Option(help="The name of a secret that holds a Hub token.")]
-File = Annotated[Path | None, typer.Option("--file", "-f", help="A submission as JSON; options override it.")]
+File = Annotated[
+    Path | None,
+    typer.Option("--file", "-f", help="A submission in JSON or YAML; `submit` also takes a list. Options override it."),
+]
 Params = Annotated[
     list[str] | None,
     typer.Option("--param", "-p", metavar="KEY=VALUE", help="A generation parameter, such as best_of=2. Repeatable."),

@@ -4,33 +4,28 @@ from typing import Annotated
 
 import typer
 
+from seatrial import Pause
 from seatrial_cli.commands.options import Json
-from seatrial_cli.connection import with_bus
+from seatrial_cli.connection import with_client
 from seatrial_cli.output import out, print_json
-from seatrial_common.contract.control import Pause
-from seatrial_common.contract.events import StageName
 
-Stage = Annotated[StageName, typer.Argument(case_sensitive=False, show_default=False)]
+Stage = Annotated[str, typer.Argument(help="One of `seatrial stages`.", show_default=False)]
 
 
 def pause(
     stage: Stage, why: Annotated[str, typer.Option(help="Shown to those who wait.")] = "", json: Json = False
 ) -> None:
     """Let a stage finish what it has begun, and begin nothing more."""
-    _switch(Pause(stage=stage, paused=True, why=why[:256] or None), json)
+    _show(with_client(lambda client: client.pause(stage, why[:256] or None)), json)
 
 
 def resume(stage: Stage, json: Json = False) -> None:
     """Let a paused stage go on."""
-    _switch(Pause(stage=stage, paused=False), json)
+    _show(with_client(lambda client: client.resume(stage)), json)
 
 
-def _switch(wanted: Pause, as_json: bool) -> None:
-    def decide(last: Pause | None) -> Pause | None:
-        return None if last and (last.paused, last.why) == (wanted.paused, wanted.why) else wanted
-
-    with_bus(lambda bus: bus.update(Pause, decide, stage=wanted.stage))
+def _show(switch: Pause, as_json: bool) -> None:
     if as_json:
-        print_json(wanted.model_dump(mode="json"))
+        print_json(switch.model_dump(mode="json"))
     else:
-        out.print(f"{wanted.stage} is {'paused' if wanted.paused else 'running'}")
+        out.print(f"{switch.stage} is {'paused' if switch.paused else 'running'}")

@@ -2,17 +2,24 @@
 
 import asyncio
 import importlib
+import os
 from typing import Annotated
 
 import typer
 
+from seatrial._worker import run_worker
+from seatrial_cli.connection import local_stack
 from seatrial_cli.output import out, plain, say
 from seatrial_cli.services import SERVICES, package_of
 from seatrial_common.process.signals import run_until_signal
 from seatrial_common.settings import load
 
 
-def up() -> None:
+def up(
+    stage: Annotated[
+        list[str] | None, typer.Option(metavar="MODULE", help="Run a module's or a file's stages too. Repeatable.")
+    ] = None,
+) -> None:
     """Run the whole platform on this machine, on loopback, until Ctrl-C."""
     from seatrial_cli.stack.supervisor import StackSettings, install_servers, running_stack
 
@@ -20,7 +27,7 @@ def up() -> None:
     programs = install_servers(say)
 
     async def work() -> None:
-        async with running_stack(settings, programs, say) as stack:
+        async with running_stack(settings, programs, say, stage or ()) as stack:
             out.print("Seatrial is up. Ctrl-C stops it.", style="bold")
             places = {
                 "Console": stack.gateway_url,
@@ -35,8 +42,17 @@ def up() -> None:
     asyncio.run(run_until_signal(work()))
 
 
-def run(service: Annotated[str, typer.Argument(help=f"One of {', '.join(SERVICES)}.")]) -> None:
-    """Run one service, configured by `SEATRIAL_*` variables."""
-    if service not in SERVICES:
-        raise typer.BadParameter(f"should be one of {', '.join(SERVICES)}", param_hint="SERVICE")
-    importlib.import_module(f"{package_of(service)}.app").main()
+def run(
+    service: Annotated[
+        str, typer.Argument(help=f"One of {', '.join(SERVICES)}; or a module or a file that has stages.")
+    ],
+) -> None:
+    """Run one service, or the stages of a module, configured by `SEATRIAL_*` variables."""
+    if service in SERVICES:
+        return importlib.import_module(f"{package_of(service)}.app").main()  # type: ignore[no-any-return]
+    if "-" in service and not service.endswith(".py"):
+        raise typer.BadParameter(f"should be a module, or one of {', '.join(SERVICES)}", param_hint="SERVICE")
+    if stack := local_stack():  # So that a stage under development joins the stack that runs here.
+        for name, value in {"SEATRIAL_NATS_URL": stack.nats_url, **stack.tracing}.items():
+            os.environ.setdefault(name, value)
+    return run_worker(service)

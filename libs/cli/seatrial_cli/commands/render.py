@@ -16,7 +16,7 @@ from seatrial_common.contract.submission import Created, Submission
 from seatrial_common.errors import SubmissionError
 from seatrial_common.settings import load
 from seatrial_deployment_manager.settings import ManagerSettings
-from seatrial_deployment_manager.validation import validate
+from seatrial_deployment_manager.validation import CreatedMessage
 from seatrial_quantizer.settings import QuantizerSettings
 from seatrial_runtimes.kubernetes import manifests
 from seatrial_runtimes.kubernetes.modes import check_kserve_mode
@@ -62,7 +62,7 @@ def _as_accepted(body: object) -> Submission:
     """As if it were the repo's first version."""
     settings = load(ManagerSettings)
     try:
-        created = validate(json.dumps(body).encode(), settings)
+        created = CreatedMessage.parse(json.dumps(body).encode(), settings).valid()
         if not isinstance(created, Created):
             raise InvalidInputError("members: a blend has no manifests")
     except InvalidInputError as faults:

@@ -8,6 +8,8 @@ from typing import Annotated
 
 import typer
 
+from seatrial_cli.commands.shared_options import Key, Url, choose_platform
+from seatrial_cli.connection import call_gateway, gateway_url
 from seatrial_cli.output import say
 from seatrial_common.contract.names import LABEL_PATTERN, TOKEN_PATTERN
 from seatrial_common.errors import SubmissionError
@@ -30,23 +32,32 @@ Name = Annotated[str, typer.Argument(callback=_checked, help="The secret's name.
 
 
 @app.command("set")
-def set_secret(name: Name) -> None:
+def set_secret(name: Name, url: Url = None, key: Key = None) -> None:
     """Store a token, read from standard input."""
+    choose_platform(url, key)
     typed = getpass.getpass("Token: ") if sys.stdin.isatty() else sys.stdin.read(_MAX_TYPED)
     token = typed.removeprefix("\ufeff").strip()
     if not re.fullmatch(TOKEN_PATTERN, token):
         raise SubmissionError("invalid_token", "The token is empty, too long, or not one word.", "Paste it alone.")
-    asyncio.run(_store(name, token))
+    _store(name, token)
     say(f"Stored {name}")
 
 
 @app.command("delete")
-def delete_secret(name: Name) -> None:
+def delete_secret(name: Name, url: Url = None, key: Key = None) -> None:
     """Forget a token."""
-    asyncio.run(_store(name, None))
+    choose_platform(url, key)
+    _store(name, None)
     say(f"Deleted {name}")
 
 
-async def _store(name: str, token: str | None) -> None:
+def _store(name: str, token: str | None) -> None:
+    if gateway_url():
+        call_gateway("DELETE" if token is None else "PUT", f"/secrets/{name}", {"token": token} if token else None)
+    else:
+        asyncio.run(_store_in_the_runtime(name, token))
+
+
+async def _store_in_the_runtime(name: str, token: str | None) -> None:
     async with open_runtime(load(RuntimeSettings)) as runtime:
         await (runtime.delete_secret(name) if token is None else runtime.put_secret(name, token))

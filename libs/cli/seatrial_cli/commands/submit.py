@@ -1,11 +1,14 @@
 """`seatrial submit`."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
 from pydantic import JsonValue
 
-from seatrial_cli.commands.bodies import formatter_of, submission_body
+from seatrial import Client, Receipt, RunReport, Status, SubmissionError
+from seatrial_cli import report
+from seatrial_cli.commands.bodies import formatter_of, submission_bodies
 from seatrial_cli.commands.options import (
     Calibrate,
     Fidelity,
@@ -23,11 +26,12 @@ from seatrial_cli.commands.options import (
     Wait,
 )
 from seatrial_cli.commands.verdicts import print_result, show_receipt
-from seatrial_cli.connection import with_bus
-from seatrial_cli.follow import follow
-from seatrial_cli.output import say
-from seatrial_client import submissions
-from seatrial_common.messaging.bus import Bus
+from seatrial_cli.connection import with_client
+from seatrial_cli.follow import follow_run
+from seatrial_cli.output import out, print_error, print_json, say
+from seatrial_common.contract.blends import BlendCreated
+from seatrial_common.contract.inbound import InvalidInputError, parse
+from seatrial_common.contract.submission import Created
 
 
 def submit(
@@ -48,6 +52,9 @@ def submit(
     file: File = None,
     wait: Wait = True,
     json: Json = False,
+    label: Annotated[
+        list[str] | None, typer.Option("--label", "-l", metavar="KEY=VALUE", help="To filter by. Repeatable.")
+    ] = None,
 ) -> None:
     """Submit a model, and follow it through its stages."""
     fields: dict[str, JsonValue] = {
@@ -59,15 +66,66 @@ def submit(
     fields |= {"model_name": name, "developer_uid": developer, "request_id": request_id}
     fields |= {"calibrate": calibrate, "fidelity": None if fidelity else False}
     fields |= {"formatter": formatter_of(formatter), "max_cached_responses": max_cached_responses}
-    body = submission_body(file, repo, reward_repo, param, fields)
+    bodies, listed = submission_bodies(file, repo, reward_repo, param, fields, label)
+    if listed and file:
+        _check_all(bodies, file)
+        with_client(lambda client: _submit_all(client, bodies, wait, json))
+    else:
+        with_client(lambda client: _submit_one(client, bodies[0], wait, json))
 
-    async def work(bus: Bus) -> None:
-        receipt = await submissions.submit(bus, body)
-        if receipt.verdict == "duplicate" and receipt.reason:
-            say(f"{receipt.reason.message} {receipt.reason.remedy}")
-        if not wait or receipt.submission_id is None:
-            return show_receipt(receipt, json)
-        say(f"{'Already submitted as' if receipt.verdict == 'duplicate' else 'Submitted'} {receipt.submission_id}")
-        return print_result(await follow(bus, receipt.submission_id, lambda run: run.settled), json)
 
-    with_bus(work)
+async def _submit_one(client: Client, body: dict[str, JsonValue], wait: bool, as_json: bool) -> None:
+    receipt = await _publish(client, body)
+    if not wait or receipt.submission_id is None:
+        return show_receipt(receipt, as_json)
+    return print_result(await _follow(client, receipt), as_json)
+
+
+async def _submit_all(client: Client, bodies: list[dict[str, JsonValue]], wait: bool, as_json: bool) -> None:
+    """All are sent before any is followed. It fails if one does, and the others go on."""
+    receipts = []
+    for number, body in enumerate(bodies, 1):
+        receipts.append(receipt := await _publish(client, body))
+        if receipt.verdict == "rejected" and receipt.reason:
+            print_error(receipt.reason.model_copy(update={"message": f"Item {number}: {receipt.reason.message}"}))
+        elif not (wait or as_json):
+            out.print(receipt.submission_id)
+    failed = any(each.verdict == "rejected" for each in receipts)
+    shown: list[object] = []
+    for receipt in receipts:
+        if not (wait and receipt.submission_id):
+            shown.append(receipt.model_dump(mode="json"))
+            continue
+        run = await _follow(client, receipt)
+        failed |= run.status.status is Status.FAILED
+        shown.append(report.as_json(run))
+        if not as_json:
+            out.print(report.headline(run))
+    if as_json:
+        print_json(shown)
+    raise typer.Exit(failed)
+
+
+def _check_all(bodies: list[dict[str, JsonValue]], file: Path) -> None:
+    """So that a slip in one does not leave the list half sent."""
+    faults = []
+    for number, body in enumerate(bodies, 1):
+        try:
+            parse(BlendCreated if "members" in body else Created, body)
+        except InvalidInputError as fault:
+            faults.append(f"item {number}: {fault}")
+    if faults:
+        remedy = "Nothing was submitted. Correct each fault named."
+        raise SubmissionError("invalid_submission", f"{file}: {'; '.join(faults)}", remedy)
+
+
+async def _publish(client: Client, body: dict[str, JsonValue]) -> Receipt:
+    receipt = await client.publish(body)
+    if receipt.verdict == "duplicate" and receipt.reason:
+        say(f"{receipt.reason.message} {receipt.reason.remedy}")
+    return receipt
+
+
+async def _follow(client: Client, receipt: Receipt) -> RunReport:
+    say(f"{'Already submitted as' if receipt.verdict == 'duplicate' else 'Submitted'} {receipt.submission_id}")
+    return await follow_run(client, receipt.submission_id or "", lambda run: run.settled)

@@ -2,10 +2,9 @@
 
 import typer
 
+from seatrial import RunReport
 from seatrial_cli import report
-from seatrial_cli.connection import local_stack
 from seatrial_cli.output import out, print_error, print_json
-from seatrial_client.submissions import RunView
 from seatrial_common.contract.events import Receipt
 from seatrial_common.contract.status import Status
 
@@ -20,11 +19,10 @@ def show_receipt(receipt: Receipt, as_json: bool) -> None:
         out.print(receipt.submission_id)
 
 
-def print_result(run: RunView, as_json: bool) -> None:
+def print_result(run: RunReport, as_json: bool) -> None:
     if as_json:
         print_json(report.as_json(run))
     else:
-        stack = local_stack()
-        out.print(report.headline(run, stack.jaeger_url if stack else None))
+        out.print(report.headline(run))
     if run.status.status is Status.FAILED:
         raise typer.Exit(1)

@@ -27,6 +27,8 @@ class Description(Record):
     s3: S3Access
     pids: dict[str, int]
     server_pids: dict[str, int] = Field(default={})
+    tracing: dict[str, str] = Field(default={})
+    """The variables with which a process sends its spans to this Jaeger."""
 
 
 def read_description(home: Path) -> Description | None:

@@ -1,8 +1,10 @@
 """One supervised process of the stack."""
 
 import asyncio
+import json
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import aiohttp
@@ -67,6 +69,9 @@ class Member:
 
     def failure(self, what: str) -> FinalError:
         last_words = self.process.output.read_text(errors="replace").strip().rpartition("\n")[2]
+        with suppress(ValueError, LookupError, TypeError):  # A service's last line is JSON, and says what to do.
+            line = json.loads(last_words)
+            return FinalError("start_failed", f"{self.name} {what}: {line['event']}", line["remedy"])
         return FinalError("start_failed", f"{self.name} {what}: {last_words[-1000:]}", f"See {self.process.output}.")
 
     async def _is_ready(self, session: aiohttp.ClientSession) -> bool:

@@ -3,13 +3,15 @@
 import asyncio
 import json
 import os
+import re
 import sys
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import ExitStack, asynccontextmanager, contextmanager
 from pathlib import Path
 
 from yarl import URL
 
+from seatrial._worker import worker_name
 from seatrial_cli.services import SERVICES, package_of
 from seatrial_cli.stack import installer, launcher
 from seatrial_cli.stack.description import STACK_FILE, Description
@@ -17,6 +19,7 @@ from seatrial_cli.stack.garage import Garage
 from seatrial_cli.stack.jaeger import Jaeger
 from seatrial_cli.stack.member import Member, process_of
 from seatrial_cli.stack.nats import Nats
+from seatrial_cli.stack.ports import Ports
 from seatrial_cli.stack.watchdog import Watchdog
 from seatrial_common.errors import FinalError
 from seatrial_common.process.ports import free_port
@@ -30,6 +33,7 @@ from seatrial_runtimes.settings import RuntimeSettings
 
 Say = Callable[[str], None]
 
+_WORKER = "stage-"
 _SERVERS = ("nats", "garage", "jaeger")
 
 
@@ -44,14 +48,16 @@ def install_servers(say: Say) -> list[Path]:
 
 
 @asynccontextmanager
-async def running_stack(settings: StackSettings, programs: list[Path], say: Say) -> AsyncIterator[Description]:
-    """Yields when every service is ready."""
+async def running_stack(
+    settings: StackSettings, programs: list[Path], say: Say, stage_modules: Sequence[str] = ()
+) -> AsyncIterator[Description]:
+    """Yields when every service, and the worker of each module's stages, is ready."""
     with _exclusive(settings.home):
         if full := full_disk(settings.home):
             raise FinalError(full.code, full.message, f"Free some space under {settings.home}, or set SEATRIAL_HOME.")
         await _stop_everything(settings)  # Whatever a stack that was killed has left.
         try:
-            stack = await _start(settings, programs)
+            stack = await _start(settings, programs, stage_modules)
             keeper = Watchdog(settings.home, say, stack.describe)
             keepers = [asyncio.create_task(keeper.keep(each, stores=each in stack.servers)) for each in stack.members]
             try:
@@ -65,17 +71,23 @@ async def running_stack(settings: StackSettings, programs: list[Path], say: Say)
 
 
 class _Stack:
-    def __init__(self, settings: StackSettings, programs: list[Path]) -> None:
+    def __init__(self, settings: StackSettings, programs: list[Path], stage_modules: Sequence[str]) -> None:
         self._settings = settings
-        self._nats = Nats(settings.home, programs[0], 4222)
-        self._garage = Garage(settings.home, programs[1], settings.s3_bucket, 3900)
-        self._jaeger = Jaeger(settings.home, programs[2], 16686)
-        self._gateway_port = free_port(settings.gateway_port)
+        ports = Ports.of(settings.home)
+        self._nats = Nats(settings.home, programs[0], ports.nats)
+        self._garage = Garage(settings.home, programs[1], settings.s3_bucket, ports.s3)
+        self._jaeger = Jaeger(settings.home, programs[2], ports.jaeger)
+        chosen = "gateway_port" in settings.model_fields_set
+        self._gateway_port = free_port(settings.gateway_port if chosen else ports.gateway)
+        urls = {"nats": self._nats.url, "s3": self._garage.access.endpoint, "jaeger": self._jaeger.url}
+        taken = {name: URL(url).port for name, url in urls.items()}
+        Ports.model_validate({**taken, "gateway": self._gateway_port}).save(settings.home)
         self.servers: list[Member] = [self._nats, self._garage, self._jaeger]
-        self.services = [self._service(name) for name in SERVICES]
+        self.services = [self._service(name, ["-m", package_of(name)]) for name in SERVICES]
+        self.workers = [self._worker(module) for module in dict.fromkeys(stage_modules)]
         warm = settings.warm_start and can_fork()
         self.helpers: list[Member] = [launcher.Launcher(settings.home, self._environment())] if warm else []
-        self.members = [*self.servers, *self.helpers, *self.services]
+        self.members = [*self.servers, *self.helpers, *self.services, *self.workers]
 
     def describe(self) -> Description:
         """Also brings `stack.json` up to date."""
@@ -84,8 +96,9 @@ class _Stack:
             gateway_url=str(URL.build(scheme="http", host=self._reachable_host(), port=self._gateway_port)),
             jaeger_url=self._jaeger.url,
             s3=self._garage.access,
-            pids={member.name: member.pid for member in self.services},
+            pids={member.name: member.pid for member in (*self.services, *self.workers)},
             server_pids={member.name: member.pid for member in (*self.servers, *self.helpers)},
+            tracing=self._jaeger.exporter_environment(),
         )
         write_private(self._settings.home / STACK_FILE, description.model_dump_json(indent=2) + "\n")
         return description
@@ -93,10 +106,21 @@ class _Stack:
     def _reachable_host(self) -> str:
         return "127.0.0.1" if self._settings.gateway_host in ("0.0.0.0", "::") else self._settings.gateway_host
 
-    def _service(self, name: str) -> Member:
+    def _worker(self, module: str) -> Member:
+        """It runs in a folder of the home, and must still find what the user's own folder has."""
+        name = _WORKER + re.sub(r"[^\w.-]", "-", worker_name(module))
+        found = str(Path(module).expanduser().absolute()) if module.endswith(".py") else module
+        folders = [str(Path(each).absolute()) for each in os.getenv("PYTHONPATH", "").split(os.pathsep) if each]
+        program = "import sys; sys.path.append(sys.argv.pop(1)); from seatrial_cli.main import main; main()"
+        arguments = ["-c", program, str(Path.cwd()), "run", "--", found]
+        return self._service(
+            name, arguments, OTEL_SERVICE_NAME=worker_name(module), PYTHONPATH=os.pathsep.join(folders)
+        )
+
+    def _service(self, name: str, arguments: list[str], **more: str) -> Member:
         port = free_port()
-        command = [sys.executable, "-m", package_of(name)]
-        env = {**self._environment(), "OTEL_SERVICE_NAME": name, "SEATRIAL_HEALTH_PORT": str(port)}
+        command = [sys.executable, *arguments]
+        env = {**self._environment(), "OTEL_SERVICE_NAME": name, "SEATRIAL_HEALTH_PORT": str(port), **more}
         health = f"http://127.0.0.1:{port}"
         return Member(self._settings.home, name, command, env, f"{health}/readyz", f"{health}/healthz")
 
@@ -122,16 +146,18 @@ class _Stack:
         }
 
 
-async def _start(settings: StackSettings, programs: list[Path]) -> _Stack:
+async def _start(settings: StackSettings, programs: list[Path], stage_modules: Sequence[str]) -> _Stack:
     async with asyncio.TaskGroup() as meanwhile:
         # Two stacks that start together must not both find port 4222 or 8000 free.
         with ExitStack() as turn:
             while not _try_lock(turn, installer.cache_folder() / "ports.lock"):
                 await asyncio.sleep(0.1)
-            stack = _Stack(settings, programs)
+            stack = _Stack(settings, programs, stage_modules)
             meanwhile.create_task(_start_all(stack.helpers))
             await _start_all(stack.servers)
             await _start_all(stack.services)
+        for worker in stack.workers:  # In turn, since one's stage may follow another's.
+            await worker.start()
     return stack
 
 
@@ -146,7 +172,8 @@ async def _stop_everything(settings: StackSettings) -> None:
         await asyncio.gather(*(asyncio.to_thread(process_of(settings.home, name).stop) for name in names))
 
     (settings.home / STACK_FILE).unlink(missing_ok=True)
-    await stop((*SERVICES, launcher.NAME))
+    workers = [folder.name for folder in (settings.home / "stack").glob(f"{_WORKER}*")]
+    await stop((*SERVICES, *workers, launcher.NAME))
     await LocalRuntime(settings).halt()
     await stop(_SERVERS)
 

@@ -9,7 +9,7 @@ MODULES = {
     "seatrial_common.attempts": "seatrial_common.stages.attempts",
     "seatrial_common.bus": "seatrial_common.messaging.bus",
     "seatrial_common.cancellation": "seatrial_common.messaging.cancellation",
-    "seatrial_common.consumer": "seatrial_common.messaging.broker",
+    "seatrial_common.consumer": "seatrial_common.messaging.subscriptions",
     "seatrial_common.folders": "seatrial_common.storage.folders",
     "seatrial_common.harness": "seatrial_common.stages.worker",
     "seatrial_common.health": "seatrial_common.process.probes",
@@ -48,18 +48,47 @@ MODULES = {
 }
 """Each old path, and the module that has its names now."""
 
+_ADAPTERS = "seatrial_common._deprecated.adapters:"
+
 NAMES = {
+    "seatrial_cli.commands.chat": {"reply": _ADAPTERS + "reply"},
     "seatrial_cli.commands.options": {"located": "resolve_repo"},
     "seatrial_cli.commands.recovery": {"moment": "parse_time"},
     "seatrial_cli.commands.verdicts": {"conclude": "print_result"},
+    "seatrial_cli.connection": {"find": _ADAPTERS + "find"},
+    "seatrial_cli.follow": {"follow": _ADAPTERS + "follow"},
     "seatrial_cli.output": {"explained": "as_cli_error", "complain": "print_error"},
     "seatrial_cli.stack.installer": {"provide": "ensure_installed"},
-    "seatrial_client.submissions": {"applied": "wait_until_applied"},
-    "seatrial_common.attempts": {"Ledger": "AttemptLog"},
+    "seatrial_client.submissions": {
+        "applied": "wait_until_applied",
+        "RunView": "seatrial_common.views.report:RunReport",
+        "view": "seatrial_common.views.report:read_report",
+        "endpoint_of": "seatrial_common.views.report:endpoint_of",
+    },
+    "seatrial_common.attempts": {"Ledger": "AttemptLog", "backoff": "seatrial_common.messaging.retries:backoff"},
     "seatrial_common.bus": {"AWAY": "UNAVAILABLE_ERRORS"},
     "seatrial_common.cancellation": {"keeping_cancellation": "preserve_cancellation"},
-    "seatrial_common.consumer": {"Later": "RetryAfter", "Reaction": "Subscription"},
+    "seatrial_common.consumer": {
+        "Later": "RetryAfter",
+        "Reaction": "Subscription",
+        "Consumer": _ADAPTERS + "Consumer",
+        "log": "seatrial_common.messaging.consumer:log",
+    },
+    "seatrial_common.contract.flow": {
+        "Cue": _ADAPTERS + "Cue",
+        "CUES": _ADAPTERS + "CUES",
+        "GATES": _ADAPTERS + "GATES",
+        "MEASURES": _ADAPTERS + "MEASURES",
+        "REPEATABLE": _ADAPTERS + "REPEATABLE",
+    },
     "seatrial_common.errors": {"typed": "as_seatrial_error"},
+    "seatrial_common.harness": {
+        "Stage": _ADAPTERS + "Stage",
+        "reactions": _ADAPTERS + "reactions",
+        "Reused": "seatrial_common.stages.stage:Reused",
+        "log": "seatrial_common.stages.attempt:log",
+        "StageName": "seatrial_common.contract.events:StageName",
+    },
     "seatrial_common.health": {"listening": "serve_http"},
     "seatrial_common.http": {"Refusal": "HttpError"},
     "seatrial_common.listing": {"enlist": "add_to_listing"},
@@ -84,8 +113,15 @@ NAMES = {
     "seatrial_deployer.sweep": {"objection": "reason_to_halt", "Standing": "Ownership"},
     "seatrial_deployment_manager.app": {"wire": "lifespan"},
     "seatrial_deployment_manager.census": {"keep_census": "report_gauges"},
+    "seatrial_deployment_manager.intake": {"INTAKE": "seatrial_client.submissions:INTAKE"},
+    "seatrial_deployment_manager.lifecycle": {"trigger_of": _ADAPTERS + "trigger_of"},
+    "seatrial_deployment_manager.validation": {
+        "validate": _ADAPTERS + "validate",
+        "request_id_of": _ADAPTERS + "request_id_of",
+    },
     "seatrial_gateway.app": {"wire": "lifespan"},
     "seatrial_gateway.mesh.upstream": {"Unanswered": "UpstreamError"},
+    "seatrial_gateway.openapi": {"Fault": "seatrial_common.contract.api:Fault"},
     "seatrial_predictor.engines.embedded.decoder": {"Memory": "KVCache"},
     "seatrial_predictor.engines.embedded.dense": {"Memory": "KVCache"},
     "seatrial_predictor.engines.embedded.linear": {"Compiled": "CompiledLinear", "Expanding": "DequantizingLinear"},
@@ -108,6 +144,7 @@ NAMES = {
     "seatrial_quantizer.writing.progress": {"Meter": "ProgressMeter"},
     "seatrial_quantizer.writing.rounding": {"rounded": "round_slices"},
     "seatrial_runtimes.kubernetes.modes": {"refuse_the_unhonourable": "check_kserve_mode"},
+    "seatrial_runtimes.specs": {"relay": "seatrial_runtimes.progress:relay"},
     "seatrial_scorer.app": {"wire": "lifespan"},
     "seatrial_stress_checker.app": {"wire": "lifespan"},
 }

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, field_serializer
 from seatrial_common.contract.base import Event, NotBool, Record
 from seatrial_common.contract.generation import GenerationParams
 from seatrial_common.contract.names import SubmissionId
-from seatrial_common.contract.submission import Created, ShortText, Submission
+from seatrial_common.contract.submission import Created, Labels, ShortText, Submission
 
 
 class Member(Record):
@@ -40,6 +40,7 @@ class _Fields(Event):
     request_id: ShortText | None = None
     model_name: ShortText | None = None
     developer_uid: ShortText | None = None
+    labels: Labels = Field(default={})
 
 
 class BlendCreated(_Fields):

@@ -5,7 +5,7 @@ from datetime import datetime
 from pydantic import Field
 
 from seatrial_common.contract.base import Event, now
-from seatrial_common.contract.events import StageName
+from seatrial_common.contract.names import StageId
 
 
 class Pause(Event):
@@ -14,7 +14,7 @@ class Pause(Event):
     SUBJECT = "seatrial.control.pause.{stage}"
     STREAM = "CONTROL"
 
-    stage: StageName
+    stage: StageId
     paused: bool
     why: str | None = Field(default=None, max_length=256)
     time: datetime = Field(default_factory=now)

@@ -7,14 +7,14 @@ from typing import Annotated, Literal
 from pydantic import Field, JsonValue
 
 from seatrial_common.contract.base import Event, NotBool, Record, now
-from seatrial_common.contract.names import SubmissionId
+from seatrial_common.contract.names import StageId, SubmissionId
 from seatrial_common.contract.status import Status
 
 Fault = Literal["submission", "platform"]
 
 
 class StageName(StrEnum):
-    """A step of a run."""
+    """The names of the first built-in stages. Any stage may have a name that is not here."""
 
     QUANTIZE = "quantize"
     FIDELITY = "fidelity"
@@ -44,7 +44,7 @@ class Requested(Event):
     submission_id: SubmissionId
     run: Annotated[int, Field(ge=1), NotBool] | None = None
     """Refuse the request unless this is the current run."""
-    stage: Literal["score", "profile"] | None = None
+    stage: StageId | None = None
     """For `rerun`."""
 
 
@@ -100,6 +100,9 @@ class StatusChanged(RunEvent):
     """When the run's service stops being wanted."""
     required_score: float | None = None
     """Set while `deployed` if the mesh must send it nothing until it has a family-friendly score of at least this."""
+    labels: dict[str, str] = Field(default={})
+    flow_seq: int | None = None
+    """The sequence of the stage declarations that the run has pinned. Null for a run that format 1 began."""
 
     def is_shown_to(self, developer: str | None) -> bool:
         """Of anyone else's submissions, a developer learns only of those that are deployed."""
@@ -118,6 +121,10 @@ class Outcome(RunEvent):
     result: dict[str, JsonValue] | None = None
     """A stage that is skipped because the same result exists has that result too."""
     reason: Reason | None = None
+
+
+NO_LONGER_WANTED = "no_longer_wanted"
+"""The code of an outcome's reason when the stage was skipped because its run had ended."""
 
 
 class Rerun(RunEvent):

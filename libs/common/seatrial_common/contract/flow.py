@@ -1,44 +1,194 @@
-"""Which fact starts each stage, and how long the stage stays wanted."""
+"""The flow: which stages exist, what each follows, and what each holds back. It is the sum of their declarations."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from functools import cached_property
 
-from seatrial_common.contract.events import Outcome, Released, RunEvent, StageName, StatusChanged
+from pydantic import Field
+
+from seatrial_common.contract.base import Event, Record
+from seatrial_common.contract.events import NO_LONGER_WANTED, Outcome, RunEvent
+from seatrial_common.contract.inbound import InvalidInputError
 from seatrial_common.contract.status import Status
 
+ACCEPTED = "accepted"
+DEPLOYED = "deployed"
+RELEASED = "released"
+MILESTONES = (ACCEPTED, DEPLOYED, RELEASED)
+"""The facts of a run that a stage may follow, beside another stage."""
 
-@dataclass(frozen=True)
-class Cue:
-    kind: type[RunEvent]
-    subject: str
-    during: tuple[Status, ...]
-    """The stage is skipped once its run leaves these statuses. With none it is never skipped, and never gives up."""
-
-    def starts(self, event: RunEvent) -> bool:
-        if isinstance(event, StatusChanged | Released) and event.kind == "blend":
-            return False
-        if isinstance(event, StatusChanged):
-            return event.status in self.during
-        return not isinstance(event, Outcome) or event.outcome == "completed"
+MAX_STAGES = 64
 
 
-_PENDING = (Status.PENDING,)
-_DEPLOYED = (Status.DEPLOYED,)
+class Declaration(Record):
+    """What a stage says of itself."""
 
-CUES = {
-    StageName.QUANTIZE: Cue(StatusChanged, StatusChanged.at(), _PENDING),
-    StageName.FIDELITY: Cue(Outcome, Outcome.at(stage=StageName.QUANTIZE), _PENDING + _DEPLOYED),
-    StageName.MIRROR: Cue(Outcome, Outcome.at(stage=StageName.QUANTIZE), _PENDING + _DEPLOYED),
-    StageName.DEPLOY: Cue(Outcome, Outcome.at(stage=StageName.QUANTIZE), _PENDING),
-    StageName.STRESS_CHECK: Cue(Outcome, Outcome.at(stage=StageName.DEPLOY), _PENDING),
-    StageName.SCORE: Cue(StatusChanged, StatusChanged.at(), _DEPLOYED),
-    StageName.PROFILE: Cue(StatusChanged, StatusChanged.at(), _DEPLOYED),
-    StageName.TEARDOWN: Cue(Released, Released.at(), ()),
-}
+    name: str
+    after: str
+    """A stage, or `accepted`, `deployed` or `released`."""
+    gate: bool = False
+    """A run is deployed only if it passes."""
+    deferred: bool = False
+    """Unless a gate needs it, it starts only once the run is deployed, so as to take nothing from the way there."""
+    optional: bool = False
+    """It runs only where the operator has set it up, so no report waits for it."""
+    repeatable: bool = True
+    package: str
+    """The Python package that owns the name."""
+    since: int = 0
+    """The stream's sequence when it was declared. It sees nothing older."""
 
-GATES = (StageName.QUANTIZE, StageName.FIDELITY, StageName.DEPLOY, StageName.STRESS_CHECK)
-"""The stages whose failure fails a pending submission, in order. Fidelity works that early only under a gate."""
+    @property
+    def built_in(self) -> bool:
+        return self.package in _OUR_PACKAGES
 
-MEASURES = (StageName.FIDELITY, StageName.SCORE, StageName.PROFILE)
-"""The stages that a deployed run's report waits for."""
+    @property
+    def essential(self) -> bool:
+        """One of the built-in steps on the way to `deployed`."""
+        return self.built_in and self.gate and not self.deferred
 
-REPEATABLE = (StageName.SCORE, StageName.PROFILE)
+
+_QUANTIZER = "seatrial_quantizer"
+_DEPLOYER = "seatrial_deployer"
+_FORMAT_1 = (
+    Declaration(name="quantize", after=ACCEPTED, gate=True, repeatable=False, package=_QUANTIZER),
+    Declaration(name="fidelity", after="quantize", deferred=True, repeatable=False, package=_QUANTIZER),
+    Declaration(name="mirror", after="quantize", optional=True, repeatable=False, package=_QUANTIZER),
+    Declaration(name="deploy", after="quantize", gate=True, repeatable=False, package=_DEPLOYER),
+    Declaration(name="stress-check", after="deploy", gate=True, repeatable=False, package="seatrial_stress_checker"),
+    Declaration(name="score", after=DEPLOYED, package="seatrial_scorer"),
+    Declaration(name="profile", after=DEPLOYED, package="seatrial_profiler"),
+    Declaration(name="teardown", after=RELEASED, repeatable=False, package=_DEPLOYER),
+)
+"""What a stream implies that holds no declaration, as format 1's do not. A new stage is never added here.
+
+It also keeps a run that is accepted before the services have first started from being deployed unchecked.
+"""
+_OUR_PACKAGES = {each.package for each in _FORMAT_1}
+
+
+class Flow(Event):
+    """Every declaration in one record, so that a change is checked against the whole. A run pins one by sequence."""
+
+    SUBJECT = "seatrial.index.flow"
+
+    stages: list[Declaration] = Field(default=list(_FORMAT_1))
+
+    @cached_property
+    def by_name(self) -> dict[str, Declaration]:
+        """In the order in which a run meets them."""
+        return {each.name: each for milestone in MILESTONES for each in self._descendants(milestone)}
+
+    @cached_property
+    def gates(self) -> frozenset[str]:
+        """The stages whose failure fails a pending run: those declared so, and those that they follow."""
+        return frozenset(each.name for gate in self.stages if gate.gate for each in self.lineage(gate.name))
+
+    @cached_property
+    def last_gates(self) -> frozenset[str]:
+        """Once these have passed, all have."""
+        return self.gates - {self.by_name[name].after for name in self.gates}
+
+    @cached_property
+    def blocked(self) -> dict[str, list[str]]:
+        """The stages that wait for more than they follow, each with its gates. One with none waits for `deployed`."""
+        found: dict[str, list[str]] = {}
+        side_gates = [name for name, each in self.by_name.items() if name in self.gates and not each.essential]
+        for stage in self.stages:
+            if stage.name in side_gates:
+                continue
+            gates = [gate for gate in side_gates if self._last_essential(gate) == stage.after]
+            if stage.deferred and self.milestone(stage.name) == ACCEPTED:
+                found[stage.name] = []
+            elif stage.built_in and gates:
+                found[stage.name] = gates
+        return found
+
+    def followers(self, name: str) -> list[Declaration]:
+        return sorted((each for each in self.stages if each.after == name), key=lambda each: each.essential)
+
+    def lineage(self, name: str) -> list[Declaration]:
+        """The stage, then the one that it follows, and so on back to a milestone."""
+        if name in MILESTONES:
+            return []
+        return [self.by_name[name], *self.lineage(self.by_name[name].after)]
+
+    def milestone(self, name: str) -> str:
+        return self.lineage(name)[-1].after
+
+    def wanted_while(self, name: str) -> tuple[Status, ...]:
+        """The stage is skipped once its run leaves these statuses. With none it is never skipped."""
+        if self.by_name[name].essential:
+            return (Status.PENDING,)
+        return {ACCEPTED: (Status.PENDING, Status.DEPLOYED), DEPLOYED: (Status.DEPLOYED,)}.get(self.milestone(name), ())
+
+    def has(self, declaration: Declaration) -> bool:
+        """Whether this very stage is in it, and not one of that name that was removed or came later."""
+        return (known := self.by_name.get(declaration.name)) is not None and known.since == declaration.since
+
+    def has_passed(self, outcome: Outcome | None) -> bool:
+        """Whether what follows may start. A stage that was skipped as needless has passed."""
+        if outcome is None or outcome.outcome != "skipped":
+            return outcome is not None and outcome.outcome == "completed"
+        stage = self.by_name.get(outcome.stage)
+        return not (stage and stage.essential) and not (outcome.reason and outcome.reason.code == NO_LONGER_WANTED)
+
+    def declaring(self, declarations: Sequence[Declaration]) -> "Flow":
+        """With these added or brought up to date. Raises InvalidInputError, naming the stage and the cause."""
+        stages = {each.name: each for each in self.stages}
+        for new in declarations:
+            if sum(each.name == new.name for each in declarations) > 1:
+                raise InvalidInputError(f"The name {new.name} is taken: two stages of this worker have it.")
+            if old := stages.get(new.name):
+                _check_same_stage(old, new)
+            stages[new.name] = new.model_copy(update={"since": old.since}) if old else new
+        if len(stages) > MAX_STAGES:
+            raise InvalidInputError(f"There would be {len(stages)} stages, and the limit is {MAX_STAGES}.")
+        for stage in stages.values():
+            _check_lineage(stage, stages)
+        return Flow(stages=list(stages.values()))
+
+    def without(self, name: str) -> "Flow":
+        """Raises InvalidInputError if the stage must stay."""
+        if self.by_name[name].built_in:
+            raise InvalidInputError(f"{name} is built in, and cannot be removed.")
+        if followers := self.followers(name):
+            raise InvalidInputError(f"{followers[0].name} follows {name}, and must be removed first.")
+        return Flow(stages=[each for each in self.stages if each.name != name])
+
+    def _descendants(self, name: str) -> Iterator[Declaration]:
+        for follower in self.followers(name):
+            yield follower
+            yield from self._descendants(follower.name)
+
+    def _last_essential(self, name: str) -> str:
+        return next((each.name for each in self.lineage(name) if each.essential), ACCEPTED)
+
+
+class Unblocked(RunEvent):
+    """Nothing holds a blocked stage back any more: its gates have passed, or the run is past pending. Written once."""
+
+    SUBJECT = "seatrial.index.unblocked.{stage}.{submission_id}.{run}"
+
+    stage: str
+
+
+def _check_same_stage(old: Declaration, new: Declaration) -> None:
+    if old.package != new.package:
+        owner = "a built-in stage" if old.built_in else f"a stage of the package {old.package}"
+        raise InvalidInputError(f"The name {new.name} is taken by {owner}.")
+    if old.after != new.after:
+        raise InvalidInputError(f"The name {new.name} is taken by a stage that follows {old.after}, not {new.after}.")
+
+
+def _check_lineage(stage: Declaration, stages: dict[str, Declaration]) -> None:
+    path = [stage.name]
+    while (after := stages[path[-1]].after) not in MILESTONES:
+        if after in path:
+            raise InvalidInputError(f"The stages form a cycle: {' after '.join([*path[path.index(after) :], after])}.")
+        if after not in stages:
+            known = ", ".join(name for name in (*stages, *MILESTONES) if name != path[-1])
+            raise InvalidInputError(f"{path[-1]} follows {after}, which is unknown. It may follow {known}.")
+        path.append(after)
+    if stage.gate and after != ACCEPTED:
+        cycle = " after ".join([*path, after])
+        raise InvalidInputError(f"The stages form a cycle: {cycle}, and {DEPLOYED} waits for the gate {stage.name}.")

@@ -8,7 +8,7 @@ from pydantic import ByteSize, Field, NonNegativeFloat, NonNegativeInt, Positive
 from seatrial_common.contract.base import Record
 from seatrial_common.contract.events import StageName
 from seatrial_common.contract.inbound import InvalidInputError, parse
-from seatrial_common.contract.names import LABEL_PATTERN
+from seatrial_common.contract.names import LABEL_PATTERN, StageId
 from seatrial_common.contract.placement import Placement, Resources
 from seatrial_common.contract.predict import EngineName
 
@@ -62,7 +62,7 @@ class HardwareProfile(Placement):
     """For a `q4` or `q4z` submission that does not say."""
     take_turns: bool = False
     """For services that share their cores: nothing heavy runs beside a measurement."""
-    deadlines: dict[StageName, PositiveFloat] = Field(
+    deadlines: dict[StageId, PositiveFloat] = Field(
         default={
             StageName.QUANTIZE: 7200,
             StageName.FIDELITY: 7200,
@@ -74,6 +74,7 @@ class HardwareProfile(Placement):
             StageName.TEARDOWN: 600,
         }
     )
+    """Seconds that one attempt may work, by stage. A stage that is not here has its own `timeout`."""
     stress: StressPolicy = StressPolicy()
     score: ScorePolicy = ScorePolicy()
     sweep: SweepPolicy = SweepPolicy()

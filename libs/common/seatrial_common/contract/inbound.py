@@ -18,10 +18,14 @@ class InvalidInputError(ValueError):
     """The input is not what its schema asks for."""
 
 
-def load_object(data: bytes, limit: int = MAX_EVENT_BYTES) -> dict[str, JsonValue]:
-    """A JSON object from UTF-8 bytes. A key whose value is null counts as left out."""
+def check_size(data: bytes, limit: int = MAX_EVENT_BYTES) -> None:
     if len(data) > limit:
         raise InvalidInputError(f"the body has {len(data)} bytes; the limit is {limit}")
+
+
+def load_object(data: bytes, limit: int = MAX_EVENT_BYTES) -> dict[str, JsonValue]:
+    """A JSON object from UTF-8 bytes. A key whose value is null counts as left out."""
+    check_size(data, limit)
     try:
         body = pydantic_core.from_json(data.decode("utf-8-sig"))
     except UnicodeDecodeError:

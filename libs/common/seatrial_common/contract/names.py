@@ -13,12 +13,15 @@ from seatrial_common.contract.repos import is_folder
 MAX_ID_LENGTH = 32
 ID_PATTERN = r"^[a-z0-9][a-z0-9_-]{0,63}$"
 LABEL_PATTERN = r"^[a-z0-9]([a-z0-9-]{0,38}[a-z0-9])?$"
+STAGE_PATTERN = r"^[a-z][a-z0-9_-]{0,31}$"
 TOKEN_PATTERN = r"[!-~]{1,4096}"
 UPLOADED_TOKEN = "upload-"
 """Begins the name of a secret that came with a submission over HTTP. It serves the first run only."""
 
 SubmissionId = Annotated[str, StringConstraints(strip_whitespace=True, pattern=ID_PATTERN)]
 """Safe as one token of a subject, a file name and a command's argument."""
+StageId = Annotated[str, StringConstraints(strip_whitespace=True, pattern=STAGE_PATTERN)]
+"""A stage's name, which is as safe."""
 
 
 def slug(repo: str) -> str:

@@ -150,7 +150,7 @@ class TeardownResult(Record):
     name: str
 
 
-RESULTS: dict[StageName, type[Record]] = {
+RESULTS: dict[str, type[Record]] = {
     StageName.QUANTIZE: QuantizeResult,
     StageName.FIDELITY: FidelityResult,
     StageName.MIRROR: MirrorResult,
@@ -160,3 +160,4 @@ RESULTS: dict[StageName, type[Record]] = {
     StageName.PROFILE: ProfileResult,
     StageName.TEARDOWN: TeardownResult,
 }
+"""The results that have a type here. Any other is shown and passed on as plain JSON."""

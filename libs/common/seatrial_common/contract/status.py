@@ -56,3 +56,10 @@ _TABLE = {
 def decide(status: Status, trigger: Trigger) -> Step | None:
     """What a trigger does in a status, or None if it does nothing there."""
     return _TABLE.get((status, trigger))
+
+
+def statuses_for(action: str) -> list[Status]:
+    """Those in which a client may ask for that action."""
+    if action in (Trigger.DEACTIVATE, Trigger.TEARDOWN, Trigger.REDEPLOY):
+        return [status for status in Status if decide(status, Trigger(action))]
+    return [Status.DEPLOYED] if action == "rerun" else list(Status)

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from datetime import datetime
 from enum import StrEnum
-from typing import Annotated, Literal
+from typing import Annotated, Literal, assert_never
 
 from pydantic import (
     AfterValidator,
@@ -29,6 +29,13 @@ def _is_blank(value: object) -> bool:
 Repo = Annotated[str, AfterValidator(lambda typed: split_repo(typed)[0])]
 ShortText = Annotated[str, StringConstraints(min_length=1, max_length=256)]
 Revision = Annotated[str, StringConstraints(strip_whitespace=True, pattern=r"^\w[\w./+@-]*$", max_length=256)]
+Labels = Annotated[
+    dict[
+        Annotated[str, StringConstraints(strip_whitespace=True, pattern=r"^[^=]+$", max_length=63)],
+        Annotated[str, StringConstraints(strip_whitespace=True, max_length=256)],
+    ],
+    Field(max_length=32),
+]
 
 
 class Profile(StrEnum):
@@ -40,8 +47,17 @@ class Profile(StrEnum):
     T0 = "t0"
     NONE = "none"
 
+    @property
+    def can_be_calibrated(self) -> bool:
+        match self:
+            case Profile.Q4 | Profile.Q4Z:
+                return True
+            case Profile.S0 | Profile.T0 | Profile.NONE:
+                return False
+        assert_never(self)
 
-CALIBRATED = (Profile.Q4, Profile.Q4Z)
+
+CALIBRATED = tuple(profile for profile in Profile if profile.can_be_calibrated)
 """The profiles that can be calibrated."""
 
 
@@ -68,6 +84,8 @@ class _Fields(Event):
     """Runners-up that a predictor keeps, to answer a repeated request at once."""
     hf_token_secret: str | None = Field(default=None, pattern=LABEL_PATTERN)
     """The name of a secret that holds a Hub token, never the token."""
+    labels: Labels = Field(default={})
+    """Text keys and values, to filter by."""
 
 
 class Created(_Fields):

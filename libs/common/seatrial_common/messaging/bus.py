@@ -70,6 +70,7 @@ class Bus:
         """When each call that is being repeated began, and what it last met."""
         self.troubled_at = -math.inf
         """When a call last found JetStream away, on the monotonic clock."""
+        self._remembered: dict[tuple[int, int], Event] = {}
 
     @classmethod
     @asynccontextmanager
@@ -174,6 +175,13 @@ class Bus:
     async def at(self, kind: type[E], seq: int) -> E | None:
         data = await self.data_at(kind.STREAM, seq)
         return None if data is None else kind.model_validate_json(data)
+
+    async def remembered_at(self, kind: type[E], seq: int) -> E | None:
+        """The same for the few events that are read again and again. A new connection may find another stream."""
+        key = self.client.stats["reconnects"], seq
+        if key not in self._remembered and (event := await self.at(kind, seq)):
+            self._remembered[key] = event
+        return known if isinstance(known := self._remembered.get(key), kind) else None
 
     async def data_at(self, stream: str, seq: int) -> bytes | None:
         try:

@@ -43,11 +43,11 @@ class Failures(Event):
 
 
 class FailurePolicy:
-    """Calls a reaction's handler, and decides what becomes of a message that it fails on."""
+    """Calls a subscription's handler, and decides what becomes of a message that it fails on."""
 
-    def __init__(self, bus: Bus, reaction: Subscription, settings: ServiceSettings) -> None:
+    def __init__(self, bus: Bus, subscription: Subscription, settings: ServiceSettings) -> None:
         self._bus = bus
-        self._reaction = reaction
+        self._subscription = subscription
         self._settings = settings
         self.has_set_aside = asyncio.Event()
 
@@ -60,14 +60,14 @@ class FailurePolicy:
     async def replay(self, request: Delivery) -> RetryAfter | None:
         """Handles a dead letter's message again. If it still fails, it is set aside anew."""
         asked = request.read(Replay)
-        letter = await self._bus.get(DeadLetter, consumer=self._reaction.name, seq=asked.seq)
+        letter = await self._bus.get(DeadLetter, consumer=self._subscription.name, seq=asked.seq)
         later = None
-        if letter is None and (asked.discard or self._reaction.in_order or not request.repeated):
+        if letter is None and (asked.discard or self._subscription.in_order or not request.repeated):
             return None
         if not asked.discard:
             original = replace(await self._original(asked.seq), repeated=True, number=request.number)
             try:
-                later = await (self._publish_again(original) if self._reaction.in_order else self._call(original))
+                later = await (self._publish_again(original) if self._subscription.in_order else self._call(original))
             except Exception as error:
                 return await self._after_failure(original, error)
         if letter:
@@ -76,8 +76,8 @@ class FailurePolicy:
 
     async def _call(self, delivery: Delivery) -> RetryAfter | None:
         """On an ordered consumer, a handler that hangs or kills its process is as bad as one that raises."""
-        if not self._reaction.in_order:
-            return await self._reaction.handle(delivery)
+        if not self._subscription.in_order:
+            return await self._subscription.handle(delivery)
         if delivery.repeated:
             record = await self._failures(delivery)
             if record.unfinished >= self._settings.max_crashes:
@@ -86,7 +86,7 @@ class FailurePolicy:
         began = time.monotonic()
         try:
             async with asyncio.timeout(_IN_ORDER_SECONDS) as limit:
-                return await self._reaction.handle(delivery)
+                return await self._subscription.handle(delivery)
         except TimeoutError:
             if not limit.expired():
                 raise
@@ -95,7 +95,7 @@ class FailurePolicy:
             raise RuntimeError(f"its handler did not end within {_IN_ORDER_SECONDS} s") from None
 
     async def _after_failure(self, delivery: Delivery, error: Exception) -> RetryAfter | None:
-        where = {"consumer": self._reaction.name, "seq": delivery.seq}
+        where = {"consumer": self._subscription.name, "seq": delivery.seq}
         record = await self._failures(delivery)
         in_a_row = record.failures if record.failed_delivery == delivery.number - 1 else 0
         outage = self._is_outage(error)
@@ -104,7 +104,7 @@ class FailurePolicy:
         if outage:
             log.warning("An outage interrupted a handler", error=as_seatrial_error(error).message, **where)
         else:
-            HANDLER_ERRORS.labels(self._reaction.name).inc()
+            HANDLER_ERRORS.labels(self._subscription.name).inc()
             log.error("A handler failed", exc_info=error, **where)
             if hopeless:
                 await self._set_aside(delivery, error)
@@ -113,10 +113,10 @@ class FailurePolicy:
         counted = {"failures": failures, "failed_delivery": delivery.number, "unfinished": 0}
         await self._store(record.model_copy(update=counted))
         delay = self._settings.ack_wait if outage else backoff(failures, self._settings)
-        return RetryAfter(delay / _IN_ORDER_HASTE if self._reaction.in_order else delay)
+        return RetryAfter(delay / _IN_ORDER_HASTE if self._subscription.in_order else delay)
 
     async def _set_aside(self, delivery: Delivery, error: Exception) -> None:
-        name = self._reaction.name
+        name = self._subscription.name
         why = as_seatrial_error(error).message
         letter = DeadLetter(
             consumer=name, seq=delivery.seq, message_subject=delivery.subject[:_SUBJECT_SHOWN], error=why
@@ -124,12 +124,12 @@ class FailurePolicy:
         await self._store(letter)
         self.has_set_aside.set()
         log.error("A message was set aside", consumer=name, seq=delivery.seq, error=why)
-        if self._reaction.give_up:
+        if self._subscription.give_up:
             # The error itself may quote anything that the handler read, so it is for operators only.
             message = f"Seatrial kept failing on message {delivery.seq}, and has set it aside."
             remedy = "Ask an operator to see `seatrial dead-letters`."
             try:
-                await self._reaction.give_up(delivery, FinalError(SET_ASIDE, message, remedy).reason())
+                await self._subscription.give_up(delivery, FinalError(SET_ASIDE, message, remedy).reason())
             except Exception as second:
                 if self._is_outage(second):
                     raise
@@ -150,7 +150,7 @@ class FailurePolicy:
         return is_outage(error) or isinstance(classify(error, self._settings), OutageError)
 
     async def _failures(self, delivery: Delivery) -> Failures:
-        blank = Failures(consumer=self._reaction.name, seq=delivery.seq)
+        blank = Failures(consumer=self._subscription.name, seq=delivery.seq)
         return await self._bus.get(Failures, **vars(blank)) or blank
 
     async def _store(self, record: Event) -> None:

@@ -55,4 +55,6 @@ class Subscription:
     give_up: Callable[[Delivery, Reason], Awaitable[None]] | None = None
     """Answers whoever waits for a message that is being set aside."""
     shared_slots: Slots | None = None
-    """In place of slots of its own, for reactions that do the same work."""
+    """In place of slots of its own, for subscriptions that do the same work."""
+    after_seq: int = 0
+    """It is given nothing at or before this sequence of the stream."""

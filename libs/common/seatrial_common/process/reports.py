@@ -7,13 +7,14 @@ import os
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
 from typing import NoReturn, Self
 
 import structlog
-from pydantic import JsonValue, ValidationError
+from pydantic import Field, JsonValue, ValidationError
 
-from seatrial_common.contract.base import Record
+from seatrial_common.contract.base import Record, now
 from seatrial_common.errors import (
     FinalError,
     OutageError,
@@ -30,6 +31,7 @@ REPORT_FILE = "SEATRIAL_REPORT_FILE"
 """Names a file that gets the last report too. Kubernetes keeps 4096 bytes of it as the container's last words."""
 
 _REPORT_FILE_BYTES = 4000
+_phases: dict[str, datetime] = {}
 _PREFIX = '{"seatrial":'
 _ERRORS = {kind.__name__: kind for kind in (SubmissionError, PlatformError, FinalError, OutageError)}
 
@@ -41,6 +43,10 @@ class Step(Record):
     tensors_done: int | None = None
     tensors_total: int | None = None
     seconds_left: float | None = None
+    phase: str | None = None
+    """The part of the work that it belongs to, which becomes a span."""
+    phases: dict[str, datetime] = Field(default={})
+    """When each began. Every step has them all, since a supervisor reads only the latest."""
 
 
 StepSink = Callable[[Step], None]
@@ -88,7 +94,9 @@ class Report(Record):
 
 
 def report_step(step: Step) -> None:
-    Report(step=step).send()
+    if step.phase:
+        _phases.setdefault(step.phase, now())
+    Report(step=step.model_copy(update={"phases": dict(_phases)})).send()
 
 
 def run_reporting(name: str, work: Callable[[], Record | None]) -> NoReturn:

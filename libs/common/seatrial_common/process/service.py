@@ -13,18 +13,21 @@ import uvloop
 
 from seatrial_common.contract.events import LogLine
 from seatrial_common.errors import SeatrialError, as_seatrial_error
-from seatrial_common.messaging.broker import Consumer, Subscription
 from seatrial_common.messaging.bus import Bus
+from seatrial_common.messaging.consumer import Consumer, consume
 from seatrial_common.messaging.retries import backoff
 from seatrial_common.messaging.streams import declare_streams
+from seatrial_common.messaging.subscriptions import Subscription
 from seatrial_common.process.allocator import return_buffers
 from seatrial_common.process.probes import health_app, serve_http
 from seatrial_common.process.signals import run_until_signal
 from seatrial_common.settings import ServiceSettings, load
-from seatrial_common.stages import worker
-from seatrial_common.stages.worker import Stage
+from seatrial_common.stages.registry import Presence, declare_stages
+from seatrial_common.stages.stage import Stage
+from seatrial_common.stages.worker import subscriptions_of
 from seatrial_common.telemetry import logs, tracing
 from seatrial_common.telemetry.metrics import BUS_CONNECTED, BUS_STALLED
+from seatrial_common.variables import misspelt_variables
 
 log = structlog.get_logger()
 
@@ -39,6 +42,8 @@ def run_service(name: str, settings_type: type[S], wire: Lifespan[S]) -> None:
     """Runs a service until SIGTERM."""
     logs.configure(name)
     return_buffers()
+    for warning in misspelt_variables():
+        log.warning(warning)
     try:
         settings = load(settings_type)
         provider = tracing.configure(name)
@@ -54,25 +59,28 @@ def run_service(name: str, settings_type: type[S], wire: Lifespan[S]) -> None:
 async def run_components(
     duties: Sequence[Component], bus: Bus, settings: ServiceSettings, on_ready: Callable[[], None] = lambda: None
 ) -> None:
-    """Declares the duties' consumers, then does them until cancelled."""
+    """Declares the stages and the durables, then runs everything until cancelled."""
+    stages = [each for each in duties if isinstance(each, Stage)]
+    subscriptions = [each for each in duties if isinstance(each, Subscription)]
+    background = [each for each in duties if not isinstance(each, Stage | Subscription)]
+    if stages:
+        flow = await declare_stages(bus, [stage.declaration for stage in stages])
+        for stage in stages:
+            subscriptions += subscriptions_of(stage, flow, bus, settings)
+            await (presence := Presence(bus, stage.name)).announce()
+            background.append(presence.keep)
     async with asyncio.TaskGroup() as tasks:
-        for duty in duties:
-            for each in worker.reactions(duty, bus, settings) if isinstance(duty, Stage) else [duty]:
-                if isinstance(each, Subscription):
-                    consumer = Consumer(bus, each, settings)
-                    await consumer.declare()
-                    tasks.create_task(consumer.run())
-                else:
-                    tasks.create_task(_persist(each, settings))
-        on_ready()
+        for each in background:
+            tasks.create_task(_persist(each, settings))
+        await consume(bus, [Consumer(bus, each, settings) for each in subscriptions], on_ready)
 
 
-async def _persist(chore: BackgroundTask, settings: ServiceSettings) -> None:
+async def _persist(task: BackgroundTask, settings: ServiceSettings) -> None:
     failures = 0
     while True:
         started = time.monotonic()
         try:
-            return await chore()
+            return await task()
         except Exception as error:
             log.warning("A background loop failed; starting it again", error=as_seatrial_error(error).message)
             failures = 1 if time.monotonic() - started > settings.retry_delay_max else failures + 1
@@ -90,10 +98,10 @@ async def _serve(name: str, settings: S, wire: Lifespan[S]) -> None:
         BUS_STALLED.set_function(lambda: bus.outage() is not None)
         logs.configure(name, settings.log_level, _sink(bus))
         await bus.retry_during_outage(lambda: declare_streams(bus.js, settings.stream_replicas))
-        async with wire(settings, bus) as duties:
+        async with wire(settings, bus) as components:
             gc.freeze()  # What was imported never dies, and each full collection would walk it.
             log.info("Service started", health_port=port)
-            await run_components(duties, bus, settings, ready.set)
+            await run_components(components, bus, settings, ready.set)
 
 
 def _sink(bus: Bus) -> Callable[[LogLine], None]:

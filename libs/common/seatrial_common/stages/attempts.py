@@ -6,9 +6,9 @@ from datetime import datetime
 
 from seatrial_common.contract.base import now
 from seatrial_common.contract.events import RunEvent
-from seatrial_common.messaging.retries import backoff as backoff
 from seatrial_common.messaging.stored import Stored
 from seatrial_common.stages.run import Run
+from seatrial_common.stages.waits import Wait
 
 
 class Attempts(RunEvent):
@@ -24,6 +24,8 @@ class Attempts(RunEvent):
     waiting: str | None = None
     waiting_since: datetime | None = None
     """When the attempts began to end in that wait."""
+    idle: Wait | None = None
+    """For the trace: why no worker has the stage, or what it will have waited for if this one is lost."""
 
     @property
     def waited(self) -> float:
@@ -42,7 +44,8 @@ class AttemptLog:
         def start(last: Attempts) -> Attempts | None:
             if last.worker == self._worker:
                 return None
-            return last.model_copy(update={"worker": self._worker, "crashes": last.crashes + bool(last.worker)})
+            crashes = last.crashes + bool(last.worker)
+            return last.model_copy(update={"worker": self._worker, "crashes": crashes, "idle": Wait("restart", now())})
 
         self._opened = self._opened or await self._change(None, start)
         return self._opened
@@ -56,6 +59,15 @@ class AttemptLog:
             return last.model_copy(update=ended)
 
         return await self._change(await self._run.bus.last(Attempts, **vars(self._blank)), end)
+
+    async def wait_on_record(self) -> Wait | None:
+        last = await self._run.bus.get(Attempts, **vars(self._blank))
+        return last.idle if last and last.uid == self._blank.uid else None
+
+    async def begin_wait(self, cause: str) -> None:
+        wait = Wait(cause, now())
+        seen = await self._run.bus.last(Attempts, **vars(self._blank))
+        await self._change(seen, lambda last: None if last.idle == wait else last.model_copy(update={"idle": wait}))
 
     async def _change(self, seen: Stored[Attempts] | None, decide: Callable[[Attempts], Attempts | None]) -> Attempts:
         bus = self._run.bus

@@ -11,7 +11,7 @@ from seatrial_common.contract.base import Event, R, Record
 from seatrial_common.contract.events import Reason
 from seatrial_common.contract.results import DeployResult, QuantizeResult
 from seatrial_common.stages.run import Run
-from seatrial_common.stages.worker import Reused
+from seatrial_common.stages.stage import Reused
 
 _SHAPES_REPLIES = {"generation_params", "formatter", "reward_repo", "reward_formatter"}
 

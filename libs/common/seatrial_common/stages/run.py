@@ -1,33 +1,42 @@
 """One run of a submission, as a stage sees it."""
 
 import asyncio
+import re
 import time
 from collections.abc import AsyncIterator, Iterator, Mapping
-from contextlib import asynccontextmanager, contextmanager
-from typing import Self
+from contextlib import AbstractContextManager, asynccontextmanager, contextmanager
+from typing import Any, Self, overload
 
 import structlog
+from structlog.typing import FilteringBoundLogger
 
 from seatrial_common.contract import names
 from seatrial_common.contract.base import E, R
-from seatrial_common.contract.events import Outcome, Progress, Rerun, RunEvent, StageName, StatusChanged
+from seatrial_common.contract.events import Progress, Rerun, RunEvent, StatusChanged
+from seatrial_common.contract.flow import Flow
 from seatrial_common.contract.hardware import HardwareProfile
 from seatrial_common.contract.results import RESULTS
 from seatrial_common.contract.submission import Submission
-from seatrial_common.errors import FinalError
-from seatrial_common.messaging.broker import UnreadableError
+from seatrial_common.errors import MAX_MESSAGE, FinalError
 from seatrial_common.messaging.bus import Bus
+from seatrial_common.messaging.subscriptions import UnreadableError
 from seatrial_common.settings import HardwareSettings
 from seatrial_common.telemetry import tracing
 from seatrial_common.telemetry.metrics import STAGE_WAITING
+from seatrial_common.telemetry.redaction import redact
+from seatrial_common.views.outcomes import current_outcome
 
 log = structlog.get_logger()
 
 
+DEFAULT_TIMEOUT = 1800
+_IMPLIED = Flow()
+
+
 class Run:
-    def __init__(
-        self, bus: Bus, settings: HardwareSettings, submission: Submission, number: int, stage: StageName
-    ) -> None:
+    """What a stage is given. `id`, `number`, `submission`, `endpoint` and `log` are there to be read."""
+
+    def __init__(self, bus: Bus, settings: HardwareSettings, submission: Submission, number: int, stage: str) -> None:
         self.bus = bus
         self.submission = submission
         self.number = number
@@ -36,12 +45,21 @@ class Run:
         """Set for a rerun."""
         self.id = submission.submission_id
         self.name = names.service_name(self.id, number)
+        self.endpoint: str | None = None
+        """The base URL of the run's predictor, from `deploy` on."""
+        self.log: FilteringBoundLogger = log
+        """Its lines show in `seatrial logs`."""
+        self.flow = _IMPLIED
+        """The stages that the run has pinned."""
+        self.timeout: float = DEFAULT_TIMEOUT
+        self.waiting_for: str | None = None
+        """What its last progress said that it waits for."""
         self._settings = settings
         self._deadline: asyncio.Timeout | None = None
         self._started: float | None = None
 
     @classmethod
-    async def of(cls, bus: Bus, settings: HardwareSettings, event: RunEvent, stage: StageName) -> Self:
+    async def of(cls, bus: Bus, settings: HardwareSettings, event: RunEvent, stage: str) -> Self:
         submission = await bus.get(Submission, submission_id=event.submission_id)
         if submission is None:
             raise UnreadableError(f"no submission {event.submission_id} was accepted")
@@ -69,13 +87,18 @@ class Run:
             raise UnreadableError(f"{self.id} has no status")
         return status
 
-    async def result(self, kind: type[R]) -> R:
-        """The result of an earlier stage of this run."""
-        stage = next(stage for stage, result in RESULTS.items() if result is kind)
-        outcome = await self.get(Outcome, stage=stage)
-        if outcome is None or outcome.result is None:
+    @overload
+    async def result(self, kind: str) -> dict[str, Any]: ...
+
+    @overload
+    async def result(self, kind: type[R]) -> R: ...
+
+    async def result(self, kind: str | type[R]) -> dict[str, Any] | R:
+        """The result of an earlier stage of this run: by its name as JSON, or by a built-in result's type."""
+        stage = kind if isinstance(kind, str) else next(name for name, result in RESULTS.items() if result is kind)
+        if (result := await self._result_of(stage)) is None:
             raise FinalError("missing_stage", f"The stream holds no result of {stage} for this run.", "Redeploy.")
-        return kind.model_validate(outcome.result)
+        return result if isinstance(kind, str) else kind.model_validate(result)
 
     async def progress(
         self,
@@ -85,8 +108,15 @@ class Run:
         waiting: str | None = None,
         **more: float | None,
     ) -> None:
-        where = Progress(submission_id=self.id, run=self.number, stage=self.stage, message=message)
-        await self.bus.tell(where.model_copy(update={"done": done, "total": total, "waiting": waiting, **more}))
+        """Says what the stage is doing, in reports and the console."""
+        self.waiting_for = waiting
+        where = {"submission_id": self.id, "run": self.number, "stage": self.stage}
+        said = {"message": redact(message)[:MAX_MESSAGE], "done": done, "total": total, "waiting": waiting, **more}
+        await self._publish(Progress.model_validate(where | said))
+
+    def span(self, name: str, **attributes: str | int | float) -> AbstractContextManager[object]:
+        """Shows a part of the work in the run's trace."""
+        return tracing.child(name, attributes)
 
     @contextmanager
     def traced(self, name: str, parent: Mapping[str, str]) -> Iterator[None]:
@@ -100,7 +130,8 @@ class Run:
     @asynccontextmanager
     async def timed(self) -> AsyncIterator[None]:
         """Holds one attempt to its stage's deadline."""
-        limit = self.hardware.deadlines[self.stage]
+        profile = self._settings.profiles.get(self.submission.hardware)
+        limit = profile.deadlines.get(self.stage, self.timeout) if profile else self.timeout
         self._started = time.monotonic()
         deadline = self._deadline = asyncio.timeout(limit)
         try:
@@ -128,7 +159,7 @@ class Run:
         if deadline and due is not None:
             deadline.reschedule(None)
         try:
-            with STAGE_WAITING.labels(self.stage, cause).track_inprogress():
+            with STAGE_WAITING.labels(self.stage, cause).track_inprogress(), tracing.child(f"waits: {cause}"):
                 yield
         finally:
             waited = time.monotonic() - began
@@ -136,3 +167,12 @@ class Run:
                 self._started += waited
             if deadline and due is not None:
                 deadline.reschedule(due + waited)
+
+    async def _result_of(self, stage: str) -> dict[str, Any] | None:
+        if not re.fullmatch(names.STAGE_PATTERN, stage):
+            return None
+        stored = await current_outcome(self.bus, stage, self.id, self.number, self.flow.by_name.get(stage))
+        return stored.event.result if stored else None
+
+    async def _publish(self, progress: Progress) -> None:
+        await self.bus.tell(progress)

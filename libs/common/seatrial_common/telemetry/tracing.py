@@ -2,19 +2,23 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
+from datetime import datetime
 
 from opentelemetry import trace
-from opentelemetry.context import Context
+from opentelemetry.context import Context, attach, detach
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+from opentelemetry.util.types import Attributes
 
 from seatrial_common.errors import FinalError, as_seatrial_error
 
 _TRACER = trace.get_tracer("seatrial")
+_discreet = ContextVar("discreet", default=False)
 _PROPAGATOR = TraceContextTextMapPropagator()
 
 
@@ -62,21 +66,53 @@ def _exporter(name: str) -> SpanExporter:
     return http.OTLPSpanExporter()
 
 
-@contextmanager
-def span(name: str, parent: Mapping[str, str], **attributes: str | int) -> Iterator[trace.Span]:
+def span(name: str, parent: Mapping[str, str], **attributes: str | int) -> AbstractContextManager[trace.Span]:
     """A span under the one in a message's headers, or the root of a new trace if they name none."""
-    with _TRACER.start_as_current_span(
-        name,
-        context=_context(parent),
-        attributes={f"seatrial.{key}": value for key, value in attributes.items()},
-        record_exception=False,  # A raw exception may quote a secret.
-        set_status_on_exception=False,
-    ) as current:
-        try:
-            yield current
-        except Exception as error:
-            mark_failed(as_seatrial_error(error).message)
-            raise
+    return _current(name, _context(parent), _ours(attributes))
+
+
+@contextmanager
+def child(name: str, attributes: Attributes = None) -> Iterator[trace.Span]:
+    """A span under the current one. Outside a trace that is recorded, it costs nothing and begins none."""
+    if not trace.get_current_span().is_recording():
+        yield trace.INVALID_SPAN
+        return
+    with _current(name, None, attributes) as current:
+        yield current
+
+
+def record(
+    name: str, start: datetime, end: datetime, parent: Mapping[str, str] | None = None, **attributes: str | int
+) -> None:
+    """A span that is over already: a wait, or work that another process has told of."""
+    context = None if parent is None else _context(parent)
+    begun = _TRACER.start_span(name, context, attributes=_ours(attributes), start_time=_nanoseconds(start))
+    begun.end(_nanoseconds(max(start, end)))
+
+
+@contextmanager
+def continued(parent: Mapping[str, str]) -> Iterator[None]:
+    """What is published within belongs to the span in these headers, and has none of its own."""
+    token = attach(_context(parent))
+    try:
+        yield
+    finally:
+        detach(token)
+
+
+def is_sampled(headers: Mapping[str, str]) -> bool:
+    """Whether they name a span that its own process records."""
+    return trace.get_current_span(_context(headers)).get_span_context().trace_flags.sampled
+
+
+@contextmanager
+def discreetly() -> Iterator[None]:
+    """The spans within name only an error's type, since its message may quote a user."""
+    token = _discreet.set(True)
+    try:
+        yield
+    finally:
+        _discreet.reset(token)
 
 
 def link(headers: Mapping[str, str]) -> None:
@@ -99,6 +135,27 @@ def carrier() -> dict[str, str]:
 def trace_id() -> str | None:
     context = trace.get_current_span().get_span_context()
     return trace.format_trace_id(context.trace_id) if context.is_valid else None
+
+
+@contextmanager
+def _current(name: str, context: Context | None, attributes: Attributes) -> Iterator[trace.Span]:
+    # A raw exception may quote a secret.
+    with _TRACER.start_as_current_span(
+        name, context, attributes=attributes, record_exception=False, set_status_on_exception=False
+    ) as current:
+        try:
+            yield current
+        except Exception as error:
+            mark_failed(type(error).__name__ if _discreet.get() else as_seatrial_error(error).message)
+            raise
+
+
+def _ours(attributes: Mapping[str, str | int]) -> dict[str, str | int]:
+    return {f"seatrial.{key}": value for key, value in attributes.items()}
+
+
+def _nanoseconds(time: datetime) -> int:
+    return round(time.timestamp() * 1e6) * 1000
 
 
 def _context(headers: Mapping[str, str]) -> Context:

@@ -7,7 +7,11 @@ from collections.abc import AsyncIterator
 from pydantic import ValidationError
 
 from seatrial_common.contract.base import Event
+from seatrial_common.contract.events import Health, Reason, StatusChanged
+from seatrial_common.contract.filters import Filter
 from seatrial_common.messaging.bus import Bus
+from seatrial_common.views.health import health_fields, health_of
+from seatrial_common.views.report import endpoint_of
 
 
 class Claim(Event):
@@ -55,3 +59,25 @@ async def newest_first(bus: Bus, developer: str | None, cursor: int | None = Non
     while link and link.chain == chain:
         yield link
         link = await bus.at(Link, link.previous) if link.previous else None
+
+
+class Summary(StatusChanged):
+    """A submission in a list."""
+
+    health: Health | None = None
+    """Whether it answers now. Null unless it is live and has been looked at."""
+    health_reason: Reason | None = None
+
+
+async def summary_of(bus: Bus, status: StatusChanged) -> Summary:
+    endpoint = await endpoint_of(bus, status) if status.endpoint else None
+    return Summary(**vars(status) | {"endpoint": endpoint} | health_fields(await health_of(bus, status)))
+
+
+async def is_selected(bus: Bus, wanted: Filter, status: StatusChanged) -> bool:
+    if not wanted.admits(status):
+        return False
+    if not (wanted.older_than or wanted.newer_than):
+        return True
+    first = await anext(bus.history(StatusChanged, submission_id=status.submission_id), None)
+    return wanted.admits_age(first.event.time if first else status.time)

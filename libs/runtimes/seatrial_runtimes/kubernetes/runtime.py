@@ -39,6 +39,8 @@ class KubernetesRuntime:
                 job = await self._reread(started)
                 pods = await self._api.find(Pod, {"batch.kubernetes.io/controller-uid": job.metadata.uid})
                 said = await self._transcript(pods, manifests.JOB_CONTAINER)
+                if said.step:
+                    await relay.tell(said.step)
                 if said.result is not None:
                     return said.result
                 error = diagnosis.job_failure(job, pods, said, spec, self._settings)
@@ -62,6 +64,9 @@ class KubernetesRuntime:
                 said = await self._transcript(pods[:1], manifests.PREDICTOR_CONTAINER)
                 await relay.tell(said.step or _stage_of(pods))
                 await change(_POLL_SECONDS)
+        pods = await self._api.find(Pod, labels)
+        if last := (await self._transcript(pods[:1], manifests.PREDICTOR_CONTAINER)).step:
+            await relay.tell(last)
         return service
 
     async def inspect_service(self, name: str) -> Service | None:
@@ -102,13 +107,13 @@ class KubernetesRuntime:
                     return
                 await change(_POLL_SECONDS)
 
-    async def put_secret(self, name: str, value: str) -> None:
+    async def put_secret(self, name: str, value: str, *, new: bool = False) -> None:
         labels = names.installation_labels(self._settings)
         metadata = {"name": names.secret_name(name, self._settings), "labels": labels}
         data = {"token": base64.b64encode(value.encode()).decode()}
         manifest = {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": data}
         # To patch a Secret is to read it, which the gateway may not.
-        await (self._api.create if name.startswith(UPLOADED_TOKEN) else self._api.apply)(Secret, manifest)
+        await (self._api.create if new or name.startswith(UPLOADED_TOKEN) else self._api.apply)(Secret, manifest)
 
     async def delete_secret(self, name: str) -> None:
         await self._api.delete_named(Secret, names.secret_name(name, self._settings))

@@ -34,7 +34,13 @@ from seatrial_runtimes.settings import RuntimeSettings
 _POLL_SECONDS = 0.05
 _PROBES = 2
 _PROBE_SECONDS = 5
-_NOT_FOR_WORKLOADS = ("SEATRIAL_NATS_", "SEATRIAL_API_KEY", "SEATRIAL_ADMIN_KEYS", "SEATRIAL_JUDGE_")
+_NOT_FOR_WORKLOADS = (
+    "OTEL_SERVICE_NAME",
+    "SEATRIAL_NATS_",
+    "SEATRIAL_API_KEY",
+    "SEATRIAL_ADMIN_KEYS",
+    "SEATRIAL_JUDGE_",
+)
 
 
 class _Entry(Workload):
@@ -98,7 +104,7 @@ class LocalRuntime:
 
         await _uninterrupted(remove)
 
-    async def put_secret(self, name: str, value: str) -> None:
+    async def put_secret(self, name: str, value: str, *, new: bool = False) -> None:
         write_private(self._secrets / name, value)
 
     async def delete_secret(self, name: str) -> None:
@@ -165,10 +171,10 @@ class LocalRuntime:
         while True:
             alive = self._process(name).alive  # Asked first, so that its last words are read.
             said = self._transcript(name)
-            if until(said) or not alive:
-                return said
             if said.step and said.step != last_step:
                 await on_step(last_step := said.step)
+            if until(said) or not alive:
+                return said
             await asyncio.sleep(_POLL_SECONDS)
 
     def _clear(self, name: str) -> None:

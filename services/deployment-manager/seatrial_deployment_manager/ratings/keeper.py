@@ -9,9 +9,10 @@ from prometheus_client import Counter
 from pydantic import ValidationError
 
 from seatrial_common.contract.base import Event, now
+from seatrial_common.contract.cloudevents import read_inbound
 from seatrial_common.contract.events import Pinned, Reason, StatusChanged
 from seatrial_common.contract.feedback import Battle, Rating, Thumbs
-from seatrial_common.contract.inbound import describe, load_object
+from seatrial_common.contract.inbound import describe
 from seatrial_common.contract.status import Trigger
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.messaging.leases import Lease
@@ -161,9 +162,14 @@ def _read(data: bytes) -> Battle | Thumbs:
     try:
         return Battle.model_validate_json(data)
     except ValidationError:
-        body = load_object(data)
+        inbound = read_inbound(data)
+    thumbs = inbound.body.get("kind") == "thumbs"
     try:
-        return (Thumbs if body.get("kind") == "thumbs" else Battle).model_validate(body)
+        return (
+            Thumbs.model_validate(inbound.keyed("feedback_id"))
+            if thumbs
+            else Battle.model_validate(inbound.keyed("battle_id"))
+        )
     except ValidationError as error:
         raise ValueError(describe(error)) from None
 

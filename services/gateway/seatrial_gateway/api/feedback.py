@@ -6,8 +6,9 @@ from aiohttp import web
 from pydantic import Field, NonNegativeInt
 
 from seatrial_common.contract.base import Record
+from seatrial_common.contract.cloudevents import read_inbound
 from seatrial_common.contract.feedback import Battle, Rating, Thumbs
-from seatrial_common.contract.inbound import load_object, parse
+from seatrial_common.contract.inbound import parse
 from seatrial_common.views.leaderboard import Standing, ranked
 from seatrial_gateway.routing import Call, Operation, reply
 
@@ -63,7 +64,7 @@ async def opinions(call: Call) -> Opinions:
     bus = call.gateway.bus
     rating = await bus.get(Rating, submission_id=named) or Rating(submission_id=named)
     stored = {seq: await bus.data_at(Thumbs.STREAM, seq) for seq in rating.recent_thumbs}
-    recent = {str(seq): Thumbs.model_validate(load_object(data)) for seq, data in stored.items() if data}
+    recent = {str(seq): Thumbs.model_validate(read_inbound(data).body) for seq, data in stored.items() if data}
     return Opinions(thumbs_up=rating.thumbs_up, thumbs_down=rating.thumbs_down, feedback=recent)
 
 

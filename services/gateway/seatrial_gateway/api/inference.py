@@ -1,5 +1,6 @@
 """The mesh's routes. Any key may talk to any deployed model."""
 
+from contextlib import AbstractContextManager
 from typing import Any
 
 from aiohttp import web
@@ -10,6 +11,7 @@ from seatrial_common.contract.inbound import InvalidInputError
 from seatrial_common.contract.openai import ChatRequest, CompletionRequest, model_card
 from seatrial_common.contract.predict import PredictRequest, PredictResponse
 from seatrial_common.process.http import HttpError
+from seatrial_common.telemetry.inference import inference_span
 from seatrial_gateway.mesh.router import ANSWERED_BY
 from seatrial_gateway.routing import Call, Operation, reply
 from seatrial_gateway.view import Route
@@ -41,7 +43,8 @@ async def _ask(call: Call) -> tuple[str, PredictResponse]:
     body = await call.json()
     if body.get("submission_id", call.named) != call.named:
         raise HttpError(404, "wrong_submission", f"This route serves {call.named}.")
-    return await call.gateway.router.predict(route, body)
+    with _traced(call, route):
+        return await call.gateway.router.predict(route, body)
 
 
 async def complete(call: Call) -> web.StreamResponse:
@@ -49,7 +52,14 @@ async def complete(call: Call) -> web.StreamResponse:
     body = await call.json()
     if not isinstance(named := body.get("model"), str):
         raise InvalidInputError("model: should be a submission's id")
-    return await call.gateway.router.openai(await call.route_to(named), call.request, body)
+    route = await call.route_to(named)
+    with _traced(call, route):
+        return await call.gateway.router.openai(route, call.request, body)
+
+
+def _traced(call: Call, route: Route) -> AbstractContextManager[None]:
+    ratio = call.gateway.settings.inference_trace_ratio
+    return inference_span(call.request.path, route.status.submission_id, call.request.headers, ratio)
 
 
 async def models(call: Call) -> dict[str, Any]:

@@ -1,46 +1,57 @@
 """How submissions stand: the list, one in full, and its chart."""
 
+from datetime import datetime
 from typing import Any
 
 from aiohttp import web
 from pydantic import Field, PositiveInt
 
-from seatrial_client import submissions
+from seatrial._nats import NatsClient
 from seatrial_client.chart import chart
 from seatrial_common.contract.base import Record
 from seatrial_common.contract.blends import Blend
-from seatrial_common.contract.events import Health, LogLine, Outcome, Pinned, Progress, Reason, StageName, StatusChanged
+from seatrial_common.contract.events import LogLine, Outcome, Pinned, Progress, StageName, StatusChanged
+from seatrial_common.contract.filters import Filter
+from seatrial_common.contract.flow import Declaration
 from seatrial_common.contract.results import ProfileResult
 from seatrial_common.contract.submission import Submission
 from seatrial_common.process.http import HttpError
-from seatrial_common.views.health import health_fields, health_of
-from seatrial_common.views.listing import newest_first
+from seatrial_common.views.health import health_fields
+from seatrial_common.views.listing import Summary, is_selected, newest_first, summary_of
 from seatrial_common.views.outcomes import current_outcome
 from seatrial_gateway.routing import Call, Operation, json_reply
 
+_MOST_SCANNED = 5000
+"""After so many submissions a page ends, however few of them a filter has let through."""
 
-class Page(Record):
+
+class Page(Filter):
     limit: int = Field(default=200, ge=1, le=1000)
     cursor: PositiveInt | None = Field(default=None, lt=2**63)
     """From the `Link` header of the page before."""
-    developer_uid: str | None = None
-    """For admins: only this developer's."""
 
 
-class Listed(StatusChanged):
-    health: Health | None = None
-    """Whether it answers now. Null unless it is live and has been looked at."""
-    health_reason: Reason | None = None
+class DetailsQuery(Record):
+    logs: bool = True
+    """False leaves its log out."""
+
+
+class Listed(Summary):
     logs: list[LogLine]
     """In a list, only the last line."""
 
 
 class Details(Listed):
+    health_since: datetime | None = None
     submission: Submission | Blend | None
     stages: dict[str, Outcome]
     progress: dict[str, Progress]
     pinned: bool
     trace_url: str | None
+    flow: list[Declaration] = Field(default=[])
+    """The stages that the run has pinned, in the order in which it meets them."""
+    ended_at: dict[str, int] = Field(default={})
+    """The stream sequence of each stage's outcome."""
 
 
 class Me(Record):
@@ -57,17 +68,18 @@ async def me(call: Call) -> Me:
 
 
 async def listing(call: Call) -> web.Response:
-    """List the caller's submissions by id, newest first. An admin gets everyone's."""
+    """List the caller's submissions by id, newest first, by any filters. An admin gets everyone's."""
     bus = call.gateway.bus
     page = call.query(Page)
     found = dict[str, Listed]()
     headers = {}
+    scanned = 0
     async for link in newest_first(bus, page.developer_uid if call.caller.admin else call.caller.name, page.cursor):
-        if (status := await bus.get(StatusChanged, submission_id=link.submission_id)) and call.caller.may_see(status):
+        status = await bus.get(StatusChanged, submission_id=link.submission_id)
+        if status and call.caller.may_see(status) and await is_selected(bus, page, status):
             line = await bus.get(LogLine, submission_id=link.submission_id)
-            health = health_fields(await health_of(bus, status))
-            found[link.submission_id] = Listed(**vars(status) | health, logs=[line] if line else [])
-        if len(found) == page.limit:
+            found[link.submission_id] = Listed(**vars(await summary_of(bus, status)), logs=[line] if line else [])
+        if (scanned := scanned + 1) == _MOST_SCANNED or len(found) == page.limit:
             if link.previous:
                 headers["Link"] = f'<{call.request.rel_url.update_query(cursor=link.previous)}>; rel="next"'
             break
@@ -78,19 +90,23 @@ async def details(call: Call) -> web.Response:
     """Show one submission, with its stages and its log."""
     named = (await call.own()).submission_id
     bus = call.gateway.bus
-    jaeger = call.gateway.settings.jaeger_url
-    run = await submissions.view(bus, named)
+    run = await NatsClient(bus, call.gateway.settings.jaeger_url).report(named)
     pin = await bus.get(Pinned, submission_id=named)
-    assert run is not None
     kind: Any = Blend if run.status.kind == "blend" else Submission
+    lines = (
+        [it.event async for it in bus.history(LogLine, submission_id=named)] if call.query(DetailsQuery).logs else []
+    )
     shown = Details(
         **vars(run.status) | {"endpoint": run.endpoint} | health_fields(run.health),
+        health_since=run.health.time if run.health else None,
         submission=await bus.get(kind, submission_id=named),
-        stages=dict(run.outcomes.items()),
-        progress=dict(run.progress.items()),
-        logs=[stored.event async for stored in bus.history(LogLine, submission_id=named)],
+        stages=run.outcomes,
+        progress=run.progress,
+        logs=lines,
         pinned=bool(pin and pin.pinned),
-        trace_url=f"{jaeger.rstrip('/')}/trace/{run.status.trace_id}" if jaeger and run.status.trace_id else None,
+        trace_url=run.trace_url,
+        flow=list(run.flow.by_name.values()),
+        ended_at=run.ended_at,
     )
     return json_reply(await call.concealed(shown))
 
@@ -108,6 +124,6 @@ async def profile_chart(call: Call) -> web.Response:
 OPERATIONS = [
     Operation("GET", "/me", me, Me),
     Operation("GET", "/models/", listing, dict[str, Listed], query=Page),
-    Operation("GET", "/models/{id}", details, Details),
+    Operation("GET", "/models/{id}", details, Details, query=DetailsQuery),
     Operation("GET", "/models/{id}/chart.svg", profile_chart, "image/svg+xml"),
 ]

@@ -5,19 +5,21 @@ import re
 import uuid
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager
-from typing import Any, Literal
+from typing import Any
 
-from pydantic import Field, JsonValue, SecretStr
+from pydantic import Field, JsonValue, PositiveInt, SecretStr
 
 from seatrial_client import submissions
+from seatrial_common.contract.api import RECEIPT_HEADER
 from seatrial_common.contract.base import Record
 from seatrial_common.contract.blends import Member
+from seatrial_common.contract.cloudevents import unwrap
 from seatrial_common.contract.control import TokenUploaded
 from seatrial_common.contract.events import Reason, Receipt, StatusChanged
 from seatrial_common.contract.inbound import MAX_EVENT_BYTES, InvalidInputError, parse
-from seatrial_common.contract.names import TOKEN_PATTERN, UPLOADED_TOKEN
+from seatrial_common.contract.names import TOKEN_PATTERN, UPLOADED_TOKEN, StageId
 from seatrial_common.contract.status import Status
-from seatrial_common.contract.submission import Created
+from seatrial_common.contract.submission import Created, Labels
 from seatrial_common.errors import SubmissionError
 from seatrial_common.messaging.dead_letters import SET_ASIDE
 from seatrial_common.process.http import HttpError
@@ -49,6 +51,7 @@ class BlendRequest(Record):
     """Generation parameters: under a member's id for that member, and otherwise for all."""
     request_id: str | None = None
     developer_uid: str | None = None
+    labels: Labels = Field(default={})
 
 
 class Submitted(Record):
@@ -62,13 +65,18 @@ class Done(Submitted):
     run: int
 
 
-class RerunQuery(Record):
-    stage: Literal["score", "profile"]
+class ActionQuery(Record):
+    run: PositiveInt | None = None
+    """Refuse the request unless this is the current run."""
+
+
+class RerunQuery(ActionQuery):
+    stage: StageId
 
 
 async def submit(call: Call) -> Submitted:
-    """Submit a model."""
-    body = await call.json(MAX_EVENT_BYTES)
+    """Submit a model. The body may also be the `data` of a structured CloudEvent."""
+    body = dict(unwrap(await call.json(MAX_EVENT_BYTES)).keyed("request_id"))
     token = body.pop("hf_auth_token", "")
     platform = body.pop("platform", None)
     if not isinstance(token, str) or not re.fullmatch(TOKEN_PATTERN, token.strip() or "none"):
@@ -154,6 +162,7 @@ async def _seen(call: Call, receipt: Receipt) -> StatusChanged:
     """The submission's status, once this replica's routes follow it."""
     if receipt.verdict == "rejected" and (reason := receipt.reason):
         raise HttpError(_STATUS_CODES.get(reason.code, 400), reason.code, reason.message, reason.remedy)
+    call.headers[RECEIPT_HEADER] = receipt.model_dump_json(exclude={"reason"})
     stored = await call.gateway.bus.last(StatusChanged, submission_id=receipt.submission_id)
     assert stored is not None
     await call.gateway.view.reach(stored.seq)
@@ -166,15 +175,16 @@ def _action(action: str, summary: str) -> list[Operation]:
             call.caller.require_admin(action)
         before = await call.own()
         stage = call.query(RerunQuery).stage if action == "rerun" else None
+        run = call.query(ActionQuery).run
         async with _within_the_limit(call, counted=action == "redeploy"):
             with tracing.span(action, call.request.headers, submission_id=before.submission_id):
-                receipt = await submissions.request(call.gateway.bus, action, before.submission_id, stage=stage)
+                receipt = await submissions.request(call.gateway.bus, action, before.submission_id, run, stage)
             if receipt.verdict == "accepted":
                 await submissions.wait_until_applied(call.gateway.bus, receipt)
             return Done(**(await _seen(call, receipt)).model_dump(include=set(Done.model_fields)))
 
     act.__doc__ = summary
-    query = RerunQuery if action == "rerun" else None
+    query = RerunQuery if action == "rerun" else ActionQuery
     return [Operation(verb, f"/models/{{id}}/{action}", act, Done, query=query, acts=True) for verb in ("GET", "POST")]
 
 
@@ -184,7 +194,7 @@ OPERATIONS = [
     *_action("deactivate", "Take it out of service. It is torn down after the grace period."),
     *_action("redeploy", "Start its next run."),
     *_action("teardown", "Take it out of service, and remove its predictor at once."),
-    *_action("rerun", "Score or profile it again."),
+    *_action("rerun", "Apply a stage to it, again or for the first time."),
     *_action("pin", "Keep it from being retired. For admins."),
     *_action("unpin", "Let it be retired again. For admins."),
 ]

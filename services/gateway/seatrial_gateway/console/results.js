@@ -1,7 +1,6 @@
 // What each stage found.
 import {card, figures, fixed, h, percent, table} from "./dom.js";
 
-const STAGES = ["quantize", "deploy", "stress-check", "fidelity", "score", "profile"];
 const MARKS = {completed: "✓", failed: "✗", skipped: "–", working: "●", waiting: "○"};
 
 const size = (bytes) => (bytes < 1e9 ? `${fixed(bytes / 1e6, 1)} MB` : `${fixed(bytes / 1e9, 1)} GB`);
@@ -16,15 +15,22 @@ const SUMMARIES = {
   profile: (it) => `Up to ${fixed(Math.max(...it.latencies.map((step) => step.throughput)))} requests a second`,
 };
 
-export function timeline({stages, progress, status}) {
+function anyResult(result) {
+  const words = Object.entries(result ?? {}).map(([key, value]) => `${key}: ${typeof value === "string" ? value : JSON.stringify(value)}`).join(", ");
+  return words.length > 200 ? `${words.slice(0, 200)}…` : words || "Done";
+}
+
+export function timeline({stages, progress, status, flow}) {
   const running = status === "pending" || status === "deployed";
-  const items = [...new Set([...STAGES, ...Object.keys(stages), ...Object.keys(progress)])].map((name) => {
+  const expected = flow.filter((each) => !each.optional && each.after !== "released").map((each) => each.name);
+  const gates = flow.filter((each) => each.gate).map((each) => each.name);
+  const items = [...new Set([...expected, ...Object.keys(stages), ...Object.keys(progress)])].map((name) => {
     const [ended, step] = [stages[name], progress[name]];
-    const state = step ? "working" : ended?.outcome ?? "waiting";
+    const state = step ? (step.waiting ? "waiting" : "working") : ended?.outcome ?? "waiting";
     const doing = step && step.message + (step.total ? ` (${Math.round((100 * step.done) / step.total)}%)` : "");
-    const done = ended && (ended.reason?.message ?? SUMMARIES[name]?.(ended.result) ?? "Done");
+    const done = ended && (ended.reason?.message ?? (Object.hasOwn(SUMMARIES, name) ? SUMMARIES[name] : anyResult)(ended.result));
     return h(`li.${state}`,
-      h("span.mark", {role: "img", "aria-label": state}, MARKS[state]), h("strong", name),
+      h("span.mark", {role: "img", "aria-label": state}, MARKS[state]), h("strong", {title: gates.includes(name) ? "A gate" : ""}, name),
       h("span.words.muted", doing ?? done ?? (running ? "Not begun" : "Not run")),
       h("span.number", ended && `${fixed(ended.seconds, 1)} s`));
   });

@@ -18,7 +18,7 @@ function heading(it, me, refresh) {
     await refresh();
   }
   const actions = [...ACTIONS[it.status], ...(me.admin && it.kind === "model" ? [it.pinned ? "unpin" : "pin"] : [])];
-  const facts = [it.model_name, it.model_repo ?? "A blend", it.developer_uid, it.run > 1 && `run ${it.run}`, `since ${when(it.time)}`];
+  const facts = [it.model_name, it.model_repo ?? "A blend", it.developer_uid, ...Object.entries(it.labels).map((pair) => pair.join("=")), it.run > 1 && `run ${it.run}`, `since ${when(it.time)}`];
   return [
     h("div.row", h("h1", id), h("span", {role: "status"}, badge(it.status)), it.health && badge(it.health), it.pinned && badge("pinned"),
       form("form.row.end", act,

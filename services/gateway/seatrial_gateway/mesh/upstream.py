@@ -10,6 +10,8 @@ from prometheus_client import Counter
 from yarl import URL
 
 from seatrial_common.process.http import HttpError
+from seatrial_common.telemetry import tracing
+from seatrial_common.telemetry.inference import note
 
 CALLS = Counter("seatrial_mesh_calls", "Calls from the mesh to predictors.", ["result"])
 
@@ -59,10 +61,11 @@ class Upstream:
         self._open += 1
         try:
             async with session.post(
-                self._base + path, data=body, timeout=self._timeout, allow_redirects=False
+                self._base + path, data=body, headers=tracing.carrier(), timeout=self._timeout, allow_redirects=False
             ) as answer:
                 if answer.status != 200:
                     raise await self._refusal(answer)
+                note({"response.model": self.name})
                 yield answer
         except (aiohttp.ClientError, TimeoutError, UpstreamError) as error:
             failure = self._typed(error)

@@ -11,6 +11,8 @@ from seatrial_common.contract.generation import Formatter, GenerationParams
 from seatrial_common.contract.inbound import InvalidInputError
 from seatrial_common.contract.predict import Controls, PredictorConfig, PredictRequest, PredictResponse, Usage
 from seatrial_common.errors import SubmissionError
+from seatrial_common.telemetry import tracing
+from seatrial_common.telemetry.inference import note
 from seatrial_predictor.engines.port import Engine, GenerationRequest
 from seatrial_predictor.front.candidates import Candidate
 from seatrial_predictor.front.chat_template import ChatTemplate
@@ -95,11 +97,13 @@ class Predictor:
             text = shorten(layout, self._vocabulary.count, budget)
             return Prompt(plain(text), self._known(self._vocabulary.encode(text)), conversation)
 
-        return await asyncio.to_thread(build)
+        with tracing.child("format"):
+            return await asyncio.to_thread(build)
 
     async def raw_prompt(self, given: str | list[int], params: GenerationParams) -> Prompt:
         """Nothing says which part of it may go, so one that is too long is refused."""
-        ids = given if isinstance(given, list) else await asyncio.to_thread(self._vocabulary.encode, given)
+        with tracing.child("format"):
+            ids = given if isinstance(given, list) else await asyncio.to_thread(self._vocabulary.encode, given)
         if len(ids) > (room := self._room(params)):
             raise InvalidInputError(f"prompt: it has {len(ids)} tokens, and the reply leaves room for {room}")
         return Prompt(given if isinstance(given, str) else self._vocabulary.decode(self._known(ids)), self._known(ids))
@@ -124,20 +128,35 @@ class Predictor:
                 on_growth(index, candidates[index])
             return goes_on
 
-        await self.engine.generate(order, on_token)
+        with tracing.child("generate"):
+            await self.engine.generate(order, on_token)
         for candidate in candidates:
             candidate.finish()
+        note(
+            {
+                "request.max_tokens": params.max_output_tokens,
+                "request.temperature": params.temperature,
+                "request.top_p": params.top_p,
+                "request.choice.count": len(candidates),
+                "usage.input_tokens": len(prompt.ids),
+                "usage.output_tokens": sum(candidate.tokens for candidate in candidates),
+                "response.finish_reasons": ["stop" if candidate.stopped else "length" for candidate in candidates],
+            }
+        )
         return candidates
 
     async def rank(self, prompt: Prompt, candidates: list[Candidate]) -> list[tuple[Candidate, str | None]]:
         """Best first, each with what the reward model read. An empty reply never beats one that says something."""
-        spoken = [candidate for candidate in candidates if candidate.text.strip()]
-        texts = list[str]()
-        scores = [candidate.mean_log_probability for candidate in spoken]
-        if self._reward and len(spoken) > 1:
-            work = self._compute.submit(self._reward.score, prompt.conversation, prompt.text, [c.text for c in spoken])
-            texts, scores = await asyncio.wrap_future(work)
-        order = sorted(range(len(spoken)), key=lambda index: -scores[index])
+        with tracing.child("rank"):
+            spoken = [candidate for candidate in candidates if candidate.text.strip()]
+            texts = list[str]()
+            scores = [candidate.mean_log_probability for candidate in spoken]
+            if self._reward and len(spoken) > 1:
+                work = self._compute.submit(
+                    self._reward.score, prompt.conversation, prompt.text, [c.text for c in spoken]
+                )
+                texts, scores = await asyncio.wrap_future(work)
+            order = sorted(range(len(spoken)), key=lambda index: -scores[index])
         empty = [(candidate, None) for candidate in candidates if candidate not in spoken]
         return [*((spoken[index], texts[index] if texts else None) for index in order), *empty]
 

@@ -44,7 +44,7 @@ def measure(
         fills = (lambda entry, target: copy_rows(source, entry.stored, target), _from_artifact(artifact))
         outputs = []
         for done, fill in enumerate(fills):
-            on_step(Step(message="Measuring fidelity", done=done, total=len(fills)))
+            on_step(Step(message="Measuring fidelity", phase="measuring", done=done, total=len(fills)))
             outputs.append((runner := Runner(plan, device, fill)).hidden_states(ids))
         # The head is never quantized, so the artifact's serves both.
         for following, (theirs, ours) in zip(

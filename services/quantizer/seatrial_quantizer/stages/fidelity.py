@@ -1,11 +1,13 @@
 """The fidelity stage: measures each artifact once, and holds a run to the operator's gate."""
 
+from typing import assert_never
+
 from seatrial_common.contract.events import Outcome, Reason
 from seatrial_common.contract.results import FidelityResult, QuantizeResult
 from seatrial_common.contract.status import Status
 from seatrial_common.contract.submission import CALIBRATED, Profile
 from seatrial_common.errors import SubmissionError
-from seatrial_common.messaging.broker import RetryAfter
+from seatrial_common.messaging.subscriptions import RetryAfter
 from seatrial_common.stages import turns
 from seatrial_common.stages.run import Run
 from seatrial_common.storage.integrity import artifact_key
@@ -14,9 +16,8 @@ from seatrial_quantizer.stages.records import FidelityRecord, SurveyRecord
 from seatrial_quantizer.stages.specs import job_spec, quantize_request
 from seatrial_runtimes.budget import Budget
 from seatrial_runtimes.port import Runtime
-from seatrial_runtimes.specs import relay, workload_of
-
-_CLOSER = {Profile.Q4: Profile.Q4Z, Profile.Q4Z: Profile.S0, Profile.T0: Profile.S0, Profile.S0: Profile.NONE}
+from seatrial_runtimes.progress import run_job
+from seatrial_runtimes.specs import workload_of
 
 
 class Fidelity:
@@ -26,11 +27,12 @@ class Fidelity:
         self._settings = settings
 
     async def admit(self, run: Run) -> RetryAfter | None:
-        """Without a gate it waits for the deployment, so as to take no core or GPU from it."""
+        """A run of format 1 has pinned no flow that would defer the stage, so it waits for its deployment here."""
         quantized = await run.result(QuantizeResult)
         if self._unwanted(run, quantized) or await run.bus.get(FidelityRecord, artifact=_key(quantized)):
             return None
-        if not quantized.gated and (await run.status()).status is Status.PENDING:
+        is_gate = quantized.gated or run.stage in run.flow.gates
+        if not is_gate and (await run.status()).status is Status.PENDING:
             return RetryAfter(2)
         return await self._budget.admit(run)
 
@@ -65,7 +67,7 @@ class Fidelity:
             hardware = hardware.with_job_memory(known.survey.fidelity_memory)
         job = workload_of(run.submission, run.number, run.stage)
         spec = job_spec(run.submission, job, hardware, "seatrial_quantizer.blockwise.job", order)
-        result = FidelityResult.model_validate(await self._runtime.run_job(spec, relay(run)))
+        result = FidelityResult.model_validate(await run_job(self._runtime, spec, run))
         return (await run.bus.append_once(FidelityRecord(artifact=_key(quantized), result=result))).event.result
 
     def _hold_to_gate(self, result: FidelityResult, quantized: QuantizeResult) -> None:
@@ -74,7 +76,7 @@ class Fidelity:
         broken = [f"KL of at most {most:g}"] if most is not None and result.kl_divergence > most else []
         broken += [f"agreement of at least {least:.1%}"] if least and result.top1_agreement < least else []
         if broken:
-            closer = _CLOSER.get(quantized.profile, Profile.NONE)
+            closer = _next_closer(quantized.profile)
             calibrate = " and calibrate: true" if closer in CALIBRATED else ""
             again = "calibrate: true, or with " if quantized.profile in CALIBRATED and not quantized.calibrated else ""
             raise SubmissionError(
@@ -82,6 +84,18 @@ class Fidelity:
                 f"{quantized.profile} has {result.figures}. The operator asks for {' and '.join(broken)}.",
                 f"Submit it again with {again}profile {closer}{calibrate}.",
             )
+
+
+def _next_closer(profile: Profile) -> Profile:
+    """The profile to try when this one strays too far from the source."""
+    match profile:
+        case Profile.Q4:
+            return Profile.Q4Z
+        case Profile.Q4Z | Profile.T0:
+            return Profile.S0
+        case Profile.S0 | Profile.NONE:
+            return Profile.NONE
+    assert_never(profile)
 
 
 def _key(quantized: QuantizeResult) -> str:

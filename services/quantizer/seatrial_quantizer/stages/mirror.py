@@ -10,7 +10,8 @@ from seatrial_quantizer.settings import QuantizerSettings
 from seatrial_quantizer.stages.records import SurveyRecord
 from seatrial_quantizer.stages.specs import job_spec
 from seatrial_runtimes.port import Runtime
-from seatrial_runtimes.specs import relay, workload_of
+from seatrial_runtimes.progress import run_job
+from seatrial_runtimes.specs import workload_of
 
 
 class Mirror:
@@ -32,7 +33,7 @@ class Mirror:
             run.submission, job, hardware, mirror.__name__, mirror.Copy(repo=repo, commit=commit, org=self._org)
         )
         spec = replace(spec, secrets={**spec.secrets, mirror.TOKEN: self._secret})
-        return MirrorResult.model_validate(await self._runtime.run_job(spec, relay(run)))
+        return MirrorResult.model_validate(await run_job(self._runtime, spec, run))
 
     async def clean_up(self, run: Run, _outcome: Outcome) -> None:
         await self._runtime.delete(workload_of(run.submission, run.number, run.stage))

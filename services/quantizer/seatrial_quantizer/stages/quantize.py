@@ -2,12 +2,13 @@
 
 import asyncio
 
-from seatrial_common.contract.events import Outcome
+from seatrial_common.contract.events import Outcome, StageName
+from seatrial_common.contract.flow import Unblocked
 from seatrial_common.contract.repos import is_folder
 from seatrial_common.contract.results import QuantizeResult
 from seatrial_common.contract.submission import Submission
 from seatrial_common.errors import PlatformError, SubmissionError
-from seatrial_common.messaging.broker import RetryAfter
+from seatrial_common.messaging.subscriptions import RetryAfter
 from seatrial_common.stages import turns
 from seatrial_common.stages.run import Run
 from seatrial_common.storage.store import Store
@@ -20,7 +21,8 @@ from seatrial_quantizer.stages.specs import attempts_prefix, job_spec, quantize_
 from seatrial_quantizer.stages.verification import is_whole
 from seatrial_runtimes.budget import Budget
 from seatrial_runtimes.port import Runtime, Workload
-from seatrial_runtimes.specs import relay, workload_of
+from seatrial_runtimes.progress import run_job
+from seatrial_runtimes.specs import workload_of
 
 _TRIES = 3
 """Few, since the worker waits out a longer absence of the Hub, and shows it."""
@@ -64,6 +66,8 @@ class Quantizer:
 
     async def clean_up(self, run: Run, _outcome: Outcome) -> None:
         """Removes the jobs, and every upload but the one that the record names."""
+        if _outcome.result and _outcome.result.get("gated"):
+            await _unblock_fidelity(run)
         job = workload_of(run.submission, run.number, run.stage)
         for each in (_preflight_job(run), job):
             await self._runtime.delete(each)
@@ -79,7 +83,7 @@ class Quantizer:
         pinned = order.model_copy(update={"revision": survey.commit, "content": survey.content})
         spec = quantizer_spec(run.submission, run.number, run.hardware.with_job_memory(survey.quantize_memory), pinned)
         async with turns.shared_turn(run):
-            result = QuantizeResult.model_validate(await self._runtime.run_job(spec, relay(run)))
+            result = QuantizeResult.model_validate(await run_job(self._runtime, spec, run))
         if not await self._is_whole(run, result):
             await self._runtime.delete(workload_of(run.submission, run.number, run.stage))
             remedy = "Give the service and its jobs the same SEATRIAL_S3_* settings."
@@ -108,9 +112,16 @@ class Quantizer:
         """Only a job can have a named secret, and reading a whole folder is too much work for a service."""
         await run.progress("Checking the repo")
         if not (run.submission.hf_token_secret or is_folder(order.source)):
-            return await asyncio.to_thread(preflight.survey, order, _TRIES)
+            with run.span("preflight"):
+                return await asyncio.to_thread(preflight.survey, order, _TRIES)
         spec = job_spec(run.submission, _preflight_job(run), run.hardware.for_light_job(), preflight.__name__, order)
-        return Survey.model_validate(await self._runtime.run_job(spec, relay(run)))
+        return Survey.model_validate(await run_job(self._runtime, spec, run))
+
+
+async def _unblock_fidelity(run: Run) -> None:
+    """A gate that was set after the run began still applies, though the run's flow defers the stage."""
+    if StageName.FIDELITY in run.flow.blocked and (await run.status()).flow_seq is not None:
+        await run.bus.append_once(Unblocked(submission_id=run.id, run=run.number, stage=StageName.FIDELITY))
 
 
 def _user(run: Run) -> RunRef:

@@ -1,7 +1,7 @@
 """What the quantizer keeps in the stream, beside the public events."""
 
 from seatrial_common.contract.base import Event, Record
-from seatrial_common.contract.events import Outcome, RunEvent, StageName
+from seatrial_common.contract.events import Outcome, RunEvent
 from seatrial_common.contract.results import FidelityResult, QuantizeResult
 from seatrial_common.messaging.bus import Bus
 from seatrial_quantizer.preflight.survey import Survey
@@ -19,7 +19,7 @@ class RunRef(Record):
     submission_id: str
     run: int
 
-    async def has_ended(self, bus: Bus, stage: StageName) -> bool:
+    async def has_ended(self, bus: Bus, stage: str) -> bool:
         return await bus.get(Outcome, stage=stage, submission_id=self.submission_id, run=self.run) is not None
 
 

@@ -96,7 +96,7 @@ def _write_weights(
             shards.write(piece.entry, tensors, piece.last)
             meter.add(piece.stored.size, piece.last)
     if calibration is not None:
-        meter = ProgressMeter("Calibrating", solved, on_step)
+        meter = ProgressMeter("Calibrating", solved, on_step, "calibration")
 
         def take(entry: Entry, tensors: Mapping[str, Tensor]) -> None:
             shards.write(entry, tensors, last=True)

@@ -10,7 +10,8 @@ _STEPS = 10
 
 
 class ProgressMeter:
-    def __init__(self, verb: str, entries: Sequence[Entry], on_step: StepSink) -> None:
+    def __init__(self, verb: str, entries: Sequence[Entry], on_step: StepSink, phase: str = "transfer") -> None:
+        self._phase = phase
         self._verb = verb
         self._on_step = on_step
         self._started = time.monotonic()
@@ -32,4 +33,5 @@ class ProgressMeter:
         amounts = f"{self._done / 1e6:,.0f} of {self._bytes / 1e6:,.0f} MB, {self._ended} of {self._tensors} tensors"
         left = f", about {seconds_left:.0f} s left" if seconds_left and seconds_left >= 1 else ""
         counts = {"done": self._done, "total": self._bytes, "tensors_done": self._ended, "tensors_total": self._tensors}
-        self._on_step(Step(message=f"{self._verb}: {amounts}{left}", seconds_left=seconds_left, **counts))
+        message = f"{self._verb}: {amounts}{left}"
+        self._on_step(Step(message=message, phase=self._phase, seconds_left=seconds_left, **counts))

@@ -1,0 +1,56 @@
+"""A lifecycle verb for every submission that meets the filters."""
+
+import typer
+
+from seatrial import Client, StatusChanged
+from seatrial_cli.connection import with_client
+from seatrial_cli.output import out, plain, print_json, say
+from seatrial_common.contract.filters import Filter
+from seatrial_common.contract.status import statuses_for
+
+
+def ask_all(
+    action: str,
+    submission_id: str | None,
+    wanted: Filter | None,
+    dry_run: bool,
+    as_json: bool,
+    stage: str | None = None,
+) -> None:
+    """It waits for each receipt, and not for the runs. One whose status rules the verb out is passed over."""
+    if (submission_id is None) == (wanted is None):
+        raise typer.BadParameter("give either an ID or filters, such as --status or --label")
+
+    async def work(client: Client) -> list[dict[str, object]]:
+        found = await client.select(wanted) if wanted else [await client.status(submission_id or "")]
+        fitting = [
+            each for each in found if each.status in statuses_for(action) and not (stage and each.kind == "blend")
+        ]
+        if passed_over := len(found) - len(fitting):
+            say(f"Passed over {passed_over} that {action} does not apply to.")
+        return [await _ask(client, action, each, stage, dry_run, as_json) for each in fitting]
+
+    rows = with_client(work)
+    if as_json:
+        print_json(rows)
+    elif not rows:
+        say(f"Nothing to {action}.")
+    if any(row["verdict"] == "rejected" for row in rows):
+        raise typer.Exit(1)
+
+
+async def _ask(
+    client: Client, action: str, status: StatusChanged, stage: str | None, dry_run: bool, as_json: bool
+) -> dict[str, object]:
+    # Naming the run leaves alone a submission that someone has redeployed meanwhile.
+    receipt = None if dry_run else await client.request(action, status.submission_id, status.run, stage)
+    reason = receipt.reason if receipt else None
+    if not as_json:
+        verdict = f"{receipt.verdict} {reason.message if reason else ''}" if receipt else f"would {action}"
+        out.print(plain(f"{status.submission_id}  {status.status}  {verdict}".strip()))
+    return {
+        "submission_id": status.submission_id,
+        "status": status.status,
+        "verdict": receipt.verdict if receipt else None,
+        "reason": reason.model_dump() if reason else None,
+    }

@@ -1,0 +1,101 @@
+"""Reads the files that users write: JSON, or YAML."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import JsonValue
+
+from seatrial_common.contract.inbound import MAX_EVENT_BYTES, InvalidInputError, load_object
+from seatrial_common.errors import SubmissionError
+
+MAX_SUBMISSIONS = 1000
+_MAX_FILE_BYTES = 8 * MAX_EVENT_BYTES  # Room for indentation and a wider encoding.
+_MAX_EXPANDED = 16 * _MAX_FILE_BYTES
+"""A YAML alias repeats what it names, so a small file can stand for any size."""
+
+
+def read_objects(path: Path) -> tuple[list[dict[str, JsonValue]], bool]:
+    """The file's one object or all of its list, and whether it is a list. `-` is standard input."""
+    try:
+        with sys.stdin.buffer if str(path) == "-" else path.open("rb") as file:
+            data = file.read(_MAX_FILE_BYTES + 1)
+        if len(data) > _MAX_FILE_BYTES:
+            raise InvalidInputError(f"it is over the limit of {_MAX_FILE_BYTES} bytes")
+        content = _parse(data.decode(json.detect_encoding(data)), path.suffix.lower())
+        items = content if isinstance(content, list) else [content]
+        if content is None or not 0 < len(items) <= MAX_SUBMISSIONS:
+            raise InvalidInputError(f"it should hold from 1 to {MAX_SUBMISSIONS} objects")
+        return _checked(items, listed=content is items), content is items
+    except OSError as error:
+        cause = error.strerror or str(error)
+    except UnicodeDecodeError as error:
+        cause = f"byte {error.start} is not UTF-8"
+    except RecursionError:
+        cause = "it is nested too deeply"
+    except InvalidInputError as error:
+        cause = str(error)
+    raise invalid_file(path, cause)
+
+
+def invalid_file(path: Path, cause: str) -> SubmissionError:
+    return SubmissionError("invalid_file", f"{path}: {cause}.", "Give a JSON or YAML object, saved as UTF-8.")
+
+
+def _parse(text: str, suffix: str) -> object:
+    if suffix == ".json" or (suffix not in (".yaml", ".yml") and text.lstrip().startswith(("{", "["))):
+        try:
+            return json.loads(text)
+        except ValueError as error:
+            raise InvalidInputError(f"it is not JSON: {error}") from None
+    try:
+        documents = [each for each in yaml.load_all(text, _Loader) if each is not None]
+    except yaml.MarkedYAMLError as error:  # Its own text quotes the line, which may hold a secret.
+        line = f" at line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise InvalidInputError(f"it is not YAML: {error.problem}{line}") from None
+    except yaml.YAMLError as error:
+        raise InvalidInputError(f"it is not YAML: {str(error).splitlines()[0]}") from None
+    return documents[0] if len(documents) == 1 else documents or None
+
+
+def _checked(items: list[Any], listed: bool) -> list[dict[str, JsonValue]]:
+    objects = []
+    room = _MAX_EXPANDED
+    for number, item in enumerate(items, 1):
+        where = f"item {number}" if listed else "it"
+        if not isinstance(item, dict):
+            raise InvalidInputError(f"{where} should be an object")
+        pieces = []
+        try:
+            for piece in json.JSONEncoder().iterencode(item):
+                if (room := room - len(piece) - 16) < 0:
+                    raise ValueError("its aliases expand past the limit")
+                pieces.append(piece)
+        except (TypeError, ValueError) as error:
+            raise InvalidInputError(f"{where} cannot be sent as JSON: {error}") from None
+        objects.append(load_object("".join(pieces).encode(), _MAX_EXPANDED))
+    return objects
+
+
+class _Loader(yaml.SafeLoader):
+    """Every scalar but a null is read as the text that was typed, and its field decides what it means.
+
+    So a label or a revision of `no`, `1.10`, `0123` or `2026-01-01` stays what it was.
+    """
+
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+        if isinstance(node, yaml.ScalarNode) and node.tag.rpartition(":")[2] in ("bool", "int", "float", "timestamp"):
+            return node.value
+        return super().construct_object(node, deep)
+
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        """A key that stands twice would otherwise lose its first value in silence."""
+        node = super().compose_mapping_node(anchor)
+        seen = set()
+        for key in (key for key, _ in node.value if isinstance(key, yaml.ScalarNode)):
+            if key.value in seen:
+                raise InvalidInputError(f"{key.value[:64]} stands twice, again at line {key.start_mark.line + 1}")
+            seen.add(key.value)
+        return node

@@ -1,0 +1,75 @@
+"""Options that many commands take alike: where the platform is, and which submissions are meant."""
+
+import inspect
+from collections.abc import Callable
+from functools import wraps
+from typing import Annotated, Any
+
+import typer
+
+from seatrial_cli import connection
+from seatrial_cli.commands.options import resolve_repo
+from seatrial_common.contract.filters import Filter
+from seatrial_common.contract.inbound import InvalidInputError, parse
+
+Command = Callable[..., None]
+
+_WHERE = "Where the platform is"
+_WHICH = "Instead of an ID, every submission that meets all of these"
+
+Url = Annotated[
+    str | None,
+    typer.Option("--url", help="A gateway's http(s):// or a nats://. Also SEATRIAL_URL.", rich_help_panel=_WHERE),
+]
+Key = Annotated[
+    str | None, typer.Option("--key", help="The gateway's key. Also SEATRIAL_API_KEY.", rich_help_panel=_WHERE)
+]
+
+
+def choose_platform(url: Url = None, key: Key = None) -> None:
+    connection.given.update({name: value for name, value in (("url", url), ("api_key", key)) if value is not None})
+
+
+def _filter(
+    status: Annotated[list[str] | None, typer.Option(help="A status. Repeatable.", rich_help_panel=_WHICH)] = None,
+    developer: Annotated[str | None, typer.Option(help="Who submitted it.", rich_help_panel=_WHICH)] = None,
+    repo: Annotated[str | None, typer.Option(help="Its model.", rich_help_panel=_WHICH)] = None,
+    label: Annotated[
+        list[str] | None, typer.Option("--label", "-l", help="KEY=VALUE, or KEY. Repeatable.", rich_help_panel=_WHICH)
+    ] = None,
+    older_than: Annotated[
+        str | None, typer.Option(help="Submitted longer ago than 2d, say, or before a time.", rich_help_panel=_WHICH)
+    ] = None,
+    newer_than: Annotated[str | None, typer.Option(help="The opposite.", rich_help_panel=_WHICH)] = None,
+) -> Filter | None:
+    fields = {
+        "status": status and [each for typed in status for each in typed.split(",")],
+        "developer_uid": developer,
+        "model_repo": repo and resolve_repo(repo),
+        "label": label,
+        "older_than": older_than,
+        "newer_than": newer_than,
+    }
+    try:
+        given = {name: value for name, value in fields.items() if value not in (None, [])}
+        return parse(Filter, given) if given else None
+    except InvalidInputError as faults:
+        raise typer.BadParameter(str(faults)) from None
+
+
+def with_shared_options(command: Command) -> Command:
+    """Adds `--url` and `--key`, and the filters if the command has a parameter `wanted` for them."""
+    own = dict(inspect.signature(command).parameters)
+    filters = inspect.signature(_filter).parameters if own.pop("wanted", None) else {}
+    parameters = [*own.values(), *filters.values(), *inspect.signature(choose_platform).parameters.values()]
+
+    @wraps(command)
+    def run(url: str | None, key: str | None, **options: Any) -> None:
+        choose_platform(url, key)
+        if filters:
+            options["wanted"] = _filter(**{name: options.pop(name) for name in filters})
+        command(**options)
+
+    vars(run)["__signature__"] = inspect.Signature(parameters)
+    run.__annotations__ = {each.name: each.annotation for each in parameters}
+    return run

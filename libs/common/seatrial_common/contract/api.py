@@ -1,0 +1,16 @@
+"""What the gateway and its Python client agree on, beside the events themselves."""
+
+from seatrial_common.contract.base import Record
+
+RECEIPT_HEADER = "X-Seatrial-Receipt"
+"""The receipt behind an answer, as JSON without its reason. The bodies keep Chaiverse's shapes."""
+
+
+class Fault(Record):
+    code: str
+    message: str
+    remedy: str | None = None
+
+
+class Error(Record):
+    error: Fault

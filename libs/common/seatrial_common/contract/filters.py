@@ -1,0 +1,67 @@
+"""Which submissions a listing, or a verb for many, is about."""
+
+import re
+from datetime import datetime, timedelta
+from typing import Annotated
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from seatrial_common.contract.base import Record, now
+from seatrial_common.contract.events import StatusChanged
+from seatrial_common.contract.status import Status
+from seatrial_common.contract.submission import Repo
+
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+_SPAN = r"(\d+(?:\.\d+)?)\s*([smhdw])\s*"
+
+
+def time_of(given: object) -> datetime:
+    """A span before now, or a date and time. One without a zone is local."""
+    try:
+        if isinstance(given, timedelta):
+            return now() - given
+        text = str(given).strip()
+        if re.fullmatch(f"(?:{_SPAN})+", text.lower()):
+            spans = (timedelta(**{_UNITS[unit]: float(size)}) for size, unit in re.findall(_SPAN, text.lower()))
+            return now() - sum(spans, timedelta())
+        return datetime.fromisoformat(text).astimezone()
+    except (ValueError, OverflowError):
+        raise ValueError("should be a span such as 90m, 1h30m or 2d, or a time such as 2026-03-01T02:30Z") from None
+
+
+def _selector(text: str) -> str:
+    key, equals, value = text.partition("=")
+    if not key.strip():
+        raise ValueError("should be KEY=VALUE, or KEY alone")
+    return key.strip() + equals + value.strip()
+
+
+Moment = Annotated[datetime, BeforeValidator(time_of)]
+
+
+class Filter(Record):
+    """A submission must meet every part that is set."""
+
+    status: list[Annotated[Status, BeforeValidator(lambda text: str(text).strip().lower())]] = Field(default=[])
+    """Any of these."""
+    developer_uid: str | None = None
+    """Only an admin sees another developer's."""
+    model_repo: Repo | None = None
+    label: list[Annotated[str, AfterValidator(_selector)]] = Field(default=[])
+    """Each is `key=value`, or a key alone for any value."""
+    older_than: Moment | None = None
+    """Submitted before this time, or longer ago than a span such as `2d`."""
+    newer_than: Moment | None = None
+
+    def admits(self, status: StatusChanged) -> bool:
+        """All but the age, which a status does not tell."""
+        labels = {*status.labels, *(f"{key}={value}" for key, value in status.labels.items())}
+        return (
+            (not self.status or status.status in self.status)
+            and self.developer_uid in (None, status.developer_uid)
+            and (self.model_repo is None or self.model_repo.lower() == (status.model_repo or "").lower())
+            and labels.issuperset(self.label)
+        )
+
+    def admits_age(self, submitted: datetime) -> bool:
+        return (self.newer_than or submitted) <= submitted <= (self.older_than or submitted)

@@ -1,0 +1,131 @@
+"""One attempt at a stage: its work under a deadline, stopped when it is not wanted, and what its failure costs."""
+
+import asyncio
+import random
+from contextlib import suppress
+from dataclasses import dataclass
+
+import structlog
+
+from seatrial_common.contract.events import NO_LONGER_WANTED, Outcome, Reason, Repeated, StatusChanged
+from seatrial_common.contract.status import Status
+from seatrial_common.errors import FinalError, NotReadyError, OutageError, PlatformError, SeatrialError
+from seatrial_common.messaging.bus import is_outage
+from seatrial_common.messaging.retries import backoff, classify
+from seatrial_common.messaging.stored import Stored
+from seatrial_common.messaging.subscriptions import RetryAfter
+from seatrial_common.settings import ServiceSettings
+from seatrial_common.stages.attempts import AttemptLog
+from seatrial_common.stages.outcomes import Result, checked_result
+from seatrial_common.stages.run import Run
+from seatrial_common.stages.stage import Reused, Stage
+from seatrial_common.telemetry import tracing
+from seatrial_common.telemetry.metrics import STAGE_RETRIES, STAGE_WAITING
+
+log = structlog.get_logger()
+
+WATCH_SECONDS = 0.5
+
+Skip = Stored[Outcome] | Reason
+"""Why a stage needs no more work: another worker's outcome, or a reason to skip it."""
+Ending = Skip | Result | Reused | SeatrialError
+
+
+def reason_to_skip(run: Run, status: StatusChanged, wanted_while: tuple[Status, ...]) -> Reason | None:
+    if not wanted_while or (status.run == run.number and status.status in wanted_while):
+        return None
+    why = f"The submission is {status.status}." if status.run == run.number else f"Run {status.run} has begun."
+    return Reason(code=NO_LONGER_WANTED, message=why, stage=run.stage)
+
+
+@dataclass(frozen=True)
+class Attempt:
+    stage: Stage
+    run: Run
+    attempts: AttemptLog
+    settings: ServiceSettings
+    wanted_while: tuple[Status, ...]
+    gives_up: bool
+
+    async def make(self, repeated: bool) -> Ending | RetryAfter:
+        try:
+            # A first delivery has spent nothing, so it goes on record only if it lasts or fails.
+            crashes = (await self.attempts.open()).crashes if repeated else 0
+            if crashes >= self.settings.max_crashes and self.gives_up:
+                raise FinalError(
+                    "crash_loop",
+                    f"The {self.run.stage} worker died {crashes} times on this run.",
+                    "Check the service's memory limit and logs, then redeploy.",
+                )
+            if isinstance(ending := await self._work_while_wanted(), RetryAfter):
+                await self.attempts.close()
+            return ending
+        except asyncio.CancelledError:
+            with suppress(TimeoutError):  # A shutdown is no crash, but it cannot wait for an absent bus.
+                await asyncio.wait_for(self.attempts.close(), 2)
+            raise
+        except Exception as error:
+            # Work often fails because its run was stopped under it.
+            return await self.reason_to_stop() or await self._after_failure(error)
+
+    async def reason_to_stop(self) -> Skip | None:
+        run = self.run
+        where = {"stage": run.stage, "submission_id": run.id, "run": run.number, "take": run.take}
+        kind: type[Outcome] = Outcome if run.take is None else Repeated
+        stored, status = await asyncio.gather(run.bus.last(kind, **where), run.status())
+        return stored or reason_to_skip(run, status, self.wanted_while)
+
+    async def _work_while_wanted(self) -> Ending | RetryAfter:
+        work = asyncio.create_task(self._work())
+        try:
+            while not (await asyncio.wait([work], timeout=WATCH_SECONDS))[0]:
+                await self.attempts.open()
+                if skip := await self.reason_to_stop():
+                    return skip
+            return work.result()
+        finally:
+            if work.cancel():
+                await asyncio.gather(work, return_exceptions=True)
+
+    async def _work(self) -> Ending | RetryAfter:
+        log.info("Stage started")
+        if not self.stage.declaration.built_in:  # It may say nothing itself, and its progress says that it waits.
+            await self.run.progress("Working")
+        try:
+            async with self.run.timed():
+                answer = await self.stage.work(self.run)
+        except (SystemExit, asyncio.CancelledError) as error:
+            if isinstance(error, asyncio.CancelledError) and (task := asyncio.current_task()) and task.cancelling():
+                raise
+            raise RuntimeError(f"the stage's function raised {type(error).__name__}") from error
+        return answer if isinstance(answer, Reason | Reused | RetryAfter) else checked_result(self.run.stage, answer)
+
+    async def _after_failure(self, cause: Exception) -> SeatrialError | RetryAfter:
+        error = classify(cause, self.settings)
+        spent = await self.attempts.open()
+        if isinstance(error, OutageError) or is_outage(cause):
+            return await self._wait("outage", f"Paused: {error.message}")
+        if isinstance(error, NotReadyError) and (spent.waiting != error.waiting or spent.waited < error.seconds):
+            return await self._wait(error.waiting, f"Waiting: {error.message}")
+        tracing.mark_failed(error.message)
+        if error.code == "internal_error" and not isinstance(cause, SeatrialError):
+            log.error("Unexpected error", exc_info=cause)
+        failures = (await self.attempts.close(failed=True)).failures
+        mendable = isinstance(error, PlatformError) and failures < self.settings.max_attempts
+        if self.gives_up and not mendable:
+            return error
+        delay = backoff(failures, self.settings)
+        STAGE_RETRIES.labels(self.run.stage).inc()
+        log.warning("Attempt failed; retrying", attempt=failures, code=error.code, error=error.message)
+        await self.run.progress(f"Retrying in {delay:.0f} s: {error.message}", waiting="retry")
+        return RetryAfter(delay)
+
+    async def _wait(self, cause: str, message: str) -> RetryAfter:
+        """The run gives up its slot and spends no attempt. It comes back after as long again as it has waited."""
+        waited = (await self.attempts.close(waiting=cause)).waited
+        delay = min(self.settings.retry_delay_max, max(self.settings.retry_delay, waited)) * random.uniform(0.5, 1)
+        log.info(message)
+        await self.run.progress(message, waiting=cause)
+        (gauge := STAGE_WAITING.labels(self.run.stage, cause)).inc()
+        asyncio.get_running_loop().call_later(delay, gauge.dec)
+        return RetryAfter(delay)

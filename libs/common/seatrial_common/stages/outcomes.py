@@ -1,0 +1,69 @@
+"""Turns the way in which a stage ended into its outcome."""
+
+import json
+from collections.abc import Mapping
+
+import structlog
+from pydantic import BaseModel, JsonValue, TypeAdapter
+
+from seatrial_common.contract.events import Outcome, Reason, Repeated
+from seatrial_common.errors import FinalError
+from seatrial_common.stages.run import Run
+from seatrial_common.stages.stage import Reused
+from seatrial_common.telemetry.metrics import STAGE_OUTCOMES, STAGE_SECONDS
+
+log = structlog.get_logger()
+
+MAX_RESULT_BYTES = 512 * 1024
+"""Half of what a NATS message holds."""
+
+Result = dict[str, JsonValue]
+_RESULT = TypeAdapter(Result)
+
+
+def checked_result(stage: str, answer: object) -> Result:
+    """What a stage's function returned, as it will be stored."""
+
+    def invalid(cause: str) -> FinalError:
+        remedy = f"Have it return a dict of JSON values or a pydantic model, of at most {MAX_RESULT_BYTES} bytes."
+        return FinalError("invalid_result", f"The result of {stage} {cause}.", remedy)
+
+    if not (answer is None or isinstance(answer, BaseModel | Mapping)):
+        raise invalid(f"is a {type(answer).__name__}, not a JSON object")
+    try:
+        if isinstance(answer, BaseModel):
+            data = answer.model_dump_json().encode()
+        else:
+            data = json.dumps(dict(answer or {}), ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode()
+        if len(data) > MAX_RESULT_BYTES:
+            raise invalid(f"is too large: it has {len(data)} bytes")
+        result = _RESULT.validate_json(data)
+        _RESULT.validate_json(b'{"":[[%s]]}' % data)  # An event and a report hold it deeper, and must still parse.
+    except (TypeError, ValueError, RecursionError) as error:
+        raise invalid(f"is not JSON ({str(error).splitlines()[0][:200]})") from None
+    return result
+
+
+def outcome_of(run: Run, ending: Result | Reused | Reason, failed: bool = False) -> Outcome:
+    details: dict[str, object]
+    if isinstance(ending, Reason):
+        details = {"outcome": "failed" if failed else "skipped", "reason": ending}
+    elif isinstance(ending, Reused):
+        details = {"outcome": "skipped", "reason": ending.reason, "result": ending.result}
+    else:
+        details = {"outcome": "completed", "result": ending}
+    where = {"submission_id": run.id, "run": run.number, "stage": run.stage, "take": run.take}
+    return (Outcome if run.take is None else Repeated).model_validate({**where, "seconds": run.seconds, **details})
+
+
+def count_outcome(outcome: Outcome) -> None:
+    """In the metrics and the log."""
+    reason = outcome.reason
+    STAGE_OUTCOMES.labels(outcome.stage, outcome.outcome, (reason and reason.fault) or "").inc()
+    if reason is None:
+        STAGE_SECONDS.labels(outcome.stage).observe(outcome.seconds)
+        log.info("Stage completed", seconds=outcome.seconds)
+    elif outcome.outcome == "skipped":
+        log.info("Stage skipped", why=reason.message)
+    else:
+        log.error("Stage failed", code=reason.code, error=reason.message, remedy=reason.remedy)

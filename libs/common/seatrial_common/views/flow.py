@@ -1,0 +1,44 @@
+"""The stage declarations as they stand, and as a run has pinned them."""
+
+from seatrial_common.contract.control import Pause
+from seatrial_common.contract.events import StatusChanged
+from seatrial_common.contract.flow import Declaration, Flow
+from seatrial_common.messaging.bus import Bus
+from seatrial_common.messaging.leases import any_held
+
+_IMPLIED = Flow()
+
+
+class StageState(Declaration):
+    """A declaration, and whether anything does its work now."""
+
+    has_worker: bool
+    pause: Pause | None = None
+    """Set while an operator has it paused."""
+
+
+async def current_flow(bus: Bus) -> Flow:
+    return await bus.get(Flow) or _IMPLIED
+
+
+async def flow_to_pin(bus: Bus) -> int:
+    """For a new run's `flow_seq`."""
+    stored = await bus.last(Flow)
+    return stored.seq if stored else 0
+
+
+async def pinned_flow(bus: Bus, status: StatusChanged) -> Flow:
+    return (await bus.remembered_at(Flow, status.flow_seq) if status.flow_seq else None) or _IMPLIED
+
+
+def worker_lease(stage: str, worker: str = "*") -> str:
+    """Each worker holds one for as long as it runs."""
+    return f"worker.{stage}.{worker}"
+
+
+async def stage_states(bus: Bus) -> list[StageState]:
+    paused = {stored.event.stage: stored.event async for stored in bus.history(Pause) if stored.event.paused}
+    return [
+        StageState(**vars(stage), has_worker=await any_held(bus, worker_lease(name)), pause=paused.get(name))
+        for name, stage in (await current_flow(bus)).by_name.items()
+    ]

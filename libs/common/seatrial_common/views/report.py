@@ -1,0 +1,76 @@
+"""How a submission's current run stands."""
+
+from dataclasses import dataclass, field
+
+from seatrial_common.contract.events import EndpointMoved, HealthChanged, Outcome, Progress, StatusChanged
+from seatrial_common.contract.flow import RELEASED, Flow
+from seatrial_common.contract.status import Status
+from seatrial_common.messaging.bus import Bus
+from seatrial_common.views.flow import current_flow, pinned_flow
+from seatrial_common.views.health import health_of
+from seatrial_common.views.outcomes import current_outcome, has_ended
+
+
+@dataclass(frozen=True)
+class RunReport:
+    status: StatusChanged
+    endpoint: str | None
+    outcomes: dict[str, Outcome]
+    """By stage, in the flow's order."""
+    ended_at: dict[str, int]
+    """The sequence of each outcome."""
+    progress: dict[str, Progress]
+    """The last word of each stage that has not ended."""
+    health: HealthChanged | None = None
+    flow: Flow = field(default_factory=Flow)
+    """The stages that the run has pinned."""
+    trace_url: str | None = None
+
+    @property
+    def stages(self) -> dict[str, Outcome]:
+        """`outcomes`, under the name that the HTTP API and `--json` give them."""
+        return self.outcomes
+
+    @property
+    def awaited(self) -> list[str]:
+        """For a deployed run, the stages whose turn has come and which have not ended."""
+        flow = self.flow
+        return [
+            name
+            for name, stage in flow.by_name.items()
+            if not (name in self.outcomes or name in flow.gates or stage.optional or flow.milestone(name) == RELEASED)
+            if stage.after not in flow.by_name.keys() - flow.gates or flow.has_passed(self.outcomes.get(stage.after))
+        ]
+
+    @property
+    def settled(self) -> bool:
+        """Nothing more will happen to the run unless someone asks."""
+        if self.status.status is Status.DEPLOYED and self.status.kind == "model":
+            return not self.awaited
+        return self.status.status is not Status.PENDING
+
+
+async def read_report(bus: Bus, submission_id: str) -> RunReport | None:
+    status = await bus.get(StatusChanged, submission_id=submission_id)
+    if status is None:
+        return None
+    flow = await pinned_flow(bus, status)
+    report = RunReport(status, await endpoint_of(bus, status), {}, {}, {}, await health_of(bus, status), flow)
+    # A rerun can apply a stage that is newer than the run.
+    for name, stage in (flow.by_name | (await current_flow(bus)).by_name).items():
+        if stored := await current_outcome(bus, name, submission_id, status.run, stage):
+            report.outcomes[name] = stored.event
+            report.ended_at[name] = stored.seq
+        under_way = not stored or (stage.repeatable and not await has_ended(bus, name, submission_id, status.run))
+        step = await bus.get(Progress, stage=name, submission_id=submission_id, run=status.run) if under_way else None
+        if step and (step.waiting != "worker" or status.status in (Status.PENDING, Status.DEPLOYED)):
+            report.progress[name] = step
+    return report
+
+
+async def endpoint_of(bus: Bus, status: StatusChanged) -> str | None:
+    """Where a deployed run answers now. Its predictor may have moved since the status was stored."""
+    if status.status is not Status.DEPLOYED:
+        return None
+    moved = await bus.get(EndpointMoved, submission_id=status.submission_id, run=status.run)
+    return moved.endpoint if moved else status.endpoint

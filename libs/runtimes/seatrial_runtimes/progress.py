@@ -1,0 +1,49 @@
+"""Passes on what a job or a predictor tells of itself: its steps as the run's progress, and its phases as spans.
+
+Such a process handles a stranger's files, so it has no way to the bus.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from itertools import pairwise
+
+from pydantic import JsonValue
+
+from seatrial_common.contract.base import now
+from seatrial_common.process.reports import Step
+from seatrial_common.stages.run import Run
+from seatrial_common.telemetry import tracing
+from seatrial_runtimes.port import JobSpec, OnStep, Runtime
+
+
+def relay(run: Run) -> OnStep:
+    async def on_step(step: Step) -> None:
+        await run.progress(**step.model_dump(exclude={"phase", "phases"}))
+
+    return on_step
+
+
+@contextmanager
+def observed(run: Run) -> Iterator[OnStep]:
+    """For one call of a runtime. Until the process first speaks, it is being scheduled, pulled and started."""
+    started = now()
+    phases: dict[str, datetime] = {}
+    pass_on = relay(run)
+
+    async def on_step(step: Step) -> None:
+        phases.update(step.phases)
+        await pass_on(step)
+
+    try:
+        yield on_step
+    finally:
+        ended = now()
+        for (name, begin), (_, end) in pairwise([("scheduling", started), *phases.items(), ("", ended)]):
+            if end > started:  # One that was adopted has done the rest under an earlier attempt.
+                tracing.record(name, min(max(begin, started), ended), min(end, ended))
+
+
+async def run_job(runtime: Runtime, spec: JobSpec, run: Run) -> dict[str, JsonValue]:
+    with observed(run) as on_step:
+        return await runtime.run_job(spec, on_step)

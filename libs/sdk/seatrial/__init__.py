@@ -1,0 +1,83 @@
+"""Seatrial's Python API: a client of the platform, the decorator that makes a stage, and the event types.
+
+What this package exports keeps working in every later release. It loads neither torch nor a service.
+"""
+
+from importlib.metadata import version
+
+from seatrial.blocking import BlockingClient
+from seatrial.client import Client
+from seatrial.connection import connect
+from seatrial_common.contract.control import DeadLetter, Pause
+from seatrial_common.contract.events import (
+    Health,
+    HealthChanged,
+    LogLine,
+    Outcome,
+    Progress,
+    Reason,
+    Receipt,
+    Repeated,
+    StatusChanged,
+)
+from seatrial_common.contract.predict import ChatMessage, PredictRequest, PredictResponse
+from seatrial_common.contract.results import (
+    DeployResult,
+    FidelityResult,
+    ProfileResult,
+    QuantizeResult,
+    ScoreResult,
+    StressResult,
+)
+from seatrial_common.contract.status import Status
+from seatrial_common.contract.submission import Submission
+from seatrial_common.errors import FinalError, OutageError, PlatformError, SeatrialError, SubmissionError
+from seatrial_common.messaging.subscriptions import RetryAfter
+from seatrial_common.stages.run import Run
+from seatrial_common.stages.stage import Stage, stage
+from seatrial_common.views.flow import StageState
+from seatrial_common.views.leaderboard import Standing
+from seatrial_common.views.listing import Summary
+from seatrial_common.views.report import RunReport
+
+__version__ = version("seatrial")
+__all__ = [
+    "BlockingClient",
+    "ChatMessage",
+    "Client",
+    "DeadLetter",
+    "DeployResult",
+    "FidelityResult",
+    "FinalError",
+    "Health",
+    "HealthChanged",
+    "LogLine",
+    "OutageError",
+    "Outcome",
+    "Pause",
+    "PlatformError",
+    "PredictRequest",
+    "PredictResponse",
+    "ProfileResult",
+    "Progress",
+    "QuantizeResult",
+    "Reason",
+    "Receipt",
+    "Repeated",
+    "RetryAfter",
+    "Run",
+    "RunReport",
+    "ScoreResult",
+    "SeatrialError",
+    "Stage",
+    "StageState",
+    "Standing",
+    "Status",
+    "StatusChanged",
+    "StressResult",
+    "Submission",
+    "SubmissionError",
+    "Summary",
+    "connect",
+    "stage",
+]

@@ -1,0 +1,217 @@
+"""The client, through a gateway."""
+
+import asyncio
+import time
+import uuid
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from typing import Any
+from urllib.parse import quote
+
+import aiohttp
+from pydantic import ValidationError
+from pydantic_core import from_json
+from yarl import URL
+
+from seatrial.client import Client, checked_id
+from seatrial_common.contract.api import RECEIPT_HEADER, Error
+from seatrial_common.contract.control import DeadLetter, Pause
+from seatrial_common.contract.events import HealthChanged, LogLine, Receipt, Repeated, StatusChanged
+from seatrial_common.contract.filters import Filter
+from seatrial_common.contract.flow import Flow
+from seatrial_common.contract.predict import PredictRequest, PredictResponse
+from seatrial_common.errors import FinalError, OutageError, PlatformError, SeatrialError, SubmissionError
+from seatrial_common.messaging.bus import encode
+from seatrial_common.telemetry import tracing
+from seatrial_common.views.flow import StageState
+from seatrial_common.views.leaderboard import Standing
+from seatrial_common.views.listing import Summary
+from seatrial_common.views.report import RunReport
+from seatrial_common.views.timeline import KINDS, SubmissionEvent
+
+_OUTAGE_SECONDS = 30
+"""For how long a call that is safe to repeat waits for a gateway that has answered before."""
+_TIMEOUT = aiohttp.ClientTimeout(sock_connect=5, sock_read=330)
+_MAX_LINE = 2**21
+_PAGE = 1000
+_KINDS = dict(reversed(KINDS))
+
+
+class HttpClient(Client):
+    def __init__(self, url: str, session: aiohttp.ClientSession) -> None:
+        self._url = url.rstrip("/")
+        self._session = session
+        self._has_answered = False
+
+    @classmethod
+    @asynccontextmanager
+    async def connect(cls, url: str, key: str | None) -> AsyncIterator["HttpClient"]:
+        headers = {"Content-Type": "application/json", **({"Authorization": f"Bearer {key}"} if key else {})}
+        async with aiohttp.ClientSession(headers=headers, timeout=_TIMEOUT, read_bufsize=_MAX_LINE) as session:
+            yield cls(url, session)
+
+    async def publish(self, body: Mapping[str, object]) -> Receipt:
+        fields = {**body, "request_id": body.get("request_id") or uuid.uuid4().hex}  # So that a repeat is harmless.
+        if "members" in fields:
+            fields["submissions"] = fields.pop("members")
+        return await self._receipt("/models/submit" if "members" not in body else "/models/submit_blend", fields)
+
+    async def request(
+        self, action: str, submission_id: str, run: int | None = None, stage: str | None = None
+    ) -> Receipt:
+        query = URL().with_query({key: value for key, value in (("run", run), ("stage", stage)) if value is not None})
+        return await self._receipt(f"/models/{checked_id(submission_id)}/{quote(action, safe='')}{query}")
+
+    async def status(self, submission_id: str) -> StatusChanged:
+        return (await self.report(submission_id)).status
+
+    async def report(self, submission_id: str) -> RunReport:
+        said = await self.call("GET", f"/models/{checked_id(submission_id)}?logs=false")
+        status = StatusChanged.model_validate(said)
+        health = {**said, "reason": said["health_reason"], "time": said["health_since"]}
+        return RunReport(
+            status,
+            status.endpoint,
+            {name: _event("stage", outcome) for name, outcome in said["stages"].items()},
+            said["ended_at"],
+            {name: _event("progress", step) for name, step in said["progress"].items()},
+            HealthChanged.model_validate(health) if said["health"] else None,
+            Flow(stages=said["flow"]),
+            said["trace_url"],
+        )
+
+    async def events(self, submission_id: str) -> AsyncGenerator[SubmissionEvent]:
+        path = f"/models/{checked_id(submission_id)}/events"
+        cursor = ""
+        while True:  # A stream that breaks goes on from its last event.
+            async with await self._send("GET", path, headers={"Last-Event-ID": cursor}) as answer:
+                fields: dict[str, str] = {}
+                try:
+                    async for line in answer.content:
+                        name, _, value = line.decode().rstrip("\r\n").partition(": ")
+                        fields[name] = value
+                        if not line.strip() and "data" in fields:
+                            cursor = fields["id"]
+                            data = fields.pop("data")
+                            if fields["event"] in _KINDS:
+                                yield _event(fields["event"], from_json(data))
+                except (aiohttp.ClientError, TimeoutError):
+                    pass
+            await asyncio.sleep(0.5)
+
+    async def logs(self, submission_id: str) -> list[LogLine]:
+        said = await self.call("GET", f"/models/{checked_id(submission_id)}")
+        return [LogLine.model_validate(line) for line in said["logs"]]
+
+    async def select(self, wanted: Filter) -> list[Summary]:
+        query = URL().with_query({**wanted.model_dump(mode="json", exclude_none=True), "limit": _PAGE})
+        found = [Summary.model_validate(row) async for _, row in self._rows(f"/models/{query}")]
+        return sorted(found, key=lambda each: each.time)
+
+    async def predict(self, submission_id: str, request: PredictRequest) -> PredictResponse:
+        body = request.model_dump(mode="json", exclude_unset=True, exclude_none=True)
+        return PredictResponse.model_validate(
+            await self.call("POST", f"/models/{checked_id(submission_id)}/predict", body)
+        )
+
+    async def leaderboard(self, limit: int = 200) -> dict[str, Standing]:
+        rows = self._rows(f"/leaderboard?limit={min(limit, _PAGE)}", limit)
+        return {named: Standing.model_validate(row) async for named, row in rows}
+
+    async def stages(self) -> list[StageState]:
+        return [StageState.model_validate(each) for each in await self.call("GET", "/stages")]
+
+    async def remove_stage(self, name: str) -> None:
+        await self.call("DELETE", f"/stages/{quote(name, safe='')}")
+
+    async def switch(self, wanted: Pause) -> Pause:
+        path = f"/stages/{wanted.stage}/{'pause' if wanted.paused else 'resume'}"
+        return Pause.model_validate(await self.call("POST", path, {"why": wanted.why}))
+
+    async def dead_letters(self) -> list[DeadLetter]:
+        return [DeadLetter.model_validate(each) for each in await self.call("GET", "/dead-letters")]
+
+    async def replay(self, seq: int, discard: bool = False) -> list[DeadLetter]:
+        letters = await self.call("POST", f"/dead-letters/{seq:d}/{'discard' if discard else 'replay'}")
+        return [DeadLetter.model_validate(each) for each in letters]
+
+    async def call(self, method: str, path: str, body: Mapping[str, object] | None = None) -> Any:
+        """The JSON of any route's answer."""
+        return await self._json(await self._send(method, path, body))
+
+    async def _receipt(self, path: str, body: Mapping[str, object] | None = None) -> Receipt:
+        try:
+            answer = await self._send("POST", path, body, repeatable=body is not None)
+        except SubmissionError as refusal:
+            return Receipt(seq=0, verdict="rejected", reason=refusal.reason())
+        warning = (await self._json(answer)).get("warning")
+        return Receipt.model_validate({**from_json(answer.headers[RECEIPT_HEADER]), "reason": warning})
+
+    async def _rows(self, path: str | None, limit: float = float("inf")) -> AsyncIterator[tuple[str, Any]]:
+        """Of a list that comes in pages."""
+        while path and limit > 0:
+            answer = await self._send("GET", path)
+            for row in (await self._json(answer)).items():
+                if (limit := limit - 1) >= 0:
+                    yield row
+            path = answer.headers.get("Link", "").partition("<")[2].partition(">")[0]
+
+    async def _json(self, answer: aiohttp.ClientResponse) -> Any:
+        try:
+            return from_json(await answer.read())
+        except (aiohttp.ClientError, TimeoutError) as error:
+            raise self._unreachable(error) from None
+        except ValueError:
+            raise self._not_a_gateway(answer.status) from None
+
+    async def _send(
+        self,
+        method: str,
+        path: str,
+        body: Mapping[str, object] | None = None,
+        headers: Mapping[str, str] | None = None,
+        repeatable: bool = False,
+    ) -> aiohttp.ClientResponse:
+        """An answer of 200. It waits out a rate limit, and a short outage if the call can be repeated."""
+        give_up = time.monotonic() + _OUTAGE_SECONDS
+        data = None if body is None else encode(body)
+        while True:
+            try:
+                answer = await self._session.request(
+                    method, self._url + path, data=data, headers={**(headers or {}), **tracing.carrier()}
+                )
+                if answer.status == 200:
+                    self._has_answered = True
+                    return answer
+                error = self._error(answer.status, await answer.read())
+            except (aiohttp.ClientError, TimeoutError) as cause:
+                error = self._unreachable(cause)
+            may_pass = isinstance(error, OutageError) and self._has_answered and (repeatable or method == "GET")
+            if not (error.code == "rate_limited" or may_pass) or time.monotonic() > give_up:
+                raise error
+            await asyncio.sleep(1)
+
+    def _error(self, status: int, body: bytes) -> SeatrialError:
+        try:
+            fault = Error.model_validate_json(body).error
+        except ValidationError:
+            return self._unreachable(f"HTTP {status}") if status in (502, 503, 504) else self._not_a_gateway(status)
+        kind: type[SeatrialError] = SubmissionError if status < 500 else PlatformError
+        if status in (401, 403) or fault.code == "rate_limited":
+            kind = FinalError
+        elif status == 503:
+            kind = OutageError
+        remedy = "Give a key: `--key`, SEATRIAL_API_KEY, or `key=`." if status == 401 else fault.remedy
+        return kind(fault.code, fault.message, remedy or "")
+
+    def _unreachable(self, cause: object) -> OutageError:
+        message = f"No gateway answers at {self._url} ({str(cause) or type(cause).__name__})."
+        return OutageError("gateway_unreachable", message, "Check the URL, and that the gateway runs.")
+
+    def _not_a_gateway(self, status: int) -> FinalError:
+        message = f"What answers at {self._url} is no Seatrial gateway (HTTP {status})."
+        return FinalError("not_a_gateway", message, "Check the URL.")
+
+
+def _event(name: str, fields: dict[str, Any]) -> Any:
+    return (Repeated if name == "stage" and "take" in fields else _KINDS[name]).model_validate(fields)

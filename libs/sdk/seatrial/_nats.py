@@ -1,0 +1,136 @@
+"""The client, on the bus itself."""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator, Mapping
+from dataclasses import replace
+
+from seatrial.client import POLL_SECONDS, Client, checked_id, unknown_submission
+from seatrial_client import submissions
+from seatrial_client.predict import PredictClient
+from seatrial_common.contract.control import DeadLetter, Pause, Replay
+from seatrial_common.contract.events import Health, LogLine, Receipt, StatusChanged
+from seatrial_common.contract.feedback import Rating
+from seatrial_common.contract.filters import Filter
+from seatrial_common.contract.predict import PredictRequest, PredictResponse
+from seatrial_common.contract.status import Status
+from seatrial_common.errors import FinalError, OutageError, PlatformError, SubmissionError
+from seatrial_common.messaging.bus import Bus
+from seatrial_common.stages import registry
+from seatrial_common.views.flow import StageState, stage_states
+from seatrial_common.views.health import health_of
+from seatrial_common.views.leaderboard import Standing, ranked, unrated_standing
+from seatrial_common.views.listing import Summary, is_selected, summary_of
+from seatrial_common.views.report import RunReport, endpoint_of, read_report
+from seatrial_common.views.roster import Roster
+from seatrial_common.views.timeline import SubmissionEvent, Timeline
+
+_REPLY_SECONDS = 300
+_REPLAY_SECONDS = 120
+
+
+class NatsClient(Client):
+    def __init__(self, bus: Bus, jaeger_url: str | None = None) -> None:
+        self._bus = bus
+        self._jaeger_url = jaeger_url
+
+    async def publish(self, body: Mapping[str, object]) -> Receipt:
+        return await submissions.submit(self._bus, body)
+
+    async def request(
+        self, action: str, submission_id: str, run: int | None = None, stage: str | None = None
+    ) -> Receipt:
+        receipt = await submissions.request(self._bus, action, submission_id, run, stage)
+        if receipt.verdict == "accepted":
+            await submissions.wait_until_applied(self._bus, receipt)
+        return receipt
+
+    async def status(self, submission_id: str) -> StatusChanged:
+        if (status := await self._bus.get(StatusChanged, submission_id=checked_id(submission_id))) is None:
+            raise unknown_submission(submission_id)
+        return status
+
+    async def report(self, submission_id: str) -> RunReport:
+        if (report := await read_report(self._bus, checked_id(submission_id))) is None:
+            raise unknown_submission(submission_id)
+        if self._jaeger_url and report.status.trace_id:
+            return replace(report, trace_url=f"{self._jaeger_url.rstrip('/')}/trace/{report.status.trace_id}")
+        return report
+
+    async def events(self, submission_id: str) -> AsyncGenerator[SubmissionEvent]:
+        timeline = Timeline(self._bus, (await self.status(submission_id)).submission_id)
+        while True:
+            for _, _, event in await timeline.news():
+                yield event
+            await asyncio.sleep(POLL_SECONDS)
+
+    async def logs(self, submission_id: str) -> list[LogLine]:
+        known = (await self.status(submission_id)).submission_id
+        return [stored.event async for stored in self._bus.history(LogLine, submission_id=known)]
+
+    async def select(self, wanted: Filter) -> list[Summary]:
+        statuses = sorted(await self._bus.latest(StatusChanged), key=lambda each: each.time)
+        return [await summary_of(self._bus, each) for each in statuses if await is_selected(self._bus, wanted, each)]
+
+    async def predict(self, submission_id: str, request: PredictRequest) -> PredictResponse:
+        status = await self.status(submission_id)
+        async with PredictClient(await self._endpoint(status), status.submission_id) as predictor:
+            exchange = await predictor.predict(request, _REPLY_SECONDS)
+        if exchange.response is None:
+            remedy = f"Try again, or see `seatrial logs {status.submission_id}`."
+            raise PlatformError("no_reply", f"{predictor.endpoint} gave no reply: {exchange.detail}", remedy)
+        return exchange.response
+
+    async def leaderboard(self, limit: int = 200) -> dict[str, Standing]:
+        await (roster := Roster(self._bus)).load()
+        ratings = {each.submission_id: each for each in await self._bus.latest(Rating)}
+        order = ranked((each.submission_id for each in roster.deployed), ratings)[:limit]
+        return {it: row.rated(ratings.get(it)) for it in order if (row := await unrated_standing(self._bus, it))}
+
+    async def stages(self) -> list[StageState]:
+        return await stage_states(self._bus)
+
+    async def remove_stage(self, name: str) -> None:
+        await registry.remove_stage(self._bus, name)
+
+    async def switch(self, wanted: Pause) -> Pause:
+        def decide(last: Pause | None) -> Pause | None:
+            return None if last and (last.paused, last.why) == (wanted.paused, wanted.why) else wanted
+
+        await registry.find_stage(self._bus, wanted.stage)
+        await self._bus.update(Pause, decide, stage=wanted.stage)
+        return wanted
+
+    async def dead_letters(self) -> list[DeadLetter]:
+        return sorted([stored.event async for stored in self._bus.history(DeadLetter)], key=lambda each: each.seq)
+
+    async def replay(self, seq: int, discard: bool = False) -> list[DeadLetter]:
+        if not (letters := [each for each in await self.dead_letters() if each.seq == seq]):
+            raise SubmissionError("no_dead_letter", f"Message {seq} is not set aside.", "See `seatrial dead-letters`.")
+        await asyncio.gather(*(self._replay(letter, discard) for letter in letters))
+        return letters
+
+    async def _replay(self, letter: DeadLetter, discard: bool) -> None:
+        request = Replay(consumer=letter.consumer, seq=letter.seq, discard=discard)
+        await self._bus.send(request.subject, request.model_dump())
+        give_up = time.monotonic() + _REPLAY_SECONDS
+        while (standing := await self._bus.get(DeadLetter, **vars(request))) == letter:
+            if time.monotonic() > give_up:
+                message = f"The consumer {letter.consumer} has not ended the replay within {_REPLAY_SECONDS} s."
+                raise OutageError("no_receipt", message, "The request is stored. Check that its service runs.")
+            await asyncio.sleep(0.1)
+        if standing:
+            message = f"{letter.consumer} still fails on message {letter.seq}: {standing.error}"
+            raise FinalError("set_aside", message, "Mend the cause and replay it again, or give --discard.")
+
+    async def _endpoint(self, status: StatusChanged) -> str:
+        named = status.submission_id
+        if status.kind == "blend" and status.status is Status.DEPLOYED:
+            remedy = f"Ask the gateway, with --url or at /models/{named}/predict."
+            raise SubmissionError("is_a_blend", "A blend has no predictor of its own.", remedy)
+        if (endpoint := await endpoint_of(self._bus, status)) is None:
+            raise SubmissionError("not_deployed", f"{named} is {status.status}.", "Only a deployed model answers.")
+        health = await health_of(self._bus, status)
+        if health and health.health is Health.UNHEALTHY and (reason := health.reason):
+            raise PlatformError("unhealthy", f"{named} is unhealthy. {reason.message}", reason.remedy or "")
+        return endpoint

@@ -1,0 +1,69 @@
+"""The client's twin, for code without an event loop, or within one that it cannot use, as in a notebook."""
+
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import suppress
+from functools import partial, wraps
+from typing import Concatenate, ParamSpec, TypeVar
+
+from anyio.from_thread import BlockingPortal
+
+from seatrial.client import Client
+from seatrial_common.views.timeline import SubmissionEvent
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _blocking(method: Callable[Concatenate[Client, P], Awaitable[T]]) -> Callable[Concatenate["BlockingClient", P], T]:
+    @wraps(method, updated=())
+    def call(self: "BlockingClient", /, *arguments: P.args, **options: P.kwargs) -> T:
+        result: T = self._portal.call(partial(getattr(self._client, method.__name__), *arguments, **options))
+        return result
+
+    return call
+
+
+class BlockingClient:
+    """Made by `with seatrial.connect(...)`. It has `Client`'s methods, which run on a thread of its own."""
+
+    def __init__(self, client: Client, portal: BlockingPortal) -> None:
+        self._client = client
+        self._portal = portal
+
+    submit = _blocking(Client.submit)
+    publish = _blocking(Client.publish)
+    wait = _blocking(Client.wait)
+    wait_for_report = _blocking(Client.wait_for_report)
+    status = _blocking(Client.status)
+    report = _blocking(Client.report)
+    logs = _blocking(Client.logs)
+    submissions = _blocking(Client.submissions)
+    select = _blocking(Client.select)
+    chat = _blocking(Client.chat)
+    predict = _blocking(Client.predict)
+    request = _blocking(Client.request)
+    deactivate = _blocking(Client.deactivate)
+    teardown = _blocking(Client.teardown)
+    redeploy = _blocking(Client.redeploy)
+    pin = _blocking(Client.pin)
+    unpin = _blocking(Client.unpin)
+    rerun = _blocking(Client.rerun)
+    wait_for_rerun = _blocking(Client.wait_for_rerun)
+    leaderboard = _blocking(Client.leaderboard)
+    stages = _blocking(Client.stages)
+    remove_stage = _blocking(Client.remove_stage)
+    pause = _blocking(Client.pause)
+    resume = _blocking(Client.resume)
+    switch = _blocking(Client.switch)
+    dead_letters = _blocking(Client.dead_letters)
+    replay = _blocking(Client.replay)
+
+    def events(self, submission_id: str) -> Iterator[SubmissionEvent]:
+        """Its statuses, outcomes, progress, health and log lines, from the first. It never ends by itself."""
+        events = self._client.events(submission_id)
+        try:
+            while True:
+                yield self._portal.call(events.__anext__)
+        finally:
+            with suppress(RuntimeError):  # The connection has closed, or an interrupted read is still under way.
+                self._portal.call(events.aclose)

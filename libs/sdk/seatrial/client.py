@@ -1,0 +1,207 @@
+"""The client. What it does is the same over NATS and over HTTP, and the abstract methods are all that differs."""
+
+import asyncio
+import re
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from contextlib import aclosing
+from datetime import datetime, timedelta
+
+from pydantic_core import to_jsonable_python
+
+from seatrial_common.contract.base import R
+from seatrial_common.contract.control import DeadLetter, Pause
+from seatrial_common.contract.events import LogLine, Reason, Receipt, Repeated, StatusChanged
+from seatrial_common.contract.filters import Filter
+from seatrial_common.contract.inbound import InvalidInputError, parse
+from seatrial_common.contract.names import ID_PATTERN
+from seatrial_common.contract.predict import PredictRequest, PredictResponse
+from seatrial_common.contract.status import Status
+from seatrial_common.errors import FinalError, SeatrialError, SubmissionError
+from seatrial_common.views.flow import StageState
+from seatrial_common.views.leaderboard import Standing
+from seatrial_common.views.listing import Summary
+from seatrial_common.views.report import RunReport
+from seatrial_common.views.timeline import SubmissionEvent
+
+POLL_SECONDS = 0.25
+
+Age = str | datetime | timedelta | None
+
+
+class Client(ABC):
+    """Made by `seatrial.connect`. A refusal is raised as a `SeatrialError`, with its `code` and its `remedy`."""
+
+    async def submit(self, /, model_repo: str, **fields: object) -> str:
+        """Submits a model with any of a submission's fields, and returns its id."""
+        receipt = _accepted(await self.publish(to_jsonable_python({"model_repo": model_repo, **fields})))
+        assert receipt.submission_id is not None
+        return receipt.submission_id
+
+    async def wait(self, submission_id: str, timeout: float | None = None) -> StatusChanged:
+        """The first status past `pending` of the run that is current. After `timeout` seconds, a TimeoutError."""
+        async with asyncio.timeout(timeout):
+            status = await self.status(submission_id)
+            run = status.run
+            while (status.run, status.status) == (run, Status.PENDING):
+                await asyncio.sleep(POLL_SECONDS)
+                status = await self.status(submission_id)
+            if status.run == run and status.previous in (None, Status.PENDING):
+                return status
+            async with aclosing(self.events(submission_id)) as events:
+                return await anext(
+                    event
+                    async for event in events
+                    if isinstance(event, StatusChanged) and event.run == run and event.status is not Status.PENDING
+                )
+
+    async def wait_for_report(self, submission_id: str, timeout: float | None = None) -> RunReport:
+        """The report, once nothing more will be added to it: those stages that follow `deployed` have ended too."""
+        async with asyncio.timeout(timeout):
+            while not (report := await self.report(submission_id)).settled:
+                await asyncio.sleep(POLL_SECONDS)
+            return report
+
+    async def submissions(
+        self,
+        *,
+        status: str | Sequence[str] = (),
+        developer_uid: str | None = None,
+        model_repo: str | None = None,
+        labels: Mapping[str, str | None] | None = None,
+        older_than: Age = None,
+        newer_than: Age = None,
+    ) -> list[Summary]:
+        """Those that meet every filter, by the time of their last change. A label of None stands for any value."""
+        wanted = {
+            "status": [status] if isinstance(status, str) else list(status),
+            "developer_uid": developer_uid,
+            "model_repo": model_repo,
+            "label": [key if value is None else f"{key}={value}" for key, value in (labels or {}).items()],
+            "older_than": older_than,
+            "newer_than": newer_than,
+        }
+        return await self.select(checked(Filter, wanted))
+
+    async def chat(self, /, submission_id: str, message: str, **fields: object) -> str:
+        """A deployed model's reply to one message. The fields are those of a `PredictRequest`."""
+        request = checked(PredictRequest, {"chat_history": [{"sender": "user", "message": message}], **fields})
+        return (await self.predict(submission_id, request)).predictions[0]
+
+    async def deactivate(self, submission_id: str, run: int | None = None) -> Receipt:
+        """Takes it out of service. Like the other verbs, with `run` it is refused unless that run is current."""
+        return _accepted(await self.request("deactivate", submission_id, run))
+
+    async def teardown(self, submission_id: str, run: int | None = None) -> Receipt:
+        """Takes it out of service, and removes its predictor at once."""
+        return _accepted(await self.request("teardown", submission_id, run))
+
+    async def redeploy(self, submission_id: str, run: int | None = None) -> Receipt:
+        """Starts its next run."""
+        return _accepted(await self.request("redeploy", submission_id, run))
+
+    async def pin(self, submission_id: str, run: int | None = None) -> Receipt:
+        """Keeps it from being retired."""
+        return _accepted(await self.request("pin", submission_id, run))
+
+    async def unpin(self, submission_id: str, run: int | None = None) -> Receipt:
+        return _accepted(await self.request("unpin", submission_id, run))
+
+    async def rerun(self, submission_id: str, stage: str, run: int | None = None) -> Receipt:
+        """Applies a stage to a deployed model, again or for the first time."""
+        return _accepted(await self.request("rerun", submission_id, run, stage))
+
+    async def wait_for_rerun(self, receipt: Receipt, timeout: float | None = None) -> Repeated:
+        async with asyncio.timeout(timeout), aclosing(self.events(receipt.submission_id or "")) as events:
+            return await anext(it async for it in events if isinstance(it, Repeated) and it.take == receipt.seq)
+
+    async def pause(self, stage: str, why: str | None = None) -> Pause:
+        """Lets a stage finish what it has begun, and begin nothing more."""
+        return await self.switch(checked(Pause, {"stage": stage.lower(), "paused": True, "why": why}))
+
+    async def resume(self, stage: str) -> Pause:
+        return await self.switch(checked(Pause, {"stage": stage.lower(), "paused": False}))
+
+    @abstractmethod
+    async def publish(self, body: Mapping[str, object]) -> Receipt:
+        """Sends the body of a `submission.created`, be it a model's or a blend's. A rejection is in the receipt."""
+
+    @abstractmethod
+    async def request(
+        self, action: str, submission_id: str, run: int | None = None, stage: str | None = None
+    ) -> Receipt:
+        """Asks for any lifecycle verb. A rejection is in the receipt, and what is accepted has taken effect."""
+
+    @abstractmethod
+    async def status(self, submission_id: str) -> StatusChanged: ...
+
+    @abstractmethod
+    async def report(self, submission_id: str) -> RunReport:
+        """How its current run stands, with each stage's outcome."""
+
+    @abstractmethod
+    def events(self, submission_id: str) -> AsyncGenerator[SubmissionEvent]:
+        """Its statuses, outcomes, progress, health and log lines, from the first. It never ends by itself."""
+
+    @abstractmethod
+    async def logs(self, submission_id: str) -> list[LogLine]: ...
+
+    @abstractmethod
+    async def select(self, wanted: Filter) -> list[Summary]:
+        """What `submissions` does, for filters that are already checked."""
+
+    @abstractmethod
+    async def predict(self, submission_id: str, request: PredictRequest) -> PredictResponse: ...
+
+    @abstractmethod
+    async def leaderboard(self, limit: int = 200) -> dict[str, Standing]:
+        """Whatever is deployed or rated, by id, best first."""
+
+    @abstractmethod
+    async def stages(self) -> list[StageState]:
+        """Every declaration, in the order in which a run meets them."""
+
+    @abstractmethod
+    async def remove_stage(self, name: str) -> None:
+        """Removes an outside stage whose worker has stopped. Runs that wait for it go on without it."""
+
+    @abstractmethod
+    async def switch(self, wanted: Pause) -> Pause:
+        """What `pause` and `resume` do."""
+
+    @abstractmethod
+    async def dead_letters(self) -> list[DeadLetter]:
+        """The messages that a service kept failing on, and has set aside."""
+
+    @abstractmethod
+    async def replay(self, seq: int, discard: bool = False) -> list[DeadLetter]:
+        """Has one handled again, or forgotten. Returns when its letters are gone."""
+
+
+def checked(kind: type[R], fields: Mapping[str, object]) -> R:
+    try:
+        return parse(kind, fields)
+    except InvalidInputError as faults:
+        raise SubmissionError("invalid_request", str(faults), "Correct each fault named.") from None
+
+
+def checked_id(typed: str) -> str:
+    """An id becomes part of a subject or a path only after this, or `*` would name every submission."""
+    if not re.fullmatch(ID_PATTERN, typed.strip()):
+        raise unknown_submission(typed)
+    return typed.strip()
+
+
+def unknown_submission(typed: str) -> SubmissionError:
+    return SubmissionError("unknown_submission", f"No submission is named {typed}.", "See `seatrial status`.")
+
+
+def error_of(reason: Reason) -> SeatrialError:
+    kind = FinalError if reason.fault == "platform" else SubmissionError
+    return kind(reason.code, reason.message, reason.remedy or "")
+
+
+def _accepted(receipt: Receipt) -> Receipt:
+    if receipt.verdict == "rejected" and receipt.reason:
+        raise error_of(receipt.reason)
+    return receipt

@@ -1,0 +1,76 @@
+"""`seatrial.connect`."""
+
+import re
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
+from typing import Any
+
+from anyio.from_thread import start_blocking_portal
+
+from seatrial._http import HttpClient
+from seatrial._nats import NatsClient
+from seatrial.blocking import BlockingClient
+from seatrial.client import Client
+from seatrial_common.contract.names import TOKEN_PATTERN
+from seatrial_common.errors import FinalError
+from seatrial_common.messaging.bus import Bus
+from seatrial_common.settings import ClientSettings, load
+
+_CONNECT_SECONDS = 3
+_OUTAGE_SECONDS = 30
+
+
+def connect(url: str | None = None, *, key: str | None = None) -> "Connection":
+    """A client of the platform: a `Client` under `async with`, and a `BlockingClient` under `with`.
+
+    Args:
+        url: A gateway's `http://` or `https://`, or `nats://`. By default SEATRIAL_URL, or else SEATRIAL_NATS_URL.
+        key: The gateway's key. By default SEATRIAL_API_KEY. NATS takes its user from the URL or SEATRIAL_NATS_*.
+    """
+    return Connection(load(ClientSettings, url=url, api_key=key))
+
+
+class Connection:
+    def __init__(self, settings: ClientSettings, jaeger_url: str | None = None) -> None:
+        self._settings = settings
+        self._jaeger_url = jaeger_url
+        self._async_exit = AsyncExitStack()
+        self._exit = ExitStack()
+
+    async def __aenter__(self) -> Client:
+        return await self._async_exit.enter_async_context(self._opened())
+
+    async def __aexit__(self, *_error: object) -> None:
+        await self._async_exit.aclose()
+
+    def __enter__(self) -> BlockingClient:
+        with ExitStack() as stack:
+            portal = stack.enter_context(start_blocking_portal())
+            client = stack.enter_context(portal.wrap_async_context_manager(self._opened()))
+            self._exit = stack.pop_all()
+        return BlockingClient(client, portal)
+
+    def __exit__(self, *error: Any) -> None:
+        self._exit.__exit__(*error)
+
+    @asynccontextmanager
+    async def _opened(self) -> AsyncIterator[Client]:
+        url = (self._settings.url or self._settings.nats_url).strip()
+        if is_gateway(url):
+            key = self._settings.api_key.get_secret_value().strip() if self._settings.api_key else None
+            if key and not re.fullmatch(TOKEN_PATTERN, key):
+                raise FinalError("invalid_key", "A key is one word of ASCII.", "Paste it alone.")
+            async with HttpClient.connect(url, key) as client:
+                yield client
+        elif self._settings.url is None or url.startswith(("nats://", "tls://")):
+            settings = self._settings.model_copy(update={"nats_url": url})
+            async with Bus.connect(settings, "client", _OUTAGE_SECONDS, _CONNECT_SECONDS) as bus:
+                yield NatsClient(bus, self._jaeger_url)
+        else:
+            raise FinalError(
+                "invalid_url", f"{url} is no URL of Seatrial.", "Begin it with http://, https:// or nats://."
+            )
+
+
+def is_gateway(url: str) -> bool:
+    return url.strip().lower().startswith(("http://", "https://"))

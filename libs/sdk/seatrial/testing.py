@@ -1,0 +1,94 @@
+"""Runs a stage's function as its worker would, with no server."""
+
+import asyncio
+from collections.abc import Mapping
+from typing import Any, NoReturn, cast
+
+from pydantic import BaseModel
+
+from seatrial.client import checked
+from seatrial_common.contract import names
+from seatrial_common.contract.base import now
+from seatrial_common.contract.events import Outcome, Progress, Reason
+from seatrial_common.contract.submission import Created, Submission
+from seatrial_common.errors import SeatrialError
+from seatrial_common.messaging.bus import Bus
+from seatrial_common.messaging.subscriptions import RetryAfter
+from seatrial_common.settings import HardwareSettings
+from seatrial_common.stages.outcomes import checked_result, outcome_of
+from seatrial_common.stages.run import Run
+from seatrial_common.stages.stage import Reused, Stage
+
+__all__ = ["Trial", "run_stage", "run_stage_async"]
+
+
+class Trial(Outcome):
+    """The outcome that a worker would have stored after that one attempt, and what the stage said on the way."""
+
+    progress: list[Progress]
+
+
+async def run_stage_async(
+    stage: Stage,
+    model_repo: str = "org/model",
+    *,
+    results: Mapping[str, Mapping[str, Any] | BaseModel] | None = None,
+    endpoint: str | None = None,
+    **fields: object,
+) -> Trial:
+    """One attempt, on a submission with these fields.
+
+    A `SeatrialError` becomes a failed outcome, as do a result that cannot be stored and a missed deadline. Any other
+    exception is raised, for its traceback. After a `RetryAfter`, the stage is called again at once.
+
+    Args:
+        results: What `run.result` gives, by stage.
+        endpoint: What `run.endpoint` is.
+    """
+    created = checked(Created, {"model_repo": model_repo, **fields})
+    settings = HardwareSettings()
+    given = {"submission_id": names.submission_id(created.model_repo, 1), "uid": "trial", "created_seq": 1}
+    own = {"hardware": created.hardware or settings.hardware, "time": now()}
+    run = _TrialRun(
+        cast(Bus, _NoBus()), settings, Submission.model_validate(vars(created) | given | own), 1, stage.name
+    )
+    run.earlier = {name: checked_result(name, result) for name, result in (results or {}).items()}
+    run.said = []
+    run.endpoint = endpoint
+    run.timeout = stage.timeout
+    try:
+        async with run.timed():
+            while isinstance(answer := await stage.work(run), RetryAfter):
+                await asyncio.sleep(0)
+        outcome = outcome_of(run, answer if isinstance(answer, Reason | Reused) else checked_result(stage.name, answer))
+    except SeatrialError as error:
+        outcome = outcome_of(run, error.reason(stage.name), failed=True)
+    return Trial(**vars(outcome), progress=run.said)
+
+
+def run_stage(
+    stage: Stage,
+    model_repo: str = "org/model",
+    *,
+    results: Mapping[str, Mapping[str, Any] | BaseModel] | None = None,
+    endpoint: str | None = None,
+    **fields: object,
+) -> Trial:
+    """The same, for a test that is not async."""
+    return asyncio.run(run_stage_async(stage, model_repo, results=results, endpoint=endpoint, **fields))
+
+
+class _TrialRun(Run):
+    earlier: dict[str, dict[str, Any]]
+    said: list[Progress]
+
+    async def _result_of(self, stage: str) -> dict[str, Any] | None:
+        return self.earlier.get(stage)
+
+    async def _publish(self, progress: Progress) -> None:
+        self.said.append(progress)
+
+
+class _NoBus:
+    def __getattr__(self, name: str) -> NoReturn:
+        raise RuntimeError("A trial has no bus. Give it `results` and `endpoint`, or test this stage on a stack.")

@@ -1,0 +1,112 @@
+"""What an operator does: stages, messages that were set aside, and stored Hub tokens."""
+
+import re
+
+from pydantic import Field, SecretStr
+
+from seatrial._nats import NatsClient
+from seatrial_common.contract.base import Record
+from seatrial_common.contract.control import DeadLetter, Pause
+from seatrial_common.contract.inbound import InvalidInputError, parse
+from seatrial_common.contract.names import LABEL_PATTERN, TOKEN_PATTERN
+from seatrial_common.views.flow import StageState
+from seatrial_gateway.routing import Call, Operation
+
+
+class PauseRequest(Record):
+    why: str | None = Field(default=None, max_length=256)
+    """Shown to those who wait."""
+
+
+class SecretRequest(Record):
+    token: SecretStr
+
+
+class Named(Record):
+    name: str
+
+
+async def stages(call: Call) -> list[StageState]:
+    """List the stages, in the order in which a run meets them, and say which have a worker."""
+    return await NatsClient(call.gateway.bus).stages()
+
+
+async def remove_stage(call: Call) -> Named:
+    """Remove an outside stage whose worker has stopped. For admins."""
+    await _as_admin(call, "remove a stage").remove_stage(name := call.request.match_info["name"])
+    return Named(name=name)
+
+
+async def pause(call: Call) -> Pause:
+    """Let a stage finish what it has begun, and begin nothing more. For admins."""
+    client = _as_admin(call, "pause a stage")
+    asked = parse(PauseRequest, await call.json() if call.request.body_exists else {})
+    return await client.pause(call.request.match_info["name"], asked.why)
+
+
+async def resume(call: Call) -> Pause:
+    """Let a paused stage go on. For admins."""
+    return await _as_admin(call, "resume a stage").resume(call.request.match_info["name"])
+
+
+async def dead_letters(call: Call) -> list[DeadLetter]:
+    """List the messages that a service kept failing on, and has set aside. For admins."""
+    return await _as_admin(call, "see what is set aside").dead_letters()
+
+
+async def replay(call: Call) -> list[DeadLetter]:
+    """Have a message that was set aside handled again. For admins."""
+    return await _as_admin(call, "replay a message").replay(_seq(call))
+
+
+async def discard(call: Call) -> list[DeadLetter]:
+    """Forget a message that was set aside. For admins."""
+    return await _as_admin(call, "discard a message").replay(_seq(call), discard=True)
+
+
+async def put_secret(call: Call) -> Named:
+    """Store a Hub token, for submissions to name in `hf_token_secret`. For admins."""
+    name = _secret_name(call)
+    token = parse(SecretRequest, await call.json()).token.get_secret_value().strip()
+    if not re.fullmatch(TOKEN_PATTERN, token):
+        raise InvalidInputError("token: should be one word")
+    await call.gateway.runtime.delete_secret(name)
+    await call.gateway.runtime.put_secret(name, token, new=True)
+    return Named(name=name)
+
+
+async def delete_secret(call: Call) -> Named:
+    """Forget a Hub token. For admins."""
+    await call.gateway.runtime.delete_secret(name := _secret_name(call))
+    return Named(name=name)
+
+
+def _as_admin(call: Call, what: str) -> NatsClient:
+    call.caller.require_admin(what)
+    return NatsClient(call.gateway.bus)
+
+
+def _seq(call: Call) -> int:
+    if not re.fullmatch(r"[0-9]{1,18}", typed := call.request.match_info["seq"]):
+        raise InvalidInputError("seq: should be a message's sequence")
+    return int(typed)
+
+
+def _secret_name(call: Call) -> str:
+    call.caller.require_admin("keep tokens")
+    if not re.fullmatch(LABEL_PATTERN, name := call.request.match_info["name"]):
+        raise InvalidInputError("name: use up to 40 lower-case letters, digits and dashes")
+    return name
+
+
+OPERATIONS = [
+    Operation("GET", "/stages", stages, list[StageState]),
+    Operation("DELETE", "/stages/{name}", remove_stage, Named),
+    Operation("POST", "/stages/{name}/pause", pause, Pause, PauseRequest),
+    Operation("POST", "/stages/{name}/resume", resume, Pause),
+    Operation("GET", "/dead-letters", dead_letters, list[DeadLetter]),
+    Operation("POST", "/dead-letters/{seq}/replay", replay, list[DeadLetter]),
+    Operation("POST", "/dead-letters/{seq}/discard", discard, list[DeadLetter]),
+    Operation("PUT", "/secrets/{name}", put_secret, Named, SecretRequest),
+    Operation("DELETE", "/secrets/{name}", delete_secret, Named),
+]
