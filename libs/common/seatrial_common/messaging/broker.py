@@ -15,6 +15,9 @@ from seatrial_common.messaging.cancellation import preserve_cancellation
 from seatrial_common.messaging.inbox import PULL_SECONDS, Inbox, has_run_out
 from seatrial_common.messaging.slots import Slots
 
+_GATHER_SECONDS = 0.02
+"""Under load, a request waits that long for all slots to be free, since messages cost less together."""
+
 
 class Broker(NatsBroker):
     def __init__(self, client: Client, routers: Sequence[NatsRouter], slots: Mapping[str, Slots]) -> None:
@@ -50,8 +53,7 @@ class _Pull:
     """In place of nats-py's pull subscription, whose `fetch` cannot keep two guarantees.
 
     It drops a message that has a `Status` header, which would block an ordered consumer for good. And it takes the end
-    of one request for the end of the next, so that a subscriber has two open, and a message waits behind a long one
-    with no heartbeat.
+    of one request for the end of the next, so that two are open, and a message can come for which there is no slot.
     """
 
     def __init__(self, client: Client, inbox: Inbox, slots: Slots) -> None:
@@ -59,6 +61,8 @@ class _Pull:
         self._inbox = inbox
         self._slots = slots
         self._subscription = AsyncExitStack()
+        self._owed = 0
+        """Messages that the open request may still bring."""
 
     async def subscribe(self) -> None:
         await self._subscription.enter_async_context(self._inbox.opened())
@@ -66,15 +70,23 @@ class _Pull:
     async def unsubscribe(self) -> None:
         await self._subscription.aclose()
 
-    async def fetch(self, batch: int, timeout: float) -> list[Msg]:
-        """What one request brings, or else what came too late for the request before."""
-        await self._slots.wait_for_one()
-        if not (arrived := await self._inbox.take(batch, 0)):
-            if connected := self._client.is_connected:
-                with suppress(nats.errors.OutboundBufferLimitError, nats.errors.ConnectionClosedError):
-                    await self._inbox.ask(batch)
-            with preserve_cancellation():
-                arrived = await self._inbox.take(batch, PULL_SECONDS + 1 if connected else 0.25)
-        if any(not (each.reply or has_run_out(each)) for each in arrived):
+    async def fetch(self, batch: int, timeout: float | None) -> list[Msg]:
+        """At most one message for each free slot, whatever `batch` is. Empty if the request has ended."""
+        with preserve_cancellation():
+            arrived = [] if self._owed else await self._ask()
+            arrived = arrived or await self._inbox.take(self._owed or 1, PULL_SECONDS + 1 if self._owed else 0.25)
+        messages = [each for each in arrived if each.reply]
+        self._owed = max(0, self._owed - len(messages)) if arrived and len(messages) == len(arrived) else 0
+        if not (messages or all(map(has_run_out, arrived))):
             await asyncio.sleep(0.5)
-        return [each for each in arrived if each.reply]
+        return messages
+
+    async def _ask(self) -> list[Msg]:
+        """Returns what came too late for the request before, and then asks for nothing."""
+        await self._slots.wait_for_room(_GATHER_SECONDS if self._inbox.is_busy else 0)
+        room = self._slots.free
+        if not (late := await self._inbox.take(room, 0)) and self._client.is_connected:
+            with suppress(nats.errors.OutboundBufferLimitError):
+                await self._inbox.ask(room)
+                self._owed = room
+        return late

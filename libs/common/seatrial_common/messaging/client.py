@@ -21,6 +21,12 @@ class TolerantClient(Client):
             subject = subject.decode(errors="replace").encode()
         await super()._process_msg(sid, subject, reply, data, headers)
 
+    @staticmethod
+    def _parse_header_lines(raw: bytes) -> dict[str, str]:
+        """nats-py's own looks at each character of each name, which took a twentieth of a busy service's time."""
+        lines = (line.partition(":") for line in raw.decode(errors="replace").split("\r\n"))
+        return {name.strip(): value.strip() for name, colon, value in lines if colon}
+
     async def _process_headers(self, headers: bytes) -> dict[str, str] | None:
         try:
             return await super()._process_headers(headers)

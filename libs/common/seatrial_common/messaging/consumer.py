@@ -1,7 +1,7 @@
-"""Runs subscriptions as a FastStream application: a durable for each, and a pull subscriber for each of its slots.
+"""Runs subscriptions as a FastStream application: a durable and a pull subscriber for each.
 
 FastStream's `max_workers` would prefetch a message that gets no heartbeats, and its default ack policy would
-terminate one on any exception.
+terminate one on any exception. So a middleware of ours gives out the slots, and acknowledges.
 """
 
 import asyncio
@@ -10,9 +10,8 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 
 import structlog
-from faststream import AckPolicy, FastStream, StreamMessage
+from faststream import AckPolicy, FastStream
 from faststream.nats import JStream, NatsRouter, PullSub
-from nats.aio.msg import Msg
 from nats.js.api import ConsumerConfig, DeliverPolicy
 from nats.js.errors import NotFoundError
 
@@ -22,7 +21,6 @@ from seatrial_common.messaging.acknowledgement import InFlight
 from seatrial_common.messaging.broker import Broker
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.messaging.dead_letters import FailurePolicy
-from seatrial_common.messaging.inbox import place_of
 from seatrial_common.messaging.slots import Slots
 from seatrial_common.messaging.streams import declare_streams
 from seatrial_common.messaging.subscriptions import Delivery, RetryAfter, Subscription, UnreadableError
@@ -78,17 +76,15 @@ class Consumer:
             return await self._answer(delivery)
 
         router = NatsRouter(middlewares=[self._in_flight.middleware])
-        for _ in range(self._subscription.slots):
-            subscriber = router.subscriber(
-                self._subscription.subject,
-                stream=JStream(self._stream, declare=False),
-                durable=self.name,
-                pull_sub=PullSub(batch_size=1),
-                ack_policy=AckPolicy.MANUAL,
-                no_reply=True,
-                decoder=_decode,
-            )
-            subscriber(handle)
+        subscriber = router.subscriber(
+            self._subscription.subject,
+            stream=JStream(self._stream, declare=False),
+            durable=self.name,
+            pull_sub=PullSub(batch_size=1, timeout=None, batch=True),  # It passes on what a pull brings, at once.
+            ack_policy=AckPolicy.MANUAL,
+            no_reply=True,
+        )
+        subscriber(handle)
         return router
 
     async def declare(self) -> None:
@@ -150,10 +146,3 @@ class Consumer:
                 await self._bus.retry_during_outage(lambda: declare_streams(js, self._settings.stream_replicas))
                 await self.declare()
             await asyncio.sleep(_LAG_SECONDS)
-
-
-async def _decode(message: StreamMessage[Msg]) -> Delivery:
-    """The body stays bytes, whatever its headers say: one that fails to parse must reach its handler, for an answer."""
-    raw = message.raw_message
-    seq, _, _, deliveries = place_of(raw)
-    return Delivery(raw.subject, raw.data, seq, raw.headers or {}, deliveries > 1, deliveries)

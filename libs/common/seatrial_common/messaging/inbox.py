@@ -61,6 +61,10 @@ class Inbox:
             with suppress(nats.errors.Error):
                 await subscription.unsubscribe()
 
+    @property
+    def is_busy(self) -> bool:
+        return len(self._times) == _BUSY_RATE and time.monotonic() - self._times[0] < 1
+
     async def ask(self, most: int) -> None:
         """The server sends up to that many as they come, or after `PULL_SECONDS` a notice that the time has run out."""
         self._asked += 1
@@ -72,7 +76,7 @@ class Inbox:
         """What has arrived. If nothing has, it waits that long."""
         if seconds:
             await self._wait_for(1, seconds)
-            if len(self._times) == _BUSY_RATE and time.monotonic() - self._times[0] < 1:
+            if self.is_busy:
                 await self._wait_for(most, _LINGER_SECONDS)
         taken = self._arrived[:most]
         del self._arrived[:most]

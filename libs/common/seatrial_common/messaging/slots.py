@@ -17,6 +17,9 @@ class Slots:
         self._busy.add(task)
         task.add_done_callback(self._busy.discard)
 
-    async def wait_for_one(self) -> None:
+    async def wait_for_room(self, seconds: float = 0) -> None:
+        """Until one is free, and for up to that long until all are."""
+        if seconds and self._busy:
+            await asyncio.wait(self._busy, timeout=seconds)
         while not self.free:
             await asyncio.wait(self._busy, return_when=asyncio.FIRST_COMPLETED)

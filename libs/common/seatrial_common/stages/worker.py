@@ -65,22 +65,20 @@ class _Worker:
         event = delivery.read(self._trigger.kind)
         if not self._trigger.may_start(event):
             return None
-        status = await self._bus.get(StatusChanged, submission_id=event.submission_id)
-        if status is None:
-            raise UnreadableError(f"{event.submission_id} has no status")
-        flow = await self._pinned_flow(event, status)
-        if not self._is_due(event, flow):
+        # Reads that go together cost little more than one. But a deferred stage is usually blocked, and needs only one.
+        status = await self._status(event) if self._declared.deferred and not isinstance(event, Unblocked) else None
+        if status and await self._waits(event, status):
             return None
-        if self._is_blocked(event, status, flow):
-            await self._say_for_whom(event, flow)
-            return None
-        run, pause, stored = await asyncio.gather(
-            self._run_of(event, flow),
+        kind: type[Outcome] = Repeated if isinstance(event, Rerun) else Outcome
+        status, run, pause, stored = await asyncio.gather(
+            self._status(event),
+            self._run_of(event),
             self._bus.get(Pause, stage=self._stage.name),
-            self._bus.last(
-                Repeated if isinstance(event, Rerun) else Outcome, **vars(event) | {"stage": self._stage.name}
-            ),
+            self._bus.last(kind, **vars(event) | {"stage": self._stage.name}),
         )
+        if await self._waits(event, status):
+            return None
+        run.flow = await self._pinned_flow(event, status)
         skip = stored or reason_to_skip(run, status, self._wanted_while)
         return await self._process(run, delivery, event, skip, pause)
 
@@ -96,6 +94,20 @@ class _Worker:
             kind = Repeated if isinstance(event, Rerun) else Outcome
             where = event.model_dump(include={"submission_id", "run", "take"})
             await self._bus.append_once(kind.model_validate({**where, "stage": name, **ending}))
+
+    async def _status(self, event: RunEvent) -> StatusChanged:
+        if (status := await self._bus.get(StatusChanged, submission_id=event.submission_id)) is None:
+            raise UnreadableError(f"{event.submission_id} has no status")
+        return status
+
+    async def _waits(self, event: RunEvent, status: StatusChanged) -> bool:
+        """Whether the stage waits for another event than this one, which may never come."""
+        flow = await self._pinned_flow(event, status)
+        if not self._is_due(event, flow):
+            return True
+        if blocked := self._is_blocked(event, status, flow):
+            await self._say_for_whom(event, flow)
+        return blocked
 
     async def _pinned_flow(self, event: RunEvent, status: StatusChanged) -> Flow:
         if status.run != event.run:
@@ -121,9 +133,8 @@ class _Worker:
             message = f"Waiting for the {' and '.join(gates)} gate{'s' * (len(gates) > 1)}"
             await say_waiting(self._bus, event, self._stage.name, "gate", message)
 
-    async def _run_of(self, event: RunEvent, flow: Flow) -> Run:
+    async def _run_of(self, event: RunEvent) -> Run:
         run = await Run.of(self._bus, self._settings, event, self._stage.name)
-        run.flow = flow
         run.timeout = self._stage.timeout
         if not self._declared.built_in and (moved := await run.get(EndpointMoved)):  # Ours look it up as they need it.
             host = getattr(self._settings, "predictor_host", None)
