@@ -10,7 +10,7 @@ from statistics import median
 from bench.tables import heading, row
 from tests.support.releases import ROOT, unpack_first_release
 
-_ROUNDS = 3
+_ROUNDS = 5
 _ONE_BURST = """
 import asyncio
 from bench.pipeline import load
@@ -36,4 +36,4 @@ def measure() -> None:
         rates = [(_burst(Path(folder), path), _burst(ROOT, "")) for _ in range(_ROUNDS)]
     first, today = map(median, zip(*rates, strict=True))
     heading("The burst, beside the first release", "First release, a second", "Today, a second", "Ratio")
-    row(round(first), round(today), today / first)
+    row(round(first), round(today), f"{today / first:.2f}")

@@ -5,7 +5,6 @@ import copy
 import json
 import logging
 import math
-import secrets
 import ssl
 import time
 import uuid
@@ -30,6 +29,7 @@ from seatrial_common.messaging.cancellation import preserve_cancellation
 from seatrial_common.messaging.client import TolerantClient
 from seatrial_common.messaging.inbox import InterruptedReadError, read_in_order, reader_config
 from seatrial_common.messaging.stored import Stored, stored_from
+from seatrial_common.messaging.tokens import unique_token
 from seatrial_common.settings import BusSettings
 from seatrial_common.storage.disk import full_disk
 from seatrial_common.telemetry import tracing
@@ -291,7 +291,7 @@ class Bus:
     def _headers(self, event: Event) -> dict[str, str]:
         return {
             "ce-specversion": "1.0",
-            "ce-id": secrets.token_hex(16),
+            "ce-id": unique_token(),
             "ce-source": f"/seatrial/{self.source}",
             "ce-type": event.SUBJECT.split(".{")[0],
             "ce-time": now().isoformat(),

@@ -5,14 +5,21 @@ UTF-8 or a status line that it cannot decode, and drops the connection at a subj
 would come again after each restart, so one publisher could silence every service.
 """
 
+import asyncio
+import itertools
 import re
+from typing import Any
 
+import nats.errors
 from nats.aio.client import Client
+from nats.aio.msg import Msg
 from nats.protocol import parser
 
 # The server parts its fields with spaces, and nats-py's own patterns at any white space.
 parser.MSG_RE = re.compile(rb"\AMSG ([^ \n]+) (\d+) +(([^ \n]+) )?(\d+)\r\n")
 parser.HMSG_RE = re.compile(rb"\AHMSG ([^ \n]+) (\d+) +(([^ \n]+) )?(\d+) (\d+)\r\n")
+
+_request_numbers = itertools.count()
 
 
 class TolerantClient(Client):
@@ -32,3 +39,22 @@ class TolerantClient(Client):
             return await super()._process_headers(headers)
         except (IndexError, UnicodeDecodeError):
             return None
+
+    async def _request_new_style(
+        self, subject: str, payload: bytes, timeout: float = 1, headers: dict[str, Any] | None = None
+    ) -> Msg:
+        """nats-py's own makes two random tokens and a second future for each, and a run makes sixty requests."""
+        if not self._resp_sub_prefix:
+            await self._init_request_sub()
+        assert self._resp_sub_prefix
+        token = str(next(_request_numbers))
+        answer: asyncio.Future[Msg] = asyncio.get_running_loop().create_future()
+        self._resp_map[token] = answer
+        try:
+            await self.publish(subject, payload, self._resp_sub_prefix.decode() + token, headers)
+            async with asyncio.timeout(timeout):
+                return await answer
+        except TimeoutError:
+            raise nats.errors.TimeoutError from None
+        finally:
+            self._resp_map.pop(token, None)

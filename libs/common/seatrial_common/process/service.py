@@ -31,6 +31,9 @@ from seatrial_common.variables import misspelt_variables
 
 log = structlog.get_logger()
 
+_YOUNG_OBJECTS = 10_000
+"""Between collections. At the default of 700, those of the messages in flight are walked again and again."""
+
 S = TypeVar("S", bound=ServiceSettings)
 BackgroundTask = Callable[[], Coroutine[Any, Any, None]]
 """A loop that runs for as long as the service does. If it fails, it is started again."""
@@ -100,6 +103,7 @@ async def _serve(name: str, settings: S, wire: Lifespan[S]) -> None:
         await bus.retry_during_outage(lambda: declare_streams(bus.js, settings.stream_replicas))
         async with wire(settings, bus) as components:
             gc.freeze()  # What was imported never dies, and each full collection would walk it.
+            gc.set_threshold(_YOUNG_OBJECTS)
             log.info("Service started", health_port=port)
             await run_components(components, bus, settings, ready.set)
 

@@ -1,12 +1,12 @@
 """Counts what a stage has spent. JetStream's delivery count cannot: waits and restarts raise it too."""
 
-import secrets
 from collections.abc import Callable
 from datetime import datetime
 
 from seatrial_common.contract.base import now
 from seatrial_common.contract.events import RunEvent
 from seatrial_common.messaging.stored import Stored
+from seatrial_common.messaging.tokens import unique_token
 from seatrial_common.stages.run import Run
 from seatrial_common.stages.waits import Wait
 
@@ -35,7 +35,7 @@ class Attempts(RunEvent):
 class AttemptLog:
     def __init__(self, run: Run) -> None:
         self._run = run
-        self._worker = secrets.token_hex(16)
+        self._worker = unique_token()
         stage = run.stage if run.take is None else f"{run.stage}-{run.take}"
         self._blank = Attempts(submission_id=run.id, run=run.number, stage=stage, uid=run.submission.uid)
         self._opened: Attempts | None = None

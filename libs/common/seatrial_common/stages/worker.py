@@ -60,6 +60,7 @@ class _Worker:
         self._wanted_while = flow.wanted_while(stage.name)
         # A teardown that gave up would leave GPUs held for good.
         self._gives_up = not (self._declared.built_in and self._declared.after == RELEASED)
+        self._pause_read: asyncio.Task[Pause | None] | None = None
 
     async def handle(self, delivery: Delivery) -> RetryAfter | None:
         event = delivery.read(self._trigger.kind)
@@ -73,7 +74,7 @@ class _Worker:
         status, run, pause, stored = await asyncio.gather(
             self._status(event),
             self._run_of(event),
-            self._bus.get(Pause, stage=self._stage.name),
+            self._pause(),
             self._bus.last(kind, **vars(event) | {"stage": self._stage.name}),
         )
         if await self._waits(event, status):
@@ -99,6 +100,12 @@ class _Worker:
         if (status := await self._bus.get(StatusChanged, submission_id=event.submission_id)) is None:
             raise UnreadableError(f"{event.submission_id} has no status")
         return status
+
+    def _pause(self) -> asyncio.Future[Pause | None]:
+        """Messages that come together share one read."""
+        if self._pause_read is None or self._pause_read.done():
+            self._pause_read = asyncio.create_task(self._bus.get(Pause, stage=self._stage.name))
+        return asyncio.shield(self._pause_read)
 
     async def _waits(self, event: RunEvent, status: StatusChanged) -> bool:
         """Whether the stage waits for another event than this one, which may never come."""
