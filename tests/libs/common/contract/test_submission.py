@@ -32,6 +32,7 @@ OPTIONAL = {
     **dict.fromkeys(
         ("formatter", "reward_formatter"), st.just("chat_template") | st.fixed_dictionaries({"bot_template": WORDS})
     ),
+    "labels": st.dictionaries(WORDS, WORDS, max_size=2),
     "max_cached_responses": st.sampled_from([0, "7"]),
 }
 MEMBER = st.fixed_dictionaries({"submission_id": WORDS}, optional={"weight": st.just("2"), "generation_params": PARAMS})
@@ -100,4 +101,5 @@ def test_a_record_of_format_1_opens_though_its_name_is_refused_today():
 )
 def test_a_remedy_names_an_action_that_the_run_allows(stage, secret, stays_live, expected):
     reason = Reason(code="c", message="m", remedy="Redeploy, or wait and redeploy.", stage=stage)
-    assert with_usable_remedy(reason, submission(hf_token_secret=secret), stays_live).remedy == expected
+    usable = with_usable_remedy(reason, submission(hf_token_secret=secret), stays_live, repeatable=stage == "score")
+    assert usable.remedy == expected
