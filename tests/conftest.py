@@ -71,6 +71,7 @@ def hub(monkeypatch):
     with Hub() as serving:
         monkeypatch.setenv("HF_ENDPOINT", serving.url)
         monkeypatch.setattr("huggingface_hub.constants.ENDPOINT", serving.url)
+        monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_XET", False)
         template = serving.url + "/{repo_id}/resolve/{revision}/{filename}"
         monkeypatch.setattr("huggingface_hub.constants.HUGGINGFACE_CO_URL_TEMPLATE", template)
         yield serving

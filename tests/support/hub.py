@@ -1,11 +1,17 @@
-"""A stand-in for the Hugging Face Hub on loopback, for what the real one cannot be made to do."""
+"""A stand-in for the Hugging Face Hub on loopback, for what the real one cannot be made to do.
+
+Its answers to `/resolve/` and its rate limit follow what huggingface_hub 2.8 reads in `get_hf_file_metadata`
+(file_download.py) and `parse_ratelimit_headers` (utils/_http.py).
+"""
 
 import base64
 import hashlib
 import json
+import math
 import re
 import tempfile
 import threading
+import time
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -16,7 +22,7 @@ COMMIT = "c0ffee" * 6 + "0123"
 class Hub:
     """As the real one does, it sends a request for weights on to a signed link on another host."""
 
-    def __init__(self):
+    def __init__(self, host="127.0.0.1", ports=(0, 0)):
         self.repos = {}
         """The folder of each repo."""
         self.tokens = {}
@@ -29,13 +35,16 @@ class Hub:
         self.ignores_ranges = False
         self.faults = []
         """What to do to the next requests for weights: an HTTP status, or "drop" to break off half way."""
+        self.signature = 0
+        """Raise it to make every link expire that has been given out."""
+        self.limited_until = 0
         self.requests = []
         self.sent = []
         """The name, first byte and length of each answer with a file."""
         self.tokens_at_cdn = []
         self.pace = lambda _size: None
-        self._servers = [ThreadingHTTPServer(("127.0.0.1", 0), _Handler) for _ in range(2)]
-        self.url, self.cdn = (f"http://127.0.0.1:{server.server_port}" for server in self._servers)
+        self._servers = [ThreadingHTTPServer((host, port), _Handler) for port in ports]
+        self.url, self.cdn = (f"http://{host}:{server.server_port}" for server in self._servers)
 
     def __enter__(self):
         self.scratch = tempfile.TemporaryDirectory()
@@ -68,14 +77,17 @@ class _Handler(BaseHTTPRequestHandler):
         if hub.down:
             return self._answer(503)
         if any(word in path for word in hub.broken):
-            return self._answer(500)
+            return self._answer(500, {"RateLimit": '"resolvers";r=2999;t=280'})
+        if not path.startswith("/signed/") and (left := hub.limited_until - time.monotonic()) > 0:
+            return self._answer(429, {"RateLimit": f'"resolvers";r=0;t={math.ceil(left)}'})
         if signed := re.fullmatch(r"/signed/([^/]+/[^/]+)/(.+)", path):
             hub.tokens_at_cdn += self.headers.get_all("Authorization", [])
-            fault = 403 if signed[1] not in hub.repos else hub.faults.pop(0) if hub.faults else None
+            valid = signed[1] in hub.repos and self.path.endswith(f"?Signature={hub.signature}")
+            fault = 403 if not valid else hub.faults.pop(0) if hub.faults else None
             if isinstance(fault, int):
                 return self._answer(fault, {"Retry-After": 0})
             return self._file(hub.repos[signed[1]] / signed[2], {}, drop=fault == "drop")
-        listing = re.fullmatch(r"/api/models/([^/]+/[^/]+)(?:/(?:revision|tree)/(.+))?", path)
+        listing = re.fullmatch(r"/api/models/([^/]+/[^/]+)(?:/(?:revision|tree)/([^/]+)(/.+)?)?", path)
         found = listing or re.fullmatch(r"/([^/]+/[^/]+)/resolve/([^/]+)/(.+)", path)
         repo = found and found[1]
         if repo not in hub.repos or (repo in hub.tokens and not self._has_token(repo)):
@@ -83,6 +95,8 @@ class _Handler(BaseHTTPRequestHandler):
         if found[2] not in (None, "main", COMMIT, hub.commit):
             return self._answer(404, {"X-Error-Code": "RevisionNotFound"})
         commit = COMMIT if found[2] == COMMIT else hub.commit
+        if listing and listing[3]:  # Its repos have no folders.
+            return self._answer(404, {"X-Error-Code": "EntryNotFound"})
         if listing and "/tree/" in path:
             files = [{"path": file.name, "size": file.stat().st_size} for file in hub.repos[repo].iterdir()]
             return self._json([{"type": "file", "oid": commit, **file} for file in files])
@@ -96,8 +110,11 @@ class _Handler(BaseHTTPRequestHandler):
         tag = hashlib.sha1(f"{file}{file.stat().st_mtime_ns}".encode()).hexdigest()
         headers = {"X-Repo-Commit": commit, "ETag": f'"{tag}"'}
         if file.suffix in (".safetensors", ".bin"):
-            link = {"Location": f"{hub.cdn}/signed/{repo}/{file.name}", "X-Linked-Size": file.stat().st_size}
-            return self._answer(302, headers | link)
+            headers |= {"X-Linked-Size": file.stat().st_size, "X-Linked-Etag": f'"{tag}"'}
+            if self.headers.get("Accept") == "application/vnd.xet-fileinfo+json":
+                return self._answer(200, headers)
+            link = f"{hub.cdn}/signed/{repo}/{file.name}?Signature={hub.signature}"
+            return self._answer(302, {**headers, "Location": link})
         return self._file(file, headers)
 
     def do_HEAD(self):

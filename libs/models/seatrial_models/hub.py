@@ -2,7 +2,10 @@
 
 import random
 import threading
+import time
+from collections import defaultdict
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -14,7 +17,7 @@ from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
 from seatrial_common.errors import PlatformError, SubmissionError
 from seatrial_models.files import Files
-from seatrial_models.hub_errors import HubAwayError, hub_errors
+from seatrial_models.hub_errors import HubAwayError, asked_wait, hub_errors, rate_limited
 from seatrial_models.ranges import get_range
 
 T = TypeVar("T")
@@ -26,6 +29,11 @@ _SILENCE_SECONDS = 30
 _LONGEST_WAIT = 300
 _LONGEST_BRIEF_WAIT = 2
 """The Hub counts as away too if it asks for more seconds than this. A caller with few tries waits only briefly."""
+_REDIRECT = {"Accept": "*/*"}
+"""The client's own header asks for Xet's file info, and then the answer has no signed link to keep."""
+
+_limited_until: dict[str, float] = {}
+"""By endpoint, on the monotonic clock. A rate limit is the account's, so it holds for every repo and thread."""
 
 
 class HubRepo(Files):
@@ -35,8 +43,11 @@ class HubRepo(Files):
         self._longest_wait = _LONGEST_WAIT if tries >= TRIES else _LONGEST_BRIEF_WAIT
         self._closed = threading.Event()
         self._known: dict[str, HfFileMetadata] = {}
+        self._resolving = defaultdict[str, threading.Lock](threading.Lock)
         api = huggingface_hub.HfApi()
-        info = self._patiently(lambda: api.model_info(repo, revision=revision, timeout=_SILENCE_SECONDS), revision)
+        info = self._patiently(
+            lambda: self._ask(lambda: api.model_info(repo, revision=revision, timeout=_SILENCE_SECONDS)), revision
+        )
         if info.sha is None:
             raise SubmissionError("repo_empty", f"{repo} has no commit.", "Upload the model, then submit again.")
         self.commit = info.sha
@@ -56,7 +67,7 @@ class HubRepo(Files):
             """Returns after any gain, so that only failures in a row are counted."""
             nonlocal filled
             before = filled
-            location = self._metadata(name).location
+            location = (known := self._metadata(name)).location
             direct = httpx2.URL(location).netloc == httpx2.URL(self._url(name)).netloc
             headers = build_hf_headers(token=None if direct else False)  # The token is for the Hub alone.
             try:
@@ -66,9 +77,11 @@ class HubRepo(Files):
                     if self._closed.is_set():
                         break
             except HfHubHTTPError as error:
-                if direct or (status := error.response.status_code) >= 429:
+                if (status := error.response.status_code) >= 429:
                     raise
-                self._known.pop(name, None)
+                with self._resolving[name]:  # If the repo itself is gone, asking for a new link says so.
+                    if self._known.get(name) is known:
+                        del self._known[name]
                 raise HubAwayError(f"HTTP {status} for a signed link, which may have expired", url=location) from None
             except httpx2.TransportError:
                 if filled == before:
@@ -88,9 +101,23 @@ class HubRepo(Files):
 
     def _metadata(self, name: str) -> HfFileMetadata:
         """Kept, since the Hub limits how often it is asked where a file is, and its CDN does not."""
-        if (known := self._known.get(name)) is None:
-            known = self._known[name] = huggingface_hub.get_hf_file_metadata(self._url(name), timeout=_SILENCE_SECONDS)
-        return known
+        with self._resolving[name]:
+            if name not in self._known:
+                resolve = partial(huggingface_hub.get_hf_file_metadata, timeout=_SILENCE_SECONDS, headers=_REDIRECT)
+                self._known[name] = self._ask(partial(resolve, self._url(name)))
+            return self._known[name]
+
+    def _ask(self, request: Callable[[], T]) -> T:
+        """Sends nothing to a Hub that has asked for a pause."""
+        endpoint = huggingface_hub.constants.ENDPOINT
+        if (left := _limited_until.get(endpoint, 0) - time.monotonic()) > 0:
+            raise HubAwayError(rate_limited(left), left)
+        try:
+            return request()
+        except HfHubHTTPError as error:
+            if error.response.status_code == 429:
+                _limited_until[endpoint] = time.monotonic() + asked_wait(error.response)
+            raise
 
     def _patiently(self, call: Callable[[], T], revision: str | None = None) -> T:
         failures = 0

@@ -1,13 +1,12 @@
 """Tells what is wrong with a repo from the Hub being away."""
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 import httpx2
 from huggingface_hub import constants, get_session
 from huggingface_hub.errors import GatedRepoError, HfHubHTTPError, LocalEntryNotFoundError, RevisionNotFoundError
-from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
+from huggingface_hub.utils import build_hf_headers, parse_ratelimit_headers  # type: ignore[attr-defined]
 
 from seatrial_common.errors import OutageError, PlatformError, SeatrialError, SubmissionError
 
@@ -84,11 +83,11 @@ def _refusal(error: HfHubHTTPError, repo: str, revision: str | None) -> Seatrial
     token = (
         "submit it with a token that can read it, in hf_auth_token over HTTP or as a secret named in hf_token_secret"
     )
-    if status >= 500 or status in (408, 429):
-        # A rate limit is the account's, whichever repo met it.
-        return HubAwayError(
-            f"HTTP {status}", _asked_wait(error.response), None if status == 429 else error.response.url
-        )
+    wait = asked_wait(error.response)
+    if status == 429:  # The limit is the account's, whichever repo met it.
+        return HubAwayError(rate_limited(wait), wait)
+    if status >= 500 or status == 408:
+        return HubAwayError(f"HTTP {status}", wait, error.response.url)
     if isinstance(error, GatedRepoError):
         return SubmissionError("repo_gated", f"{repo} is gated.", f"Accept its terms on the Hub, and {token}.")
     if isinstance(error, RevisionNotFoundError) or (
@@ -108,9 +107,13 @@ def _refusal(error: HfHubHTTPError, repo: str, revision: str | None) -> Seatrial
     )
 
 
-def _asked_wait(response: httpx2.Response) -> float:
-    """The Hub's own limiter sends `RateLimit: "api";r=0;t=55`, and a proxy `Retry-After: 55`."""
-    found = re.search(
-        r"^(\d+)$|\bt=(\d+)", response.headers.get("Retry-After") or response.headers.get("RateLimit", "")
-    )
-    return float(found[1] or found[2]) if found else 0
+def asked_wait(response: httpx2.Response) -> float:
+    """A proxy sends `Retry-After`. The Hub sends `RateLimit` with every answer, also while there are requests left."""
+    after = response.headers.get("Retry-After", "")
+    limit = parse_ratelimit_headers(response.headers)
+    spent = limit.reset_in_seconds if limit and limit.remaining == 0 else 0
+    return max(spent, int(after) if after.isdecimal() else 0)
+
+
+def rate_limited(seconds: float) -> str:
+    return f"its rate limit holds for another {seconds:.0f} s" if seconds else "HTTP 429"

@@ -1,3 +1,6 @@
+import time
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from seatrial_common.errors import OutageError, PlatformError, SubmissionError
@@ -23,6 +26,53 @@ def test_what_does_not_exist_is_the_submissions_fault(hub, models, repo, revisio
     with pytest.raises(SubmissionError) as refusal:
         resolve(repo, revision)
     assert refusal.value.code == code
+
+
+def resolves(hub):
+    return [path for path in hub.requests if "/resolve/" in path]
+
+
+def read_at_once(source):
+    with ThreadPoolExecutor(8) as pool:
+        return b"".join(pool.map(lambda at: source.read("model.safetensors", at, at + 100), range(0, 6400, 100)))
+
+
+def test_a_file_is_resolved_once_and_again_only_when_its_link_expires(hub, models):
+    hub.repos["org/tiny"] = models / "tiny"
+    source, wanted = resolve("org/tiny"), (models / "tiny" / "model.safetensors").read_bytes()[:6400]
+    assert (read_at_once(source), len(resolves(hub))) == (wanted, 1)
+    hub.signature += 1
+    assert (read_at_once(source), len(resolves(hub))) == (wanted, 2)
+
+
+def test_a_repo_that_turns_private_is_told_from_a_link_that_expires(hub, models):
+    hub.repos["org/tiny"] = models / "tiny"
+    (source := resolve("org/tiny")).size("model.safetensors")
+    hub.signature, hub.tokens["org/tiny"] = 1, "another's"
+    with pytest.raises(SubmissionError, match="or is private"):
+        source.read("model.safetensors", 0, 8)
+
+
+def test_a_rate_limit_is_met_once_and_waited_out(hub, models):
+    hub.repos["org/tiny"] = models / "tiny"
+    source = resolve("org/tiny")
+    hub.limited_until = time.monotonic() + 2
+    assert (len(read_at_once(source)), len(resolves(hub))) == (6400, 2)
+
+
+def test_while_a_rate_limit_holds_no_repo_is_asked_for(hub):
+    hub.limited_until = time.monotonic() + 200
+    for repo in ("org/one", "org/other"):
+        with pytest.raises(OutageError, match=r"rate limit holds for another \d{3} s"):
+            resolve(repo, tries=3)
+    assert hub.requests == ["/api/models/org/one"]
+
+
+def test_a_limit_that_is_not_spent_delays_no_retry(hub):
+    hub.broken = {"/api/"}
+    with pytest.raises(OutageError) as away:
+        resolve("org/tiny", tries=1)
+    assert away.value.retry_after == 0
 
 
 def test_a_hub_that_errs_is_an_outage(hub):
