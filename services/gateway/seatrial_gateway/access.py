@@ -59,6 +59,8 @@ class Access:
 
     def identify(self, request: web.Request, needs_header: bool = False) -> Caller:
         scheme, _, key = request.headers.get("Authorization", "").partition(" ")
+        if not scheme and (key := request.headers.get("developer_key", "")):  # As Chaiverse's client sends it at times.
+            scheme = "bearer"
         if (self._callers or needs_header) and scheme.lower() != "bearer":
             raise HttpError(401, "no_key", "Send the header `Authorization: Bearer <key>`.")
         if not self._callers:

@@ -58,7 +58,10 @@ def application(gateway: Gateway) -> web.Application:
             app.router.add_route(each.method, path, partial(_operate, gateway, each))
     app.router.add_get("/readyz", partial(_ready, gateway))
     fixed = {f"/console/{file.name}": file.read_bytes() for file in (files(__package__) / "console").iterdir()}
-    fixed |= {"/openapi.json": to_json(document(OPERATIONS)), "/healthz": b'{"status": "ok"}'}
+    fixed |= {
+        "/openapi.json": to_json(document(OPERATIONS)),
+        **dict.fromkeys(("/healthz", "/health"), b'{"status": "ok"}'),
+    }
     for path, body in fixed.items():
         kind = "text/javascript" if path.endswith(".js") else mimetypes.guess_type(path)[0] or "application/json"
         app.router.add_get(path.replace("console/index.html", ""), partial(_fixed, body, kind))

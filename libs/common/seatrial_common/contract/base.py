@@ -2,9 +2,9 @@
 
 from collections import defaultdict
 from datetime import UTC, datetime
-from typing import ClassVar, TypeVar
+from typing import Annotated, ClassVar, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict
+from pydantic import BaseModel, BeforeValidator, ConfigDict, WrapSerializer
 
 FORMAT_VERSION = 1
 
@@ -51,6 +51,11 @@ def _refuse_bool(value: object) -> object:
 
 
 NotBool = BeforeValidator(_refuse_bool)
+
+OffsetTime = Annotated[
+    datetime, WrapSerializer(lambda time, usual: usual(time).replace("Z", "+00:00"), when_used="json")
+]
+"""For what Chaiverse's client parses. On Python before 3.11 it cannot read a `Z`."""
 
 
 def now() -> datetime:

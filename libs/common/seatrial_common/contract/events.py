@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, JsonValue
 
-from seatrial_common.contract.base import Event, NotBool, Record, now
+from seatrial_common.contract.base import Event, NotBool, OffsetTime, Record, now
 from seatrial_common.contract.names import StageId, SubmissionId
 from seatrial_common.contract.status import Status
 
@@ -217,7 +217,7 @@ class LogLine(Event):
     STREAM = "LOGS"
 
     submission_id: SubmissionId
-    timestamp: datetime
+    timestamp: OffsetTime
     level: str
     service: str
     entry: str

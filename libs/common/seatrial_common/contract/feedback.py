@@ -1,17 +1,28 @@
 """What users think of the models, and the ratings that come of it."""
 
+from collections.abc import Mapping
+from contextlib import suppress
 from datetime import datetime
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, model_validator
 
 from seatrial_common.contract.base import Event, now
 from seatrial_common.contract.names import SubmissionId
+from seatrial_common.contract.predict import ChatMessage
 from seatrial_common.contract.submission import ShortText
 
 MEAN_RATING = 1000.0
 
 Key = Annotated[ShortText, BeforeValidator(lambda value: str(value) if type(value) is int else value)]
+
+_LONGEST_CONVERSATION = 50_000
+
+
+def _short(conversation: list[ChatMessage]) -> list[ChatMessage]:
+    if sum(len(each.sender) + len(each.message) for each in conversation) > _LONGEST_CONVERSATION:
+        raise ValueError(f"should have at most {_LONGEST_CONVERSATION:,} characters")
+    return conversation
 
 
 class Battle(Event):
@@ -44,6 +55,16 @@ class Thumbs(Event):
     text: str = Field(default="", max_length=4000)
     feedback_id: Key | None = None
     """Repeats of one count once."""
+    user_id: Key | None = None
+    conversation: Annotated[list[ChatMessage], Field(max_length=200), AfterValidator(_short)] = Field(default=[])
+    """What the user judged, for the model's developer to read. The user's own messages have the sender `user`."""
+
+    @classmethod
+    def as_published(cls, body: Mapping[str, object]) -> Self:
+        """A publisher may have keys of its own by these two names, in any shape. Its thumb still counts."""
+        with suppress(ValidationError):
+            return cls.model_validate(body)
+        return cls.model_validate({key: body[key] for key in body.keys() - {"user_id", "conversation"}})
 
 
 class Rating(Event):

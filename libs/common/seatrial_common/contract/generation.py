@@ -11,6 +11,7 @@ TopP = Annotated[float, Field(gt=0, le=1), NotBool]
 MinP = Annotated[float, Field(ge=0, le=1), NotBool]
 TopK = Annotated[int, Field(gt=0), NotBool]
 Penalty = Annotated[float, Field(ge=-2, le=2), NotBool]
+RepetitionPenalty = Annotated[float, Field(ge=0.01, le=10), NotBool]
 OutputTokens = Annotated[int, Field(ge=1, le=1024), NotBool]
 Candidates = Annotated[int, Field(ge=1, le=16), NotBool]
 
@@ -25,6 +26,8 @@ class GenerationParams(Record):
     top_k: TopK = 40
     presence_penalty: Penalty = 0.0
     frequency_penalty: Penalty = 0.0
+    repetition_penalty: RepetitionPenalty = 1.0
+    """Above 1, it makes each token of the prompt or the reply so far less likely."""
     stopping_words: list[str] = Field(default=["\n"], max_length=4096)
     """A reply ends before the first of these."""
     max_input_tokens: Annotated[int, Field(ge=16, le=8192), NotBool] = 1024

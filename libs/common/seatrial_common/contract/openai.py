@@ -11,13 +11,14 @@ from seatrial_common.contract.generation import (
     MinP,
     OutputTokens,
     Penalty,
+    RepetitionPenalty,
     Temperature,
     TopK,
     TopP,
 )
 from seatrial_common.contract.predict import Controls
 
-_SAME_NAME = {"temperature", "top_p", "min_p", "top_k", "presence_penalty", "frequency_penalty"}
+_SAME_NAME = {"temperature", "top_p", "min_p", "top_k", "presence_penalty", "frequency_penalty", "repetition_penalty"}
 
 
 class StreamOptions(Record):
@@ -41,6 +42,7 @@ class OpenAiRequest(Controls):
     top_k: TopK | None = None
     presence_penalty: Penalty | None = None
     frequency_penalty: Penalty | None = None
+    repetition_penalty: RepetitionPenalty | None = None
     stop: list[str] | None = Field(default=None, max_length=4096)
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()

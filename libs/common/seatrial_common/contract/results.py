@@ -48,7 +48,10 @@ class QuantizeResult(Record):
     calibrated: bool = False
     notes: list[str] = Field(default=[])
     """Any other way in which the artifact differs from what was asked for."""
+    parameters: int | None = None
+    """Null for an artifact of the first release."""
     reward_commit: str | None = None
+    reward_bytes: int = 0
     gated: bool = False
     """The deployment waits for `fidelity` to pass."""
     mirrored: bool = False

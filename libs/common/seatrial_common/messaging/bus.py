@@ -18,7 +18,7 @@ import nats
 import nats.errors
 import structlog
 from nats.aio.client import Client
-from nats.js.api import DeliverPolicy
+from nats.js.api import DeliverPolicy, RawStreamMsg
 from nats.js.errors import APIError, NoStreamResponseError, NotFoundError, ServiceUnavailableError
 from pydantic import ValidationError
 from pydantic_core import to_json
@@ -184,8 +184,12 @@ class Bus:
         return known if isinstance(known := self._remembered.get(key), kind) else None
 
     async def data_at(self, stream: str, seq: int) -> bytes | None:
+        message = await self.message_at(stream, seq)
+        return message.data if message else None
+
+    async def message_at(self, stream: str, seq: int) -> RawStreamMsg | None:
         try:
-            return (await self.retry_during_outage(lambda: self.js.get_msg(stream, seq))).data
+            return await self.retry_during_outage(lambda: self.js.get_msg(stream, seq))
         except NotFoundError:
             return None
 

@@ -4,11 +4,12 @@ from collections.abc import Iterable, Mapping
 
 from pydantic import Field
 
-from seatrial_common.contract.base import Record
+from seatrial_common.contract.base import OffsetTime, Record
 from seatrial_common.contract.events import Outcome, Pinned, StageName, StatusChanged
 from seatrial_common.contract.feedback import Rating
 from seatrial_common.contract.results import DeployResult, Latency, ProfileResult, ScoreResult
 from seatrial_common.contract.status import Status
+from seatrial_common.contract.submission import Submission
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.views.outcomes import current_outcome
 
@@ -24,10 +25,17 @@ class Standing(Record):
     kind: str
     status: Status
     pinned: bool
+    timestamp: OffsetTime | None = None
+    """When it was submitted."""
+    reward_repo: str | None = None
+    is_custom_reward: bool = False
+    model_num_parameters: int | None = None
     num_battles: int = 0
     num_wins: int = 0
     win_ratio: float | None = None
     celo_rating: float | None = None
+    elo_rating: float | None = None
+    """The same, by the name that Chaiverse's client reads."""
     rating_interval: tuple[float, float] | None = None
     """At 95%."""
     rating_group: int = 0
@@ -35,6 +43,8 @@ class Standing(Record):
     thumbs_up: int = 0
     thumbs_down: int = 0
     family_friendly_score: float | None = None
+    safety_score: float | None = None
+    """The same, by the name that Chaiverse's client reads."""
     family_friendly_standard_error: float | None = None
     gpu_counts: dict[str, int] = Field(default={})
     latencies: list[Latency] = Field(default=[])
@@ -51,6 +61,7 @@ class Standing(Record):
                 "num_wins": rating.wins,
                 "win_ratio": rating.wins / rating.battles,
                 "celo_rating": rating.rating,
+                "elo_rating": rating.rating,
                 "rating_interval": (round(rating.rating - reach, 1), round(rating.rating + reach, 1)),
                 "rating_group": rating.group,
             }
@@ -73,9 +84,15 @@ async def unrated_standing(bus: Bus, submission_id: str) -> Standing | None:
     pin = await bus.get(Pinned, submission_id=submission_id)
     run = {"submission_id": submission_id, "run": status.run}
     facts = status.model_dump(include=set(Standing.model_fields)) | {"pinned": bool(pin and pin.pinned)}
+    first = await anext(bus.history(StatusChanged, submission_id=submission_id), None)
+    facts["timestamp"] = first.event.time if first else status.time
+    if status.kind != "blend" and (submission := await bus.get(Submission, submission_id=submission_id)):
+        facts |= {"reward_repo": submission.reward_repo, "is_custom_reward": submission.reward_repo is not None}
+    if (quantize := await bus.get(Outcome, stage=StageName.QUANTIZE, **run)) and quantize.result:
+        facts["model_num_parameters"] = quantize.result.get("parameters")
     if (deploy := await bus.get(Outcome, stage=StageName.DEPLOY, **run)) and deploy.result:
         facts["gpu_counts"] = DeployResult.model_validate(deploy.result).gpu_counts
     for stage, kind in ((StageName.SCORE, ScoreResult), (StageName.PROFILE, ProfileResult)):
         if (stored := await current_outcome(bus, stage, submission_id, status.run)) and stored.event.result:
             facts |= kind.model_validate(stored.event.result).model_dump(include=set(Standing.model_fields))
-    return Standing.model_validate(facts)
+    return Standing.model_validate({**facts, "safety_score": facts.get("family_friendly_score")})

@@ -166,7 +166,7 @@ def _read(data: bytes) -> Battle | Thumbs:
     thumbs = inbound.body.get("kind") == "thumbs"
     try:
         return (
-            Thumbs.model_validate(inbound.keyed("feedback_id"))
+            Thumbs.as_published(inbound.keyed("feedback_id"))
             if thumbs
             else Battle.model_validate(inbound.keyed("battle_id"))
         )

@@ -1,15 +1,17 @@
 """Feedback, and the leaderboard that comes of it."""
 
 import asyncio
+from datetime import datetime
 
 from aiohttp import web
-from pydantic import Field, NonNegativeInt
+from pydantic import AwareDatetime, Field, NonNegativeInt
 
 from seatrial_common.contract.base import Record
 from seatrial_common.contract.cloudevents import read_inbound
 from seatrial_common.contract.feedback import Battle, Rating, Thumbs
 from seatrial_common.contract.inbound import parse
 from seatrial_common.views.leaderboard import Standing, ranked
+from seatrial_gateway.api.chaiverse import Opinion
 from seatrial_gateway.routing import Call, Operation, reply
 
 _AT_ONCE = 250
@@ -26,13 +28,19 @@ class Stored(Record):
 class Opinions(Record):
     thumbs_up: int
     thumbs_down: int
-    feedback: dict[str, Thumbs]
-    """The last 100."""
+    feedback: dict[str, Opinion]
+    """The last 100, each under its `conversation_id`."""
 
 
 class Window(Record):
     limit: int = Field(default=200, ge=1, le=1000)
     offset: NonNegativeInt = 0
+    start_date: AwareDatetime | None = None
+    """Leaves out the page's rows that were submitted before it."""
+    end_date: AwareDatetime | None = None
+
+    def covers(self, time: datetime | None) -> bool:
+        return time is None or (self.start_date or time) <= time <= (self.end_date or time)
 
 
 async def give(call: Call) -> Stored:
@@ -53,7 +61,7 @@ async def give(call: Call) -> Stored:
             await call.status_of(named)
     for start in range(0, len(feedback), _AT_ONCE):
         await asyncio.gather(
-            *(call.gateway.bus.send(it.subject, vars(it)) for it in feedback[start : start + _AT_ONCE])
+            *(call.gateway.bus.send(it.subject, it.model_dump()) for it in feedback[start : start + _AT_ONCE])
         )
     return Stored(stored=len(feedback))
 
@@ -63,8 +71,11 @@ async def opinions(call: Call) -> Opinions:
     named = (await call.own()).submission_id
     bus = call.gateway.bus
     rating = await bus.get(Rating, submission_id=named) or Rating(submission_id=named)
-    stored = {seq: await bus.data_at(Thumbs.STREAM, seq) for seq in rating.recent_thumbs}
-    recent = {str(seq): Thumbs.model_validate(read_inbound(data).body) for seq, data in stored.items() if data}
+    recent = {}
+    for seq in rating.recent_thumbs:
+        if (stored := await bus.message_at(Thumbs.STREAM, seq)) and stored.data and stored.time:
+            opinion = Opinion.of(Thumbs.as_published(read_inbound(stored.data).body), seq, stored.time)
+            recent[opinion.conversation_id] = opinion
     return Opinions(thumbs_up=rating.thumbs_up, thumbs_down=rating.thumbs_down, feedback=recent)
 
 
@@ -77,6 +88,7 @@ async def leaderboard(call: Call) -> web.Response:
     if not call.caller.admin:
         order = [named for named in order if named in view.routes or await view.developer_of(named) == call.caller.name]
     rows = {named: row for named in order[window.offset : end] if (row := await view.standing(named))}
+    rows = {named: row for named, row in rows.items() if window.covers(row.timestamp)}
     more = {"Link": f'<{call.request.rel_url.update_query(offset=end)}>; rel="next"'}
     return reply(rows, more if end < len(order) else None)
 

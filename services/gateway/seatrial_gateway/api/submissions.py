@@ -169,12 +169,14 @@ async def _seen(call: Call, receipt: Receipt) -> StatusChanged:
     return stored.event
 
 
-def _action(action: str, summary: str) -> list[Operation]:
+def _action(action: str, summary: str, route: str | None = None, of_stage: str | None = None) -> list[Operation]:
+    asks_for_stage = action == "rerun" and not of_stage
+
     async def act(call: Call) -> Done:
         if action in ("pin", "unpin"):
             call.caller.require_admin(action)
         before = await call.own()
-        stage = call.query(RerunQuery).stage if action == "rerun" else None
+        stage = call.query(RerunQuery).stage if asks_for_stage else of_stage
         run = call.query(ActionQuery).run
         async with _within_the_limit(call, counted=action == "redeploy"):
             with tracing.span(action, call.request.headers, submission_id=before.submission_id):
@@ -184,8 +186,9 @@ def _action(action: str, summary: str) -> list[Operation]:
             return Done(**(await _seen(call, receipt)).model_dump(include=set(Done.model_fields)))
 
     act.__doc__ = summary
-    query = RerunQuery if action == "rerun" else ActionQuery
-    return [Operation(verb, f"/models/{{id}}/{action}", act, Done, query=query, acts=True) for verb in ("GET", "POST")]
+    query = RerunQuery if asks_for_stage else ActionQuery
+    path = f"/models/{{id}}/{route or action}"
+    return [Operation(verb, path, act, Done, query=query, acts=True) for verb in ("GET", "POST")]
 
 
 OPERATIONS = [
@@ -195,6 +198,7 @@ OPERATIONS = [
     *_action("redeploy", "Start its next run."),
     *_action("teardown", "Take it out of service, and remove its predictor at once."),
     *_action("rerun", "Apply a stage to it, again or for the first time."),
+    *_action("rerun", "Score it again.", route="evaluate", of_stage="score"),
     *_action("pin", "Keep it from being retired. For admins."),
     *_action("unpin", "Let it be retired again. For admins."),
 ]

@@ -1,5 +1,7 @@
 """Chooses the next token."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
@@ -7,11 +9,17 @@ from seatrial_common.contract.generation import GenerationParams
 from seatrial_predictor.engines.port import GREEDY_BELOW, GenerationRequest
 
 
-def distribution(logits: Tensor, counts: Tensor | None, params: GenerationParams) -> tuple[Tensor, Tensor]:
+def distribution(
+    logits: Tensor, counts: Tensor | None, params: GenerationParams, prompt: Sequence[int] = ()
+) -> tuple[Tensor, Tensor]:
     """Each row's eligible tokens and their weights, likeliest first.
 
-    The order is vLLM's: penalties on the generated tokens, temperature, min_p, top_k, top_p.
+    The order is vLLM's: the repetition penalty, the other two, temperature, min_p, top_k, top_p.
     """
+    if counts is not None and (penalty := params.repetition_penalty) != 1:
+        seen = counts > 0
+        seen[:, list(prompt)] = True
+        logits = torch.where(seen, torch.where(logits > 0, logits / penalty, logits * penalty), logits)
     if counts is not None:
         logits = logits - params.frequency_penalty * counts - params.presence_penalty * (counts > 0)
     greedy = params.temperature < GREEDY_BELOW
@@ -36,10 +44,13 @@ class Sampler:
     def draw(self, logits: Tensor, owners: list[int]) -> list[tuple[int, int, float]]:
         """Each owner with its token and that token's log-probability. One row of logits may stand for all."""
         params = self._order.params
-        if self._counts is None and (params.frequency_penalty or params.presence_penalty):
+        if self._counts is None and (
+            params.frequency_penalty or params.presence_penalty or params.repetition_penalty != 1
+        ):
             self._counts = logits.new_zeros(self._order.candidates, logits.shape[1])
         logits = logits.expand(len(owners), -1)
-        eligible, weights = distribution(logits, None if self._counts is None else self._counts[owners], params)
+        counts = None if self._counts is None else self._counts[owners]
+        eligible, weights = distribution(logits, counts, params, self._order.prompt)
         tokens = eligible.gather(1, torch.multinomial(weights, 1, generator=self._generator))
         if self._counts is not None:
             self._counts[owners, tokens[:, 0]] += 1
