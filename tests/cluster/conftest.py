@@ -8,7 +8,8 @@ from seatrial_quantizer.request import QuantizeRequest
 from seatrial_runtimes.factory import open_runtime
 from seatrial_runtimes.settings import RuntimeSettings
 from tests.cluster.rig.control_plane import ControlPlane
-from tests.cluster.rig.kserve import KServe
+from tests.cluster.rig.dns import sitecustomize
+from tests.cluster.rig.kserve import KServe, install_webhook
 from tests.cluster.rig.node import Node
 from tests.support.waiting import eventually
 
@@ -31,6 +32,7 @@ def plane(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def node(plane):
+    install_webhook(plane.kube)
     with Node(plane) as node, KServe(plane.kube, node):
         yield node
 
@@ -38,6 +40,8 @@ def node(plane):
 @pytest.fixture
 def kube(plane, node, no_other_cluster, monkeypatch):
     monkeypatch.setenv("KUBECONFIG", plane.kubeconfig)
+    monkeypatch.setenv("CLUSTER_SERVICES", str(node.services))
+    monkeypatch.setattr("aiohttp.resolver.ThreadedResolver.resolve", sitecustomize.resolve)
     return plane.kube
 
 
@@ -62,7 +66,7 @@ async def open_with(kube, namespace, garage, store):
     annotations = {f"serving.kserve.io/s3-{key}": value for key, value in notes.items()}
     kube.apply("Secret", namespace, "s3", {"annotations": annotations}, stringData=keys)
     async with AsyncExitStack() as opened:
-        usual = {"runtime": "kubernetes", "namespace": namespace, "s3_secret_name": "s3"}
+        usual = {"runtime": "kubernetes", "namespace": namespace, "s3_secret_name": "s3", "drain_seconds": 0}
         yield lambda **settings: opened.enter_async_context(open_runtime(RuntimeSettings(**{**usual, **settings})))
 
 

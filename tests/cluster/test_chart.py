@@ -14,6 +14,7 @@ from tests.support.runtime_contract import AWKWARD
 OPTIONAL = {
     "keda": {"enabled": True},
     "kserve": {"mode": "Knative"},
+    "gateway": {"ingress": {"enabled": True, "host": "models.example.com"}, "service": {"type": "LoadBalancer"}},
     "monitoring": {"serviceMonitor": True, "alerts": True, "dashboard": True, "labels": {"release": "prometheus"}},
 }
 
@@ -41,6 +42,24 @@ def test_a_policy_without_peers_admits_nobody():
     assert not objects["NetworkPolicy", "seatrial-services"]["spec"]["ingress"]
 
 
+def test_a_load_balancer_reaches_the_gateway_and_knative_its_sidecars():
+    objects = rendered(OPTIONAL)
+    (outside,) = objects["NetworkPolicy", "seatrial-gateway"]["spec"]["ingress"]
+    assert {"ipBlock": {"cidr": "0.0.0.0/0"}} in outside["from"]
+    rules = objects["NetworkPolicy", "seatrial-predictors"]["spec"]["ingress"]
+    peers = {rule.get("ports", [{"port": "any"}])[0]["port"]: str(rule["from"]) for rule in rules}
+    assert ("knative-serving" in peers["any"], "stress-checker" in peers[8012]) == (True, True)
+
+
+def test_with_a_role_no_pod_has_keys_and_the_initializer_finds_s3_on_the_account():
+    role = {"eks.amazonaws.com/role-arn": "arn:aws:iam::1:role/seatrial"}
+    objects = rendered({"s3": {"serviceAccountAnnotations": role, "endpoint": "http://s3.example.com:9000/"}})
+    assert "SEATRIAL_S3_ACCESS_KEY" not in str(objects)
+    notes = objects["ServiceAccount", "seatrial-workload"]["metadata"]["annotations"]
+    assert notes.items() >= {**role, "serving.kserve.io/s3-endpoint": "s3.example.com:9000"}.items()
+    assert objects["ServiceAccount", "seatrial-quantizer"]["metadata"]["annotations"] == role
+
+
 def test_values_stay_text_and_numbers_stay_whole():
     values = {"env": {"WORDS": AWKWARD, "BIG": 50_000_000_000}, "workloadEnv": {"WORDS": AWKWARD, "ON": True}}
     settings = rendered(values)["ConfigMap", "seatrial-settings"]["data"]
@@ -56,6 +75,7 @@ def test_values_stay_text_and_numbers_stay_whole():
         ({"s3": {"accessKey": "x"}}, "both"),
         ({"services": {"deployor": {}}}, "deployor"),
         ({"stages": {"licence": {"module": "gates"}}}, "image"),
+        ({"gateway": {"ingress": {"enabled": True}}}, "host"),
         ({"nats": {"replicas": 1}}, "streamReplicas"),
     ],
 )

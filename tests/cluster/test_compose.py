@@ -38,7 +38,9 @@ def test_the_dockerfile_is_sound_and_names_only_what_exists():
     done = subprocess.run([Path(sys.executable).with_name("hadolint"), DOCKERFILE], capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (0, "")
     text = DOCKERFILE.read_text()
-    assert all((ROOT / name).exists() for line in re.findall(r"^COPY (.+) \S+$", text, re.M) for name in line.split())
+    assert all(
+        (ROOT / name).exists() for line in re.findall(r"^COPY (?!--)(.+) \S+$", text, re.M) for name in line.split()
+    )
     stages = {stage.split()[2]: stage for stage in text.split("\nFROM ")[1:]}
     known = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
     for target in ("light", "cpu", "gpu"):
@@ -89,7 +91,8 @@ class Project:
             subprocess.run(command, env=env, check=True)
             return
         (process := Process(root)).start(command, env)
-        check = [self.programs.get(word) or here(word) for word in service["healthcheck"]["test"][1:]]
+        kind, *words = service["healthcheck"]["test"]
+        check = ["sh", "-c"] * (kind == "CMD-SHELL") + [self.programs.get(word) or here(word) for word in words]
 
         def healthy():
             assert process.alive, process.output.read_text()

@@ -23,12 +23,16 @@ async def failure_of(work):
     return raised.value
 
 
-@pytest.fixture(params=["job", "service"])
-def start(request, tmp_path):
-    def start(runtime, **changes):
+@pytest.fixture(params=["job", "Standard", "None"])
+def start(request, open_with, tmp_path):
+    """Gives the failure of a Job, or of a predictor in that mode."""
+
+    async def start(settings=None, **changes):
         if request.param == "job":
-            return failure_of(runtime.run_job(on(job(tmp_path, held=True), **changes), ignore))
-        return failure_of(runtime.ensure_service(on(service("s3://nowhere/model/"), **changes), ignore))
+            runtime = await open_with(**settings or {})
+            return await failure_of(runtime.run_job(on(job(tmp_path, held=True), **changes), ignore))
+        runtime = await open_with(kserve_mode=request.param, **settings or {})
+        return await failure_of(runtime.ensure_service(on(service("s3://nowhere/model/"), **changes), ignore))
 
     return start
 
@@ -43,27 +47,52 @@ def start(request, tmp_path):
     ],
     ids=["image", "node", "memory", "priority"],
 )
-async def test_what_an_operator_must_mend(runtime, start, changes, code, words):
-    error = await start(runtime, **changes)
+async def test_what_an_operator_must_mend(start, changes, code, words):
+    error = await start(**changes)
     assert (type(error), error.code, error.fault) == (FinalError, code, "platform")
     assert words in error.message
 
 
-async def test_a_full_node_is_waited_for_and_then_named(open_with, start):
-    error = await start(await open_with(schedule_patience=2), num_gpus=GPUS + 1)
+async def test_a_registry_that_stays_away_is_waited_for_and_then_named(start):
+    error = await start({"cluster_patience": 2}, image="unreachable:1")
+    assert (error.code, "503" in error.message) == ("image_unavailable", True)
+
+
+async def test_a_pull_that_fails_once_is_only_progress(runtime, tmp_path):
+    steps = []
+
+    async def note(step):
+        steps.append(step.message)
+
+    assert (await runtime.run_job(on(job(tmp_path, text="pulled"), image="flaky:1"), note))["text"] == "pulled"
+    assert any("trying again" in step and "503" in step for step in steps)
+
+
+async def test_an_object_that_kserve_cannot_make_is_named_at_once(runtime):
+    spec = on(service("s3://b/m/"), volumes=[{"name": "two", "emptyDir": {}, "secret": {"secretName": "s3"}}])
+    error = await failure_of(runtime.ensure_service(spec, ignore))
+    assert (type(error), error.code) == (FinalError, "reconcile_failed")
+    assert "more than 1 volume type" in error.message
+
+
+async def test_a_full_node_is_waited_for_and_then_named(start):
+    error = await start({"schedule_patience": 2}, num_gpus=GPUS + 1)
     assert error.code == "no_capacity"
     assert "Insufficient nvidia.com/gpu" in error.message
 
 
 @pytest.mark.parametrize(
     "hard",
-    [["requests.nvidia.com/gpu"], ["count/jobs.batch", "count/inferenceservices.serving.kserve.io"]],
+    [
+        ["requests.nvidia.com/gpu"],
+        ["count/jobs.batch", "count/inferenceservices.serving.kserve.io", "count/deployments.apps"],
+    ],
     ids=["gpus", "objects"],
 )
-async def test_quota(runtime, start, kube, namespace, hard):
+async def test_quota(start, kube, namespace, hard):
     kube.apply("ResourceQuota", namespace, "tight", spec={"hard": dict.fromkeys(hard, "0")})
     await eventually(lambda: len(kube.get("ResourceQuota", namespace, "tight")["status"].get("used", {})) == len(hard))
-    error = await start(runtime, num_gpus=1)
+    error = await start(num_gpus=1)
     assert (error.code, error.fault) == ("quota_exceeded", "platform")
 
 
@@ -113,8 +142,8 @@ async def test_a_failed_storage_initializer(runtime, artifact):
     assert "No model found" in error.message
 
 
-async def test_an_absent_namespace(open_with, start):
-    assert (await start(await open_with(namespace="absent"))).code == "no_namespace"
+async def test_an_absent_namespace(start):
+    assert (await start({"namespace": "absent"})).code == "no_namespace"
 
 
 def evict(kube, namespace):

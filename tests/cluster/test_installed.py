@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import ssl
 import urllib.request
 
@@ -17,8 +18,10 @@ from seatrial_common.messaging.bus import Bus
 from seatrial_common.process.ports import free_port
 from seatrial_common.settings import BusSettings
 from tests.cluster.rig.chart import CHART, decoded, helm, nats_cluster
+from tests.cluster.rig.containers import DNS
 from tests.cluster.rig.monitoring import metrics_in_use
 from tests.cluster.rig.node import GPU_TYPE
+from tests.cluster.rig.programs import run
 from tests.support import greeting_gate
 from tests.support.services import SMALL_CHECKS
 from tests.support.stack import seatrial
@@ -81,26 +84,33 @@ class Release:
 
     async def cli(self, *arguments, **options):
         env = {**self.account("operator"), "SEATRIAL_RUNTIME": "kubernetes", "SEATRIAL_NAMESPACE": self.namespace}
+        env["PYTHONPATH"] = str(DNS)  # As from within the cluster.
         done = await asyncio.to_thread(seatrial, *arguments, env=env, **options)
         assert "ssl" not in done.stderr.lower()
         return done.stdout
 
 
 @pytest.fixture
-async def release(kube, node, namespace, garage, store, hub, models, tmp_path):
+def changes():
+    return {}
+
+
+@pytest.fixture
+async def release(changes, kube, node, namespace, garage, store, hub, models, tmp_path):
     ports, s3 = [free_port() for _ in range(3)], garage.access
     url = ",".join(f"tls://127.0.0.1:{port}" for port in ports)
     keys = {"accessKey": s3.access_key, "secretKey": s3.secret_key}
     values = {
         "s3": {"endpoint": s3.endpoint, "bucket": os.environ["SEATRIAL_S3_BUCKET"], **keys},
         "hardware": {"profiles": {"gpu": {**SMALL_CHECKS, "gpu_type": GPU_TYPE}}, "gpuBudgets": {"default": 2}},
-        "env": {"SEATRIAL_NATS_URL": url, "SEATRIAL_JUDGE_REPO": str(models / "judge")},
+        "gateway": {"drainSeconds": 1},
+        "env": {"SEATRIAL_DRAIN_SECONDS": 1, "SEATRIAL_NATS_URL": url, "SEATRIAL_JUDGE_REPO": str(models / "judge")},
         "workloadEnv": {"HF_ENDPOINT": hub.url},
         "stages": {"greeting": {"image": "example/gates:1", "module": greeting_gate.__file__}},
         "serviceDefaults": {"replicas": 1},
         "services": {"gateway": {"env": {"SEATRIAL_GATEWAY_PORT": 0}}},  # Here all pods share one address.
     }
-    installed = Release(kube, node, namespace, values)
+    installed = Release(kube, node, namespace, values | changes)
     installed.upgrade()
     # NATS's own pods stay pending, for want of volumes.
     config = kube.get("ConfigMap", namespace, "seatrial-nats")["data"]["nats.conf"]
@@ -112,6 +122,7 @@ async def release(kube, node, namespace, garage, store, hub, models, tmp_path):
 
 
 @pytest.mark.timeout(600)
+@pytest.mark.parametrize("changes", [{}, {"kserve": {"mode": "None"}}], ids=["Standard", "None"])
 async def test_a_submission_is_deployed_outlives_an_upgrade_and_is_torn_down(release, hub, models):
     hub.repos["org/private"], hub.tokens["org/private"] = models / "tiny", "hf_" + "s" * 34
     await release.cli("secret", "set", "mine", input="unused")
@@ -131,7 +142,9 @@ async def test_a_submission_is_deployed_outlives_an_upgrade_and_is_torn_down(rel
         served = {line.split("{")[0].split()[0] for line in release.metrics().splitlines() if line[0] != "#"}
         assert metrics_in_use() - served == set()
 
-        everything = [release.kube.all(kind, release.namespace) for kind in ("Pod", "InferenceService", "ConfigMap")]
+        everything = [
+            release.kube.all(kind, release.namespace) for kind in ("Pod", "InferenceService", "Deployment", "ConfigMap")
+        ]
         secrets = [hub.tokens["org/private"], release.values["s3"]["secretKey"], *release.secret("nats-users").values()]
         assert not [secret for secret in secrets if secret in json.dumps(everything)]
 
@@ -172,9 +185,29 @@ async def test_outside_clients_publish_only_the_inbound_subjects(release, tmp_pa
     assert not await refusal("operator", "seatrial.control.replay.intake.1")
     assert await release.cli("pause", "deploy") == "deploy is paused\n"
 
+    async with release.connect("client") as bus:
+        await bus.send("submission.created", {"model_repo": "org/absent"})
+        for options in ({}, {"ordered_consumer": True}, {"durable": "theirs"}, {"queue": "team"}):
+            statuses = await bus.js.subscribe("submission.status.*", **options)
+            assert json.loads((await statuses.next_msg(30)).data)["status"] == "pending"
+
     trust = ssl.create_default_context(cafile=tmp_path / "ca.crt")
     with pytest.raises(nats.errors.Error, match="Authorization"):
         await nats.connect(release.address["SEATRIAL_NATS_URL"].split(",")[0], tls=trust, allow_reconnect=False)
+
+
+@pytest.mark.parametrize("changes", [{"nats": {"streamReplicas": 1}}], ids=["as NATS 2.9 must not replicate"])
+async def test_helm_test_passes_and_then_names_what_is_wrong(release, hub, models):
+    def run_tests():
+        return run("helm", "test", "seatrial", "-n", release.namespace, "--logs")
+
+    hub.repos["HuggingFaceTB/SmolLM2-135M-Instruct"] = models / "tiny"
+    said = await asyncio.to_thread(run_tests)
+    assert re.findall(r"^✓ (\w+)", said, re.M)[:3] == ["bus", "runtime", "serving"]
+    assert "can be written, read and cleared" in said
+    hub.down = True
+    with pytest.raises(AssertionError, match="The Hub is not answering"):
+        await asyncio.to_thread(run_tests)
 
 
 def test_each_service_account_may_do_only_what_its_service_does(kube, namespace):
@@ -197,9 +230,10 @@ def test_each_service_account_may_do_only_what_its_service_does(kube, namespace)
 
 async def test_what_render_prints_is_accepted_for_the_longest_names(kube):
     kube.apply("Namespace", None, namespace := "n" * 44)
-    for mode in ("Standard", "Knative"):
+    servers = {"Standard": ["InferenceService"], "Knative": ["InferenceService"], "None": ["Deployment", "Service"]}
+    for mode, kinds in servers.items():
         printed = seatrial("render", f"01-ai/{'Long.' * 18}x", "-n", namespace, "--mode", mode, "--hardware", "gpu")
         documents = list(yaml.safe_load_all(printed.stdout))
-        assert [each["kind"] for each in documents] == ["Job", "InferenceService", "InferenceService"]
+        assert [each["kind"] for each in documents] == ["Job", *kinds, *kinds]
         for each in documents:
             assert kube.call("POST", each["kind"], namespace, body=each, dryRun="All", fieldValidation="Strict")

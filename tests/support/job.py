@@ -22,6 +22,7 @@ class Result(Record):
     text: str
     token: str | None
     sees_bus: bool
+    gpus: str | None
 
 
 def play(script):
@@ -34,7 +35,8 @@ def play(script):
         raise SubmissionError("bad_model", "The model is bad.", "Mend it.")
     if script.ending == "death":
         os.kill(os.getpid(), signal.SIGKILL)
-    return Result(text=script.text, token=os.getenv("HF_TOKEN"), sees_bus="SEATRIAL_NATS_URL" in os.environ)
+    gpus = os.getenv("CUDA_VISIBLE_DEVICES")
+    return Result(gpus=gpus, text=script.text, token=os.getenv("HF_TOKEN"), sees_bus="SEATRIAL_NATS_URL" in os.environ)
 
 
 if __name__ == "__main__":

@@ -45,7 +45,7 @@ def starts(folder):
     return len((folder / "starts").read_text().split())
 
 
-class RuntimeContract:
+class JobContract:
     async def test_a_job_gets_its_input_as_text_and_no_way_to_the_bus(self, runtime, tmp_path, monkeypatch):
         monkeypatch.setenv("SEATRIAL_NATS_URL", "nats://127.0.0.1:1")
         result = await runtime.run_job(job(tmp_path, text=AWKWARD), ignore)
@@ -94,6 +94,11 @@ class RuntimeContract:
         await runtime.delete(JOB.model_copy(update={"owner": STRANGER}))
         assert await runtime.list_workloads() == [JOB]
 
+
+class ServiceContract:
+    def process_at(self, endpoint):
+        return listener_at(endpoint)
+
     async def test_a_service_answers_until_it_is_deleted(self, runtime, artifact):
         spec = service(artifact, formatter={"response_template": AWKWARD}, generation_params={"best_of": 1})
         assert await runtime.inspect_service(spec.name) is None
@@ -101,6 +106,7 @@ class RuntimeContract:
         assert first == second == await runtime.inspect_service(spec.name)
         assert await runtime.list_workloads() == [SERVICE]
         async with PredictClient(first.endpoint, "model_v1") as client:
+            await eventually(client.is_ready)  # A Service's endpoints follow a moment after its pod.
             exchange = await client.predict(PredictRequest(chat_history=[]), 60)
             assert exchange.response.model_input.endswith(AWKWARD)
             for _ in range(2):
@@ -112,7 +118,7 @@ class RuntimeContract:
         async def is_found(vitals):
             return await runtime.check_service(SERVICE.name) is vitals
 
-        process = listener_at((await runtime.ensure_service(service(artifact), ignore)).endpoint)
+        process = self.process_at((await runtime.ensure_service(service(artifact), ignore)).endpoint)
         await eventually(lambda: is_found(Vitals.GENERATING))
         process.suspend()
         await eventually(lambda: is_found(Vitals.STUCK))

@@ -10,7 +10,7 @@ s3:
   region: us-east-1
   bucket: seatrial
   # Give the keys, or a Secret with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or neither and a role in
-  # serviceAccountAnnotations.
+  # serviceAccountAnnotations, such as eks.amazonaws.com/role-arn.
   accessKey: ""
   secretKey: ""
   existingSecret: ""
@@ -20,12 +20,13 @@ hub:
   existingSecret: ""  # Its `token` reads the Hub for submissions that name no secret of their own.
 
 kserve:
-  mode: Standard  # Or Knative.
+  mode: Standard  # Or Knative. With None there is no KServe, and each model gets a Deployment and a Service.
   knativeFeatures: []  # The kubernetes.podspec-* features that Knative has enabled.
 
 hardware:
   default: gpu
-  profiles: {}  # See docs/configuration.md.
+  # Everything about the pods of Jobs and predictors: nodes, runtime class, volumes, cache. See docs/configuration.md.
+  profiles: {}
   gpuBudgets: {}  # GPUs for each pool, such as {default: 8}.
 
 env: {}  # More variables for the services, such as OTEL_EXPORTER_OTLP_ENDPOINT.
@@ -36,12 +37,15 @@ serviceDefaults:
   replicas: 2
   maxReplicas: 6  # With KEDA.
   resources:
-    requests: {cpu: 100m, memory: 256Mi}
+    requests: {cpu: 100m, memory: 256Mi, ephemeral-storage: 256Mi}
     limits: {memory: 512Mi}
   env: {}
   nodeSelector: {}
   tolerations: []
   priorityClassName: ""
+  podAnnotations: {}
+  volumes: []  # As in a pod, such as a ConfigMap with your certificate authority.
+  volumeMounts: []
 
 services:
   deployment-manager: {}
@@ -51,7 +55,7 @@ services:
   stress-checker: {}
   scorer:
     resources:  # The judge runs here.
-      requests: {cpu: "1", memory: 3Gi}
+      requests: {cpu: "1", memory: 3Gi, ephemeral-storage: 4Gi}
       limits: {memory: 4Gi}
   profiler: {}
   gateway: {}
@@ -67,6 +71,16 @@ stages: {}
 gateway:
   # A Secret with `developers` and `admins`, each a JSON object of names and keys. Without one, an admin's key is generated.
   existingSecret: ""
+  drainSeconds: 5  # A pod that is to stop still takes requests for that long, while load balancers drop it.
+  service:
+    type: ClusterIP
+    annotations: {}
+  ingress:
+    enabled: false
+    host: ""
+    className: ""
+    tlsSecret: ""
+    annotations: {}  # Let it wait as long as a reply may take, and pass streams on unbuffered.
 
 nats:
   # Set a URL to use a NATS of your own instead of the chart's.
@@ -96,15 +110,19 @@ networkPolicy:
   predictorClients:
     - namespaceSelector: {}
       podSelector: {matchLabels: {seatrial/client: "true"}}
-  gatewayClients:  # It asks for a key, so by default any pod may call it, such as your ingress controller.
+  gatewayClients:  # It asks for a key, so by default anyone may call it. A load balancer is no pod, and has an address.
     - namespaceSelector: {}
+    - ipBlock: {cidr: 0.0.0.0/0}
+    - ipBlock: {cidr: "::/0"}
   monitoring:
     - namespaceSelector:
         matchExpressions: [{key: kubernetes.io/metadata.name, operator: In, values: [monitoring, keda]}]
-  knative:
+  knative:  # Its activator, its autoscaler, the controllers that probe a revision, and its ingress gateway.
     - namespaceSelector:
         matchExpressions:
-          - {key: kubernetes.io/metadata.name, operator: In, values: [knative-serving, istio-system, kourier-system]}
+          - key: kubernetes.io/metadata.name
+            operator: In
+            values: [knative-serving, knative-serving-ingress, kourier-system, istio-system, istio-ingress, contour-internal]
 
 keda:
   enabled: false  # Scales the stages' services on their consumers' lag.
@@ -117,4 +135,4 @@ monitoring:
   alerts: false
   dashboard: false  # A ConfigMap for Grafana's sidecar.
   labels: {}  # What your Prometheus selects monitors and rules by.
-  prometheusUrl: ""  # For a hardware profile's target_latency.
+  prometheusUrl: ""  # Where KEDA reads the load of predictors whose max_replicas is above their min_replicas.

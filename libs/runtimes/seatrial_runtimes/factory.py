@@ -3,10 +3,14 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from seatrial_runtimes.kubernetes.modes import check_kserve_mode
+import structlog
+
+from seatrial_runtimes.kubernetes.modes import check_kserve_mode, scaling_fault
 from seatrial_runtimes.local.runtime import LocalRuntime
 from seatrial_runtimes.port import Runtime
 from seatrial_runtimes.settings import RuntimeSettings
+
+log = structlog.get_logger()
 
 
 @asynccontextmanager
@@ -15,6 +19,8 @@ async def open_runtime(settings: RuntimeSettings) -> AsyncIterator[Runtime]:
         yield LocalRuntime(settings)
         return
     check_kserve_mode(settings)
+    if fault := scaling_fault(settings):
+        log.warning(fault.message, remedy=fault.remedy)
     # The client is an extra, and takes a second to import.
     from seatrial_runtimes.kubernetes.api import Api
     from seatrial_runtimes.kubernetes.runtime import KubernetesRuntime

@@ -59,6 +59,8 @@ class ServiceSpec(Spec):
     """Overrides the hardware profile's."""
     fixed_size: bool = False
     """One replica, no autoscaling and no queue limit: what a measurement needs."""
+    download_bytes: int = 0
+    """Of the models that it fetches."""
 
 
 @dataclass(frozen=True)

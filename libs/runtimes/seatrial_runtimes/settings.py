@@ -10,12 +10,25 @@ from seatrial_common.settings import HardwareSettings, StoreSettings
 
 _VERSION = version("seatrial")
 
+KnativeFeature = Literal[
+    "affinity",
+    "nodeselector",
+    "persistent-volume-claim",
+    "persistent-volume-write",
+    "priorityclassname",
+    "runtimeclassname",
+    "securitycontext",
+    "tolerations",
+    "volumes-csi",
+    "volumes-hostpath",
+]
+
 
 class RuntimeSettings(HardwareSettings, StoreSettings):
     runtime: Annotated[Literal["local", "kubernetes"], BeforeValidator(str.lower)] = "local"
     """`local` or `kubernetes`."""
     gpu_budgets: dict[str, NonNegativeInt] = Field(default={})
-    """JSON: how many GPUs each pool may use. A pool that is left out has no limit."""
+    """JSON: how many GPUs each pool may use. One that is left out has no limit, or on one machine all its GPUs."""
 
     local_host: str = "127.0.0.1"
     """Local: the address in a predictor's endpoint."""
@@ -27,12 +40,12 @@ class RuntimeSettings(HardwareSettings, StoreSettings):
     warm_start: bool = True
     """Local: `seatrial up` keeps torch loaded in one process, and forks jobs and predictors from it."""
     namespace: str = Field(default="default", pattern=r"^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$")
-    """Kubernetes: where Jobs and InferenceServices go."""
+    """Kubernetes: where Jobs and predictors go."""
     installation: str = Field(default="seatrial", pattern=LABEL_PATTERN)
     """Kubernetes: labels what this installation creates. It touches nothing else."""
-    kserve_mode: Annotated[Literal["Standard", "Knative"], BeforeValidator(str.capitalize)] = "Standard"
-    """Kubernetes: `Standard` or `Knative`."""
-    knative_features: list[Literal["affinity", "priorityclassname", "tolerations"]] = Field(default=[])
+    kserve_mode: Annotated[Literal["Standard", "Knative", "None"], BeforeValidator(str.capitalize)] = "Standard"
+    """Kubernetes: KServe's `Standard` or `Knative`, or `None` for a plain Deployment and Service."""
+    knative_features: list[KnativeFeature] = Field(default=[])
     """Kubernetes: JSON list of the `kubernetes.podspec-*` features that Knative has enabled."""
     cpu_image: str = f"seatrial-cpu:{_VERSION}"
     """Kubernetes: the image of workloads without a GPU."""
@@ -49,11 +62,15 @@ class RuntimeSettings(HardwareSettings, StoreSettings):
     hub_secret_name: str | None = None
     """Kubernetes: the Secret whose `token` reads the Hub for submissions that name none."""
     prometheus_url: str | None = None
-    """Kubernetes: where KEDA reads predictors' latency, for `target_latency`."""
+    """Kubernetes: where KEDA reads predictors' open requests and latency, to scale them."""
     job_ttl: PositiveInt = 3600
     """Kubernetes: seconds after which an ended Job goes, if no quantizer has removed it."""
     schedule_patience: NonNegativeFloat = 300
-    """Kubernetes: seconds for which a pod may wait for room on a node."""
+    """Seconds for which a pod may wait for room on a node, or a local workload for another pool's GPU."""
+    cluster_patience: NonNegativeFloat = 180
+    """Kubernetes: seconds for which an image's pull, or KServe's controller, may keep failing."""
+    drain_seconds: NonNegativeInt = 5
+    """Kubernetes: seconds for which a predictor that is to stop still takes requests, while its Service drops it."""
     node_autoscaling: bool = False
     """Kubernetes: wait that long also when no node is of the right kind, since one may be added."""
 

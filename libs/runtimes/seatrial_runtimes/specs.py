@@ -43,6 +43,7 @@ def service_spec(
         trace_id=tracing.trace_id(),
         image=image,
         fixed_size=measured,
+        download_bytes=quantized.bytes + quantized.reward_bytes,
         config=PredictorConfig(
             artifact=quantized.artifact_uri,
             submission_id=submission.submission_id,

@@ -15,12 +15,13 @@ from seatrial_deployer.sweep import Sweeper
 from seatrial_deployer.tokens import forget_token
 from seatrial_runtimes.budget import Budget
 from seatrial_runtimes.factory import open_runtime
+from seatrial_runtimes.gpus import gpu_budgets
 
 
 @asynccontextmanager
 async def lifespan(settings: DeployerSettings, bus: Bus) -> AsyncIterator[list[Component]]:
     async with open_runtime(settings) as runtime:
-        budget = Budget(bus, settings.gpu_budgets)
+        budget = Budget(bus, gpu_budgets(settings))
         deployments = Deployments(runtime, budget)
         reconciler = Reconciler(bus, runtime, deployments, settings)
         deploy = stage(

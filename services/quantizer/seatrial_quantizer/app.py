@@ -11,12 +11,13 @@ from seatrial_quantizer.stages.mirror import Mirror
 from seatrial_quantizer.stages.quantize import Quantizer
 from seatrial_runtimes.budget import Budget
 from seatrial_runtimes.factory import open_runtime
+from seatrial_runtimes.gpus import gpu_budgets
 
 
 @asynccontextmanager
 async def lifespan(settings: QuantizerSettings, bus: Bus) -> AsyncIterator[list[Component]]:
     async with open_runtime(settings) as runtime:
-        budget = Budget(bus, settings.gpu_budgets)
+        budget = Budget(bus, gpu_budgets(settings))
         quantizer = Quantizer(runtime, budget, settings)
         fidelity = Fidelity(runtime, budget, settings)
         job = partial(stage, slots=settings.quantize_slots, repeatable=False)

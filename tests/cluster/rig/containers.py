@@ -1,4 +1,7 @@
-"""Runs a pod's container as a process, with its own command and environment, as a kubelet would prepare them."""
+"""Runs a pod's container as a process, with its own command and environment, as a kubelet would prepare them.
+
+Pulls follow pkg/kubelet/images/image_manager.go, and probes pkg/kubelet/prober/worker.go, of Kubernetes 1.34.
+"""
 
 import base64
 import os
@@ -18,6 +21,7 @@ IMAGE = {
     "PYTHONPATH": str(Path(__file__).parents[3]),
     "AWS_EC2_METADATA_DISABLED": "true",
 }
+DNS = Path(__file__).parent / "dns"
 _BYTES = {"Mi": 2**20, "Gi": 2**30}
 _TERMINATED_SECONDS, _BACK_OFF_SECONDS, _PROBE_SECONDS = 1, 5, 2
 
@@ -31,13 +35,18 @@ def timestamp():
 
 
 class Container:
-    def __init__(self, kube, pod, spec, folder, port, restarts):
+    def __init__(self, kube, pod, spec, folder, port, restarts, services):
         self._kube, self._namespace, self._pod, self.spec = kube, pod["metadata"]["namespace"], pod["spec"], spec
         self._folder, self._port, self._restarts = folder, port, restarts
         self.log, self._last_words = folder / f"{spec['name']}.log", folder / f"{spec['name']}.last"
         self.process, self.ending, self._waiting = None, None, {"reason": "ContainerCreating"}
         self._ready, self._starts, self._ended_at, self._oom = False, 0, 0, False
         self._started_at, self._probed_at, self._failures = None, 0, 0
+        self._dns = {
+            "CLUSTER_SERVICES": str(services),
+            "PYTHONPATH": f"{IMAGE['PYTHONPATH']}:{DNS}",
+        }
+        self._created_at, self._hook = time.monotonic(), None
 
     @property
     def succeeded(self):
@@ -52,6 +61,8 @@ class Container:
             self._start()
 
     def kill(self, number=signal.SIGKILL):
+        if self._hook:
+            self._hook.kill()
         if self.process:
             with suppress(ProcessLookupError):
                 os.killpg(self.process.pid, number)
@@ -78,8 +89,8 @@ class Container:
         return self._restarts and self.ending and not (self.succeeded and self.spec not in self._pod["containers"])
 
     def _start(self):
-        if "missing" in self.spec["image"]:
-            self._waiting = {"reason": "ImagePullBackOff", "message": f'Back-off pulling image "{self.spec["image"]}"'}
+        if trouble := self._pull():
+            self._waiting = trouble
             return
         try:
             env, places = self._environment(), self._places()
@@ -94,13 +105,27 @@ class Container:
             return places.get(text, text)
 
         command = [here(expand(word, env)) for word in (*self.spec["command"], *self.spec.get("args", []))]
-        env = {**IMAGE, **self._cluster_access(), **{name: here(value) for name, value in env.items()}}
+        env = {**IMAGE, **self._dns, **self._cluster_access(), **{name: here(value) for name, value in env.items()}}
         self._last_words.write_text("")
         with self.log.open("wb") as log:
             options = {"stdout": log, "stderr": log, "start_new_session": True}
             self.process = subprocess.Popen(command, env=env, cwd=self._folder, **options)
         self._starts, self._oom, self._asked, self.ending = self._starts + 1, False, False, None
-        self._started_at = timestamp()
+        self._started_at, self._began = timestamp(), time.monotonic()
+        self._has_started, self._deaths, self._checked_at = "startupProbe" not in self.spec, 0, time.monotonic()
+
+    def _pull(self):
+        """The image's name says how the registry behaves."""
+        image, waited = self.spec["image"], time.monotonic() - self._created_at
+        if image.startswith("missing"):
+            cause = f'rpc error: code = NotFound desc = failed to pull and unpack image "{image}": not found'
+        elif image.startswith("unreachable") or (image.startswith("flaky") and waited < 5):
+            cause = f'failed to pull and unpack image "{image}": 503 Service Unavailable'
+        else:
+            return None
+        if waited < 1:
+            return {"reason": "ErrImagePull", "message": cause}
+        return {"reason": "ImagePullBackOff", "message": f'Back-off pulling image "{image}": ErrImagePull: {cause}'}
 
     def _tend(self, stopping):
         if (code := self.process.poll()) is not None:
@@ -115,8 +140,14 @@ class Container:
             self._restarts &= not stopping
             return
         if stopping and not self._asked:
+            hook = self.spec.get("lifecycle", {}).get("preStop")
             self._asked = True
+            self._hook = subprocess.Popen(hook["exec"]["command"] if hook else ["true"])
+        if self._hook and self._hook.poll() is not None:
+            self._hook = None
             self.kill(signal.SIGTERM)
+        if not stopping and self._is_dead():
+            self.kill()
         if limit := self.spec["resources"].get("limits", {}).get("memory"):
             with suppress(psutil.Error):
                 if psutil.Process(self.process.pid).memory_info().rss > int(limit[:-2]) * _BYTES[limit[-2:]]:
@@ -124,16 +155,28 @@ class Container:
                     self.kill()
         self._ready = not stopping and self._passes_probes()
 
+    def _is_dead(self):
+        """Only a predictor's liveness is looked at, and its grace period is not waited out."""
+        probe = self.spec.get("livenessProbe")
+        self._has_started |= self._ready
+        if not (probe and self._has_started and self.spec["name"] == "kserve-container"):
+            return False
+        due = max(self._began + probe.get("initialDelaySeconds", 0), self._checked_at + probe["periodSeconds"])
+        if time.monotonic() >= due:
+            self._checked_at = time.monotonic()
+            self._deaths = 0 if self._answers(probe) else self._deaths + 1
+        return self._deaths >= probe["failureThreshold"]
+
     def _passes_probes(self):
-        """As pkg/kubelet/prober/worker.go does: a ready container is unready after three failures in a row."""
+        """A ready container is unready after three failures in a row."""
         if self._ready and time.monotonic() < self._probed_at + _PROBE_SECONDS:
             return True
-        self._failures = 0 if self._answers_probe() else self._failures + 1
+        self._failures = 0 if self._answers(self.spec.get("readinessProbe", {})) else self._failures + 1
         self._probed_at = time.monotonic()
         return self._failures < (3 if self._ready else 1)
 
-    def _answers_probe(self):
-        if "tcpSocket" in (probe := self.spec.get("readinessProbe", {})):  # The gateway's, which here is any free one.
+    def _answers(self, probe):
+        if "tcpSocket" in probe:  # The gateway's, which here is any free one.
             with suppress(psutil.Error):
                 sockets = psutil.Process(self.process.pid).net_connections()
                 return any(each.status == "LISTEN" and each.laddr.port != self._port for each in sockets)
@@ -154,6 +197,9 @@ class Container:
                 data = self._data("Secret", reference["name"])
                 if reference["key"] in data or not reference.get("optional"):
                     env[variable["name"]] = data[reference["key"]]
+            elif reference := variable.get("valueFrom", {}).get("resourceFieldRef"):
+                bound, resource = reference["resource"].split(".")
+                env[variable["name"]] = self.spec["resources"][bound][resource]
             else:
                 env[variable["name"]] = expand(variable.get("value", ""), env)
         return env

@@ -36,7 +36,10 @@ class ControlPlane:
         self.start_api_server()
         # The garbage collector learns of new kinds only every 30 seconds.
         self.kube.apply("CustomResourceDefinition", None, crd["metadata"]["name"], spec=crd["spec"])
-        self._until("kube-apiserver", "/apis", "inferenceservices")
+        self.kube.serve("ScaledObject", "Namespaced")
+        self.kube.serve("ClusterStorageContainer", "Cluster")
+        for plural in ("inferenceservices", "scaledobjects", "clusterstoragecontainers"):
+            self._until("kube-apiserver", "/apis", plural)
         common = {"kubeconfig": self.kubeconfig, "leader_elect": "false", "secure_port": 0}
         # The stand-in node sends no heartbeats.
         self._run("kube-controller-manager", **common, controllers="*,-node-lifecycle-controller", kube_api_qps=200)

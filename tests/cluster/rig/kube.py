@@ -9,8 +9,16 @@ import httpx2
 
 VERSIONS = {
     "Deployment": "apps/v1",
+    "ReplicaSet": "apps/v1",
     "InferenceService": "serving.kserve.io/v1beta1",
     "Job": "batch/v1",
+    "EndpointSlice": "discovery.k8s.io/v1",
+    "Ingress": "networking.k8s.io/v1",
+    "RuntimeClass": "node.k8s.io/v1",
+    "ScaledObject": "keda.sh/v1alpha1",
+    "ClusterStorageContainer": "serving.kserve.io/v1alpha1",
+    "ValidatingAdmissionPolicy": "admissionregistration.k8s.io/v1",
+    "ValidatingAdmissionPolicyBinding": "admissionregistration.k8s.io/v1",
     "CustomResourceDefinition": "apiextensions.k8s.io/v1",
     "PriorityClass": "scheduling.k8s.io/v1",
     "SubjectAccessReview": "authorization.k8s.io/v1",
@@ -28,7 +36,7 @@ class Kube:
         """None for what is absent."""
         version = VERSIONS.get(kind, "v1")
         root = "/api/v1" if version == "v1" else f"/apis/{version}"
-        plural = kind.lower() + ("es" if kind.endswith("s") else "s")
+        plural = (kind.lower() + ("es" if kind.endswith("s") else "s")).replace("ys", "ies")
         path = f"{root}{f'/namespaces/{namespace}' if namespace else ''}/{plural}/{name}".rstrip("/")
         data = None if body is None else json.dumps(body)
         answer = self.http.request(method, path, content=data, params=query, headers={"Content-Type": content})
@@ -48,6 +56,15 @@ class Kube:
         body["metadata"] = {**(metadata or {}), "name": name}
         options = {"fieldManager": "tests", "fieldValidation": "Strict", "force": "true"}
         return self.call("PATCH", kind, namespace, name, body, "application/apply-patch+yaml", **options)
+
+    def serve(self, kind, scope):
+        """Defines a kind of another project's, with no schema."""
+        group, version = VERSIONS[kind].split("/")
+        anything = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+        served = {"name": version, "served": True, "storage": True, "schema": anything}
+        names = {"kind": kind, "plural": f"{kind.lower()}s"}
+        spec = {"group": group, "scope": scope, "names": names, "versions": [served]}
+        self.apply("CustomResourceDefinition", None, f"{names['plural']}.{group}", spec=spec)
 
     def set_status(self, kind, found, status):
         metadata, body = found["metadata"], {"status": status}

@@ -1,9 +1,11 @@
 """A stand-in for a node: it registers itself, runs the pods that the scheduler gives it, and serves their logs."""
 
+import json
 import ssl
 import threading
 from collections import defaultdict
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from ipaddress import ip_network
 from urllib.parse import parse_qs, urlsplit
 
 from seatrial_common.process.ports import free_port
@@ -20,8 +22,10 @@ class Node(Controller):
         self.pods = {}
         self.ports = defaultdict(free_port)
         """By namespace and name. An InferenceService's pods have its port, as they would have its Service."""
+        self.services = plane.folder / "services.json"
+        self._addresses = map(str, ip_network("10.244.0.0/16").hosts())
         self._server = self._serve_logs(plane)
-        node = self._kube.apply("Node", None, NAME, {"labels": {"nvidia.com/gpu.product": GPU_TYPE}})
+        node = self._kube.apply("Node", None, NAME, {"labels": {"nvidia.com/gpu.product": GPU_TYPE, "pool": "gpus"}})
         room = {"cpu": "64", "memory": "512Gi", "ephemeral-storage": "1Ti", "pods": "110", "nvidia.com/gpu": str(GPUS)}
         status = {
             "capacity": room,
@@ -45,9 +49,30 @@ class Node(Controller):
         for uid, found in given.items():
             metadata = found["metadata"]
             if uid not in self.pods:
-                port = self.ports[metadata["namespace"], metadata["labels"].get(SERVICE_LABEL, metadata["name"])]
-                self.pods[uid] = _Pod(self._kube, found, self._folder / metadata["namespace"] / metadata["name"], port)
+                folder = self._folder / metadata["namespace"] / metadata["name"]
+                self.pods[uid] = _Pod(
+                    self._kube, found, folder, self._port_of(found), next(self._addresses), self.services
+                )
             self.pods[uid].advance(found)
+        self._route(given)
+
+    def _port_of(self, pod):
+        metadata = pod["metadata"]
+        server = metadata["labels"].get(SERVICE_LABEL) or metadata["labels"].get("seatrial/deployment")
+        return self.ports[metadata["namespace"], server or metadata["name"]]
+
+    def _route(self, pods):
+        routes = {}
+        for each in self._kube.all("EndpointSlice", labelSelector="seatrial/name"):
+            namespace, name = each["metadata"]["namespace"], each["metadata"]["labels"]["kubernetes.io/service-name"]
+            service = self._kube.get("Service", namespace, name)
+            for endpoint in each.get("endpoints") or []:
+                if service and endpoint["conditions"]["ready"] and (pod := pods.get(endpoint["targetRef"]["uid"])):
+                    listening = [port["containerPort"] for port in pod["spec"]["containers"][0]["ports"]]
+                    for port in (port for port in service["spec"]["ports"] if port["targetPort"] in listening):
+                        routes[f"{name}.{namespace}.svc:{port['port']}"] = self._port_of(pod)
+        (draft := self.services.with_suffix(".new")).write_text(json.dumps(routes))
+        draft.replace(self.services)
 
     def _serve_logs(self, plane):
         folder = self._folder
@@ -73,13 +98,13 @@ class Node(Controller):
 
 
 class _Pod:
-    def __init__(self, kube, found, folder, port):
+    def __init__(self, kube, found, folder, port, address, services):
         folder.mkdir(parents=True, exist_ok=True)
         self._kube, self._reported, spec = kube, None, found["spec"]
-        self._readiness = {}
+        self._readiness, self._address = {}, address
         self._restarts = spec["restartPolicy"] == "Always"
         self._first, self._main = (
-            [Container(kube, found, each, folder, port, self._restarts) for each in spec.get(key, [])]
+            [Container(kube, found, each, folder, port, self._restarts, services) for each in spec.get(key, [])]
             for key in ("initContainers", "containers")
         )
 
@@ -104,6 +129,8 @@ class _Pod:
             self._readiness = {"status": ready, "lastTransitionTime": timestamp()}
         status = {
             "phase": phase,
+            "podIP": self._address,
+            "podIPs": [{"ip": self._address}],
             "conditions": [{"type": kind, **self._readiness} for kind in ("Ready", "ContainersReady")],
             "initContainerStatuses": [each.status() for each in self._first],
             "containerStatuses": statuses,

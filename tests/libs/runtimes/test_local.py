@@ -10,12 +10,12 @@ from seatrial_runtimes.local.forking import can_fork, launcher_folder
 from seatrial_runtimes.local.process import Process
 from seatrial_runtimes.local.runtime import LocalRuntime
 from seatrial_runtimes.settings import RuntimeSettings
-from tests.support.runtime_contract import JOB, RuntimeContract, ignore, job, starts
+from tests.support.runtime_contract import JOB, JobContract, ServiceContract, ignore, job, starts
 from tests.support.stack import processes_in
 from tests.support.waiting import eventually
 
 
-class TestLocalRuntime(RuntimeContract):
+class TestLocalRuntime(JobContract, ServiceContract):
     @pytest.fixture
     async def runtime(self, monkeypatch, pytestconfig):
         monkeypatch.setenv("PYTHONPATH", str(pytestconfig.rootpath))

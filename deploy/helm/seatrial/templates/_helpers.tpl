@@ -64,6 +64,72 @@ matchExpressions:
 {{- .Values.s3.existingSecret | default (ternary (printf "%s-s3" (include "seatrial.name" .)) "" (ne .Values.s3.accessKey "")) -}}
 {{- end -}}
 
+{{/* KServe's storage initializer takes its settings from the Secret, or with a role from the service account. */}}
+{{- define "seatrial.s3Annotations" -}}
+{{- with .Values.s3 -}}
+serving.kserve.io/s3-region: {{ .region | quote }}
+{{- if .endpoint }}
+serving.kserve.io/s3-endpoint: {{ regexReplaceAll "^https?://" .endpoint "" | trimSuffix "/" | quote }}
+serving.kserve.io/s3-usehttps: {{ ternary "1" "0" (hasPrefix "https:" .endpoint) | quote }}
+serving.kserve.io/s3-usevirtualbucket: "0"
+{{- end }}
+{{- end }}
+{{- end -}}
+
+{{/* The variables that hold a service's credentials. */}}
+{{- define "seatrial.credentials" -}}
+{{- $root := first . }}
+{{- $service := last . }}
+{{- with include "seatrial.natsSecret" $root }}
+- {name: SEATRIAL_NATS_USER, value: services}
+- name: SEATRIAL_NATS_PASSWORD
+  valueFrom: {secretKeyRef: {name: {{ quote . }}, key: services}}
+{{- end }}
+{{- if include "seatrial.natsTlsSecret" $root }}
+- {name: SEATRIAL_NATS_CA_FILE, value: /etc/nats-tls/ca.crt}
+{{- end }}
+{{- $s3Secret := include "seatrial.s3Secret" $root }}
+{{- if and $s3Secret (has $service (list "quantizer" "scorer" "profiler")) }}
+- name: SEATRIAL_S3_ACCESS_KEY
+  valueFrom: {secretKeyRef: {name: {{ quote $s3Secret }}, key: AWS_ACCESS_KEY_ID}}
+- name: SEATRIAL_S3_SECRET_KEY
+  valueFrom: {secretKeyRef: {name: {{ quote $s3Secret }}, key: AWS_SECRET_ACCESS_KEY}}
+{{- end }}
+{{- if and $root.Values.hub.existingSecret (has $service (list "quantizer" "scorer")) }}
+- name: HF_TOKEN
+  valueFrom: {secretKeyRef: {name: {{ quote $root.Values.hub.existingSecret }}, key: token}}
+{{- end }}
+{{- end -}}
+
+{{/* A service's own variables. The quantizer reads the same Hub as its Jobs do. */}}
+{{- define "seatrial.ownEnv" -}}
+{{- $own := include "seatrial.service" . | fromJson }}
+{{- range $key, $value := merge $own.env (ternary (first .).Values.workloadEnv dict (eq (last .) "quantizer")) }}
+- {name: {{ $key }}, value: {{ include "seatrial.text" $value | replace "$" "$$" | quote }}}
+{{- end }}
+{{- end -}}
+
+{{- define "seatrial.volumes" -}}
+- {name: scratch, emptyDir: {}}
+{{- with include "seatrial.natsTlsSecret" (first .) }}
+- name: nats-tls
+  secret: {secretName: {{ quote . }}, items: [{key: ca.crt, path: ca.crt}]}
+{{- end }}
+{{- range (include "seatrial.service" . | fromJson).volumes }}
+- {{ toJson . }}
+{{- end }}
+{{- end -}}
+
+{{- define "seatrial.volumeMounts" -}}
+- {name: scratch, mountPath: /tmp}
+{{- if include "seatrial.natsTlsSecret" (first .) }}
+- {name: nats-tls, mountPath: /etc/nats-tls, readOnly: true}
+{{- end }}
+{{- range (include "seatrial.service" . | fromJson).volumeMounts }}
+- {{ toJson . }}
+{{- end }}
+{{- end -}}
+
 {{- define "seatrial.keysSecret" -}}
 {{- .Values.gateway.existingSecret | default (printf "%s-keys" (include "seatrial.name" .)) -}}
 {{- end -}}

@@ -12,7 +12,7 @@
 {{- with .Values.networkPolicy }}
 {{- if .enabled }}
 {{- $components := keys (include "seatrial.components" $ | fromJson) }}
-{{- $services := include "seatrial.services" (list $ $components) | fromYaml }}
+{{- $services := include "seatrial.services" (list $ (append $components "test")) | fromYaml }}
 {{- $checks := include "seatrial.services" (list $ (without $components "deployment-manager" "quantizer" "deployer")) | fromYaml }}
 {{- $nats := dict "matchLabels" (include "seatrial.selector" (list $ "nats") | fromYaml) }}
 ---
@@ -46,9 +46,13 @@ spec:
   podSelector: {{- include "seatrial.workloads" (list $ (list "deploy" "profile")) | nindent 4 }}
   policyTypes: [Ingress]
   ingress:
-    {{- include "seatrial.admit" (list 8080 (concat (list (dict "podSelector" $checks)) .predictorClients .monitoring)) | indent 4 }}
+    {{- $callers := prepend .predictorClients (dict "podSelector" $checks) }}
+    {{- include "seatrial.admit" (list 8080 (concat $callers .monitoring)) | indent 4 }}
     {{- if eq $.Values.kserve.mode "Knative" }}
+    {{- /* Knative's own parts use several of its sidecar's ports. In a mesh, callers reach the sidecar directly. */}}
     {{- include "seatrial.admit" (list 0 .knative) | indent 4 }}
+    {{- include "seatrial.admit" (list 8012 $callers) | indent 4 }}
+    {{- include "seatrial.admit" (list 9091 .monitoring) | indent 4 }}
     {{- end }}
 {{- if not $.Values.nats.externalUrl }}
 ---

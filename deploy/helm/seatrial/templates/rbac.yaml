@@ -3,9 +3,9 @@
 {{- /* No service may read a Secret. The deployer's sweep removes Jobs, and starts none. */}}
 {{- $grants := dict
   "quantizer" (dict "jobs" $run)
-  "deployer" (dict "inferenceservices" $run "jobs" (list "get" "list" "watch" "delete") "secrets" (list "delete"))
+  "deployer" (dict "servers" $run "jobs" (list "get" "list" "watch" "delete") "secrets" (list "delete"))
   "gateway" (dict "secrets" (list "create" "delete"))
-  "profiler" (dict "inferenceservices" $run)
+  "profiler" (dict "servers" $run)
 }}
 {{- range $account := append (keys (include "seatrial.components" . | fromJson) | sortAlpha) "workload" }}
 {{- $it := list $ $account }}
@@ -15,7 +15,8 @@ kind: ServiceAccount
 metadata:
   {{- include "seatrial.metadata" $it | nindent 2 }}
   {{- if has $account (list "quantizer" "scorer" "profiler" "workload") }}
-  annotations: {{ toJson $.Values.s3.serviceAccountAnnotations }}
+  {{- $initializer := ternary (include "seatrial.s3Annotations" $ | fromYaml) dict (eq $account "workload") }}
+  annotations: {{ merge (deepCopy $.Values.s3.serviceAccountAnnotations) $initializer | toJson }}
   {{- end }}
 automountServiceAccountToken: {{ hasKey $grants $account }}
 {{- with $.Values.image.pullSecrets }}
@@ -43,8 +44,14 @@ rules:
   {{- with .jobs }}
   - {apiGroups: [batch], resources: [jobs], verbs: {{ toJson . }}}
   {{- end }}
-  {{- with .inferenceservices }}
+  {{- with .servers }}
+  {{- if eq $.Values.kserve.mode "None" }}
+  - {apiGroups: [apps], resources: [deployments], verbs: {{ toJson . }}}
+  - {apiGroups: [""], resources: [services], verbs: [get, create, patch]}
+  - {apiGroups: [keda.sh], resources: [scaledobjects], verbs: [get, create, patch]}
+  {{- else }}
   - {apiGroups: [serving.kserve.io], resources: [inferenceservices], verbs: {{ toJson . }}}
+  {{- end }}
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

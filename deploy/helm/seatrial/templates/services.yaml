@@ -1,7 +1,4 @@
 {{- $name := include "seatrial.name" . }}
-{{- $natsSecret := include "seatrial.natsSecret" . }}
-{{- $natsTls := include "seatrial.natsTlsSecret" . }}
-{{- $s3Secret := include "seatrial.s3Secret" . }}
 {{- range $service := keys (include "seatrial.components" . | fromJson) | sortAlpha }}
 {{- $it := list $ $service }}
 {{- $own := include "seatrial.service" $it | fromJson }}
@@ -20,6 +17,9 @@ spec:
       labels: {{- include "seatrial.labels" $it | nindent 8 }}
       annotations:
         seatrial/settings: {{ print (include (print $.Template.BasePath "/settings.yaml") $) $.Values.s3.accessKey | sha256sum }}
+        {{- with $own.podAnnotations }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
     spec:
       serviceAccountName: {{ $name }}-{{ $service }}
       enableServiceLinks: false  # A Service named seatrial-* would turn into SEATRIAL_* variables.
@@ -30,6 +30,8 @@ spec:
       {{- with $own.priorityClassName }}
       priorityClassName: {{ quote . }}
       {{- end }}
+      {{- $drain := ternary (int $.Values.gateway.drainSeconds) 0 (eq $service "gateway") }}
+      terminationGracePeriodSeconds: {{ add $drain 40 }}  # Open requests get 30 s.
       containers:
         - name: {{ $service }}
           image: {{ $own.image | default (include "seatrial.image" (list $ (ternary "cpu" "light" (eq $service "scorer")))) | quote }}
@@ -45,23 +47,11 @@ spec:
             - secretRef: {name: {{ quote . }}}
             {{- end }}
           env:
-            {{- if $natsSecret }}
-            - {name: SEATRIAL_NATS_USER, value: services}
-            - name: SEATRIAL_NATS_PASSWORD
-              valueFrom: {secretKeyRef: {name: {{ quote $natsSecret }}, key: services}}
-            {{- end }}
-            {{- if $natsTls }}
-            - {name: SEATRIAL_NATS_CA_FILE, value: /etc/nats-tls/ca.crt}
-            {{- end }}
-            {{- if and $s3Secret (has $service (list "quantizer" "scorer" "profiler")) }}
-            - name: SEATRIAL_S3_ACCESS_KEY
-              valueFrom: {secretKeyRef: {name: {{ quote $s3Secret }}, key: AWS_ACCESS_KEY_ID}}
-            - name: SEATRIAL_S3_SECRET_KEY
-              valueFrom: {secretKeyRef: {name: {{ quote $s3Secret }}, key: AWS_SECRET_ACCESS_KEY}}
-            {{- end }}
-            {{- if and $.Values.hub.existingSecret (has $service (list "quantizer" "scorer")) }}
-            - name: HF_TOKEN
-              valueFrom: {secretKeyRef: {name: {{ quote $.Values.hub.existingSecret }}, key: token}}
+            {{- include "seatrial.credentials" $it | indent 12 }}
+            {{- if and (eq $service "scorer") (not (hasKey $own.env "OMP_NUM_THREADS")) }}
+            {{- /* torch would count the node's cores. */}}
+            {{- $bound := ternary "limits" "requests" (hasKey ($own.resources.limits | default dict) "cpu") }}
+            - {name: OMP_NUM_THREADS, valueFrom: {resourceFieldRef: {resource: {{ $bound }}.cpu}}}
             {{- end }}
             {{- if eq $service "gateway" }}
             - {name: SEATRIAL_GATEWAY_HOST, value: 0.0.0.0}
@@ -70,10 +60,7 @@ spec:
               valueFrom: {secretKeyRef: {name: {{ include "seatrial.keysSecret" $ | quote }}, key: {{ $key }}, optional: true}}
             {{- end }}
             {{- end }}
-            {{- /* The quantizer reads the same Hub as its Jobs do. */}}
-            {{- range $key, $value := merge $own.env (ternary $.Values.workloadEnv dict (eq $service "quantizer")) }}
-            - {name: {{ $key }}, value: {{ include "seatrial.text" $value | replace "$" "$$" | quote }}}
-            {{- end }}
+            {{- include "seatrial.ownEnv" $it | indent 12 }}
           ports:
             - {name: metrics, containerPort: 8080}
             {{- if eq $service "gateway" }}
@@ -87,20 +74,14 @@ spec:
           {{- else }}
           readinessProbe: {httpGet: {path: /readyz, port: metrics}, periodSeconds: 5, timeoutSeconds: 5}
           {{- end }}
+          {{- if $drain }}
+          lifecycle: {preStop: {exec: {command: [sleep, {{ quote $drain }}]}}}
+          {{- end }}
           resources: {{ toJson $own.resources }}
           securityContext: {{- include "seatrial.confined" $ | nindent 12 }}
           terminationMessagePolicy: FallbackToLogsOnError
-          volumeMounts:
-            - {name: scratch, mountPath: /tmp}
-            {{- if $natsTls }}
-            - {name: nats-tls, mountPath: /etc/nats-tls, readOnly: true}
-            {{- end }}
-      volumes:
-        - {name: scratch, emptyDir: {}}
-        {{- if $natsTls }}
-        - name: nats-tls
-          secret: {secretName: {{ quote $natsTls }}, items: [{key: ca.crt, path: ca.crt}]}
-        {{- end }}
+          volumeMounts: {{- include "seatrial.volumeMounts" $it | nindent 12 }}
+      volumes: {{- include "seatrial.volumes" $it | nindent 8 }}
 ---
 {{ include "seatrial.disruptionBudget" $it }}
 {{- end }}

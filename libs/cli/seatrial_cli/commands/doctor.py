@@ -6,12 +6,14 @@ import shlex
 import shutil
 import uuid
 from collections.abc import Callable
+from typing import Annotated
 
 import typer
 from nats.js.errors import NotFoundError
 from rich.text import Text
 
 from seatrial import StageState
+from seatrial_cli.commands.cluster import cluster_checks
 from seatrial_cli.commands.options import Json
 from seatrial_cli.connection import call_gateway, gateway_url, local_stack, with_bus, with_client
 from seatrial_cli.output import as_cli_error, one_line, out, print_json
@@ -30,17 +32,18 @@ _PUBLIC_REPO = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _LEAST_FREE_BYTES = 2 * 10**9
 
 
-def doctor(json: Json = False) -> None:
-    """Check the bus, the bucket, the Hub, the runtime and the device, and say how to mend each."""
-    checks: dict[str, Callable[[], str]] = {
-        "bus": _bus,
-        "bucket": _bucket,
-        "hub": _hub,
-        "runtime": _runtime,
-        "device": _device,
-    }
-    if gateway_url():  # The rest is out of its sight.
-        checks = {"gateway": _gateway}
+def doctor(
+    json: Json = False,
+    namespace: Annotated[
+        str | None,
+        typer.Option("--namespace", "-n", help="Check only this cluster namespace, by the chart's settings in it."),
+    ] = None,
+    only: Annotated[
+        list[str] | None, typer.Option(help="bus, bucket, hub, runtime, device or cluster. It may be repeated.")
+    ] = None,
+) -> None:
+    """Check the bus, the bucket, the Hub, the runtime and the device or cluster, and say how to mend each."""
+    checks = _chosen(namespace, only)
     findings = {}
     for name, check in checks.items():
         try:
@@ -55,10 +58,24 @@ def doctor(json: Json = False) -> None:
         findings[name] = {"ok": ok, "message": message, "remedy": remedy}
         if not json:
             mend = f"\n{'':10}{one_line(remedy)}" if remedy else ""
-            out.print(Text.assemble(("✓", "green") if ok else ("✗", "red"), f" {name:<8}{one_line(message)}{mend}"))
+            mark = ("-", "dim") if message.startswith("Not checked") else ("✓", "green") if ok else ("✗", "red")
+            out.print(Text.assemble(mark, f" {name:<8}{one_line(message)}{mend}"))
     if json:
         print_json(findings)
     raise typer.Exit(not all(each["ok"] for each in findings.values()))
+
+
+def _chosen(namespace: str | None, only: list[str] | None) -> dict[str, Callable[[], str]]:
+    if namespace:
+        return cluster_checks(namespace)
+    if gateway_url() and not only:  # The rest is out of its sight.
+        return {"gateway": _gateway}
+    checks = {"bus": _bus, "bucket": _bucket, "hub": _hub, "runtime": _runtime, "device": _device}
+    if unknown := set(only or ()) - {*checks, "cluster"}:
+        raise typer.BadParameter(f"there is no check named {min(unknown)}", param_hint="--only")
+    on_cluster = "cluster" in only if only else os.getenv("SEATRIAL_RUNTIME", "").lower() == "kubernetes"
+    chosen = {name: check for name, check in checks.items() if not only or name in only}
+    return chosen | (cluster_checks(None) if on_cluster else {})
 
 
 def _gateway() -> str:

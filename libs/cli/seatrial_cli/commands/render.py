@@ -26,7 +26,7 @@ from seatrial_runtimes.specs import service_spec, workload_of
 def render(
     repo: Repo = None,
     namespace: Annotated[str | None, typer.Option("--namespace", "-n", help="By default SEATRIAL_NAMESPACE.")] = None,
-    mode: Annotated[str | None, typer.Option(help="KServe's Standard or Knative mode.")] = None,
+    mode: Annotated[str | None, typer.Option(help="KServe's Standard or Knative mode, or None.")] = None,
     hardware: Hardware = None,
     profile: Profile = None,
     revision: Revision = None,
@@ -35,7 +35,7 @@ def render(
     hf_token_secret: TokenSecret = None,
     file: File = None,
 ) -> None:
-    """Print a submission's Job and its two InferenceServices as YAML, without a cluster."""
+    """Print a submission's Job and its two servers as YAML, without a cluster."""
     import yaml
 
     from seatrial_quantizer.stages.specs import quantize_request, quantizer_spec
@@ -53,7 +53,7 @@ def render(
     documents = [manifests.job(quantizer_spec(submission, 1, machine, order), settings)]
     for stage in (StageName.DEPLOY, StageName.PROFILE):
         spec = service_spec(submission, workload_of(submission, 1, stage), machine, planned)
-        documents.append(manifests.inference_service(spec, settings))
+        documents += [manifests.server(spec, settings), *manifests.companions(spec, settings).values()]
     # Through JSON, so that a part which two places share is written twice and not as a YAML anchor.
     print(yaml.safe_dump_all(json.loads(json.dumps(documents)), sort_keys=False, width=2**20), end="")
 

@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from typing import Any, Self
 
-from pydantic import ByteSize, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, TypeAdapter
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from seatrial_common.contract.base import Record
 from seatrial_common.contract.events import StageName
 from seatrial_common.contract.inbound import InvalidInputError, parse
 from seatrial_common.contract.names import LABEL_PATTERN, StageId
-from seatrial_common.contract.placement import Placement, Resources
+from seatrial_common.contract.placement import Placement, Resources, in_bytes, in_gibibytes
 from seatrial_common.contract.predict import EngineName
 
 
@@ -81,18 +81,14 @@ class HardwareProfile(Placement):
 
     def with_job_memory(self, needed: int) -> Self:
         """The profile's own figure is the least that a job gets."""
-        if needed <= TypeAdapter(ByteSize).validate_python(f"{self.job.memory}B"):
+        if needed <= in_bytes(self.job.memory):
             return self
-        return self.model_copy(update={"job": self.job.model_copy(update={"memory": _in_gibibytes(needed)})})
+        return self.model_copy(update={"job": self.job.model_copy(update={"memory": in_gibibytes(needed)})})
 
     def for_light_job(self, disk: int = 0) -> Self:
         """For one that loads no model."""
-        job = Resources(num_gpus=0, cpus="500m", memory="1Gi", disk=_in_gibibytes(disk) if disk else None)
+        job = Resources(num_gpus=0, cpus="500m", memory="1Gi", disk=in_gibibytes(disk) if disk else None)
         return self.model_copy(update={"job": job})
-
-
-def _in_gibibytes(size: int) -> str:
-    return f"{size // 2**30 + 1}Gi"
 
 
 BUILT_IN = {
@@ -101,6 +97,7 @@ BUILT_IN = {
         platform="cpu",
         engine="embedded",
         queue_limit=32,
+        target_open_requests=4,
         mesh_timeout=300,
         num_gpus=0,
         cpus="2",

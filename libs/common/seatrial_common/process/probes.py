@@ -38,7 +38,9 @@ def health_app(
         return readiness(await check() if check else None)
 
     app = web.Application()
-    app.add_routes([web.get("/healthz", alive), web.get("/readyz", ready), web.get("/metrics", metrics)])
+    app.add_routes(
+        [web.get("/healthz", alive), web.get("/health", alive), web.get("/readyz", ready), web.get("/metrics", metrics)]
+    )
     return app
 
 

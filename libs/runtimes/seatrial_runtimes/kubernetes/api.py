@@ -74,7 +74,7 @@ class Api:
                 await self._call("PATCH", kind, manifest["metadata"]["name"], query, manifest)
             )
         except _AbsentError:
-            raise FinalError("no_namespace", f"There is no namespace {self._namespace}.", "Create it.") from None
+            raise self._no_namespace() from None
 
     async def delete(self, target: Object) -> None:
         """Only that very object, and not another that has taken its name."""
@@ -82,10 +82,13 @@ class Api:
         with suppress(_AbsentError):
             await self._call("DELETE", type(target), target.metadata.name, body=options)
 
-    async def create(self, kind: type[T], manifest: Json) -> T:
-        return kind.model_validate_json(
-            await self._call("POST", kind, query={"fieldValidation": "Strict"}, body=manifest)
-        )
+    async def create(self, kind: type[T], manifest: Json, *, dry_run: bool = False) -> T:
+        """A dry run passes through the schema, the webhooks and every admission rule, and stores nothing."""
+        query = {"fieldValidation": "Strict", "dryRun": "All" if dry_run else ""}
+        try:
+            return kind.model_validate_json(await self._call("POST", kind, query=query, body=manifest))
+        except _AbsentError:
+            raise self._no_namespace() from None
 
     async def delete_named(self, kind: type[Object], name: str) -> None:
         with suppress(_AbsentError):
@@ -124,6 +127,9 @@ class Api:
             for watch in watches:
                 watch.cancel()
             await asyncio.gather(*watches, return_exceptions=True)
+
+    def _no_namespace(self) -> FinalError:
+        return FinalError("no_namespace", f"There is no namespace {self._namespace}.", "Create it.")
 
     async def _watch(self, kind: type[Object], labels: Mapping[str, str], changed: asyncio.Event) -> None:
         query = {"watch": "true", "labelSelector": _selector(labels), "timeoutSeconds": str(_WATCH_SECONDS)}
@@ -174,7 +180,7 @@ class Api:
             )
             async with answer:
                 if not answer.ok:
-                    raise _refusal(answer.status, await answer.text(errors="replace"), method)
+                    raise _refusal(answer.status, await answer.text(errors="replace"), method, path)
                 yield answer
         except (aiohttp.ClientError, OSError) as error:
             raise _away(str(error) or type(error).__name__) from None
@@ -184,16 +190,16 @@ def _selector(pairs: Mapping[str, str]) -> str:
     return ",".join(f"{key}={value}" for key, value in pairs.items())
 
 
-def _refusal(code: int, text: str, method: str) -> Exception:
+def _refusal(code: int, text: str, method: str, path: str) -> Exception:
     status: Json = {}
     with suppress(ValueError):
         status = dict(json.loads(text))
     message = status.get("message", text.strip()[:500])
     if code == 404 and not status.get("details", {}).get("name"):
-        return PlatformError("kserve_missing", "The cluster does not serve InferenceServices.", "Install KServe.")
+        return _not_served(path)
     if code == 404 or (code, method) == (409, "DELETE"):
         return _AbsentError()
-    if "exceeded quota" in message:
+    if "exceeded quota" in message or (code == 403 and path.endswith("/pods") and "cannot " not in message):
         return pod_refused(message)
     # A field that the schema lacks is answered with a 500, although no retry can mend it.
     if code in (400, 422) or "typed patch" in message or "denied the request" in message:
@@ -204,6 +210,18 @@ def _refusal(code: int, text: str, method: str) -> Exception:
     if code >= 500 or code == 429:
         return _away(f"HTTP {code}: {message}")
     return PlatformError("cluster_refused", f"The cluster answered {code}: {message}", "Check the service's RBAC.")
+
+
+def _not_served(path: str) -> PlatformError:
+    if "/keda.sh/" in path:
+        remedy = "Install KEDA, or set max_replicas to min_replicas."
+        return PlatformError("keda_missing", "The cluster does not serve KEDA's ScaledObjects.", remedy)
+    if "/serving.knative.dev/" in path:
+        return PlatformError(
+            "knative_missing", "The cluster has no Knative Serving.", "Install it, or change the mode."
+        )
+    remedy = "Install KServe, or set SEATRIAL_KSERVE_MODE=None to do without it."
+    return PlatformError("kserve_missing", "The cluster does not serve KServe's objects.", remedy)
 
 
 def _away(cause: str) -> OutageError:

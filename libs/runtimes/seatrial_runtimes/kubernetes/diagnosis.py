@@ -1,17 +1,26 @@
-"""Reads why a Job or an InferenceService has failed, and whose fault that is. Nothing here does I/O."""
+"""Reads why a Job or a server has failed, and whose fault that is. Nothing here does I/O."""
 
+import re
 from collections.abc import Sequence
 
 from seatrial_common.contract.base import now
 from seatrial_common.errors import FinalError, PlatformError, SeatrialError
 from seatrial_common.process.reports import Transcript
 from seatrial_runtimes.kubernetes.names import secret_name
-from seatrial_runtimes.kubernetes.objects import ContainerStatus, Detail, InferenceService, Job, Pod
+from seatrial_runtimes.kubernetes.objects import ContainerStatus, Detail, Job, Pod, Server
 from seatrial_runtimes.port import Spec, Vitals, secret_missing
 from seatrial_runtimes.settings import RuntimeSettings
 
-_NO_IMAGE = ("ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
+_NO_IMAGE = ("InvalidImageName", "ErrImageNeverPull")
+_PULL_FAILED = ("ErrImagePull", "ImagePullBackOff")
+_NO_SUCH_IMAGE = re.compile(r"code = NotFound|manifest unknown|name unknown")
+"""In containerd's and CRI-O's words. A registry that is slow, away or over its limit says other things."""
+_REFUSED_FOR_GOOD = re.compile(r"is invalid|is forbidden|denied the request|no matches for kind")
 _NO_START = ("CreateContainerConfigError", "CreateContainerError", "RunContainerError")
+
+
+class UnsettledError(FinalError):
+    """The cluster tries again by itself, so this is a failure only once it has lasted."""
 
 
 def job_failure(
@@ -39,10 +48,10 @@ def job_failure(
 
 
 def service_failure(
-    service: InferenceService, pods: Sequence[Pod], spec: Spec, settings: RuntimeSettings
+    service: Server, pods: Sequence[Pod], spec: Spec, settings: RuntimeSettings
 ) -> SeatrialError | None:
     """None while a service that is not ready may yet become so. An evicted pod is replaced, and so is no failure."""
-    live = [pod for pod in pods if pod.status.phase != "Failed" and not pod.metadata.deletion_timestamp]
+    live = [pod for pod in pods if pod.is_live]
     for pod in live:
         if error := _cannot_start(pod, spec, settings):
             return error
@@ -53,12 +62,17 @@ def service_failure(
     if model.transition_status == "InvalidSpec":
         why = model.last_failure_info.message or model.last_failure_info.reason
         return FinalError("manifest_refused", f"KServe refused the service: {why}", "Correct the hardware profile.")
+    unmet = [condition for condition in service.status.conditions if condition.status == "False"]
+    if stalled := next((condition for condition in unmet if condition.reason == "ReconcileFailed"), None):
+        kind = FinalError if _REFUSED_FOR_GOOD.search(stalled.message) else UnsettledError
+        remedy = "Run `seatrial doctor`, or see the log of KServe's controller. Then redeploy."
+        return kind("reconcile_failed", f"KServe cannot make the service's objects: {stalled.message}", remedy)
     if live:
         return None
-    unmet = [condition for condition in service.status.conditions if condition.status == "False"]
+    # A Deployment says it in a condition that is true, and KServe passes it on in one that is false.
+    if refused := next((each for each in service.status.conditions if each.reason == "FailedCreate"), None):
+        return pod_refused(refused.message)
     for condition in unmet:
-        if condition.reason == "FailedCreate":
-            return pod_refused(condition.message)
         if condition.reason == "ContainerMissing":  # Knative resolves the image itself, before there is a pod.
             return _no_image(condition.message)
         if condition.reason == "ProgressDeadlineExceeded":
@@ -69,15 +83,14 @@ def service_failure(
     return None
 
 
-def vitals(service: InferenceService, pods: Sequence[Pod]) -> Vitals:
+def vitals(service: Server, pods: Sequence[Pod]) -> Vitals:
     """By the pods' readiness probes, which make the predictor generate. KServe may say `Ready` with no pod at all."""
-    live = [pod for pod in pods if pod.status.phase != "Failed" and not pod.metadata.deletion_timestamp]
-    if any(pod.status.condition("Ready") for pod in live):
+    live = [pod for pod in pods if pod.is_live]
+    if any(pod.is_ready for pod in live):
         return Vitals.GENERATING
     if live and all(map(_is_stuck, live)):
         return Vitals.STUCK
-    may_sleep = service.spec.predictor.min_replicas == 0 and service.status.condition("Ready")
-    return Vitals.ASLEEP if may_sleep else Vitals.STARTING
+    return Vitals.ASLEEP if service.may_sleep else Vitals.STARTING
 
 
 def _is_stuck(pod: Pod) -> bool:
@@ -117,6 +130,8 @@ def _cannot_start(pod: Pod, spec: Spec, settings: RuntimeSettings) -> SeatrialEr
         waiting = container.state.waiting or Detail()
         if waiting.reason in _NO_IMAGE:
             return _no_image(waiting.message)
+        if waiting.reason in _PULL_FAILED:
+            return _no_image(waiting.message, FinalError if _NO_SUCH_IMAGE.search(waiting.message) else UnsettledError)
         if waiting.reason in _NO_START:
             for name in spec.secrets.values():
                 if f'"{secret_name(name, settings)}" not found' in waiting.message:
@@ -158,9 +173,9 @@ def _evicted(message: str) -> PlatformError:
     return PlatformError("evicted", f"The pod was evicted: {message}", "Raise its priority or disk, then redeploy.")
 
 
-def _no_image(message: str) -> FinalError:
+def _no_image(message: str, kind: type[FinalError] = FinalError) -> FinalError:
     remedy = "Correct the image's name or the pull secret, then redeploy."
-    return FinalError("image_unavailable", f"The image cannot be pulled: {message}", remedy)
+    return kind("image_unavailable", f"The image cannot be pulled: {message}", remedy)
 
 
 def _too_slow(message: str) -> FinalError:

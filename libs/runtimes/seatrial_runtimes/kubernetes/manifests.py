@@ -1,9 +1,11 @@
-"""Renders a spec as a Job or an InferenceService. Nothing here does I/O."""
+"""Renders a spec as a Job, an InferenceService, or a Deployment with its companions. Nothing here does I/O."""
 
 import math
 from dataclasses import replace
 
+from seatrial_runtimes.kubernetes import scaling
 from seatrial_runtimes.kubernetes.names import object_name, owner_labels
+from seatrial_runtimes.kubernetes.objects import Deployment, NetworkService, Object, ScaledObject
 from seatrial_runtimes.kubernetes.pods import Json, pod_spec, present
 from seatrial_runtimes.port import JobSpec, Kind, ServiceSpec, Spec
 from seatrial_runtimes.settings import RuntimeSettings
@@ -13,6 +15,9 @@ PREDICTOR_CONTAINER = "kserve-container"
 
 _PORT = 8080
 _DOWNLOADED = "/mnt/models"
+_STOP_SECONDS = 45
+"""After SIGTERM, open requests get 30 s and the engine 10."""
+_HEALTH = {"httpGet": {"path": "/healthz", "port": _PORT}, "timeoutSeconds": 5}
 
 
 def job(spec: JobSpec, settings: RuntimeSettings) -> Json:
@@ -29,74 +34,143 @@ def job(spec: JobSpec, settings: RuntimeSettings) -> Json:
             "backoffLimit": 0,  # The worker decides what is worth a retry.
             "podFailurePolicy": {"rules": [disrupted]},  # Leaves word of an eviction after the pod is gone.
             "template": {
-                "metadata": {"labels": metadata["labels"]},
+                "metadata": _pod_metadata(metadata),
                 "spec": {**pod_spec(spec, spec.hardware.job, settings, container), "restartPolicy": "Never"},
             },
         },
     }
 
 
+def server(spec: ServiceSpec, settings: RuntimeSettings) -> Json:
+    return (deployment if settings.kserve_mode == "None" else inference_service)(spec, settings)
+
+
 def inference_service(spec: ServiceSpec, settings: RuntimeSettings) -> Json:
     metadata = _metadata("service", spec, settings)
     knative = settings.kserve_mode == "Knative"
-    initializer = spec.hardware.download == "storage-initializer"
     # A predictor asks for no password, so it gets no route from outside the cluster.
     metadata["labels"][f"networking.{'knative.dev' if knative else 'kserve.io'}/visibility"] = "cluster-local"
-    container: Json = {
-        "name": PREDICTOR_CONTAINER,
-        "image": spec.image,
-        "command": ["python", "-m", "seatrial_predictor", "--host", "0.0.0.0", "--port", str(_PORT)],
-        "ports": [{"containerPort": _PORT, "protocol": "TCP"}],
-        "readinessProbe": {"httpGet": {"path": "/healthz", "port": _PORT}, "periodSeconds": 2, "timeoutSeconds": 5},
-    }
-    if initializer:
-        # It lists by raw prefix: without the slash, `…-v1` would fetch `…-v11` too.
-        container["env"] = [{"name": "STORAGE_URI", "value": spec.config.artifact.rstrip("/") + "/"}]
-        spec = replace(spec, config=spec.config.model_copy(update={"artifact": _DOWNLOADED}))
-    annotations, scaling = _knative_scaling(spec) if knative else _standard_scaling(spec, metadata["name"], settings)
+    annotations, fields = _knative_scaling(spec) if knative else _standard_scaling(spec, metadata["name"], settings)
+    initializer = spec.hardware.download == "storage-initializer"
     metadata["annotations"] = present(
         {
+            **spec.hardware.annotations,
             "serving.kserve.io/deploymentMode": settings.kserve_mode,
             "serving.kserve.io/storageSecretName": initializer and settings.s3_secret_name,
             **annotations,
         }
     )
-    replicas = (1, 1) if spec.fixed_size else (spec.hardware.min_replicas, spec.hardware.max_replicas)
-    predictor = {
-        "minReplicas": replicas[0],
-        "maxReplicas": replicas[1],
-        **scaling,
-        **pod_spec(spec, spec.hardware, settings, container, reads_s3=not initializer),
-    }
+    least, most = scaling.replicas(spec, settings)
+    predictor = {"minReplicas": least, "maxReplicas": most, **fields, **predictor_pod(spec, settings)}
     kind = {"apiVersion": "serving.kserve.io/v1beta1", "kind": "InferenceService"}
     return {**kind, "metadata": metadata, "spec": {"predictor": predictor}}
 
 
+def deployment(spec: ServiceSpec, settings: RuntimeSettings) -> Json:
+    metadata = _metadata("service", spec, settings)
+    selector = _selector(metadata)
+    pods = _pod_metadata({**metadata, "labels": metadata["labels"] | selector})
+    return {
+        "apiVersion": "apps/v1",
+        "kind": "Deployment",
+        "metadata": metadata,
+        "spec": {
+            "replicas": scaling.replicas(spec, settings)[0],
+            "strategy": scaling.strategy(spec, settings),
+            "progressDeadlineSeconds": _deadline(spec),
+            "selector": {"matchLabels": selector},
+            "template": {"metadata": pods, "spec": predictor_pod(spec, settings)},
+        },
+    }
+
+
+def companions(spec: ServiceSpec, settings: RuntimeSettings, uid: str | None = None) -> dict[type[Object], Json]:
+    """What KServe would have made beside the Deployment. With its `uid`, they are deleted when it is."""
+    if settings.kserve_mode != "None":
+        return {}
+    metadata = _metadata("service", spec, settings)
+    name = metadata["name"]
+    if uid:
+        metadata["ownerReferences"] = [{"apiVersion": "apps/v1", "kind": "Deployment", "name": name, "uid": uid}]
+    routing = {"selector": _selector(metadata), "ports": [{"name": "http", "port": 80, "targetPort": _PORT}]}
+    found: dict[type[Object], Json] = {
+        NetworkService: {"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": routing}
+    }
+    if triggers := scaling.triggers(spec, name, settings):
+        least, most = scaling.replicas(spec, settings)
+        asked = ({"serverAddress": settings.prometheus_url, "query": it, "threshold": triggers[it]} for it in triggers)
+        found[ScaledObject] = {
+            "apiVersion": "keda.sh/v1alpha1",
+            "kind": "ScaledObject",
+            "metadata": metadata,
+            "spec": {
+                "scaleTargetRef": {"name": name},
+                "minReplicaCount": least,
+                "maxReplicaCount": most,
+                "triggers": [{"type": "prometheus", "metadata": each} for each in asked],
+            },
+        }
+    return found
+
+
+def predictor_pod(spec: ServiceSpec, settings: RuntimeSettings) -> Json:
+    container: Json = {
+        "name": PREDICTOR_CONTAINER,
+        "image": spec.image,
+        "command": ["python", "-m", "seatrial_predictor", "--host", "0.0.0.0", "--port", str(_PORT)],
+        "ports": [{"containerPort": _PORT, "protocol": "TCP"}],
+        "readinessProbe": {**_HEALTH, "periodSeconds": 2},
+        "livenessProbe": {**_HEALTH, "periodSeconds": 10, "failureThreshold": 3},
+    }
+    stopping = {}
+    if settings.kserve_mode == "Knative":  # It drains by itself, and before 1.15 refuses a startup probe.
+        container["livenessProbe"]["initialDelaySeconds"] = _deadline(spec)
+    else:
+        container["startupProbe"] = {**_HEALTH, "periodSeconds": 2, "failureThreshold": _deadline(spec) // 2 + 1}
+        container["livenessProbe"]["terminationGracePeriodSeconds"] = 5  # A hung one has nothing to finish.
+        drain = 0 if spec.fixed_size else settings.drain_seconds
+        container["lifecycle"] = drain and {"preStop": {"exec": {"command": ["sleep", str(drain)]}}}
+        stopping["terminationGracePeriodSeconds"] = drain + _STOP_SECONDS
+    if initializer := spec.hardware.download == "storage-initializer":
+        # It lists by raw prefix: without the slash, `…-v1` would fetch `…-v11` too.
+        container["env"] = [{"name": "STORAGE_URI", "value": spec.config.artifact.rstrip("/") + "/"}]
+        spec = replace(spec, config=spec.config.model_copy(update={"artifact": _DOWNLOADED}))
+    return {**pod_spec(spec, spec.hardware, settings, container, reads_s3=not initializer), **stopping}
+
+
 def _knative_scaling(spec: ServiceSpec) -> tuple[Json, Json]:
+    hardware = spec.hardware
     annotations = {"serving.knative.dev/progress-deadline": f"{_deadline(spec)}s"}
     if spec.fixed_size:
         # Knative's activator would otherwise stay in the path, and be measured with the model.
         return {**annotations, "autoscaling.knative.dev/target-burst-capacity": "0"}, {"containerConcurrency": 0}
-    if spec.hardware.initial_scale:
-        annotations["autoscaling.knative.dev/initial-scale"] = str(spec.hardware.initial_scale)
-    return annotations, present({"containerConcurrency": spec.hardware.concurrency_limit})
+    if hardware.initial_scale:
+        annotations["autoscaling.knative.dev/initial-scale"] = str(hardware.initial_scale)
+    if hardware.concurrency_limit:
+        return annotations, {"containerConcurrency": hardware.concurrency_limit}
+    return annotations, {"scaleMetric": "concurrency", "scaleTarget": hardware.target_open_requests}
 
 
 def _standard_scaling(spec: ServiceSpec, name: str, settings: RuntimeSettings) -> tuple[Json, Json]:
-    # A surge would need a GPU that the budget has not counted.
-    rollout = {"deploymentStrategy": {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}}}
-    if spec.fixed_size or not spec.hardware.target_latency:
+    rollout = {"deploymentStrategy": scaling.strategy(spec, settings)}
+    metrics = []
+    for query, threshold in scaling.triggers(spec, f"{name}-predictor", settings).items():
+        metric = {"backend": "prometheus", "serverAddress": settings.prometheus_url, "query": query}
+        # The webhook takes no other type with a `value`. KServe hands KEDA only the number.
+        metrics.append(
+            {"type": "External", "external": {"metric": metric, "target": {"type": "Value", "value": threshold}}}
+        )
+    if not metrics:
         return {}, rollout
-    pods = f'{{namespace="{settings.namespace}",pod=~"{name}-predictor-[a-z0-9]+-[a-z0-9]+"}}'
-    seconds, requests = (f"sum(rate(seatrial_predict_seconds_{part}{pods}[2m]))" for part in ("sum", "count"))
-    # KEDA asks for value / target replicas, so the value is the mean latency times the replicas that there are.
-    query = f"{seconds} / ({requests} > 0) * count(seatrial_predict_seconds_count{pods}) or vector(0)"
-    external = {
-        "metric": {"backend": "prometheus", "serverAddress": settings.prometheus_url, "query": query},
-        "target": {"type": "AverageValue", "value": f"{spec.hardware.target_latency:g}"},
-    }
-    scaling = {"autoScaling": {"metrics": [{"type": "External", "external": external}]}}
-    return {"serving.kserve.io/autoscalerClass": "keda"}, {**rollout, **scaling}
+    return {"serving.kserve.io/autoscalerClass": "keda"}, {**rollout, "autoScaling": {"metrics": metrics}}
+
+
+def _selector(metadata: Json) -> Json:
+    return {Deployment.POD_LABEL: metadata["name"], "seatrial/uid": metadata["labels"]["seatrial/uid"]}
+
+
+def _pod_metadata(metadata: Json) -> Json:
+    return {key: metadata[key] for key in ("labels", "annotations") if key in metadata}
 
 
 def _metadata(kind: Kind, spec: Spec, settings: RuntimeSettings) -> Json:
@@ -104,6 +178,7 @@ def _metadata(kind: Kind, spec: Spec, settings: RuntimeSettings) -> Json:
         "name": object_name(kind, spec.name, settings),
         "namespace": settings.namespace,
         "labels": {**spec.hardware.labels, **owner_labels(spec.name, spec.owner, settings)},
+        **present({"annotations": spec.hardware.annotations}),
     }
 
 

@@ -1,17 +1,25 @@
-"""Which inputs each of KServe's modes can honour."""
+"""Which inputs each mode of serving can honour."""
 
 from collections.abc import Iterator
 
 from seatrial_common.contract.placement import Placement
 from seatrial_common.errors import FinalError
 from seatrial_runtimes.kubernetes.names import LONGEST_NAMESPACE
+from seatrial_runtimes.kubernetes.scaling import cannot_scale
 from seatrial_runtimes.settings import RuntimeSettings
 
 _KNATIVE_FEATURES = {
     "gpu_type": "affinity",
     "preferred_gpu_type": "affinity",
+    "node_selector": "nodeselector",
+    "runtime_class_name": "runtimeclassname",
     "priority_class_name": "priorityclassname",
     "tolerations": "tolerations",
+}
+_KNATIVE_VOLUMES = {
+    "csi": ["volumes-csi"],
+    "hostPath": ["volumes-hostpath"],
+    "persistentVolumeClaim": ["persistent-volume-claim", "persistent-volume-write"],
 }
 
 
@@ -23,7 +31,7 @@ def check_kserve_mode(settings: RuntimeSettings) -> None:
     if faults:
         raise FinalError(
             "invalid_settings",
-            f"KServe's {settings.kserve_mode} mode cannot honour these. {'; '.join(faults)}",
+            f"The KServe mode {settings.kserve_mode} cannot honour these. {'; '.join(faults)}",
             "See docs/kubernetes.md.",
         )
 
@@ -32,8 +40,8 @@ def _faults(profile: Placement, settings: RuntimeSettings) -> Iterator[str]:
     if not profile.num_gpus and not profile.job.num_gpus:
         yield from (f"{key}: needs a GPU" for key in ("gpu_type", "preferred_gpu_type") if getattr(profile, key))
     if settings.kserve_mode == "Knative":
-        for key, feature in _KNATIVE_FEATURES.items():
-            if getattr(profile, key) and feature not in settings.knative_features:
+        for key, feature in _features_of(profile):
+            if feature not in settings.knative_features:
                 yield f"{key}: needs Knative's kubernetes.podspec-{feature}, and {feature} in SEATRIAL_KNATIVE_FEATURES"
         if profile.target_latency:
             yield "target_latency: Knative scales on concurrency, so set concurrency_limit"
@@ -45,3 +53,26 @@ def _faults(profile: Placement, settings: RuntimeSettings) -> Iterator[str]:
         yield "target_latency: needs KEDA and SEATRIAL_PROMETHEUS_URL"
     if profile.target_latency and profile.min_replicas == profile.max_replicas:
         yield "target_latency: needs max_replicas above min_replicas"
+    if settings.kserve_mode == "None" and profile.download == "storage-initializer":
+        yield "download: the storage initializer needs KServe"
+
+
+def _features_of(profile: Placement) -> Iterator[tuple[str, str]]:
+    """Each key with a feature of Knative's that it needs."""
+    yield from ((key, feature) for key, feature in _KNATIVE_FEATURES.items() if getattr(profile, key))
+    cache = [profile.artifact_cache.volume] if profile.artifact_cache else []
+    for key, volumes in {"volumes": profile.volumes, "artifact_cache": cache}.items():
+        for kind, source in (each for volume in volumes for each in volume.items()):
+            read_only = isinstance(source, dict) and source.get("readOnly")
+            yield from ((key, feature) for feature in _KNATIVE_VOLUMES.get(kind, [])[: 1 if read_only else 2])
+
+
+def scaling_fault(settings: RuntimeSettings) -> FinalError | None:
+    """No reason to refuse a start: such a profile serves, with fewer replicas than it may have."""
+    if held := [name for name, each in settings.profiles.items() if cannot_scale(each, settings)]:
+        return FinalError(
+            "cannot_scale",
+            f"Models of the hardware profile {held[0]} stay at min_replicas, since nothing counts their open requests.",
+            "Install KEDA and set SEATRIAL_PROMETHEUS_URL, or lower max_replicas to min_replicas.",
+        )
+    return None

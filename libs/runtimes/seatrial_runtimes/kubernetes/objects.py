@@ -15,6 +15,7 @@ class Metadata(Part):
     name: str
     uid: str
     labels: dict[str, str] = Field(default={})
+    annotations: dict[str, str] = Field(default={})
     deletion_timestamp: datetime | None = None
 
 
@@ -72,6 +73,14 @@ class Pod(Object):
 
     status: PodStatus = PodStatus()
 
+    @property
+    def is_live(self) -> bool:
+        return self.status.phase not in ("Failed", "Succeeded") and not self.metadata.deletion_timestamp
+
+    @property
+    def is_ready(self) -> bool:
+        return self.is_live and bool(self.status.condition("Ready"))
+
 
 class Job(Object):
     PATH = "/apis/batch/v1/namespaces/{namespace}/jobs"
@@ -87,6 +96,8 @@ class ClusterEvent(Object):
 
 class Secret(Object):
     PATH = "/api/v1/namespaces/{namespace}/secrets"
+
+    data: dict[str, str] = Field(default={}, repr=False)
 
 
 class ModelStatus(Part):
@@ -116,8 +127,66 @@ class ServiceShape(Part):
     predictor: Predictor = Predictor()
 
 
-class InferenceService(Object):
+class Server(Object):
+    """What keeps a predictor's pods running."""
+
+    POD_LABEL: ClassVar[str]
+    """Its pods have its name under this label."""
+
+    status: ServiceStatus = ServiceStatus()
+
+    @property
+    def image(self) -> str | None:
+        raise NotImplementedError
+
+    @property
+    def may_sleep(self) -> bool:
+        return False
+
+
+class InferenceService(Server):
     PATH = "/apis/serving.kserve.io/v1beta1/namespaces/{namespace}/inferenceservices"
+    POD_LABEL = "serving.kserve.io/inferenceservice"
 
     spec: ServiceShape = ServiceShape()
-    status: ServiceStatus = ServiceStatus()
+
+    @property
+    def image(self) -> str | None:
+        return next((container.image for container in self.spec.predictor.containers), None)
+
+    @property
+    def may_sleep(self) -> bool:
+        return self.spec.predictor.min_replicas == 0 and bool(self.status.condition("Ready"))
+
+
+class PodSpec(Part):
+    containers: list[Container] = Field(default=[])
+
+
+class PodTemplate(Part):
+    spec: PodSpec = PodSpec()
+
+
+class DeploymentSpec(Part):
+    template: PodTemplate = PodTemplate()
+
+
+class Deployment(Server):
+    PATH = "/apis/apps/v1/namespaces/{namespace}/deployments"
+    POD_LABEL = "seatrial/deployment"
+
+    spec: DeploymentSpec = DeploymentSpec()
+
+    @property
+    def image(self) -> str | None:
+        return next((container.image for container in self.spec.template.spec.containers), None)
+
+
+class NetworkService(Object):
+    """Kubernetes's own Service: a name and an address for a set of pods."""
+
+    PATH = "/api/v1/namespaces/{namespace}/services"
+
+
+class ScaledObject(Object):
+    PATH = "/apis/keda.sh/v1alpha1/namespaces/{namespace}/scaledobjects"

@@ -1,10 +1,10 @@
-"""The part of a manifest that Jobs and InferenceServices share."""
+"""The part of a manifest that Jobs and predictors share."""
 
 import json
 from collections.abc import Mapping
 from typing import Any
 
-from seatrial_common.contract.placement import Placement, Resources
+from seatrial_common.contract.placement import Placement, Resources, in_bytes, in_cores, in_gibibytes
 from seatrial_common.process.reports import REPORT_FILE
 from seatrial_runtimes.kubernetes.names import secret_name
 from seatrial_runtimes.port import JobSpec, ServiceSpec, environment
@@ -14,13 +14,16 @@ Json = dict[str, Any]
 
 GPU = "nvidia.com/gpu"
 
-# On the container, since Knative refuses a pod's security context by default.
+_CACHE = "/var/cache/seatrial"
+_SCRATCH_BYTES = 2**30
+"""For logs, tokenizers and what vLLM compiles."""
+_THREAD_COUNTS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "RAYON_NUM_THREADS")
+_UNPRIVILEGED = {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}
 _CONFINED = {
     "allowPrivilegeEscalation": False,
     "capabilities": {"drop": ["ALL"]},
     "readOnlyRootFilesystem": True,
-    "runAsNonRoot": True,
-    "seccompProfile": {"type": "RuntimeDefault"},
+    **_UNPRIVILEGED,
 }
 
 
@@ -28,27 +31,25 @@ def pod_spec(
     spec: JobSpec | ServiceSpec, resources: Resources, settings: RuntimeSettings, container: Json, reads_s3: bool = True
 ) -> Json:
     hardware = spec.hardware
-    asked = {"cpu": resources.cpus, "memory": resources.memory, GPU: resources.num_gpus}
-    asked = present({**asked, "ephemeral-storage": resources.disk})
-    mounts = [{"name": "scratch", "mountPath": "/tmp"}]
-    volumes = [{"name": "scratch", "emptyDir": dict[str, str]()}]
-    if resources.num_gpus > 1:  # vLLM's workers share more memory than the 64 MiB that a container has for it.
-        mounts.append({"name": "shm", "mountPath": "/dev/shm"})
-        volumes.append({"name": "shm", "emptyDir": {"medium": "Memory"}})
-    # KServe fills a missing limit with its own small default, so every request has its limit.
+    volumes, mounts = _volumes(spec, resources)
     container = {
         "image": hardware.image or (settings.gpu_image if resources.num_gpus else settings.cpu_image),
         **present(container),
-        "env": [*_variables(spec, settings, reads_s3), *container.get("env", [])],
-        "resources": {bound: {key: str(value) for key, value in asked.items()} for bound in ("requests", "limits")},
+        "env": [*_variables(spec, resources, settings, reads_s3), *container.get("env", [])],
+        "resources": _resources(spec, resources),
         "securityContext": _CONFINED,
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "volumeMounts": mounts,
     }
+    on_knative = isinstance(spec, ServiceSpec) and settings.kserve_mode == "Knative"
     optional = {
         "affinity": _affinity(hardware, settings.gpu_type_label) if resources.num_gpus else None,
+        "nodeSelector": hardware.node_selector,
         "priorityClassName": hardware.priority_class_name,
-        "serviceAccountName": settings.workload_service_account,
+        "runtimeClassName": hardware.runtime_class_name,
+        # For the containers that KServe adds, which get nothing from ours. Knative refuses it by default.
+        "securityContext": None if on_knative and "securitycontext" not in settings.knative_features else _UNPRIVILEGED,
+        "serviceAccountName": hardware.service_account or settings.workload_service_account,
         "tolerations": [each.model_dump(exclude_none=True) for each in hardware.tolerations],
     }
     return {
@@ -64,8 +65,39 @@ def present(fields: Mapping[str, Any]) -> Json:
     return {key: value for key, value in fields.items() if value}
 
 
-def _variables(spec: JobSpec | ServiceSpec, settings: RuntimeSettings, reads_s3: bool) -> list[Json]:
+def _resources(spec: JobSpec | ServiceSpec, resources: Resources) -> Json:
+    """KServe fills a missing limit on CPU or memory with its own small default, so those have theirs."""
+    asked = {"cpu": resources.cpus, "memory": resources.memory, GPU: resources.num_gpus}
+    limits = {key: str(value) for key, value in present({**asked, "ephemeral-storage": resources.disk}).items()}
+    # With a cache too, which may be full or may not be writable.
+    fetched = spec.download_bytes if isinstance(spec, ServiceSpec) else 0
+    return {"requests": {"ephemeral-storage": in_gibibytes(fetched + _SCRATCH_BYTES), **limits}, "limits": limits}
+
+
+def _volumes(spec: JobSpec | ServiceSpec, resources: Resources) -> tuple[list[Json], list[Json]]:
+    hardware = spec.hardware
+    own: list[tuple[str, str, Json]] = [("scratch", "/tmp", {"emptyDir": {}})]
+    runs_vllm = isinstance(spec, ServiceSpec) and hardware.engine == "vllm"
+    if runs_vllm or resources.num_gpus > 1:  # Its processes share more memory than the 64 MiB that a container has.
+        own.append(("shm", "/dev/shm", {"emptyDir": {"medium": "Memory"}}))
+    if hardware.artifact_cache and isinstance(spec, ServiceSpec):
+        own.append(("artifact-cache", _CACHE, hardware.artifact_cache.volume))
+    return (
+        [*({"name": name, **source} for name, _, source in own), *hardware.volumes],
+        [*({"name": name, "mountPath": path} for name, path, _ in own), *hardware.volume_mounts],
+    )
+
+
+def _variables(
+    spec: JobSpec | ServiceSpec, resources: Resources, settings: RuntimeSettings, reads_s3: bool
+) -> list[Json]:
+    # A library counts the node's cores, and so many threads would be throttled. vLLM has a process for each GPU.
+    threads = max(1, int(in_cores(resources.cpus) / max(1, resources.num_gpus)))
+    cache = spec.hardware.artifact_cache if isinstance(spec, ServiceSpec) else None
     values = {
+        **dict.fromkeys(_THREAD_COUNTS, str(threads)),
+        "SEATRIAL_ARTIFACT_CACHE": _CACHE if cache else None,
+        "SEATRIAL_ARTIFACT_CACHE_SIZE": str(in_bytes(cache.size)) if cache else None,
         "HOME": "/tmp",
         "TMPDIR": "/tmp",
         "HF_HUB_DISABLE_TELEMETRY": "1",

@@ -1,6 +1,7 @@
 """The Kubernetes adapter. Its state is the objects themselves, found again by their labels."""
 
 import base64
+import time
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import TypeVar
@@ -12,15 +13,23 @@ from seatrial_common.errors import FinalError, OutageError, PlatformError, Seatr
 from seatrial_common.process.reports import Step, Transcript
 from seatrial_runtimes.kubernetes import diagnosis, manifests, names
 from seatrial_runtimes.kubernetes.api import Api
-from seatrial_runtimes.kubernetes.objects import ClusterEvent, InferenceService, Job, Object, Pod, Secret
+from seatrial_runtimes.kubernetes.objects import (
+    ClusterEvent,
+    Deployment,
+    InferenceService,
+    Job,
+    NetworkService,
+    Object,
+    Pod,
+    Secret,
+    Server,
+)
 from seatrial_runtimes.kubernetes.pods import Json
 from seatrial_runtimes.port import JobSpec, Kind, OnStep, Service, ServiceSpec, Spec, Vitals, Workload, name_taken
 from seatrial_runtimes.settings import RuntimeSettings
 
 T = TypeVar("T", bound=Object)
 
-_KINDS: dict[Kind, type[Object]] = {"job": Job, "service": InferenceService}
-_SERVICE_LABEL = "serving.kserve.io/inferenceservice"
 _POLL_SECONDS = 2
 """A new line in a log, and the end of a patience, wake no watch."""
 
@@ -29,10 +38,13 @@ class KubernetesRuntime:
     def __init__(self, api: Api, settings: RuntimeSettings) -> None:
         self._api = api
         self._settings = settings
+        self._server: type[Server] = Deployment if settings.kserve_mode == "None" else InferenceService
+        self._kinds: dict[Kind, type[Object]] = {"job": Job, "service": self._server}
 
     async def run_job(self, spec: JobSpec, on_step: OnStep) -> dict[str, JsonValue]:
         labels = self._labels(spec)
         relay = _Relay(on_step)
+        patience = _Patience(self._settings.cluster_patience)
         started = await self._ensure(Job, spec, manifests.job(spec, self._settings))
         async with self._api.watching(labels, Job, Pod) as change:
             while True:
@@ -44,46 +56,51 @@ class KubernetesRuntime:
                 if said.result is not None:
                     return said.result
                 error = diagnosis.job_failure(job, pods, said, spec, self._settings)
-                if error := error or (None if pods else await self._refusal_of_pods(job)):
+                error = error or (None if pods else await self._refusal_of_pods(job))
+                if error and patience.has_run_out(error):
                     await self.delete(Workload(kind="job", name=spec.name, owner=spec.owner))
                     raise error
-                await relay.tell(said.step or _stage_of(pods))
+                await relay.tell(said.step or _stage_of(pods, error))
                 await change(_POLL_SECONDS)
 
     async def ensure_service(self, spec: ServiceSpec, on_step: OnStep) -> Service:
-        labels = self._labels(spec)
         relay = _Relay(on_step)
-        started = await self._ensure(InferenceService, spec, manifests.inference_service(spec, self._settings))
-        async with self._api.watching(labels, InferenceService, Pod) as change:
-            while not (service := _service(found := await self._reread(started))).endpoint:
-                pods = await self._api.find(Pod, labels)
-                if error := diagnosis.service_failure(found, pods, spec, self._settings):
+        patience = _Patience(self._settings.cluster_patience)
+        started = await self._ensure(self._server, spec, manifests.server(spec, self._settings))
+        await self._ensure_companions(spec, started)
+        async with self._api.watching(self._labels(spec), self._server, Pod) as change:
+            while True:
+                found = await self._reread(started)
+                pods = await self._pods_of(found)
+                said = await self._transcript(pods[:1], manifests.PREDICTOR_CONTAINER)
+                if (service := self._service(found, pods)).endpoint:
+                    if said.step:
+                        await relay.tell(said.step)
+                    return service
+                error = diagnosis.service_failure(found, pods, spec, self._settings)
+                if error and patience.has_run_out(error):
                     if isinstance(error, PlatformError | OutageError):  # So that the retry sits out no back-off.
                         await self.delete(Workload(kind="service", name=spec.name, owner=spec.owner))
                     raise error
-                said = await self._transcript(pods[:1], manifests.PREDICTOR_CONTAINER)
-                await relay.tell(said.step or _stage_of(pods))
+                await relay.tell(said.step or _stage_of(pods, error))
                 await change(_POLL_SECONDS)
-        pods = await self._api.find(Pod, labels)
-        if last := (await self._transcript(pods[:1], manifests.PREDICTOR_CONTAINER)).step:
-            await relay.tell(last)
-        return service
 
     async def inspect_service(self, name: str) -> Service | None:
-        found = await self._api.get(InferenceService, names.object_name("service", name, self._settings))
-        ours = found and _has(found, names.installation_labels(self._settings))
-        return _service(found) if found and ours and not found.metadata.deletion_timestamp else None
+        """A Deployment that has lost its Service counts as gone, so that the Service is made again."""
+        found = await self._api.get(self._server, names.object_name("service", name, self._settings))
+        if not found or not _has(found, names.installation_labels(self._settings)) or found.metadata.deletion_timestamp:
+            return None
+        if isinstance(found, Deployment) and not await self._api.get(NetworkService, found.metadata.name):
+            return None
+        return self._service(found, await self._pods_of(found))
 
     async def check_service(self, name: str) -> Vitals:
-        found = await self._api.get(InferenceService, names.object_name("service", name, self._settings))
-        if found is None:
-            return Vitals.STARTING
-        labels = {**names.installation_labels(self._settings), _SERVICE_LABEL: found.metadata.name}
-        return diagnosis.vitals(found, await self._api.find(Pod, labels))
+        found = await self._api.get(self._server, names.object_name("service", name, self._settings))
+        return diagnosis.vitals(found, await self._pods_of(found)) if found else Vitals.STARTING
 
     async def list_workloads(self) -> list[Workload]:
         workloads = []
-        for kind, of_kind in _KINDS.items():
+        for kind, of_kind in self._kinds.items():
             for found in await self._api.find(of_kind, names.installation_labels(self._settings)):
                 workload = names.workload_from(kind, found.metadata.labels)
                 # Someone's copy of one of our objects has our labels, and another name.
@@ -93,10 +110,10 @@ class KubernetesRuntime:
 
     async def delete(self, workload: Workload) -> None:
         """Its GPUs are free only when its pods are gone too."""
-        kind = _KINDS[workload.kind]
+        kind = self._kinds[workload.kind]
         labels = self._labels(workload)
         name = names.object_name(workload.kind, workload.name, self._settings)
-        pods = {**labels, "job-name" if workload.kind == "job" else _SERVICE_LABEL: name}
+        pods = {**labels, "job-name" if workload.kind == "job" else self._server.POD_LABEL: name}
         async with self._api.watching(labels, kind, Pod) as change:
             while True:
                 found = await self._api.get(kind, name)
@@ -141,6 +158,28 @@ class KubernetesRuntime:
                 raise
         return await self._ensure(kind, spec, manifest)  # Another replica was first, and a Job cannot be changed.
 
+    async def _ensure_companions(self, spec: ServiceSpec, owner: Server) -> None:
+        for kind, manifest in manifests.companions(spec, self._settings, owner.metadata.uid).items():
+            found = await self._api.get(kind, owner.metadata.name)
+            if found and not _has(found, self._labels(spec)):
+                raise name_taken(owner.metadata.name)
+            await self._api.apply(kind, manifest)
+
+    async def _pods_of(self, server: Server) -> list[Pod]:
+        """Its own, and none that an earlier object of its name has left. Those that live come first."""
+        ours = {key: value for key, value in server.metadata.labels.items() if key.startswith("seatrial/")}
+        pods = await self._api.find(Pod, {**ours, server.POD_LABEL: server.metadata.name})
+        return sorted(pods, key=lambda pod: not pod.is_live)
+
+    def _service(self, found: Server, pods: Sequence[Pod]) -> Service:
+        """It takes a ready pod. KServe's `Ready` can be true with none, and false while a second one starts."""
+        address = found.status.address.url
+        if isinstance(found, Deployment):
+            address = f"http://{found.metadata.name}.{self._settings.namespace}.svc"
+        routed = found.status.condition("Ready") or self._settings.kserve_mode != "Knative"
+        ready = routed and (found.may_sleep or any(pod.is_ready for pod in pods))
+        return Service(found.metadata.name, address if ready else None, found.image)
+
     async def _reread(self, known: T) -> T:
         found = await self._api.get(type(known), known.metadata.name)
         if found is None or found.metadata.deletion_timestamp or found.metadata.uid != known.metadata.uid:
@@ -176,18 +215,27 @@ class _Relay:
             await self._on_step(step)
 
 
+class _Patience:
+    """Counted from when the error was first seen. A pull that fails may already have taken many minutes."""
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+        self._since: dict[str, float] = {}
+
+    def has_run_out(self, error: SeatrialError) -> bool:
+        if not isinstance(error, diagnosis.UnsettledError):
+            return True
+        return time.monotonic() - self._since.setdefault(error.code, time.monotonic()) >= self._seconds
+
+
 def _has(found: Object, labels: Mapping[str, str]) -> bool:
     return labels.items() <= found.metadata.labels.items()
 
 
-def _service(found: InferenceService) -> Service:
-    endpoint = found.status.address.url if found.status.condition("Ready") else None
-    image = next((container.image for container in found.spec.predictor.containers), None)
-    return Service(found.metadata.name, endpoint, image)
-
-
-def _stage_of(pods: Sequence[Pod]) -> Step:
+def _stage_of(pods: Sequence[Pod], unsettled: SeatrialError | None) -> Step:
     """What there is to say until the process speaks for itself."""
+    if unsettled:
+        return Step(message=f"The cluster is trying again. {unsettled.message}")
     for pod in pods:
         if unplaced := pod.status.condition("PodScheduled", "False"):
             return Step(message=f"Waiting for a node: {unplaced.message}")

@@ -9,12 +9,14 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import aiohttp
-from pydantic import JsonValue
+from pydantic import Field, JsonValue
 from yarl import URL
 
+from seatrial_common.errors import NotReadyError
 from seatrial_common.process.ports import free_port
 from seatrial_common.process.reports import Transcript
 from seatrial_common.process.threads import LOW_SPIN_ENV
+from seatrial_runtimes.gpus import least_used
 from seatrial_runtimes.local.files import locked, write_private
 from seatrial_runtimes.local.forking import launcher_folder
 from seatrial_runtimes.local.process import Process
@@ -45,6 +47,7 @@ _NOT_FOR_WORKLOADS = (
 
 class _Entry(Workload):
     port: int | None = None
+    gpus: list[str] = Field(default=[])
 
 
 class LocalRuntime:
@@ -133,19 +136,37 @@ class LocalRuntime:
                 raise name_taken(spec.name)
             if self._process(spec.name).alive or self._transcript(spec.name).result is not None:
                 return
-            env = self._environment(spec)
+            gpus, visibility = self._gpus_for(spec)
+            env = {**self._environment(spec), **visibility}
             if isinstance(spec, JobSpec):
-                entry = _Entry(kind="job", name=spec.name, owner=spec.owner)
+                entry = _Entry(kind="job", name=spec.name, owner=spec.owner, gpus=gpus)
                 command = [spec.module]
             else:
                 port = self._port(before)
                 host = self._settings.local_bind or self._settings.local_host
-                entry = _Entry(kind="service", name=spec.name, owner=spec.owner, port=port)
+                entry = _Entry(kind="service", name=spec.name, owner=spec.owner, port=port, gpus=gpus)
                 command = ["seatrial_predictor", "--host", host, "--port", str(port)]
             self._clear(spec.name)
             write_private(self._root / spec.name / "workload.json", entry.model_dump_json())
             Path(env["TMPDIR"]).mkdir()
             self._process(spec.name).start_module(command, env, launcher_folder(self._settings.home))
+
+    def _gpus_for(self, spec: JobSpec | ServiceSpec) -> tuple[list[str], dict[str, str]]:
+        """Those that it takes, and the variable that hides the others. vLLM takes all that it can see."""
+        ranked = least_used(gpu for each in self._entries() if self._process(each.name).alive for gpu in each.gpus)
+        free = [uuid for uuid, users in ranked if not users]
+        wanted = spec.hardware.job.num_gpus if isinstance(spec, JobSpec) else spec.hardware.num_gpus
+        may_share = self._settings.gpu_budgets.get(spec.hardware.pool, 0) > len(ranked) >= wanted
+        if ranked and wanted > len(free) and not may_share:
+            message = f"{spec.name} needs {wanted} GPUs, and {len(free)} of this machine's {len(ranked)} are free."
+            remedy = "Tear another model down, then redeploy."
+            raise NotReadyError(
+                "no_capacity", message, remedy, waiting="gpus", seconds=self._settings.schedule_patience
+            )
+        taken = [uuid for uuid, _ in ranked[:wanted]]
+        # A job that asks for none may still use one that is idle, since it soon ends.
+        visible = free if isinstance(spec, JobSpec) and not wanted else taken
+        return taken, {"CUDA_VISIBLE_DEVICES": ",".join(visible)} if ranked else {}
 
     def _port(self, before: _Entry | None) -> int:
         """The one that it had if that is free. In a fixed range, never one that another has yet to bind."""

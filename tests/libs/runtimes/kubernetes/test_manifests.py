@@ -1,4 +1,5 @@
 import json
+import re
 from dataclasses import replace
 
 import pytest
@@ -35,6 +36,39 @@ def test_knative_gets_its_scaling_and_a_profiler_gets_none():
         assert notes["serving.kserve.io/deploymentMode"] == "Knative"
 
 
+@pytest.mark.parametrize(("replicas", "strategy"), [(1, "Recreate"), (2, "RollingUpdate")])
+def test_no_rollout_needs_a_spare_gpu_or_is_available_without_a_pod(replicas, strategy):
+    settings = settings_with(profile={"min_replicas": replicas, "max_replicas": 3})
+    rollout = render(settings)["spec"]["predictor"]["deploymentStrategy"]
+    assert (rollout["type"], rollout.get("rollingUpdate", {}).get("maxSurge", 0)) == (strategy, 0)
+
+
+def test_a_gpu_model_scales_on_its_open_requests_or_not_at_all():
+    profile, name = {"max_replicas": 3}, "a-name-that-is-as-long-as-a-name-can-be-here-now-v1"
+    assert render(settings_with(profile=profile))["spec"]["predictor"]["maxReplicas"] == 1
+    predictor = render(settings_with(profile=profile, prometheus_url="http://p", namespace="n"), name=name)["spec"][
+        "predictor"
+    ]
+    ((external,), most) = [each["external"] for each in predictor["autoScaling"]["metrics"]], predictor["maxReplicas"]
+    assert (most, external["target"]) == (3, {"type": "Value", "value": "16"})
+    pods = re.search(r'open_requests{.*pod=~"(.+?)"', external["metric"]["query"])[1]
+    assert re.fullmatch(pods, f"{name}-predictor-6d4cf56db6-"[:58] + "x7k2p")
+
+
+def test_a_predictor_reserves_disk_for_its_model_and_takes_threads_by_its_limit():
+    predictor = render(settings_with(profile={"cpus": "6500m", "num_gpus": 2}), download_bytes=20 * 2**30)["spec"][
+        "predictor"
+    ]
+    resources = predictor["containers"][0]["resources"]
+    assert (resources["requests"]["ephemeral-storage"], "ephemeral-storage" in resources["limits"]) == ("22Gi", False)
+    assert variables(predictor)["OMP_NUM_THREADS"] == "3"
+
+
+def test_vllm_gets_shared_memory_on_one_gpu_too():
+    mounts = render(settings_with())["spec"]["predictor"]["containers"][0]["volumeMounts"]
+    assert {"name": "shm", "mountPath": "/dev/shm"} in mounts
+
+
 def test_a_job_has_its_own_resources_a_deadline_and_a_ttl(tmp_path):
     settings = settings_with(profile={"job": {"num_gpus": 2, "cpus": 8}, "deadlines": {"quantize": 90}})
     spec = manifests.job(replace(job(tmp_path), hardware=settings.profiles["gpu"]), settings)["spec"]
@@ -69,6 +103,10 @@ def test_the_initializer_gets_a_closed_prefix_and_the_predictor_no_keys():
         ("Knative", "target_latency", 3.7),
         ("Knative", "gpu_type", "A100"),
         ("Knative", "priority_class_name", "high"),
+        ("Knative", "runtime_class_name", "nvidia"),
+        ("Knative", "artifact_cache", {"volume": {"hostPath": {"path": "/cache"}}}),
+        ("None", "min_replicas", 0),
+        ("None", "download", "storage-initializer"),
     ],
 )
 def test_an_input_that_the_mode_cannot_honour_is_refused(mode, key, value):

@@ -1,0 +1,67 @@
+"""What is known of GPUs before any is used: those of this machine, and the memory of a profile's."""
+
+import os
+import re
+import shutil
+import subprocess
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache
+
+from seatrial_common.contract.placement import Placement, in_bytes
+from seatrial_runtimes.settings import RuntimeSettings
+
+_GIBIBYTES = {"T4": 16, "L4": 24, "A10": 24, "A10G": 24, "A30": 24, "A40": 48, "L40": 48, "L40S": 48}
+_GIBIBYTES |= {"A6000": 48, "H100": 80, "H200": 141, "B200": 180}
+
+
+@dataclass(frozen=True)
+class Gpu:
+    uuid: str
+    """As CUDA_VISIBLE_DEVICES takes it. A number would depend on the order in which CUDA counts."""
+    memory: int
+
+
+def local_gpus() -> tuple[Gpu, ...]:
+    """Those that CUDA_VISIBLE_DEVICES leaves to this process, by the numbers that nvidia-smi gives them."""
+    return _listed(shutil.which("nvidia-smi"), os.getenv("CUDA_VISIBLE_DEVICES"))
+
+
+@cache
+def _listed(program: str | None, visible: str | None) -> tuple[Gpu, ...]:
+    if program is None:
+        return ()
+    query = [program, "--query-gpu=index,uuid,memory.total", "--format=csv,noheader,nounits"]
+    said = subprocess.run(query, capture_output=True, text=True, timeout=60).stdout
+    rows = re.findall(r"^(\d+), (GPU-\S+), (\d+)$", said, re.MULTILINE)
+    named = [index for index, *_ in rows] if visible is None else [each.strip() for each in visible.split(",")]
+    return tuple(
+        Gpu(uuid, int(mebibytes) * 2**20)
+        for each in named
+        for index, uuid, mebibytes in rows
+        if each == index or (each.startswith("GPU-") and uuid.startswith(each))
+    )
+
+
+def least_used(taken: Iterable[str]) -> list[tuple[str, int]]:
+    """This machine's GPUs, each with the number of workloads that have it."""
+    users = Counter(taken)
+    return sorted(((gpu.uuid, users[gpu.uuid]) for gpu in local_gpus()), key=lambda each: each[1])
+
+
+def gpu_budgets(settings: RuntimeSettings) -> dict[str, int]:
+    """On one machine, a pool that has no budget has the GPUs that there are."""
+    count = len(local_gpus()) if settings.runtime == "local" else 0
+    return {each.pool: count for each in settings.profiles.values() if count} | settings.gpu_budgets
+
+
+def gpu_memory(hardware: Placement, settings: RuntimeSettings) -> int | None:
+    if hardware.gpu_memory:
+        return in_bytes(hardware.gpu_memory)
+    if settings.runtime == "local":
+        return min((gpu.memory for gpu in local_gpus()), default=None)
+    # GPU Feature Discovery's names, such as NVIDIA-A100-SXM4-80GB, NVIDIA-L40S or NVIDIA-H100-80GB-HBM3-MIG-1g.10gb.
+    name = (hardware.gpu_type or "").upper()
+    sizes = re.findall(r"(\d+)GB", name)
+    return (int(sizes[-1]) if sizes else _GIBIBYTES.get(name.rpartition("-")[2], 0)) * 2**30 or None

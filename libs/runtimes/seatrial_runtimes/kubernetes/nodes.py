@@ -1,0 +1,87 @@
+"""Whether any node could ever take a hardware profile's pods. Nothing here does I/O."""
+
+import re
+from collections.abc import Sequence
+
+from pydantic import ByteSize, TypeAdapter
+
+from seatrial_common.contract.placement import Placement, Resources, in_bytes, in_cores
+from seatrial_common.errors import FinalError
+from seatrial_runtimes.gpus import gpu_memory
+from seatrial_runtimes.kubernetes.inventory import Node
+from seatrial_runtimes.kubernetes.pods import GPU
+from seatrial_runtimes.settings import RuntimeSettings
+
+LEAST_DRIVER = 580
+"""For the CUDA 13 of vLLM's image."""
+_DRIVER_LABELS = ("nvidia.com/cuda.driver-version.major", "nvidia.com/cuda.driver.major")
+_MEMORY_LABEL = "nvidia.com/gpu.memory"
+
+
+def require_node(hardware: Placement, wanted: Resources, nodes: Sequence[Node], settings: RuntimeSettings) -> None:
+    """Narrows the nodes down, and names the first demand that leaves none."""
+    nodes = [node for node in nodes if hardware.node_selector.items() <= node.metadata.labels.items()]
+    _require(nodes, f"No node has the labels {hardware.node_selector}.", "Correct node_selector.")
+    if wanted.num_gpus:
+        nodes = _with_gpus(hardware, wanted.num_gpus, nodes, settings.gpu_type_label)
+    tolerant = [node for node in nodes if not _barred_by(node, hardware, wanted)]
+    _require(tolerant, f"Its nodes have the taint {_barred_by(nodes[0], hardware, wanted)}.", "Add it to tolerations.")
+    roomy = [node for node in tolerant if _has_room(node, wanted)]
+    sizes = f"{wanted.cpus} CPUs, {wanted.memory} of memory" + (f", {wanted.disk} of disk" if wanted.disk else "")
+    _require(roomy, f"None of its nodes can give one pod {sizes}.", "Ask for less, or add a larger node.")
+    if wanted.num_gpus and not hardware.image and (old := [node for node in roomy if _driver(node) < LEAST_DRIVER]):
+        message = f"{old[0].metadata.name} has NVIDIA's driver {_driver(old[0])}, and the image needs {LEAST_DRIVER}."
+        raise FinalError("driver_too_old", message, "Upgrade it, or build the image on a vLLM for an older CUDA.")
+
+
+def advice_on_memory(hardware: Placement, nodes: Sequence[Node], settings: RuntimeSettings) -> str | None:
+    if not hardware.num_gpus or gpu_memory(hardware, settings):
+        return None
+    seen = sorted({f"{size}Mi" for node in nodes if (size := node.metadata.labels.get(_MEMORY_LABEL))})
+    return f"set gpu_memory{f' (the nodes have {seen})' if seen else ''}, or the preflight cannot say what fits"
+
+
+def _with_gpus(hardware: Placement, count: int, nodes: Sequence[Node], label: str) -> list[Node]:
+    found = [node for node in nodes if int(node.status.allocatable.get(GPU, 0)) >= count]
+    _require(found, f"No node offers {count} of {GPU}.", "Install NVIDIA's device plugin, or lower num_gpus.")
+    if not hardware.gpu_type:
+        return found
+    types = sorted({node.metadata.labels[label] for node in found if label in node.metadata.labels})
+    _require(types, f"No node has the label {label}, which gpu_type needs.", "Install GPU Feature Discovery.")
+    found = [node for node in found if node.metadata.labels.get(label) == hardware.gpu_type]
+    _require(found, f"No node has GPU type {hardware.gpu_type}. There is {', '.join(types)}.", "Correct gpu_type.")
+    return found
+
+
+def _barred_by(node: Node, hardware: Placement, wanted: Resources) -> str | None:
+    for taint in node.spec.taints:
+        # Managed clusters let a pod that asks for a GPU onto its nodes. Kubernetes's own taints come and go.
+        passes = (taint.key == GPU and wanted.num_gpus) or taint.key.startswith("node.kubernetes.io/")
+        if not (passes or taint.effect == "PreferNoSchedule" or any(map(taint.is_tolerated_by, hardware.tolerations))):
+            return taint.key
+    return None
+
+
+def _has_room(node: Node, wanted: Resources) -> bool:
+    room = node.status.allocatable
+    sizes = {"memory": wanted.memory, "ephemeral-storage": wanted.disk}
+    fits = (in_bytes(size) <= _bytes(room.get(key, "0")) for key, size in sizes.items() if size)
+    return in_cores(wanted.cpus) <= in_cores(room.get("cpu", "0")) and all(fits)
+
+
+def _bytes(quantity: str) -> float:
+    """A kubelet that reserves a share of its memory may give the rest in thousandths of a byte."""
+    return (
+        int(quantity[:-1]) / 1000 if quantity.endswith("m") else TypeAdapter(ByteSize).validate_python(f"{quantity}B")
+    )
+
+
+def _driver(node: Node) -> int:
+    """Taken to be new enough where GPU Feature Discovery does not say."""
+    said = "".join(node.metadata.labels.get(label, "") + " " for label in _DRIVER_LABELS)
+    return int(found[0]) if (found := re.search(r"\d+", said)) else LEAST_DRIVER
+
+
+def _require(found: Sequence[object], message: str, remedy: str) -> None:
+    if not found:
+        raise FinalError("no_such_node", message, remedy)

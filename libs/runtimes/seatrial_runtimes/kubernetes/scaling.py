@@ -1,0 +1,48 @@
+"""How many replicas a predictor has, and by what they are counted. Nothing here does I/O."""
+
+from seatrial_common.contract.placement import Placement
+from seatrial_runtimes.kubernetes.pods import Json
+from seatrial_runtimes.port import ServiceSpec
+from seatrial_runtimes.settings import RuntimeSettings
+
+_LONGEST_POD_PREFIX = 58
+"""Kubernetes cuts a generated name there, before its five random characters."""
+
+
+def cannot_scale(hardware: Placement, settings: RuntimeSettings) -> bool:
+    """Without KEDA there is only the CPU's use to go by, which says nothing of a model on a GPU."""
+    by_cpu = settings.kserve_mode == "Standard" and not hardware.num_gpus
+    has_a_measure = settings.kserve_mode == "Knative" or settings.prometheus_url or by_cpu
+    return hardware.max_replicas > hardware.min_replicas and not has_a_measure
+
+
+def replicas(spec: ServiceSpec, settings: RuntimeSettings) -> tuple[int, int]:
+    if spec.fixed_size:
+        return 1, 1
+    least = spec.hardware.min_replicas
+    return least, least if cannot_scale(spec.hardware, settings) else spec.hardware.max_replicas
+
+
+def strategy(spec: ServiceSpec, settings: RuntimeSettings) -> Json:
+    """A surge would need a GPU that the budget has not counted.
+
+    One replica is recreated: a Deployment whose only replica may be unavailable counts as available with no pod.
+    """
+    if replicas(spec, settings)[0] == 1:
+        return {"type": "Recreate"}
+    return {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}}
+
+
+def triggers(spec: ServiceSpec, deployment: str, settings: RuntimeSettings) -> dict[str, str]:
+    """Prometheus queries, each with its threshold. KEDA asks for the greatest value / threshold as replicas."""
+    least, most = replicas(spec, settings)
+    if least == most or not settings.prometheus_url:
+        return {}
+    prefix = f"{deployment}-"[:_LONGEST_POD_PREFIX]
+    pods = f'{{namespace="{settings.namespace}",pod=~"{prefix}([a-z0-9]+-)?[a-z0-9]+"}}'
+    if latency := spec.hardware.target_latency:
+        seconds, requests = (f"sum(rate(seatrial_predict_seconds_{part}{pods}[2m]))" for part in ("sum", "count"))
+        query = f"{seconds} / ({requests} > 0) * count(seatrial_predict_seconds_count{pods}) or vector(0)"
+        return {query: f"{latency:g}"}
+    query = f"sum(avg_over_time(seatrial_predict_open_requests{pods}[1m])) or vector(0)"
+    return {query: str(spec.hardware.target_open_requests)}
