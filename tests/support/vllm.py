@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 from aiohttp import web
+from prometheus_client import CollectorRegistry, Gauge, generate_latest
 
 from seatrial_common.contract.generation import GenerationParams
 from seatrial_predictor.compute import Compute
@@ -58,7 +59,16 @@ def app_for(engine, context):
     async def models(_request):
         return web.json_response({"data": [{"id": "model", "max_model_len": context}]})
 
+    async def metrics(_request):
+        Gauge(
+            "vllm:num_requests_running",
+            "As vllm/v1/metrics/loggers.py names it.",
+            registry=(own := CollectorRegistry()),
+        )
+        return web.Response(body=generate_latest() + generate_latest(own))
+
     app = web.Application()
+    app.router.add_get("/metrics", metrics)
     app.add_routes([web.post("/v1/completions", complete), web.get("/v1/models", models), web.get("/health", models)])
     return app
 

@@ -16,7 +16,7 @@ from seatrial_models.configs import not_a_classifier
 from seatrial_models.digests import entry_of
 from seatrial_models.hub import pin
 from seatrial_models.hub_errors import repo_errors
-from seatrial_models.loading import build_config, choose_device, read_json
+from seatrial_models.loading import SAME_TOKENIZER_EVERYWHERE, build_config, choose_device, read_json
 
 
 class Classifier:
@@ -64,7 +64,9 @@ class Classifier:
         self._folder = saved.parent
         config = build_config(read_json(saved))
         safely: dict[str, Any] = {"revision": revision, "trust_remote_code": False, "config": config}
-        self.tokenizer: Any = AutoTokenizer.from_pretrained(repo, truncation_side="left", **safely)
+        self.tokenizer: Any = AutoTokenizer.from_pretrained(
+            repo, truncation_side="left", **safely, **SAME_TOKENIZER_EVERYWHERE
+        )
         model, report = AutoModelForSequenceClassification.from_pretrained(
             repo,
             dtype="auto" if choose_device().type == "cuda" else torch.float32,

@@ -12,6 +12,9 @@ from seatrial_models.configs import Json, parse_json, without_code
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
 
+SAME_TOKENIZER_EVERYWHERE = {"mistral_format": False}
+"""Where mistral-common is installed, as in vLLM's image, a repo with `tekken.json` would get another class."""
+
 
 def read_json(path: Path) -> Json:
     return parse_json(path.name, path.read_bytes())
@@ -39,7 +42,7 @@ def build_config(saved: Json) -> PreTrainedConfig:
 def load_tokenizer(folder: Path) -> PreTrainedTokenizerBase:
     try:
         tokenizer: PreTrainedTokenizerBase = AutoTokenizer.from_pretrained(
-            folder, trust_remote_code=False, local_files_only=True
+            folder, trust_remote_code=False, local_files_only=True, **SAME_TOKENIZER_EVERYWHERE
         )
     except Exception as error:
         raise SubmissionError(

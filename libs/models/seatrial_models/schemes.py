@@ -1,7 +1,7 @@
 """What each profile does to a weight, as pure functions in inverse pairs, and how a config describes it."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, assert_never
 
@@ -11,7 +11,6 @@ from torch import Tensor
 from seatrial_common.contract.submission import Profile
 from seatrial_models.packing import pack, unpack
 
-GROUP_SIZES = (128, 64, 32)
 EXPERTS = r"re:.*\.experts\..*"
 _FP8 = torch.float8_e4m3fn
 _CACHED_VALUES = 2**20
@@ -48,12 +47,6 @@ def scheme_of(profile: Profile, group_size: int | None) -> Scheme | None:
         case Profile.NONE:
             return None
     assert_never(profile)
-
-
-def best_group_size(widths: Iterable[int]) -> int:
-    """The largest that divides every width which any of them divides."""
-    divisible = [width for width in widths if width % GROUP_SIZES[-1] == 0]
-    return next(size for size in GROUP_SIZES if all(width % size == 0 for width in divisible))
 
 
 def shapes_of(shape: Sequence[int], dtype: torch.dtype, scheme: Scheme) -> dict[str, tuple[Shape, torch.dtype]]:

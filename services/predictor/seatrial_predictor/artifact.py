@@ -1,7 +1,9 @@
 """Brings an artifact to the local disk, and checks it against its manifest."""
 
+from functools import partial
 from pathlib import Path
 
+import structlog
 from pydantic import ValidationError
 
 from seatrial_common.contract.inbound import describe
@@ -11,6 +13,10 @@ from seatrial_common.process.reports import Step, StepSink
 from seatrial_common.settings import StoreSettings, load
 from seatrial_common.storage.store import Store, is_s3
 from seatrial_models.digests import entry_of
+from seatrial_predictor.cache import FileCache
+from seatrial_predictor.settings import PredictorSettings
+
+log = structlog.get_logger()
 
 _REMEDY = "Submit the model again, which makes the artifact anew. For `seatrial serve`, quantize it again."
 
@@ -21,7 +27,8 @@ def fetch_artifact(location: str, scratch: Path, on_step: StepSink) -> Path:
     if (folder / MANIFEST_NAME).exists():
         on_step(Step(message="Verifying the artifact", phase="fetching"))
         for name, entry in _manifest(folder).files.items():
-            if not (folder / name).is_file() or entry_of(folder / name) != entry:
+            is_cached = is_s3(location) and (folder / name).is_symlink()  # The cache has checked it.
+            if not (is_cached or ((folder / name).is_file() and entry_of(folder / name) == entry)):
                 raise PlatformError("artifact_corrupt", f"{name} in {location} does not match the manifest.", _REMEDY)
     elif not (folder / "config.json").is_file():
         raise FinalError("artifact_missing", f"{location} holds no model: config.json is missing.", "Check the path.")
@@ -31,10 +38,21 @@ def fetch_artifact(location: str, scratch: Path, on_step: StepSink) -> Path:
 def _download(prefix: str, folder: Path, on_step: StepSink) -> Path:
     store = Store(load(StoreSettings))
     store.download(prefix + MANIFEST_NAME, folder / MANIFEST_NAME)
-    names = _manifest(folder).files
-    for done, name in enumerate(names):
-        on_step(Step(message="Fetching the artifact", phase="fetching", done=done, total=len(names)))
-        store.download(prefix + name, folder / name)
+    files = _manifest(folder).files
+    settings = load(PredictorSettings)
+    cache = settings.artifact_cache and FileCache(settings.artifact_cache, settings.artifact_cache_size)
+    for done, (name, entry) in enumerate(files.items()):
+        on_step(Step(message="Fetching the artifact", phase="fetching", done=done, total=len(files)))
+        download = partial(store.download, prefix + name)
+        try:
+            cached = cache.get(entry, download) if cache else None
+        except OSError as error:
+            log.warning("The artifact cache cannot be used", error=str(error))
+            cached = cache = None
+        if cached:
+            (folder / name).symlink_to(cached)
+        else:
+            download(folder / name)
     return folder
 
 

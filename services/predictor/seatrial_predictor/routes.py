@@ -7,14 +7,13 @@ from typing import TYPE_CHECKING
 
 import structlog
 from aiohttp import web
-from prometheus_client import Counter, Gauge, Histogram
+from prometheus_client import CONTENT_TYPE_LATEST, Counter, Gauge, Histogram, generate_latest
 
 from seatrial_common.contract.inbound import InvalidInputError, parse
 from seatrial_common.contract.openai import ChatRequest, CompletionRequest, OpenAiRequest, model_card
 from seatrial_common.contract.predict import MAX_REQUEST_BYTES, PredictorConfig, PredictRequest
 from seatrial_common.errors import OutageError, as_seatrial_error
 from seatrial_common.process.http import HttpError, read_object
-from seatrial_common.process.probes import metrics
 from seatrial_common.settings import load
 from seatrial_common.telemetry.inference import inference_span
 from seatrial_predictor.liveness import Liveness
@@ -52,8 +51,13 @@ class Routes:
         app = web.Application(client_max_size=MAX_REQUEST_BYTES)
         app.add_routes([web.post(path, partial(self._generate, kind)) for path, kind in _GENERATING.items()])
         app.add_routes([web.get("/v1/models", self._models), web.get("/v1/models/{name}", self._models)])
-        app.add_routes([web.get("/healthz", self._health), web.get("/metrics", metrics)])
+        app.add_routes([web.get(path, self._health) for path in ("/healthz", "/health")])
+        app.add_routes([web.get("/metrics", self._metrics)])
         return app
+
+    async def _metrics(self, _request: web.Request) -> web.Response:
+        engines = await self.predictor.engine.metrics() if self.predictor else b""
+        return web.Response(body=generate_latest() + engines, headers={"Content-Type": CONTENT_TYPE_LATEST})
 
     async def _health(self, _request: web.Request) -> web.Response:
         status = "loading"

@@ -1,6 +1,6 @@
 from pydantic import ByteSize, Field, PositiveFloat, SecretStr
 
-from seatrial_common.settings import Settings
+from seatrial_common.settings import Folder, Settings
 
 
 class PredictorSettings(Settings):
@@ -10,6 +10,10 @@ class PredictorSettings(Settings):
     """Embedded engine: for the keys and values of recent prompts."""
     engine_timeout: PositiveFloat = 120
     """Seconds for which an engine with work may make no step, before `/healthz` says that it is down."""
+    artifact_cache: Folder | None = None
+    """A folder that keeps the fetched files of artifacts for the machine's next predictors."""
+    artifact_cache_size: ByteSize = Field(default="200GiB", ge=0)  # type: ignore[assignment]
+    """Beyond it, the files that have gone unused for longest are removed."""
     vllm_command: str = "vllm"
     """The program that `serve` is given to."""
     vllm_arguments: str = ""

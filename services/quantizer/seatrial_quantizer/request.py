@@ -4,9 +4,20 @@ from pathlib import Path
 from typing import Literal
 
 from seatrial_common.contract.base import Record
+from seatrial_common.contract.predict import EngineName
 from seatrial_common.contract.submission import Profile
 
 Device = Literal["auto", "cpu", "cuda"]
+
+
+class Target(Record):
+    """The hardware that the artifact is made on and for."""
+
+    engine: EngineName
+    num_gpus: int
+    job_gpus: int
+    gpu_memory: int | None
+    """Of one GPU, if it is known."""
 
 
 class QuantizeRequest(Record):
@@ -24,6 +35,7 @@ class QuantizeRequest(Record):
     fidelity: bool = False
     """Measure the artifact too, and leave `fidelity.json` in it."""
     platform: str = ""
+    target: Target | None = None
     device: Device = "auto"
     reward_repo: str | None = None
     context: int | None = None

@@ -5,8 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from seatrial_common.contract.submission import Profile
+from seatrial_models.groups import best_group_size
 from seatrial_models.packing import pack, unpack
-from seatrial_models.schemes import best_group_size, dequantize, scheme_of
+from seatrial_models.schemes import dequantize, scheme_of
 from tests.support.artifacts import tensors_for
 
 QUANTIZING = [Profile.Q4, Profile.Q4Z, Profile.S0, Profile.T0]

@@ -7,9 +7,11 @@ from contextlib import AsyncExitStack
 import pytest
 import pytest_asyncio
 import torch
+from prometheus_client.parser import text_string_to_metric_families
 
 from seatrial_common.contract.predict import PredictRequest
 from seatrial_common.errors import PlatformError
+from seatrial_predictor.engines.vllm import VllmEngine
 from tests.support import tiny, vllm
 from tests.support.artifacts import load, logits, quantize
 from tests.support.serving import opened, sample
@@ -69,6 +71,11 @@ async def test_the_narrowest_sampling_takes_the_likeliest_token(served, params):
     assert (chances.amax(1) - chances.gather(1, torch.tensor(tokens[0])[:, None])[:, 0]).mean() < 0.05
 
 
+async def test_a_strong_repetition_penalty_repeats_nothing_of_the_prompt_or_the_reply(served):
+    (tokens,), _ = await sample(served[0].engine, PROMPT, max_output_tokens=30, temperature=0, repetition_penalty=10)
+    assert len({*tokens, *PROMPT}) == len(tokens) + len(PROMPT)
+
+
 async def test_candidates_that_end_leave_the_others_intact(served):
     tokens, chances = await sample(served[0].engine, PROMPT, lambda index, tokens: len(tokens) <= (index * 3) % 8)
     assert [len(each) for each in tokens] == [(index * 3) % 8 + 1 for index in range(8)]
@@ -105,3 +112,9 @@ async def test_parameters_past_vllms_limits_work(served):
     assert response.model_input.startswith("Bot's Persona")
     assert not set(response.predictions[0]) & {*words, "\ufffd"}
     assert await served[0].engine.is_healthy()
+
+
+async def test_the_engines_own_metrics_can_stand_beside_the_predictors(served):
+    names = {family.name for family in text_string_to_metric_families((await served[0].engine.metrics()).decode())}
+    assert all(name.startswith("vllm:") for name in names)
+    assert ("vllm:num_requests_running" in names) == isinstance(served[0].engine, VllmEngine)

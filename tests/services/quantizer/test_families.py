@@ -5,50 +5,19 @@ import re
 
 import pytest
 import torch
-from transformers import AutoConfig, AutoModelForImageTextToText
 
 from seatrial_models.causal import load_causal_lm
 from tests.support import tiny
-from tests.support.artifacts import error, load, logits, quantize, rewrite, same_tensors, tensors_in
+from tests.support.artifacts import configure, error, load, logits, quantize, rewrite, same_tensors, tensors_in
+from tests.support.families import FAMILIES, WRAPPERS, load_source, save
 
 MOST_ERROR = {"q4": 0.5, "q4z": 0.45, "s0": 0.08, "t0": 0.2, "none": 0}
-GEMMA_3 = {"head_dim": 16, "sliding_window": 8, "layer_types": ["sliding_attention", "full_attention"]}
-VISION = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
-FAMILIES = {
-    "llama": {},
-    "mistral": {"sliding_window": 8},
-    "mistral-nemo": {"head_dim": 32},
-    "qwen2": {"tie_word_embeddings": True},
-    "qwen3": {"head_dim": 32},
-    "gemma": {"head_dim": 16},
-    "gemma2": {"head_dim": 16, "final_logit_softcapping": 2.0},
-    "gemma3_text": GEMMA_3,
-    "phi3": {},
-    "mixtral": {"num_local_experts": 4},
-    "qwen2_moe": {"num_experts": 4, "moe_intermediate_size": 64, "shared_expert_intermediate_size": 64},
-    "gpt_neox": {},
-}
-WRAPPERS = {"gemma3": ("gemma3_text", GEMMA_3), "mistral3": ("mistral", {"head_dim": 32})}
-
-
-def wrapper(folder, name, **saving):
-    torch.manual_seed(0)
-    tower, changes = WRAPPERS[name]
-    parts = {"text_config": {"model_type": tower, **tiny.SHAPE, **changes}, "vision_config": VISION}
-    if name == "mistral3":
-        parts = {**parts, "vision_config": {**VISION, "model_type": "pixtral"}, "tie_word_embeddings": False}
-    model = AutoModelForImageTextToText.from_config(AutoConfig.for_model(name, **parts))
-    model.to(torch.bfloat16).save_pretrained(folder, **saving)
-    tiny.tokenizer().save_pretrained(folder)
-    return folder
 
 
 @pytest.fixture(scope="module", params=[*FAMILIES, *WRAPPERS])
 def family(request, tmp_path_factory):
     folder, name = tmp_path_factory.mktemp("source"), request.param
-    if name in WRAPPERS:
-        return wrapper(folder, name), logits(load(folder, AutoModelForImageTextToText))
-    return tiny.causal_lm(folder, name.partition("-")[0], **FAMILIES[name]), logits(load(folder))
+    return save(folder, name), logits(load_source(folder, name))
 
 
 @pytest.mark.parametrize("profile", MOST_ERROR)
@@ -89,6 +58,13 @@ def test_experts_are_quantized_without_zero_points_and_routers_not_at_all(tmp_pa
     assert "model.layers.0.block_sparse_moe.gate" in config["quantization_config"]["ignore"]
 
 
+@pytest.mark.parametrize("saved", [None, ["Gemma4ForConditionalGeneration"]])
+def test_the_config_names_the_class_by_which_vllm_finds_the_model(tmp_path, saved):
+    configure(source := save(tmp_path / "in", "gemma4_text"), architectures=saved)
+    quantize(source, tmp_path / "out", "none")
+    assert json.loads((tmp_path / "out" / "config.json").read_text())["architectures"] == ["Gemma4ForCausalLM"]
+
+
 def test_gpt2_stays_unquantized_and_says_so(tmp_path):
     result = quantize(source := tiny.causal_lm(tmp_path / "in", "gpt2"), tmp_path / "out", "q4", calibrate=True)
     assert (len(result.unquantized), result.calibrated) == (8, False)
@@ -110,10 +86,10 @@ def test_a_width_that_no_group_divides_is_kept_and_reported(tmp_path, model_type
     assert error(ours, theirs) < 0.05
 
 
-@pytest.mark.parametrize("name", ["mixtral", *WRAPPERS])
+@pytest.mark.parametrize("name", ["mixtral", "gemma3", "mistral3"])
 def test_transformers_5s_own_names_give_the_same_artifact(tmp_path, name):
     if name in WRAPPERS:
-        usual, other = wrapper(tmp_path / "a", name), wrapper(tmp_path / "b", name, save_original_format=False)
+        usual, other = save(tmp_path / "a", name), save(tmp_path / "b", name, save_original_format=False)
     else:
         usual, other = tiny.causal_lm(tmp_path / "a", name), tiny.causal_lm(tmp_path / "b", name)
         rewrite(other, lambda _: load(usual).to(torch.bfloat16).state_dict())

@@ -51,6 +51,7 @@ MODULES = {
 _ADAPTERS = "seatrial_common._deprecated.adapters:"
 
 NAMES = {
+    "seatrial_models.schemes": {name: f"seatrial_models.groups:{name}" for name in ("GROUP_SIZES", "best_group_size")},
     "seatrial_cli.commands.chat": {"reply": _ADAPTERS + "reply"},
     "seatrial_cli.commands.options": {"located": "resolve_repo"},
     "seatrial_cli.commands.recovery": {"moment": "parse_time"},

@@ -8,6 +8,8 @@ from seatrial_common.contract.base import NotBool, Record
 from seatrial_common.contract.generation import AnyFormatter, Formatter, GenerationParams
 
 MAX_REQUEST_BYTES = 2**20
+LEAST_VLLM_CONTEXT = 4096 + 64
+"""What a request may ask for, whatever the submission's own parameters are."""
 
 EngineName = Literal["embedded", "vllm"]
 SpareReplies = Annotated[int, Field(ge=0, le=10_000), NotBool]

@@ -38,3 +38,6 @@ class Engine(Protocol):
         """Returns when every candidate has ended or has `max_output_tokens`. Cancelling it ends the work."""
 
     async def is_healthy(self) -> bool: ...
+
+    async def metrics(self) -> bytes:
+        """Any of its own, in Prometheus's text format."""

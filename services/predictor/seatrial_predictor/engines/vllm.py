@@ -1,5 +1,6 @@
 """Generates on a vLLM server. It is sent token ids, so that it neither formats nor truncates."""
 
+import re
 import time
 import uuid
 from collections.abc import AsyncIterator
@@ -15,6 +16,7 @@ from seatrial_predictor.engines.port import GREEDY_BELOW, GenerationRequest, OnT
 _HOTTEST = 2
 _MOST_STOP_STRINGS = 4
 _LARGEST_TOP_K = 2**30
+_OWN_METRICS = re.compile(rb"^(?:# \w+ )?vllm:.*\n", re.MULTILINE)
 
 
 class VllmEngine:
@@ -55,6 +57,14 @@ class VllmEngine:
         except (aiohttp.ClientError, TimeoutError):
             return False
 
+    async def metrics(self) -> bytes:
+        """Without those of its process and its HTTP server, whose names are the predictor's too."""
+        try:
+            async with self._session.get(f"{self._url}/metrics", timeout=aiohttp.ClientTimeout(4)) as answer:
+                return b"".join(_OWN_METRICS.findall(await answer.read()))
+        except (aiohttp.ClientError, TimeoutError):
+            return b""
+
     def _body(self, order: GenerationRequest) -> dict[str, Any]:
         params = order.params
         return {
@@ -64,8 +74,10 @@ class VllmEngine:
             "max_tokens": params.max_output_tokens,
             "temperature": 0 if params.temperature < GREEDY_BELOW else min(params.temperature, _HOTTEST),
             "top_k": min(params.top_k, _LARGEST_TOP_K),
-            **params.model_dump(include={"top_p", "min_p", "presence_penalty", "frequency_penalty"}),
-            "repetition_penalty": 1,  # A server that we did not start may take it from the repo's own config.
+            # Always sent: a server that we did not start may take a missing one from the repo's own config.
+            **params.model_dump(
+                include={"top_p", "min_p", "presence_penalty", "frequency_penalty", "repetition_penalty"}
+            ),
             # Each candidate's seed is this plus its index, in 64 bits.
             **({} if order.seed is None else {"seed": order.seed % 2**62}),
             # These only save work. The front finds every stopping word itself.

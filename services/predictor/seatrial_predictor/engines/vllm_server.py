@@ -11,7 +11,7 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
-from seatrial_common.contract.predict import PredictorConfig
+from seatrial_common.contract.predict import LEAST_VLLM_CONTEXT, PredictorConfig
 from seatrial_common.errors import FinalError, OutageError, PlatformError, SeatrialError, SubmissionError
 from seatrial_common.process.ports import free_port
 from seatrial_common.telemetry.redaction import redact
@@ -19,8 +19,6 @@ from seatrial_models.configs import context_of, parse_json
 from seatrial_predictor.engines.vllm import VllmEngine, connect
 from seatrial_predictor.settings import PredictorSettings
 
-_LEAST_CONTEXT = 4096 + 64
-"""What a request may ask for, whatever the submission's own parameters are."""
 _STOP_SECONDS = 10
 _TOO_LARGE = ("out of memory", "No available memory for the cache", "KV cache is needed")
 _QUIET = {"VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1", "HF_HUB_OFFLINE": "1", "VLLM_HOST_IP": "127.0.0.1"}
@@ -36,13 +34,14 @@ def command_for(
     """`free_share` is what a reward model has left of the GPU's memory."""
     params = config.generation_params
     saved = parse_json("config.json", (folder / "config.json").read_bytes())
-    wanted = max(params.max_input_tokens + params.max_output_tokens, _LEAST_CONTEXT)
+    wanted = max(params.max_input_tokens + params.max_output_tokens, LEAST_VLLM_CONTEXT)
     options = {
         "host": "127.0.0.1",
         "port": port,
         "served-model-name": "model",
         "max-model-len": min(wanted, context_of(saved) or wanted),
         "generation-config": "vllm",
+        "tokenizer-mode": "hf",
         "tensor-parallel-size": max(1, config.num_gpus),
         "uvicorn-log-level": "warning",
         **({} if free_share is None else {"gpu-memory-utilization": f"{min(0.9, free_share - 0.05):.2f}"}),

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from seatrial_common.errors import SeatrialError, SubmissionError
+from seatrial_common.errors import FinalError, SeatrialError, SubmissionError
 from seatrial_models.configs import context_of
 from seatrial_models.files import Files
 from seatrial_quantizer.preflight.checkpoint import read, refuse_non_finite, slices
@@ -89,7 +89,10 @@ def replaced_forward(module: nn.Module, wrapper: Forward) -> Iterator[None]:
 def running_errors(code: str, remedy: str) -> Iterator[None]:
     try:
         yield
-    except (SeatrialError, OSError, MemoryError, torch.OutOfMemoryError):
+    except torch.OutOfMemoryError as error:
+        message = f"One block of the model does not fit the GPU in float32: {error}"
+        raise FinalError("out_of_memory", message, f"{remedy} Or use hardware with larger GPUs.") from None
+    except (SeatrialError, OSError, MemoryError):
         raise
     except Exception as error:
         if "allocate memory" in str(error):

@@ -15,6 +15,10 @@ from seatrial_models.loading import build_config
 from seatrial_quantizer.preflight.survey import text_settings
 
 _SHARED_WITH_TOWER = ("bos_token_id", "eos_token_id", "pad_token_id", "dtype", "torch_dtype", "transformers_version")
+_IN_VLLM = {"Gemma4UnifiedForCausalLM": "Gemma4ForCausalLM"}
+"""Classes that vLLM has under another name."""
+_TEXT_TWINS = {"qwen3_vl_text": "qwen3"}
+"""Towers that have no causal class. On text, their rotary positions in three dimensions are the twin's in one."""
 
 
 @dataclass(frozen=True)
@@ -34,11 +38,26 @@ def text_config(saved: Json) -> Json:
     saved = without_code(saved) if saved.get("model_type") in CONFIG_MAPPING.keys() else saved  # noqa: SIM118
     whole = build_config(saved)
     if text_settings(saved) is saved or whole.is_encoder_decoder:
-        return saved
+        return _with_class_name(saved)
     tower = whole.get_text_config()
     config = {**text_settings(saved), "model_type": tower.model_type, "architectures": None}
     config |= {key: saved[key] for key in _SHARED_WITH_TOWER if saved.get(key) is not None}
-    return {**config, "architectures": [causal_class(build_config(config)).__name__]}
+    if twin := _TEXT_TWINS.get(tower.model_type):
+        rope = {key: value for key, value in tower.rope_parameters.items() if not key.startswith("mrope")}
+        config |= {
+            "model_type": twin,
+            "rope_parameters": rope,
+            "max_position_embeddings": tower.max_position_embeddings,
+        }
+        config.pop("rope_scaling", None)
+    return _with_class_name(config)
+
+
+def _with_class_name(config: Json) -> Json:
+    """transformers goes by the model type, and vLLM by `architectures`, which may be missing or name a wrapper."""
+    built = causal_class(build_config(config)).__name__
+    names = [name for name in config.get("architectures") or () if not name.endswith("Generation")] or [built]
+    return {**config, "architectures": [_IN_VLLM.get(name, name) for name in names]}
 
 
 def skeleton(saved: Json) -> PreTrainedModel:

@@ -1,13 +1,16 @@
-"""Upper estimates of a job's memory in bytes, from the config and the size of the weights."""
+"""Estimates of a job's memory in bytes. Those for the host, which the job asks for, err high."""
 
 from dataclasses import dataclass
 from typing import Self
 
 from seatrial_models.configs import Json
+from seatrial_quantizer.preflight.dimensions import Dimensions
 from seatrial_quantizer.texts import FIDELITY_TOKENS, WINDOW
 
 TO_ROUND = 2**30
 _FLOAT = 4
+_CUDA_BYTES = 3 * 2**30
+"""Of the host's memory, for CUDA's libraries and its context."""
 
 
 @dataclass(frozen=True)
@@ -44,3 +47,15 @@ def to_calibrate(shape: Shape, tokens: int) -> int:
     solving = 4 * shape.widest**2 + 8 * shape.widest * shape.hidden
     in_a_block = 2 * shape.block + 2 * shape.activations(tokens) + solving
     return TO_ROUND + _FLOAT * max(in_a_block, shape.vocabulary * shape.hidden)
+
+
+def beside_a_gpu(shape: Shape) -> int:
+    """To calibrate or measure there. The host only passes weights on, a block or the embeddings at a time."""
+    return TO_ROUND + _CUDA_BYTES + _FLOAT * max(shape.block, shape.vocabulary * shape.hidden)
+
+
+def on_a_gpu(model: Dimensions, tokens: int) -> int:
+    """The least that calibration holds there: a block, its inputs, and three square matrices for its widest layer."""
+    widest = max([model.hidden, *model.split_widths])
+    block = model.projected // model.layers if model.layers else 0
+    return _FLOAT * (block + 3 * widest**2 + tokens * (widest + 4 * model.hidden))

@@ -11,9 +11,11 @@ from torch import nn
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from seatrial_models.configs import Json, parse_json
+from seatrial_models.groups import best_group_size
 from seatrial_models.loading import load_tokenizer
-from seatrial_models.schemes import Scheme, best_group_size, quantization_config, scheme_of
+from seatrial_models.schemes import Scheme, quantization_config, scheme_of
 from seatrial_quantizer.preflight.architecture import Slot, projections, routers_of, skeleton, slots_of, text_config
+from seatrial_quantizer.preflight.fit import stacked_experts
 from seatrial_quantizer.preflight.headers import CONNECTIONS, StoredTensor
 from seatrial_quantizer.preflight.matching import by_plain_name, match
 from seatrial_quantizer.preflight.pickles import read_pickle
@@ -75,6 +77,8 @@ def make_plan(repo: Repo, order: QuantizeRequest) -> Plan:
     for other in set(schemes.values()) - {scheme}:
         how = "have no zero points" if other.group_size else "are int8, since no group divides their width"
         notes.append(f"The experts {how}. That is the nearest that transformers can load.")
+    if schemes and order.target and order.target.engine == "vllm" and any(len(slot.shape) == 3 for slot in wanted):
+        raise stacked_experts(order.profile)
     if scheme and schemes:
         config = {**config, "quantization_config": _description(model, slots, schemes, scheme)}
     return Plan(

@@ -7,6 +7,7 @@ import re
 from dataclasses import dataclass
 
 from seatrial_common.contract.base import FORMAT_VERSION, Record
+from seatrial_common.contract.predict import LEAST_VLLM_CONTEXT
 from seatrial_common.errors import SubmissionError
 from seatrial_common.process.reports import run_reporting
 from seatrial_models.configs import Json, context_of, not_a_classifier, parse_json, refuse_unless_causal
@@ -15,9 +16,11 @@ from seatrial_models.hub import TRIES
 from seatrial_models.sources import resolve
 from seatrial_quantizer import texts
 from seatrial_quantizer.preflight import memory
+from seatrial_quantizer.preflight.dimensions import Dimensions
+from seatrial_quantizer.preflight.fit import Serving, refuse_misfit
 from seatrial_quantizer.preflight.headers import StoredTensor, read_headers
 from seatrial_quantizer.preflight.selection import CONFIG, Selection, select_files
-from seatrial_quantizer.request import QuantizeRequest
+from seatrial_quantizer.request import QuantizeRequest, Target
 
 RECIPE = 1
 """Part of an artifact's identity. Raise it when the same request should give other weights."""
@@ -26,6 +29,8 @@ _QUANTIZED_PARTS = (".qweight", ".weight_packed", ".weight_scale", ".weight_scal
 _COUNT = re.compile(r"(\w+_)?(layers|blocks|experts|labels)|(n|num)_layer")
 _MAX_COUNT = 1000
 _MAX_EXPERTS = 100_000
+_TOKEN_LETTERS = 5
+"""Few texts have more characters for each token."""
 
 
 class Survey(Record):
@@ -34,6 +39,7 @@ class Survey(Record):
     content: str | None
     """A folder's digest."""
     reward_commit: str | None
+    reward_bytes: int = 0
     source_bytes: int
     quantize_memory: int
     fidelity_memory: int
@@ -74,7 +80,7 @@ def inspect_repo(order: QuantizeRequest, tries: int = TRIES) -> Repo:
 
 def survey(order: QuantizeRequest, tries: int = TRIES) -> Survey:
     repo = inspect_repo(order, tries)
-    reward_commit = _pin_reward(order.reward_repo, order, tries) if order.reward_repo else None
+    reward_commit, reward_bytes = _pin_reward(order.reward_repo, order, tries) if order.reward_repo else (None, 0)
     content = None if repo.files.commit else content_of(repo)
     if order.content not in (None, content):
         raise source_changed(order.source)
@@ -84,15 +90,34 @@ def survey(order: QuantizeRequest, tries: int = TRIES) -> Survey:
     source = content or [order.source.lower(), repo.files.commit]
     shape = memory.Shape.of(text_settings(repo.config), repo.weight_bytes)
     tokens = min(order.calibration_tokens, len(text.encode())) if text else 0
+    on_gpu = bool(order.target and order.target.job_gpus)
+    if order.target:
+        _refuse_for_target(order, order.target, repo, reward_bytes, min(tokens, len(text or "") // _TOKEN_LETTERS))
+    to_calibrate = memory.beside_a_gpu(shape) if on_gpu else memory.to_calibrate(shape, tokens)
     return Survey(
         identity=hashlib.sha256(json.dumps([source, recipe]).encode()).hexdigest()[:32],
         commit=repo.files.commit,
         content=content,
         reward_commit=reward_commit,
+        reward_bytes=reward_bytes,
         source_bytes=repo.weight_bytes,
-        quantize_memory=memory.to_calibrate(shape, tokens) if text else memory.TO_ROUND,
-        fidelity_memory=memory.to_measure(shape),
+        quantize_memory=to_calibrate if text else memory.TO_ROUND,
+        fidelity_memory=memory.beside_a_gpu(shape) if on_gpu else memory.to_measure(shape),
     )
+
+
+def _refuse_for_target(order: QuantizeRequest, target: Target, repo: Repo, reward_bytes: int, tokens: int) -> None:
+    settings = text_settings(repo.config)
+    model = Dimensions.of(settings, repo.tensors, repo.weight_bytes)
+    if target.engine == "vllm":
+        wanted = max(order.context or 0, LEAST_VLLM_CONTEXT)
+        context = min(wanted, context_of(settings) or wanted)
+        gpus, room = (target.num_gpus, target.gpu_memory) if target.num_gpus else (1, None)
+        refuse_misfit(Serving(model, order.profile, gpus, room, context, reward_bytes, order.group_size))
+    needed = memory.on_a_gpu(model, tokens)
+    if order.calibrate and target.job_gpus and (room := target.gpu_memory) and needed > room:
+        message = f"Calibration needs at least {needed / 1e9:.1f} GB on one GPU, which has {room / 1e9:.1f}."
+        raise SubmissionError("cannot_calibrate", message, "Submit it with calibrate: false, or on larger GPUs.")
 
 
 def content_of(repo: Repo) -> str:
@@ -144,7 +169,8 @@ def _refuse_endless(settings: Json) -> None:
             _refuse_endless(inner)
 
 
-def _pin_reward(repo: str, order: QuantizeRequest, tries: int) -> str | None:
+def _pin_reward(repo: str, order: QuantizeRequest, tries: int) -> tuple[str | None, int]:
+    """Its commit, and the size of its weights."""
     try:
         files = resolve(repo, roots=order.roots, tries=tries)
         selection = select_files(files)
@@ -153,9 +179,9 @@ def _pin_reward(repo: str, order: QuantizeRequest, tries: int) -> str | None:
             raise not_a_classifier(repo, f"it is saved as {classes}.")
         if not selection.pickled:
             read_headers(files, selection.weights)
+        return files.commit, sum(map(files.size, selection.weights))
     except SubmissionError as error:
         raise SubmissionError(error.code, f"reward_repo: {error.message}", error.remedy) from None
-    return files.commit
 
 
 if __name__ == "__main__":

@@ -53,8 +53,8 @@ class Quantizer:
             seen = await run.bus.get(Artifact, identity=survey.identity)
             if seen and seen.result and await self._is_whole(run, seen.result):
                 if await compare_and_swap(run.bus, seen, seen.model_copy(update={"user": me})):
-                    own = {"reward_commit": survey.reward_commit, "gated": self._settings.gated}
-                    own["mirrored"] = self._settings.mirror_org is not None
+                    own = survey.model_dump(include={"reward_commit", "reward_bytes"})
+                    own |= {"gated": self._settings.gated, "mirrored": self._settings.mirror_org is not None}
                     return seen.result.model_copy(update={**own, "reused": seen.maker != me})
             elif seen and not seen.result and (later := await _behind_twin(run, seen)):
                 return later

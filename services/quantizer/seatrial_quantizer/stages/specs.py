@@ -8,8 +8,9 @@ from seatrial_common.contract.hardware import HardwareProfile
 from seatrial_common.contract.names import service_name
 from seatrial_common.contract.submission import CALIBRATED, Submission
 from seatrial_common.telemetry import tracing
-from seatrial_quantizer.request import QuantizeRequest
+from seatrial_quantizer.request import QuantizeRequest, Target
 from seatrial_quantizer.settings import QuantizerSettings
+from seatrial_runtimes.gpus import gpu_memory
 from seatrial_runtimes.port import JobSpec, Workload
 from seatrial_runtimes.specs import hub_secrets, workload_of
 
@@ -32,6 +33,12 @@ def quantize_request(
         calibration_text=settings.calibration_text,
         calibration_tokens=settings.calibration_tokens,
         platform=hardware.platform,
+        target=Target(
+            engine=hardware.engine,
+            num_gpus=hardware.num_gpus,
+            job_gpus=0 if settings.quantize_device == "cpu" else hardware.job.num_gpus,
+            gpu_memory=gpu_memory(hardware, settings),
+        ),
         device=settings.quantize_device,
         reward_repo=submission.reward_repo,
         context=params.max_input_tokens + params.max_output_tokens,

@@ -1,6 +1,7 @@
 """Writes the artifact: shards, their index, the config, the companions, and the manifest last."""
 
 import json
+import math
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -62,6 +63,7 @@ def convert(order: QuantizeRequest, repo: Repo, on_step: StepSink) -> QuantizeRe
         manifest = Manifest.model_validate({**made, "source": source.repo, "files": files})
         _write(destination, MANIFEST_NAME, _as_json(manifest.model_dump(mode="json")))
     sizes = {"source_bytes": repo.weight_bytes, "bytes": sum(entry.size for entry in shards.files.values())}
+    sizes["parameters"] = sum(math.prod(entry.slot.shape) for entry in plan.entries)
     found = {"unquantized": plan.unquantized, "notes": notes, "fidelity": fidelity}
     return QuantizeResult.model_validate({"artifact_uri": destination.uri, **made, **sizes, **found})
 

@@ -95,6 +95,9 @@ class EmbeddedEngine:
     async def is_healthy(self) -> bool:
         return True
 
+    async def metrics(self) -> bytes:
+        return b""
+
     async def _run(self) -> None:
         while batch := self._next_batch():
             try:

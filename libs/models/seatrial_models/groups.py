@@ -1,0 +1,11 @@
+"""The sizes of the groups of weights that share a scale. Importing this loads no torch."""
+
+from collections.abc import Iterable
+
+GROUP_SIZES = (128, 64, 32)
+
+
+def best_group_size(widths: Iterable[int]) -> int:
+    """The largest that divides every width which any of them divides."""
+    divisible = [width for width in widths if width % GROUP_SIZES[-1] == 0]
+    return next(size for size in GROUP_SIZES if all(width % size == 0 for width in divisible))

@@ -1,0 +1,62 @@
+"""Keeps artifacts' files by their digests, in a folder that the predictors of one node share."""
+
+import fcntl
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from seatrial_common.contract.manifest import FileEntry
+from seatrial_models.digests import entry_of
+
+
+class FileCache:
+    """A process holds a shared lock on each file that it uses until it ends, so that no other removes it."""
+
+    def __init__(self, folder: Path, size: int) -> None:
+        self._folder = folder
+        self._size = size
+
+    def get(self, entry: FileEntry, download: Callable[[Path], None]) -> Path | None:
+        """A file that matches the entry, unless the download itself does not, or the cache has no room."""
+        self._folder.mkdir(parents=True, exist_ok=True)
+        path = self._folder / bytes.fromhex(entry.sha256).hex()
+        with (self._folder / f".{path.name[:2]}.lock").open("a") as turn:
+            fcntl.flock(turn, fcntl.LOCK_EX)  # Predictors that start together fetch a file once.
+            if self._hold(path, entry):
+                return path
+            path.unlink(missing_ok=True)
+            if not self._make_room(entry.size):
+                return None
+            for unfinished in self._folder.glob(f"{path.name}.*"):
+                unfinished.unlink(missing_ok=True)
+            download(path)
+            return path if self._hold(path, entry) else None
+
+    def _hold(self, path: Path, entry: FileEntry) -> bool:
+        try:
+            held = os.open(path, os.O_RDONLY)
+        except FileNotFoundError:
+            return False
+        fcntl.flock(held, fcntl.LOCK_SH)
+        if path.exists() and entry_of(path) == entry:
+            path.touch()
+            return True
+        os.close(held)
+        return False
+
+    def _make_room(self, needed: int) -> bool:
+        if needed > self._size:
+            return False
+        files = {}
+        for path in self._folder.glob("[!.]*"):
+            with suppress(FileNotFoundError):
+                files[path] = path.stat()
+        excess = sum(each.st_size for each in files.values()) + needed - self._size
+        for path in sorted(files, key=lambda path: files[path].st_mtime):
+            if excess > 0:
+                with suppress(FileNotFoundError, BlockingIOError), path.open("rb") as file:
+                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    path.unlink()
+                    excess -= files[path].st_size
+        return excess <= 0

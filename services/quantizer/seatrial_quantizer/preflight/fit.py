@@ -1,0 +1,121 @@
+"""Whether vLLM can load the model, has room for it, and can split it over its GPUs. Importing this loads no torch."""
+
+from dataclasses import dataclass, replace
+from typing import assert_never
+
+from seatrial_common.contract.submission import Profile
+from seatrial_common.errors import SubmissionError
+from seatrial_models.groups import best_group_size
+from seatrial_quantizer.preflight.dimensions import Dimensions
+
+_USABLE_SHARE = 0.92
+"""Of a GPU's memory, as vLLM 0.35 takes by default."""
+_WORKING_BYTES = 2**30
+"""For activations and CUDA graphs."""
+_HALF = 2
+_GPU_COUNTS = (1, 2, 4, 8)
+_CLOSEST_FIRST = (Profile.S0, Profile.Q4Z, Profile.Q4, Profile.NONE)
+_STACKED_EXPERTS = ("gpt_oss", "llama4_text")
+
+
+@dataclass(frozen=True)
+class Serving:
+    model: Dimensions
+    profile: Profile
+    gpus: int
+    gpu_memory: int | None
+    context: int
+    reward_bytes: int
+    group_size: int | None = None
+
+    @property
+    def needs(self) -> dict[str, int]:
+        """Bytes on each GPU. The reward model is on one, and vLLM takes no more of the others than it has there."""
+        weights = self.model.projected * _bits(self.profile) / 8 + self.model.others * _HALF
+        return {
+            "the weights": int(weights / self.gpus),
+            f"keys and values of {self.context} tokens": self.model.cached_values(self.context, self.gpus) * _HALF,
+            "the reward model": self.reward_bytes,
+            "working memory": _WORKING_BYTES,
+        }
+
+    def shortage(self) -> str | None:
+        needed = sum(self.needs.values())
+        if self.gpu_memory is None or needed <= (usable := self.gpu_memory * _USABLE_SHARE):
+            return None
+        parts = ", ".join(f"{size / 1e9:.1f} for {part}" for part, size in self.needs.items() if size)
+        where = f"each of {self.gpus} GPUs" if self.gpus > 1 else "its GPU"
+        return f"In {self.profile} it needs {needed / 1e9:.1f} GB on {where}, and can have {usable / 1e9:.1f}: {parts}."
+
+    def remainder(self) -> str | None:
+        """vLLM's rules for tensor parallelism."""
+        model = self.model
+        gpus = self.gpus
+        if model.heads % gpus:
+            return f"Its {model.heads} attention heads do not divide over {gpus} GPUs."
+        if model.kv_heads % gpus and gpus % model.kv_heads:
+            return f"Its {model.kv_heads} key-value heads do not divide over {gpus} GPUs."
+        grouped = self.profile.can_be_calibrated
+        group = (self.group_size or best_group_size([model.hidden, *model.split_widths])) if grouped else 1
+        for width in model.split_widths:
+            if width % gpus:
+                return f"A layer's width of {width} does not divide over {gpus} GPUs."
+            if width % group == 0 and width // gpus % group:
+                return f"A layer has {width // group} groups of {group} weights, which do not divide over {gpus} GPUs."
+        return None
+
+    @property
+    def loads(self) -> bool:
+        """For the families that are known by their config. The job's plan finds any other."""
+        settings = self.model.settings
+        stacked = settings.get("model_type") in _STACKED_EXPERTS or settings.get("enable_moe_block")
+        return self.profile is Profile.NONE or not stacked
+
+    @property
+    def works(self) -> bool:
+        return self.loads and not (self.remainder() or self.shortage())
+
+
+def stacked_experts(profile: Profile, remedy: str = "Submit it with profile none.") -> SubmissionError:
+    message = f"vLLM cannot load this model in {profile}: its experts are saved as one tensor, which stays unquantized."
+    return SubmissionError("unsupported_by_engine", message, remedy)
+
+
+def refuse_misfit(asked: Serving) -> None:
+    if not asked.loads:
+        raise stacked_experts(asked.profile, _remedy(asked))
+    if fault := asked.remainder():
+        raise SubmissionError("does_not_divide", fault, _remedy(asked))
+    if fault := asked.shortage():
+        raise SubmissionError("does_not_fit", fault, _remedy(asked))
+
+
+def _remedy(asked: Serving) -> str:
+    ways = [f"with profile {each}" for each in _CLOSEST_FIRST if replace(asked, profile=each).works][:1]
+    ways += [f"on {_hardware(count)}" for count in _GPU_COUNTS if replace(asked, gpus=count).works][:1]
+    both = ((profile, count) for count in _GPU_COUNTS for profile in _CLOSEST_FIRST)
+    ways = (
+        ways
+        or [
+            f"with profile {profile} on {_hardware(count)}"
+            for profile, count in both
+            if replace(asked, profile=profile, gpus=count).works
+        ][:1]
+    )
+    return f"Submit it {', or '.join(ways or ['on hardware whose GPUs have more memory'])}."
+
+
+def _hardware(count: int) -> str:
+    return f"a hardware profile with num_gpus {count}"
+
+
+def _bits(profile: Profile) -> float:
+    """For each weight, with the scales of the largest groups."""
+    match profile:
+        case Profile.Q4 | Profile.Q4Z:
+            return 4.125
+        case Profile.S0 | Profile.T0:
+            return 8
+        case Profile.NONE:
+            return 16
+    assert_never(profile)

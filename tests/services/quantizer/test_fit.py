@@ -1,0 +1,105 @@
+"""The preflight's word on GPUs, for models of real sizes whose weights are only headers."""
+
+import json
+import math
+
+import pytest
+import torch
+from transformers import AutoConfig, AutoModelForCausalLM
+
+from seatrial_common.errors import SubmissionError
+from seatrial_quantizer.preflight.survey import survey
+from seatrial_quantizer.request import QuantizeRequest, Target
+from tests.support import tiny
+from tests.support.families import STACKED, save
+
+SMALL_24B = {"hidden_size": 5120, "intermediate_size": 32768, "num_hidden_layers": 40, "vocab_size": 131072}
+SMALL_24B |= {"num_attention_heads": 32, "num_key_value_heads": 8, "head_dim": 128, "sliding_window": None}
+QWEN_7B = {"hidden_size": 3584, "intermediate_size": 18944, "num_hidden_layers": 28, "vocab_size": 152064}
+QWEN_7B |= {"num_attention_heads": 28, "num_key_value_heads": 4}
+MODELS = {
+    "24b": ("mistral", SMALL_24B),
+    "7b": ("qwen2", QWEN_7B),
+    "odd": ("llama", {**QWEN_7B, "intermediate_size": 128 * 43}),
+}
+
+
+@pytest.fixture
+def preflight(hub, tmp_path):
+    def put(name):
+        """The file is sparse."""
+        (folder := tmp_path / name).mkdir(exist_ok=True)
+        (config := AutoConfig.for_model(MODELS[name][0], **MODELS[name][1])).save_pretrained(folder)
+        tiny.tokenizer().save_pretrained(folder)
+        with torch.device("meta"):
+            shapes = {
+                key: list(each.shape) for key, each in AutoModelForCausalLM.from_config(config).state_dict().items()
+            }
+        header, end = {}, 0
+        for key, shape in shapes.items():
+            header[key] = {"dtype": "BF16", "shape": shape, "data_offsets": [end, end := end + 2 * math.prod(shape)]}
+        with (folder / "model.safetensors").open("wb") as file:
+            file.write(len(text := json.dumps(header).encode()).to_bytes(8, "little") + text)
+            file.truncate(file.tell() + end)
+        hub.repos[f"org/{name}"] = folder
+        return f"org/{name}"
+
+    def preflight(name, profile, gibibytes, gpus=1, job_gpus=1, **order):
+        target = Target(engine="vllm", num_gpus=gpus, job_gpus=job_gpus, gpu_memory=gibibytes and gibibytes * 2**30)
+        return survey(QuantizeRequest(source=put(name), destination="", profile=profile, target=target, **order))
+
+    return preflight
+
+
+@pytest.mark.parametrize(
+    ("name", "profile", "gibibytes", "gpus", "words", "remedy"),
+    [
+        ("24b", "s0", 24, 1, "24.9 for the weights", "with profile q4z, or on a hardware profile with num_gpus 2."),
+        ("24b", "none", 48, 1, "0.7 for keys and values of 4160", "with profile s0, or on"),
+        ("24b", "none", 4, 1, "on its GPU", "with profile q4z on a hardware profile with num_gpus 8."),
+        ("24b", "q4", 1, 1, "In q4", "on hardware whose GPUs have more memory."),
+        ("7b", "s0", None, 8, "28 attention heads do not divide over 8", "on a hardware profile with num_gpus 1."),
+        ("odd", "q4", 80, 2, "43 groups of 128 weights", "with profile s0, or on a hardware profile with num_gpus 1."),
+    ],
+)
+def test_what_will_not_run_is_refused_with_what_would(preflight, hub, name, profile, gibibytes, gpus, words, remedy):
+    with pytest.raises(SubmissionError, match=words) as refusal:
+        preflight(name, profile, gibibytes, gpus)
+    assert remedy in refusal.value.remedy
+    assert hub.weight_bytes_sent() < 2**22
+
+
+@pytest.mark.parametrize(
+    ("profile", "gibibytes", "gpus"), [("q4z", 24, 1), ("s0", 24, 2), ("s0", 48, 1), ("none", None, 1)]
+)
+def test_those_remedies_pass(preflight, profile, gibibytes, gpus):
+    assert preflight("24b", profile, gibibytes, gpus).source_bytes > 47e9
+
+
+def test_a_reward_model_counts(preflight, hub, models):
+    hub.repos["org/reward"] = models / "reward"
+    size = (models / "reward" / "model.safetensors").stat().st_size
+    assert preflight("7b", "s0", 24, reward_repo="org/reward").reward_bytes == size
+    with pytest.raises(SubmissionError, match="for the reward model"):
+        preflight("7b", "s0", 8, reward_repo="org/reward")
+
+
+def test_calibration_is_sized_where_it_runs(preflight):
+    on_gpu, on_host = (preflight("24b", "q4", 80, job_gpus=count, calibrate=True).quantize_memory for count in (1, 0))
+    assert on_gpu < 8e9 < 30e9 < on_host
+    with pytest.raises(SubmissionError, match="Calibration needs at least 1") as refusal:
+        preflight("24b", "q4", 12, gpus=2, calibrate=True)
+    assert "calibrate: false" in refusal.value.remedy
+
+
+@pytest.mark.parametrize("name", STACKED)
+def test_experts_that_vllm_cannot_load_quantized_are_refused_only_for_it(name, tmp_path):
+    def preflight(profile, engine):
+        target = Target(engine=engine, num_gpus=1, job_gpus=1, gpu_memory=None)
+        return survey(QuantizeRequest(source=str(tmp_path), destination="", profile=profile, target=target))
+
+    save(tmp_path, name)
+    with pytest.raises(SubmissionError, match="vLLM cannot load") as refusal:
+        preflight("q4", "vllm")
+    assert refusal.value.remedy == "Submit it with profile none."
+    assert preflight("none", "vllm").identity != preflight("q4", "embedded").identity

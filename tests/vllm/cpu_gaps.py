@@ -1,0 +1,52 @@
+"""Stands in for the kernels that vLLM's CPU build lacks, so that its loaders, which are the GPU build's, still run.
+
+It follows model_executor/kernels/linear/mixed_precision and model_executor/model_loader/default_loader.py of vLLM 0.32.
+"""
+
+import torch
+from vllm.model_executor.kernels import linear
+from vllm.model_executor.kernels.linear.mixed_precision.MPLinearKernel import MPLinearKernel
+from vllm.model_executor.layers.quantization.compressed_tensors.compressed_tensors_moe import (
+    compressed_tensors_moe_wna16 as experts,
+)
+from vllm.model_executor.model_loader.default_loader import DefaultModelLoader
+from vllm.platforms import PlatformEnum
+from vllm.scalar_type import scalar_types
+
+
+class Int8Kernel(MPLinearKernel):
+    """Multiplies by what vLLM has loaded."""
+
+    @classmethod
+    def get_min_capability(cls):
+        return -1
+
+    @classmethod
+    def can_implement(cls, config):
+        return config.weight_type == scalar_types.uint8b128 and config.group_size == -1, "only int8 by channel"
+
+    def process_weights_after_loading(self, layer):
+        packed, scale, _ = self._get_weight_params(layer)
+        self._weight = ((packed.data.view(torch.uint8).float() - 128) * scale.data).to(self.config.act_type)
+
+    def apply_weights(self, layer, x, bias=None):
+        return torch.nn.functional.linear(x, self._weight, bias)
+
+
+linear._POSSIBLE_KERNELS[PlatformEnum.CPU].append(Int8Kernel)
+
+
+class LoadedError(BaseException):
+    pass
+
+
+def stop_once_loaded():
+    """Quantized experts are laid out as for Marlin. Every parameter must come from the artifact, and nothing runs."""
+
+    def load_weights(self, model, config):
+        self.track_weights_loading(model, model.load_weights(self.get_all_weights(config, model)), quantized=True)
+        raise LoadedError
+
+    experts.select_wna16_moe_backend = lambda **_: (experts.WNA16MoEBackend.MARLIN, None)
+    experts.check_moe_marlin_supports_config = lambda *_, **__: True
+    DefaultModelLoader.load_weights = load_weights
