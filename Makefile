@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-cluster test-vllm bench-quantize bench-serve bench-judge bench-profile bench-gateway bench-pipeline chaos lint format docs constraints
+.PHONY: install demo test test-cluster test-images test-vllm bench-quantize bench-serve bench-judge bench-profile bench-gateway bench-pipeline chaos lint format docs constraints
 
 install: .venv/.installed
 
@@ -13,13 +13,17 @@ demo: install
 	$(BIN)/seatrial demo
 
 test: install
-	$(BIN)/pytest --ignore tests/cluster $(ARGS)
+	$(BIN)/pytest --ignore tests/cluster --ignore tests/images --ignore tests/vllm $(ARGS)
 
 test-cluster: install
 	$(BIN)/pytest tests/cluster $(ARGS)
 
+# With BASES=local, the base images are made on this machine instead of pulled.
+test-images: install
+	BASES=$(BASES) $(BIN)/pytest tests/images $(ARGS)
+
 test-vllm: install .venv-vllm/.installed
-	VLLM_UNDER_TEST=$(CURDIR)/.venv-vllm/bin/vllm $(BIN)/pytest tests/services/predictor/test_contract.py -k vllm-llama -rs $(ARGS)
+	VLLM_UNDER_TEST=$(CURDIR)/.venv-vllm/bin/vllm $(BIN)/pytest tests/vllm tests/services/predictor/test_contract.py -k "not embedded" -rs $(ARGS)
 
 .PRECIOUS: .venv-%/.installed
 .venv-%/.installed:

@@ -29,19 +29,25 @@ x-often: &often
   timeout: 5s
   retries: 24
 
-x-light: &light
-  build: {context: ., dockerfile: deploy/Dockerfile, target: light}
+x-confined: &confined
   init: true
   restart: unless-stopped
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
+
+x-light: &light
+  <<: *confined
+  build: {context: ., dockerfile: deploy/Dockerfile, target: light}
+  read_only: true
+  tmpfs: [/tmp]
   environment: *settings
   depends_on:
     nats: {condition: service_healthy}
     garage-setup: {condition: service_completed_successfully}
   healthcheck: &ready
     <<: *often
-    test: [CMD, python, -c, "import urllib.request; urllib.request.urlopen('http://127.0.0.1:8080/readyz')"]
+    # Through a shell, since podman splits the arguments of a plain command at their spaces.
+    test: python -c "import urllib.request; urllib.request.urlopen('http://127.0.0.1:8080/readyz')"
 
 # These run their jobs, predictors or judge as processes of their own container.
 x-with-torch: &with-torch
@@ -153,13 +159,10 @@ services:
 
   # Your own stages: STAGE_IMAGE=example/gates STAGE_MODULE=licence_gate docker compose --profile stage up
   stage:
+    <<: *confined
     profiles: [stage]
     image: ${STAGE_IMAGE:-set-stage-image}
     command: [seatrial, run, "${STAGE_MODULE:-}"]
-    init: true
-    restart: unless-stopped
-    cap_drop: [ALL]
-    security_opt: ["no-new-privileges:true"]
     environment:
       <<: *shared-settings
       SEATRIAL_PREDICTOR_HOST: deployer

@@ -22,22 +22,22 @@ RUN python -m venv /opt/seatrial \
 CMD ["seatrial", "--help"]
 
 FROM base AS light
-RUN --mount=from=wheel,source=/dist,target=/dist \
-    pip install --no-cache-dir --constraint /dist/constraints.txt "$(echo /dist/*.whl)[kubernetes,s3,hub,deployment-manager]"
+COPY --from=wheel /dist /dist
+RUN pip install --no-cache-dir --constraint /dist/constraints.txt "$(echo /dist/*.whl)[kubernetes,s3,hub,deployment-manager]"
 USER 10001:10001
 
 FROM base AS cpu
 ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
-RUN --mount=from=wheel,source=/dist,target=/dist \
-    pip install --no-cache-dir --no-deps --index-url "$TORCH_INDEX" "torch==$(sed -n 's/^torch==//p' /dist/constraints.txt)" \
+COPY --from=wheel /dist /dist
+RUN pip install --no-cache-dir --no-deps --index-url "$TORCH_INDEX" "torch==$(sed -n 's/^torch==//p' /dist/constraints.txt)" \
     && pip install --no-cache-dir --constraint /dist/constraints.txt "$(echo /dist/*.whl)[kubernetes,s3,models,predictor]"
 USER 10001:10001
 
 FROM ${VLLM_IMAGE} AS gpu
 ENV PYTHONUNBUFFERED=1 HF_HUB_DISABLE_TELEMETRY=1 VLLM_NO_USAGE_STATS=1
 # vLLM pins other versions than Seatrial does. This environment shares its torch, and overrides the rest for itself.
-RUN --mount=from=wheel,source=/dist,target=/dist \
-    python3 -m venv --system-site-packages /opt/seatrial \
+COPY --from=wheel /dist /dist
+RUN python3 -m venv --system-site-packages /opt/seatrial \
     && grep -vE '^(torch|setuptools|numpy)==' /dist/constraints.txt > /opt/seatrial/constraints.txt \
     && /opt/seatrial/bin/pip install --no-cache-dir --constraint /opt/seatrial/constraints.txt "$(echo /dist/*.whl)[s3,models,predictor]" \
     && useradd --uid 10001 --user-group --create-home seatrial

@@ -11,7 +11,7 @@ from opentelemetry.proto.collector.trace.v1 import trace_service_pb2, trace_serv
 class Collector:
     """Decodes with OpenTelemetry's own protocol classes."""
 
-    def __init__(self, protocol="http/protobuf"):
+    def __init__(self, protocol="http/protobuf", host="127.0.0.1", port=0):
         self.received = received = []
 
         class Http(BaseHTTPRequestHandler):
@@ -30,10 +30,10 @@ class Collector:
         if protocol == "grpc":
             server = grpc.server(ThreadPoolExecutor(1))
             trace_service_pb2_grpc.add_TraceServiceServicer_to_server(Grpc(), server)
-            self.port, self._stop = server.add_insecure_port("127.0.0.1:0"), lambda: server.stop(0)
+            self.port, self._stop = server.add_insecure_port(f"{host}:{port}"), lambda: server.stop(0)
             server.start()
         else:
-            server = HTTPServer(("127.0.0.1", 0), Http)
+            server = HTTPServer((host, port), Http)
             self.port, self._stop = server.server_port, server.shutdown
             Thread(target=server.serve_forever, daemon=True).start()
 
