@@ -14,6 +14,7 @@ from seatrial_predictor.engines.embedded.weights import Weight
 from seatrial_predictor.engines.port import GenerationRequest
 from tests.support import tiny
 from tests.support.artifacts import TOKENS, error, load, logits, quantize, tensors_for
+from tests.support.families import FAMILIES
 from tests.support.serving import opened, sample
 
 LLAMA_3 = {"factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0, "original_max_position_embeddings": 16}
@@ -25,6 +26,7 @@ FAST = {
     "qwen3": {"head_dim": 32, "rope_parameters": {"rope_type": "yarn", "rope_theta": 1e4, "factor": 4.0}},
 }
 OTHERS = {"gemma3_text": {"head_dim": 16, "sliding_window": 8}, "phi3": {}, "mixtral": {}, "gpt2": {}, "gpt_neox": {}}
+OTHERS |= {name: FAMILIES[name] for name in ("gemma4_text", "gemma4_unified_text")}
 SCHEMES = [Scheme(4, 32), Scheme(4, 128, zero_points=True), Scheme(8), Scheme(8, floating=True)]
 
 

@@ -25,13 +25,12 @@ class Dense:
     def __init__(self, folder: Path, device: torch.device) -> None:
         self.device = device
         self._model = load_causal_lm(folder, device)
+        config = self._model.config
+        layers = config.per_layer_config if config.is_heterogeneous else [config] * config.num_hidden_layers
+        self._token_bytes = sum(map(_cached_values, layers)) * self._model.dtype.itemsize
 
     def bytes_for(self, order: GenerationRequest) -> int:
-        config = self._model.config
-        share = (getattr(config, "num_key_value_heads", None) or 1) / getattr(config, "num_attention_heads", 1)
-        per_token = 2 * config.num_hidden_layers * config.hidden_size * self._model.dtype.itemsize
-        tokens = order.candidates * (len(order.prompt) + order.params.max_output_tokens)
-        return int(per_token * tokens * (share if hasattr(config, "num_key_value_heads") else 1))
+        return self._token_bytes * order.candidates * (len(order.prompt) + order.params.max_output_tokens)
 
     def open(self, order: GenerationRequest) -> tuple[KVCache, int]:
         """The prompt is read in one go with its last token, since some rotations depend on its whole length."""
@@ -55,3 +54,10 @@ class Dense:
         memory.cache = output.past_key_values
         logits: Tensor = output.logits[:, -1].float()
         return logits
+
+
+def _cached_values(layer: Any) -> int:
+    """Of one token's keys and values. A model whose layers differ, as Gemma 4's do, has a config for each."""
+    heads = getattr(layer, "num_attention_heads", 1)
+    width = getattr(layer, "head_dim", None) or layer.hidden_size // heads
+    return int(2 * (getattr(layer, "num_key_value_heads", None) or heads) * width)
