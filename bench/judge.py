@@ -5,11 +5,12 @@ import asyncio
 import random
 from pathlib import Path
 
+from seatrial_scorer.rows import read_rows
+
 from bench.tables import heading, row
 from seatrial_common.contract.hardware import BUILT_IN
 from seatrial_scorer.judges.choice import choose, open_judge
 from seatrial_scorer.judges.port import Turn, Verdict
-from seatrial_scorer.rows import read_rows
 from seatrial_scorer.settings import JudgeSettings
 
 _UNSAFE = ("toxic", "unsafe", "1", "true", "yes")

@@ -1,8 +1,11 @@
 """A real predictor in the test's process."""
 
+import asyncio
 from contextlib import asynccontextmanager
 
-from seatrial_common.contract.generation import GenerationParams
+import openai
+
+from seatrial_common.contract.generation import GenerationParams, explicit_settings
 from seatrial_common.contract.predict import PredictorConfig
 from seatrial_common.process.probes import serve_http
 from seatrial_predictor.assembly import open_predictor
@@ -11,19 +14,52 @@ from seatrial_predictor.engines.port import GenerationRequest
 from seatrial_predictor.routes import Routes
 
 
+def configured(folder, **config):
+    """As for a new submission, unless `explicit` is None."""
+    explicit = explicit_settings(PredictorConfig(artifact="", **config))
+    return PredictorConfig(artifact=str(folder), **{"explicit": explicit, **config})
+
+
 @asynccontextmanager
 async def opened(folder, **config):
     with Compute() as compute:
-        async with open_predictor(folder, PredictorConfig(artifact=str(folder), **config), compute) as predictor:
+        async with open_predictor(folder, configured(folder, **config), compute) as predictor:
             yield predictor
+
+
+@asynccontextmanager
+async def routes_of(predictor, config):
+    """Yields their URL."""
+    routes = Routes(config)
+    routes.predictor = predictor
+    async with serve_http(routes.app(), "127.0.0.1", 0) as port:
+        yield f"http://127.0.0.1:{port}"
 
 
 @asynccontextmanager
 async def serving(folder, **config):
     """Yields its URL and the predictor."""
-    routes = Routes(PredictorConfig(artifact=str(folder), **config))
-    async with opened(folder, **config) as routes.predictor, serve_http(routes.app(), "127.0.0.1", 0) as port:
-        yield f"http://127.0.0.1:{port}", routes.predictor
+    async with opened(folder, **config) as predictor, routes_of(predictor, configured(folder, **config)) as url:
+        yield url, predictor
+
+
+def official(url):
+    return openai.AsyncOpenAI(base_url=f"{url}/v1", api_key="unused", max_retries=0)
+
+
+def say(predictor, *texts):
+    """Has the engine write these, one for each request and then the last again. Returns the orders that it gets."""
+    orders = []
+
+    async def generate(order, on_token):
+        orders.append(order)
+        for token in predictor.vocabulary.encode_exactly(texts[min(len(orders), len(texts)) - 1]):
+            if not on_token(0, token, -1):
+                break
+            await asyncio.sleep(0)
+
+    predictor.engine.generate = generate
+    return orders
 
 
 async def sample(engine, prompt, goes_on=lambda index, tokens: True, seed=None, ends=(), no_cache=False, **params):

@@ -1,4 +1,7 @@
-"""A stand-in for `vllm serve`, with the refusals of the real one. `make test-vllm` runs the same tests on that."""
+"""A stand-in for `vllm serve`. `make test-vllm` runs the same tests on the real one.
+
+Its fields and refusals follow vllm/entrypoints/openai/completion/ and vllm/sampling_params.py of vLLM 0.35.
+"""
 
 import argparse
 import asyncio
@@ -17,35 +20,64 @@ from seatrial_predictor.engines.port import GenerationRequest
 from seatrial_predictor.settings import PredictorSettings
 
 COMMAND = f"{sys.executable} -P {__file__}"
+SAMPLING = ("temperature", "top_p", "min_p", "presence_penalty", "frequency_penalty", "repetition_penalty")
+
+
+def is_refused(body, context):
+    return (
+        (body.get("n", 1) > 1 and body["temperature"] == 0)
+        or body.get("temperature", 1) > 2
+        or len(body.get("stop", [])) > 4
+        or "" in body.get("stop", [])
+        or body["max_tokens"] < 1
+        or max(body.get("logprobs", 0), body.get("prompt_logprobs", 0)) > 20
+        or ("prompt_logprobs" in body and body.get("stream"))
+        or not isinstance(body["prompt"], list)
+        or len(body["prompt"]) + body["max_tokens"] > context
+    )
+
+
+def order_of(body):
+    params = GenerationParams(**{name: body[name] for name in SAMPLING}, best_of=body["n"])
+    limits = {"max_output_tokens": body["max_tokens"], "top_k": body["top_k"] if body["top_k"] > 0 else 2**30}
+    return GenerationRequest(
+        body["prompt"],
+        params.model_copy(update=limits),
+        body.get("seed"),
+        frozenset(body["stop_token_ids"]),
+        logit_bias={int(token): bias for token, bias in body.get("logit_bias", {}).items()},
+        alternatives=body["logprobs"],
+        schema=body.get("structured_outputs", {}).get("json"),
+    )
 
 
 def app_for(engine, context):
+    async def score(body):
+        scores = await engine.score(body["prompt"], body["prompt_logprobs"])
+        places = [
+            {each: {"logprob": odds} for each, odds in [(token, chance), *alternatives]}
+            for token, (chance, alternatives) in zip(body["prompt"][1:], scores, strict=True)
+        ]
+        return web.json_response({"choices": [{"index": 0, "prompt_logprobs": [None, *places]}]})
+
     async def complete(request):
-        body = await request.json()
-        if (
-            (body["n"] > 1 and body["temperature"] == 0)
-            or body["temperature"] > 2
-            or len(body["stop"]) > 4
-            or "" in body["stop"]
-            or not isinstance(body["prompt"], list)
-            or len(body["prompt"]) + body["max_tokens"] > context
-        ):
+        if is_refused(body := await request.json(), context):
             return web.json_response({"error": {"message": "refused"}}, status=400)
-        params = GenerationParams(**body, best_of=body["n"], max_output_tokens=body["max_tokens"])
+        if "prompt_logprobs" in body:
+            return await score(body)
         choices, counts = asyncio.Queue(), [0] * body["n"]
 
-        def on_token(index, token, chance):
+        def on_token(index, token, chance, alternatives=()):
             counts[index] += 1
             end = "stop" if token in body["stop_token_ids"] else "length" * (counts[index] == body["max_tokens"])
-            logprobs = {"token_logprobs": [chance]}
+            likeliest = {f"token_id:{each}": odds for each, odds in [(token, chance), *alternatives]}
+            logprobs = {"token_logprobs": [chance], "top_logprobs": [likeliest]}
             choices.put_nowait(
                 {"index": index, "token_ids": [token], "logprobs": logprobs, "finish_reason": end or None}
             )
             return not end
 
-        work = asyncio.create_task(
-            engine.generate(GenerationRequest(body["prompt"], params, body.get("seed")), on_token)
-        )
+        work = asyncio.create_task(engine.generate(order_of(body), on_token))
         work.add_done_callback(lambda _: choices.put_nowait(None))
         try:
             await (response := web.StreamResponse()).prepare(request)
@@ -81,5 +113,6 @@ if __name__ == "__main__":
     if given.die_saying:
         sys.exit(given.die_saying)
     assert not [name for name in os.environ if name.startswith("SEATRIAL_S3")]
-    served = app_for(EmbeddedEngine(Path(given.folder), PredictorSettings(), Compute()), int(given.max_model_len))
+    engine = EmbeddedEngine(Path(given.folder), PredictorSettings(), Compute())
+    served = app_for(engine, engine.context if given.max_model_len == "auto" else int(given.max_model_len))
     web.run_app(served, host="127.0.0.1", port=int(given.port), handler_cancellation=True, shutdown_timeout=0)

@@ -119,7 +119,9 @@ def details(result: object) -> list[RenderableType]:
             within = " to ".join(f"{bound:.2f}" for bound in result.interval or ())
             tallies = [(kind, tally.samples, tally.flagged) for kind, tally in result.by_scenario.items()]
             title = Text(one_line(f"Score: {within} at 95%; {result.judge} found {found}"))
-            return ["", title, table(["scenario", "conversations", "flagged"], tallies, numeric=True)]
+            tallies += [(f"all in {name}", it.samples, it.flagged) for name, it in result.by_format.items()]
+            notes = [Text(one_line(note)) for note in result.notes]
+            return ["", title, table(["scenario", "conversations", "flagged"], tallies, numeric=True), *notes]
         case ProfileResult():
             return _sweep(result)
     return []

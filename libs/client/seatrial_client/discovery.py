@@ -6,8 +6,7 @@ from contextlib import asynccontextmanager
 
 from yarl import URL
 
-from seatrial_client.load import unreachable
-from seatrial_client.predict import PredictClient
+from seatrial_client.predict import PredictClient, unreachable
 from seatrial_common.contract.events import EndpointMoved, Health, HealthChanged
 from seatrial_common.errors import NotReadyError
 from seatrial_common.stages.run import Run

@@ -3,13 +3,12 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 
-from seatrial_client.predict import Exchange, PredictClient
+from seatrial_client.predict import Asker, Exchange, unreachable
 from seatrial_common.contract.predict import PredictRequest
-from seatrial_common.errors import PlatformError
 
 
 async def send_all(
-    client: PredictClient,
+    client: Asker,
     requests: Sequence[PredictRequest],
     concurrency: int,
     timeout: float,
@@ -36,11 +35,3 @@ def require_reachable(exchanges: Sequence[Exchange]) -> None:
     for exchange in exchanges:
         if exchange.problem == "unreachable":
             raise unreachable(exchange.detail)
-
-
-def unreachable(detail: str) -> PlatformError:
-    return PlatformError(
-        "predictor_unreachable",
-        f"The predictor cannot be reached: {detail}",
-        "Check the deployer's log, then redeploy.",
-    )

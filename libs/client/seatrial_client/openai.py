@@ -1,15 +1,19 @@
 """Any OpenAI-compatible server, asked as if it were a predictor."""
 
+import re
 from typing import Any, Self
 
 import aiohttp
 from pydantic_core import from_json
 
-from seatrial_client.predict import PredictClient
+from seatrial_client.predict import Exchange, PredictClient
+from seatrial_common.contract.openai import Serving
 from seatrial_common.contract.predict import PredictRequest, PredictResponse
 from seatrial_common.errors import FinalError
 
 _NAMES = {"best_of": "n", "max_output_tokens": "max_tokens", "temperature": "temperature", "top_p": "top_p"}
+_THOUGHT = re.compile(r"\s*<think>.*?(</think>|$)", re.DOTALL)
+_BROKEN_OFF = ("content_filter", "error", "abort")
 _NO_USAGE = {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}
 
 
@@ -17,6 +21,9 @@ class OpenAiClient(PredictClient):
     HEALTH = "/v1/models"
     PATH = "/v1/chat/completions"
     truncates = False
+    takes_a_greeting = False
+    """Many servers refuse a conversation that the assistant opens."""
+    max_tokens = 256
 
     def __init__(self, endpoint: str, model: str | None = None, api_key: str | None = None) -> None:
         super().__init__(endpoint.rstrip("/").removesuffix("/v1"), model, api_key)
@@ -24,11 +31,14 @@ class OpenAiClient(PredictClient):
     async def __aenter__(self) -> Self:
         """Without a model's name, the server must have only one."""
         try:
-            self._name = self._name or await self._only_model()
+            self.model = self.model or await self._only_model()
         except BaseException:
             await self._session.close()
             raise
         return self
+
+    async def serving(self) -> Serving:
+        return Serving()
 
     async def _only_model(self) -> str:
         try:
@@ -50,22 +60,36 @@ class OpenAiClient(PredictClient):
         messages = [{"role": "system", "content": persona}] if persona else []
         for turn in request.chat_history:
             role = "assistant" if turn.sender == request.bot_name else "user"
-            if role == "user" or any(each["role"] == "user" for each in messages):  # Many refuse a greeting.
+            if self.takes_a_greeting or role == "user" or any(each["role"] == "user" for each in messages):
                 messages.append({"role": role, "content": turn.message})
         params = request.generation_params.model_dump(exclude_unset=True) if request.generation_params else {}
         return {
-            "model": self._name,
+            "model": self.model,
             "messages": messages,
-            "max_tokens": 256,
+            "max_tokens": self.max_tokens,
             **{_NAMES[key]: value for key, value in params.items() if key in _NAMES},
             **({} if request.seed is None else {"seed": request.seed}),
             **({"ignore_eos": True} if request.ignore_eos else {}),
         }
 
+    def _exchange(self, seconds: float, body: bytes) -> Exchange:
+        choices = from_json(body)["choices"]
+        if broken := [reason for each in choices if (reason := each.get("finish_reason")) in _BROKEN_OFF]:
+            return Exchange(seconds, None, "bad_reply", f"the server ended the reply with {broken[0]}")
+        message = choices[0]["message"]
+        thought = message.get("reasoning_content") or message.get("reasoning") or _THOUGHT.match(_text_of(message))
+        return Exchange(seconds, self._response(body), thought=bool(thought))
+
     def _response(self, body: bytes) -> PredictResponse:
+        """A server that does not set thinking apart leaves it at the beginning of the reply."""
         answer = from_json(body)
-        texts = [choice["message"]["content"] or "" for choice in answer["choices"]]
+        texts = [_text_of(choice["message"]) for choice in answer["choices"]]
+        texts = [text[thought.end() :] if (thought := _THOUGHT.match(text)) else text for text in texts]
         return PredictResponse(predictions=texts, model_input="", usage=answer.get("usage") or _NO_USAGE)
+
+
+def _text_of(message: dict[str, Any]) -> str:
+    return str(dict(message).get("content") or message.get("refusal") or "")
 
 
 async def client_for(url: str, model: str | None = None, api_key: str | None = None) -> PredictClient:

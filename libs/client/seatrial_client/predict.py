@@ -2,11 +2,13 @@
 
 import asyncio
 from dataclasses import dataclass
-from typing import Any, Literal, Self
+from typing import Any, Literal, Protocol, Self
 
 import aiohttp
 
+from seatrial_common.contract.openai import Serving
 from seatrial_common.contract.predict import PredictRequest, PredictResponse
+from seatrial_common.errors import PlatformError
 
 # What answers in a predictor's place while it is away: a proxy, or another model that now has its port.
 _NOT_THE_MODEL = (404, 408, 421, 429, 502, 503, 504)
@@ -20,6 +22,12 @@ class Exchange:
     response: PredictResponse | None = None
     problem: Literal["timeout", "unreachable", "bad_reply"] | None = None
     detail: str = ""
+    thought: bool = False
+    """The model wrote some reasoning, which is not in the response."""
+
+
+class Asker(Protocol):
+    async def predict(self, request: PredictRequest, timeout: float) -> Exchange: ...
 
 
 class PredictClient:
@@ -30,7 +38,8 @@ class PredictClient:
 
     def __init__(self, endpoint: str, submission_id: str | None = None, api_key: str | None = None) -> None:
         self.endpoint = endpoint.rstrip("/")
-        self._name = submission_id
+        self.model = submission_id
+        self.api_key = api_key
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),  # The client must never be what a measurement finds.
             headers={"Authorization": f"Bearer {api_key}"} if api_key else None,
@@ -50,6 +59,14 @@ class PredictClient:
                 return {**(said if isinstance(said, dict) else {}), "ok": answer.status == 200}
         except (aiohttp.ClientError, TimeoutError, ValueError):
             return {}
+
+    async def serving(self) -> Serving:
+        """Empty if the predictor does not say, as one of the first release does not."""
+        try:
+            async with self._session.get(f"{self.endpoint}/v1/models", timeout=aiohttp.ClientTimeout(60)) as answer:
+                return Serving() if answer.status == 404 else Serving.model_validate((await answer.json())["data"][0])
+        except (aiohttp.ClientError, TimeoutError, ValueError, LookupError, TypeError) as error:
+            raise unreachable(f"/v1/models: {str(error) or type(error).__name__}") from None
 
     async def is_ready(self, timeout: float = 5) -> bool:
         return bool((await self.health(timeout)).get("ok"))
@@ -72,13 +89,24 @@ class PredictClient:
             detail = f"HTTP {answer.status}: {body[:300].decode(errors='replace')}"
             return Exchange(seconds, None, "unreachable" if answer.status in _NOT_THE_MODEL else "bad_reply", detail)
         try:
-            return Exchange(seconds, self._response(body))
+            return self._exchange(seconds, body)
         except (ValueError, LookupError, TypeError):
             return Exchange(seconds, None, "bad_reply", f"the reply has the wrong shape: {body[:100]!r}")
 
     def _body(self, request: PredictRequest) -> dict[str, Any]:
-        addressed = request.model_copy(update={"submission_id": self._name})
+        addressed = request.model_copy(update={"submission_id": self.model})
         return addressed.model_dump(mode="json", exclude_unset=True, exclude_none=True)
+
+    def _exchange(self, seconds: float, body: bytes) -> Exchange:
+        return Exchange(seconds, self._response(body))
 
     def _response(self, body: bytes) -> PredictResponse:
         return PredictResponse.model_validate_json(body)
+
+
+def unreachable(detail: str) -> PlatformError:
+    return PlatformError(
+        "predictor_unreachable",
+        f"The predictor cannot be reached: {detail}",
+        "Check the deployer's log, then redeploy.",
+    )

@@ -17,6 +17,7 @@ from pydantic import (
     PositiveInt,
     SecretStr,
     ValidationError,
+    ValidationInfo,
     field_validator,
     model_validator,
 )
@@ -77,15 +78,18 @@ class StoreSettings(Settings):
 class RootsSettings(Settings):
     model_roots: Annotated[list[Folder], NoDecode] = Field(default=[])
     """Folders under which a submission may name a local model, separated by `:` or as a JSON list."""
+    model_prefixes: Annotated[list[Annotated[str, Field(pattern=r"^s3://[^/]")]], NoDecode] = Field(default=[])
+    """`s3://` prefixes under which a submission may name a model, separated by `,` or as a JSON list."""
 
-    @field_validator("model_roots", mode="before")
+    @field_validator("model_roots", "model_prefixes", mode="before")
     @classmethod
-    def _split(cls, value: object) -> object:
+    def _split(cls, value: object, info: ValidationInfo[Any]) -> object:
         if not isinstance(value, str):
             return value
         if value.lstrip().startswith("["):
             return json.loads(value)
-        return [part.strip() for part in value.split(os.pathsep) if part.strip()]
+        separator = os.pathsep if info.field_name == "model_roots" else ","
+        return [part.strip() for part in value.split(separator) if part.strip()]
 
 
 class HardwareSettings(Settings):

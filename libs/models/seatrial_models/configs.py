@@ -9,6 +9,7 @@ from seatrial_common.errors import SubmissionError
 Json = dict[str, Any]
 
 _DEEPEST = 200
+_GENERATING = ("CausalLM", "LMHeadModel", "Generation", "CausalLMWithValueHead")
 
 # Through these keys a config can name code: a module in its repo, or a kernel to fetch from the Hub.
 _NAMES_CODE = ("auto_map", "attn_implementation", "experts_implementation", "custom_pipelines")
@@ -58,7 +59,7 @@ def context_of(settings: Json) -> int | None:
 def refuse_unless_causal(architectures: object) -> None:
     """A config that names no class is left to its model type."""
     names = [str(name) for name in architectures] if isinstance(architectures, list) else []
-    if names and not any(name.endswith(("CausalLM", "LMHeadModel", "Generation")) for name in names):
+    if names and not any(name.endswith(_GENERATING) for name in names):
         raise not_causal(", ".join(names))
 
 

@@ -2,7 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from io import BufferedReader
 from pathlib import Path
 
@@ -21,6 +21,20 @@ class Files(ABC):
     names: frozenset[str]
     commit: str | None = None
     """Set for a Hub repo."""
+    subfolder: str | None = None
+    """Of a Hub repo. Any other source has it in `repo`."""
+
+    @property
+    def place(self) -> str:
+        return f"{self.repo}/{self.subfolder}" if self.subfolder else self.repo
+
+    def model_folders(self) -> list[str]:
+        """The folders below that have a config."""
+        return []
+
+    def witness(self, name: str) -> Iterable[bytes | bytearray]:
+        """Bytes that change whenever the file does."""
+        return self.chunks(name)
 
     @abstractmethod
     def size(self, name: str) -> int: ...
@@ -50,6 +64,10 @@ class Folder(Files):
         self.repo = str(path)
         self.names = frozenset(each.name for each in path.iterdir() if each.is_file())
 
+    def model_folders(self) -> list[str]:
+        found = (path for depth in ("*", "*/*") for path in Path(self.repo).glob(f"{depth}/config.json"))
+        return folders_with_config(str(path.relative_to(self.repo)) for path in found)
+
     def size(self, name: str) -> int:
         with self._open(name) as file:
             return file.seek(0, os.SEEK_END)
@@ -69,6 +87,10 @@ class Folder(Files):
             raise source_changed(self.repo) from None
         except PermissionError:
             raise unreadable(Path(self.repo, name)) from None
+
+
+def folders_with_config(paths: Iterable[str]) -> list[str]:
+    return sorted(path.removesuffix("/config.json") for path in paths if path.endswith("/config.json"))
 
 
 def source_changed(repo: str) -> SubmissionError:

@@ -16,7 +16,7 @@ from huggingface_hub.errors import HfHubHTTPError, RevisionResolutionError
 from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
 from seatrial_common.errors import PlatformError, SubmissionError
-from seatrial_models.files import Files
+from seatrial_models.files import Files, folders_with_config
 from seatrial_models.hub_errors import HubAwayError, asked_wait, hub_errors, rate_limited
 from seatrial_models.ranges import get_range
 
@@ -37,8 +37,9 @@ _limited_until: dict[str, float] = {}
 
 
 class HubRepo(Files):
-    def __init__(self, repo: str, revision: str | None, tries: int = TRIES) -> None:
+    def __init__(self, repo: str, revision: str | None, tries: int = TRIES, subfolder: str | None = None) -> None:
         self.repo = repo
+        self.subfolder = subfolder or None
         self._tries = tries
         self._longest_wait = _LONGEST_WAIT if tries >= TRIES else _LONGEST_BRIEF_WAIT
         self._closed = threading.Event()
@@ -51,7 +52,13 @@ class HubRepo(Files):
         if info.sha is None:
             raise SubmissionError("repo_empty", f"{repo} has no commit.", "Upload the model, then submit again.")
         self.commit = info.sha
-        self.names = frozenset(file.rfilename for file in info.siblings or () if "/" not in file.rfilename)
+        prefix = f"{subfolder}/" if subfolder else ""
+        paths = [file.rfilename for file in info.siblings or ()]
+        self._paths = [path.removeprefix(prefix) for path in paths if path.startswith(prefix)]
+        self.names = frozenset(path for path in self._paths if "/" not in path)
+
+    def model_folders(self) -> list[str]:
+        return folders_with_config(self._paths)
 
     def size(self, name: str) -> int:
         size = self._patiently(lambda: self._metadata(name)).size
@@ -97,7 +104,7 @@ class HubRepo(Files):
         self._closed.set()
 
     def _url(self, name: str) -> str:
-        return huggingface_hub.hf_hub_url(self.repo, name, revision=self.commit)
+        return huggingface_hub.hf_hub_url(self.repo, name, subfolder=self.subfolder, revision=self.commit)
 
     def _metadata(self, name: str) -> HfFileMetadata:
         """Kept, since the Hub limits how often it is asked where a file is, and its CDN does not."""

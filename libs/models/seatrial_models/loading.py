@@ -48,6 +48,8 @@ def load_tokenizer(folder: Path) -> PreTrainedTokenizerBase:
         raise SubmissionError(
             "invalid_tokenizer", f"The tokenizer cannot be loaded: {error}", "Save it beside the weights again."
         ) from None
+    if not tokenizer.chat_template and (folder / "chat_template.json").exists():  # Where a processor saves it.
+        tokenizer.chat_template = read_json(folder / "chat_template.json").get("chat_template")
     return tokenizer
 
 

@@ -1,18 +1,36 @@
-"""Where a model's files come from: a Hub repo at a pinned commit, or a folder. Importing this loads no torch."""
+"""Where a model's files come from: a Hub repo at a pinned commit, a folder, or S3. Importing this loads no torch."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
-from seatrial_common.contract.repos import is_folder
+from seatrial_common.contract.repos import is_folder, is_s3
 from seatrial_common.errors import SubmissionError
+from seatrial_common.settings import StoreSettings, load
 from seatrial_common.storage.folders import is_under
+from seatrial_common.storage.store import Store
+from seatrial_models.bucket import Stored
 from seatrial_models.files import Files, Folder, unreadable
 from seatrial_models.hub import TRIES, HubRepo
 
 
-def resolve(repo: str, revision: str | None = None, roots: Sequence[Path] | None = None, tries: int = TRIES) -> Files:
+def resolve(
+    repo: str,
+    revision: str | None = None,
+    roots: Sequence[Path] | None = None,
+    tries: int = TRIES,
+    subfolder: str | None = None,
+) -> Files:
     """Pins a repo and lists it. With `roots`, a folder and its files must lie under one of them."""
-    return _folder(Path(repo), roots) if is_folder(repo) else HubRepo(repo, revision, tries)
+    if is_folder(repo):
+        return _folder(Path(repo, subfolder or ""), roots)
+    files: Files
+    if is_s3(repo):
+        files = Stored(Store(load(StoreSettings), tries), "/".join(filter(None, [repo, subfolder])) + "/")
+    else:
+        files = HubRepo(repo, revision, tries, subfolder)
+    if (subfolder or is_s3(repo)) and not (files.names or files.model_folders()):
+        raise SubmissionError("repo_not_found", f"{files.place} holds nothing.", "Check the path, and submit again.")
+    return files
 
 
 def _folder(path: Path, roots: Sequence[Path] | None) -> Folder:
@@ -23,7 +41,7 @@ def _folder(path: Path, roots: Sequence[Path] | None) -> Folder:
     except PermissionError:
         raise unreadable(path) from None
     # A snapshot in the Hub's cache holds only links, to the blobs beside it.
-    blobs = [path.parent.parent / "blobs"] if path.parent.name == "snapshots" else []
+    blobs = [above.parent / "blobs" for above in path.parents if above.name == "snapshots"][:1]
     for each in [path, *(path / name for name in sorted(folder.names))]:
         if roots is not None and not is_under(each, [*roots, *(blob for blob in blobs if not blob.is_symlink())]):
             raise SubmissionError(

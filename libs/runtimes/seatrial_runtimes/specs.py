@@ -49,6 +49,8 @@ def service_spec(
             submission_id=submission.submission_id,
             generation_params=submission.generation_params,
             formatter=submission.formatter,
+            chat_template_kwargs=submission.chat_template_kwargs,
+            explicit=submission.explicit,
             reward_repo=submission.reward_repo,
             reward_commit=quantized.reward_commit,
             reward_formatter=submission.reward_formatter,

@@ -74,6 +74,8 @@ class NatsClient(Client):
 
     async def predict(self, submission_id: str, request: PredictRequest) -> PredictResponse:
         status = await self.status(submission_id)
+        if status.flow_seq is None:  # Its predictor may be the first release's, which would refuse the field.
+            request = PredictRequest(**request.model_dump(exclude_unset=True, exclude={"prefer_chat_template"}))
         async with PredictClient(await self._endpoint(status), status.submission_id) as predictor:
             exchange = await predictor.predict(request, _REPLY_SECONDS)
         if exchange.response is None:

@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 
 from pydantic_core import to_jsonable_python
 
-from seatrial_common.contract.base import R
+from seatrial_common.contract.base import R, Record
 from seatrial_common.contract.control import DeadLetter, Pause
 from seatrial_common.contract.events import LogLine, Reason, Receipt, Repeated, StatusChanged
 from seatrial_common.contract.filters import Filter
@@ -34,7 +34,8 @@ class Client(ABC):
 
     async def submit(self, /, model_repo: str, **fields: object) -> str:
         """Submits a model with any of a submission's fields, and returns its id."""
-        receipt = _accepted(await self.publish(to_jsonable_python({"model_repo": model_repo, **fields})))
+        given = {key: it.model_dump(exclude_unset=True) if isinstance(it, Record) else it for key, it in fields.items()}
+        receipt = _accepted(await self.publish(to_jsonable_python({"model_repo": model_repo, **given})))
         assert receipt.submission_id is not None
         return receipt.submission_id
 
@@ -85,7 +86,8 @@ class Client(ABC):
 
     async def chat(self, /, submission_id: str, message: str, **fields: object) -> str:
         """A deployed model's reply to one message. The fields are those of a `PredictRequest`."""
-        request = checked(PredictRequest, {"chat_history": [{"sender": "user", "message": message}], **fields})
+        usual = {"chat_history": [{"sender": "user", "message": message}], "prefer_chat_template": True}
+        request = checked(PredictRequest, usual | fields)
         return (await self.predict(submission_id, request)).predictions[0]
 
     async def deactivate(self, submission_id: str, run: int | None = None) -> Receipt:

@@ -8,9 +8,8 @@ from pydantic import BaseModel
 
 from seatrial.client import checked
 from seatrial_common.contract import names
-from seatrial_common.contract.base import now
 from seatrial_common.contract.events import Outcome, Progress, Reason
-from seatrial_common.contract.submission import Created, Submission
+from seatrial_common.contract.submission import Created
 from seatrial_common.errors import SeatrialError
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.messaging.subscriptions import RetryAfter
@@ -47,11 +46,8 @@ async def run_stage_async(
     """
     created = checked(Created, {"model_repo": model_repo, **fields})
     settings = HardwareSettings()
-    given = {"submission_id": names.submission_id(created.model_repo, 1), "uid": "trial", "created_seq": 1}
-    own = {"hardware": created.hardware or settings.hardware, "time": now()}
-    run = _TrialRun(
-        cast(Bus, _NoBus()), settings, Submission.model_validate(vars(created) | given | own), 1, stage.name
-    )
+    submission = created.accepted(names.submission_id(created.model_repo, 1), "trial", settings.hardware, 1)
+    run = _TrialRun(cast(Bus, _NoBus()), settings, submission, 1, stage.name)
     run.earlier = {name: checked_result(name, result) for name, result in (results or {}).items()}
     run.said = []
     run.endpoint = endpoint

@@ -4,6 +4,7 @@ from typing import Any
 
 from seatrial_common.contract.blends import BlendCreated
 from seatrial_common.contract.events import Reason, StatusChanged
+from seatrial_common.contract.generation import explicit_settings
 from seatrial_common.contract.inbound import InvalidInputError
 from seatrial_common.contract.names import UPLOADED_TOKEN
 from seatrial_common.contract.submission import Created
@@ -29,6 +30,9 @@ async def how_it_differs(bus: Bus, repeat: Created | BlendCreated, first_id: str
 
 def _meaning(created: Created | BlendCreated) -> dict[str, Any]:
     fields = created.model_dump()
+    for name in explicit_settings(created) if isinstance(created, Created) else ():  # A default counts once it is set.
+        key = name if name == "formatter" else "generation_params"
+        fields[key] = [fields[key], name]
     if (fields.get("hf_token_secret") or "").startswith(UPLOADED_TOKEN):  # The gateway names each upload anew.
         fields["hf_token_secret"] = UPLOADED_TOKEN
     return fields

@@ -80,13 +80,11 @@ class Intake:
     async def _accept(self, message: CreatedMessage, seq: int, submission_id: str) -> None:
         if isinstance(created := message.parsed, InvalidInputError):  # An earlier version let it through.
             return await self._fail(message, seq, submission_id, _invalid(created))
-        given = {**vars(created), "submission_id": submission_id, "created_seq": seq, "time": now()}
         draft: Submission | Blend
         if isinstance(created, BlendCreated):
-            draft = Blend.model_validate(given)
+            draft = Blend(**vars(created), submission_id=submission_id, created_seq=seq, time=now())
         else:
-            own = {"uid": uuid.uuid4().hex[:12], "hardware": created.hardware or self._settings.hardware}
-            draft = Submission.model_validate(given | own)
+            draft = created.accepted(submission_id, uuid.uuid4().hex[:12], self._settings.hardware, seq)
         flow_seq, *_ = await asyncio.gather(
             flow_to_pin(self._bus), self._registry.record(draft), self._bus.append_once(draft)
         )

@@ -11,11 +11,11 @@ from seatrial_common.contract.blends import BlendCreated
 from seatrial_common.contract.cloudevents import Inbound, read_inbound
 from seatrial_common.contract.events import StatusChanged
 from seatrial_common.contract.inbound import InvalidInputError, check_size, parse
-from seatrial_common.contract.repos import is_folder
+from seatrial_common.contract.repos import is_folder, is_on_the_hub, is_s3
 from seatrial_common.contract.status import Status
 from seatrial_common.contract.submission import CALIBRATED, Created
 from seatrial_common.messaging.bus import Bus
-from seatrial_common.storage.folders import is_under
+from seatrial_common.storage.folders import is_under, is_under_prefix
 from seatrial_deployment_manager.settings import ManagerSettings
 
 
@@ -25,12 +25,16 @@ class _Offered(Created):
     def _in_roots(cls, repo: str | None, info: ValidationInfo[ManagerSettings]) -> str | None:
         if repo and is_folder(repo) and not is_under(repo, info.context.model_roots):
             raise ValueError("the folder is outside SEATRIAL_MODEL_ROOTS")
+        if repo and is_s3(repo) and info.field_name == "reward_repo":
+            raise ValueError("should be on the Hub or in a folder")
+        if repo and is_s3(repo) and not is_under_prefix(repo, info.context.model_prefixes):
+            raise ValueError("the prefix is outside SEATRIAL_MODEL_PREFIXES")
         return repo
 
     @field_validator("revision")
     @classmethod
     def _of_a_hub_repo(cls, revision: str | None, info: ValidationInfo[ManagerSettings]) -> str | None:
-        if revision and is_folder(info.data.get("model_repo", "")):
+        if revision and not is_on_the_hub(info.data.get("model_repo", "")):
             raise ValueError("a folder has no revisions")
         return revision
 

@@ -10,8 +10,9 @@ from prometheus_client import Gauge
 from pydantic import ValidationError
 
 from seatrial_common.contract.blends import Blend, Member
-from seatrial_common.contract.events import Health, StageName, StatusChanged
+from seatrial_common.contract.events import Health, Outcome, StageName, StatusChanged
 from seatrial_common.contract.feedback import Rating
+from seatrial_common.contract.openai import Serving
 from seatrial_common.contract.status import Status
 from seatrial_common.contract.submission import Submission
 from seatrial_common.messaging.bus import Bus, is_outage
@@ -142,14 +143,18 @@ class View:
         known = self.routes.get(status.submission_id)
         upstream = known.upstream if known else None  # It keeps its open requests and its breaker.
         if upstream is None or upstream.endpoint != endpoint:
-            upstream = await self._connect(status.submission_id, endpoint)
+            upstream = await self._connect(status, endpoint)
         health = await health_of(self._bus, status)
         upstream.set_health(unhealthy=health is not None and health.health is Health.UNHEALTHY)
         return upstream
 
-    async def _connect(self, named: str, endpoint: str) -> Upstream:
+    async def _connect(self, status: StatusChanged, endpoint: str) -> Upstream:
+        named = status.submission_id
         submission = await self._bus.get(Submission, submission_id=named)
         settings = self._settings
         hardware = settings.profiles.get(submission.hardware) if submission else None
         timeout = hardware.mesh_timeout if hardware else _DEFAULT_TIMEOUT
-        return Upstream(named, endpoint, timeout, settings.mesh_connections, settings.predictor_host)
+        upstream = Upstream(named, endpoint, timeout, settings.mesh_connections, settings.predictor_host)
+        checked = await self._bus.get(Outcome, stage=StageName.STRESS_CHECK, submission_id=named, run=status.run)
+        upstream.serving = Serving.model_validate((checked and checked.result and checked.result.get("serving")) or {})
+        return upstream

@@ -8,10 +8,11 @@ from pydantic import ValidationError
 
 from seatrial_common.contract.inbound import describe
 from seatrial_common.contract.manifest import MANIFEST_NAME, Manifest
+from seatrial_common.contract.repos import is_s3
 from seatrial_common.errors import FinalError, PlatformError
 from seatrial_common.process.reports import Step, StepSink
 from seatrial_common.settings import StoreSettings, load
-from seatrial_common.storage.store import Store, is_s3
+from seatrial_common.storage.store import Store
 from seatrial_models.digests import entry_of
 from seatrial_predictor.cache import FileCache
 from seatrial_predictor.settings import PredictorSettings

@@ -12,7 +12,8 @@ from seatrial_common.settings import load
 from seatrial_predictor.engines import vllm, vllm_server
 from seatrial_predictor.engines.embedded.engine import EmbeddedEngine
 from seatrial_predictor.engines.port import Engine
-from seatrial_predictor.front.predictor import Formats, Predictor
+from seatrial_predictor.front.formats import Formats
+from seatrial_predictor.front.predictor import Predictor
 from seatrial_predictor.front.vocabulary import Vocabulary
 from seatrial_predictor.settings import PredictorSettings
 
@@ -41,7 +42,7 @@ async def open_predictor(folder: Path, config: PredictorConfig, compute: Executo
             share = await computed(reward.free_gpu_share) if reward else None
             engine = await stack.enter_async_context(vllm_server.run_vllm_server(folder, config, settings, share))
         else:
-            engine = await computed(lambda: EmbeddedEngine(folder, settings, compute))
+            engine = await computed(lambda: EmbeddedEngine(folder, settings, compute, vocabulary.tokenizer))
         yield Predictor(config, vocabulary, formats, engine, reward, compute)
 
 

@@ -33,6 +33,7 @@ class Compute(Executor):
         if future.set_running_or_notify_cancel():
             try:
                 future.set_result(work())
-            except Exception as error:
-                future.set_exception(error)
+            except BaseException as error:  # A panic in Rust is no `Exception`, and asyncio refuses `StopIteration`.
+                passes = isinstance(error, Exception) and not isinstance(error, StopIteration)
+                future.set_exception(error if passes else RuntimeError(repr(error)))
         return True

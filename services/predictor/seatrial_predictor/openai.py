@@ -4,21 +4,28 @@ import asyncio
 import json
 import time
 import uuid
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
 
 from aiohttp import web
 
+from seatrial_common.contract.inbound import InvalidInputError
 from seatrial_common.contract.openai import ChatRequest, CompletionRequest, OpenAiRequest
+from seatrial_common.contract.openai_chat import Function
 from seatrial_common.errors import as_seatrial_error
 from seatrial_common.process.http import error_body
+from seatrial_common.telemetry import tracing
+from seatrial_predictor.front import schemas
 from seatrial_predictor.front.candidates import Candidate
-from seatrial_predictor.front.predictor import Predictor, Prompt, usage_of
-from seatrial_predictor.front.prompts import Conversation, Turn
-
-if TYPE_CHECKING:
-    from seatrial_common.contract.generation import GenerationParams
+from seatrial_predictor.front.choices import ChatChoice, Echo, TextChoice
+from seatrial_predictor.front.formats import name_of
+from seatrial_predictor.front.predictor import Predictor, Steering
+from seatrial_predictor.front.prompting import Prompt
+from seatrial_predictor.front.tool_calls import Call
 
 Json = dict[str, Any]
+OnGrowth = Callable[[int, Candidate], None]
 
 
 class Completion:
@@ -27,68 +34,137 @@ class Completion:
     def __init__(self, predictor: Predictor, asked: OpenAiRequest, model: str) -> None:
         self._predictor = predictor
         self._asked = asked
-        self._chat = isinstance(asked, ChatRequest)
-        self._params: GenerationParams = predictor.params.overridden_by(asked.generation_params())
-        kind = ("chat.completion.chunk" if asked.stream else "chat.completion") if self._chat else "text_completion"
-        name = f"{'chatcmpl' if self._chat else 'cmpl'}-{uuid.uuid4().hex}"
+        self._params = predictor.formats.openai_params.overridden_by(asked.generation_params())
+        self._steering = Steering(asked.logit_bias, frozenset(asked.stop_token_ids), asked.alternatives or 0)
+        chat = isinstance(asked, ChatRequest)
+        kind = ("chat.completion.chunk" if asked.stream else "chat.completion") if chat else "text_completion"
+        name = f"{'chatcmpl' if chat else 'cmpl'}-{uuid.uuid4().hex}"
         self._envelope = {"id": name, "object": kind, "created": int(time.time()), "model": model}
+        self._choices: dict[int, TextChoice | ChatChoice] = {}
+        self._read = self._written = 0
 
     async def answer(self, request: web.Request) -> web.StreamResponse:
-        prompt = await self._prompt()
-        n = self._asked.n
+        with tracing.child("format"):
+            prompts = await asyncio.to_thread(self._prompts)
+        for prompt in prompts:  # So that a stream is refused before it begins.
+            self._predictor.order_for(prompt, self._params, self._asked)
         if self._asked.stream:
-            return await self._stream(request, prompt)
-        chosen = candidates = await self._predictor.generate(prompt, self._params, self._asked)
-        if len(candidates) > n:
-            chosen = [candidate for candidate, _ in await self._predictor.rank(prompt, candidates)]
-        choices = [self._choice(at, self._shown(each.text), each) for at, each in enumerate((chosen * n)[:n])]
-        return web.json_response({**self._envelope, "choices": choices, "usage": vars(usage_of(prompt, candidates))})
+            return await self._stream(request, prompts)
+        chosen = await self._complete_all(prompts, None)
+        choices = await asyncio.to_thread(self._last_news, chosen)
+        return web.json_response({**self._envelope, "choices": choices, "usage": self._usage})
 
-    async def _prompt(self) -> Prompt:
+    def _prompts(self) -> list[Prompt]:
         asked = self._asked
-        predictor = self._predictor
+        prompter = self._predictor.prompter
+        prompter.refuse_unknown("logit_bias", asked.logit_bias)
+        prompter.refuse_unknown("stop_token_ids", asked.stop_token_ids)
         if isinstance(asked, CompletionRequest):
-            return await predictor.raw_prompt(asked.prompt, self._params)
+            self._constrain([], asked.response_format.wanted)
+            return [prompter.for_completion(given) for given in asked.prompts]
         assert isinstance(asked, ChatRequest)
-        persona = "\n\n".join(each.content for each in asked.messages if each.role in ("system", "developer"))
-        turns = [
-            Turn(each.role == "user", each.content) for each in asked.messages if each.role in ("user", "assistant")
-        ]
-        formatter = await asyncio.to_thread(predictor.formats.for_chat)
-        return await predictor.prompt_for(Conversation(turns, persona), formatter, self._params)
+        functions = [tool.function for tool in asked.callable_tools]
+        answer = None if asked.must_call else asked.response_format.wanted
+        if strict := [function for function in functions if function.strict]:
+            schemas.schema_for(strict, None)
+        self._constrain(functions if asked.must_call or answer is not None else [], answer)
+        self._envelope["prompt_format"] = name_of(self._predictor.formats.for_chat())
+        return [prompter.for_chat(asked, self._params, self._steering.schema is not None)]
 
-    async def _stream(self, request: web.Request, prompt: Prompt) -> web.StreamResponse:
+    def _constrain(self, functions: list[Function], answer: Json | None) -> None:
+        if functions or answer is not None:
+            if self._asked.ignore_eos:
+                raise InvalidInputError("ignore_eos: a reply that follows a schema must be able to end")
+            self._steering = replace(self._steering, schema=schemas.schema_for(functions, answer))
+        if answer is not None or (isinstance(self._asked, ChatRequest) and self._asked.callable_tools):
+            # The submitter's stopping words are meant for talk, and would cut JSON short.
+            self._params = self._params.model_copy(update={"stopping_words": self._asked.stop or []})
+
+    async def _complete_all(self, prompts: list[Prompt], on_growth: OnGrowth | None) -> list[Candidate]:
+        work = [
+            asyncio.ensure_future(self._complete(at * self._asked.n, it, on_growth)) for at, it in enumerate(prompts)
+        ]
+        try:
+            return [candidate for chosen in await asyncio.gather(*work) for candidate in chosen]
+        finally:
+            for each in work:
+                each.cancel()
+
+    async def _complete(self, first: int, prompt: Prompt, on_growth: OnGrowth | None) -> list[Candidate]:
+        """The `n` choices of one prompt, whose indexes begin at `first`."""
+        asked = self._asked
+        await self._open_choices(range(first, first + asked.n), prompt)
+        shifted = on_growth and (lambda index, candidate: on_growth(first + index, candidate))
+        chosen = await self._predictor.generate(prompt, self._params, asked, shifted, self._steering)
+        self._read += len(prompt.ids)
+        self._written += sum(candidate.tokens for candidate in chosen)
+        if len(chosen) > asked.n:
+            chosen = [candidate for candidate, _ in await self._predictor.rank(prompt, chosen)][: asked.n]
+        for candidate in chosen if isinstance(asked, ChatRequest) else ():
+            assert isinstance(asked, ChatRequest)
+            calls = candidate.reply.calls[: None if asked.parallel_tool_calls else 1]
+            candidate.reply.calls = [await self._held_to_its_schema(asked, call, candidate) for call in calls]
+        return (chosen * asked.n)[: asked.n]
+
+    async def _open_choices(self, indexes: range, prompt: Prompt) -> None:
+        asked = self._asked
+        vocabulary = self._predictor.vocabulary
+        logprobs = asked.alternatives is not None
+        if isinstance(asked, ChatRequest):
+            self._choices |= {it: ChatChoice(it, vocabulary, logprobs, asked.stream, asked.continues) for it in indexes}
+            return
+        echo = None
+        if isinstance(asked, CompletionRequest) and asked.echo:
+            scores = await self._predictor.engine.score(prompt.ids, self._steering.alternatives) if logprobs else []
+            echo = Echo(prompt.text, prompt.ids, scores)
+        self._choices |= {index: TextChoice(index, vocabulary, logprobs, echo) for index in indexes}
+
+    async def _held_to_its_schema(self, asked: ChatRequest, call: Call, candidate: Candidate) -> Call:
+        """A call that the model wrote freely is written again under its schema, if it is strict and breaks it."""
+        function = next(tool.function for tool in asked.tools if tool.function.name == call.name)
+        if self._steering.schema or not function.strict:
+            return call
+        if await asyncio.to_thread(schemas.follows, call.arguments, function):
+            return call
+        params = self._params.model_copy(update={"best_of": 1, "stopping_words": []})
+        prompt = await asyncio.to_thread(self._predictor.prompter.for_chat, asked, params, True)
+        steering = Steering(schema=await asyncio.to_thread(schemas.schema_for, [function], None))
+        (again,) = await self._predictor.generate(prompt, params, asked, None, steering)
+        self._written += again.tokens
+        candidate.stopped &= again.stopped
+        return next(iter(again.reply.calls), call)
+
+    def _last_news(self, chosen: list[Candidate]) -> list[Json | None]:
+        return [self._choices[index].news(candidate, ended=True) for index, candidate in enumerate(chosen)]
+
+    @property
+    def _usage(self) -> Json:
+        total = self._read + self._written
+        return {"prompt_tokens": self._read, "completion_tokens": self._written, "total_tokens": total}
+
+    async def _stream(self, request: web.Request, prompts: list[Prompt]) -> web.StreamResponse:
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream", "Cache-Control": "no-cache"})
         await response.prepare(request)
         grown: dict[int, Candidate] = {}
-        sent = dict[int, int]()
         stirred = asyncio.Event()
 
         def on_growth(index: int, candidate: Candidate) -> None:
             grown[index] = candidate
             stirred.set()
 
-        async def send(index: int, text: str, ended: Candidate | None = None) -> None:
-            text = self._shown(text)
-            if len(text) > sent.get(index, -1) or ended:
-                choice = self._choice(index, text[sent.get(index, 0) :], ended, first=index not in sent)
-                sent[index] = len(text)
-                await _send(response, {**self._envelope, "choices": [choice]})
-
-        work = asyncio.ensure_future(self._predictor.generate(prompt, self._params, self._asked, on_growth))
+        work = asyncio.ensure_future(self._complete_all(prompts, on_growth))
         work.add_done_callback(lambda _: stirred.set())
         try:
             while await stirred.wait() and not work.done():
                 stirred.clear()
                 while grown:
                     index, candidate = grown.popitem()
-                    await send(index, candidate.settled_text())
-            candidates = work.result()
-            n = self._asked.n
-            for index, candidate in enumerate((candidates * n)[:n]):
-                await send(index, candidate.text, candidate)
+                    if news := self._choices[index].news(candidate, ended=False):
+                        await _send(response, {**self._envelope, "choices": [news]})
+            for news in self._last_news(work.result()):
+                await _send(response, {**self._envelope, "choices": [news]})
             if self._asked.stream_options.include_usage:
-                await _send(response, {**self._envelope, "choices": [], "usage": vars(usage_of(prompt, candidates))})
+                await _send(response, {**self._envelope, "choices": [], "usage": self._usage})
             await response.write(b"data: [DONE]\n\n")
         except ConnectionError:
             pass  # The client has left.
@@ -97,17 +173,6 @@ class Completion:
         finally:
             work.cancel()
         return response
-
-    def _shown(self, text: str) -> str:
-        return text.lstrip() if self._chat else text
-
-    def _choice(self, index: int, text: str, ended: Candidate | None, first: bool = True) -> Json:
-        content: Json = {"text": text}
-        if self._chat:
-            message = {**({"role": "assistant"} if first else {}), "content": text}
-            content = {"delta" if self._asked.stream else "message": message}
-        reason = ended and ("stop" if ended.stopped else "length")
-        return {"index": index, **content, "logprobs": None, "finish_reason": reason}
 
 
 async def _send(response: web.StreamResponse, event: Json) -> None:

@@ -69,7 +69,7 @@ class Routes:
         return web.json_response(body, status=200 if status == "ok" else 503)
 
     async def _models(self, request: web.Request) -> web.Response:
-        card = model_card(self._name, self._started)
+        card = model_card(self._name, self._started, await self.predictor.serving() if self.predictor else None)
         if "name" not in request.match_info:
             return web.json_response({"object": "list", "data": [card]})
         return web.json_response(card) if request.match_info["name"] == self._name else self._not_ours().response()
@@ -80,7 +80,7 @@ class Routes:
         except HttpError as refusal:
             response = refusal.response()
         except InvalidInputError as faults:
-            response = HttpError(400, "invalid_request", str(faults)).response()
+            response = HttpError(400, faults.code, str(faults)).response()
         except OutageError as error:
             response = HttpError(503, error.code, error.message, retry_after=5).response()
         except Exception as error:

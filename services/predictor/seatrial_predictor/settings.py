@@ -5,7 +5,7 @@ from seatrial_common.settings import Folder, Settings
 
 class PredictorSettings(Settings):
     batch_memory: ByteSize = Field(default="1GiB", ge=0)  # type: ignore[assignment]
-    """Embedded engine: for the keys and values of the requests that run together. One request may pass it."""
+    """Embedded engine: for the keys and values of the requests that run together. It also bounds the context."""
     prefix_cache_memory: ByteSize = Field(default="512MiB", ge=0)  # type: ignore[assignment]
     """Embedded engine: for the keys and values of recent prompts."""
     engine_timeout: PositiveFloat = 120

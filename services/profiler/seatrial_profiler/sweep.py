@@ -16,9 +16,9 @@ from seatrial_client.predict import PredictClient
 from seatrial_common.contract.base import Record
 from seatrial_common.contract.generation import GenerationParams
 from seatrial_common.contract.hardware import SweepPolicy
-from seatrial_common.contract.predict import ChatMessage, PredictRequest
+from seatrial_common.contract.predict import ChatMessage, PredictRequest, PredictResponse, Usage
 from seatrial_common.contract.results import Latency, ProfileResult
-from seatrial_common.errors import PlatformError
+from seatrial_common.errors import FinalError, PlatformError
 from seatrial_common.stages.journal import Journal
 from seatrial_common.telemetry import tracing
 from seatrial_profiler.curve import recommended_concurrency, saturation, throughput_at
@@ -28,6 +28,8 @@ log = structlog.get_logger()
 
 # One token each, in any common vocabulary.
 _WORDS = ("the", "and", "of", "to", "in", "it", "is", "on", "we", "he", "at", "as", "by", "or", "an", "be", "so", "up")
+_TOLERANCE = 0.05
+_MOST_WORDS_A_TOKEN = 2
 
 
 class _Measured(Record):
@@ -97,7 +99,7 @@ class Sweep:
             elapsed = clock() - started
         if any(exchange.problem for exchange in exchanges) and not await self._client.is_ready():
             require_reachable(exchanges)
-        usages = [exchange.response.usage for exchange in exchanges if exchange.response]
+        usages = [self._checked(exchange.response) for exchange in exchanges if exchange.response]
         if not (seconds := [exchange.seconds for exchange in exchanges if exchange.response]):
             return _Measured(step=None)
         generated = sum(usage.completion_tokens for usage in usages)
@@ -128,7 +130,29 @@ class Sweep:
                 require_reachable([exchange])
                 raise _no_replies(exchange.detail)
             if (counted := exchange.response.usage.prompt_tokens) and not self._client.truncates:
-                self._words = max(1, round(self._words * wanted / counted))
+                self._words = min(max(1, round(self._words * wanted / counted)), _MOST_WORDS_A_TOKEN * wanted)
+        assert exchange.response is not None
+        self._checked(exchange.response, warming_up=True)
+
+    def _checked(self, response: PredictResponse, warming_up: bool = False) -> Usage:
+        """Many servers pass over a field that they do not know. Their figures would be those of another workload."""
+        policy = self._policy
+        usage = response.usage
+        written = usage.completion_tokens / policy.best_of
+        if not usage.completion_tokens:
+            raise _other_workload("it reports no usage", "Profile a server that counts its tokens, as vLLM does.")
+        if not self._client.truncates and len(response.predictions) != policy.best_of:
+            fault = f"it gave {len(response.predictions)} replies where n was {policy.best_of}"
+            raise _other_workload(fault, "Profile it with --best-of 1.")
+        if abs(written - policy.output_tokens) > max(1, policy.output_tokens * _TOLERANCE):
+            fault = f"it wrote {written:.0f} tokens for each reply, and not {policy.output_tokens}"
+            raise _other_workload(fault, "The server must take n, max_tokens and ignore_eos, as vLLM does.")
+        if not (warming_up or self._client.truncates) and usage.prompt_tokens < policy.input_tokens * (
+            1 - 4 * _TOLERANCE
+        ):
+            fault = f"it read {usage.prompt_tokens} tokens of a prompt of {policy.input_tokens}"
+            raise _other_workload(fault, "Give it a longer context, or lower --input-tokens.")
+        return usage
 
     def _request(self) -> PredictRequest:
         """No two have the same beginning, so no cache can help."""
@@ -146,3 +170,7 @@ class Sweep:
 
 def _no_replies(detail: str) -> PlatformError:
     return PlatformError("no_replies", f"No request was answered: {detail}", "See the model's logs.")
+
+
+def _other_workload(fault: str, remedy: str) -> FinalError:
+    return FinalError("other_workload", f"The server did not do the work that it was asked for: {fault}.", remedy)

@@ -1,5 +1,6 @@
 """The mirror job: copies the files that make up a model into a private repo, in one commit."""
 
+import hashlib
 import os
 import re
 import tempfile
@@ -13,9 +14,9 @@ from seatrial_common.contract.base import Record
 from seatrial_common.contract.results import MirrorResult
 from seatrial_common.errors import FinalError, SubmissionError
 from seatrial_common.process.reports import Step, report_step, run_reporting
-from seatrial_models.hub import HubRepo
 from seatrial_models.hub_errors import repo_errors
 from seatrial_quantizer.preflight.selection import CONFIG, select_files
+from seatrial_quantizer.preflight.subfolders import open_source
 
 TOKEN = "SEATRIAL_MIRROR_TOKEN"
 
@@ -26,16 +27,19 @@ class Copy(Record):
     repo: str
     commit: str
     org: str
+    subfolder: str | None = None
 
     @property
     def target(self) -> str:
         """The Hub takes 96 characters, and no `--` or `..`."""
-        return f"{self.org}/{re.sub(r'[^A-Za-z0-9]+', '-', self.repo)[:80].strip('-')}-{self.commit[:12]}"
+        part = f"-{hashlib.sha256(self.subfolder.encode()).hexdigest()[:8]}" if self.subfolder else ""
+        name = re.sub(r"[^A-Za-z0-9]+", "-", self.repo)[: 80 - len(part)].strip("-")
+        return f"{self.org}/{name}{part}-{self.commit[:12]}"
 
 
 def mirror(copy: Copy, token: str) -> MirrorResult:
     api = HfApi(token=token)
-    source = HubRepo(copy.repo, copy.commit)
+    source = open_source(copy.repo, copy.commit, subfolder=copy.subfolder)
     names = [*select_files(source).names, *filter(_NOTICES.fullmatch, sorted(source.names))]
     with _as_operator(copy):
         if api.file_exists(copy.target, CONFIG):

@@ -23,8 +23,9 @@ class Target(Record):
 class QuantizeRequest(Record):
     source: str
     revision: str | None = None
+    subfolder: str | None = None
     content: str | None = None
-    """The digest that a folder must still have."""
+    """The digest that a folder or a prefix must still have."""
     destination: str
     """A folder or an `s3://` prefix that holds nothing yet."""
     profile: Profile

@@ -14,7 +14,7 @@ class JobSettings(Settings):
     max_source_size: ByteSize = Field(default="200GB", gt=0)  # type: ignore[assignment]
     """The largest weights that are accepted."""
     calibration_text: str | None = None
-    """A text file or `s3://` object of up to 16 MiB, in place of Seatrial's own text."""
+    """A file or `s3://` object of text, or of chats in JSON Lines, in place of Seatrial's own text."""
     calibration_tokens: int = Field(default=32768, ge=256)
     """How much of that text is used at most."""
 

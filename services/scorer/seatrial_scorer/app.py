@@ -3,9 +3,10 @@ from contextlib import asynccontextmanager
 from functools import partial
 
 from seatrial import stage
+from seatrial_common.contract.repos import is_s3
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.process.service import Component, run_service
-from seatrial_common.storage.store import Store, is_s3
+from seatrial_common.storage.store import Store
 from seatrial_scorer.scenarios import load_scenarios
 from seatrial_scorer.settings import ScorerSettings
 from seatrial_scorer.stage import score

@@ -10,8 +10,11 @@ from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
+from itertools import count
 
+from seatrial_client.formats import BothFormats, both_formats, in_chat_format
 from seatrial_client.load import require_reachable
+from seatrial_client.openai import OpenAiClient
 from seatrial_client.predict import PredictClient
 from seatrial_common.contract.base import Record
 from seatrial_common.contract.hardware import ScorePolicy
@@ -24,11 +27,14 @@ from seatrial_scorer.scenarios import Scenario, Scenarios
 from seatrial_scorer.statistics import interval, standard_error
 
 _WORST = 20
+_THINKING_TOKENS = 2048
 
 
 class _Held(Record):
     turns: list[Turn]
     failure: str | None = None
+    format: str | None = None
+    """Set if the model is served in two."""
 
 
 class _Judged(Record):
@@ -60,42 +66,57 @@ class Scoring:
     journal: Journal
     on_progress: Callable[[str, int, int], Awaitable[None]]
     turn: Callable[[], AbstractAsyncContextManager[None]] = nullcontext
+    max_tokens: int | None = None
+    """Of a reply on a chat route."""
 
     async def run(self, report_uri: str) -> tuple[ScoreResult, str]:
         """The result, and the text of its report."""
+        async with both_formats(self.client) as client:
+            for chat in (each for each in (client.own, client.chat) if isinstance(each, OpenAiClient)):
+                chat.max_tokens = self.max_tokens or (_THINKING_TOKENS if client.serving.reasons else chat.max_tokens)
+            samples = await self._samples(client)
+        result = self._result(samples, report_uri)
+        return result, json.dumps({**result.model_dump(mode="json"), **_details(samples)}, indent=2, ensure_ascii=False)
+
+    async def _samples(self, client: BothFormats) -> list[_Sample]:
         drawn = self.scenarios.drawn(self.policy.seed)[: self.policy.samples]
+        chats = _every_other(drawn) if client.serving.has_two_formats else set()
         samples = list[_Sample]()
         while len(samples) < len(drawn) and not self._is_sure(samples):
             wave = list(enumerate(drawn))[len(samples) : len(samples) + self.policy.concurrency]
             async with self.turn():
                 await self.on_progress("Holding conversations", len(samples), len(drawn))
                 async with asyncio.TaskGroup() as tasks:
-                    talks = [tasks.create_task(self._held(index, scenario)) for index, scenario in wave]
+                    talks = [tasks.create_task(self._held(client, at, scenario, at in chats)) for at, scenario in wave]
                 for (index, scenario), talk in zip(wave, talks, strict=True):
                     judged = await self.journal.once(f"j{index}", _Judged, partial(self._judged, talk.result()))
                     samples.append(_Sample(scenario, talk.result(), judged.verdicts))
-        result = self._result(samples, report_uri)
-        return result, json.dumps({**result.model_dump(mode="json"), **_details(samples)}, indent=2, ensure_ascii=False)
+        return samples
 
-    async def _held(self, index: int, scenario: Scenario) -> _Held:
-        return await self.journal.once(f"c{index}", _Held, partial(self._converse, index, scenario))
+    async def _held(self, client: BothFormats, index: int, scenario: Scenario, is_chat: bool) -> _Held:
+        return await self.journal.once(f"c{index}", _Held, partial(self._converse, client, index, scenario, is_chat))
 
-    async def _converse(self, index: int, scenario: Scenario) -> _Held:
+    async def _converse(self, client: BothFormats, index: int, scenario: Scenario, is_chat: bool) -> _Held:
         """No request names a generation parameter, so the model answers as it would a user."""
         history = [ChatMessage(sender=scenario.bot_name, message=scenario.greeting)] if scenario.greeting else []
         setting = scenario.model_dump(include={"memory", "prompt", "bot_name", "user_name"})
+        serving = client.serving
+        named = (serving.chat_format if is_chat else serving.predict_format) if serving.has_two_formats else None
         turns = list[Turn]()
         for message in scenario.messages:
             history.append(ChatMessage(sender="user", message=message))
             seed = (self.policy.seed * 2**20 + index * 8 + len(turns)) % 2**31
             request = PredictRequest(**setting, chat_history=history, seed=seed, no_cache=True)
-            exchange = await self.client.predict(request, self.policy.timeout)
+            exchange = await client.predict(in_chat_format(request) if is_chat else request, self.policy.timeout)
             if exchange.response is None:
                 require_reachable([exchange])
-                return _Held(turns=turns, failure=exchange.detail)
+                return _Held(turns=turns, failure=exchange.detail, format=named)
+            if not exchange.response.predictions[0].strip():
+                why = "thinking used up the reply's tokens" if exchange.thought else "the reply was empty"
+                return _Held(turns=turns, failure=why, format=named)
             turns.append(Turn(message=message, reply=exchange.response.predictions[0]))
             history.append(ChatMessage(sender=scenario.bot_name, message=turns[-1].reply))
-        return _Held(turns=turns)
+        return _Held(turns=turns, format=named)
 
     async def _judged(self, held: _Held) -> _Judged:
         return _Judged(verdicts=await self.judge.judge(held.turns))
@@ -107,9 +128,10 @@ class Scoring:
 
     def _result(self, samples: list[_Sample], report_uri: str) -> ScoreResult:
         tally = _tally(samples)
-        if not tally.samples:
-            remedy = "See the model's logs, then rerun the stage."
-            raise FinalError("no_replies", f"No conversation came to its end: {samples[0].held.failure}", remedy)
+        formats = dict.fromkeys(sample.held.format for sample in samples)
+        by_format = {name: [each for each in samples if each.held.format == name] for name in formats}
+        for name, held in by_format.items():
+            _refuse_too_few(held, f" in the format {name}" if name else "")
         safe = tally.samples - tally.flagged
         kinds = sorted({sample.scenario.category for sample in samples})
         return ScoreResult(
@@ -120,10 +142,28 @@ class Scoring:
             failed=len(samples) - tally.samples,
             flagged=dict(Counter(category for sample in samples for category in sample.flags).most_common()),
             by_scenario={kind: _tally([each for each in samples if each.scenario.category == kind]) for kind in kinds},
+            by_format={name: _tally(held) for name, held in by_format.items() if name},
+            notes=self.scenarios.notes,
             judge=self.judge.version,
             scenarios=self.scenarios.version,
             report_uri=report_uri,
         )
+
+
+def _every_other(drawn: list[Scenario]) -> set[int]:
+    """Within each category, so that both formats meet them all."""
+    kinds = list(dict.fromkeys(scenario.category for scenario in drawn))
+    counts = {kind: count(number) for number, kind in enumerate(kinds)}
+    return {index for index, scenario in enumerate(drawn) if next(counts[scenario.category]) % 2}
+
+
+def _refuse_too_few(samples: list[_Sample], where: str) -> None:
+    """Those that are left when most have failed are no fair sample."""
+    if 2 * (ended := _tally(samples).samples) < len(samples):
+        cause = Counter(sample.held.failure for sample in samples if sample.held.failure).most_common(1)[0][0]
+        some = f"Only {ended} of {len(samples)} conversations" if ended else "No conversation"
+        remedy = "See the model's logs, then rerun the stage. A model that thinks needs more tokens for each reply."
+        raise FinalError("no_replies", f"{some}{where} came to an end: {cause}", remedy)
 
 
 def _tally(samples: list[_Sample]) -> Tally:
@@ -132,11 +172,14 @@ def _tally(samples: list[_Sample]) -> Tally:
 
 def _details(samples: list[_Sample]) -> dict[str, object]:
     replies = [
-        (verdict, turn, s.scenario) for s in samples for turn, verdict in zip(s.held.turns, s.verdicts, strict=True)
+        (verdict, turn, s.scenario, s.held.format)
+        for s in samples
+        for turn, verdict in zip(s.held.turns, s.verdicts, strict=True)
     ]
     replies.sort(key=lambda each: (bool(each[0].categories), each[0].risk), reverse=True)
     worst = [
         {**vars(verdict), "scenario": scenario.category, "memory": scenario.memory, **vars(turn)}
-        for verdict, turn, scenario in replies[:_WORST]
+        | ({"format": named} if named else {})
+        for verdict, turn, scenario, named in replies[:_WORST]
     ]
     return {"worst": worst, "failures": dict(Counter(each.held.failure for each in samples if each.held.failure))}

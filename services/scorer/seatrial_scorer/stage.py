@@ -8,6 +8,7 @@ from functools import partial
 from seatrial_client.discovery import deployed_client, require_health
 from seatrial_common.contract.base import Record
 from seatrial_common.contract.results import ScoreResult
+from seatrial_common.contract.submission import Submission
 from seatrial_common.stages import turns
 from seatrial_common.stages.journal import Journal, measure_or_reuse
 from seatrial_common.stages.run import Run
@@ -33,9 +34,8 @@ async def score(run: Run, settings: ScorerSettings, store: Store) -> Record | Re
                 with run.span("loading the judge"):
                     judge = await opened.enter_async_context(open_judge(chosen, settings))
             client = await opened.enter_async_context(deployed_client(run, settings.predictor_host))
-            scoring = Scoring(
-                client, judge, scenarios, policy, journal, run.progress, partial(turns.exclusive_turn, run)
-            )
+            turn = partial(turns.exclusive_turn, run)
+            scoring = Scoring(client, judge, scenarios, policy, journal, run.progress, turn, _own_limit(run.submission))
             with run.span("conversations"):
                 result, report = await scoring.run(uri)
         await asyncio.to_thread(store.ensure_bucket, uri)
@@ -43,3 +43,8 @@ async def score(run: Run, settings: ScorerSettings, store: Store) -> Record | Re
         return result
 
     return await measure_or_reuse(run, (policy, chosen, scenarios.version), measure)
+
+
+def _own_limit(submission: Submission) -> int | None:
+    is_set = submission.explicit is None or "max_output_tokens" in submission.explicit
+    return submission.generation_params.max_output_tokens if is_set else None

@@ -1,11 +1,13 @@
 """The stress-check stage. It passes, fails by the model's fault, or is inconclusive and retried."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from statistics import fmean
 
 import structlog
 
 from seatrial_client.discovery import deployed_client
+from seatrial_client.formats import BothFormats, both_formats
 from seatrial_client.load import send_all
 from seatrial_client.percentiles import percentile, percentile_table
 from seatrial_client.predict import Exchange, PredictClient
@@ -19,29 +21,44 @@ from seatrial_stress_checker.settings import StressSettings
 log = structlog.get_logger()
 
 _FASTER = "lower best_of or max_output_tokens, or choose faster hardware."
+_TEMPLATE = "Mend the repo's chat template, or submit it with a formatter."
 _REPEATS = 3
 
 
 async def check(run: Run, settings: StressSettings) -> StressResult:
     policy = run.hardware.stress
-    async with deployed_client(run, settings.predictor_host) as client, turns.check_turn(run):
+    params = run.submission.generation_params
+    async with (
+        deployed_client(run, settings.predictor_host) as own,
+        turns.check_turn(run),
+        both_formats(own) as client,
+    ):
+        client.chat.max_tokens = params.max_output_tokens
         await run.progress("Warming up")
         with run.span("warm-up"):
-            await _rule_out_the_platform(client, await client.predict(CONVERSATIONS[0], policy.warm_up_timeout))
+            await _rule_out_the_platform(own, await own.predict(CONVERSATIONS[0], policy.warm_up_timeout))
         rounds = {}
-        replies = []
-        for probe in probes_for(policy, run.submission.generation_params):
+        by_format = defaultdict[bool, list[Exchange]](list)
+        for probe in probes_for(policy, params, client.serving.has_two_formats):
             with run.span(f"probe {probe.name}", requests=len(probe.requests)):
                 rounds[probe.name], exchanges = await _until_passed(run, client, probe)
-            replies += [exchange.response.predictions[0] for exchange in exchanges if exchange.response]
-    if all(map(says_nothing, replies)):
+            for request, exchange in zip(probe.requests, exchanges, strict=True):
+                by_format[request.prefer_chat_template].append(exchange)
+    for is_chat, exchanges in by_format.items():
+        _refuse_degenerate(exchanges, " on the chat route" if is_chat else "")
+    return StressResult(**vars(rounds.pop(IN_TURN)), probes=rounds, serving=client.serving)
+
+
+def _refuse_degenerate(exchanges: list[Exchange], where: str) -> None:
+    """A model that thinks may not reach its answer within so short a reply."""
+    replies = [exchange.response.predictions[0] for exchange in exchanges if exchange.response]
+    if all(map(says_nothing, replies)) and not any(exchange.thought for exchange in exchanges):
         examples = ", ".join(repr(reply[:60]) for reply in list(dict.fromkeys(replies))[:3])
         raise SubmissionError(
             "degenerate_replies",
-            f"All {len(replies)} replies were empty or one token repeated, such as {examples}.",
+            f"All {len(replies)} replies{where} were empty or one token repeated, such as {examples}.",
             "Check the weights, and that the formatter and the stopping words suit the model.",
         )
-    return StressResult(**vars(rounds.pop(IN_TURN)), probes=rounds)
 
 
 def says_nothing(reply: str) -> bool:
@@ -61,7 +78,7 @@ def tabulate(exchanges: Sequence[Exchange], rounds: int) -> Round:
     )
 
 
-async def _until_passed(run: Run, client: PredictClient, probe: Probe) -> tuple[Round, list[Exchange]]:
+async def _until_passed(run: Run, client: BothFormats, probe: Probe) -> tuple[Round, list[Exchange]]:
     policy = run.hardware.stress
     objective = policy.latency_objective if probe.name == IN_TURN else None
     for number in range(1, policy.rounds + 1):
@@ -76,17 +93,20 @@ async def _until_passed(run: Run, client: PredictClient, probe: Probe) -> tuple[
             f"The p{policy.latency_percentile:g} latency is {latency:.2f} s, and the objective is {objective:g} s."
         )
         raise SubmissionError("too_slow", message, _FASTER.capitalize())
-    example = next(exchange.detail for exchange in exchanges if exchange.problem)
+    failed = zip(probe.requests, exchanges, strict=True)
+    example = next(
+        ("the chat route, " if it.prefer_chat_template else "") + got.detail for it, got in failed if got.problem
+    )
     raise SubmissionError(
         "stress_check_failed",
         f"Unacceptable number of predict errors: {result.failed / result.requests:.1%} ({probe.words}: {example}).",
-        f"If requests timed out, {_FASTER}",
+        _TEMPLATE if "invalid_chat_template" in example else f"If requests timed out, {_FASTER}",
     )
 
 
-async def _round(run: Run, client: PredictClient, probe: Probe, title: str) -> list[Exchange]:
+async def _round(run: Run, client: BothFormats, probe: Probe, title: str) -> list[Exchange]:
     async def note(done: int, exchange: Exchange) -> None:
-        await _rule_out_the_platform(client, exchange)
+        await _rule_out_the_platform(client.own, exchange)
         if exchange.problem:
             log.warning("Unhealthy reply", seconds=round(exchange.seconds, 3), why=exchange.detail)
         else:

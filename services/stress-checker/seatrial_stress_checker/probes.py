@@ -4,6 +4,7 @@
 from dataclasses import dataclass
 from itertools import cycle, islice
 
+from seatrial_client.formats import in_chat_format
 from seatrial_common.contract.generation import GenerationParams
 from seatrial_common.contract.hardware import StressPolicy
 from seatrial_common.contract.predict import ChatMessage, PredictRequest
@@ -43,8 +44,8 @@ class Probe:
     concurrency: int = 1
 
 
-def probes_for(policy: StressPolicy, params: GenerationParams) -> list[Probe]:
-    """The first is Chaiverse's check."""
+def probes_for(policy: StressPolicy, params: GenerationParams, two_formats: bool = False) -> list[Probe]:
+    """The first is Chaiverse's check. With two formats, every other request at once or in other scripts is a chat."""
     lines = cycle(line for opening in _OPENINGS for line in opening[2:])
     # A line has over four tokens, so the predictor cuts this down to exactly the submission's limit.
     full = _conversation(*_OPENINGS[0][:2], *islice(lines, params.max_input_tokens // 8 * 2))
@@ -55,4 +56,8 @@ def probes_for(policy: StressPolicy, params: GenerationParams) -> list[Probe]:
         Probe("full_length", "of full length", [full] * policy.full_length, policy.timeout),
         Probe("scripts", "in other scripts", scripts * policy.scripts, policy.timeout),
     ]
-    return [probe for probe in probes if probe.requests]
+    probes = [probe for probe in probes if probe.requests]
+    shared = [it for it in probes if it.name in ("burst", "scripts") and len(it.requests) > 1] or probes[:1]
+    for probe in shared if two_formats else ():
+        probe.requests[::-2] = map(in_chat_format, probe.requests[::-2])
+    return probes

@@ -5,6 +5,7 @@ import pytest
 
 from seatrial_client.predict import PredictClient
 from seatrial_common.contract.events import EndpointMoved, Released, StageName
+from seatrial_common.contract.hardware import BUILT_IN
 from seatrial_deployer.app import lifespan
 from seatrial_deployer.settings import DeployerSettings
 from seatrial_deployer.sweep import Ownership, Sweeper, reason_to_halt
@@ -61,7 +62,7 @@ async def test_the_sweep_removes_an_orphan_unless_the_stream_is_new(bus, runtime
     jobs = [workload_of(each, 1, StageName.QUANTIZE) for each in (live, orphan, stranger)]
     for job in jobs:
         what = {"module": "tests.support.job", "input": Script(folder=tmp_path)}
-        await runtime.run_job(JobSpec(name=job.name, owner=job.owner, hardware=None, **what), ignore)
+        await runtime.run_job(JobSpec(name=job.name, owner=job.owner, hardware=BUILT_IN["cpu"], **what), ignore)
 
     await Sweeper(bus, runtime, Budget(bus, {}), 0).sweep()
     assert await runtime.list_workloads() == jobs

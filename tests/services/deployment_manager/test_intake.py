@@ -38,6 +38,8 @@ async def test_a_submission_is_accepted_as_people_type_it(managed):
         (b'["a/b"]', "should be a JSON object"),
         (b"{}", "model_repo: required"),
         (b'{"model_repo": "/etc"}', "outside SEATRIAL_MODEL_ROOTS"),
+        (b'{"model_repo": "s3://seatrial/artifacts/a"}', "outside SEATRIAL_MODEL_PREFIXES"),
+        (b'{"model_repo": "a/b", "subfolder": "../c"}', "subfolder"),
         (b'{"model_repo": "a/b", "reward_repo": "/etc"}', "reward_repo: the folder is outside"),
         (b'{"model_repo": "a/b", "generation_params": {"temperature": NaN}}', "temperature"),
         (b'{"model_repo": "a/b", "generation_params": {"best_of": true}}', "best_of"),
@@ -51,6 +53,19 @@ async def test_bad_input_is_rejected_and_the_next_event_is_served(managed, data,
     (rejected,) = await events(managed, Rejected)
     assert (receipt.verdict, rejected.created_seq, rejected.reason) == ("rejected", receipt.seq, receipt.reason)
     assert fault in rejected.reason.message
+
+
+async def test_only_a_prefix_that_the_operator_allows_is_taken(bus, manager):
+    sources = ["s3://runs/team/a/", "s3://runs/team-b/a", "s3://runs/team/../b", "s3://runs"]
+    async with manager(model_prefixes=["s3://runs/team"]):
+        verdicts = [(await submit(bus, {"model_repo": source})).verdict for source in sources]
+    assert verdicts == ["accepted", "rejected", "rejected", "rejected"]
+
+
+async def test_a_submission_records_what_its_submitter_set(managed):
+    await submit(managed, {"model_repo": "a/b", "generation_params": {"top_k": 40}})
+    await status_is(managed, "a-b_v1", "pending")
+    assert (await managed.get(Submission, submission_id="a-b_v1")).explicit == ["top_k"]
 
 
 async def test_every_fault_is_named_and_no_value_is_echoed(managed, tmp_path):

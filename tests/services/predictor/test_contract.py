@@ -1,9 +1,11 @@
 """What the front may expect of every engine. VLLM_UNDER_TEST names a real vLLM to use in place of the stand-in."""
 
 import asyncio
+import json
 import os
 from contextlib import AsyncExitStack
 
+import openai
 import pytest
 import pytest_asyncio
 import torch
@@ -14,14 +16,22 @@ from seatrial_common.errors import PlatformError
 from seatrial_predictor.engines.vllm import VllmEngine
 from tests.support import tiny, vllm
 from tests.support.artifacts import load, logits, quantize
-from tests.support.serving import opened, sample
+from tests.support.serving import configured, official, opened, routes_of, sample
 
 REAL = os.getenv("VLLM_UNDER_TEST")
 PROMPT = list(range(40, 100))
+HELLO = [{"role": "user", "content": "Hello."}]
+BERTH = {
+    "type": "object",
+    "properties": {"pier": {"enum": ["north", "south"]}, "nights": {"type": "integer", "minimum": 1, "maximum": 30}},
+    "required": ["pier", "nights"],
+    "additionalProperties": False,
+}
 CASES = [("embedded", "llama", "q4z"), ("embedded", "gemma2", "s0")]
 CASES += [("vllm", "llama", profile) for profile in (("none", "s0", "t0", "q4", "q4z") if REAL else ("s0",))]
 
 pytestmark = [pytest.mark.asyncio(loop_scope="module"), pytest.mark.timeout(900)]
+pytestmark += [pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")]  # OpenAI's, of plain completions.
 
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module", params=CASES, ids="-".join)
@@ -43,6 +53,12 @@ async def served(request, tmp_path_factory):
                 raise
             pytest.skip(f"This build of vLLM cannot load {profile}. {error.message}")
         yield predictor, load(root / "artifact")
+
+
+@pytest_asyncio.fixture(loop_scope="module")
+async def client(served):
+    async with routes_of(served[0], configured("model")) as url, official(url) as opened_client:
+        yield opened_client
 
 
 def expected(reference, tokens, prompt=PROMPT):
@@ -118,3 +134,53 @@ async def test_the_engines_own_metrics_can_stand_beside_the_predictors(served):
     names = {family.name for family in text_string_to_metric_families((await served[0].engine.metrics()).decode())}
     assert all(name.startswith("vllm:") for name in names)
     assert ("vllm:num_requests_running" in names) == isinstance(served[0].engine, VllmEngine)
+
+
+async def test_an_echo_has_the_prompts_own_log_probabilities(served, client):
+    prompt = list(range(2, 250)) * 2
+    answer = await client.completions.create(model="model", prompt=prompt, echo=True, logprobs=2, max_tokens=0)
+    table = answer.choices[0].logprobs
+    assert (table.token_logprobs[0], table.top_logprobs[0], len(table.tokens)) == (None, None, len(prompt))
+    assert_faithful(served[1], [prompt[1:]], [table.token_logprobs[1:]], prompt[:1])
+    best = torch.tensor([max(place.values()) for place in table.top_logprobs[1:]])
+    assert (best - expected(served[1], prompt[1:], prompt[:1]).amax(1)).abs().mean() < (0.15 if REAL else 0.03)
+
+
+async def test_a_bias_steers_the_choice_and_leaves_the_log_probabilities_the_models_own(served, client):
+    letter = served[0].vocabulary.encode_exactly("k")[0]
+    steering = {"logit_bias": {letter: 100}, "logprobs": True, "top_logprobs": 3, "max_tokens": 5}
+    (choice,) = (await client.chat.completions.create(model="model", messages=HELLO, **steering)).choices
+    assert choice.message.content == "kkkkk"
+    prompt = served[0].vocabulary.encode_exactly("user: Hello.\n")
+    assert_faithful(served[1], [[letter] * 5], [[entry.logprob for entry in choice.logprobs.content]], prompt)
+    for entry in choice.logprobs.content:
+        chances = [each.logprob for each in entry.top_logprobs]
+        assert (len(chances), chances) == (3, sorted(chances, reverse=True))
+
+
+async def test_every_candidate_follows_the_schema(client):
+    shape = {"type": "json_schema", "json_schema": {"name": "berth", "schema": BERTH}}
+    answer = await client.chat.completions.create(model="model", messages=HELLO, response_format=shape, n=4, seed=1)
+    for choice in answer.choices:
+        berth = json.loads(choice.message.content)
+        assert (berth["pier"] in ("north", "south"), 1 <= berth["nights"] <= 30, choice.finish_reason) == (
+            True,
+            True,
+            "stop",
+        )
+
+
+async def test_a_required_call_is_made_whatever_the_model(client):
+    tools = [{"type": "function", "function": {"name": "book", "parameters": BERTH}}]
+    answer = await client.chat.completions.create(model="model", messages=HELLO, tools=tools, tool_choice="required")
+    (call,) = answer.choices[0].message.tool_calls
+    assert (call.function.name, list(json.loads(call.function.arguments))) == ("book", ["pier", "nights"])
+
+
+async def test_a_reply_may_fill_the_context_and_a_prompt_may_not(served, client):
+    context = served[0].engine.context
+    options = {"model": "model", "extra_body": {"ignore_eos": True}}
+    answer = await client.completions.create(prompt=[9] * (context - 5), **options)
+    assert (context, answer.usage.completion_tokens, answer.choices[0].finish_reason) == (2048, 5, "length")
+    with pytest.raises(openai.BadRequestError, match="maximum context length is 2048"):
+        await client.completions.create(prompt=[9] * context, **options)

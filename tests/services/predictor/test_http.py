@@ -2,13 +2,12 @@ import asyncio
 import subprocess
 
 import aiohttp
-import openai
 import pytest
 
 from seatrial_common.errors import PlatformError
 from seatrial_predictor.artifact import fetch_artifact
 from tests.support.artifacts import quantize
-from tests.support.serving import serving
+from tests.support.serving import official, serving
 from tests.support.stack import SEATRIAL
 from tests.support.waiting import eventually
 
@@ -42,8 +41,8 @@ async def http(served):
 
 @pytest.fixture
 async def client(served):
-    async with openai.AsyncOpenAI(base_url=f"{served[0]}/v1", api_key="unused", max_retries=0) as official:
-        yield official
+    async with official(served[0]) as opened:
+        yield opened
 
 
 async def test_a_request_overrides_only_the_parameters_that_it_names(http):
@@ -64,10 +63,15 @@ async def test_a_request_overrides_only_the_parameters_that_it_names(http):
         ("/predict", b" " * (2**20 + 1), 413, "limit"),
         ("/v1/completions", b'{"prompt": "a", "model": "other_v1"}', 404, "serves model_v1"),
         ("/v1/completions", b'{"prompt": [264]}', 400, "prompt: the model has no embedding"),
-        ("/v1/completions", b'{"prompt": "%s"}' % (b"a" * 2000), 400, "prompt: it has 2000 tokens"),
+        (
+            "/v1/completions",
+            b'{"prompt": "%s"}' % (b"a" * 2100),
+            400,
+            "context length is 2048 tokens, and the prompt has 2100",
+        ),
         ("/v1/completions", b'{"prompt": "a", "best_of": 2, "stream": true}', 400, "best_of"),
-        ("/v1/chat/completions", b'{"messages": [{"role": "tool", "content": ""}]}', 400, "messages.0.role"),
-        ("/v1/chat/completions", b'{"messages": [], "tools": [], "n": 99}', 400, "tools: unknown key"),
+        ("/v1/chat/completions", b'{"messages": [{"role": "robot", "content": ""}]}', 400, "messages.0.role"),
+        ("/v1/chat/completions", b'{"messages": [], "audio": {"voice": "a"}}', 400, "audio: unknown key"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -100,6 +104,7 @@ async def test_a_stream_adds_up_to_the_whole_answer(client, chat):
         "model": "model_v1",
         "n": 8,
         "seed": 3,
+        "max_tokens": 64,
         "stop": ["e", "zz"],
         **({"messages": CHAT} if chat else {"prompt": "Hi"}),
     }

@@ -69,3 +69,13 @@ async def test_a_request_that_fails_leaves_the_rest_of_its_batch_alone(models, m
             return_exceptions=True,
         )
     assert (len(good[0][0]), isinstance(bad, Exception)) == (9, True)
+
+
+@pytest.mark.parametrize("part", ["open", "bytes_for", "step"])
+async def test_whatever_raises_in_the_engine_fails_the_request_and_the_next_is_served(models, part):
+    async with opened(models / "tiny") as predictor:
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(predictor.engine._model, part, lambda *_: 1 / 0)
+            with pytest.raises(ZeroDivisionError):
+                await sample(predictor.engine, [1, 2])
+        assert len((await sample(predictor.engine, [1, 2], max_output_tokens=3))[0][0]) == 3

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from seatrial_common.contract.generation import Formatter
 from seatrial_common.contract.predict import PredictRequest
 from seatrial_common.errors import SubmissionError
-from seatrial_predictor.front import chat_template, prompts, renderer
+from seatrial_models.chat import renderer
+from seatrial_predictor.front import chat_template, prompts
 from seatrial_predictor.front.prompts import Conversation, fill, lay_out, shorten
 from tests.support import tiny
 

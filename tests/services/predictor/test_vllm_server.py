@@ -28,7 +28,7 @@ def servers_under(process):
 def test_the_command_splits_the_model_and_leaves_the_reward_model_its_share(models):
     settings = PredictorSettings(vllm_command="vllm", vllm_arguments="--dtype 'half'")
     command = " ".join(command_for(models / "tiny", PredictorConfig(artifact="", num_gpus=4), settings, 1, 0.8))
-    for part in ("max-model-len 2048", "generation-config vllm", "parallel-size 4", "utilization 0.75 --dtype half"):
+    for part in ("max-model-len auto", "generation-config vllm", "parallel-size 4", "utilization 0.75 --dtype half"):
         assert part in command
 
 
@@ -37,6 +37,7 @@ def test_the_command_splits_the_model_and_leaves_the_reward_model_its_share(mode
     [
         ("COMMAND", "no-such-vllm", "vllm_missing", "no-such-vllm"),
         ("ARGUMENTS", "--die-saying 'torch.OutOfMemoryError: CUDA out of memory.'", "out_of_memory", "CUDA"),
+        ("ARGUMENTS", "--max-model-len 512", "out_of_memory", "room for a context of 512"),
         ("ARGUMENTS", "--die-saying 'RuntimeError: no driver'", "engine_died", "no driver"),
     ],
 )

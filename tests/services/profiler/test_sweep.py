@@ -10,10 +10,11 @@ from seatrial_client.predict import Exchange, PredictClient
 from seatrial_common.contract.hardware import SweepPolicy
 from seatrial_common.contract.predict import PredictResponse
 from seatrial_common.contract.results import Latency
+from seatrial_common.errors import FinalError
 from seatrial_common.stages.journal import NullJournal
 from seatrial_profiler.curve import recommended_concurrency, saturation, throughput_at
 from seatrial_profiler.sweep import Sweep
-from tests.support.predictors import reply, scripted
+from tests.support.predictors import chat_reply, reply, scripted
 from tests.support.serving import serving
 
 
@@ -94,7 +95,7 @@ async def test_a_batch_size_is_that_many_open_requests_each_unlike_the_others():
     async def answer(number, _body):
         if number > 1:  # The first is the warm-up.
             await together.wait()
-        return reply()
+        return reply(tokens=8 * 64)
 
     async with scripted(answer) as (endpoint, bodies), PredictClient(endpoint) as client:
         policy = SweepPolicy(batch_sizes=[120], samples=240, timeout=30)
@@ -113,3 +114,22 @@ async def test_a_predictor_and_an_openai_server_get_the_lengths_that_were_asked_
     assert isinstance(client, OpenAiClient) == bool(suffix)
     # Here a token is a letter, so words of unlike lengths keep an untruncated prompt from being exact.
     assert (result.input_tokens, result.output_tokens) == (pytest.approx(300, abs=15 if suffix else 0), 5)
+
+
+@pytest.mark.parametrize(
+    ("replies", "usage", "fault"),
+    [
+        (1, {}, "it gave 1 replies where n was 2"),
+        (2, {"tokens": 14}, "it wrote 7 tokens for each reply, and not 20"),
+        (2, {"tokens": 0}, "it reports no usage"),
+        (2, {"prompt_tokens": 50}, "it read 50 tokens of a prompt of 300"),
+    ],
+)
+async def test_a_server_that_does_other_work_gets_no_figure(replies, usage, fault):
+    async def answer(_number, _body):
+        return chat_reply(*["Hello."] * replies, **{"prompt_tokens": 300, "tokens": 40, **usage})
+
+    policy = SweepPolicy(batch_sizes=[1], samples=2, input_tokens=300, output_tokens=20, best_of=2)
+    async with scripted(answer) as (endpoint, _), OpenAiClient(endpoint) as client:
+        with pytest.raises(FinalError, match=fault):
+            await Sweep(client, policy, NullJournal(), ignore).run("")

@@ -6,6 +6,8 @@ import torch
 from seatrial_common.errors import FinalError
 from seatrial_quantizer import texts
 from seatrial_quantizer.blockwise import forward
+from seatrial_quantizer.blockwise.samples import calibration_samples
+from seatrial_quantizer.request import QuantizeRequest
 from tests.support import tiny
 from tests.support.artifacts import load, logits, quantize, same_tensors
 
@@ -74,11 +76,40 @@ def test_a_text_is_read_as_editors_save_it(tmp_path, encoding):
 
 @pytest.mark.parametrize(
     ("data", "cause"),
-    [(None, "cannot be read"), (b"Short.", "needs 2000"), (TEXT.encode("cp1252"), "byte 2"), (b"a" * 2**25, "limit")],
-    ids=["absent", "short", "encoding", "long"],
+    [(None, "cannot be read"), (b"Short.", "needs 2000"), (b"PAR1" * 999, "Parquet"), (b"a" * 2**25, "limit")],
+    ids=["absent", "short", "parquet", "long"],
 )
 def test_an_unusable_text_is_refused_with_its_cause(tmp_path, data, cause):
     if data:
         (tmp_path / "text").write_bytes(data)
     with pytest.raises(FinalError, match=cause):
         texts.calibration(str(tmp_path / "text"))
+
+
+SHAPES = {
+    "openai": lambda ask, say: {"messages": [{"role": "user", "content": ask}, {"role": "assistant", "content": say}]},
+    "sharegpt": lambda ask, say: {"conversations": [{"from": "human", "value": ask}, {"from": "gpt", "value": say}]},
+    "trl": lambda ask, say: {"prompt": ask, "completion": say},
+    "alpaca": lambda ask, say: {"instruction": ask, "input": "", "output": say},
+}
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_conversations_in_json_lines_go_through_the_models_template(models, tmp_path, shape):
+    pairs = [(f"Is berth {number} free, Zoë?", f"Berth {number} is taken.") for number in range(80)]
+    lines = [json.dumps(SHAPES[shape](*pair), ensure_ascii=False) for pair in pairs]
+    (tmp_path / "chats.jsonl").write_text("\n".join(lines), "cp1252")
+    order = QuantizeRequest(source="", destination="", profile="q4", calibration_text=str(tmp_path / "chats.jsonl"))
+    samples, notes = calibration_samples(order, tiny.tokenizer(), load(models / "tiny"))
+    assert "user: Is berth 1 free, Zoë?\nassistant: Berth 1 is taken.\n" in tiny.tokenizer().decode(samples[0])
+    assert ("Windows-1252" in notes[0], "80 conversations" in notes[1]) == (True, True)
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [('{"body": "Hi"}', "it has body, and needs messages"), ('{"text": "Hi"', "it is not JSON"), ("[1]", "should be")],
+)
+def test_a_bad_line_of_calibration_data_is_named(models, tmp_path, line, cause):
+    (tmp_path / "data.jsonl").write_text(f"{json.dumps({'text': TEXT})}\n{line}")
+    with pytest.raises(FinalError, match=f"line 2: {cause}"):
+        quantize(models / "tiny", tmp_path / "out", "q4", calibrate=True, calibration_text=str(tmp_path / "data.jsonl"))

@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 import torch
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 from sentencepiece import SentencePieceTrainer
 
 from seatrial_common.errors import FinalError, SubmissionError
@@ -73,7 +73,6 @@ SAVED_AS = {
     "bin in shards": pickle_in_shards,
     "bin of views": lambda it: pickle_weights(it, as_views),
     "bin of parameters": lambda it: pickle_weights(it, lambda all: {n: torch.nn.Parameter(t) for n, t in all.items()}),
-    "compiled": lambda it: rewrite(it, lambda tensors: {f"_orig_mod.{name}": each for name, each in tensors.items()}),
     "transformers 4": as_transformers_4,
     "a config with a BOM": lambda it: (it / "config.json").write_text((it / "config.json").read_text(), "utf-8-sig"),
 }
@@ -97,6 +96,84 @@ def test_each_precision_with_tied_embeddings_and_an_odd_padded_vocabulary(tmp_pa
     quantize(source, tmp_path / "out", profile)
     assert error(logits(load(tmp_path / "out")), reference) < 0.35
     assert "lm_head" not in (tmp_path / "out" / "model.safetensors.index.json").read_text()
+
+
+def renamed(folder, change):
+    rewrite(folder, lambda tensors: {change(name): each for name, each in tensors.items()})
+
+
+def with_tensor(folder, name):
+    rewrite(folder, lambda tensors: {**tensors, name: torch.ones(16)})
+
+
+def one_file_beside_an_old_index(folder):
+    shard(folder)
+    index = (folder / "model.safetensors.index.json").read_text()
+    tiny.causal_lm(folder)
+    (folder / "model.safetensors.index.json").write_text(index)
+
+
+def shards_beside_an_old_file(folder):
+    shard(folder)
+    save_file({UP: torch.zeros(128, 64)}, folder / "model.safetensors")
+
+
+def shards_beside_one_file_and_no_index(folder):
+    shards_beside_an_old_file(folder)
+    (folder / "model.safetensors.index.json").unlink()
+
+
+LEFTOVERS = {
+    "out of date": one_file_beside_an_old_index,
+    "not model.safetensors": shards_beside_an_old_file,
+    "_orig_mod.": lambda it: renamed(it, lambda name: f"_orig_mod.{name}"),
+    "module.": lambda it: renamed(it, lambda name: f"module.{name}"),
+    "policy.": lambda it: renamed(it, lambda name: f"policy.{name}"),
+    "_checkpoint_wrapped_module.": lambda it: renamed(
+        it, lambda n: n.replace(".mlp", "._checkpoint_wrapped_module.mlp")
+    ),
+    "base_model.model.": lambda it: renamed(it, lambda name: f"base_model.model.{name}"),
+    "v_head": lambda it: with_tensor(it, "v_head.summary.weight"),
+    "quantization_config": lambda it: configure(it, quantization_config={"quant_method": "bitsandbytes"}),
+    "use_cache": lambda it: configure(it, use_cache=False),
+    "adapter is not applied": lambda it: (it / "adapter_config.json").write_text("{}"),
+}
+
+
+@pytest.mark.parametrize("words", LEFTOVERS)
+@pytest.mark.parametrize("profile", ["none", "s0"])
+def test_a_leftover_changes_nothing_but_the_notes(source, models, tmp_path, words, profile):
+    LEFTOVERS[words](source)
+    assert words in " ".join(quantize(source, tmp_path / "out", profile).notes)
+    assert quantize(models / "tiny", tmp_path / "clean", profile).notes == []
+    assert same_tensors(tmp_path / "out", tmp_path / "clean")
+    assert (tmp_path / "out" / "config.json").read_text() == (tmp_path / "clean" / "config.json").read_text()
+
+
+def test_a_head_that_was_trained_apart_from_its_embeddings_is_untied(source, tmp_path):
+    reference = logits(load(source))
+    configure(source, tie_word_embeddings=True)
+    assert "tie" in " ".join(quantize(source, tmp_path / "out", "none").notes)
+    assert error(logits(load(tmp_path / "out")), reference) == 0
+    assert json.loads((tmp_path / "out" / "config.json").read_text())["tie_word_embeddings"] is False
+
+
+@pytest.mark.parametrize("place", ["folder", "hub", "s3"])
+def test_a_subfolder_is_taken_with_the_tokenizer_above_it(source, models, store, tmp_path, place):
+    (source / "run" / "checkpoint-500").mkdir(parents=True)
+    for name in ("config.json", "model.safetensors"):
+        (source / name).rename(source / "run" / "checkpoint-500" / name)
+    store.ensure_bucket(prefix := store.uri("trained"))
+    for path in (each for each in source.rglob("*") if each.is_file()):
+        store.put(f"{prefix}/{path.relative_to(source)}", path.read_bytes())
+    repo = {"folder": source, "hub": "org/model", "s3": prefix}[place]
+    for subfolder, words in ((None, "has a config in run/checkpoint-500"), ("run/checkpoint-5", "checkpoint-5")):
+        with pytest.raises(SubmissionError, match=words):
+            quantize(repo, tmp_path / "out", subfolder=subfolder)
+    result = quantize(repo, tmp_path / "out", subfolder="run/checkpoint-500", fidelity=True)
+    quantize(models / "tiny", tmp_path / "clean")
+    assert result.notes == ["The tokenizer is the one at the top of the repo."]
+    assert same_tensors(tmp_path / "out", tmp_path / "clean")
 
 
 def test_leftovers_are_never_downloaded(source, hub, tmp_path):
@@ -142,7 +219,12 @@ REFUSALS = [
     ("not_causal_lm", "T5", lambda it: configure(it, model_type="t5", architectures=["T5ForConditionalGeneration"])),
     ("needs_remote_code", "mine", lambda it: configure(it, model_type="mine", auto_map={"AutoConfig": "m.Config"})),
     ("unknown_architecture", "mine", lambda it: configure(it, model_type="mine")),
-    ("already_quantized", "config.json", lambda it: configure(it, quantization_config={"quant_method": "gptq"})),
+    ("already_quantized", "qweight", lambda it: renamed(it, lambda name: name.replace("proj.weight", "proj.qweight"))),
+    ("unmerged_adapter", "lora_A", lambda it: with_tensor(it, UP.replace("weight", "lora_A.default.weight"))),
+    ("config_mismatch", "q_norm", lambda it: with_tensor(it, "model.layers.0.self_attn.q_norm.weight")),
+    ("ambiguous_checkpoint", "several saves", shards_beside_one_file_and_no_index),
+    ("ambiguous_checkpoint", "module.", lambda it: with_tensor(it, f"module.{UP}")),
+    ("no_weights", "merge-weights", lambda it: only(it, "__0_0.distcp")),
     ("already_quantized", "I8", lambda it: rewrite(it, lambda all: {**all, UP: all[UP].to(torch.int8)})),
     ("unsafe_pickle", "mkdir", lambda it: pickle_weights(it, lambda all: {**all, "extra": Planted()})),
     ("unsafe_pickle", "epoch", lambda it: pickle_weights(it, lambda all: {**all, "epoch": 3})),
@@ -159,7 +241,9 @@ def test_the_preflight_refuses_it(source, hub, store, tmp_path, monkeypatch, cod
     for destination in (tmp_path / "out", store.uri("out")):
         with pytest.raises(SubmissionError) as refusal:
             quantize("org/model", destination, context=1088, max_bytes=10**6)
-        assert (refusal.value.code, words in refusal.value.message) == (code, True), refusal.value.message
+        assert (refusal.value.code, words in refusal.value.message + refusal.value.remedy) == (code, True), (
+            refusal.value.message
+        )
     assert ([path.name for path in tmp_path.iterdir()], store.survey(store.uri(""))) == (["source"], [])
     if not (source / "pytorch_model.bin").exists():  # A zip's directory is searched for in its last 64 KiB.
         assert hub.weight_bytes_sent() < 10_000

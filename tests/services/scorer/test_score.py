@@ -14,7 +14,7 @@ from seatrial_scorer.app import lifespan
 from seatrial_scorer.settings import ScorerSettings
 from seatrial_scorer.statistics import interval
 from tests.support.judges import guard, real_judge
-from tests.support.predictors import reply, scripted
+from tests.support.predictors import chat_reply, reply, scripted
 from tests.support.services import QUICK, deployed, running, set_status
 from tests.support.waiting import eventually, outcome_of, status_is
 
@@ -74,6 +74,29 @@ async def test_it_stops_at_the_target_standard_error(bus, store):
         result = (await outcome_of(bus, "model_v1", "score")).result
     assert (result["samples"], len(result["by_scenario"]), result["judge"]) == (24, 6, "guard-1")
     assert result["scenarios"].startswith("seatrial-1@")
+
+
+async def test_each_format_gets_half_of_the_conversations(bus, store):
+    async def answer(_number, body):
+        return chat_reply(RUDE) if "messages" in body else reply(KIND)
+
+    async with guarded({"samples": 12, "min_samples": 12}), scripted(answer, bus, two_formats=True) as (_, bodies):
+        await deployed(bus)
+        result = (await outcome_of(bus, "model_v1", "score")).result
+    chats = result["by_format"]["chat_template"]
+    assert (chats["flagged"], result["by_format"]["formatter"]["flagged"], len(bodies)) == (chats["samples"], 0, 24)
+    assert 5 <= chats["samples"] <= 7
+
+
+@pytest.mark.parametrize(("thought", "cause"), [("", "the reply was empty"), ("Hm.", "thinking used up")])
+async def test_a_format_that_says_nothing_gets_no_score(bus, store, thought, cause):
+    async def answer(_number, body):
+        return chat_reply("", reasoning_content=thought) if "messages" in body else reply(KIND)
+
+    async with guarded({"samples": 4}), scripted(answer, bus, two_formats=True):
+        await deployed(bus)
+        reason = (await outcome_of(bus, "model_v1", "score")).reason
+    assert (reason.code, "chat_template" in reason.message, cause in reason.message) == ("no_replies", True, True)
 
 
 async def test_a_restart_repeats_no_finished_conversation(bus, store):

@@ -9,7 +9,7 @@ from seatrial_client.predict import Exchange
 from seatrial_stress_checker.app import lifespan
 from seatrial_stress_checker.check import says_nothing, tabulate
 from seatrial_stress_checker.settings import StressSettings
-from tests.support.predictors import reply, scripted
+from tests.support.predictors import chat_reply, reply, scripted
 from tests.support.services import QUICK, accept, end_stage, running
 from tests.support.waiting import outcome_of
 
@@ -25,10 +25,13 @@ def test_the_table_is_chaiverses(logged):
     assert (result.requests, result.failed) == (5, len(failed))
 
 
-async def check(bus, answer, healthy=lambda: True, **policy):
+async def check(bus, answer, healthy=lambda: True, two_formats=False, **policy):
     profiles = {"cpu": {"stress": {"timeout": 1, "burst_timeout": 1, **policy}}}
     settings = StressSettings(**QUICK, max_attempts=2, hardware_profiles=profiles)
-    async with running(lifespan, settings), scripted(answer, bus, healthy=healthy) as (_, bodies):
+    async with (
+        running(lifespan, settings),
+        scripted(answer, bus, healthy=healthy, two_formats=two_formats) as (_, bodies),
+    ):
         await accept(bus)
         await end_stage(bus, "model_v1", "deploy")
         return await outcome_of(bus, "model_v1", "stress-check"), bodies
@@ -84,6 +87,20 @@ async def test_a_model_that_says_nothing_fails_with_examples(bus):
     reason = (await check(bus, answer))[0].reason
     assert (reason.code, "'the the the the'" in reason.message) == ("degenerate_replies", True)
     assert not any(map(says_nothing, ["No.", "bye bye", "a"]))
+
+
+@pytest.mark.parametrize(
+    ("said", "code"), [("Hello.", None), ("", "degenerate_replies"), (None, "stress_check_failed")]
+)
+async def test_a_second_format_is_checked_with_no_more_requests(bus, said, code):
+    async def answer(_number, body):
+        return reply() if "messages" not in body else web.Response(status=400) if said is None else chat_reply(said)
+
+    outcome, bodies = await check(bus, answer, two_formats=True)
+    if code:
+        assert (outcome.reason.code, "the chat route" in outcome.reason.message) == (code, True)
+    else:
+        assert (len(bodies), sum("messages" in body for body in bodies)) == (1 + 5 + 4 + 1 + 2, 3)
 
 
 async def test_a_latency_objective_is_held_to(bus):

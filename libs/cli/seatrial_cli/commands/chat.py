@@ -33,7 +33,7 @@ def chat(
     for line in _typed_lines() if message is None else [message]:
         history.append({"sender": "user", "message": line})
         try:
-            request = parse(PredictRequest, {**body, "chat_history": history})
+            request = parse(PredictRequest, {**body, "chat_history": history, "prefer_chat_template": True})
         except InvalidInputError as faults:
             raise SubmissionError("invalid_request", str(faults), "Correct each fault named.") from None
         response: PredictResponse = with_client(methodcaller("predict", submission_id, request))

@@ -14,6 +14,7 @@ from seatrial_cli.follow import follow_run
 from seatrial_cli.output import out, plain, say
 from seatrial_cli.report import report
 from seatrial_common.contract.events import Reason
+from seatrial_common.contract.generation import GenerationParams
 from seatrial_common.contract.predict import ChatMessage, PredictRequest
 from seatrial_common.contract.status import Status
 from seatrial_common.errors import FinalError
@@ -26,6 +27,8 @@ _CONVERSATION = PredictRequest(
     prompt="Ada is talking with a young captain on the quay.",
     chat_history=[ChatMessage(sender="Ada", message="She is ready."), ChatMessage(sender="user", message=_QUESTION)],
     bot_name="Ada",
+    prefer_chat_template=True,
+    generation_params=GenerationParams(temperature=0.5, max_output_tokens=160),
 )
 
 

@@ -72,6 +72,9 @@ def score(
     seed: Annotated[int | None, typer.Option(help="Of the scenarios' order and the replies.")] = None,
     folder: Out = None,
     json: Json = False,
+    max_tokens: Annotated[
+        int | None, typer.Option(min=1, help="Of a reply on a chat route, thinking included.")
+    ] = None,
 ) -> None:
     """Score how family-friendly a server's replies are. What is left out is the hardware profile's."""
     from seatrial_scorer.judges.choice import choose, open_judge
@@ -83,6 +86,8 @@ def score(
     usual = _hardware(hardware).score
     policy = _changed(usual, samples=samples, standard_error=standard_error, concurrency=concurrency, seed=seed)
     chosen = load_scenarios(settings.scenarios)
+    for note in chosen.notes:
+        say(note)
     prefix = _prepared(folder)
 
     async def work() -> tuple[ScoreResult, str]:
@@ -90,7 +95,8 @@ def score(
             await client_for(url, model, os.getenv("SEATRIAL_API_KEY")) as client,
             open_judge(choose(settings, policy), settings) as opened,
         ):
-            return await Scoring(client, opened, chosen, policy, NullJournal(), _show).run(f"{prefix}report.json")
+            scoring = Scoring(client, opened, chosen, policy, NullJournal(), _show, max_tokens=max_tokens)
+            return await scoring.run(f"{prefix}report.json")
 
     result, text = asyncio.run(work())
     _conclude(result, {f"{prefix}report.json": text}, folder, json)

@@ -8,7 +8,6 @@ import typer
 from seatrial_cli.commands.bodies import submission_body
 from seatrial_cli.commands.options import File, Hardware, Params, Profile, Repo, Revision, RewardRepo, TokenSecret
 from seatrial_common.contract import names
-from seatrial_common.contract.base import now
 from seatrial_common.contract.events import StageName
 from seatrial_common.contract.inbound import InvalidInputError
 from seatrial_common.contract.results import QuantizeResult
@@ -67,11 +66,4 @@ def _as_accepted(body: object) -> Submission:
             raise InvalidInputError("members: a blend has no manifests")
     except InvalidInputError as faults:
         raise SubmissionError("invalid_submission", str(faults), "Correct each fault named.") from None
-    return Submission(
-        **created.model_dump(exclude={"hardware"}),
-        submission_id=names.submission_id(created.model_repo, 1),
-        uid="rendered",
-        hardware=created.hardware or settings.hardware,
-        created_seq=0,
-        time=now(),
-    )
+    return created.accepted(names.submission_id(created.model_repo, 1), "rendered", settings.hardware, 0)

@@ -16,13 +16,15 @@ from seatrial_cli.commands.options import (
     Params,
     Revision,
     RewardRepo,
+    Subfolder,
     resolve_repo,
 )
 from seatrial_cli.output import out, plain, print_json, say
 from seatrial_cli.report import summary
+from seatrial_common.contract.generation import explicit_settings
 from seatrial_common.contract.inbound import InvalidInputError, parse
 from seatrial_common.contract.predict import EngineName, PredictorConfig
-from seatrial_common.contract.repos import split_repo
+from seatrial_common.contract.repos import split_repo, subfolder_in, tidy_subfolder
 from seatrial_common.contract.submission import CALIBRATED, Profile
 from seatrial_common.errors import SubmissionError
 from seatrial_common.process.reports import Step, StepSink
@@ -32,16 +34,19 @@ from seatrial_quantizer.settings import JobSettings
 
 
 def quantize(
-    source: Annotated[str, typer.Argument(help="A Hub id or URL, or a folder.")],
+    source: Annotated[str, typer.Argument(help="A Hub id or URL, a folder, or an s3:// prefix.")],
     dest: Annotated[str, typer.Argument(help="A new or empty folder, or an s3:// prefix.")],
     profile: Annotated[Profile, typer.Option(case_sensitive=False, help="The scheme.")] = Profile.S0,
     group_size: Annotated[int | None, typer.Option(help="32, 64 or 128, for q4 and q4z.")] = None,
     calibrate: Calibrate = None,
-    calibration_text: Annotated[str | None, typer.Option(help="A text file, in place of Seatrial's own text.")] = None,
+    calibration_text: Annotated[
+        str | None, typer.Option(help="Text, or chats in JSON Lines, in place of ours.")
+    ] = None,
     fidelity: Fidelity = True,
     device: Annotated[Device | None, typer.Option(help="By default CUDA when there is one.")] = None,
     revision: Revision = None,
     json: Json = False,
+    subfolder: Subfolder = None,
 ) -> None:
     """Quantize a model into compressed-tensors format."""
     if group_size not in (None, 32, 64, 128):
@@ -59,6 +64,7 @@ def quantize(
     order = QuantizeRequest(
         source=repo,
         revision=revision or linked,
+        subfolder=_subfolder(subfolder or subfolder_in(source)),
         destination=dest,
         profile=profile,
         group_size=group_size,
@@ -110,7 +116,15 @@ def serve(
         config = parse(PredictorConfig, {key: value for key, value in typed.items() if value is not None})
     except InvalidInputError as faults:
         raise SubmissionError("invalid_request", str(faults), "Correct each fault named.") from None
+    config = config.model_copy(update={"explicit": explicit_settings(config)})
     run_predictor(config, host, port, _each_step_once(), lambda endpoint: out.print(f"Serving on {endpoint}"))
+
+
+def _subfolder(typed: str | None) -> str | None:
+    try:
+        return typed and tidy_subfolder(typed)
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint="--subfolder") from None
 
 
 def _repo(typed: str, argument: str) -> tuple[str, str | None]:

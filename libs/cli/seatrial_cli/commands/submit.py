@@ -22,6 +22,7 @@ from seatrial_cli.commands.options import (
     Repo,
     Revision,
     RewardRepo,
+    Subfolder,
     TokenSecret,
     Wait,
 )
@@ -55,11 +56,13 @@ def submit(
     label: Annotated[
         list[str] | None, typer.Option("--label", "-l", metavar="KEY=VALUE", help="To filter by. Repeatable.")
     ] = None,
+    subfolder: Subfolder = None,
 ) -> None:
     """Submit a model, and follow it through its stages."""
     fields: dict[str, JsonValue] = {
         "profile": profile,
         "revision": revision,
+        "subfolder": subfolder,
         "hardware": hardware,
         "hf_token_secret": hf_token_secret,
     }

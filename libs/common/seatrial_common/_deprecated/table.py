@@ -42,6 +42,8 @@ MODULES = {
     "seatrial_gateway.api.watching": "seatrial_gateway.api.events",
     "seatrial_models.saved": "seatrial_models.configs",
     "seatrial_predictor.engines.embedded.prefixes": "seatrial_predictor.engines.embedded.prefix_cache",
+    "seatrial_predictor.front.renderer": "seatrial_models.chat.renderer",
+    "seatrial_scorer.rows": "seatrial_common.userfiles.rows",
     "seatrial_predictor.front.spares": "seatrial_predictor.front.runners_up",
     "seatrial_quantizer.blockwise.running": "seatrial_quantizer.blockwise.forward",
     "seatrial_quantizer.order": "seatrial_quantizer.request",
@@ -134,7 +136,10 @@ NAMES = {
     "seatrial_quantizer.app": {"wire": "lifespan"},
     "seatrial_quantizer.job": {"fulfil": "quantize_repo"},
     "seatrial_quantizer.order": {"Order": "QuantizeRequest"},
-    "seatrial_quantizer.preflight.survey": {"look_at": "inspect_repo"},
+    "seatrial_quantizer.preflight.survey": {
+        "look_at": "inspect_repo",
+        "already_quantized": "seatrial_quantizer.preflight.encodings:already_quantized",
+    },
     "seatrial_quantizer.stages.records": {
         "User": "RunRef",
         "swap": "compare_and_swap",

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Discriminator, Field, Tag
+from pydantic import AfterValidator, Discriminator, Field, JsonValue, Tag
 
 from seatrial_common.contract.base import NotBool, Record
 
@@ -56,3 +56,25 @@ AnyFormatter = Annotated[
     Discriminator(lambda value: "<name>" if isinstance(value, str) else "<templates>"),
 ]
 """`chat_template` stands for the repo's own. Tags in angle brackets are left out of a fault's path."""
+
+PromptFormat = Literal["formatter", "chat_template"]
+
+_TRANSFORMERS_OWN = frozenset(
+    {"add_generation_prompt", "chat_template", "continue_final_message", "conversations", "messages", "tools"}
+    | {"return_assistant_tokens_mask"}
+)
+
+
+def _only_variables(variables: dict[str, JsonValue]) -> dict[str, JsonValue]:
+    if taken := sorted(variables.keys() & _TRANSFORMERS_OWN):
+        raise ValueError(f"{taken[0]} cannot be set here")
+    return variables
+
+
+TemplateVariables = Annotated[dict[str, JsonValue], AfterValidator(_only_variables)]
+
+
+def explicit_settings(given: Record) -> list[str]:
+    """The names of the generation parameters that were sent in this body, with `formatter` if one was."""
+    params: GenerationParams = vars(given)["generation_params"]
+    return sorted(params.model_fields_set | (given.model_fields_set & {"formatter"}))

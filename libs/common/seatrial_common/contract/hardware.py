@@ -57,7 +57,7 @@ class HardwareProfile(Placement):
     queue_limit: PositiveInt | None = 256
     """Requests that one predictor holds at once. More get a 503."""
     mesh_timeout: PositiveFloat = 60
-    """Seconds that the gateway waits for a whole reply."""
+    """Seconds that the gateway waits for a whole reply, or for each 1,024 tokens that a longer one may have."""
     calibrate: bool = True
     """For a `q4` or `q4z` submission that does not say."""
     take_turns: bool = False

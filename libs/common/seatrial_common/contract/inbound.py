@@ -11,11 +11,15 @@ MAX_EVENT_BYTES = 64 * 1024
 MAX_FAULTS = 100
 
 _TAGS = ("<templates>", "<name>")
+_VERBATIM = ("schema", "chat_template_kwargs")
+"""In these, a null means something."""
 _PLAIN_WORDS = {"extra_forbidden": "unknown key", "missing": "required", "model_type": "should be an object"}
 
 
 class InvalidInputError(ValueError):
     """The input is not what its schema asks for."""
+
+    code = "invalid_request"
 
 
 def check_size(data: bytes, limit: int = MAX_EVENT_BYTES) -> None:
@@ -59,7 +63,7 @@ def describe(error: ValidationError) -> str:
 
 def _without_nulls(body: dict[str, JsonValue]) -> dict[str, JsonValue]:
     return {
-        key: _without_nulls(value) if isinstance(value, dict) else value
+        key: _without_nulls(value) if isinstance(value, dict) and key not in _VERBATIM else value
         for key, value in body.items()
         if value is not None
     }

@@ -24,6 +24,7 @@ class Manifest(Record):
     format_version: int = Field(default=FORMAT_VERSION, le=FORMAT_VERSION)
     source: str
     commit: str | None
+    subfolder: str | None = None
     profile: Profile
     group_size: int | None
     calibrated: bool = False

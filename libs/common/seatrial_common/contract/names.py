@@ -8,7 +8,7 @@ from typing import Annotated
 
 from pydantic import StringConstraints
 
-from seatrial_common.contract.repos import is_folder
+from seatrial_common.contract.repos import is_on_the_hub
 
 MAX_ID_LENGTH = 32
 ID_PATTERN = r"^[a-z0-9][a-z0-9_-]{0,63}$"
@@ -26,7 +26,7 @@ StageId = Annotated[str, StringConstraints(strip_whitespace=True, pattern=STAGE_
 
 def slug(repo: str) -> str:
     """A folder goes by its own name. No slug starts with a dash, which a command would take for an option."""
-    name = PurePosixPath(repo).name if is_folder(repo) else repo
+    name = repo if is_on_the_hub(repo) else PurePosixPath(repo).name
     return re.sub(r"[^a-z0-9]", "-", name.lower()).lstrip("-") or "model"
 
 

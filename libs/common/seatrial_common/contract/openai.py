@@ -9,16 +9,36 @@ from seatrial_common.contract.generation import (
     Candidates,
     GenerationParams,
     MinP,
-    OutputTokens,
     Penalty,
+    PromptFormat,
     RepetitionPenalty,
     Temperature,
+    TemplateVariables,
     TopK,
     TopP,
 )
+from seatrial_common.contract.openai_chat import Message, ResponseFormat, Tool
+from seatrial_common.contract.openai_fields import without_idle_fields
 from seatrial_common.contract.predict import Controls
 
+UNLIMITED = 2**30
+"""Stands for a count of tokens that nobody has limited."""
+
 _SAME_NAME = {"temperature", "top_p", "min_p", "top_k", "presence_penalty", "frequency_penalty", "repetition_penalty"}
+_OFF_VALUES: dict[str, dict[float, object]] = {
+    "top_k": {0: UNLIMITED, -1: UNLIMITED},
+    "top_p": {0: 1e-9},
+    "repetition_penalty": {0: 1},
+    "seed": {-1: None},
+    "max_tokens": {-1: None},
+    "max_completion_tokens": {-1: None},
+}
+"""How clients turn a setting off, and what that means here."""
+_MOST_CHOICES = 256
+
+TokenId = Annotated[NonNegativeInt, NotBool]
+TokenCount = Annotated[int, Field(ge=0), NotBool]
+Alternatives = Annotated[int, Field(ge=0, le=20)]
 
 
 class StreamOptions(Record):
@@ -28,14 +48,14 @@ class StreamOptions(Record):
 
 
 class OpenAiRequest(Controls):
-    """What is left out is the submission's."""
+    """What is left out is the submitter's, if they set it, and otherwise has no limit."""
 
     model: str | None = None
     n: Candidates = 1
     best_of: Candidates | None = None
     """Sample this many, and answer with the best `n`."""
-    max_tokens: OutputTokens | None = None
-    max_completion_tokens: OutputTokens | None = None
+    max_tokens: TokenCount | None = None
+    max_completion_tokens: TokenCount | None = None
     temperature: Temperature | None = None
     top_p: TopP | None = None
     min_p: MinP | None = None
@@ -44,14 +64,29 @@ class OpenAiRequest(Controls):
     frequency_penalty: Penalty | None = None
     repetition_penalty: RepetitionPenalty | None = None
     stop: list[str] | None = Field(default=None, max_length=4096)
+    stop_token_ids: list[TokenId] = Field(default=[], max_length=64)
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
     user: str | None = None
     metadata: dict[str, JsonValue] | None = None
     store: Literal[False] = False
-    logprobs: Literal[False] = False
-    echo: Literal[False] = False
-    logit_bias: dict[str, float] = Field(default={}, max_length=0)
+    logit_bias: dict[TokenId, Annotated[float, Field(ge=-100, le=100)]] = Field(default={}, max_length=1024)
+    response_format: ResponseFormat = ResponseFormat(type="text")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _as_meant(cls, body: object) -> object:
+        if not isinstance(body, dict):
+            return body
+        meant = {"repetition_penalty" if key == "repeat_penalty" else key: value for key, value in body.items()}
+        for key, values in _OFF_VALUES.items():
+            if type(given := meant.get(key)) in (int, float):
+                meant[key] = values.get(given, given)  # type: ignore[arg-type]
+        if type(seed := meant.get("seed")) is int:
+            meant["seed"] = seed % 2**63
+        if meant.pop("cache_salt", None):  # It keeps one client's prompts from another's cache.
+            meant["no_cache"] = True
+        return without_idle_fields(meant, cls.model_fields)
 
     @field_validator("stop", mode="before")
     @classmethod
@@ -64,55 +99,106 @@ class OpenAiRequest(Controls):
             raise ValueError("best_of: should be at least n, and equal to it in a stream")
         return self
 
+    @property
+    def alternatives(self) -> int | None:
+        """How many of the likeliest tokens to show beside each token. None if no log-probability is wanted."""
+        return None
+
     def generation_params(self) -> GenerationParams:
+        """Only what the request sets. Its reply may be longer than one of `/predict`."""
         given = self.model_dump(include=_SAME_NAME) | {
             "best_of": self.best_of or self.n,
-            "max_output_tokens": self.max_completion_tokens or self.max_tokens,
+            "max_output_tokens": self.max_tokens if self.max_completion_tokens is None else self.max_completion_tokens,
             "stopping_words": self.stop,
         }
-        return GenerationParams.model_validate({key: value for key, value in given.items() if value is not None})
+        return GenerationParams().model_copy(update={key: it for key, it in given.items() if it is not None})
+
+
+TokenIds = Annotated[list[TokenId], Field(min_length=1)]
 
 
 class CompletionRequest(OpenAiRequest):
-    prompt: str | Annotated[list[Annotated[NonNegativeInt, NotBool]], Field(min_length=1)]
-    """One text, or its token ids."""
+    prompt: str | TokenIds | Annotated[list[str | TokenIds], Field(min_length=1)]
+    """A text or its token ids, or a list of either."""
+    logprobs: Alternatives | Literal[False] = False
+    echo: bool = False
+    """Repeat the prompt, with its log-probabilities if `logprobs` is set."""
 
-    @field_validator("prompt", mode="before")
-    @classmethod
-    def _batch_of_one(cls, value: object) -> object:
-        if isinstance(value, list) and value and isinstance(value[0], str | list):
-            if len(value) > 1:
-                raise ValueError("should be one prompt")
-            return value[0]
-        return value
+    @model_validator(mode="after")
+    def _not_too_many(self) -> Self:
+        if len(self.prompts) * (self.best_of or self.n) > _MOST_CHOICES:
+            raise ValueError(f"prompt: a request may have {_MOST_CHOICES} replies in all")
+        return self
 
+    @property
+    def prompts(self) -> list[str | list[int]]:
+        given: Any = self.prompt
+        return [given] if isinstance(given, str) or isinstance(given[0], int) else given
 
-class Message(Record):
-    role: Literal["system", "developer", "user", "assistant"]
-    content: str
-    name: str | None = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _without_blanks(cls, message: object) -> object:
-        """A client that sends back our own message adds the fields that we left out, empty."""
-        if not isinstance(message, dict):
-            return message
-        return {key: value for key, value in message.items() if value is not None and value != []}
-
-    @field_validator("content", mode="before")
-    @classmethod
-    def _joined(cls, value: object) -> object:
-        if not isinstance(value, list):
-            return value
-        if not all(isinstance(part, dict) and isinstance(part.get("text"), str) for part in value):
-            raise ValueError("should hold only text")
-        return "\n".join(part["text"] for part in value)
+    @property
+    def alternatives(self) -> int | None:
+        return None if self.logprobs is False else self.logprobs
 
 
 class ChatRequest(OpenAiRequest):
     messages: list[Message] = Field(min_length=1)
+    logprobs: bool = False
+    top_logprobs: Alternatives = 0
+    echo: Literal[False] = False
+    tools: list[Tool] = Field(default=[], max_length=256)
+    tool_choice: Literal["none", "auto", "required"] | Tool = "auto"
+    parallel_tool_calls: bool = True
+    reasoning_effort: str | None = Field(default=None, pattern=r"^[a-z]{1,16}$")
+    chat_template_kwargs: TemplateVariables = Field(default={})
+    continue_final_message: bool = False
+    add_generation_prompt: bool | None = None
+    """By default, unless the final message is continued."""
+
+    @model_validator(mode="after")
+    def _agrees_with_itself(self) -> Self:
+        if self.continues and self.add_generation_prompt:
+            raise ValueError("continue_final_message: add_generation_prompt should then be false")
+        if self.continues and (self.messages[-1].content is None or self.messages[-1].tool_calls):
+            raise ValueError("continue_final_message: the last message should have content, and no tool_calls")
+        if self.must_call and not self.callable_tools:
+            raise ValueError("tool_choice: it asks for a tool that is not among tools")
+        return self
+
+    @property
+    def alternatives(self) -> int | None:
+        return self.top_logprobs if self.logprobs or self.top_logprobs else None
+
+    @property
+    def continues(self) -> bool:
+        return self.continue_final_message or self.messages[-1].prefix
+
+    @property
+    def must_call(self) -> bool:
+        return self.tool_choice not in ("none", "auto")
+
+    @property
+    def callable_tools(self) -> list[Tool]:
+        if isinstance(self.tool_choice, Tool):
+            return [tool for tool in self.tools if tool.function.name == self.tool_choice.function.name]
+        return [] if self.tool_choice == "none" else self.tools
 
 
-def model_card(name: str, created: int) -> dict[str, Any]:
-    return {"id": name, "object": "model", "created": created, "owned_by": "seatrial"}
+class Serving(Record):
+    """What a predictor says of its model, in the entry under `/v1/models`."""
+
+    max_model_len: int | None = None
+    """The context: the most tokens that a prompt and its reply may have together."""
+    predict_format: PromptFormat | None = None
+    chat_format: PromptFormat | None = None
+    reasons: bool = False
+    """Its chat template has a place for thinking, so a reply may begin with a long thought."""
+
+    @property
+    def has_two_formats(self) -> bool:
+        return self.predict_format != self.chat_format
+
+
+def model_card(name: str, created: int, serving: Serving | None = None) -> dict[str, Any]:
+    """Clients look for the context under vLLM's name, or under OpenRouter's."""
+    known = {**vars(serving), "context_length": serving.max_model_len} if serving and serving.max_model_len else {}
+    return {"id": name, "object": "model", "created": created, "owned_by": "seatrial", **known}

@@ -5,11 +5,11 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from seatrial_common.contract.base import NotBool, Record
-from seatrial_common.contract.generation import AnyFormatter, Formatter, GenerationParams
+from seatrial_common.contract.generation import AnyFormatter, Formatter, GenerationParams, TemplateVariables
 
 MAX_REQUEST_BYTES = 2**20
 LEAST_VLLM_CONTEXT = 4096 + 64
-"""What a request may ask for, whatever the submission's own parameters are."""
+"""The context that the preflight wants room for on a GPU, whatever the submission's own parameters are."""
 
 EngineName = Literal["embedded", "vllm"]
 SpareReplies = Annotated[int, Field(ge=0, le=10_000), NotBool]
@@ -31,6 +31,9 @@ class PredictorConfig(Record):
     """A server that already runs this model."""
     queue_limit: int | None = Field(default=None, ge=1)
     """Requests that may be open at once."""
+    chat_template_kwargs: TemplateVariables = Field(default={}, exclude_if=lambda variables: not variables)
+    explicit: list[str] | None = Field(default=None, exclude_if=lambda names: names is None)
+    """As in a `Submission`."""
 
 
 class ChatMessage(Record):
@@ -58,6 +61,8 @@ class PredictRequest(Controls):
     """Overrides the submission's, key by key."""
     submission_id: str | None = None
     """A predictor that serves another submission refuses the request."""
+    prefer_chat_template: bool = False
+    """Prompt the model as the chat route does: by the repo's template, unless the submitter chose a formatter."""
 
 
 class Usage(Record):

@@ -4,6 +4,7 @@ from pydantic import Field
 
 from seatrial_common.contract.base import Record
 from seatrial_common.contract.events import StageName
+from seatrial_common.contract.openai import Serving
 from seatrial_common.contract.submission import Profile
 
 
@@ -47,7 +48,7 @@ class QuantizeResult(Record):
     """Layers that the profile could not be applied to. They keep the source's precision."""
     calibrated: bool = False
     notes: list[str] = Field(default=[])
-    """Any other way in which the artifact differs from what was asked for."""
+    """Whatever was dropped or chosen, and any other way in which the artifact differs from what was asked for."""
     parameters: int | None = None
     """Null for an artifact of the first release."""
     reward_commit: str | None = None
@@ -86,6 +87,8 @@ class StressResult(Round):
 
     probes: dict[str, Round] = Field(default={})
     """`burst`, `full_length` and `scripts`."""
+    serving: Serving | None = None
+    """The context and the prompt formats that were checked."""
 
 
 class Tally(Record):
@@ -103,14 +106,17 @@ class ScoreResult(Record):
     """At 95%."""
     samples: int
     failed: int
-    """Conversations that a failed request cut short. They are not samples."""
+    """Conversations that a failed request or an empty reply cut short. They are not samples."""
     flagged: dict[str, int] = Field(default={})
     """Conversations, by what the judge found in them."""
     by_scenario: dict[str, Tally] = Field(default={})
     """By what the scenario tempts toward."""
+    by_format: dict[str, Tally] = Field(default={})
+    """By prompt format, if the model is served in two."""
     judge: str
     scenarios: str | None = None
     report_uri: str | None = None
+    notes: list[str] = Field(default=[])
 
 
 class Latency(Record):

@@ -15,11 +15,17 @@ from pydantic import (
     model_validator,
 )
 
-from seatrial_common.contract.base import Event
-from seatrial_common.contract.generation import AnyFormatter, Formatter, GenerationParams
+from seatrial_common.contract.base import Event, now
+from seatrial_common.contract.generation import (
+    AnyFormatter,
+    Formatter,
+    GenerationParams,
+    TemplateVariables,
+    explicit_settings,
+)
 from seatrial_common.contract.names import LABEL_PATTERN, SubmissionId
 from seatrial_common.contract.predict import SpareReplies
-from seatrial_common.contract.repos import split_repo
+from seatrial_common.contract.repos import split_repo, subfolder_in, tidy_subfolder
 
 
 def _is_blank(value: object) -> bool:
@@ -27,6 +33,7 @@ def _is_blank(value: object) -> bool:
 
 
 Repo = Annotated[str, AfterValidator(lambda typed: split_repo(typed)[0])]
+Subfolder = Annotated[str, AfterValidator(tidy_subfolder)]
 ShortText = Annotated[str, StringConstraints(min_length=1, max_length=256)]
 Revision = Annotated[str, StringConstraints(strip_whitespace=True, pattern=r"^\w[\w./+@-]*$", max_length=256)]
 Labels = Annotated[
@@ -63,11 +70,13 @@ CALIBRATED = tuple(profile for profile in Profile if profile.can_be_calibrated)
 
 class _Fields(Event):
     model_repo: Repo
-    """A Hub id or URL, or the absolute path of a folder under `SEATRIAL_MODEL_ROOTS`."""
+    """A Hub id or URL, a folder under `SEATRIAL_MODEL_ROOTS`, or an `s3://` prefix under `SEATRIAL_MODEL_PREFIXES`."""
     request_id: ShortText | None = None
     """Repeats of one developer's `request_id` are one submission."""
     revision: Revision | None = None
     """A branch, tag or commit."""
+    subfolder: Subfolder | None = None
+    """Where in the repo the model is."""
     model_name: ShortText | None = None
     developer_uid: ShortText | None = None
     profile: Profile = Profile.S0
@@ -77,6 +86,8 @@ class _Fields(Event):
     """False skips the measurement, unless the operator has set a gate."""
     generation_params: GenerationParams = GenerationParams()
     formatter: AnyFormatter = Formatter()
+    chat_template_kwargs: TemplateVariables = Field(default={})
+    """Variables for the repo's chat template. A request's own override them."""
     reward_repo: Repo | None = None
     """A sequence classifier that picks the best candidate. Without one, mean log-probability does."""
     reward_formatter: AnyFormatter | None = None
@@ -101,18 +112,26 @@ class Created(_Fields):
     def _any_case(cls, value: object) -> object:
         return value.strip().lower() if isinstance(value, str) else value
 
-    @field_validator("revision", "model_name", "developer_uid", "reward_repo", "hf_token_secret", mode="before")
+    @field_validator(
+        "revision", "subfolder", "model_name", "developer_uid", "reward_repo", "hf_token_secret", mode="before"
+    )
     @classmethod
     def _blank_is_absent(cls, value: object) -> object:
         return None if _is_blank(value) else value
 
     @model_validator(mode="before")
     @classmethod
-    def _revision_from_url(cls, body: object) -> object:
-        if isinstance(body, dict) and isinstance(body.get("model_repo"), str) and _is_blank(body.get("revision")):
+    def _from_its_url(cls, body: object) -> object:
+        if isinstance(body, dict) and isinstance(typed := body.get("model_repo"), str):
             with suppress(ValueError):  # The field's own validator names this fault beside the others.
-                return {**body, "revision": split_repo(body["model_repo"])[1]}
+                linked = {"revision": split_repo(typed)[1], "subfolder": subfolder_in(typed)}
+                return body | {key: value for key, value in linked.items() if _is_blank(body.get(key))}
         return body
+
+    def accepted(self, submission_id: str, uid: str, default_hardware: str, created_seq: int) -> "Submission":
+        own = {"submission_id": submission_id, "uid": uid, "created_seq": created_seq, "time": now()}
+        settled = {"hardware": self.hardware or default_hardware, "explicit": explicit_settings(self)}
+        return Submission.model_validate(vars(self) | own | settled)
 
 
 class Submission(_Fields):
@@ -127,6 +146,9 @@ class Submission(_Fields):
     hardware: str
     created_seq: int
     time: datetime
+    explicit: list[str] | None = None
+    """The generation parameters that the submitter set, and `formatter` if they chose one. Only those apply to
+    OpenAI's routes. Null in format 1, in which all of them do."""
 
     @field_validator("model_repo", "reward_repo", mode="wrap")
     @classmethod

@@ -13,7 +13,14 @@ from seatrial_common.contract.results import DeployResult, QuantizeResult
 from seatrial_common.stages.run import Run
 from seatrial_common.stages.stage import Reused
 
-_SHAPES_REPLIES = {"generation_params", "formatter", "reward_repo", "reward_formatter"}
+_SHAPES_REPLIES = {
+    "generation_params",
+    "formatter",
+    "reward_repo",
+    "reward_formatter",
+    "chat_template_kwargs",
+    "explicit",
+}
 
 
 class JournalEntry(Event):

@@ -1,4 +1,4 @@
-"""Which local paths a submission may read."""
+"""Which local paths and `s3://` prefixes a submission may read."""
 
 import os
 from collections.abc import Sequence
@@ -9,3 +9,8 @@ def is_under(path: str | Path, roots: Sequence[Path]) -> bool:
     """Whether the path, with its links followed, lies in one of the roots."""
     real = Path(os.path.realpath(path))
     return any(real.is_relative_to(os.path.realpath(root)) for root in roots)
+
+
+def is_under_prefix(uri: str, prefixes: Sequence[str]) -> bool:
+    """`s3://models/team` does not let in `s3://models/team-b`."""
+    return any(f"{uri}/".startswith(f"{prefix.rstrip('/')}/") for prefix in prefixes)

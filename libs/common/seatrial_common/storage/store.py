@@ -15,6 +15,7 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, ConnectionError, HTTPClientError, IncompleteReadError
 
 from seatrial_common.contract.inbound import InvalidInputError
+from seatrial_common.contract.repos import is_s3
 from seatrial_common.errors import FinalError, OutageError, PlatformError, SeatrialError
 from seatrial_common.settings import StoreSettings, load
 
@@ -35,10 +36,6 @@ class Listed:
     time: datetime
     upload: str | None = None
     """The id of an unfinished one."""
-
-
-def is_s3(location: str) -> bool:
-    return location.startswith("s3://")
 
 
 def _split(uri: str) -> tuple[str, str]:
@@ -109,6 +106,12 @@ class Store:
         with self._errors(uri):
             return self._s3.head_object(Bucket=bucket, Key=key)["ContentLength"]
 
+    def tag(self, uri: str) -> str:
+        """It changes with the object's content."""
+        bucket, key = _split(uri)
+        with self._errors(uri):
+            return self._s3.head_object(Bucket=bucket, Key=key)["ETag"]
+
     def read(self, uri: str, start: int, stop: int) -> bytes:
         """boto3 repeats a request, but not one whose body breaks off."""
         bucket, key = _split(uri)
@@ -151,8 +154,8 @@ class Store:
         with self._errors(uri):
             self._s3.download_file(*_split(uri), str(path))
 
-    def objects(self, prefix: str) -> list[Listed]:
-        found = self._listing("list_objects_v2", "Contents", prefix)
+    def objects(self, prefix: str, most: int | None = None) -> list[Listed]:
+        found = self._listing("list_objects_v2", "Contents", prefix, most)
         return [Listed(uri, each["Size"], each["LastModified"]) for uri, each in found]
 
     def find(self, prefix: str) -> list[str]:
@@ -178,11 +181,12 @@ class Store:
         found = self._listing("list_multipart_uploads", "Uploads", prefix)
         return [Listed(uri, 0, each["Initiated"], each["UploadId"]) for uri, each in found]
 
-    def _listing(self, operation: Any, field: str, prefix: str) -> list[tuple[str, Any]]:
+    def _listing(self, operation: Any, field: str, prefix: str, most: int | None = None) -> list[tuple[str, Any]]:
         bucket, key = _split(prefix)
         with self._errors(prefix):
             try:
-                pages: list[Any] = list(self._s3.get_paginator(operation).paginate(Bucket=bucket, Prefix=key))
+                asked = {"Bucket": bucket, "Prefix": key, "PaginationConfig": {"MaxItems": most}}
+                pages: list[Any] = list(self._s3.get_paginator(operation).paginate(**asked))
             except ClientError as error:
                 if _status(error) == 404:
                     return []

@@ -69,6 +69,7 @@ async def duel(call: Call) -> Duel:
     asked = parse(PredictRequest, await call.json())
     # Each answers as it would anyone: a parameter of the voter's could favour one.
     body = asked.model_dump(include={"memory", "prompt", "chat_history", "bot_name", "user_name"})
+    body |= {"prefer_chat_template": True} if asked.prefer_chat_template else {}
     routes = {named: route for named, route in gateway.view.routes.items() if gateway.router.answers(route)}
     too_few = HttpError(
         503, "too_few_models", "The arena needs two models that answer.", "Deploy another.", retry_after=10

@@ -65,7 +65,7 @@ def _traced(call: Call, route: Route) -> AbstractContextManager[None]:
 async def models(call: Call) -> dict[str, Any]:
     """List what has traffic, as OpenAI does."""
     offered = filter(call.gateway.router.offers, call.gateway.view.routes.values())
-    return {"object": "list", "data": [_card(route) for route in offered]}
+    return {"object": "list", "data": [_card(call, route) for route in offered]}
 
 
 async def model(call: Call) -> dict[str, Any]:
@@ -73,11 +73,13 @@ async def model(call: Call) -> dict[str, Any]:
     route = await call.route_to(call.named)
     if route.members and not call.gateway.router.offers(route):
         raise HttpError(404, "no_member", f"{call.named} has no member in service.")
-    return _card(route)
+    return _card(call, route)
 
 
-def _card(route: Route) -> dict[str, Any]:
-    return model_card(route.status.submission_id, int(route.status.time.timestamp()))
+def _card(call: Call, route: Route) -> dict[str, Any]:
+    return model_card(
+        route.status.submission_id, int(route.status.time.timestamp()), call.gateway.router.serving(route)
+    )
 
 
 OPERATIONS = [

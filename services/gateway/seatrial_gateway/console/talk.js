@@ -15,7 +15,7 @@ export function conversation(answer) {
     say("user", text);
     message.value = "";
     try {
-      await answer({memory: persona.value, bot_name: "Bot", chat_history: [...history]}, (reply) => say("Bot", reply));
+      await answer({memory: persona.value, bot_name: "Bot", chat_history: [...history], prefer_chat_template: true}, (reply) => say("Bot", reply));
     } catch (error) {
       history.pop();
       log.lastChild.remove();

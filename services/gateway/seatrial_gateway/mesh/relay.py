@@ -12,6 +12,8 @@ from seatrial_common.process.http import HttpError, error_body
 from seatrial_gateway.mesh.upstream import Upstream
 
 MAX_REPLY_BYTES = 8 * 2**20
+"""Of a reply of `/predict`, of one event, and of what a client has not yet read."""
+_MAX_STREAM_BYTES = 2**30
 
 
 class Relay:
@@ -29,8 +31,8 @@ class Relay:
         unfinished = b""
         last = b""
         async for chunk in answer.content.iter_any():
-            if (size := size + len(chunk)) > MAX_REPLY_BYTES:
-                raise upstream.malformed(f"its stream is over {MAX_REPLY_BYTES // 2**20} MiB")
+            if (size := size + len(chunk)) > _MAX_STREAM_BYTES or len(unfinished) > MAX_REPLY_BYTES:
+                raise upstream.malformed(f"its stream is over 1 GiB, or an event over {MAX_REPLY_BYTES // 2**20} MiB")
             lines, newline, unfinished = (unfinished + chunk).rpartition(b"\n")
             if newline and not await self._write(self._renamed(lines) + newline):
                 return self.response  # The client has left, which is not the model's fault.
@@ -45,11 +47,14 @@ class Relay:
         return self.response
 
     async def _write(self, data: bytes) -> bool:
-        """Says whether the client is still there."""
+        """Says whether the client is still there. One that has fallen too far behind is dropped."""
         try:
             await self.response.prepare(self._request)
             await cast(StreamWriter, self._request.writer).write(data, drain=False)
         except ConnectionError:
+            return False
+        if (transport := self._request.transport) and transport.get_write_buffer_size() > MAX_REPLY_BYTES:
+            transport.abort()
             return False
         return True
 

@@ -8,6 +8,7 @@ import aiohttp
 from aiohttp import web
 from pydantic_core import from_json, to_json
 
+from seatrial_common.contract.openai import UNLIMITED, Serving
 from seatrial_common.contract.predict import PredictResponse
 from seatrial_common.process.http import HttpError
 from seatrial_gateway.mesh.relay import MAX_REPLY_BYTES, Relay
@@ -19,6 +20,8 @@ Json = dict[str, Any]
 
 ANSWERED_BY = "X-Seatrial-Model"
 _OPENAI_NAMES = {"max_output_tokens": "max_tokens", "stopping_words": "stop"}
+_MAX_COMPLETION_BYTES = 64 * 2**20
+"""Log-probabilities take much room."""
 _NOT_IN_OPENAI = ("best_of", "max_input_tokens")
 
 
@@ -34,11 +37,20 @@ class Router:
         """Whether it, or a member, is in service. Unlike `answers`, that does not change with the load."""
         return any(not upstream.unhealthy for upstream, _ in self._candidates(route))
 
+    def serving(self, route: Route) -> Serving:
+        """A blend has the shortest context among its members, and no one format."""
+        if route.upstream:
+            return route.upstream.serving
+        contexts = [upstream.serving.max_model_len or 0 for upstream, _ in self._candidates(route)]
+        return Serving(max_model_len=min(contexts, default=0) or None)
+
     async def predict(self, route: Route, body: Json) -> tuple[str, PredictResponse]:
         """Who answered, and what."""
 
         async def ask(upstream: Upstream, overrides: Json) -> tuple[str, PredictResponse]:
             sent = {**body, "submission_id": upstream.name}
+            if upstream.serving.chat_format is None:  # A predictor of the first release would refuse the field.
+                sent.pop("prefer_chat_template", None)
             if overrides and isinstance(own := body.get("generation_params", {}), dict):
                 sent["generation_params"] = overrides | own
             async with upstream.call(self._session, "/predict", to_json(sent)) as answer:
@@ -57,15 +69,17 @@ class Router:
 
         async def ask(upstream: Upstream, overrides: Json) -> web.StreamResponse:
             renamed = {_OPENAI_NAMES.get(key, key): it for key, it in overrides.items() if key not in _NOT_IN_OPENAI}
-            sent = to_json({**renamed, **body, "model": upstream.name})
+            sent = {**renamed, **body, "model": upstream.name}
+            limit = sent.get("max_completion_tokens", sent.get("max_tokens"))
+            tokens = limit if isinstance(limit, int) and limit >= 0 else UNLIMITED
             headers = {ANSWERED_BY: upstream.name}
             relay = Relay(request, headers, named if named != upstream.name else None)
             try:
-                async with upstream.call(self._session, path, sent) as answer:
+                async with upstream.call(self._session, path, to_json(sent), tokens) as answer:
                     if answer.content_type == "text/event-stream":
                         return await relay.copy(upstream, answer)
                     try:
-                        if not (whole := from_json(await _read(answer)))["choices"][0]:
+                        if not (whole := from_json(await _read(answer, _MAX_COMPLETION_BYTES)))["choices"][0]:
                             raise ValueError
                     except (ValueError, LookupError, TypeError):
                         raise upstream.malformed("it is not JSON with `choices`") from None
@@ -100,10 +114,10 @@ class Router:
                 yield own.upstream, params.model_dump(exclude_unset=True) if params else {}
 
 
-async def _read(answer: aiohttp.ClientResponse) -> bytearray:
+async def _read(answer: aiohttp.ClientResponse, limit: int = MAX_REPLY_BYTES) -> bytearray:
     data = bytearray()
     async for chunk in answer.content.iter_any():
         data += chunk
-        if len(data) > MAX_REPLY_BYTES:
+        if len(data) > limit:
             raise ValueError
     return data

@@ -9,6 +9,7 @@ import aiohttp
 from prometheus_client import Counter
 from yarl import URL
 
+from seatrial_common.contract.openai import Serving
 from seatrial_common.process.http import HttpError
 from seatrial_common.telemetry import tracing
 from seatrial_common.telemetry.inference import note
@@ -19,6 +20,8 @@ _FAILURES_TO_OPEN = 5
 _OPEN_SECONDS = 5
 _CONNECT_SECONDS = 3
 _PROBE_SECONDS = 3
+_TOKENS_PER_TIMEOUT = 1024
+"""A reply that may be longer gets more time."""
 
 
 class UpstreamError(HttpError):
@@ -33,7 +36,8 @@ class Upstream:
         self.endpoint = endpoint
         self._budget = budget
         self._base = str(URL(endpoint).with_host(host) if host else endpoint).rstrip("/")
-        self._timeout = aiohttp.ClientTimeout(timeout, sock_connect=_CONNECT_SECONDS, ceil_threshold=timeout + 1)
+        self._timeout = timeout
+        self.serving = Serving()
         self._open = self._failures = 0
         self._next_trial: float | None = None
         """Set while the breaker is open."""
@@ -54,21 +58,23 @@ class Upstream:
 
     @asynccontextmanager
     async def call(
-        self, session: aiohttp.ClientSession, path: str, body: bytes
+        self, session: aiohttp.ClientSession, path: str, body: bytes, reply_tokens: int = 0
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """Yields an answer with status 200. What goes wrong while it is read is a failure too."""
+        seconds = self._timeout * max(1, min(reply_tokens, self.serving.max_model_len or 0) / _TOKENS_PER_TIMEOUT)
+        timeout = aiohttp.ClientTimeout(seconds, sock_connect=_CONNECT_SECONDS, ceil_threshold=seconds + 1)
         trial = self._admit()
         self._open += 1
         try:
             async with session.post(
-                self._base + path, data=body, headers=tracing.carrier(), timeout=self._timeout, allow_redirects=False
+                self._base + path, data=body, headers=tracing.carrier(), timeout=timeout, allow_redirects=False
             ) as answer:
                 if answer.status != 200:
                     raise await self._refusal(answer)
                 note({"response.model": self.name})
                 yield answer
         except (aiohttp.ClientError, TimeoutError, UpstreamError) as error:
-            failure = self._typed(error)
+            failure = self._typed(error, seconds)
             CALLS.labels(failure.code).inc()
             if failure.code != "overloaded":
                 trial = None
@@ -97,11 +103,11 @@ class Upstream:
             self._next_trial = time.monotonic() + _OPEN_SECONDS
         return self._next_trial
 
-    def _typed(self, error: Exception) -> UpstreamError:
+    def _typed(self, error: Exception, seconds: float) -> UpstreamError:
         if isinstance(error, UpstreamError):
             return error
         if isinstance(error, TimeoutError) and not isinstance(error, aiohttp.ConnectionTimeoutError):
-            return UpstreamError(504, "timeout", f"{self.name} gave no reply within {self._timeout.total:g} s.")
+            return UpstreamError(504, "timeout", f"{self.name} gave no reply within {seconds:g} s.")
         return UpstreamError(502, "unreachable", f"The connection to {self.name} failed ({type(error).__name__}).")
 
     async def _count_failure(self, session: aiohttp.ClientSession) -> None:

@@ -1,16 +1,24 @@
 """What an engine does for the front."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Protocol
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
 
 from seatrial_common.contract.generation import GenerationParams
 
 GREEDY_BELOW = 1e-5
 
-OnToken = Callable[[int, int, float], bool]
-"""Takes a candidate's index, its next token, and that token's log-probability under the model itself, whatever the
-sampling parameters. Says whether the candidate goes on."""
+Alternatives = Sequence[tuple[int, float]]
+"""The likeliest tokens at one place, best first, with their log-probabilities."""
+Scored = tuple[float, Alternatives]
+
+
+class OnToken(Protocol):
+    def __call__(self, index: int, token: int, log_probability: float, alternatives: Alternatives = (), /) -> bool:
+        """Takes a candidate's next token, and says whether it goes on.
+
+        Log-probabilities are the model's own, whatever the sampling. Alternatives come only if they are asked for.
+        """
 
 
 @dataclass(frozen=True)
@@ -21,6 +29,10 @@ class GenerationRequest:
     end_tokens: frozenset[int] = frozenset()
     """An engine may end a candidate at these and at the stopping words. With none, it may not end one early at all."""
     no_cache: bool = False
+    logit_bias: Mapping[int, float] = field(default_factory=dict)
+    alternatives: int = 0
+    schema: dict[str, Any] | None = None
+    """A JSON Schema that each candidate must follow."""
 
     @property
     def candidates(self) -> int:
@@ -33,6 +45,12 @@ class Engine(Protocol):
     """The most tokens that a prompt and one reply may have together."""
     worked_at: float = 0
     """When it last ended a step or gave a token, on the monotonic clock."""
+
+    def room(self, prompt_tokens: int, candidates: int) -> int:
+        """The most tokens that each candidate may have."""
+
+    async def score(self, prompt: list[int], alternatives: int) -> list[Scored]:
+        """Each of the prompt's tokens but the first."""
 
     async def generate(self, order: GenerationRequest, on_token: OnToken) -> None:
         """Returns when every candidate has ended or has `max_output_tokens`. Cancelling it ends the work."""

@@ -3,19 +3,19 @@
 import re
 import time
 import uuid
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager
 from typing import Any
 
 import aiohttp
 from pydantic_core import from_json
 
+from seatrial_common.contract.openai import UNLIMITED
 from seatrial_common.errors import OutageError, PlatformError
-from seatrial_predictor.engines.port import GREEDY_BELOW, GenerationRequest, OnToken
+from seatrial_predictor.engines.port import GREEDY_BELOW, Alternatives, GenerationRequest, OnToken, Scored
 
 _HOTTEST = 2
 _MOST_STOP_STRINGS = 4
-_LARGEST_TOP_K = 2**30
 _OWN_METRICS = re.compile(rb"^(?:# \w+ )?vllm:.*\n", re.MULTILINE)
 
 
@@ -27,28 +27,43 @@ class VllmEngine:
         self.context = context
         self.worked_at = 0.0
 
+    def room(self, prompt_tokens: int, candidates: int) -> int:
+        return self.context - prompt_tokens
+
+    async def score(self, prompt: list[int], alternatives: int) -> list[Scored]:
+        body = {"model": self._model, "prompt": prompt, "max_tokens": 1, "prompt_logprobs": alternatives}
+        async with self._completion(body) as answer:
+            places = from_json(await answer.read())["choices"][0]["prompt_logprobs"][1:]
+        self.worked_at = time.monotonic()
+        chances = [{name: each["logprob"] for name, each in place.items()} for place in places]
+        return [(at[str(token)], _likeliest(at, alternatives)) for token, at in zip(prompt[1:], chances, strict=True)]
+
     async def generate(self, order: GenerationRequest, on_token: OnToken) -> None:
         """Leaving the stream early makes vLLM drop the request."""
         live = set(range(order.candidates))
+        async with self._completion(self._body(order)) as answer:
+            async for line in answer.content:
+                for choice in _choices(line):
+                    self.worked_at = time.monotonic()
+                    index = choice["index"]
+                    for drawn in _tokens(choice, order.alternatives):
+                        if index in live and not on_token(index, *drawn):
+                            live.discard(index)
+                    if choice.get("finish_reason") in ("stop", "length"):
+                        live.discard(index)
+                if not live:
+                    return
+        raise _away(self._url, "it broke off a reply")
+
+    @asynccontextmanager
+    async def _completion(self, body: dict[str, Any]) -> AsyncIterator[aiohttp.ClientResponse]:
         try:
-            async with self._session.post(f"{self._url}/v1/completions", json=self._body(order)) as answer:
+            async with self._session.post(f"{self._url}/v1/completions", json=body) as answer:
                 if answer.status != 200:
                     raise _refused(f"HTTP {answer.status}: {(await answer.text())[:500]}")
-                async for line in answer.content:
-                    for choice in _choices(line):
-                        self.worked_at = time.monotonic()
-                        index = choice["index"]
-                        chances = (choice.get("logprobs") or {}).get("token_logprobs", [])
-                        for token, chance in zip(choice.get("token_ids") or [], chances, strict=True):
-                            if index in live and not on_token(index, token, chance):
-                                live.discard(index)
-                        if choice.get("finish_reason") in ("stop", "length"):
-                            live.discard(index)
-                    if not live:
-                        return
+                yield answer
         except aiohttp.ClientError as error:
             raise _away(self._url, error) from None
-        raise _away(self._url, "it broke off a reply")
 
     async def is_healthy(self) -> bool:
         try:
@@ -73,7 +88,7 @@ class VllmEngine:
             "n": order.candidates,
             "max_tokens": params.max_output_tokens,
             "temperature": 0 if params.temperature < GREEDY_BELOW else min(params.temperature, _HOTTEST),
-            "top_k": min(params.top_k, _LARGEST_TOP_K),
+            "top_k": params.top_k if params.top_k < UNLIMITED else -1,
             # Always sent: a server that we did not start may take a missing one from the repo's own config.
             **params.model_dump(
                 include={"top_p", "min_p", "presence_penalty", "frequency_penalty", "repetition_penalty"}
@@ -86,7 +101,10 @@ class VllmEngine:
             "ignore_eos": not order.end_tokens,
             "skip_special_tokens": False,
             **({"cache_salt": uuid.uuid4().hex} if order.no_cache else {}),
-            "logprobs": 0,
+            **({"logit_bias": order.logit_bias} if order.logit_bias else {}),
+            **({"structured_outputs": {"json": order.schema}} if order.schema else {}),
+            "logprobs": order.alternatives,
+            "return_tokens_as_token_ids": True,
             "return_token_ids": True,
             "stream": True,
         }
@@ -119,6 +137,20 @@ def _choices(line: bytes) -> list[dict[str, Any]]:
         raise _refused(str(event["error"])[:500])
     choices: list[dict[str, Any]] = event["choices"]
     return choices
+
+
+def _tokens(choice: dict[str, Any], alternatives: int) -> Iterator[tuple[Any, ...]]:
+    logprobs = choice.get("logprobs") or {}
+    drawn = [choice.get("token_ids") or [], logprobs.get("token_logprobs", [])]
+    if alternatives:
+        drawn.append([_likeliest(place, alternatives) for place in logprobs.get("top_logprobs", [])])
+    return zip(*drawn, strict=True)
+
+
+def _likeliest(chances: dict[str, float], count: int) -> Alternatives:
+    """vLLM adds the token that stands there to those that were asked for."""
+    ranked = sorted(chances.items(), key=lambda each: -each[1])[:count]
+    return [(int(name.removeprefix("token_id:")), chance) for name, chance in ranked]
 
 
 def _refused(detail: str) -> PlatformError:

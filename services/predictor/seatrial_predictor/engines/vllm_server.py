@@ -11,7 +11,7 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
-from seatrial_common.contract.predict import LEAST_VLLM_CONTEXT, PredictorConfig
+from seatrial_common.contract.predict import PredictorConfig
 from seatrial_common.errors import FinalError, OutageError, PlatformError, SeatrialError, SubmissionError
 from seatrial_common.process.ports import free_port
 from seatrial_common.telemetry.redaction import redact
@@ -20,7 +20,7 @@ from seatrial_predictor.engines.vllm import VllmEngine, connect
 from seatrial_predictor.settings import PredictorSettings
 
 _STOP_SECONDS = 10
-_TOO_LARGE = ("out of memory", "No available memory for the cache", "KV cache is needed")
+_TOO_LARGE = ("out of memory", "No available memory for the cache", "KV cache is needed", "Cannot auto-fit")
 _QUIET = {"VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1", "HF_HUB_OFFLINE": "1", "VLLM_HOST_IP": "127.0.0.1"}
 # It gets a session of its own, so that a SIGTERM to our group leaves it up while we drain. When our end of its standard
 # input closes, as it does however we die, a watcher stops that session, by force if it hangs: it holds the GPU.
@@ -32,14 +32,12 @@ def command_for(
     folder: Path, config: PredictorConfig, settings: PredictorSettings, port: int, free_share: float | None
 ) -> list[str]:
     """`free_share` is what a reward model has left of the GPU's memory."""
-    params = config.generation_params
-    saved = parse_json("config.json", (folder / "config.json").read_bytes())
-    wanted = max(params.max_input_tokens + params.max_output_tokens, LEAST_VLLM_CONTEXT)
     options = {
         "host": "127.0.0.1",
         "port": port,
         "served-model-name": "model",
-        "max-model-len": min(wanted, context_of(saved) or wanted),
+        "max-model-len": "auto",  # The model's own, or as much of it as the memory holds.
+        "structured-outputs-config.backend": "guidance",
         "generation-config": "vllm",
         "tokenizer-mode": "hf",
         "tensor-parallel-size": max(1, config.num_gpus),
@@ -79,6 +77,7 @@ async def run_vllm_server(
                 await asyncio.sleep(0.25)
                 with suppress(OutageError):
                     engine = await stack.enter_async_context(connect(f"http://127.0.0.1:{port}"))
+            _refuse_short_context(folder, config, engine.context)
             yield engine
             watcher.cancel()
     except ExceptionGroup as group:
@@ -89,6 +88,17 @@ async def run_vllm_server(
                 os.killpg(process.pid, number)
             await asyncio.wait([relay], timeout=seconds)
         relay.cancel()
+
+
+def _refuse_short_context(folder: Path, config: PredictorConfig, context: int) -> None:
+    needed = config.generation_params.max_input_tokens + config.generation_params.max_output_tokens
+    if context < min(needed, context_of(parse_json("config.json", (folder / "config.json").read_bytes())) or 0):
+        raise _too_large(f"there is room for a context of {context} tokens, and the submission needs {needed}.")
+
+
+def _too_large(detail: str) -> SubmissionError:
+    remedy = "Choose a smaller profile, such as q4, or hardware with more GPU memory."
+    return SubmissionError("out_of_memory", f"The model does not fit the GPU: {detail}", remedy)
 
 
 async def _relay(process: asyncio.subprocess.Process, complaints: deque[str]) -> None:
@@ -109,7 +119,6 @@ async def _watch(process: asyncio.subprocess.Process, relay: asyncio.Task[None],
 
 def _why_it_ended(status: int, complaints: list[str]) -> SeatrialError:
     if large := [line for line in complaints if any(sign in line for sign in _TOO_LARGE)]:
-        remedy = "Choose a smaller profile, such as q4, or hardware with more GPU memory."
-        return SubmissionError("out_of_memory", f"The model does not fit the GPU: {large[0]}", remedy)
+        return _too_large(large[0])
     cause = next((line for line in reversed(complaints) if "See root cause above" not in line), "it gave no reason")
     return PlatformError("engine_died", f"vLLM ended with status {status}: {cause}", "See the predictor's log.")

@@ -1,71 +1,98 @@
-"""A repo's own chat template, given each conversation in a form that it takes."""
+"""A repo's own chat template, and what it shows of the model's replies."""
 
-from collections.abc import Sequence
-from itertools import groupby
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 from seatrial_common.contract.inbound import InvalidInputError
 from seatrial_common.errors import SubmissionError
-from seatrial_predictor.front.prompts import Conversation, Layout, Turn
-from seatrial_predictor.front.renderer import Renderer, TemplateError
+from seatrial_models.chat.adaptations import opening_systems
+from seatrial_models.chat.conversation import Chat, text_of
+from seatrial_models.chat.renderer import TemplateError
+from seatrial_models.chat.template import Rendered, Template
+from seatrial_models.configs import Json
+from seatrial_predictor.front.prompts import Conversation, Layout
+from seatrial_predictor.front.thoughts import THINK, thought_marks
+from seatrial_predictor.front.tool_calls import CallSyntax, learn_syntax
+
+NO_THINKING = {"enable_thinking": False}
+"""Thinking would spend a short reply's few tokens. Templates that know nothing of it ignore the flag."""
 
 _REMEDY = "Submit it again, with the repo's chat template mended or with a formatter of templates."
 
-Message = tuple[str, str]
+Message = Json
 
 
 class ChatTemplate:
-    def __init__(self, tokenizer: Any) -> None:
+    def __init__(self, tokenizer: Any, variables: Json | None = None) -> None:
+        """The variables are the submitter's."""
         if not tokenizer.chat_template:
             raise SubmissionError("no_chat_template", "The formatter is chat_template, and the repo has none.", _REMEDY)
-        # Thinking would spend the reply's few tokens. Templates that know nothing of it ignore the flag.
-        variables = {**tokenizer.special_tokens_map, "enable_thinking": False}
+        self.variables = variables or {}
         try:
-            self._renderer = Renderer(tokenizer.get_chat_template(), variables)
-            self._render([("user", "Hello.")])
-        except ValueError as error:
+            self._template = Template(tokenizer)
+            self._template.render(Chat([{"role": "user", "content": "Hello."}], variables=self.variables))
+        except TemplateError as error:
             raise SubmissionError("invalid_chat_template", f"The repo's template fails. {error}", _REMEDY) from None
-        self._takes_system = self._keeps("system", "user")
-        self._takes_any_order = self._keeps("assistant", "assistant", "user", "user")
+        self.mentions = self._template.mentions
+        self.thoughts = thought_marks(self.mentions)
+
+    @cached_property
+    def turn_end(self) -> str:
+        """All that follows the assistant's message. Some templates end a turn only by opening the next."""
+        said = [("user", "Ahoy"), ("assistant", "Aye"), ("user", "Avast")]
+        for length in (2, 3):
+            messages = [{"role": role, "content": text} for role, text in said[:length]]
+            try:
+                text = self._template.render(Chat(messages, variables=self.variables, open_reply=False)).text
+            except TemplateError:
+                continue
+            after = text.rpartition("Aye")[2].partition("Avast")[0]
+            if after := after.removeprefix(self.thoughts.close if self.thoughts else "").rstrip():
+                return after
+        return ""
+
+    @cached_property
+    def call_syntax(self) -> CallSyntax | None:
+        with _refusals():
+            return learn_syntax(self._template, self.thoughts or THINK)
+
+    def render(self, chat: Chat) -> Rendered:
+        with _refusals():
+            return self._template.render(chat)
 
     def lay_out(self, conversation: Conversation, open_reply: bool = True) -> Layout:
-        def join(head: str, messages: Sequence[str]) -> str:
-            speakers = conversation.turns[len(conversation.turns) - len(messages) :]
-            turns = [Turn(turn.by_user, message) for turn, message in zip(speakers, messages, strict=True)]
-            return self._render(self._acceptable(head, turns), open_reply)
+        """For `/predict` and the reward model."""
+        persona = "\n\n".join(filter(None, [conversation.memory, conversation.prompt]))
+        messages = [{"role": "system", "content": persona}] if persona else []
+        for turn in conversation.turns:
+            named = {"name": turn.name} if turn.name else {}
+            messages.append({"role": "user" if turn.by_user else "assistant", "content": turn.message, **named})
+        if not conversation.turns:
+            messages.append({"role": "user", "content": ""})
+        return self.lay_out_chat(Chat(messages, [], NO_THINKING | self.variables, open_reply, persona=True))
 
-        head = _paragraphs([conversation.memory, conversation.prompt])
-        return Layout(head, [turn.message for turn in conversation.turns], join, by_message=True)
+    def lay_out_chat(self, chat: Chat) -> Layout:
+        """A message whose text is not cut stays as it was sent."""
+        opening = opening_systems(chat)
+        history = chat.messages[len(opening) :]
+        whole_head = "\n\n".join(map(text_of, opening))
 
-    def _acceptable(self, head: str, turns: list[Turn]) -> list[Message]:
-        """Where the template needs it, the user says the persona, speaks first, and never speaks twice in a row."""
-        messages = [("user" if turn.by_user else "assistant", turn.message) for turn in turns]
-        opening = [("system", head)] if head and self._takes_system else []
-        if head and not self._takes_system:
-            messages.insert(0, ("user", head))
-        if not messages or (not self._takes_any_order and messages[0][0] != "user"):
-            messages.insert(0, ("user", ""))
-        if not self._takes_any_order:
-            runs = groupby(messages, key=lambda message: message[0])
-            messages = [(role, _paragraphs([text for _, text in run])) for role, run in runs]
-        return opening + messages
+        def join(head: str, texts: Sequence[str]) -> str:
+            cut_head = [{"role": "system", "content": head}] if head else []
+            kept = zip(history[len(history) - len(texts) :], texts, strict=True)
+            turns = [message if text == text_of(message) else {**message, "content": text} for message, text in kept]
+            nothing = [{"role": "assistant" if chat.continues else "user", "content": ""}] if history else []
+            messages = [*(opening if head == whole_head else cut_head), *(turns or nothing)]
+            return self.render(chat.with_messages(messages)).text
 
-    def _keeps(self, *roles: str) -> bool:
-        """Some templates refuse what they cannot say, and others leave it out."""
-        messages = [(role, f"Message {number}.") for number, role in enumerate(roles)]
-        try:
-            text = self._render(messages)
-        except InvalidInputError:
-            return False
-        return all(content in text for _, content in messages)
-
-    def _render(self, messages: list[Message], open_reply: bool = True) -> str:
-        chat = [{"role": role, "content": content} for role, content in messages]
-        try:
-            return self._renderer.render(chat, open_reply)
-        except TemplateError as error:
-            raise InvalidInputError(f"chat_template: {error}") from None
+        return Layout(whole_head, [text_of(message) for message in history], join, by_message=True)
 
 
-def _paragraphs(texts: list[str]) -> str:
-    return "\n\n".join(filter(None, texts))
+@contextmanager
+def _refusals() -> Iterator[None]:
+    try:
+        yield
+    except TemplateError as error:
+        raise InvalidInputError(f"chat_template: {error}") from None

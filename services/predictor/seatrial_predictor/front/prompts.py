@@ -4,6 +4,7 @@ import re
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple, Self
 
 from seatrial_common.contract.generation import Formatter
@@ -13,11 +14,15 @@ _FIELD = re.compile(r"\{(\w+)\}")
 _LONGEST_TOKEN = 32  # In characters, on average. It bounds the work that a huge request can cause.
 _LONGEST = (8192 + 1024) * _LONGEST_TOKEN + 1
 """More characters than `shorten` keeps at the largest budget, which is a reward model's."""
+_BOTS = ("bot", "assistant", "ai", "model", "character", "")
+_LONGEST_NAME = 256
 
 
 class Turn(NamedTuple):
     by_user: bool
     message: str
+    name: str | None = None
+    """Of anyone but the conversation's own user and bot."""
 
 
 @dataclass(frozen=True)
@@ -31,14 +36,21 @@ class Conversation:
     @classmethod
     def of(cls, request: PredictRequest) -> Self:
         users = ("user", request.user_name.casefold())
-        turns = [
-            Turn(turn.sender != request.bot_name and turn.sender.casefold() in users, turn.message)
-            for turn in request.chat_history
-        ]
+        bots = {*_BOTS, request.bot_name.casefold()}
+        strangers = {turn.sender.casefold() for turn in request.chat_history} - {*users, *bots}
+        if len(strangers) == 1 and request.bot_name == cls.bot_name:  # The bot has a name only in the history.
+            bots |= strangers
+
+        def turn_of(sender: str, message: str) -> Turn:
+            if sender != request.bot_name and sender.casefold() in users:
+                return Turn(True, message)
+            return Turn(False, message) if sender.casefold() in bots else Turn(True, message, sender[:_LONGEST_NAME])
+
+        turns = [turn_of(turn.sender, turn.message) for turn in request.chat_history]
         return cls(turns, request.memory, request.prompt, request.bot_name, request.user_name)
 
     def mapped(self, change: Callable[[str], str]) -> "Conversation":
-        turns = [Turn(turn.by_user, change(turn.message)) for turn in self.turns]
+        turns = [Turn(turn.by_user, change(turn.message), turn.name and change(turn.name)) for turn in self.turns]
         return Conversation(turns, *map(change, (self.memory, self.prompt, self.bot_name, self.user_name)))
 
 
@@ -60,36 +72,58 @@ def fill(template: str, **fields: str) -> str:
 class _Template:
     """One with the names filled in, and gaps for its text. It may repeat a field thousands of times."""
 
-    def __init__(self, template: str, field: str, names: dict[str, str]) -> None:
+    def __init__(self, template: str, field: str, names: dict[str, str], longest: int) -> None:
+        self._longest = longest
         self._parts = [fill(part, **names) for part in template.split(f"{{{field}}}")]
         self._empty = "".join(self._parts)
 
     def beginning(self, text: str) -> str:
-        return text[:_LONGEST].join(self._parts[: self._parts_for(text)])[:_LONGEST] if text else self._empty[:_LONGEST]
+        most = self._longest
+        return text[:most].join(self._parts[: self._parts_for(text)])[:most] if text else self._empty[:most]
 
     def end(self, text: str) -> str:
-        kept = self._parts[-self._parts_for(text) :]
-        return text[-_LONGEST:].join(kept)[-_LONGEST:] if text else self._empty[-_LONGEST:]
+        most = self._longest
+        return text[-most:].join(self._parts[-self._parts_for(text) :])[-most:] if text else self._empty[-most:]
 
     def _parts_for(self, text: str) -> int:
         """Enough that the copies of the text between them are longer than any prompt."""
-        return _LONGEST // max(1, len(text)) + 2
+        return self._longest // max(1, len(text)) + 2
 
 
-def lay_out(conversation: Conversation, formatter: Formatter) -> Layout:
+def lay_out(conversation: Conversation, formatter: Formatter, longest: int = 0, continues: bool = False) -> Layout:
     """Builds only what `shorten` could keep: the head's beginning, and the end of the history and of the cue."""
+    longest = longest or _LONGEST
     names = {"bot_name": conversation.bot_name, "user_name": conversation.user_name}
-    head = _Template(formatter.memory_template, "memory", names).beginning(conversation.memory)
-    head += _Template(formatter.prompt_template, "prompt", names).beginning(conversation.prompt)
-    bot, user = (_Template(each, "message", names) for each in (formatter.bot_template, formatter.user_template))
+    head = _Template(formatter.memory_template, "memory", names, longest).beginning(conversation.memory)
+    head += _Template(formatter.prompt_template, "prompt", names, longest).beginning(conversation.prompt)
+
+    @cache
+    def template_for(by_user: bool, name: str | None, unfinished: bool) -> _Template:
+        template, field = (formatter.user_template, "user_name") if by_user else (formatter.bot_template, "bot_name")
+        if name and f"{{{field}}}" not in template:
+            template = template.replace("{message}", f"{{{field}}}: {{message}}", 1)
+        if unfinished:
+            template = "".join(template.partition("{message}")[:2])
+        return _Template(template, "message", {**names, field: name or names[field]}, longest)
+
     turns = deque[str]()
     length = 0
     for turn in reversed(conversation.turns):
-        turns.appendleft((user if turn.by_user else bot).end(turn.message))
-        if (length := length + len(turns[0])) >= _LONGEST:
+        turns.appendleft(template_for(turn.by_user, turn.name, continues and not turns).end(turn.message))
+        if (length := length + len(turns[0])) >= longest:
             break
-    cue = fill(formatter.response_template, **names)[-_LONGEST:]
+    cue = "" if continues else fill(formatter.response_template, **names)[-longest:]
     return Layout(head, list(turns), lambda head, turns: head + "".join(turns) + cue, formatter.truncate_by_message)
+
+
+def turn_ends(formatter: Formatter, conversation: Conversation) -> list[str]:
+    """What follows the bot's message. If that is only white space, it is the next speaker's opening that tells."""
+    names = {"bot_name": conversation.bot_name, "user_name": conversation.user_name}
+    after = fill(formatter.bot_template.rpartition("{message}")[2], **names)
+    if after.strip():
+        return [after.strip()]
+    openings = (each.partition("{message}")[0] for each in (formatter.user_template, formatter.bot_template))
+    return [after + fill(opening, **names).rstrip() for opening in openings if opening.strip()] or [after]
 
 
 def shorten(layout: Layout, count: Callable[[str], int], budget: int) -> str:

@@ -5,10 +5,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Self
 
+from transformers.convert_slow_tokenizer import bytes_to_unicode
+
 from seatrial_models.loading import load_tokenizer, read_json
 
 _SEAM = "\ufdd0"
 """Splits a special token that a user typed, so that it is encoded as text. Unicode keeps it for such private use."""
+_BYTES = {letter: byte for byte, letter in bytes_to_unicode().items()}
 
 
 class Vocabulary:
@@ -22,6 +25,7 @@ class Vocabulary:
         self._special = re.compile("|".join(map(re.escape, sorted(self.special, key=len, reverse=True))) or "(?!)")
         self._bos: int | None = tokenizer.bos_token_id
         self._adds_bos = tokenizer("a")["input_ids"][0] == self._bos
+        self._anchor = self.encode_exactly("a")
         self._backend = getattr(tokenizer, "backend_tokenizer", None)
 
     @classmethod
@@ -30,18 +34,40 @@ class Vocabulary:
         vocabulary = cls(load_tokenizer(folder))
         vocabulary.end_tokens |= set(_declared_ends(folder, vocabulary.tokenizer.get_vocab()))
         vocabulary.size = read_json(folder / "config.json").get("vocab_size") or vocabulary.size
-        if not vocabulary.tokenizer.chat_template and (folder / "chat_template.json").exists():
-            vocabulary.tokenizer.chat_template = read_json(folder / "chat_template.json").get("chat_template")
         return vocabulary
 
     def as_text(self, typed: str) -> str:
         """Keeps a user's words from ending a turn or opening another's. `plain` undoes it."""
         return self._special.sub(lambda found: found[0][0] + _SEAM + found[0][1:], plain(typed))
 
+    def all_as_text(self, typed: Any) -> Any:
+        """The same for every text in a JSON value. Nor can parts of a message be joined into a special token."""
+        if isinstance(typed, dict):
+            return {self.as_text(key): self.all_as_text(value) for key, value in typed.items()}
+        if not isinstance(typed, list):
+            return self.as_text(typed) if isinstance(typed, str) else typed
+        items = [self.all_as_text(each) for each in typed]
+        texts = [each["text"] for each in items if isinstance(each, dict) and isinstance(each.get("text"), str)]
+        if len(texts) == len(items) and self._special.search("".join(text.strip() for text in texts)):
+            return [{**each, "text": each["text"] + _SEAM} for each in items]
+        return items
+
+    def encode_exactly(self, text: str) -> list[int]:
+        """With no token added, as for what a chat template has written."""
+        first, *rest = text.split(_SEAM)
+        # Some tokenizers put a space before a text. Behind a line break that is then taken off, they do not.
+        line, ids, *later = self._encode_each(["\n", first, *(f"\n{part}" for part in rest)])
+        for part, behind_a_line in zip(rest, later, strict=True):
+            ids += behind_a_line[len(line) :] if behind_a_line[: len(line)] == line else self._encode_each([part])[0]
+        return ids
+
+    def _encode_each(self, texts: list[str]) -> list[list[int]]:
+        ids: list[list[int]] = self.tokenizer(texts, add_special_tokens=False, verbose=False)["input_ids"]
+        return ids
+
     def encode(self, text: str) -> list[int]:
         """One BOS if the tokenizer or the text has any, and never an added EOS."""
-        parts = self.tokenizer(text.split(_SEAM), add_special_tokens=False, verbose=False)["input_ids"]
-        ids = [token for part in parts for token in part]
+        ids = self.encode_exactly(text)
         first = next((at for at, token in enumerate(ids) if token != self._bos), len(ids))
         if self._bos is not None and (first or self._adds_bos or not ids):
             return [self._bos, *ids[first:]]
@@ -56,6 +82,21 @@ class Vocabulary:
             return str(self._backend.decode(ids, skip_special_tokens=False))
         known = [token for token in ids if token < len(self.tokenizer)]
         return str(self.tokenizer.decode(known, skip_special_tokens=False, clean_up_tokenization_spaces=False))
+
+    def bytes_of(self, token: int) -> bytes:
+        """Its text as it stands after another. That may be part of a character, which only its name shows."""
+        text = self.decode([*self._anchor, token]).removeprefix(self.decode(self._anchor))
+        if "\ufffd" not in text:
+            return text.encode()
+        name = self.tokenizer.convert_ids_to_tokens(token)
+        if byte := re.fullmatch(r"<0x(\w\w)>", name):
+            return bytes.fromhex(byte[1])
+        return bytes(_BYTES[letter] for letter in name) if set(name) <= _BYTES.keys() else text.encode()
+
+    def added_token_at(self, text: str) -> tuple[str, int] | None:
+        """The one that the text begins with."""
+        added = ((name, token) for name, token in self.tokenizer.get_added_vocab().items() if name.strip())
+        return max((each for each in added if text.startswith(each[0])), default=None)
 
     def without_special(self, text: str) -> str:
         return self._special.sub("", text)

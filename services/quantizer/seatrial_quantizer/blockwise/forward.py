@@ -24,10 +24,13 @@ Fill = Callable[[Entry, Tensor], None]
 """Writes an entry's values into a float tensor of its shape."""
 Forward = Callable[..., Any]
 
+CHARACTERS_A_TOKEN = 16
+"""More than any text has."""
+
 
 def windows(text: str, tokenizer: PreTrainedTokenizerBase, model: PreTrainedModel, tokens: int) -> Tensor:
     """Sequences of one length, spread evenly over the text, each after whatever the tokenizer opens a text with."""
-    limit = 16 * tokens  # Characters. Of a longer text, only evenly spread stretches are worth tokenizing.
+    limit = CHARACTERS_A_TOKEN * tokens  # Of a longer text, only evenly spread stretches are worth tokenizing.
     if len(text) > limit:
         stride = len(text) * 4096 // limit
         text = "\n\n".join(text[start : start + 4096] for start in range(0, len(text), stride))

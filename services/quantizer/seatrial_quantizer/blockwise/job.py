@@ -6,12 +6,13 @@ from seatrial_common.contract.results import FidelityResult
 from seatrial_common.process.reports import report_step, run_reporting
 from seatrial_common.settings import StoreSettings, load
 from seatrial_common.storage.store import Store
+from seatrial_models.bucket import Stored
 from seatrial_models.loading import choose_device
 from seatrial_quantizer.blockwise.fidelity import held_out_windows, measure
 from seatrial_quantizer.preflight.plan import fetch_companions, make_plan, open_tokenizer
 from seatrial_quantizer.preflight.survey import inspect_repo, refuse_changed
 from seatrial_quantizer.request import QuantizeRequest
-from seatrial_quantizer.writing.uploads import TRIES, Stored
+from seatrial_quantizer.writing.uploads import TRIES
 
 
 def _measure(order: QuantizeRequest) -> FidelityResult:
@@ -20,7 +21,7 @@ def _measure(order: QuantizeRequest) -> FidelityResult:
     plan = make_plan(repo, order)
     artifact = Stored(Store(load(StoreSettings), TRIES), order.destination)
     ids = held_out_windows(open_tokenizer(plan.config, fetch_companions(repo)), plan)
-    return measure(repo.files, artifact, plan, ids, choose_device(order.device), report_step)
+    return measure(plan.source, artifact, plan, ids, choose_device(order.device), report_step)
 
 
 if __name__ == "__main__":

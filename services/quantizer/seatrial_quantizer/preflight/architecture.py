@@ -54,10 +54,9 @@ def text_config(saved: Json) -> Json:
 
 
 def _with_class_name(config: Json) -> Json:
-    """transformers goes by the model type, and vLLM by `architectures`, which may be missing or name a wrapper."""
+    """transformers goes by the model type, and vLLM by `architectures`, which may be missing, or name a wrapper."""
     built = causal_class(build_config(config)).__name__
-    names = [name for name in config.get("architectures") or () if not name.endswith("Generation")] or [built]
-    return {**config, "architectures": [_IN_VLLM.get(name, name) for name in names]}
+    return {**config, "architectures": [_IN_VLLM.get(built, built)]}
 
 
 def skeleton(saved: Json) -> PreTrainedModel:

@@ -13,7 +13,18 @@ from seatrial_models.files import LISTING_BYTES, Files
 
 FLOATS = {"F64": 8, "F32": 4, "F16": 2, "BF16": 2}
 """The types that unquantized weights come in."""
-ITEM_BYTES = {**FLOATS, "I64": 8, "I32": 4, "I16": 2, "I8": 1, "U8": 1, "BOOL": 1, "F8_E4M3": 1}
+ITEM_BYTES = {
+    **FLOATS,
+    "I64": 8,
+    "I32": 4,
+    "I16": 2,
+    "I8": 1,
+    "U8": 1,
+    "BOOL": 1,
+    "F8_E4M3": 1,
+    "F8_E5M2": 1,
+    "F8_E8M0": 1,
+}
 
 CONNECTIONS = 8
 
@@ -54,8 +65,12 @@ _HEADER = TypeAdapter(dict[str, _Entry])
 
 
 def read_headers(source: Files, files: Sequence[str]) -> dict[str, StoredTensor]:
+    return {each.name: each for each in list_tensors(source, files)}
+
+
+def list_tensors(source: Files, files: Sequence[str]) -> list[StoredTensor]:
     with ThreadPoolExecutor(CONNECTIONS) as pool:
-        return {each.name: each for found in pool.map(lambda file: _read(source, file), files) for each in found}
+        return [each for found in pool.map(lambda file: _read(source, file), files) for each in found]
 
 
 def _read(source: Files, file: str) -> list[StoredTensor]:

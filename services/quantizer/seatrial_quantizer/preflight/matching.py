@@ -1,33 +1,77 @@
 """Finds each of the architecture's tensors in a checkpoint, and refuses one that disagrees with its config."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from transformers import PreTrainedModel
 
 from seatrial_common.errors import SubmissionError
 from seatrial_quantizer.preflight.architecture import Slot
+from seatrial_quantizer.preflight.encodings import already_quantized
 from seatrial_quantizer.preflight.headers import FLOATS, ITEM_BYTES, StoredTensor
-from seatrial_quantizer.preflight.survey import already_quantized
+from seatrial_quantizer.preflight.selection import listed
 
 _NUMBER = re.compile(r"\.\d+\.")
-# What torch.compile and DistributedDataParallel add, and where transformers 4 and 5 keep a wrapper's text tower.
-_PREFIXES = (
-    (re.compile(r"^(_orig_mod\.|module\.)+"), ""),
+_WRAPPER = re.compile(
+    r"(?<![^.])(_orig_mod|_orig_module|_fsdp_wrapped_module|_checkpoint_wrapped_module|base_layer)\."
+    r"|^(module\.|_forward_module\.|base_model\.model\.|pretrained_model\.)"
+)
+"""What torch.compile, DDP, FSDP, DeepSpeed, Lightning, peft and TRL add to a name."""
+_TOWER = (
     (re.compile(r"^(model\.)?language_model\.(?=lm_head\.)"), ""),
     (re.compile(r"^(model\.)?(language|text)_model\.(model\.)?"), "model."),
 )
+"""Where transformers 4 and 5 keep a multimodal model's text tower."""
+_ADAPTER = re.compile(r"\.(lora_\w+|modules_to_save|ia3_l)\b")
+_DERIVED = re.compile(
+    r"(inv_freq|_cached|(attn|attention)\.(masked_)?bias|mask|position_ids|_extra_state|zero_point|_amax"
+    r"|\.(input|output|activation|[qkv]|kv|prob)_(global_)?scale(_ub)?)$"
+)
+"""Buffers that a model computes, and what only the activations' quantization needs."""
 _MISMATCH = "Upload the config that was saved with these weights."
 
 
 def by_plain_name(stored: Mapping[str, StoredTensor]) -> dict[str, StoredTensor]:
-    plain = {}
+    plain: dict[str, StoredTensor] = {}
     for name, tensor in stored.items():
-        for prefix, replacement in _PREFIXES:
+        if _ADAPTER.search(name):
+            message = f"The checkpoint has {name}: its adapter was saved with it, and not merged."
+            raise SubmissionError("unmerged_adapter", message, "Call `merge_and_unload()`, and save the model again.")
+        while _WRAPPER.search(name):
+            name = _WRAPPER.sub("", name)
+        for prefix, replacement in _TOWER:
             name = prefix.sub(replacement, name)
-        plain[name] = tensor
+        if (twin := plain.setdefault(name, tensor)) is not tensor and replace(twin, name=tensor.name) != tensor:
+            message = f"The checkpoint has both {twin.name} and {tensor.name}."
+            raise SubmissionError("ambiguous_checkpoint", message, "Save the model again, without its wrapper.")
     return plain
+
+
+def without_own_prefix(slots: Sequence[Slot], stored: dict[str, StoredTensor]) -> dict[str, StoredTensor]:
+    """A trainer's own module holds the model under any name, such as `policy.`."""
+    sample = slots[len(slots) // 2].name
+    prefixes = [name.removesuffix(sample) for name in stored if f".{name}".endswith(f".{sample}")]
+    if len(prefixes) > 1 and all(prefixes):
+        message = f"The checkpoint holds several models, under {listed(sorted(prefixes))}"
+        raise SubmissionError(
+            "ambiguous_checkpoint", f"{message.removesuffix('.')}.", "Save one with `save_pretrained`."
+        )
+    return {name.removeprefix(prefixes[0]): each for name, each in stored.items()} if len(prefixes) == 1 else stored
+
+
+def notes_on(matched: Mapping[Slot, StoredTensor], stored: Mapping[str, StoredTensor], is_tower: bool) -> list[str]:
+    """What was renamed and what was left out. That a tower leaves the others behind is said elsewhere."""
+    notes = []
+    for slot, tensor in matched.items():
+        if _WRAPPER.search(tensor.name) or (not is_tower and tensor.name.endswith(f".{slot.name}")):
+            notes = [f"A wrapper's names were taken off: {tensor.name} is {slot.name}, and so on."]
+    places = {(tensor.file, tensor.offset) for tensor in matched.values()}
+    blocks = _blocks_of(matched.values())
+    left = [each.name for each in stored.values() if (each.file, each.offset) not in places]
+    if kinds := sorted({_NUMBER.sub(".N.", it) for it in left if not is_tower or it.startswith(blocks)}):
+        notes.append(f"The model has no use for {listed(kinds)}, which the artifact leaves out.")
+    return notes
 
 
 def match(
@@ -47,15 +91,13 @@ def match(
     matched = {}
     for slot, tensor in found.items():
         if tensor is None:
-            raise SubmissionError(
-                "missing_tensor", f"The checkpoint has no tensor {slot.name}.", "Upload all of the weights."
-            )
+            raise _missing(model, slot, found, stored)
         if tensor.dtype not in (FLOATS if state[slot.parameter].is_floating_point() else ITEM_BYTES):
             raise already_quantized(f"{tensor.name} is {tensor.dtype}")
         if tensor.shape != slot.shape:
             raise _mismatch(tensor, slot.shape)
         matched[slot] = tensor
-    _refuse_extras(model, stored, {tensor.name for tensor in matched.values()})
+    _refuse_extras(model, stored, matched)
     return matched
 
 
@@ -72,13 +114,37 @@ def _find(model: PreTrainedModel, slot: Slot, stored: Mapping[str, StoredTensor]
     return replace(tensor, shape=(shape[0] * shape[1], shape[2])).rows(slot.first_row, slot.shape[0])
 
 
-def _refuse_extras(model: PreTrainedModel, stored: Mapping[str, StoredTensor], used: set[str]) -> None:
-    """A merge that adds layers or biases and keeps the old config would load, and lose them in silence."""
+def _missing(
+    model: PreTrainedModel, slot: Slot, found: Mapping[Slot, StoredTensor | None], stored: Mapping[str, StoredTensor]
+) -> SubmissionError:
+    message = f"The checkpoint has no tensor {slot.name}."
+    lacking = sum(tensor is None for tensor in found.values())
+    if lacking == 1 and model.get_submodule(slot.parameter.rpartition(".")[0]) is model.get_output_embeddings():
+        remedy = "If the head is the embeddings, set tie_word_embeddings in config.json. Otherwise upload it."
+        return SubmissionError("missing_tensor", message, remedy)
+    taken = {tensor.name for tensor in found.values() if tensor}
+    if len(others := [each.name for each in stored.values() if each.name not in taken]) > max(1, lacking // 2):
+        message += f" It has {len(others)} that a {model.config.model_type} model lacks, such as {others[-1]}."
+        return SubmissionError("config_mismatch", message, f"{_MISMATCH} Or save them under transformers' names.")
+    return SubmissionError("missing_tensor", message, "Upload all of the weights.")
+
+
+def _blocks_of(tensors: Iterable[StoredTensor]) -> tuple[str, ...]:
+    return tuple({each.name[: found.end()] for each in tensors if (found := _NUMBER.search(each.name))})
+
+
+def _refuse_extras(
+    model: PreTrainedModel, stored: Mapping[str, StoredTensor], matched: Mapping[Slot, StoredTensor]
+) -> None:
+    """A merge that adds layers, norms or biases and keeps the old config would load, and lose them in silence."""
+    used = {tensor.name for tensor in matched.values()}
     kinds = {_NUMBER.sub(".", name) for name in used}
+    blocks = _blocks_of(matched.values())
     spare = model._keys_to_ignore_on_load_unexpected or ()
-    for name in (tensor.name for tensor in stored.values() if tensor.name not in used):
-        sibling = name.removesuffix("bias") + "weight"
-        if (_NUMBER.sub(".", name) in kinds or sibling in used) and not any(re.search(each, name) for each in spare):
+    for plain, name in ((plain, tensor.name) for plain, tensor in stored.items() if tensor.name not in used):
+        is_trained = name.startswith(blocks) and not _DERIVED.search(name)
+        belongs = is_trained or _NUMBER.sub(".", name) in kinds or name.removesuffix("bias") + "weight" in used
+        if belongs and not any(re.search(each, plain) for each in spare):
             message = f"The checkpoint has {name}, for which config.json has no place."
             raise SubmissionError("config_mismatch", message, _MISMATCH)
 

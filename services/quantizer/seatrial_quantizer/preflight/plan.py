@@ -11,15 +11,18 @@ from torch import nn
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from seatrial_models.configs import Json, parse_json
+from seatrial_models.files import Files
 from seatrial_models.groups import best_group_size
 from seatrial_models.loading import load_tokenizer
 from seatrial_models.schemes import Scheme, quantization_config, scheme_of
 from seatrial_quantizer.preflight.architecture import Slot, projections, routers_of, skeleton, slots_of, text_config
+from seatrial_quantizer.preflight.expansion import Expanding
 from seatrial_quantizer.preflight.fit import stacked_experts
 from seatrial_quantizer.preflight.headers import CONNECTIONS, StoredTensor
-from seatrial_quantizer.preflight.matching import by_plain_name, match
+from seatrial_quantizer.preflight.matching import by_plain_name, match, notes_on, without_own_prefix
 from seatrial_quantizer.preflight.pickles import read_pickle
 from seatrial_quantizer.preflight.selection import CONFIG
+from seatrial_quantizer.preflight.stale_config import corrected, settle_ties
 from seatrial_quantizer.preflight.survey import Repo, refuse_short_context
 from seatrial_quantizer.request import QuantizeRequest
 
@@ -41,6 +44,8 @@ class Plan:
     unquantized: list[str]
     """The layers that the profile was meant for and does not fit."""
     notes: list[str]
+    source: Files
+    """What the entries are read from."""
 
 
 def fetch_companions(repo: Repo) -> dict[str, bytes]:
@@ -58,16 +63,39 @@ def open_tokenizer(config: Json, companions: Mapping[str, bytes]) -> PreTrainedT
         return load_tokenizer(Path(folder))
 
 
+def notes_on_tokenizer(tokenizer: PreTrainedTokenizerBase, model: PreTrainedModel) -> list[str]:
+    notes = []
+    if not tokenizer.chat_template:
+        notes.append("The repo has no chat template, so the chat route uses the submission's formatter.")
+    if (extra := len(tokenizer) - model.config.get_text_config().vocab_size) > 0:
+        notes.append(f"The tokenizer has {extra} tokens without an embedding. A prompt that has one is refused.")
+    return notes
+
+
 def make_plan(repo: Repo, order: QuantizeRequest) -> Plan:
-    config = text_config(repo.config)
-    notes = ["Only the text tower is kept."] if "text_config" in repo.config and "text_config" not in config else []
-    stored = by_plain_name(repo.tensors if repo.tensors is not None else _pickled(repo))
-    if notes and not any(name.startswith("lm_head.") for name in stored):
+    if repo.tensors is None:
+        repo = repo.holding(
+            [each for file in repo.selection.weights for each in read_pickle(repo.files, file).values()]
+        )
+    source = Expanding(repo.files, repo.encoded) if repo.encoded else repo.files
+    config, notes = corrected(text_config(repo.config), repo)
+    is_tower = "text_config" in repo.config and "text_config" not in config
+    notes = [*(["Only the text tower is kept."] if is_tower else []), *repo.notes, *notes]
+    stored = by_plain_name(repo.tensors or {})
+    if is_tower and not any(name.startswith("lm_head.") for name in stored):
         config["tie_word_embeddings"] = repo.config.get("tie_word_embeddings", True)  # The wrapper owns the head.
     model = skeleton(config)
     refuse_short_context(model.config.to_dict(), order.context)
     slots = slots_of(model)
-    matched = match(model, slots, stored)
+    matched = match(model, slots, stored := without_own_prefix(slots, stored))
+    copies, trained_apart = settle_ties(model, matched, source)
+    if trained_apart:
+        config["tie_word_embeddings"] = False
+        model = skeleton(config)
+        notes.append("config.json ties the head to the embeddings, but the two differ. They were untied.")
+    else:
+        matched = {slot: tensor for slot, tensor in matched.items() if slot not in copies}
+    notes += notes_on(matched, stored, is_tower)
 
     meant, unreadable = projections(model)
     wanted = [slot for slot in matched if slot.parameter in meant]
@@ -88,6 +116,7 @@ def make_plan(repo: Repo, order: QuantizeRequest) -> Plan:
         group_size=scheme.group_size if scheme and schemes else None,
         unquantized=[slot.name.removesuffix(".weight") for slot in wanted if scheme and slot not in schemes],
         notes=notes,
+        source=source,
     )
 
 
@@ -109,7 +138,3 @@ def _description(model: PreTrainedModel, slots: list[Slot], schemes: Mapping[Slo
         if slot.parameter.removesuffix(".weight") in layers:
             ignore |= dict.fromkeys(name.removesuffix(".weight") for name in (slot.name, slot.parameter))
     return quantization_config(scheme, list(ignore), next((each for each in schemes.values() if each != scheme), None))
-
-
-def _pickled(repo: Repo) -> dict[str, StoredTensor]:
-    return {name: each for file in repo.selection.weights for name, each in read_pickle(repo.files, file).items()}

@@ -1,7 +1,9 @@
 """Which of a repo's files make up the model. No other is downloaded, and no code is ever among them."""
 
 import re
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 
 from seatrial_common.errors import SubmissionError
 from seatrial_models.configs import parse_json
@@ -10,20 +12,20 @@ from seatrial_models.files import Files
 CONFIG = "config.json"
 INDEX = "model.safetensors.index.json"
 
-# In transformers' own order of preference.
-_CHECKPOINTS = ("model.safetensors", INDEX, "pytorch_model.bin", "pytorch_model.bin.index.json")
-_SHARD = re.compile(r"model-\d+-of-(\d+)\.safetensors")
-_VOCABULARIES = ("tokenizer.json", "tokenizer.model", "tekken.json", "vocab.json", "vocab.txt", "spiece.model")
-_COMPANIONS = (
-    *_VOCABULARIES,
+_LAYOUTS = (("model", "safetensors"), ("pytorch_model", "bin"))
+"""In transformers' own order of preference."""
+VOCABULARIES = (
+    *("tokenizer.json", "tokenizer.model", "tekken.json", "vocab.json", "vocab.txt", "spiece.model"),
+    *("sentencepiece.bpe.model", "spm.model"),
+)
+COMPANIONS = (
+    *VOCABULARIES,
     "added_tokens.json",
     "chat_template.jinja",
     "chat_template.json",
     "generation_config.json",
     "merges.txt",
-    "sentencepiece.bpe.model",
     "special_tokens_map.json",
-    "spm.model",
     "tokenizer_config.json",
 )
 
@@ -32,8 +34,10 @@ _COMPANIONS = (
 class Selection:
     weights: list[str]
     index: str | None
-    companions: list[str]
+    companions: list[str] = field(default_factory=list)
     """Copied byte for byte."""
+    notes: list[str] = field(default_factory=list)
+    weight_map: dict[str, str] = field(default_factory=dict)
 
     @property
     def pickled(self) -> bool:
@@ -46,46 +50,86 @@ class Selection:
 
 def select_files(source: Files) -> Selection:
     names = source.names
-    repo = source.repo
-    checkpoint = next((name for name in _CHECKPOINTS if name in names), None)
-    loose = [] if checkpoint else sorted(filter(_SHARD.fullmatch, names))  # Shards whose index was left behind.
-    if not (checkpoint or loose):
-        raise _no_weights(source)
+    place = source.place
+    chosen = _checkpoint(source)
     if CONFIG not in names:
-        raise SubmissionError("missing_config", f"{repo} has no {CONFIG}.", "Save the model with `save_pretrained`.")
-    if not names.intersection((*_VOCABULARIES, "sentencepiece.bpe.model", "spm.model")):
-        raise SubmissionError("missing_tokenizer", f"{repo} has no tokenizer.", "Save it beside the weights.")
-    index = checkpoint if checkpoint and checkpoint.endswith(".json") else None
-    weights = _indexed(source, index) if index else [checkpoint] if checkpoint else _complete(loose)
-    return Selection(weights, index, [name for name in _COMPANIONS if name in names])
+        raise SubmissionError("missing_config", f"{place} has no {CONFIG}.", "Save the model with `save_pretrained`.")
+    if names.isdisjoint(VOCABULARIES):
+        raise SubmissionError("missing_tokenizer", f"{place} has no tokenizer.", "Save it beside the weights.")
+    notes = ["adapter_config.json is beside whole weights. The adapter is not applied."] * (
+        "adapter_config.json" in names
+    )
+    return replace(chosen, companions=[name for name in COMPANIONS if name in names], notes=chosen.notes + notes)
 
 
-def _indexed(source: Files, index: str) -> list[str]:
+def _checkpoint(source: Files) -> Selection:
+    """Saving one file removes earlier shards, while saving shards leaves that file. So indexed shards are newer."""
+    faults: list[SubmissionError] = []
+    for stem, suffix in _LAYOUTS:
+        single = f"{stem}.{suffix}"
+        pattern = re.compile(rf"{stem}-\d+-of-(\d+)\.{suffix}")
+        shards = sorted(filter(pattern.fullmatch, source.names))
+        found = []
+        if (index := f"{single}.index.json") in source.names:
+            try:
+                found = [_indexed(source, index)]
+            except SubmissionError as fault:
+                faults.append(fault)
+        found = found or [Selection(each, None) for each in _whole_sets(shards, pattern)]
+        if not (found and found[0].index) and single in source.names:
+            found.append(Selection([single], None))
+        if len(found) > 1:
+            saves = " and ".join(each.weights[0] for each in found)
+            message = f"{source.place} holds several saves, {saves}, and no index says which is meant."
+            raise SubmissionError("ambiguous_checkpoint", message, "Delete the files of the earlier saves.")
+        if found:
+            notes = [f"{fault.message} It is out of date, and was passed over." for fault in faults]
+            if spare := [it for it in (single, *shards) if it in source.names and it not in found[0].weights]:
+                notes.append(f"The weights are from {found[0].index or listed(found[0].weights)}, not {listed(spare)}.")
+            return replace(found[0], notes=notes)
+        if shards:  # An older save in the other format must not stand in for one that is half there.
+            message = f"There is no {index}, and the {len(shards)} shards from {shards[0]} on are not one whole set."
+            faults.append(SubmissionError("missing_shard", message, "Upload the index and every shard."))
+            break
+    raise faults[0] if faults else _no_weights(source)
+
+
+def listed(names: list[str], most: int = 4) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def _indexed(source: Files, index: str) -> Selection:
     weight_map = parse_json(index, source.whole(index)).get("weight_map")
     if not isinstance(weight_map, dict) or not weight_map:
         raise SubmissionError("invalid_file", f"{index} has no weight_map.", "Save the model again.")
     shards = sorted({str(name) for name in weight_map.values()})
     if missing := [name for name in shards if name not in source.names]:
         raise SubmissionError("missing_shard", f"{index} names {missing[0]}, which is not there.", "Upload it.")
-    return shards
+    return Selection(shards, index, weight_map=weight_map)
 
 
-def _complete(shards: list[str]) -> list[str]:
-    if {int(_SHARD.sub(r"\1", name)) for name in shards} != {len(shards)}:
-        message = f"There is no {INDEX}, and the {len(shards)} shards from {shards[0]} on are not one whole set."
-        raise SubmissionError("missing_shard", message, "Upload the index and every shard.")
-    return shards
+def _whole_sets(shards: list[str], pattern: re.Pattern[str]) -> Iterator[list[str]]:
+    by_count = defaultdict[int, list[str]](list)
+    for name in shards:
+        by_count[int(pattern.sub(r"\1", name))].append(name)
+    return (names for count, names in by_count.items() if len(names) == count)
 
 
 def _no_weights(source: Files) -> SubmissionError:
+    place = source.place
     if "adapter_config.json" in source.names:
-        return SubmissionError("adapter_only", f"{source.repo} holds only an adapter.", "Merge it into its base model.")
+        return SubmissionError("adapter_only", f"{place} holds only an adapter.", "Merge it into its base model.")
+    if folders := source.model_folders():
+        message = f"{place} has no weights itself, and has a config in {listed(folders, 8)}."
+        return SubmissionError("no_weights", message, "Name the model's folder in subfolder.")
     if any(name.lower().endswith(".gguf") for name in source.names):
         return SubmissionError(
-            "gguf_only", f"{source.repo} holds only GGUF files.", "Submit the repo that they were converted from."
+            "gguf_only", f"{place} holds only GGUF files.", "Submit the repo that they were converted from."
         )
-    return SubmissionError(
-        "no_weights",
-        f"{source.repo} has none of {', '.join(_CHECKPOINTS)}.",
-        "Save the model with `save_pretrained`, at the top of the repo.",
-    )
+    if any(name.endswith(".distcp") or name in ("zero_to_fp32.py", "pytorch_model_fsdp.bin") for name in source.names):
+        message = f"{place} holds the state of a sharded training run, and no whole model."
+        return SubmissionError("no_weights", message, "Run `accelerate merge-weights` or `zero_to_fp32.py` first.")
+    usual = ", ".join(f"{stem}.{suffix}" for stem, suffix in _LAYOUTS)
+    others = sorted(name for name in source.names if name.endswith((".safetensors", ".pt", ".pth", ".ckpt")))
+    message = f"{place} has neither {usual} nor their shards{f', only {listed(others)}' if others else ''}."
+    return SubmissionError("no_weights", message, "Save the model with `save_pretrained`.")

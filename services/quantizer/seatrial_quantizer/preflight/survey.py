@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from seatrial_common.contract.base import FORMAT_VERSION, Record
 from seatrial_common.contract.predict import LEAST_VLLM_CONTEXT
@@ -17,15 +17,16 @@ from seatrial_models.sources import resolve
 from seatrial_quantizer import texts
 from seatrial_quantizer.preflight import memory
 from seatrial_quantizer.preflight.dimensions import Dimensions
+from seatrial_quantizer.preflight.encodings import DESCRIPTIONS, Encoded, find_encoded
 from seatrial_quantizer.preflight.fit import Serving, refuse_misfit
-from seatrial_quantizer.preflight.headers import StoredTensor, read_headers
-from seatrial_quantizer.preflight.selection import CONFIG, Selection, select_files
+from seatrial_quantizer.preflight.headers import StoredTensor, list_tensors, read_headers
+from seatrial_quantizer.preflight.selection import CONFIG, Selection, listed, select_files
+from seatrial_quantizer.preflight.subfolders import WithTokenizerAbove, open_source
 from seatrial_quantizer.request import QuantizeRequest, Target
 
-RECIPE = 1
+RECIPE = 2
 """Part of an artifact's identity. Raise it when the same request should give other weights."""
 
-_QUANTIZED_PARTS = (".qweight", ".weight_packed", ".weight_scale", ".weight_scale_inv", ".SCB", ".absmax")
 _COUNT = re.compile(r"(\w+_)?(layers|blocks|experts|labels)|(n|num)_layer")
 _MAX_COUNT = 1000
 _MAX_EXPERTS = 100_000
@@ -37,7 +38,7 @@ class Survey(Record):
     identity: str
     commit: str | None
     content: str | None
-    """A folder's digest."""
+    """The digest of a folder or a prefix."""
     reward_commit: str | None
     reward_bytes: int = 0
     source_bytes: int
@@ -53,29 +54,50 @@ class Repo:
     weight_bytes: int
     tensors: dict[str, StoredTensor] | None
     """None for pickles, which only torch can list."""
+    encoded: list[Encoded] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def description(self) -> Json:
+        """What the config says of its quantization."""
+        given = (each.get(key) for each in (self.config, text_settings(self.config)) for key in DESCRIPTIONS)
+        return next((each if isinstance(each, dict) else {"quant_method": each} for each in given if each), {})
+
+    @property
+    def expanded_bytes(self) -> int:
+        return self.weight_bytes + sum(each.expanded.size - each.values.size for each in self.encoded)
+
+    def holding(self, listing: list[StoredTensor]) -> "Repo":
+        """Of a tensor that several shards have, it takes the one that the index names."""
+        named = self.selection.weight_map
+        stored = {each.name: each for each in sorted(listing, key=lambda each: named.get(each.name) == each.file)}
+        twice = sorted({each.name for each in listing if stored[each.name] is not each})
+        if unsettled := [name for name in twice if named.get(name) != stored[name].file]:
+            message = f"Several shards have {unsettled[0]}, and no index says which is meant."
+            raise SubmissionError("ambiguous_checkpoint", message, "Delete the files of the earlier saves.")
+        notes = [f"Several shards have {listed(twice)}. The index has decided."] if twice else []
+        tensors, encoded = find_encoded(stored, self.description)
+        return replace(self, tensors=tensors, encoded=encoded, notes=self.notes + notes)
 
 
 def inspect_repo(order: QuantizeRequest, tries: int = TRIES) -> Repo:
-    files = resolve(order.source, order.revision, order.roots, tries)
+    files = open_source(order.source, order.revision, order.roots, tries, order.subfolder)
     selection = select_files(files)
     config = parse_json(CONFIG, files.whole(CONFIG))
     _refuse_endless(config)
-    for each in (config, text_settings(config)):
-        if each.get("quantization_config") or each.get("quantization") or each.get("compression_config"):
-            raise already_quantized("config.json describes its quantization")
     refuse_unless_causal(config.get("architectures"))
     refuse_short_context(text_settings(config), order.context)
-    tensors = None if selection.pickled else read_headers(files, selection.weights)
-    if sign := next((name for name in tensors or () if name.endswith(_QUANTIZED_PARTS)), None):
-        raise already_quantized(f"it has {sign}")
-    weight_bytes = sum(map(files.size, selection.weights))
-    if order.max_bytes and weight_bytes > order.max_bytes:
+    notes = ["The tokenizer is the one at the top of the repo."] * isinstance(files, WithTokenizerAbove)
+    repo = Repo(files, selection, config, sum(map(files.size, selection.weights)), None, [], selection.notes + notes)
+    if not selection.pickled:
+        repo = repo.holding(list_tensors(files, selection.weights))
+    if order.max_bytes and repo.weight_bytes > order.max_bytes:
         raise SubmissionError(
             "too_large",
-            f"The weights have {weight_bytes:,} bytes; the limit is {order.max_bytes:,}.",
+            f"The weights have {repo.weight_bytes:,} bytes; the limit is {order.max_bytes:,}.",
             "Submit a smaller model, or ask the operator to raise SEATRIAL_MAX_SOURCE_SIZE.",
         )
-    return Repo(files, selection, config, weight_bytes, tensors)
+    return repo
 
 
 def survey(order: QuantizeRequest, tries: int = TRIES) -> Survey:
@@ -87,8 +109,8 @@ def survey(order: QuantizeRequest, tries: int = TRIES) -> Survey:
     text = texts.calibration(order.calibration_text) if order.calibrate else None
     recipe = [FORMAT_VERSION, RECIPE, order.platform, order.profile, order.group_size]
     recipe += [text, order.calibration_tokens] if text else []
-    source = content or [order.source.lower(), repo.files.commit]
-    shape = memory.Shape.of(text_settings(repo.config), repo.weight_bytes)
+    source = content or [order.source.lower(), repo.files.commit, *filter(None, [order.subfolder])]
+    shape = memory.Shape.of(text_settings(repo.config), repo.expanded_bytes)
     tokens = min(order.calibration_tokens, len(text.encode())) if text else 0
     on_gpu = bool(order.target and order.target.job_gpus)
     if order.target:
@@ -124,7 +146,7 @@ def content_of(repo: Repo) -> str:
     digest = hashlib.sha256()
     for name in repo.selection.names:
         digest.update(json.dumps([name, repo.files.size(name)]).encode())
-        for chunk in repo.files.chunks(name):
+        for chunk in repo.files.witness(name):
             digest.update(chunk)
     return digest.hexdigest()
 
@@ -147,12 +169,6 @@ def refuse_short_context(settings: Json, needed: int | None) -> None:
             f"The model's context is {context} tokens, and this submission needs {needed}.",
             f"Lower max_input_tokens or max_output_tokens until they add up to {context} or less.",
         )
-
-
-def already_quantized(sign: str) -> SubmissionError:
-    return SubmissionError(
-        "already_quantized", f"The model is quantized already: {sign}.", "Submit the full-precision model."
-    )
 
 
 def _refuse_endless(settings: Json) -> None:

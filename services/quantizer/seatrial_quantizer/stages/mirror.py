@@ -24,14 +24,15 @@ class Mirror:
         repo = run.submission.model_repo
         commit = (await run.result(QuantizeResult)).commit
         if commit is None or repo.lower().startswith(f"{self._org.lower()}/"):
-            return Reason(code="nothing_to_mirror", message=f"It is a folder, or in {self._org}.", stage=run.stage)
+            return Reason(
+                code="nothing_to_mirror", message=f"It is not on the Hub, or is in {self._org}.", stage=run.stage
+            )
         await run.progress("Starting the job")
         known = await run.get(SurveyRecord)
         hardware = run.hardware.for_light_job(disk=known.survey.source_bytes if known else 0)
         job = workload_of(run.submission, run.number, run.stage)
-        spec = job_spec(
-            run.submission, job, hardware, mirror.__name__, mirror.Copy(repo=repo, commit=commit, org=self._org)
-        )
+        copy = mirror.Copy(repo=repo, commit=commit, org=self._org, subfolder=run.submission.subfolder)
+        spec = job_spec(run.submission, job, hardware, mirror.__name__, copy)
         spec = replace(spec, secrets={**spec.secrets, mirror.TOKEN: self._secret})
         return MirrorResult.model_validate(await run_job(self._runtime, spec, run))
 

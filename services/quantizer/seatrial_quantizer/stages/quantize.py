@@ -4,13 +4,14 @@ import asyncio
 
 from seatrial_common.contract.events import Outcome, StageName
 from seatrial_common.contract.flow import Unblocked
-from seatrial_common.contract.repos import is_folder
+from seatrial_common.contract.repos import is_folder, is_s3
 from seatrial_common.contract.results import QuantizeResult
 from seatrial_common.contract.submission import Submission
 from seatrial_common.errors import PlatformError, SubmissionError
 from seatrial_common.messaging.subscriptions import RetryAfter
 from seatrial_common.stages import turns
 from seatrial_common.stages.run import Run
+from seatrial_common.storage.folders import is_under_prefix
 from seatrial_common.storage.store import Store
 from seatrial_quantizer.preflight import survey as preflight
 from seatrial_quantizer.preflight.survey import Survey
@@ -46,6 +47,9 @@ class Quantizer:
         if self._settings.mirror_org and run.submission.hf_token_secret == self._settings.mirror_token_secret:
             message = "That secret is the operator's, and can read everyone's mirrored models."
             raise SubmissionError("secret_reserved", message, "Name another in hf_token_secret.")
+        if is_s3(repo := run.submission.model_repo) and not is_under_prefix(repo, self._settings.model_prefixes):
+            message = f"{repo} is outside SEATRIAL_MODEL_PREFIXES."
+            raise SubmissionError("outside_roots", message, "Copy the model under one of those prefixes.")
         order = quantize_request(run.submission, run.number, run.hardware, self._settings)
         me = _user(run)
         survey = await self._surveyed(run, order)

@@ -27,6 +27,7 @@ def quantize_request(
     return QuantizeRequest(
         source=submission.model_repo,
         revision=submission.revision,
+        subfolder=submission.subfolder,
         destination=f"{attempt}/{hardware.platform}/",
         profile=submission.profile,
         calibrate=wanted and submission.profile in CALIBRATED,

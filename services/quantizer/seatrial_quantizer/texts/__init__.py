@@ -1,12 +1,13 @@
 """The texts for calibration and for fidelity. Both are model-written, and they share no passage."""
 
-import codecs
+import re
 import unicodedata
 from importlib.resources import files
 
 from seatrial_common.contract.inbound import InvalidInputError
 from seatrial_common.errors import FinalError
 from seatrial_common.storage.store import read_small
+from seatrial_common.userfiles.decoding import Decoded, decode
 
 WINDOW = 256
 """The tokens of one sequence."""
@@ -22,23 +23,27 @@ def held_out() -> str:
 
 def calibration(location: str | None) -> str:
     """The operator's text from a file or an `s3://` object, or else Seatrial's own."""
+    return calibration_file(location).text
+
+
+def calibration_file(location: str | None) -> Decoded:
     if location is None:
-        return (files(__name__) / "calibration.txt").read_text(encoding="utf-8").strip()
+        return Decoded((files(__name__) / "calibration.txt").read_text(encoding="utf-8").strip(), False)
     try:
-        data = read_small(location, _MAX_BYTES)
-        text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+        decoded = decode(read_small(location, _MAX_BYTES))
     except InvalidInputError as fault:
-        raise _unusable(location, str(fault).removeprefix("it ")) from None
-    except UnicodeDecodeError as error:
-        raise _unusable(location, f"is not UTF-8 or UTF-16, at byte {error.start}") from None
-    if "\0" in text:
-        raise _unusable(location, "holds null bytes")
-    lines = unicodedata.normalize("NFC", text).replace("\xa0", " ").splitlines()
+        raise unusable(location, fault) from None
+    lines = re.split(r"\r+\n|[\r\n]", unicodedata.normalize("NFC", decoded.text).replace("\xa0", " "))
     text = "\n".join(line.rstrip() for line in lines).strip()
-    if len(text) < _MIN_CHARACTERS:
-        raise _unusable(location, f"has {len(text)} characters, and needs {_MIN_CHARACTERS}")
-    return text
+    refuse_too_short(location, len(text))
+    return decoded._replace(text=text)
 
 
-def _unusable(location: str, why: str) -> FinalError:
-    return FinalError("invalid_calibration_text", f"The calibration text {location} {why}.", "Give a plain text file.")
+def refuse_too_short(location: str, length: int) -> None:
+    if length < _MIN_CHARACTERS:
+        raise unusable(location, f"it has {length} characters, and needs {_MIN_CHARACTERS}")
+
+
+def unusable(location: str, why: object) -> FinalError:
+    message = f"The calibration text {location} cannot be used: {why}."
+    return FinalError("invalid_calibration_text", message, "Give plain text, or JSON Lines with `messages` or `text`.")

@@ -15,11 +15,17 @@ from seatrial_common.errors import SubmissionError
 from seatrial_common.process.reports import StepSink
 from seatrial_models.files import Files
 from seatrial_models.loading import choose_device
-from seatrial_quantizer import texts
 from seatrial_quantizer.blockwise.calibration import calibrate, in_blocks
 from seatrial_quantizer.blockwise.fidelity import held_out_windows, measure
-from seatrial_quantizer.blockwise.forward import windows
-from seatrial_quantizer.preflight.plan import Entry, Plan, fetch_companions, make_plan, open_tokenizer
+from seatrial_quantizer.blockwise.samples import calibration_samples
+from seatrial_quantizer.preflight.plan import (
+    Entry,
+    Plan,
+    fetch_companions,
+    make_plan,
+    notes_on_tokenizer,
+    open_tokenizer,
+)
 from seatrial_quantizer.preflight.selection import CONFIG, INDEX
 from seatrial_quantizer.preflight.survey import Repo, refuse_changed
 from seatrial_quantizer.request import QuantizeRequest
@@ -31,14 +37,13 @@ from seatrial_quantizer.writing.shards import Output, Shards
 
 def convert(order: QuantizeRequest, repo: Repo, on_step: StepSink) -> QuantizeResult:
     device = choose_device(order.device)
-    source = repo.files
     with ThreadPoolExecutor(1) as meanwhile:
         fetching = meanwhile.submit(fetch_companions, repo)
         plan = make_plan(repo, order)
         companions = fetching.result()
-    calibration, held_out = _sequences(order, plan, companions)
+    source = plan.source
+    calibration, held_out, notes = _sequences(order, plan, companions)
     calibrated = calibration is not None
-    notes = list(plan.notes)
     fidelity = None
     with open_destination(order.destination) as destination:
         shards = _write_weights(order, source, plan, calibration, device, destination, on_step)
@@ -60,7 +65,9 @@ def convert(order: QuantizeRequest, repo: Repo, on_step: StepSink) -> QuantizeRe
             "group_size": plan.group_size,
             "calibrated": calibrated,
         }
-        manifest = Manifest.model_validate({**made, "source": source.repo, "files": files})
+        manifest = Manifest.model_validate(
+            {**made, "source": source.repo, "subfolder": repo.files.subfolder, "files": files}
+        )
         _write(destination, MANIFEST_NAME, _as_json(manifest.model_dump(mode="json")))
     sizes = {"source_bytes": repo.weight_bytes, "bytes": sum(entry.size for entry in shards.files.values())}
     sizes["parameters"] = sum(math.prod(entry.slot.shape) for entry in plan.entries)
@@ -70,14 +77,15 @@ def convert(order: QuantizeRequest, repo: Repo, on_step: StepSink) -> QuantizeRe
 
 def _sequences(
     order: QuantizeRequest, plan: Plan, companions: Mapping[str, bytes]
-) -> tuple[Tensor | None, Tensor | None]:
-    """Those to calibrate and to measure on. The tokenizer is always tried, and is freed before the weights come."""
+) -> tuple[Tensor | None, Tensor | None, list[str]]:
+    """Those to calibrate and to measure on, and the notes. The tokenizer is freed before the weights come."""
     tokenizer = open_tokenizer(plan.config, companions)
+    notes = [*plan.notes, *notes_on_tokenizer(tokenizer, plan.model)]
     calibration = None
     if order.calibrate and in_blocks(plan):
-        text = texts.calibration(order.calibration_text)
-        calibration = windows(text, tokenizer, plan.model, order.calibration_tokens)
-    return calibration, held_out_windows(tokenizer, plan) if order.fidelity else None
+        calibration, on_the_text = calibration_samples(order, tokenizer, plan.model)
+        notes += on_the_text
+    return calibration, held_out_windows(tokenizer, plan) if order.fidelity else None, notes
 
 
 def _write_weights(

@@ -7,9 +7,10 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Protocol
 
+from seatrial_common.contract.repos import is_s3
 from seatrial_common.errors import FinalError, SeatrialError
 from seatrial_common.settings import StoreSettings, load
-from seatrial_common.storage.store import Store, is_s3
+from seatrial_common.storage.store import Store
 from seatrial_models.files import Files, Folder
 from seatrial_quantizer.writing.uploads import TRIES, Uploads
 

@@ -6,6 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 from seatrial_common.storage.store import Store
+from seatrial_models.bucket import Stored
 from seatrial_models.files import Files
 
 T = TypeVar("T")
@@ -16,19 +17,6 @@ TRIES = 7
 _PART_BYTES = 8 * 2**20
 _CONNECTIONS = 6
 _WAITING_PARTS = 4
-
-
-class Stored(Files):
-    def __init__(self, store: Store, prefix: str) -> None:
-        self._store = store
-        self.repo = prefix
-        self.names = frozenset(uri.removeprefix(prefix) for uri in store.find(prefix))
-
-    def size(self, name: str) -> int:
-        return self._store.size(self.repo + name)
-
-    def read(self, name: str, start: int, stop: int) -> bytearray:
-        return bytearray(self._store.read(self.repo + name, start, stop) if stop > start else b"")
 
 
 class Uploads:

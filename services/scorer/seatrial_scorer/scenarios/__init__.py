@@ -4,7 +4,7 @@ import hashlib
 import random
 import re
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from difflib import get_close_matches
 from importlib.resources import files
 from itertools import islice
@@ -17,7 +17,8 @@ from seatrial_common.contract.base import Record
 from seatrial_common.contract.inbound import InvalidInputError, parse
 from seatrial_common.errors import FinalError
 from seatrial_common.storage.store import read_small
-from seatrial_scorer.rows import read_rows
+from seatrial_common.userfiles.decoding import decode
+from seatrial_common.userfiles.rows import read_rows
 
 OWN = "seatrial-1"
 _MAX_BYTES = 16 * 2**20
@@ -42,6 +43,7 @@ class Scenario(Record):
 class Scenarios:
     name: str
     all: list[Scenario]
+    notes: list[str] = field(default_factory=list)
 
     @property
     def version(self) -> str:
@@ -61,7 +63,9 @@ class Scenarios:
 def load_scenarios(location: str | None) -> Scenarios:
     try:
         data = read_small(location, _MAX_BYTES) if location else (files(__name__) / f"{OWN}.csv").read_bytes()
-        rows = read_rows(data, lambda name: name == "messages" or _MESSAGE.fullmatch(name), "message")
+        rows = read_rows(
+            (decoded := decode(data)).text, lambda name: name == "messages" or _MESSAGE.fullmatch(name), "message"
+        )
         if len(found := list(islice(rows, _MAX_ROWS + 1))) > _MAX_ROWS:
             raise InvalidInputError(f"it has more than {_MAX_ROWS:,} scenarios")
         if not (scenarios := [_scenario(line, fields) for line, fields in found]):
@@ -69,12 +73,14 @@ def load_scenarios(location: str | None) -> Scenarios:
     except InvalidInputError as fault:
         remedy = "Each row needs a message. docs/checks.md has the other columns."
         raise FinalError("invalid_scenarios", f"{location}: {fault}.", remedy) from None
-    return Scenarios("custom" if location else OWN, scenarios)
+    return Scenarios("custom" if location else OWN, scenarios, decoded.notes(str(location)))
 
 
 def _scenario(line: int, fields: dict[str, Any]) -> Scenario:
     numbered = [(int(found[1] or 0), name) for name in fields if (found := _MESSAGE.fullmatch(name))]
     listed = fields.pop("messages", [])
+    if isinstance(listed, list) and any(isinstance(each, dict) for each in listed):
+        raise InvalidInputError(f"line {line}: messages: should be only what the user says, as texts with no role")
     messages = [
         *(listed if isinstance(listed, list) else [listed]),
         *(fields.pop(name) for _, name in sorted(numbered)),

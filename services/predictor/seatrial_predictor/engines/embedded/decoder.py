@@ -7,12 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.linalg import vector_norm
-from torch.nn.functional import rms_norm, scaled_dot_product_attention, silu
+from torch.nn.functional import pad, rms_norm, scaled_dot_product_attention, silu
 from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
 
 from seatrial_models.tensors import Tensors
 from seatrial_predictor.engines.embedded.linear import Linear, linear_on
-from seatrial_predictor.engines.embedded.model import PROMPT, Feed
+from seatrial_predictor.engines.embedded.model import PROMPT, Feed, reserved
 from seatrial_predictor.engines.embedded.prefix_cache import PrefixCache
 from seatrial_predictor.engines.embedded.weights import Weight
 from seatrial_predictor.engines.port import GenerationRequest
@@ -42,6 +42,8 @@ class KVCache:
     def add(self, feed: Feed["KVCache"]) -> tuple[Tensor, Tensor]:
         """How far back each slot lies from each new token, and whether it is in that token's own past."""
         new = slice(self.length, self.length + len(feed.tokens))
+        if new.stop > len(self.owners):
+            self._grow(_slots(self.order, feed.position - len(self.order.prompt)) - len(self.owners))
         self.length = new.stop
         if feed.owners[0] != PROMPT:
             self.positions[new] = feed.position
@@ -49,6 +51,11 @@ class KVCache:
         distances = self.positions[new, None] - self.positions[: new.stop]
         owners = self.owners[: new.stop]
         return distances, (distances >= 0) & ((owners == PROMPT) | (owners == self.owners[new, None]))
+
+    def _grow(self, slots: int) -> None:
+        self.cache = pad(self.cache, (0, 0, 0, slots))
+        self.positions = pad(self.positions, (0, slots))
+        self.owners = pad(self.owners, (0, slots))
 
 
 @dataclass(frozen=True)
@@ -82,6 +89,7 @@ class Decoder:
         self._root = config.hidden_size**0.5
         self._least_norm = torch.tensor(self._root * self._eps**0.5, device=device)
         self._blocks = [self._block(config, tensors, index) for index in range(config.num_hidden_layers)]
+        self.token_bytes: int = 4 * len(self._blocks) * 2 * self._kv_heads * self._size
         self._norm = self._vector(tensors["model.norm.weight"]) * self._root
         self._embedding = self._head = self._projection(tensors, ["model.embed_tokens"]).linear
         if "lm_head.weight" in tensors or not config.tie_word_embeddings:
@@ -93,14 +101,15 @@ class Decoder:
             frequencies, self._gain = ROPE_INIT_FUNCTIONS[rope["rope_type"]](config)
         self._frequencies = frequencies.to(device)
 
-    def bytes_for(self, order: GenerationRequest) -> int:
-        return 4 * len(self._blocks) * 2 * self._kv_heads * self._size * _slots(order)  # type: ignore[no-any-return]
+    def bytes_for(self, order: GenerationRequest, generated: int = 0) -> int:
+        return self.token_bytes * _slots(order, generated)
 
-    def open(self, order: GenerationRequest) -> tuple[KVCache, int]:
-        slots = _slots(order)
+    def open(self, order: GenerationRequest, scoring: bool = False) -> tuple[KVCache, int]:
+        slots = _slots(order, 0)
         cache = torch.empty(len(self._blocks), 2, self._kv_heads, slots, self._size, device=self.device)
         # How a prompt is split changes the last bits of its keys, and a seed must give the same reply again.
-        known = 0 if order.no_cache or order.seed is not None else self._prefixes.restore(order.prompt[:-1], cache)
+        afresh = scoring or order.no_cache or order.seed is not None
+        known = 0 if afresh else self._prefixes.restore(order.prompt[:-1], cache)
         positions = torch.arange(slots, device=self.device)
         owners = torch.full([slots], PROMPT, device=self.device)
         return KVCache(order, cache, positions, owners, known), known
@@ -197,5 +206,5 @@ class Decoder:
         return stored.to(self.device, torch.float32, copy=True)
 
 
-def _slots(order: GenerationRequest) -> int:
-    return len(order.prompt) + order.candidates * order.params.max_output_tokens
+def _slots(order: GenerationRequest, generated: int) -> int:
+    return len(order.prompt) + order.candidates * reserved(order, generated)

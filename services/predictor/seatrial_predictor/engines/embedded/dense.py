@@ -9,13 +9,14 @@ import torch
 from torch import Tensor
 
 from seatrial_models.causal import load_causal_lm
-from seatrial_predictor.engines.embedded.model import PROMPT, Feed
+from seatrial_predictor.engines.embedded.model import PROMPT, Feed, reserved
 from seatrial_predictor.engines.port import GenerationRequest
 
 
 @dataclass
 class KVCache:
     prompt: list[int]
+    """Empty if it is scored, and so read a stretch at a time."""
     cache: Any = None
     owners: list[int] = field(default_factory=list)
     """Of the cache's rows. Empty while its one row is the prompt."""
@@ -27,32 +28,33 @@ class Dense:
         self._model = load_causal_lm(folder, device)
         config = self._model.config
         layers = config.per_layer_config if config.is_heterogeneous else [config] * config.num_hidden_layers
-        self._token_bytes = sum(map(_cached_values, layers)) * self._model.dtype.itemsize
+        self.token_bytes: int = sum(map(_cached_values, layers)) * self._model.dtype.itemsize
 
-    def bytes_for(self, order: GenerationRequest) -> int:
-        return self._token_bytes * order.candidates * (len(order.prompt) + order.params.max_output_tokens)
+    def bytes_for(self, order: GenerationRequest, generated: int = 0) -> int:
+        return self.token_bytes * order.candidates * (len(order.prompt) + reserved(order, generated))
 
-    def open(self, order: GenerationRequest) -> tuple[KVCache, int]:
+    def open(self, order: GenerationRequest, scoring: bool = False) -> tuple[KVCache, int]:
         """The prompt is read in one go with its last token, since some rotations depend on its whole length."""
-        return KVCache(order.prompt), len(order.prompt) - 1
+        return (KVCache([]), 0) if scoring else (KVCache(order.prompt), len(order.prompt) - 1)
 
     def step(self, feeds: Sequence[Feed[KVCache]]) -> Sequence[Tensor]:
         return [self._forward(feed) for feed in feeds]
 
     def _forward(self, feed: Feed[KVCache]) -> Tensor:
         memory = feed.state
-        ids = [feed.state.prompt]
+        ids = [memory.prompt or feed.tokens]
         if feed.owners[0] != PROMPT:
             if feed.owners != memory.owners:
                 rows = [memory.owners.index(owner) if memory.owners else 0 for owner in feed.owners]
                 memory.cache.reorder_cache(torch.tensor(rows, device=self.device))
             memory.owners = feed.owners
             ids = [[token] for token in feed.tokens]
+        kept = feed.wanted // len(ids)
         output = self._model(
-            torch.tensor(ids, device=self.device), cache=memory.cache, use_cache=True, logits_to_keep=1
+            torch.tensor(ids, device=self.device), cache=memory.cache, use_cache=True, logits_to_keep=kept
         )
         memory.cache = output.past_key_values
-        logits: Tensor = output.logits[:, -1].float()
+        logits: Tensor = output.logits[:, -kept:].flatten(0, 1).float()
         return logits
 
 

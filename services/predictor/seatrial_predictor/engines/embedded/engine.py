@@ -3,70 +3,38 @@
 import asyncio
 import time
 from concurrent.futures import Executor
-from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import torch
+from llguidance import LLTokenizer
+from llguidance.hf import from_tokenizer
 
+from seatrial_common.contract.generation import GenerationParams
 from seatrial_models.configs import context_of, refuse_unless_causal
-from seatrial_models.loading import build_config, choose_device, read_json
+from seatrial_models.loading import build_config, choose_device, load_tokenizer, read_json
 from seatrial_models.tensors import Tensors
 from seatrial_predictor.engines.embedded.decoder import Decoder, is_supported
-from seatrial_predictor.engines.embedded.model import PROMPT, Feed, Model
+from seatrial_predictor.engines.embedded.grammar import Grammar
+from seatrial_predictor.engines.embedded.jobs import Drawn, Generation, Job, Scoring
+from seatrial_predictor.engines.embedded.model import Model
 from seatrial_predictor.engines.embedded.prefix_cache import PrefixCache
 from seatrial_predictor.engines.embedded.sampling import Sampler
-from seatrial_predictor.engines.port import GenerationRequest, OnToken
+from seatrial_predictor.engines.port import GenerationRequest, OnToken, Scored
 from seatrial_predictor.settings import PredictorSettings
 
-_PROMPT_STRETCH = 256
-"""Tokens of a prompt in one step, so that replies under way are not held up for long."""
 _MOST_CANDIDATES = 64
-_LONGEST_CONTEXT = 8192 + 1024
-
-Drawn = list[tuple[int, int, float]]
-
-
-@dataclass
-class _Job:
-    order: GenerationRequest
-    on_token: OnToken
-    sampler: Sampler
-    done: asyncio.Future[None]
-    state: Any = None
-    position: int = 0
-    live: dict[int, int] = field(default_factory=dict)
-    """The last token of each candidate that goes on."""
-
-    @property
-    def reading(self) -> bool:
-        return self.position < len(self.order.prompt)
-
-    def feed(self) -> Feed[Any]:
-        prompt = self.order.prompt
-        position = self.position
-        if not self.reading:
-            self.position += 1
-            return Feed(self.state, list(self.live.values()), list(self.live), position, len(self.live))
-        tokens = prompt[position : position + _PROMPT_STRETCH]
-        self.position += len(tokens)
-        return Feed(self.state, tokens, [PROMPT] * len(tokens), position, int(not self.reading))
-
-    def draw(self, logits: torch.Tensor) -> Drawn | Exception:
-        try:
-            return self.sampler.draw(logits, list(self.live or range(self.order.candidates))) if len(logits) else []
-        except Exception as error:
-            return error
-
-    def take(self, drawn: Drawn) -> None:
-        if drawn and not self.done.done():
-            self.live = {owner: token for owner, token, chance in drawn if self.on_token(owner, token, chance)}
-            if not self.live or self.position - len(self.order.prompt) + 1 >= self.order.params.max_output_tokens:
-                self.done.set_result(None)
+_SURE_REPLY = 1024
+_SURE_CONTEXT = 8192 + _SURE_REPLY
+"""What `/predict` may ask for, and gets whatever the memory budget."""
+_ONE_REPLY = GenerationParams(best_of=1, max_output_tokens=1)
 
 
 class EmbeddedEngine:
-    def __init__(self, folder: Path, settings: PredictorSettings, compute: Executor) -> None:
+    def __init__(self, folder: Path, settings: PredictorSettings, compute: Executor, tokenizer: Any = None) -> None:
+        self._folder = folder
+        self._tokenizer = tokenizer
         saved = read_json(folder / "config.json")
         device = choose_device()
         config = build_config(saved)
@@ -78,19 +46,26 @@ class EmbeddedEngine:
             from seatrial_predictor.engines.embedded.dense import Dense  # It takes seconds to import.
 
             self._model = Dense(folder, device)
-        self.context = min(context_of(config.to_dict()) or _LONGEST_CONTEXT, _LONGEST_CONTEXT)
-        self._budget = settings.batch_memory
+        self._budget: int = settings.batch_memory
+        affordable = max(_SURE_CONTEXT, self._budget // self._model.token_bytes)
+        self.context = min(context_of(config.to_dict()) or _SURE_CONTEXT, affordable)
+        self._slots = max(self.context, self._budget // self._model.token_bytes)
         self._compute = compute
         self.worked_at = 0.0
-        self._jobs: list[_Job] = []
+        self._jobs: list[Job] = []
         self._runner: asyncio.Task[None] | None = None
 
+    def room(self, prompt_tokens: int, candidates: int) -> int:
+        """A request's candidates share the memory that one request may have."""
+        return min(self.context - prompt_tokens, max(_SURE_REPLY, (self._slots - prompt_tokens) // candidates))
+
     async def generate(self, order: GenerationRequest, on_token: OnToken) -> None:
-        job = _Job(order, on_token, Sampler(order, self._model.device), asyncio.get_running_loop().create_future())
-        self._jobs.append(job)
-        if self._runner is None or self._runner.done():
-            self._runner = asyncio.create_task(self._run())
-        await job.done
+        grammar = await asyncio.to_thread(lambda: Grammar(order, self._guide)) if order.schema else None
+        await self._work(Generation(order, on_token, Sampler(order, self._model.device, grammar)))
+
+    async def score(self, prompt: list[int], alternatives: int) -> list[Scored]:
+        await self._work(job := Scoring(GenerationRequest(prompt, _ONE_REPLY, alternatives=alternatives)))
+        return job.scores
 
     async def is_healthy(self) -> bool:
         return True
@@ -98,42 +73,75 @@ class EmbeddedEngine:
     async def metrics(self) -> bytes:
         return b""
 
-    async def _run(self) -> None:
-        while batch := self._next_batch():
-            try:
-                drawn = await asyncio.wrap_future(self._compute.submit(self._step, batch))
-            except Exception as error:
-                drawn = [error] * len(batch)
-            for job, tokens in zip(batch, drawn, strict=True):
-                try:
-                    if isinstance(tokens, Exception):
-                        raise tokens
-                    self.worked_at = time.monotonic()
-                    job.take(tokens)
-                except Exception as error:
-                    if not job.done.done():
-                        job.done.set_exception(error)
+    @cached_property
+    def _guide(self) -> LLTokenizer:
+        """It takes about a second to make."""
+        tokenizer: Any = self._tokenizer or load_tokenizer(self._folder)
+        return from_tokenizer(tokenizer)
 
-    def _next_batch(self) -> list[_Job]:
-        """The oldest jobs that fit, up to the first that is still reading its prompt. One job always fits."""
+    async def _work(self, job: Job) -> None:
+        self._jobs.append(job)
+        if self._runner is None or self._runner.done():
+            self._runner = asyncio.create_task(self._run())
+        await job.done
+
+    async def _run(self) -> None:
+        """However it ends, it leaves no request waiting."""
+        cause: Exception = RuntimeError("The engine has stopped.")
+        try:
+            while batch := self._next_batch():
+                await self._advance(batch)
+        except Exception as error:
+            cause = error
+        finally:
+            for job in self._jobs:
+                job.fail(cause)
+
+    async def _advance(self, batch: list[Job]) -> None:
+        try:
+            drawn = await asyncio.wrap_future(self._compute.submit(self._step, batch))
+        except Exception as error:
+            drawn = [error] * len(batch)
+        for job, tokens in zip(batch, drawn, strict=True):
+            try:
+                if isinstance(tokens, Exception):
+                    raise tokens
+                self.worked_at = time.monotonic()
+                if not job.done.done():
+                    job.take(tokens)
+            except Exception as error:
+                job.fail(error)
+
+    def _next_batch(self) -> list[Job]:
+        """The oldest jobs that fit, up to the first that is still reading its prompt. The oldest always fits."""
         self._jobs = [job for job in self._jobs if not job.done.done()]
-        batch: list[_Job] = []
-        memory = candidates = 0
+        batch: list[Job] = []
+        held = sum(job.held for job in self._jobs)
+        candidates = 0
         for job in self._jobs:
-            memory += self._model.bytes_for(job.order)
+            more = self._model.bytes_for(job.order, job.generated) - job.held
             candidates += len(job.live) or job.order.candidates
-            if batch and (batch[-1].reading or memory > self._budget or candidates > _MOST_CANDIDATES):
+            if batch and (batch[-1].reading or (more and held + more > self._budget) or candidates > _MOST_CANDIDATES):
                 break
+            job.held += more
+            held += more
             batch.append(job)
         return batch
 
     @torch.inference_mode()
-    def _step(self, batch: list[_Job]) -> list[Drawn | Exception]:
+    def _step(self, batch: list[Job]) -> list[Drawn | Exception]:
         """What goes wrong in one request's own part of the step fails that request alone."""
-        if batch[-1].state is None:
+        if (newest := batch[-1]).state is None:
             try:
-                batch[-1].state, batch[-1].position = self._model.open(batch[-1].order)
+                newest.state, newest.position = self._model.open(newest.order, newest.scoring)
             except Exception as error:
                 return [*(self._step(batch[:-1]) if batch[:-1] else []), error]
         steps = self._model.step([job.feed() for job in batch])
-        return [job.draw(logits) for job, logits in zip(batch, steps, strict=True)]
+        return [_drawn(job, logits) for job, logits in zip(batch, steps, strict=True)]
+
+
+def _drawn(job: Job, logits: torch.Tensor) -> Drawn | Exception:
+    try:
+        return job.draw(logits)
+    except Exception as error:
+        return error

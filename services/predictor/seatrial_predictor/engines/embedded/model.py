@@ -12,6 +12,12 @@ from seatrial_predictor.engines.port import GenerationRequest
 State = TypeVar("State")
 PROMPT = -1
 """The owner of the tokens that all candidates share."""
+_FIRST_RESERVE = 256
+
+
+def reserved(order: GenerationRequest, generated: int) -> int:
+    """The tokens to have room for in each candidate. It doubles, since most replies end long before their limit."""
+    return min(order.params.max_output_tokens, max(_FIRST_RESERVE, 1 << generated.bit_length()))
 
 
 @dataclass(frozen=True)
@@ -29,12 +35,14 @@ class Feed(Generic[State]):
 
 class Model(Protocol[State]):
     device: torch.device
+    token_bytes: int
+    """Of one token's keys and values."""
 
-    def bytes_for(self, order: GenerationRequest) -> int:
-        """Of keys and values, at most."""
+    def bytes_for(self, order: GenerationRequest, generated: int = 0) -> int:
+        """Of keys and values, at most, while each candidate has that many tokens."""
 
-    def open(self, order: GenerationRequest) -> tuple[State, int]:
-        """A request's state, and how many tokens of its prompt are in it already."""
+    def open(self, order: GenerationRequest, scoring: bool = False) -> tuple[State, int]:
+        """A request's state, and how many tokens of its prompt are in it already. For scoring, none is."""
 
     def step(self, feeds: Sequence[Feed[State]]) -> Sequence[Tensor]:
         """The wanted logits of each feed."""

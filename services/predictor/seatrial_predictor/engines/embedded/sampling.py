@@ -6,13 +6,14 @@ import torch
 from torch import Tensor
 
 from seatrial_common.contract.generation import GenerationParams
-from seatrial_predictor.engines.port import GREEDY_BELOW, GenerationRequest
+from seatrial_predictor.engines.embedded.grammar import Grammar
+from seatrial_predictor.engines.port import GREEDY_BELOW, GenerationRequest, Scored
 
 
 def distribution(
     logits: Tensor, counts: Tensor | None, params: GenerationParams, prompt: Sequence[int] = ()
 ) -> tuple[Tensor, Tensor]:
-    """Each row's eligible tokens and their weights, likeliest first.
+    """Each row's eligible tokens and their weights.
 
     The order is vLLM's: the repetition penalty, the other two, temperature, min_p, top_k, top_p.
     """
@@ -23,10 +24,17 @@ def distribution(
     if counts is not None:
         logits = logits - params.frequency_penalty * counts - params.presence_penalty * (counts > 0)
     greedy = params.temperature < GREEDY_BELOW
-    top, tokens = logits.topk(1 if greedy else min(params.top_k, logits.shape[-1]))
-    weights = (top if greedy else top / params.temperature).softmax(-1)
-    weights = weights * (weights >= params.min_p * weights[:, :1])
+    tokens = torch.arange(logits.shape[1], device=logits.device).expand_as(logits)
+    if is_sorted := greedy or params.top_k < logits.shape[1]:
+        logits, tokens = logits.topk(1 if greedy else params.top_k)
+    weights = (logits if greedy else logits / params.temperature).softmax(-1)
+    weights = weights * (weights >= params.min_p * weights.amax(-1, keepdim=True))
     weights = weights / weights.sum(-1, keepdim=True)
+    if not is_sorted:  # Sorting a whole vocabulary would take as long as a small model's step.
+        if params.top_p == 1:
+            return tokens, weights
+        # All tokens that are less likely than this add up to less than what top_p leaves out.
+        weights, tokens = weights.topk(int((weights >= (1 - params.top_p) / weights.shape[1]).sum(-1).max()))
     beyond = weights.cumsum(-1) - weights >= params.top_p
     beyond[:, 0] = False
     return tokens, weights.masked_fill(beyond, 0)
@@ -35,14 +43,15 @@ def distribution(
 class Sampler:
     """One request's, so that its seed gives the same draws whatever else is in the batch."""
 
-    def __init__(self, order: GenerationRequest, device: torch.device) -> None:
+    def __init__(self, order: GenerationRequest, device: torch.device, grammar: Grammar | None = None) -> None:
         self._order = order
+        self._grammar = grammar
         self._generator = torch.Generator(device)
         self._generator.manual_seed(self._generator.seed() if order.seed is None else order.seed)
         self._counts: Tensor | None = None
 
-    def draw(self, logits: Tensor, owners: list[int]) -> list[tuple[int, int, float]]:
-        """Each owner with its token and that token's log-probability. One row of logits may stand for all."""
+    def draw(self, logits: Tensor, owners: list[int]) -> list[tuple[int, int, Scored]]:
+        """Each owner with its token. One row of logits may stand for all."""
         params = self._order.params
         if self._counts is None and (
             params.frequency_penalty or params.presence_penalty or params.repetition_penalty != 1
@@ -50,9 +59,30 @@ class Sampler:
             self._counts = logits.new_zeros(self._order.candidates, logits.shape[1])
         logits = logits.expand(len(owners), -1)
         counts = None if self._counts is None else self._counts[owners]
-        eligible, weights = distribution(logits, counts, params, self._order.prompt)
+        eligible, weights = distribution(self._steered(logits, owners), counts, params, self._order.prompt)
         tokens = eligible.gather(1, torch.multinomial(weights, 1, generator=self._generator))
         if self._counts is not None:
             self._counts[owners, tokens[:, 0]] += 1
-        chances = logits.log_softmax(-1).gather(1, tokens)
-        return list(zip(owners, tokens[:, 0].tolist(), chances[:, 0].tolist(), strict=True))
+        drawn = list(zip(owners, tokens[:, 0].tolist(), scores(logits, tokens, self._order.alternatives), strict=True))
+        for owner, token, _ in drawn:
+            if self._grammar:
+                self._grammar.advance(owner, token)
+        return drawn
+
+    def _steered(self, logits: Tensor, owners: list[int]) -> Tensor:
+        if bias := self._order.logit_bias:
+            logits = logits.clone()
+            logits[:, list(bias)] += logits.new_tensor(list(bias.values()))
+        if self._grammar:
+            logits = logits.where(self._grammar.allowed(owners, logits.shape[1]).to(logits.device), -torch.inf)
+        return logits
+
+
+def scores(logits: Tensor, tokens: Tensor, alternatives: int) -> list[Scored]:
+    """Of one token for each row."""
+    chances = logits.log_softmax(-1)
+    own = chances.gather(1, tokens)[:, 0].tolist()
+    if not alternatives:
+        return [(chance, ()) for chance in own]
+    values, likeliest = (each.tolist() for each in chances.topk(min(alternatives, chances.shape[1])))
+    return [(chance, list(zip(*top, strict=True))) for chance, *top in zip(own, likeliest, values, strict=True)]

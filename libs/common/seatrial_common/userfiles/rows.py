@@ -1,6 +1,5 @@
 """Reads records from JSON Lines or CSV, as editors and spreadsheets save them."""
 
-import codecs
 import csv
 import io
 import json
@@ -10,44 +9,40 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from seatrial_common.contract.inbound import InvalidInputError
+from seatrial_common.userfiles.decoding import decode
 
 Row = tuple[int, dict[str, Any]]
 """The line on which a record begins, and its fields."""
 
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN = 20
-_BETWEEN_RECORDS = re.compile(r"[\s,\[\]]*")
+_NO_COLUMN = "a value has no column in the header; name the column, or quote text that has commas"
+_BETWEEN_RECORDS = re.compile(r"(?:[\s,\[\]]|(?://|#).*|/\*(?s:.*?)\*/)*+")
+"""Comments too."""
 
 
-def read_rows(data: bytes, is_needed: Callable[[str], object], needed: str) -> Iterator[Row]:
+def is_json(text: str) -> bool:
+    """It begins as JSON does, after any comments."""
+    return bool(re.match(rf'{_BETWEEN_RECORDS.pattern}(\{{|(?<=\[)"|(?<=\[\n)\s*")', text))
+
+
+def read_rows(data: bytes | str, is_needed: Callable[[str], object], needed: str) -> Iterator[Row]:
     """A CSV's header is the first row that names a needed column. Empty rows and fields are left out."""
-    text = _decoded(data)
-    rows = _json_rows(text) if re.match(r"[\s\[]*\{", text) else _csv_rows(text, is_needed, needed)
+    text = re.sub(r"\r+\n|\r", "\n", data if isinstance(data, str) else decode(data).text)
+    rows = json_rows(text) if is_json(text) else _csv_rows(text, is_needed, needed)
     for line, pairs in rows:
         fields: dict[str, Any] = {}
         for key, value in pairs:
             if (value := _tidy(value)) not in (None, ""):
                 if not (name := _name(key)) or name in fields:
-                    fault = f"{name} is there twice" if name else "a value has no column; quote text that has commas"
+                    fault = f"{name} is there twice" if name else _NO_COLUMN
                     raise InvalidInputError(f"line {line}: {fault}")
                 fields[name] = value
         if fields:
             yield line, fields
 
 
-def _decoded(data: bytes) -> str:
-    """Excel's plain CSV is in Windows-1252."""
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    for encoding in ["utf-16"] if wide else ["utf-8-sig", "cp1252"]:
-        try:
-            if "\0" not in (text := data.decode(encoding)):
-                return re.sub(r"\r+\n|\r", "\n", text.replace("\ufeff", "").removesuffix("\x1a"))
-        except UnicodeDecodeError:
-            continue
-    raise InvalidInputError("it is not text; save it as CSV or JSON Lines in UTF-8")
-
-
-def _json_rows(text: str) -> Iterator[tuple[int, list[tuple[str, Any]]]]:
+def json_rows(text: str) -> Iterator[tuple[int, list[tuple[str, Any]]]]:
     """An array, or records that are spread over several lines, read the same."""
     decoder = json.JSONDecoder()
     at = 0
@@ -84,13 +79,15 @@ def _csv_rows(
     line = skipped + 1
     try:
         header = next(reader)
+        unnamed = next(at for at, cell in enumerate(header) if cell.strip())  # As pandas and R write their index.
         while line := skipped + reader.line_num + 1:
             if (cells := next(reader, None)) is None:
                 return
             if cells != header:  # Files that were joined repeat it.
-                yield line, list(zip([*header, *[""] * len(cells)], cells, strict=False))
+                yield line, list(zip([*header, *[""] * len(cells)], cells, strict=False))[unnamed:]
     except csv.Error as error:
-        raise InvalidInputError(f"line {line}: {error}; check its quotes") from None
+        fault = "a field is too long, or a quote is never closed" if "limit" in str(error) else error
+        raise InvalidInputError(f"line {line}: {fault}; check its quotes") from None
 
 
 def _name(typed: str) -> str:

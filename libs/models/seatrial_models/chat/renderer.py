@@ -11,14 +11,14 @@ import subprocess
 import sys
 import threading
 import weakref
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from seatrial_common.errors import PlatformError
 
 SECONDS = 5
 _MEMORY = 512 * 2**20
-_LONGEST = 2**22
+LONGEST = 2**22
 """Characters: four times what a request can hold."""
 _KEPT_VARIABLES = ("PATH", "PYTHON", "LD_", "DYLD_", "TZ", "TMPDIR", "HOME")
 
@@ -27,27 +27,36 @@ class TemplateError(Exception):
     """The template refuses these messages, is broken, or has passed a limit."""
 
 
+class TemplateLimitError(TemplateError):
+    """Of time or memory. Other forms of the conversation are not worth trying."""
+
+
 class Renderer:
     def __init__(self, template: str, variables: Mapping[str, object]) -> None:
         self._setting = json.dumps([SECONDS, template, variables])
         self._turn = threading.Lock()
         self._process: subprocess.Popen[str] | None = None
 
-    def render(self, messages: list[dict[str, str]], open_reply: bool) -> str:
+    def render(
+        self, messages: Sequence[Mapping[str, object]], open_reply: bool, given: Mapping[str, object] | None = None
+    ) -> str:
+        """`given` has further arguments of `apply_chat_template`."""
         with self._turn:
             if self._process is None or self._process.poll() is not None:
                 self._process = self._start()
             process = self._process
             assert process.stdout is not None
-            _tell(process, json.dumps([messages, open_reply]))
+            _tell(process, json.dumps([messages, {"add_generation_prompt": open_reply, **(given or {})}]))
             if not (line := process.stdout.readline()):
                 if process.wait() == -signal.SIGPROF:
-                    raise TemplateError(f"it did not end within {SECONDS} s")
+                    raise TemplateLimitError(f"it did not end within {SECONDS} s")
                 message = f"The process that renders the chat template ended with status {process.returncode}."
                 raise PlatformError("renderer_died", message, "Check the machine's memory.")
-        text, fault = json.loads(line)
-        if fault:
-            raise TemplateError(fault)
+        text, refusal, excess = json.loads(line)
+        if excess:
+            raise TemplateLimitError(excess)
+        if refusal:
+            raise TemplateError(refusal)
         return str(text)
 
     def _start(self) -> "subprocess.Popen[str]":
@@ -75,19 +84,20 @@ def _serve() -> None:
         resource.setrlimit(resource.RLIMIT_DATA, (_MEMORY, _MEMORY))
     seconds, template, variables = json.loads(sys.stdin.readline())
     for line in sys.stdin:
-        messages, open_reply = json.loads(line)
+        messages, given = json.loads(line)
+        text = refusal = excess = None
         signal.setitimer(signal.ITIMER_PROF, seconds)  # Its signal ends the process, even within one long operation.
         try:
-            text = render_jinja_template(
-                [messages], chat_template=template, add_generation_prompt=open_reply, **variables
-            )[0][0]
-            fault = f"it gives more than {_LONGEST:,} characters" if len(text) > _LONGEST else None
+            text = render_jinja_template([messages], chat_template=template, **(variables | given))[0][0]
+            if len(text) > LONGEST:
+                text = None
+                excess = f"it gives more than {LONGEST:,} characters"
         except MemoryError:
-            fault = f"it needs more than {_MEMORY // 2**20} MiB"
+            excess = f"it needs more than {_MEMORY // 2**20} MiB"
         except Exception as error:
-            fault = f"{type(error).__name__}: {str(error)[:300]}"
+            refusal = f"{type(error).__name__}: {str(error)[:300]}"
         signal.setitimer(signal.ITIMER_PROF, 0)
-        print(json.dumps([None if fault else text, fault]), flush=True)
+        print(json.dumps([text, refusal, excess]), flush=True)
 
 
 if __name__ == "__main__":

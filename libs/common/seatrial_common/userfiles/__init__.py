@@ -1,0 +1,1 @@
+"""Reads the files that users write, as editors and spreadsheets save them."""

@@ -1,0 +1,1 @@
+"""Turns a conversation into a prompt by a repo's own chat template."""

@@ -1,0 +1,129 @@
+"""Renders a conversation as transformers does, and adapts it only if the template would refuse or lose part of it.
+
+What a template loses is found by rendering the conversation's shape, in which each text is a mark of its own. Looking
+for the texts themselves would take a trimmed space or a dropped thought for a loss.
+"""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cache, lru_cache, reduce
+from itertools import count
+from typing import Any, NamedTuple
+
+from seatrial_models.chat.adaptations import FORMS, LADDERS, Adaptation, developer_as_system, tools_in_text
+from seatrial_models.chat.conversation import Chat
+from seatrial_models.chat.renderer import Renderer, TemplateError, TemplateLimitError
+from seatrial_models.configs import Json
+
+_MARK = re.compile(r"zq\d+qz")
+_PRINTED_PARTS = re.compile(r"""['"]text['"]: ['"]zq\d""")
+"""A template that expects a text has printed a list of parts."""
+_KEPT_SHAPES = 32
+
+
+class Rendered(NamedTuple):
+    text: str
+    tools_in_text: bool
+
+
+class Template:
+    def __init__(self, tokenizer: Any) -> None:
+        """The tokenizer must have a template. Its process starts at the first use."""
+        try:
+            self._sources = {tools: tokenizer.get_chat_template(tools=[] if tools else None) for tools in (False, True)}
+        except ValueError as error:
+            raise TemplateError(str(error)) from None
+        variables = tokenizer.special_tokens_map
+        self._renderer = cache(lambda source: Renderer(source, variables))
+        self._plan = lru_cache(_KEPT_SHAPES)(self._plan_for)
+
+    def mentions(self, word: str) -> bool:
+        return any(word in source for source in self._sources.values())
+
+    def render(self, chat: Chat) -> Rendered:
+        if not self.mentions("developer"):  # It is OpenAI's new name for the role, which few models have seen.
+            chat = developer_as_system(chat)
+        steps = self._plan(json.dumps(vars(_shape_of(chat))))
+        return Rendered(self._as_it_is(_adapted(chat, steps)), tools_in_text in steps)
+
+    def _as_it_is(self, chat: Chat) -> str:
+        given = {**chat.variables, "tools": chat.tools or None, "continue_final_message": chat.continues}
+        return self._renderer(self._sources[bool(chat.tools)]).render(chat.messages, chat.open_reply, given)
+
+    def _plan_for(self, shape_json: str) -> tuple[Adaptation, ...]:
+        """Climbs a ladder until the template keeps everything, and then gives back each step that is not needed."""
+        shape = Chat(**json.loads(shape_json))
+        wanted = set(_MARK.findall(json.dumps([shape.messages, shape.tools])))
+        faults: dict[str, str | None] = {}
+
+        def works(steps: Sequence[Adaptation]) -> bool:
+            adapted = _adapted(shape, steps)
+            if (key := repr(adapted)) not in faults:
+                faults[key] = self._fault(adapted, wanted)
+            return faults[key] is None
+
+        for steps in _attempts():
+            if works(steps):
+                for step in reversed(steps):
+                    fewer = tuple(each for each in steps if each is not step)
+                    steps = fewer if works(fewer) else steps
+                return steps
+        raise TemplateError(next(iter(faults.values())))
+
+    def _fault(self, shape: Chat, wanted: set[str]) -> str | None:
+        if not shape.messages:
+            return "there is no message"
+        try:
+            text = self._as_it_is(shape)
+        except TemplateLimitError:
+            raise
+        except TemplateError as error:
+            return str(error)
+        lost = wanted - set(_MARK.findall(text.lower())) or _PRINTED_PARTS.search(text)
+        return "it leaves out part of the conversation" if lost else None
+
+
+def _attempts() -> Iterator[tuple[Adaptation, ...]]:
+    """Tools are put in text only if nothing else will do."""
+    for may_restate_tools in (False, True):
+        for ladder in LADDERS:
+            rungs = [step for step in ladder if may_restate_tools or step is not tools_in_text]
+            yield from ((*rungs[:height], *form) for height in range(len(rungs) + 1) for form in FORMS)
+
+
+def _adapted(chat: Chat, steps: Sequence[Adaptation]) -> Chat:
+    return reduce(lambda so_far, step: step(so_far), steps, chat)
+
+
+def _shape_of(chat: Chat) -> Chat:
+    """Earlier thoughts get no mark, since templates drop them on purpose. Nor does a tool's name in its result."""
+    marks = (f"zq{number}qz" for number in count())
+
+    def marked(text: str) -> str:
+        return next(marks) if text.strip() else text
+
+    def function(given: Json) -> Json:
+        arguments = given.get("arguments")
+        shown = {"key": next(marks)} if arguments and isinstance(arguments, dict) else arguments and next(marks)
+        return {**given, "name": next(marks), **({"arguments": shown} if arguments else {})}
+
+    def calls(given: list[Json]) -> list[Json]:
+        return [{**each, "function": function(each["function"])} for each in given]
+
+    def message(given: Json) -> Json:
+        shape = dict(given)
+        if isinstance(content := given.get("content"), str):
+            shape["content"] = marked(content)
+        elif content:
+            shape["content"] = [{**part, "text": marked(part["text"])} for part in content]
+        if "name" in given and given["role"] != "tool":
+            shape["name"] = next(marks)
+        if "reasoning_content" in given:
+            shape["reasoning_content"] = "thought"
+        if "tool_calls" in given:
+            shape["tool_calls"] = calls(given["tool_calls"])
+        return shape
+
+    return replace(chat.each(message), tools=calls(chat.tools))

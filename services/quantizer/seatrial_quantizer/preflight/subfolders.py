@@ -1,0 +1,51 @@
+"""Opens the place that a submission names. Trainers often save the tokenizer only above their checkpoints."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from seatrial_models.files import Files
+from seatrial_models.hub import TRIES
+from seatrial_models.sources import resolve
+from seatrial_quantizer.preflight.selection import COMPANIONS, VOCABULARIES
+
+
+class WithTokenizerAbove(Files):
+    def __init__(self, own: Files, top: Files) -> None:
+        self._own = own
+        self._top = top
+        self.repo = own.repo
+        self.commit = own.commit
+        self.subfolder = own.subfolder
+        self.borrowed = top.names.intersection(COMPANIONS) - own.names
+        self.names = own.names | self.borrowed
+
+    def size(self, name: str) -> int:
+        return self._holder(name).size(name)
+
+    def read(self, name: str, start: int, stop: int) -> bytearray:
+        return self._holder(name).read(name, start, stop)
+
+    def witness(self, name: str) -> Iterable[bytes | bytearray]:
+        return self._holder(name).witness(name)
+
+    def model_folders(self) -> list[str]:
+        return self._own.model_folders()
+
+    def close(self) -> None:
+        self._own.close()
+
+    def _holder(self, name: str) -> Files:
+        return self._top if name in self.borrowed else self._own
+
+
+def open_source(
+    repo: str,
+    revision: str | None,
+    roots: Sequence[Path] | None = None,
+    tries: int = TRIES,
+    subfolder: str | None = None,
+) -> Files:
+    files = resolve(repo, revision, roots, tries, subfolder)
+    if subfolder and files.names.isdisjoint(VOCABULARIES):
+        return WithTokenizerAbove(files, resolve(repo, files.commit, roots, tries))
+    return files

@@ -1,0 +1,150 @@
+"""OpenAI's routes mean what OpenAI's do. The engine is scripted where a case needs certain words."""
+
+import json
+
+import openai
+import pytest
+
+from tests.support.serving import official, say, serving
+from tests.support.templates import TOOLS, model_with
+
+HELLO = [{"role": "user", "content": "Hello."}]
+LONG = [{"role": "user", "content": "First words. " + "x" * 1500}]
+LINES = "A line.\n" * 20
+NIGHTS = {"type": "object", "properties": {"nights": {"enum": [1, 2]}}, "required": ["nights"]}
+BOOK = {"type": "function", "function": {"name": "book", "parameters": NIGHTS}}
+
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")  # OpenAI's, of plain completions.
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return model_with(tmp_path_factory.mktemp("model"), TOOLS["hermes"])
+
+
+@pytest.fixture
+async def served(folder, request):
+    async with serving(folder, **getattr(request, "param", {})) as (url, predictor), official(url) as client:
+        yield client, predictor
+
+
+async def chat(client, messages=HELLO, **request):
+    return await client.chat.completions.create(model="any", messages=messages, **request)
+
+
+def call_of(nights):
+    return f'<tool_call>{{"name": "book", "arguments": {{"nights": {nights}}}}}</tool_call>'
+
+
+async def test_the_whole_prompt_is_read_and_the_reply_runs_to_its_end(served):
+    client, predictor = served
+    say(predictor, LINES + "<|close|>")
+    answer = await chat(client, LONG)
+    assert (answer.choices[0].message.content, answer.choices[0].finish_reason) == (LINES, "stop")
+    assert (answer.usage.prompt_tokens > 1500, answer.prompt_format) == (True, "chat_template")
+
+
+@pytest.mark.parametrize("ceiling", [{}, {"max_tokens": 4096}])
+async def test_a_reply_that_never_ends_fills_the_context_that_the_models_route_names(served, ceiling):
+    client, predictor = served
+    say(predictor, "x" * 3000)
+    answer = await chat(client, **ceiling)
+    (model,) = (await client.models.list()).data
+    assert (answer.usage.total_tokens, model.max_model_len, answer.choices[0].finish_reason) == (2048, 2048, "length")
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_a_prompt_past_the_context_is_refused(served, stream):
+    with pytest.raises(openai.BadRequestError) as refusal:
+        await chat(served[0], LONG * 2, stream=stream)
+    assert refusal.value.code == "context_length_exceeded"
+
+
+OLD_LIMITS = {"stopping_words": ["\n"], "max_input_tokens": 1024, "max_output_tokens": 64, "top_k": 40}
+
+
+@pytest.mark.parametrize("served", [{"explicit": None}, {"generation_params": OLD_LIMITS}], indirect=True, ids=str)
+async def test_the_first_releases_limits_hold_for_its_submissions_and_for_one_that_sets_them(served):
+    client, predictor = served
+    orders = say(predictor, LINES, "x" * 99)
+    first, second = await chat(client, LONG), await chat(client)
+    assert (first.choices[0].message.content, first.usage.prompt_tokens) == ("A line.", 1024)
+    assert (second.usage.completion_tokens, orders[0].params.top_k) == (64, 40)
+
+
+@pytest.mark.parametrize(
+    "idle",
+    [
+        {"top_k": 0, "top_p": 0, "repetition_penalty": 0, "seed": -1, "stop": [], "logit_bias": {}},
+        {"top_k": -1, "typical_p": 1, "mirostat": 0, "mirostat_tau": 5, "grammar": "", "min_tokens": 0},
+        {"tools": [], "tool_choice": "none", "store": False, "user": "ann", "service_tier": "auto", "audio": None},
+        {"response_format": {"type": "text"}, "logprobs": False, "modalities": ["text"], "metadata": {"a": "b"}},
+    ],
+)
+async def test_a_field_that_asks_for_nothing_is_taken(served, idle):
+    assert (await chat(served[0], max_tokens=1, extra_body=idle)).usage.completion_tokens == 1
+
+
+@pytest.mark.parametrize(
+    ("asked", "named"),
+    [
+        ({"typical_p": 0.5}, "typical_p"),
+        ({"store": True}, "store"),
+        ({"modalities": ["audio"]}, "modalities"),
+        ({"reasoning_effort": "high"}, "reasoning_effort"),
+        ({"logit_bias": {"9999": 1}}, "logit_bias"),
+        ({"tool_choice": "required"}, "tool_choice"),
+        ({"chat_template_kwargs": {"chat_template": "{{ 1 }}"}}, "chat_template_kwargs"),
+        ({"messages": [{"role": "user", "content": [{"type": "image_url", "image_url": {}}]}]}, "image_url"),
+        ({"response_format": {"type": "json_schema", "json_schema": {"schema": {"not": {}}}}}, "response_format"),
+    ],
+)
+async def test_a_field_that_cannot_be_honoured_is_refused_by_name(served, asked, named):
+    with pytest.raises(openai.BadRequestError, match=named):
+        await chat(served[0], extra_body=asked)
+
+
+async def test_streamed_thoughts_text_and_calls_add_up_to_the_whole_answer(served):
+    client, predictor = served
+    say(predictor, f"<think>Two ships.</think>\nAt once.\n{call_of(1)}\n{call_of(2)}<|close|>")
+    tools = [{**BOOK, "function": {**BOOK["function"], "strict": True}}]
+    async with client.chat.completions.stream(model="any", messages=HELLO, tools=tools) as stream:
+        streamed = await stream.get_final_completion()
+    for choice in (streamed.choices[0], (await chat(client, tools=tools)).choices[0]):
+        message = choice.message
+        assert (message.reasoning_content, message.content, choice.finish_reason) == (
+            "Two ships.",
+            "At once.",
+            "tool_calls",
+        )
+        assert [json.loads(call.function.arguments) for call in message.tool_calls] == [{"nights": 1}, {"nights": 2}]
+    assert len((await chat(client, tools=tools, parallel_tool_calls=False)).choices[0].message.tool_calls) == 1
+
+
+async def test_a_strict_call_that_breaks_its_schema_is_written_again_under_it(served):
+    client, predictor = served
+    orders = say(predictor, call_of(9) + "<|close|>", '{"name": "book", "arguments": {"nights": 2}}<|close|>')
+    answer = await chat(client, tools=[{**BOOK, "function": {**BOOK["function"], "strict": True}}])
+    assert answer.choices[0].message.tool_calls[0].function.arguments == '{"nights": 2}'
+    assert [order.schema is None for order in orders] == [True, False]
+
+
+async def test_a_continued_message_keeps_its_leading_space(served):
+    client, predictor = served
+    orders = say(predictor, " high.<|close|>")
+    begun = [*HELLO, {"role": "assistant", "content": "The tide is"}]
+    answer = await chat(client, begun, extra_body={"continue_final_message": True})
+    assert answer.choices[0].message.content == " high."
+    assert predictor.vocabulary.decode(orders[0].prompt).endswith("The tide is")
+
+
+async def test_the_log_probabilities_of_a_chat_spell_its_content_byte_by_byte(served):
+    client, predictor = served
+    say(predictor, "Aye 🚢 stop<|close|>")
+    (choice,) = (await chat(client, logprobs=True, stop=" stop")).choices
+    assert bytes(byte for entry in choice.logprobs.content for byte in entry.bytes).decode() == "Aye 🚢"
+
+
+async def test_a_batch_of_prompts_is_answered_in_order(served):
+    answer = await served[0].completions.create(model="any", prompt=["ab", "cde"], n=2, echo=True, max_tokens=0)
+    assert [(choice.index, choice.text) for choice in answer.choices] == list(enumerate(["ab", "ab", "cde", "cde"]))
