@@ -9,7 +9,7 @@ import torch
 from seatrial_models.causal import load_causal_lm
 from tests.support import tiny
 from tests.support.artifacts import configure, error, load, logits, quantize, rewrite, same_tensors, tensors_in
-from tests.support.families import FAMILIES, WRAPPERS, load_source, save
+from tests.support.families import FAMILIES, STACKED, WRAPPERS, load_source, save
 
 MOST_ERROR = {"q4": 0.5, "q4z": 0.45, "s0": 0.08, "t0": 0.2, "none": 0}
 
@@ -46,6 +46,13 @@ def test_calibration_beats_rounding_in_the_same_format(family, tmp_path, profile
 def test_transformers_also_loads_it_compressed(family, tmp_path, profile):
     quantize(family[0], tmp_path, profile)
     assert error(logits(load(tmp_path, dequantize=False)), family[1]) <= MOST_ERROR[profile]
+
+
+@pytest.mark.parametrize("name", STACKED)
+def test_transformers_loads_a_model_with_stacked_experts(tmp_path, name):
+    result = quantize(save(tmp_path / "in", name), tmp_path / "out")
+    assert error(logits(load(tmp_path / "out")), logits(load(tmp_path / "in"))) < 0.2
+    assert any("experts" in layer for layer in result.unquantized)
 
 
 def test_experts_are_quantized_without_zero_points_and_routers_not_at_all(tmp_path):

@@ -7,6 +7,7 @@ from torch import nn
 from transformers import CONFIG_MAPPING, PreTrainedModel
 from transformers.core_model_loading import revert_weight_conversion
 from transformers.pytorch_utils import Conv1D
+from transformers.quantizers.base import MODULES_TO_PATCH_FOR_QUANTIZATION
 
 from seatrial_common.errors import SubmissionError
 from seatrial_models.causal import causal_class
@@ -116,6 +117,12 @@ def projections(model: PreTrainedModel) -> tuple[set[str], set[str]]:
         elif name.endswith("experts"):
             meant |= {f"{name}.{own}" for own, stack in module.named_parameters(recurse=False) if stack.ndim == 3}
     return meant, unreadable
+
+
+def has_experts_read_apart(model: PreTrainedModel) -> bool:
+    """Once a config names compressed-tensors, transformers looks for each of Llama 4's experts by itself."""
+    patches = (MODULES_TO_PATCH_FOR_QUANTIZATION.get(type(module).__name__) for module in model.modules())
+    return any("compressed-tensors" in str(patch["quantization_methods"]) for patch in patches if patch)
 
 
 def routers_of(model: PreTrainedModel) -> set[str]:

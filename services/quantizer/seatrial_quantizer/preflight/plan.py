@@ -15,7 +15,15 @@ from seatrial_models.files import Files
 from seatrial_models.groups import best_group_size
 from seatrial_models.loading import load_tokenizer
 from seatrial_models.schemes import Scheme, quantization_config, scheme_of
-from seatrial_quantizer.preflight.architecture import Slot, projections, routers_of, skeleton, slots_of, text_config
+from seatrial_quantizer.preflight.architecture import (
+    Slot,
+    has_experts_read_apart,
+    projections,
+    routers_of,
+    skeleton,
+    slots_of,
+    text_config,
+)
 from seatrial_quantizer.preflight.expansion import Expanding
 from seatrial_quantizer.preflight.fit import stacked_experts
 from seatrial_quantizer.preflight.headers import CONNECTIONS, StoredTensor
@@ -107,6 +115,9 @@ def make_plan(repo: Repo, order: QuantizeRequest) -> Plan:
         notes.append(f"The experts {how}. That is the nearest that transformers can load.")
     if schemes and order.target and order.target.engine == "vllm" and any(len(slot.shape) == 3 for slot in wanted):
         raise stacked_experts(order.profile)
+    if schemes and has_experts_read_apart(model):
+        schemes = {}
+        notes.append("Nothing was quantized: transformers could then not load this model's stacked experts.")
     if scheme and schemes:
         config = {**config, "quantization_config": _description(model, slots, schemes, scheme)}
     return Plan(
