@@ -95,13 +95,15 @@ class _Handler(BaseHTTPRequestHandler):
         if found[2] not in (None, "main", COMMIT, hub.commit):
             return self._answer(404, {"X-Error-Code": "RevisionNotFound"})
         commit = COMMIT if found[2] == COMMIT else hub.commit
-        if listing and listing[3]:  # Its repos have no folders.
+        if listing and listing[3]:  # Nothing of ours lists a single folder.
             return self._answer(404, {"X-Error-Code": "EntryNotFound"})
         if listing and "/tree/" in path:
             files = [{"path": file.name, "size": file.stat().st_size} for file in hub.repos[repo].iterdir()]
             return self._json([{"type": "file", "oid": commit, **file} for file in files])
         if listing:
-            siblings = [{"rfilename": file.name} for file in hub.repos[repo].iterdir()]
+            siblings = [
+                {"rfilename": str(it.relative_to(hub.repos[repo]))} for it in hub.repos[repo].rglob("*") if it.is_file()
+            ]
             return self._json({"id": repo, "sha": commit, "siblings": siblings})
         if repo in hub.gated:
             return self._answer(403, {"X-Error-Code": "GatedRepo"})
@@ -113,7 +115,7 @@ class _Handler(BaseHTTPRequestHandler):
             headers |= {"X-Linked-Size": file.stat().st_size, "X-Linked-Etag": f'"{tag}"'}
             if self.headers.get("Accept") == "application/vnd.xet-fileinfo+json":
                 return self._answer(200, headers)
-            link = f"{hub.cdn}/signed/{repo}/{file.name}?Signature={hub.signature}"
+            link = f"{hub.cdn}/signed/{repo}/{found[3]}?Signature={hub.signature}"
             return self._answer(302, {**headers, "Location": link})
         return self._file(file, headers)
 

@@ -27,6 +27,8 @@ OPTIONAL = {
     **dict.fromkeys(("revision", "hardware", "hf_token_secret"), WORDS),
     "profile": st.sampled_from([" Q4", "s0"]),
     "reward_repo": REPOS,
+    "subfolder": REPOS,
+    "chat_template_kwargs": st.dictionaries(WORDS, WORDS, max_size=1),
     "generation_params": PARAMS,
     **dict.fromkeys(("calibrate", "fidelity"), st.sampled_from([None, True, "no", 0])),
     **dict.fromkeys(
