@@ -17,7 +17,7 @@ from seatrial_common.contract.submission import Created, Submission
 
 PATH = Path(__file__).parent.parent / "docs" / "asyncapi.json"
 
-INBOUND: list[type[Event]] = [Created, BlendCreated, events.Requested, Battle, Thumbs]
+INBOUND: list[type[Event]] = [Created, BlendCreated, events.Requested, events.Wake, Battle, Thumbs]
 OUTBOUND: list[type[Event]] = [
     events.Receipt,
     events.Rejected,

@@ -12,8 +12,11 @@ import aiohttp
 
 from seatrial_common.contract.control import DeadLetter
 from seatrial_common.contract.names import service_name
+from seatrial_common.contract.predict import variant_uri
 from seatrial_common.messaging.tail import tail
+from seatrial_deployer.servers import all_servers
 from seatrial_quantizer.gc import collect
+from seatrial_runtimes.budget import Budget
 from tests.chaos.outside_gate import REFUSED
 from tests.support.stack import processes_in
 
@@ -27,8 +30,8 @@ LEGAL = {
     *((before, "pending", 1) for before in ("inactive", "failed", "torndown")),
 }
 BLEND_REDEPLOYED = {(before, "deployed", 1) for before in ("inactive", "torndown")}
-INBOUND = ("submission.created", "submission.requested.")
-SOUND_REPOS = ("org/one", "org/two", "org/private", "org/broken")
+INBOUND = ("submission.created", "submission.requested.", "submission.wake.")
+SOUND_REPOS = ("org/one", "org/two", "org/private", "org/adapter", "org/broken")
 WRITTEN_ONCE = ("receipt", "accepted", "stage", "released")
 
 
@@ -69,7 +72,7 @@ async def whole(bus, stream):
 
 def _of_intake(events, histories):
     rejections, accepted = Counter(each["created_seq"] for _, each in events["submission.rejected"]), Counter()
-    for subject in [subject for subject in events if subject.startswith(INBOUND)]:
+    for subject in [subject for subject in events if subject.startswith(INBOUND[:2])]:
         for seq, _ in events[subject]:
             if not (receipts := events.get(f"submission.receipt.{seq}")):
                 yield f"{subject} at {seq} has no receipt"
@@ -132,8 +135,11 @@ def _of_the_outside_gate(events, histories):
 
 def _of_health(events, deployed):
     for name, run in deployed.items():
-        if [each["health"] for _, each in events.get(f"submission.health.{name}.{run}", [])[-1:]] != ["healthy"]:
-            yield f"{name} is deployed and not healthy"
+        if [each["health"] for _, each in events.get(f"submission.health.{name}.{run}", [])[-1:]] not in (
+            ["healthy"],
+            ["asleep"],
+        ):
+            yield f"{name} is deployed, and neither healthy nor asleep"
 
 
 def _of_logs(world, entries, logs, histories):
@@ -149,10 +155,21 @@ def _of_logs(world, entries, logs, histories):
 
 
 async def _of_workloads(world, deployed):
-    wanted, folder = {service_name(*each) for each in deployed.items()}, world.home / "workloads"
-    found = [f"the workload {path.name} has no owner" for path in folder.glob("*/") if path.name not in wanted]
+    servers, folder = await all_servers(world.bus), world.home / "workloads"
+    attached = Counter(tenant.name for server in servers for tenant in server.runs)
+    live = Counter(service_name(*each) for each in deployed.items())
+    found = [f"{name} has no server" for name in live - attached]
+    found += [f"{name} is attached to a server that it has no use for" for name in attached - live]
+    found += [f"the server {server.name} has no run" for server in servers if not server.runs]
+    wanted = {server.name for server in servers if server.state != "asleep"}
+    found += [f"the workload {path.name} has no owner" for path in folder.glob("*/") if path.name not in wanted]
     if len(running := processes_in(folder, leaders=True)) != len(wanted):
-        found.append(f"{len(running)} processes run for {len(wanted)} deployed models")
+        found.append(f"{len(running)} processes run for {len(wanted)} servers")
+    claims = {claim.owner for pool in await Budget(world.bus, {}).pools() for claim in pool.claims}
+    if claims != {server.owner for server in servers if server.name in wanted}:
+        found.append(f"{len(claims)} claims are held for {len(wanted)} servers")
+    records = {variant_uri(it.config.variants, run.name) for it in servers if it.config.variants for run in it.runs}
+    found += [f"{uri} is lost or left over" for uri in records ^ set(world.store.find(world.store.uri("servers/")))]
     body = {"chat_history": [], "generation_params": {"max_output_tokens": 1}}
     for url in (f"{gateway}/models/{name}/predict" for gateway in world.gateways for name in deployed):
         try:

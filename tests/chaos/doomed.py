@@ -15,6 +15,7 @@ from seatrial_runtimes.local.runtime import LocalRuntime
 
 OUTSIDE = "outside-gate"
 POINTS = ("effect", "publish", "ack")
+_POINTS_BY_SUBJECT = {"submission.": "publish", "seatrial.in": "effect", "seatrial.co": "effect"}
 PLANTED = "planted"
 """With this file, a bug: deleting a workload only says that it did."""
 
@@ -40,7 +41,7 @@ def plant(service, folder):
         (PredictClient, "predict"),
     ):
         before(owner, name, lambda *_: "effect")
-    before(JetStreamContext, "publish", lambda to, *_: {"submission.": "publish", "seatrial.in": "effect"}.get(to[:11]))
+    before(JetStreamContext, "publish", lambda to, *_: _POINTS_BY_SUBJECT.get(to[:11]))
     before(Msg, "ack", lambda: "ack")
 
 

@@ -9,7 +9,7 @@ from collections import Counter
 from contextlib import suppress
 
 from seatrial_cli.services import PIPELINE
-from seatrial_common.contract.events import Outcome
+from seatrial_common.contract.events import Outcome, Wake
 from seatrial_common.views.roster import Roster
 from seatrial_runtimes.local.process import Process
 from tests.chaos.doomed import OUTSIDE, POINTS
@@ -18,7 +18,7 @@ from tests.chaos.world import ACK_WAIT
 from tests.support import hostile
 from tests.support.waiting import MEASURES
 
-_AT_ONCE = 4
+_AT_ONCE = 5
 
 
 def fill(path):
@@ -39,6 +39,7 @@ class Nemesis:
             self.freeze: 6,
             self.duplicate_an_event: 16,
             self.request: 10,
+            self.wake: 3,
             self.kill_a_predictor: 2,
             self.freeze_a_predictor: 2,
             self.send_a_hostile_message: 8,
@@ -96,6 +97,11 @@ class Nemesis:
             actions = ["deactivate", "teardown"] if named in self._roster.live else ["redeploy", "teardown"]
             await self._send(f"submission.requested.{self.chance.choice(actions)}", {"submission_id": named})
         return ids
+
+    async def wake(self):
+        for status in self._roster.deployed:
+            await self._send(Wake.at(**vars(status)), {"submission_id": status.submission_id, "run": status.run})
+        return self._roster.deployed
 
     async def send_a_hostile_message(self):
         named = self.chance.choice([*self._roster.live, "none_v1"])
@@ -165,12 +171,16 @@ class Nemesis:
         """A measured model makes room for the next."""
         while True:
             if len(self._roster.live) < _AT_ONCE:
-                repo = self.chance.choice(["one", "one", "two", "private", "wrong", "no such", "broken"])
+                repo = self.chance.choice(
+                    ["one"] * 4 + ["adapter"] * 2 + ["two", "private", "wrong", "no such", "broken"]
+                )
                 body = {
                     "model_repo": f"org/{repo}",
                     "request_id": uuid.uuid4().hex,
                     "labels": {"review": REFUSED if self.chance.random() < 0.15 else "fine"},
-                    "profile": self.chance.choice(["s0", "q4"]),
+                    "profile": self.chance.choice(["s0", "s0", "s0", "q4"]),
+                    "hardware": self.chance.choice(["cpu", "cpu", "drowsy"]),
+                    "dedicated": self.chance.random() < 0.1,
                 }
                 body |= {"generation_params": {"best_of": 2, "max_output_tokens": self.chance.randint(8, 10)}}
                 await self._send(

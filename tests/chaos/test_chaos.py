@@ -60,7 +60,7 @@ async def violations_of(stack):
 async def test_faults_break_nothing_and_the_checker_catches_a_planted_bug(home, models, small_disk):
     async with running_world(home, models) as world:
         await (nemesis := Nemesis(world, SEED)).run(FAULTS, pause=0.8)
-        given = (await submit(world.bus, {"model_repo": "org/one"})).submission_id
+        given = (await submit(world.bus, {"model_repo": "org/one", "dedicated": True})).submission_id
         found = await settled(world, 300)
         statuses = Counter([each.event.status.value async for each in world.bus.history(StatusChanged)])
         print(f"\n{nemesis.injected.total()} faults, {len(world.nats)} NATS: {dict(nemesis.injected.most_common())}")

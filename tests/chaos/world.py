@@ -23,6 +23,8 @@ from seatrial_runtimes.local.runtime import LocalRuntime
 from seatrial_runtimes.settings import RuntimeSettings
 from tests.chaos import doomed
 from tests.chaos.servers import clustering_nats, nats_cluster
+from tests.support.adapters import save_adapter
+from tests.support.artifacts import configure
 from tests.support.hub import Hub
 from tests.support.judges import guard
 from tests.support.services import SMALL_CHECKS
@@ -70,7 +72,7 @@ class World:
             "reconcile_interval": 1,
             "sweep_interval": 5,
             "retry_delay_max": 2,
-            "hardware_profiles": json.dumps({"cpu": profile}),
+            "hardware_profiles": json.dumps({"cpu": profile, "drowsy": {**profile, "base": "cpu", "sleep_after": 3}}),
             **more,
         }
         shared = {**os.environ, **self.garage.access.environment(), "HF_ENDPOINT": self.hub.url}
@@ -93,6 +95,9 @@ async def running_world(home, models):
         with Hub() as world.hub:
             world.hub.repos.update({f"org/{name}": models / "tiny" for name in ("one", "two", "private")})
             world.hub.repos["org/wrong"], world.hub.tokens["org/private"] = models / "judge", TOKEN
+            save_adapter(adapter := home / "adapter", models / "tiny")
+            configure(adapter, "adapter_config.json", base_model_name_or_path="org/one")
+            world.hub.repos["org/adapter"] = adapter
             world.hub.broken.add("org/broken")
             await world.runtime.put_secret("token", TOKEN)
             await asyncio.gather(*(member.start() for member in (*world.nats, world.garage)))

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import aiohttp
 import pytest
+from yarl import URL
 
 from seatrial_cli.services import PIPELINE
 from seatrial_cli.stack import installer
@@ -122,7 +123,7 @@ async def test_composes_commands_and_environments_do_the_main_job(tmp_path, hub,
             env = {"SEATRIAL_NATS_URL": f"nats://127.0.0.1:{project.ports['4222']}"}
             run = json.loads((await asyncio.to_thread(seatrial, "submit", "org/model", "--json", env=env)).stdout)
             assert [stage["outcome"] for stage in run["stages"].values()] == ["completed"] * 7
-            assert int(run["endpoint"].rpartition(":")[2]) in [port["target"] for port in services["deployer"]["ports"]]
+            assert URL(run["endpoint"]).port in [port["target"] for port in services["deployer"]["ports"]]
             asked = {"json": {"chat_history": []}, "headers": {"Authorization": "Bearer only-on-this-machine"}}
             url = f"http://127.0.0.1:{project.ports['8000']}/models/{run['submission_id']}/predict"
             async with aiohttp.request("POST", url, **asked) as answer:

@@ -14,6 +14,7 @@ import pytest
 import yaml
 
 from seatrial_cli.services import SERVICES
+from seatrial_common.contract.events import HealthChanged
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.process.ports import free_port
 from seatrial_common.settings import BusSettings
@@ -155,9 +156,39 @@ async def test_a_submission_is_deployed_outlives_an_upgrade_and_is_torn_down(rel
         assert json.loads(await release.cli("chat", given, "Hello", "--json"))["predictions"]
         assert release.pods("seatrial/stage") == [before]
 
-        await release.servers[0].stop()
+        await release.cli("pause", "score")
+        await release.cli("pause", "profile")
+        variant = {"model_repo": "org/private", "formatter": "chat_template"}
+        stranger = (await release.post("/models/submit", variant))["submission_id"]
+        assert (await status_is(bus, stranger, "failed")).reason.code == "repo_not_found"
+        variant["hf_auth_token"] = hub.tokens["org/private"]
+        await status_is(bus, twin := (await release.post("/models/submit", variant))["submission_id"], "deployed")
         assert json.loads(await release.cli("teardown", given, "--json"))["status"] == "torndown"
+        assert (await release.post(f"/models/{twin}/chat", {"chat_history": []}))["model_input"] == "user: \n"
+        assert release.pods("seatrial/stage") == [before]
+        assert 'seatrial_gpus{pool="default",state="held"} 1.0' in release.metrics()
+
+        await release.servers[0].stop()
+        assert json.loads(await release.cli("teardown", twin, "--json"))["status"] == "torndown"
         assert release.pods("seatrial/stage") == []
+
+
+DROWSY = {"profiles": {"gpu": {**SMALL_CHECKS, "gpu_type": GPU_TYPE, "sleep_after": 5}}}
+
+
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize("changes", [{"hardware": DROWSY}], ids=["Standard"])
+async def test_an_idle_server_gives_up_its_pod_and_its_gpu_until_a_request_comes(release, hub, models):
+    hub.repos["org/model"] = models / "tiny"
+    for stage in ("score", "profile"):
+        await release.cli("pause", stage)
+    async with release.connect("client") as bus:
+        await release.post("/models/submit", {"model_repo": "org/model", "fidelity": False})
+        await status_is(bus, given := "org-model_v1", "deployed")
+        await eventually(lambda: not release.pods("seatrial/stage"))
+        await eventually(lambda: 'seatrial_gpus{pool="default",state="held"} 0.0' in release.metrics())
+        assert (await bus.get(HealthChanged)).health == "asleep"
+        assert (await release.post(f"/models/{given}/chat", {"chat_history": []}))["model_name"] == given
 
 
 async def test_outside_clients_publish_only_the_inbound_subjects(release, tmp_path):
@@ -169,7 +200,12 @@ async def test_outside_clients_publish_only_the_inbound_subjects(release, tmp_pa
 
     async with release.connect("services") as bus:
         consumers = [each.name for each in await bus.js.consumers_info("SUBMISSIONS") if each.config.durable_name]
-    theirs = ["submission.created", "submission.requested.teardown", "submission.feedback"]
+    theirs = [
+        "submission.created",
+        "submission.requested.teardown",
+        "submission.wake.model_v1.1",
+        "submission.feedback",
+    ]
     ours = [
         "submission.status.model_v1",
         "submission.stage.stress-check.model_v1.1",

@@ -10,7 +10,7 @@ from seatrial_common.contract.predict import PredictorConfig
 from seatrial_common.process.probes import serve_http
 from seatrial_predictor.assembly import open_predictor
 from seatrial_predictor.compute import Compute
-from seatrial_predictor.engines.port import GenerationRequest
+from seatrial_predictor.engines.port import NOBODY, GenerationRequest
 from seatrial_predictor.routes import Routes
 
 
@@ -62,10 +62,12 @@ def say(predictor, *texts):
     return orders
 
 
-async def sample(engine, prompt, goes_on=lambda index, tokens: True, seed=None, ends=(), no_cache=False, **params):
+async def sample(
+    engine, prompt, goes_on=lambda index, tokens: True, seed=None, ends=(), no_cache=False, tenant=NOBODY, **params
+):
     """Each candidate's tokens, and their log-probabilities."""
     order = GenerationRequest(
-        prompt, GenerationParams(**{"stopping_words": [], **params}), seed, frozenset(ends), no_cache
+        prompt, GenerationParams(**{"stopping_words": [], **params}), seed, frozenset(ends), no_cache, tenant=tenant
     )
     tokens, chances = ([[] for _ in range(order.candidates)] for _ in range(2))
 

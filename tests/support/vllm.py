@@ -1,6 +1,7 @@
 """A stand-in for `vllm serve`. `make test-vllm` runs the same tests on the real one.
 
-Its fields and refusals follow vllm/entrypoints/openai/completion/ and vllm/sampling_params.py of vLLM 0.35.
+Its fields and refusals follow entrypoints/openai/completion/, entrypoints/serve/lora/ and sampling_params.py of vLLM
+0.32.
 """
 
 import argparse
@@ -16,7 +17,7 @@ from prometheus_client import CollectorRegistry, Gauge, generate_latest
 from seatrial_common.contract.generation import GenerationParams
 from seatrial_predictor.compute import Compute
 from seatrial_predictor.engines.embedded.engine import EmbeddedEngine
-from seatrial_predictor.engines.port import GenerationRequest
+from seatrial_predictor.engines.port import NOBODY, GenerationRequest, Tenant
 from seatrial_predictor.settings import PredictorSettings
 
 COMMAND = f"{sys.executable} -P {__file__}"
@@ -37,7 +38,7 @@ def is_refused(body, context):
     )
 
 
-def order_of(body):
+def order_of(body, tenant):
     params = GenerationParams(**{name: body[name] for name in SAMPLING}, best_of=body["n"])
     limits = {"max_output_tokens": body["max_tokens"], "top_k": body["top_k"] if body["top_k"] > 0 else 2**30}
     return GenerationRequest(
@@ -48,12 +49,26 @@ def order_of(body):
         logit_bias={int(token): bias for token, bias in body.get("logit_bias", {}).items()},
         alternatives=body["logprobs"],
         schema=body.get("structured_outputs", {}).get("json"),
+        tenant=tenant,
     )
 
 
-def app_for(engine, context):
+def app_for(engine, context, flags):
+    tenants = {"model": NOBODY}
+
+    async def load_adapter(request):
+        body = await request.json()
+        tenant = Tenant(body["lora_name"], Path(body["lora_path"]))
+        if json.loads((tenant.adapter / "adapter_config.json").read_text())["r"] > int(flags.max_lora_rank):
+            return web.json_response({"error": {"message": "LoRA rank is greater than max_lora_rank"}}, status=500)
+        await engine.admit(tenants.setdefault(tenant.name, tenant))
+        return web.Response()
+
+    async def unload_adapter(request):
+        return web.Response(status=200 if tenants.pop((await request.json())["lora_name"], None) else 404)
+
     async def score(body):
-        scores = await engine.score(body["prompt"], body["prompt_logprobs"])
+        scores = await engine.score(body["prompt"], body["prompt_logprobs"], tenants[body["model"]])
         places = [
             {each: {"logprob": odds} for each, odds in [(token, chance), *alternatives]}
             for token, (chance, alternatives) in zip(body["prompt"][1:], scores, strict=True)
@@ -63,6 +78,8 @@ def app_for(engine, context):
     async def complete(request):
         if is_refused(body := await request.json(), context):
             return web.json_response({"error": {"message": "refused"}}, status=400)
+        if body["model"] not in tenants or (body.get("priority") and flags.scheduling_policy != "priority"):
+            return web.json_response({"error": {"message": "no such model, or no priorities"}}, status=404)
         if "prompt_logprobs" in body:
             return await score(body)
         choices, counts = asyncio.Queue(), [0] * body["n"]
@@ -77,7 +94,7 @@ def app_for(engine, context):
             )
             return not end
 
-        work = asyncio.create_task(engine.generate(order_of(body), on_token))
+        work = asyncio.create_task(engine.generate(order_of(body, tenants[body["model"]]), on_token))
         work.add_done_callback(lambda _: choices.put_nowait(None))
         try:
             await (response := web.StreamResponse()).prepare(request)
@@ -102,17 +119,30 @@ def app_for(engine, context):
     app = web.Application()
     app.router.add_get("/metrics", metrics)
     app.add_routes([web.post("/v1/completions", complete), web.get("/v1/models", models), web.get("/health", models)])
+    if flags.enable_lora and os.getenv("VLLM_ALLOW_RUNTIME_LORA_UPDATING") == "1":
+        app.add_routes(
+            [web.post("/v1/load_lora_adapter", load_adapter), web.post("/v1/unload_lora_adapter", unload_adapter)]
+        )
     return app
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
-    for name in ("verb", "folder", "--port", "--max-model-len", "--die-saying"):
+    for name in (
+        "verb",
+        "folder",
+        "--port",
+        "--max-model-len",
+        "--max-lora-rank",
+        "--scheduling-policy",
+        "--die-saying",
+    ):
         parser.add_argument(name)
+    parser.add_argument("--enable-lora", action="store_true")
     given = parser.parse_known_args()[0]
     if given.die_saying:
         sys.exit(given.die_saying)
     assert not [name for name in os.environ if name.startswith("SEATRIAL_S3")]
     engine = EmbeddedEngine(Path(given.folder), PredictorSettings(), Compute())
-    served = app_for(engine, engine.context if given.max_model_len == "auto" else int(given.max_model_len))
+    served = app_for(engine, engine.context if given.max_model_len == "auto" else int(given.max_model_len), given)
     web.run_app(served, host="127.0.0.1", port=int(given.port), handler_cancellation=True, shutdown_timeout=0)

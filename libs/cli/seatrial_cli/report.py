@@ -48,6 +48,8 @@ def summary(result: object) -> str:
         case QuantizeResult():
             sizes = f"{result.profile}: {decimal(result.source_bytes)} to {decimal(result.bytes)}"
             kept = f", {len(result.unquantized)} layers left unquantized" if result.unquantized else ""
+            if adapter := result.adapter:
+                kept += f", an adapter {'beside' if adapter.uri else 'merged into'} {adapter.base_repo}"
             return sizes + kept + ", calibrated" * result.calibrated + ", reused" * result.reused
         case FidelityResult():
             return result.figures

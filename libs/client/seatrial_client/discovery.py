@@ -10,6 +10,7 @@ from seatrial_client.predict import PredictClient, unreachable
 from seatrial_common.contract.events import EndpointMoved, Health, HealthChanged
 from seatrial_common.errors import NotReadyError
 from seatrial_common.stages.run import Run
+from seatrial_common.stages.waking import kept_awake
 
 _RETURN_SECONDS = 120
 
@@ -18,10 +19,11 @@ _RETURN_SECONDS = 120
 async def deployed_client(run: Run, host: str | None = None) -> AsyncIterator[PredictClient]:
     """A client of the run's predictor. While that is away the stage waits for it, without a slot."""
     await require_health(run)
-    if (endpoint := await _answering(run, host)) is None:
-        raise _away("it is not ready", _RETURN_SECONDS)
-    async with PredictClient(endpoint, run.id) as client:
-        yield client
+    async with kept_awake(run):
+        if (endpoint := await _answering(run, host)) is None:
+            raise _away("it is not ready", _RETURN_SECONDS)
+        async with PredictClient(endpoint, run.id) as client:
+            yield client
 
 
 async def require_health(run: Run) -> None:

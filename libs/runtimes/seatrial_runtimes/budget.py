@@ -1,4 +1,4 @@
-"""Shares each pool's GPUs among all replicas of all services.
+"""Shares each pool's GPUs, and one machine's memory, among all replicas of all services.
 
 Nothing can deadlock: a run that waits holds no slot, and the only GPUs that it can hold meanwhile are its deployed
 service's, for which a measurement that could never fit beside them is refused.
@@ -16,8 +16,8 @@ from seatrial_common.errors import FinalError
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.messaging.subscriptions import RetryAfter
 from seatrial_common.stages.run import Run
-from seatrial_runtimes.pools import Claim, Pool
-from seatrial_runtimes.port import Owner
+from seatrial_runtimes.pools import MEMORY, Claim, Pool
+from seatrial_runtimes.port import Owner, ServiceSpec
 from seatrial_runtimes.specs import workload_of
 
 log = structlog.get_logger()
@@ -38,18 +38,21 @@ class Budget:
         self._bus = bus
         self.budgets = budgets
 
-    async def admit(self, run: Run) -> RetryAfter | None:
-        """Queues the run, and says when to ask again. A run that can never fit is let in, for `hold` to refuse."""
+    async def admit(self, run: Run, spec: ServiceSpec | None = None) -> RetryAfter | None:
+        """Queues the run, and says when to ask again. A run that can never fit is let in, for `hold` to refuse.
+
+        With a spec, the claim is that service's, whichever run asks for it.
+        """
         try:
-            return await self._ask(run)
+            return await self._ask(run, spec)
         except FinalError:
             return None
 
-    async def hold(self, run: Run) -> None:
+    async def hold(self, run: Run, spec: ServiceSpec | None = None) -> None:
         """Returns when the stage has its GPUs, which is at once if it was admitted."""
-        if await self._ask(run):
-            async with run.waiting("gpus", "Waiting for GPUs"):
-                while later := await self._ask(run):
+        if await self._ask(run, spec):
+            async with run.waiting(run.waiting_for or "gpus", "Waiting for room"):
+                while later := await self._ask(run, spec):
                     await asyncio.sleep(later.seconds)
 
     async def release(self, owner: Owner) -> None:
@@ -61,13 +64,15 @@ class Budget:
     async def pools(self) -> list[Pool]:
         return list({stored.event.name: stored.event async for stored in self._bus.history(Pool)}.values())
 
-    async def _ask(self, run: Run) -> RetryAfter | None:
+    async def _ask(self, run: Run, spec: ServiceSpec | None) -> RetryAfter | None:
         gpus = gpus_for(run.hardware, run.stage)
         name = run.hardware.pool
+        if spec and not gpus and MEMORY in self.budgets:  # One that is larger than the budget runs alone.
+            name, gpus = MEMORY, min(spec.memory // 2**20, self.budgets[MEMORY])
         status = await self._bus.last(StatusChanged, submission_id=run.id) if gpus else None
         if status is None:
             return None
-        owner = workload_of(run.submission, run.number, run.stage).owner
+        owner = spec.owner if spec else workload_of(run.submission, run.number, run.stage).owner
         before = (await self._bus.get(Pool, name=name) or Pool(name=name)).claim_of(owner)
         if before and before.granted:
             return None
@@ -81,7 +86,9 @@ class Budget:
             return None
         ahead = queue.index(claim) if claim else len(queue)
         message = f"Waiting for {gpus} of pool {name}'s GPUs: {pool.held} in use, {ahead} ahead in the queue"
-        await run.progress(message, waiting="gpus")
+        if name == MEMORY:
+            message = f"Waiting for {gpus} MiB of memory: {pool.held} of {self.budgets[name]} in use, {ahead} ahead"
+        await run.progress(message, waiting="memory" if name == MEMORY else "gpus")
         if claim and not before:
             log.info(message, submission_id=run.id, run=run.number, stage=run.stage, trace_id=status.event.trace_id)
         return RetryAfter(min(_LONGEST_NAP, 1 + ahead))

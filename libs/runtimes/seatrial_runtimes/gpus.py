@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from seatrial_common.contract.placement import Placement, in_bytes
+from seatrial_runtimes.pools import MEMORY
 from seatrial_runtimes.settings import RuntimeSettings
 
 _GIBIBYTES = {"T4": 16, "L4": 24, "A10": 24, "A10G": 24, "A30": 24, "A40": 48, "L40": 48, "L40S": 48}
@@ -54,6 +55,14 @@ def gpu_budgets(settings: RuntimeSettings) -> dict[str, int]:
     """On one machine, a pool that has no budget has the GPUs that there are."""
     count = len(local_gpus()) if settings.runtime == "local" else 0
     return {each.pool: count for each in settings.profiles.values() if count} | settings.gpu_budgets
+
+
+def budgets(settings: RuntimeSettings) -> dict[str, int]:
+    """Of GPUs, and on one machine of its memory too."""
+    if settings.runtime != "local":
+        return gpu_budgets(settings)
+    memory = settings.memory_budget or os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") * 3 // 4
+    return gpu_budgets(settings) | {MEMORY: max(1, memory // 2**20)}
 
 
 def gpu_memory(hardware: Placement, settings: RuntimeSettings) -> int | None:

@@ -5,6 +5,8 @@ from pydantic import Field
 from seatrial_common.contract.base import Event, Record
 from seatrial_runtimes.port import Owner
 
+MEMORY = "_memory"
+"""The pool of one machine's memory. No hardware profile can have this name for its own."""
 MAX_CLAIMS = 2000
 """Keeps the record within one NATS message. Later runs wait for a place in the queue."""
 
@@ -12,6 +14,7 @@ MAX_CLAIMS = 2000
 class Claim(Record):
     owner: Owner
     gpus: int
+    """In the pool of one machine's memory, mebibytes."""
     since: int
     """The sequence of the status that made the stage wanted."""
     late: bool = False

@@ -61,6 +61,8 @@ class ServiceSpec(Spec):
     """One replica, no autoscaling and no queue limit: what a measurement needs."""
     download_bytes: int = 0
     """Of the models that it fetches."""
+    memory: int = 0
+    """What it is expected to take of one machine's."""
 
 
 @dataclass(frozen=True)
@@ -100,6 +102,9 @@ class Runtime(Protocol):
         """Starts the service unless it runs already, and waits until it is ready."""
 
     async def inspect_service(self, name: str) -> Service | None: ...
+
+    def reachable(self, endpoint: str) -> str:
+        """The same URL, as the service that started it must spell it."""
 
     async def check_service(self, name: str) -> Vitals:
         """Whether a service that exists generates. It may take seconds to be sure that one does not."""

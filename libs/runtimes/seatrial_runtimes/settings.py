@@ -3,7 +3,7 @@
 from importlib.metadata import version
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
+from pydantic import BeforeValidator, ByteSize, Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
 from seatrial_common.contract.names import LABEL_PATTERN
 from seatrial_common.settings import HardwareSettings, StoreSettings
@@ -29,6 +29,9 @@ class RuntimeSettings(HardwareSettings, StoreSettings):
     """`local` or `kubernetes`."""
     gpu_budgets: dict[str, NonNegativeInt] = Field(default={})
     """JSON: how many GPUs each pool may use. One that is left out has no limit, or on one machine all its GPUs."""
+
+    memory_budget: Annotated[ByteSize, Field(gt=0)] | None = None
+    """Local: the memory that predictors without a GPU may take together. By default three quarters of the machine's."""
 
     local_host: str = "127.0.0.1"
     """Local: the address in a predictor's endpoint."""

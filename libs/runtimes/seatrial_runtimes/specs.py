@@ -3,11 +3,14 @@
 from seatrial_common.contract import names
 from seatrial_common.contract.events import StageName
 from seatrial_common.contract.hardware import HardwareProfile
-from seatrial_common.contract.predict import PredictorConfig
+from seatrial_common.contract.predict import PACKED_FAMILIES, PredictorConfig
 from seatrial_common.contract.results import QuantizeResult
 from seatrial_common.contract.submission import Submission
 from seatrial_common.telemetry import tracing
 from seatrial_runtimes.port import Owner, ServiceSpec, Workload
+
+_BESIDE_THE_WEIGHTS = 2**30
+"""Half for torch and the tokenizer, and half for keys and values."""
 
 
 def workload_of(submission: Submission, run: int, stage: str) -> Workload:
@@ -44,6 +47,7 @@ def service_spec(
         image=image,
         fixed_size=measured,
         download_bytes=quantized.bytes + quantized.reward_bytes,
+        memory=_memory_of(quantized),
         config=PredictorConfig(
             artifact=quantized.artifact_uri,
             submission_id=submission.submission_id,
@@ -58,5 +62,13 @@ def service_spec(
             engine=hardware.engine,
             num_gpus=hardware.num_gpus,
             queue_limit=None if measured else hardware.queue_limit,
+            adapter=quantized.adapter_uri,
+            max_adapter_rank=quantized.adapter.rank if quantized.adapter and quantized.adapter.uri else 0,
         ),
     )
+
+
+def _memory_of(quantized: QuantizeResult) -> int:
+    """A reward model, and a family that is not kept packed, are held in float32."""
+    expanded = 0 if quantized.model_type in PACKED_FAMILIES else 4 * (quantized.parameters or 0)
+    return _BESIDE_THE_WEIGHTS + quantized.bytes + expanded + 2 * quantized.reward_bytes

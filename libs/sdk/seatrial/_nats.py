@@ -9,7 +9,7 @@ from seatrial.client import POLL_SECONDS, Client, checked_id, unknown_submission
 from seatrial_client import submissions
 from seatrial_client.predict import PredictClient
 from seatrial_common.contract.control import DeadLetter, Pause, Replay
-from seatrial_common.contract.events import Health, LogLine, Receipt, StatusChanged
+from seatrial_common.contract.events import Health, HealthChanged, LogLine, Receipt, StatusChanged
 from seatrial_common.contract.feedback import Rating
 from seatrial_common.contract.filters import Filter
 from seatrial_common.contract.predict import PredictRequest, PredictResponse
@@ -18,7 +18,7 @@ from seatrial_common.errors import FinalError, OutageError, PlatformError, Submi
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.stages import registry
 from seatrial_common.views.flow import StageState, stage_states
-from seatrial_common.views.health import health_of
+from seatrial_common.views.health import ask_to_wake, health_of
 from seatrial_common.views.leaderboard import Standing, ranked, unrated_standing
 from seatrial_common.views.listing import Summary, is_selected, summary_of
 from seatrial_common.views.report import RunReport, endpoint_of, read_report
@@ -130,9 +130,22 @@ class NatsClient(Client):
         if status.kind == "blend" and status.status is Status.DEPLOYED:
             remedy = f"Ask the gateway, with --url or at /models/{named}/predict."
             raise SubmissionError("is_a_blend", "A blend has no predictor of its own.", remedy)
+        health = await self._awake(status)
         if (endpoint := await endpoint_of(self._bus, status)) is None:
             raise SubmissionError("not_deployed", f"{named} is {status.status}.", "Only a deployed model answers.")
-        health = await health_of(self._bus, status)
         if health and health.health is Health.UNHEALTHY and (reason := health.reason):
             raise PlatformError("unhealthy", f"{named} is unhealthy. {reason.message}", reason.remedy or "")
         return endpoint
+
+    async def _awake(self, status: StatusChanged) -> HealthChanged | None:
+        health = await health_of(self._bus, status)
+        if health and health.needs_waking:
+            await ask_to_wake(self._bus, health)
+        try:
+            async with asyncio.timeout(_REPLY_SECONDS):
+                while health and health.needs_waking:
+                    await asyncio.sleep(0.1)
+                    health = await health_of(self._bus, await self.status(status.submission_id))
+        except TimeoutError:
+            raise PlatformError("waking", f"{status.submission_id} is still waking.", "Try again.") from None
+        return health

@@ -5,17 +5,27 @@ import asyncio
 from prometheus_client import Gauge
 
 from seatrial_runtimes.budget import Budget
+from seatrial_runtimes.pools import MEMORY
 
 GPUS = Gauge("seatrial_gpus", "A pool's budget, and the GPUs that runs hold and wait for.", ["pool", "state"])
+
+MEMORY_BYTES = Gauge("seatrial_memory_bytes", "The same for one machine's memory.", ["state"])
 
 _SECONDS = 5
 
 
 async def report_pools(budget: Budget) -> None:
-    for name, gpus in budget.budgets.items():
-        GPUS.labels(name, "budget").set(gpus)
+    for name, amount in budget.budgets.items():
+        _report(name, "budget", amount)
     while True:
         for pool in await budget.pools():
-            GPUS.labels(pool.name, "held").set(pool.held)
-            GPUS.labels(pool.name, "waiting").set(sum(claim.gpus for claim in pool.queue))
+            _report(pool.name, "held", pool.held)
+            _report(pool.name, "waiting", sum(claim.gpus for claim in pool.queue))
         await asyncio.sleep(_SECONDS)
+
+
+def _report(pool: str, state: str, amount: int) -> None:
+    if pool == MEMORY:
+        MEMORY_BYTES.labels(state).set(amount * 2**20)
+    else:
+        GPUS.labels(pool, state).set(amount)

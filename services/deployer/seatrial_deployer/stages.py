@@ -1,25 +1,34 @@
 """The deploy and teardown stages."""
 
+from contextlib import nullcontext
+
 import structlog
 
-from seatrial_common.contract.events import EndpointMoved, Outcome, Released, StageName
+from seatrial_common.contract.events import Outcome, Released, StageName
 from seatrial_common.contract.results import DeployResult, QuantizeResult, TeardownResult
+from seatrial_common.errors import SeatrialError
 from seatrial_common.messaging.subscriptions import RetryAfter
 from seatrial_common.stages import turns
 from seatrial_common.stages.run import Run
 from seatrial_common.storage.integrity import reporting_damage
+from seatrial_deployer.attachments import Attachments, tenant_of
+from seatrial_deployer.servers import Server
+from seatrial_deployer.starts import Starts, publish_endpoint
 from seatrial_runtimes.budget import Budget
-from seatrial_runtimes.port import Runtime
-from seatrial_runtimes.progress import observed
-from seatrial_runtimes.specs import service_spec, workload_of
+from seatrial_runtimes.port import Runtime, Service
+from seatrial_runtimes.specs import workload_of
 
 log = structlog.get_logger()
 
+_ANOTHERS_TURN = RetryAfter(0.25)
+
 
 class Deployments:
-    def __init__(self, runtime: Runtime, budget: Budget) -> None:
+    def __init__(self, runtime: Runtime, budget: Budget, attachments: Attachments, starts: Starts) -> None:
         self._runtime = runtime
         self._budget = budget
+        self._attachments = attachments
+        self._starts = starts
 
     async def admit(self, run: Run) -> RetryAfter | None:
         """A pinned gate holds the stage back before it gets here. This waits for one that was set after the run began.
@@ -29,37 +38,52 @@ class Deployments:
         if StageName.FIDELITY not in run.flow.gates and await _awaits_fidelity(run):
             await run.progress("Waiting for the fidelity gate", waiting="gate")
             return RetryAfter(1)
-        return await self._budget.admit(run)
+        try:
+            server = await self._attachments.server_of(run)
+        except SeatrialError:
+            return None  # The stage meets it again, and reports it.
+        if await self._starts.is_taken(server):
+            await run.progress("Waiting for its server to start", waiting="server")
+            return _ANOTHERS_TURN
+        return await self._budget.admit(run, (await self._starts.rouse(server)).spec(run.hardware))
 
-    async def deploy(self, run: Run, image: str | None = None) -> DeployResult:
-        workload = workload_of(run.submission, run.number, StageName.DEPLOY)
-        spec = service_spec(run.submission, workload, run.hardware, await run.result(QuantizeResult), image)
-        await self._budget.hold(run)
-        async with turns.shared_turn(run), reporting_damage(run.bus, spec.config.artifact):
-            await run.progress("Starting the predictor")
-            with observed(run) as on_step:
-                service = await self._runtime.ensure_service(spec, on_step)
-        assert service.endpoint is not None
-        await publish_endpoint(run, service.endpoint)
-        gpus = (
-            {run.hardware.gpu_type or run.submission.hardware: run.hardware.num_gpus} if run.hardware.num_gpus else {}
+    async def deploy(self, run: Run) -> DeployResult | RetryAfter:
+        server = await self._attachments.server_of(run)
+        if (service := await self._starts.running(server) or await self._start(run, server)) is None:
+            return _ANOTHERS_TURN
+        endpoint = server.endpoint_of(tenant_of(run), service.endpoint or "")
+        adapter = (await run.result(QuantizeResult)).adapter_uri
+        async with reporting_damage(run.bus, adapter) if adapter else nullcontext():
+            await self._attachments.load(run, server, endpoint)
+        await publish_endpoint(run.bus, tenant_of(run), endpoint)
+        log.info("The predictor is ready", endpoint=endpoint)
+        hardware = run.hardware
+        return DeployResult(
+            name=service.name if server.name == run.name else run.name,
+            endpoint=endpoint,
+            image=service.image,
+            gpu_counts={hardware.gpu_type or run.submission.hardware: hardware.num_gpus} if hardware.num_gpus else {},
         )
-        return DeployResult(name=service.name, endpoint=service.endpoint, image=service.image, gpu_counts=gpus)
 
     async def after_deploy(self, run: Run, _outcome: Outcome | None = None) -> None:
         """A start may land just after the teardown that should have removed it."""
         if await run.get(Released):
-            await self._remove(run, StageName.DEPLOY)
+            await self._attachments.release(run)
 
     async def teardown(self, run: Run) -> TeardownResult:
-        for stage in (StageName.PROFILE, StageName.DEPLOY):
-            await self._remove(run, stage)
+        measured = workload_of(run.submission, run.number, StageName.PROFILE)
+        await self._runtime.delete(measured)
+        await self._budget.release(measured.owner)
+        await self._attachments.release(run)
         return TeardownResult(name=run.name)
 
-    async def _remove(self, run: Run, stage: StageName) -> None:
-        workload = workload_of(run.submission, run.number, stage)
-        await self._runtime.delete(workload)
-        await self._budget.release(workload.owner)
+    async def _start(self, run: Run, seen: Server) -> Service | None:
+        async with self._starts.turn(seen) as server:
+            if server is None:
+                return None
+            await self._budget.hold(run, (server := await self._starts.rouse(server)).spec(run.hardware))
+            async with turns.shared_turn(run):
+                return await self._starts.start(run, server)
 
 
 async def _awaits_fidelity(run: Run) -> bool:
@@ -68,13 +92,3 @@ async def _awaits_fidelity(run: Run) -> bool:
         return False
     measured = await run.get(Outcome, stage=StageName.FIDELITY)
     return not (measured and measured.result)
-
-
-async def publish_endpoint(run: Run, endpoint: str) -> None:
-    """Publishes the endpoint if it has moved."""
-    moved = EndpointMoved(submission_id=run.id, run=run.number, endpoint=endpoint)
-    stored = await run.bus.update(
-        EndpointMoved, lambda last: None if last and last.endpoint == endpoint else moved, **vars(moved)
-    )
-    if stored and stored.event is moved:
-        log.info("The predictor is ready", endpoint=endpoint)

@@ -20,7 +20,7 @@ from seatrial_deployment_manager.settings import ManagerSettings
 
 
 class _Offered(Created):
-    @field_validator("model_repo", "reward_repo")
+    @field_validator("model_repo", "base_repo", "reward_repo")
     @classmethod
     def _in_roots(cls, repo: str | None, info: ValidationInfo[ManagerSettings]) -> str | None:
         if repo and is_folder(repo) and not is_under(repo, info.context.model_roots):
@@ -31,10 +31,11 @@ class _Offered(Created):
             raise ValueError("the prefix is outside SEATRIAL_MODEL_PREFIXES")
         return repo
 
-    @field_validator("revision")
+    @field_validator("revision", "base_revision")
     @classmethod
     def _of_a_hub_repo(cls, revision: str | None, info: ValidationInfo[ManagerSettings]) -> str | None:
-        if revision and not is_on_the_hub(info.data.get("model_repo", "")):
+        repo = info.data.get("model_repo" if info.field_name == "revision" else "base_repo")
+        if revision and not is_on_the_hub(repo or ""):
             raise ValueError("a folder has no revisions")
         return revision
 

@@ -1,4 +1,4 @@
-"""An artifact or a measurement that is reused lies in a folder which is named after the run that made it."""
+"""An artifact, a measurement or a server that is shared is named after the run that made it."""
 
 import re
 
@@ -8,14 +8,20 @@ from seatrial_common.views.listing import Claim
 from seatrial_gateway.access import Caller
 
 _FOLDER = re.compile(rb"/(artifacts|scores|profiles)/([a-z0-9-]+?-v\d+)(?:-r\d+)?-[0-9a-f]{12}/")
+_SERVER = re.compile(rb"(?<=http://)[a-z][a-z0-9-]+(?=\.[a-z0-9-]+\.svc[a-z.]*/runs/)")
+"""The first label of an endpoint's host, on Kubernetes."""
+_RUN_SUFFIX = re.compile(rb"(-r\d+)?(-predictor)?$")
 
 
 async def conceal_others(bus: Bus, caller: Caller, text: bytes) -> bytes:
-    """Puts `shared` for each such folder of a submission that the caller may not see."""
+    """Puts `shared` for each such name of a submission that the caller may not see."""
     if caller.admin:
         return text
     hidden = {name for _, name in set(_FOLDER.findall(text)) if not await _may_see(bus, caller, name.decode())}
-    return _FOLDER.sub(lambda found: b"/%s/shared/" % found[1] if found[2] in hidden else found[0], text)
+    text = _FOLDER.sub(lambda found: b"/%s/shared/" % found[1] if found[2] in hidden else found[0], text)
+    servers = {name: _RUN_SUFFIX.sub(b"", name).decode() for name in _SERVER.findall(text)}
+    hidden = {name for name, plain in servers.items() if not await _may_see(bus, caller, plain)}
+    return _SERVER.sub(lambda found: b"shared" if found[0] in hidden else found[0], text)
 
 
 async def _may_see(bus: Bus, caller: Caller, service_name: str) -> bool:

@@ -146,6 +146,7 @@ class View:
             upstream = await self._connect(status, endpoint)
         health = await health_of(self._bus, status)
         upstream.set_health(unhealthy=health is not None and health.health is Health.UNHEALTHY)
+        upstream.asleep = health if health and health.needs_waking else None
         return upstream
 
     async def _connect(self, status: StatusChanged, endpoint: str) -> Upstream:

@@ -21,6 +21,7 @@ from seatrial_common.telemetry import tracing
 from seatrial_predictor.artifact import fetch_artifact
 from seatrial_predictor.compute import Compute
 from seatrial_predictor.routes import Routes
+from seatrial_predictor.variants import Variants
 
 log = structlog.get_logger()
 
@@ -29,18 +30,21 @@ def serve(config: PredictorConfig, host: str, port: int, on_step: StepSink, on_r
     """Serves until SIGTERM, and then finishes the requests that it has."""
 
     async def run(scratch: Path, compute: Compute) -> None:
-        routes = Routes(config)
+        routes = Variants(config) if config.variants else Routes(config)
         # The engine is opened last and closed last, so that it outlives the requests that are drained.
         async with AsyncExitStack() as engine, serve_http(routes.app(), host, port) as bound:
             folder = await asyncio.wrap_future(compute.submit(fetch_artifact, config.artifact, scratch, on_step))
             on_step(Step(message="Loading the model", phase="loading"))
             # torch takes seconds to import, and probes are answered meanwhile.
             assembly = await asyncio.wrap_future(compute.submit(import_module, "seatrial_predictor.assembly"))
-            routes.predictor = await engine.enter_async_context(assembly.open_predictor(folder, config, compute))
+            if isinstance(routes, Variants):
+                routes.model = await engine.enter_async_context(assembly.open_model(folder, config, compute))
+            else:
+                routes.predictor = await engine.enter_async_context(assembly.open_predictor(folder, config, compute))
             gc.freeze()  # Otherwise each full collection walks all of torch and transformers, in mid-reply.
             gc.enable()
             on_ready(f"http://{host}:{bound}")
-            await asyncio.Future()
+            await (routes.follow() if isinstance(routes, Variants) else asyncio.Future())
 
     gc.disable()  # Until it is ready: collecting would take a sixth of the start.
     os.environ.update({**LOW_SPIN_ENV, **os.environ})

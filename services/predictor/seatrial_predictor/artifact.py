@@ -27,31 +27,43 @@ def fetch_artifact(location: str, scratch: Path, on_step: StepSink) -> Path:
     folder = _download(location.rstrip("/") + "/", scratch, on_step) if is_s3(location) else Path(location)
     if (folder / MANIFEST_NAME).exists():
         on_step(Step(message="Verifying the artifact", phase="fetching"))
-        for name, entry in _manifest(folder).files.items():
-            is_cached = is_s3(location) and (folder / name).is_symlink()  # The cache has checked it.
-            if not (is_cached or ((folder / name).is_file() and entry_of(folder / name) == entry)):
-                raise PlatformError("artifact_corrupt", f"{name} in {location} does not match the manifest.", _REMEDY)
+        _verify(folder, location)
     elif not (folder / "config.json").is_file():
         raise FinalError("artifact_missing", f"{location} holds no model: config.json is missing.", "Check the path.")
     return folder
 
 
-def _download(prefix: str, folder: Path, on_step: StepSink) -> Path:
+def fetch_adapter(location: str, scratch: Path) -> Path:
+    """Not through the cache, which holds on to each file for as long as the process lives."""
+    folder = _download(location, scratch, lambda _: None, cached=False) if is_s3(location) else Path(location)
+    _verify(folder, location)
+    return folder
+
+
+def _verify(folder: Path, location: str) -> None:
+    for name, entry in _manifest(folder).files.items():
+        is_cached = is_s3(location) and (folder / name).is_symlink()  # The cache has checked it.
+        if not (is_cached or ((folder / name).is_file() and entry_of(folder / name) == entry)):
+            raise PlatformError("artifact_corrupt", f"{name} in {location} does not match the manifest.", _REMEDY)
+
+
+def _download(prefix: str, folder: Path, on_step: StepSink, cached: bool = True) -> Path:
     store = Store(load(StoreSettings))
     store.download(prefix + MANIFEST_NAME, folder / MANIFEST_NAME)
     files = _manifest(folder).files
     settings = load(PredictorSettings)
-    cache = settings.artifact_cache and FileCache(settings.artifact_cache, settings.artifact_cache_size)
+    place = settings.artifact_cache if cached else None
+    cache = place and FileCache(place, settings.artifact_cache_size)
     for done, (name, entry) in enumerate(files.items()):
         on_step(Step(message="Fetching the artifact", phase="fetching", done=done, total=len(files)))
         download = partial(store.download, prefix + name)
         try:
-            cached = cache.get(entry, download) if cache else None
+            kept = cache.get(entry, download) if cache else None
         except OSError as error:
             log.warning("The artifact cache cannot be used", error=str(error))
-            cached = cache = None
-        if cached:
-            (folder / name).symlink_to(cached)
+            kept = cache = None
+        if kept:
+            (folder / name).symlink_to(kept)
         else:
             download(folder / name)
     return folder

@@ -1,17 +1,23 @@
-"""Puts the front and an engine together. Importing this loads torch."""
+"""Puts an engine together with the front of each run that it serves. Importing this loads torch."""
 
 import asyncio
+import copy
+import tempfile
 from collections.abc import AsyncIterator, Callable
-from concurrent.futures import Executor, Future
+from concurrent.futures import Executor
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
+from weakref import WeakValueDictionary
 
+from seatrial_common.contract.manifest import ADAPTER_CONFIG, ADAPTER_WEIGHTS, MANIFEST_NAME
 from seatrial_common.contract.predict import PredictorConfig
 from seatrial_common.settings import load
+from seatrial_models.digests import entry_of
+from seatrial_predictor.artifact import fetch_adapter
 from seatrial_predictor.engines import vllm, vllm_server
 from seatrial_predictor.engines.embedded.engine import EmbeddedEngine
-from seatrial_predictor.engines.port import Engine
+from seatrial_predictor.engines.port import Engine, Tenant
 from seatrial_predictor.front.formats import Formats
 from seatrial_predictor.front.predictor import Predictor
 from seatrial_predictor.front.vocabulary import Vocabulary
@@ -20,35 +26,84 @@ from seatrial_predictor.settings import PredictorSettings
 if TYPE_CHECKING:
     from seatrial_predictor.front.reward import Reward
 
-T = TypeVar("T")
+Rewards = Callable[[PredictorConfig], "Reward"]
+
+
+class Model:
+    """What the runs of one server share."""
+
+    def __init__(
+        self, folder: Path, engine: Engine, vocabulary: Vocabulary, rewards: Rewards | None, compute: Executor
+    ) -> None:
+        self.engine = engine
+        self._folder = folder
+        self._vocabulary = vocabulary
+        self._rewards = rewards
+        self._compute = compute
+        self._adapters_own = WeakValueDictionary[tuple[str, ...], Vocabulary]()
+        """By their files' digests. Many adapters bring the same tokenizer, and one takes tens of megabytes."""
+
+    @asynccontextmanager
+    async def front_for(self, config: PredictorConfig) -> AsyncIterator[Predictor]:
+        if config.engine == "vllm":
+            vllm_server.refuse_short_context(self._folder, config, self.engine.context)
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+            adapter = await asyncio.to_thread(fetch_adapter, config.adapter, Path(scratch)) if config.adapter else None
+            vocabulary = await asyncio.to_thread(self._vocabulary_of, adapter) if adapter else self._vocabulary
+            formats = await asyncio.to_thread(Formats, config, vocabulary)
+            reward = await asyncio.to_thread(self._rewards, config) if self._rewards else None
+            await self.engine.admit(tenant := Tenant(Path(scratch).name, adapter))
+            try:
+                yield Predictor(config, vocabulary, formats, self.engine, reward, self._compute, tenant)
+            finally:
+                await self.engine.release(tenant)
+
+    def _vocabulary_of(self, adapter: Path) -> Vocabulary:
+        files = sorted(
+            it for it in adapter.iterdir() if it.name not in (ADAPTER_CONFIG, ADAPTER_WEIGHTS, MANIFEST_NAME)
+        )
+        if not files:
+            return self._vocabulary
+        key = tuple(path.name + entry_of(path).sha256 for path in files)
+        return self._adapters_own.get(key) or self._adapters_own.setdefault(key, Vocabulary.of(adapter))
 
 
 @asynccontextmanager
-async def open_predictor(folder: Path, config: PredictorConfig, compute: Executor) -> AsyncIterator[Predictor]:
-    def computed(work: Callable[[], T]) -> "asyncio.Future[T]":
-        started: Future[T] = compute.submit(work)
-        return asyncio.wrap_future(started)
-
+async def open_model(folder: Path, config: PredictorConfig, compute: Executor) -> AsyncIterator[Model]:
     settings = load(PredictorSettings)
-    vocabulary = await computed(lambda: Vocabulary.of(folder))
-    formats = await computed(lambda: Formats(config, vocabulary))
-    reward = await computed(lambda: _reward(config))
+    vocabulary = await asyncio.wrap_future(compute.submit(Vocabulary.of, folder))
+    if config.variants is None and config.adapter is None:  # A broken template need not wait for the weights.
+        await asyncio.to_thread(Formats, config, vocabulary)
+    rewards = await asyncio.wrap_future(compute.submit(_rewards, config))
     async with AsyncExitStack() as stack:
         engine: Engine
         if config.vllm_url:
             key = settings.vllm_api_key and settings.vllm_api_key.get_secret_value()
             engine = await stack.enter_async_context(vllm.connect(config.vllm_url, key or None))
         elif config.engine == "vllm":
-            share = await computed(reward.free_gpu_share) if reward else None
+            plain = rewards(config.model_copy(update={"reward_formatter": None})) if rewards else None
+            share = await asyncio.wrap_future(compute.submit(plain.free_gpu_share)) if plain else None
             engine = await stack.enter_async_context(vllm_server.run_vllm_server(folder, config, settings, share))
         else:
-            engine = await computed(lambda: EmbeddedEngine(folder, settings, compute, vocabulary.tokenizer))
-        yield Predictor(config, vocabulary, formats, engine, reward, compute)
+            engine = await asyncio.wrap_future(
+                compute.submit(EmbeddedEngine, folder, settings, compute, vocabulary.tokenizer)
+            )
+        yield Model(folder, engine, vocabulary, rewards, compute)
 
 
-def _reward(config: PredictorConfig) -> "Reward | None":
+@asynccontextmanager
+async def open_predictor(folder: Path, config: PredictorConfig, compute: Executor) -> AsyncIterator[Predictor]:
+    """For a run that has the model to itself."""
+    async with open_model(folder, config, compute) as model, model.front_for(config) as predictor:
+        yield predictor
+
+
+def _rewards(config: PredictorConfig) -> Rewards | None:
     if config.reward_repo is None:
         return None
-    from seatrial_predictor.front.reward import Reward  # transformers' models take seconds to import.
+    from seatrial_models.classifier import Classifier  # transformers' models take seconds to import.
+    from seatrial_predictor.front.reward import Reward
 
-    return Reward(config.reward_repo, config)
+    classifier = Classifier(config.reward_repo, config.reward_commit)
+    vocabulary = Vocabulary(copy.deepcopy(classifier.tokenizer))  # The classifier changes its own as it pads.
+    return lambda own: Reward(classifier, vocabulary, own)

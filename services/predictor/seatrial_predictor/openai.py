@@ -45,13 +45,13 @@ class Completion:
 
     async def answer(self, request: web.Request) -> web.StreamResponse:
         with tracing.child("format"):
-            prompts = await asyncio.to_thread(self._prompts)
+            prompts = await self._predictor.in_thread(self._prompts)
         for prompt in prompts:  # So that a stream is refused before it begins.
             self._predictor.order_for(prompt, self._params, self._asked)
         if self._asked.stream:
             return await self._stream(request, prompts)
         chosen = await self._complete_all(prompts, None)
-        choices = await asyncio.to_thread(self._last_news, chosen)
+        choices = await self._predictor.in_thread(self._last_news, chosen)
         return web.json_response({**self._envelope, "choices": choices, "usage": self._usage})
 
     def _prompts(self) -> list[Prompt]:
@@ -115,7 +115,12 @@ class Completion:
             return
         echo = None
         if isinstance(asked, CompletionRequest) and asked.echo:
-            scores = await self._predictor.engine.score(prompt.ids, self._steering.alternatives) if logprobs else []
+            predictor = self._predictor
+            scores = (
+                await predictor.engine.score(prompt.ids, self._steering.alternatives, predictor.tenant)
+                if logprobs
+                else []
+            )
             echo = Echo(prompt.text, prompt.ids, scores)
         self._choices |= {index: TextChoice(index, vocabulary, logprobs, echo) for index in indexes}
 
@@ -124,11 +129,11 @@ class Completion:
         function = next(tool.function for tool in asked.tools if tool.function.name == call.name)
         if self._steering.schema or not function.strict:
             return call
-        if await asyncio.to_thread(schemas.follows, call.arguments, function):
+        if await self._predictor.in_thread(schemas.follows, call.arguments, function):
             return call
         params = self._params.model_copy(update={"best_of": 1, "stopping_words": []})
-        prompt = await asyncio.to_thread(self._predictor.prompter.for_chat, asked, params, True)
-        steering = Steering(schema=await asyncio.to_thread(schemas.schema_for, [function], None))
+        prompt = await self._predictor.in_thread(self._predictor.prompter.for_chat, asked, params, True)
+        steering = Steering(schema=await self._predictor.in_thread(schemas.schema_for, [function], None))
         (again,) = await self._predictor.generate(prompt, params, asked, None, steering)
         self._written += again.tokens
         candidate.stopped &= again.stopped

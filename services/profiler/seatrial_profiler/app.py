@@ -9,16 +9,16 @@ from seatrial_profiler.settings import ProfilerSettings
 from seatrial_profiler.stage import Profiler
 from seatrial_runtimes.budget import Budget
 from seatrial_runtimes.factory import open_runtime
-from seatrial_runtimes.gpus import gpu_budgets
+from seatrial_runtimes.gpus import budgets
 
 
 @asynccontextmanager
 async def lifespan(settings: ProfilerSettings, bus: Bus) -> AsyncIterator[list[Component]]:
     async with open_runtime(settings) as runtime:
-        budget = Budget(bus, gpu_budgets(settings))
+        budget = Budget(bus, budgets(settings))
         profiler = Profiler(runtime, budget, Store(settings))
         profile = stage(
-            "profile", after="deployed", slots=settings.profile_slots, admit=budget.admit, cleanup=profiler.clean_up
+            "profile", after="deployed", slots=settings.profile_slots, admit=profiler.admit, cleanup=profiler.clean_up
         )
         yield [profile(profiler.profile)]
 

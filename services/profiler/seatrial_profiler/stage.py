@@ -6,8 +6,9 @@ from functools import partial
 
 from seatrial_client.predict import PredictClient
 from seatrial_common.contract.base import Record
-from seatrial_common.contract.events import Outcome
+from seatrial_common.contract.events import Outcome, StageName
 from seatrial_common.contract.results import DeployResult, ProfileResult, QuantizeResult
+from seatrial_common.messaging.subscriptions import RetryAfter
 from seatrial_common.stages import turns
 from seatrial_common.stages.journal import Journal, measure_or_reuse
 from seatrial_common.stages.run import Run
@@ -17,7 +18,7 @@ from seatrial_common.storage.store import Store
 from seatrial_common.views import outcomes
 from seatrial_profiler.sweep import Sweep
 from seatrial_runtimes.budget import Budget
-from seatrial_runtimes.port import Runtime
+from seatrial_runtimes.port import Runtime, ServiceSpec
 from seatrial_runtimes.progress import observed
 from seatrial_runtimes.specs import service_spec, workload_of
 
@@ -29,6 +30,10 @@ class Profiler:
         self._runtime = runtime
         self._budget = budget
         self._store = store
+
+    async def admit(self, run: Run) -> RetryAfter | None:
+        quantized = await run.get(Outcome, stage=StageName.QUANTIZE)
+        return await self._budget.admit(run, await _spec_of(run) if quantized and quantized.result else None)
 
     async def profile(self, run: Run) -> Record | Reused:
         method = run.submission.hardware, run.hardware.model_dump(include=_SHAPES_SPEED)
@@ -43,12 +48,10 @@ class Profiler:
 
     async def _measure(self, run: Run, journal: Journal) -> ProfileResult:
         workload = workload_of(run.submission, run.number, run.stage)
-        quantized = await run.result(QuantizeResult)
-        deployed = await run.result(DeployResult)
-        spec = service_spec(run.submission, workload, run.hardware, quantized, deployed.image)
-        await self._budget.hold(run)
+        spec = await _spec_of(run, (await run.result(DeployResult)).image)
+        await self._budget.hold(run, spec)
         # An attempt that fails or is interrupted leaves the service for the next to adopt, and `clean_up` removes it.
-        async with turns.exclusive_turn(run), reporting_damage(run.bus, quantized.artifact_uri):
+        async with turns.exclusive_turn(run), reporting_damage(run.bus, spec.config.artifact):
             await run.progress("Starting the profiler's own predictor")
             with observed(run) as on_step:
                 service = await self._runtime.ensure_service(spec, on_step)
@@ -61,3 +64,8 @@ class Profiler:
         for uri, text in files.items():
             await asyncio.to_thread(self._store.put, uri, text.encode())
         return result
+
+
+async def _spec_of(run: Run, image: str | None = None) -> ServiceSpec:
+    workload = workload_of(run.submission, run.number, run.stage)
+    return service_spec(run.submission, workload, run.hardware, await run.result(QuantizeResult), image)

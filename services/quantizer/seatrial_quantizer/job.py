@@ -5,7 +5,7 @@ import os
 from seatrial_common.contract.results import QuantizeResult
 from seatrial_common.process.allocator import reuse_buffers
 from seatrial_common.process.reports import Step, StepSink, report_step, run_reporting
-from seatrial_quantizer.preflight.survey import inspect_repo
+from seatrial_quantizer.preflight.repo import inspect_repo
 from seatrial_quantizer.request import QuantizeRequest
 
 

@@ -15,7 +15,8 @@ from seatrial_common.contract.results import MirrorResult
 from seatrial_common.errors import FinalError, SubmissionError
 from seatrial_common.process.reports import Step, report_step, run_reporting
 from seatrial_models.hub_errors import repo_errors
-from seatrial_quantizer.preflight.selection import CONFIG, select_files
+from seatrial_quantizer.adapters.repos import adapter_in
+from seatrial_quantizer.preflight.selection import select_files
 from seatrial_quantizer.preflight.subfolders import open_source
 
 TOKEN = "SEATRIAL_MIRROR_TOKEN"
@@ -28,6 +29,7 @@ class Copy(Record):
     commit: str
     org: str
     subfolder: str | None = None
+    is_adapter: bool = False
 
     @property
     def target(self) -> str:
@@ -40,9 +42,10 @@ class Copy(Record):
 def mirror(copy: Copy, token: str) -> MirrorResult:
     api = HfApi(token=token)
     source = open_source(copy.repo, copy.commit, subfolder=copy.subfolder)
-    names = [*select_files(source).names, *filter(_NOTICES.fullmatch, sorted(source.names))]
+    own = (adapter_in(source, True) if copy.is_adapter else None) or select_files(source)
+    names = [*own.names, *filter(_NOTICES.fullmatch, sorted(source.names))]
     with _as_operator(copy):
-        if api.file_exists(copy.target, CONFIG):
+        if api.file_exists(copy.target, own.names[0]):
             return MirrorResult(repo=copy.target, existed=True)
         api.create_repo(copy.target, private=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch:

@@ -18,6 +18,7 @@ class Target(Record):
     job_gpus: int
     gpu_memory: int | None
     """Of one GPU, if it is known."""
+    max_adapter_rank: int = 0
 
 
 class QuantizeRequest(Record):
@@ -26,6 +27,12 @@ class QuantizeRequest(Record):
     subfolder: str | None = None
     content: str | None = None
     """The digest that a folder or a prefix must still have."""
+    base_repo: str | None = None
+    base_revision: str | None = None
+    base_content: str | None = None
+    """These three are an adapter's base, if it is not the one in its config."""
+    merge_adapter: bool = True
+    """False serves an adapter beside its base's artifact, where that can be done."""
     destination: str
     """A folder or an `s3://` prefix that holds nothing yet."""
     profile: Profile

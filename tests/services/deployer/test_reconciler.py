@@ -9,6 +9,7 @@ import pytest
 from seatrial_client.submissions import submit
 from seatrial_common.contract.events import EndpointMoved, HealthChanged
 from seatrial_common.errors import OutageError
+from seatrial_common.storage.store import Store
 from seatrial_deployer import reconciler
 from seatrial_deployer.app import lifespan
 from seatrial_deployer.settings import DeployerSettings
@@ -22,10 +23,13 @@ from tests.support.waiting import events, eventually, outcome_of, status_is
 
 GIVEN = "a-b_v1"
 
+pytestmark = pytest.mark.usefixtures("store")
+
 
 @asynccontextmanager
 async def deployed(bus, folder):
     """Yields the predictor's process."""
+    (store := Store(DeployerSettings())).ensure_bucket(store.uri(""))
     try:
         async with (
             running(manager.lifespan, ManagerSettings(**QUICK)),

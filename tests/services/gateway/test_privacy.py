@@ -5,9 +5,11 @@ import json
 import pytest
 
 from seatrial_client.submissions import request, submit
+from seatrial_deployment_manager.app import lifespan as manager_lifespan
+from seatrial_deployment_manager.settings import ManagerSettings
 from seatrial_gateway.server import OPERATIONS
 from tests.support.gateway import ANN, BO, HELLO, KEYS, ROOT, deploy, gateway
-from tests.support.services import end_stage
+from tests.support.services import QUICK, end_stage, running
 from tests.support.waiting import eventually, status_is
 
 
@@ -75,3 +77,13 @@ async def test_a_reused_artifact_names_its_maker_only_while_that_is_deployed(key
     assert (await shown_to(BO), await shown_to(ROOT)) == ("s3://b/artifacts/shared/1/", uri)
     async with keyed.session.get(f"{keyed.url}/models/a-b_v1/events", headers=BO) as answer:
         assert b"secret" not in await answer.content.readuntil(b"artifacts/shared")
+
+
+async def test_an_endpoint_does_not_name_the_hidden_run_that_started_its_server(bus):
+    async with running(manager_lifespan, ManagerSettings(**QUICK)), gateway(**KEYS) as api:
+        await api("POST", "/models/submit", {"model_repo": "ann/secret"}, ANN)
+        own = await deploy(
+            bus, "bo/open", "http://ann-secret-v1-predictor.ml.svc.cluster.local/runs/b", developer_uid="bo"
+        )
+        shown = [(await api("GET", f"/models/{own}", headers=who))["endpoint"] for who in (BO, ANN)]
+    assert [each.split(".")[0] for each in shown] == ["http://shared", "http://ann-secret-v1-predictor"]

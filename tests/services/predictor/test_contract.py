@@ -4,17 +4,21 @@ import asyncio
 import json
 import os
 from contextlib import AsyncExitStack
+from pathlib import Path
 
 import openai
 import pytest
 import pytest_asyncio
 import torch
+from peft import PeftModel
 from prometheus_client.parser import text_string_to_metric_families
 
 from seatrial_common.contract.predict import PredictRequest
 from seatrial_common.errors import PlatformError
+from seatrial_predictor.engines.port import Tenant
 from seatrial_predictor.engines.vllm import VllmEngine
 from tests.support import tiny, vllm
+from tests.support.adapters import save_adapter, stored
 from tests.support.artifacts import load, logits, quantize
 from tests.support.serving import configured, official, opened, routes_of, sample
 
@@ -27,6 +31,7 @@ BERTH = {
     "required": ["pier", "nights"],
     "additionalProperties": False,
 }
+SHARED = {"max_adapter_rank": 16, "variants": "s3://never/read/"}
 CASES = [("embedded", "llama", "q4z"), ("embedded", "gemma2", "s0")]
 CASES += [("vllm", "llama", profile) for profile in (("none", "s0", "t0", "q4", "q4z") if REAL else ("s0",))]
 
@@ -47,12 +52,12 @@ async def served(request, tmp_path_factory):
             patch.setenv("SEATRIAL_VLLM_ARGUMENTS", "--enforce-eager")
             patch.setenv("VLLM_CPU_KVCACHE_SPACE", "1")
         try:
-            predictor = await stack.enter_async_context(opened(root / "artifact", engine=engine))
+            predictor = await stack.enter_async_context(opened(root / "artifact", engine=engine, **SHARED))
         except PlatformError as error:
             if not (REAL and "kernel" in error.message):
                 raise
             pytest.skip(f"This build of vLLM cannot load {profile}. {error.message}")
-        yield predictor, load(root / "artifact")
+        yield predictor, load(root / "artifact"), root
 
 
 @pytest_asyncio.fixture(loop_scope="module")
@@ -184,3 +189,22 @@ async def test_a_reply_may_fill_the_context_and_a_prompt_may_not(served, client)
     assert (context, answer.usage.completion_tokens, answer.choices[0].finish_reason) == (2048, 5, "length")
     with pytest.raises(openai.BadRequestError, match="maximum context length is 2048"):
         await client.completions.create(prompt=[9] * context, **options)
+
+
+async def test_adapters_and_the_base_share_a_batch_and_no_cached_prompt(served, tmp_path):
+    engine, root = served[0].engine, served[2]
+    references, tenants = [served[1]], [Tenant("base")]
+    for seed, rank in enumerate((8, 12)):
+        save_adapter(tmp_path / f"{seed}", root / "source", seed, r=rank, target_modules="all-linear", spread=0.03)
+        references.append(PeftModel.from_pretrained(load(root / "artifact"), tmp_path / f"{seed}"))
+        tenants.append(Tenant(f"run-{seed}", Path(stored(tmp_path / f"{seed}", tmp_path / f"stored-{seed}"))))
+        await engine.admit(tenants[-1])
+    for _ in range(2):  # The second time, each finds a prompt in the cache.
+        answers = await asyncio.gather(*(sample(engine, PROMPT, tenant=it, max_output_tokens=9) for it in tenants))
+        for reference, answer in zip(references, answers, strict=True):
+            assert_faithful(reference, *answer)
+    with pytest.raises(AssertionError):
+        assert_faithful(references[0], *answers[1])
+    for tenant in tenants:
+        await engine.release(tenant)
+    assert_faithful(served[1], *await sample(engine, PROMPT, max_output_tokens=9))

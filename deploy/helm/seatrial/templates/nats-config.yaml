@@ -4,7 +4,7 @@
 {{- fail "nats.streamReplicas cannot be more than nats.replicas." }}
 {{- end }}
 {{- /* A client may publish the inbound subjects, read the streams, and keep consumers of its own. */}}
-{{- $allow := list "submission.created" "submission.requested.*" "submission.feedback" "$JS.API.INFO" "$JS.API.STREAM.NAMES" "$JS.FC.>" }}
+{{- $allow := list "submission.created" "submission.requested.*" "submission.wake.*.*" "submission.feedback" "$JS.API.INFO" "$JS.API.STREAM.NAMES" "$JS.FC.>" }}
 {{- $consuming := list "$JS.API.CONSUMER.CREATE" "$JS.API.CONSUMER.DURABLE.CREATE" "$JS.API.CONSUMER.DELETE" "$JS.API.CONSUMER.MSG.NEXT" "$JS.ACK" }}
 {{- /* A consumer without a name, as nats-py's `subscribe` makes one, is created at the stream's own subject. */}}
 {{- range list "$JS.API.STREAM.INFO" "$JS.API.STREAM.MSG.GET" "$JS.API.CONSUMER.CREATE" }}

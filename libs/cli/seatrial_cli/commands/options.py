@@ -9,6 +9,8 @@ Id = Annotated[str, typer.Argument(metavar="ID", help="A submission's id.", show
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Wait = Annotated[bool, typer.Option(help="Follow the run to its end.")]
 Revision = Annotated[str | None, typer.Option(help="A branch, tag or commit.")]
+BaseRepo = Annotated[str | None, typer.Option(help="An adapter's base, if it is not the one in its config.")]
+BaseRevision = Annotated[str | None, typer.Option(help="A branch, tag or commit of that base.")]
 Subfolder = Annotated[str | None, typer.Option(help="Where in the repo the model is.")]
 Repo = Annotated[str | None, typer.Argument(help="A Hub id or URL, a folder, or an s3:// prefix.", show_default=False)]
 Profile = Annotated[str | None, typer.Option(help="q4, q4z, s0 (the default), t0 or none.")]

@@ -8,6 +8,8 @@ import typer
 
 from seatrial_cli.commands.bodies import formatter_of, generation_params
 from seatrial_cli.commands.options import (
+    BaseRepo,
+    BaseRevision,
     Calibrate,
     Fidelity,
     FormatterOption,
@@ -47,8 +49,10 @@ def quantize(
     revision: Revision = None,
     json: Json = False,
     subfolder: Subfolder = None,
+    base_repo: BaseRepo = None,
+    base_revision: BaseRevision = None,
 ) -> None:
-    """Quantize a model into compressed-tensors format."""
+    """Quantize a model into compressed-tensors format. An adapter is merged into its base."""
     if group_size not in (None, 32, 64, 128):
         raise typer.BadParameter("should be 32, 64 or 128", param_hint="--group-size")
     for option, given in (("--group-size", group_size), ("--calibrate", calibrate)):
@@ -60,11 +64,14 @@ def quantize(
 
     settings = load(JobSettings, quantize_device=device, calibration_text=calibration_text)
     repo, linked = _repo(source, "SOURCE")
+    base, base_linked = _repo(base_repo, "--base-repo") if base_repo else (None, None)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that a half-written artifact is removed.
     order = QuantizeRequest(
         source=repo,
         revision=revision or linked,
         subfolder=_subfolder(subfolder or subfolder_in(source)),
+        base_repo=base,
+        base_revision=base_revision or base_linked,
         destination=dest,
         profile=profile,
         group_size=group_size,

@@ -10,6 +10,8 @@ from seatrial import Client, Receipt, RunReport, Status, SubmissionError
 from seatrial_cli import report
 from seatrial_cli.commands.bodies import formatter_of, submission_bodies
 from seatrial_cli.commands.options import (
+    BaseRepo,
+    BaseRevision,
     Calibrate,
     Fidelity,
     File,
@@ -25,6 +27,7 @@ from seatrial_cli.commands.options import (
     Subfolder,
     TokenSecret,
     Wait,
+    resolve_repo,
 )
 from seatrial_cli.commands.verdicts import print_result, show_receipt
 from seatrial_cli.connection import with_client
@@ -57,6 +60,10 @@ def submit(
         list[str] | None, typer.Option("--label", "-l", metavar="KEY=VALUE", help="To filter by. Repeatable.")
     ] = None,
     subfolder: Subfolder = None,
+    base_repo: BaseRepo = None,
+    base_revision: BaseRevision = None,
+    merge_adapter: Annotated[bool, typer.Option("--merge-adapter", help="Merge it, and quantize the whole.")] = False,
+    dedicated: Annotated[bool, typer.Option("--dedicated", help="Give it a server of its own.")] = False,
 ) -> None:
     """Submit a model, and follow it through its stages."""
     fields: dict[str, JsonValue] = {
@@ -67,6 +74,8 @@ def submit(
         "hf_token_secret": hf_token_secret,
     }
     fields |= {"model_name": name, "developer_uid": developer, "request_id": request_id}
+    fields |= {"base_repo": base_repo and resolve_repo(base_repo), "base_revision": base_revision}
+    fields |= {"merge_adapter": merge_adapter or None, "dedicated": dedicated or None}
     fields |= {"calibrate": calibrate, "fidelity": None if fidelity else False}
     fields |= {"formatter": formatter_of(formatter), "max_cached_responses": max_cached_responses}
     bodies, listed = submission_bodies(file, repo, reward_repo, param, fields, label)

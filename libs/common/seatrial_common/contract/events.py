@@ -169,6 +169,17 @@ class HealthChanged(RunEvent):
     health: Health
     reason: Reason | None = None
 
+    @property
+    def needs_waking(self) -> bool:
+        """One that Knative has scaled to zero has no reason, and is woken by the request itself."""
+        return self.health is Health.ASLEEP and self.reason is not None
+
+
+class Wake(RunEvent):
+    """Someone has a request for a run that is asleep."""
+
+    SUBJECT = "submission.wake.{submission_id}.{run}"
+
 
 UNRECOVERABLE = "unrecoverable"
 """The code of a health's reason, and then of a status's, once nothing more is tried to bring the predictor back."""

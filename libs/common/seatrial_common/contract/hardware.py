@@ -1,7 +1,7 @@
 """Hardware profiles: where a model runs, and what the checks expect of it there."""
 
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
@@ -55,7 +55,11 @@ class HardwareProfile(Placement):
     """The last folder of an artifact's path."""
     engine: EngineName = "vllm"
     queue_limit: PositiveInt | None = 256
-    """Requests that one predictor holds at once. More get a 503."""
+    """Requests of one run that a predictor holds at once. More get a 503."""
+    max_adapter_rank: Literal[0, 8, 16, 32, 64, 128, 256] = 32
+    """An adapter of a higher rank is merged. With 0 every adapter is, and vLLM sets no memory aside for any."""
+    sleep_after: PositiveFloat | None = None
+    """Seconds without a request after which a server stops, until the next one comes."""
     mesh_timeout: PositiveFloat = 60
     """Seconds that the gateway waits for a whole reply, or for each 1,024 tokens that a longer one may have."""
     calibrate: bool = True
@@ -97,6 +101,7 @@ BUILT_IN = {
         platform="cpu",
         engine="embedded",
         queue_limit=32,
+        max_adapter_rank=64,
         target_open_requests=4,
         mesh_timeout=300,
         num_gpus=0,

@@ -11,6 +11,9 @@ MANIFEST_NAME = "manifest.json"
 FIDELITY_NAME = "fidelity.json"
 """What `seatrial quantize` measured. It is about the artifact, and so not in the manifest."""
 
+ADAPTER_CONFIG = "adapter_config.json"
+ADAPTER_WEIGHTS = "adapter_model.safetensors"
+
 FileName = Annotated[str, StringConstraints(pattern=r"^\w[\w.-]*$")]
 """An artifact is flat, so no name can lead out of its folder."""
 
@@ -25,6 +28,9 @@ class Manifest(Record):
     source: str
     commit: str | None
     subfolder: str | None = None
+    base_repo: str | None = None
+    base_commit: str | None = None
+    """These two are set if the source is an adapter."""
     profile: Profile
     group_size: int | None
     calibrated: bool = False

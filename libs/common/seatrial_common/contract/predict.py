@@ -11,6 +11,13 @@ MAX_REQUEST_BYTES = 2**20
 LEAST_VLLM_CONTEXT = 4096 + 64
 """The context that the preflight wants room for on a GPU, whatever the submission's own parameters are."""
 
+RUNS_PATH = "/runs/"
+"""A shared server has each run's routes under this and the run's name."""
+PACKED_FAMILIES = ("llama", "mistral", "qwen2", "qwen3")
+"""Those whose weights the embedded engine does not expand."""
+LORA_FAMILIES = (*PACKED_FAMILIES, "gemma", "gemma2", "gemma3_text", "phi3")
+"""Those on which both engines serve an adapter unmerged."""
+
 EngineName = Literal["embedded", "vllm"]
 SpareReplies = Annotated[int, Field(ge=0, le=10_000), NotBool]
 
@@ -34,6 +41,18 @@ class PredictorConfig(Record):
     chat_template_kwargs: TemplateVariables = Field(default={}, exclude_if=lambda variables: not variables)
     explicit: list[str] | None = Field(default=None, exclude_if=lambda names: names is None)
     """As in a `Submission`."""
+    adapter: str | None = Field(default=None, exclude_if=lambda uri: uri is None)
+    """The folder or prefix of one that is served unmerged."""
+    max_adapter_rank: int = Field(default=0, exclude_if=lambda rank: not rank)
+    """What the engine makes room for."""
+    variants: str | None = Field(default=None, exclude_if=lambda uri: uri is None)
+    """Set for a shared server: the `s3://` prefix of its runs' own configs, each as `<name>.json`."""
+    founder: str | None = Field(default=None, exclude_if=lambda name: name is None)
+    """The run that a shared server also serves at its root."""
+
+
+def variant_uri(prefix: str, name: str) -> str:
+    return f"{prefix}{name}.json"
 
 
 class ChatMessage(Record):

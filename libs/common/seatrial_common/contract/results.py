@@ -33,6 +33,17 @@ class MirrorResult(Record):
     existed: bool
 
 
+class AdapterResult(Record):
+    """What became of a submitted adapter."""
+
+    base_repo: str
+    base_commit: str | None
+    rank: int
+    """The highest of its layers'."""
+    uri: str | None = None
+    """The adapter as it is served, beside its base's artifact. Null if it was merged."""
+
+
 class QuantizeResult(Record):
     """The result of `quantize`."""
 
@@ -51,6 +62,9 @@ class QuantizeResult(Record):
     """Whatever was dropped or chosen, and any other way in which the artifact differs from what was asked for."""
     parameters: int | None = None
     """Null for an artifact of the first release."""
+    model_type: str | None = None
+    """As transformers names it. Null for an artifact of the first release."""
+    adapter: AdapterResult | None = None
     reward_commit: str | None = None
     reward_bytes: int = 0
     gated: bool = False
@@ -59,6 +73,15 @@ class QuantizeResult(Record):
     """A `mirror` stage follows."""
     fidelity: FidelityResult | None = None
     """Only from `seatrial quantize`. A run has it as a stage."""
+
+    @property
+    def adapter_uri(self) -> str | None:
+        return self.adapter.uri if self.adapter else None
+
+    @property
+    def weights(self) -> str:
+        """Names all the weights that are served."""
+        return self.artifact_uri + (self.adapter_uri or "")
 
 
 class DeployResult(Record):

@@ -70,13 +70,21 @@ CALIBRATED = tuple(profile for profile in Profile if profile.can_be_calibrated)
 
 class _Fields(Event):
     model_repo: Repo
-    """A Hub id or URL, a folder under `SEATRIAL_MODEL_ROOTS`, or an `s3://` prefix under `SEATRIAL_MODEL_PREFIXES`."""
+    """A model or a PEFT adapter: a Hub id or URL, a folder under `SEATRIAL_MODEL_ROOTS`, or an `s3://` prefix under
+    `SEATRIAL_MODEL_PREFIXES`."""
     request_id: ShortText | None = None
     """Repeats of one developer's `request_id` are one submission."""
     revision: Revision | None = None
     """A branch, tag or commit."""
     subfolder: Subfolder | None = None
     """Where in the repo the model is."""
+    base_repo: Repo | None = None
+    """An adapter's base, if it is not the one in its config."""
+    base_revision: Revision | None = None
+    merge_adapter: bool = False
+    """Merge the adapter into its base, and quantize the whole."""
+    dedicated: bool = False
+    """Give it a server of its own."""
     model_name: ShortText | None = None
     developer_uid: ShortText | None = None
     profile: Profile = Profile.S0
@@ -113,7 +121,15 @@ class Created(_Fields):
         return value.strip().lower() if isinstance(value, str) else value
 
     @field_validator(
-        "revision", "subfolder", "model_name", "developer_uid", "reward_repo", "hf_token_secret", mode="before"
+        "revision",
+        "subfolder",
+        "base_repo",
+        "base_revision",
+        "model_name",
+        "developer_uid",
+        "reward_repo",
+        "hf_token_secret",
+        mode="before",
     )
     @classmethod
     def _blank_is_absent(cls, value: object) -> object:
@@ -122,11 +138,15 @@ class Created(_Fields):
     @model_validator(mode="before")
     @classmethod
     def _from_its_url(cls, body: object) -> object:
-        if isinstance(body, dict) and isinstance(typed := body.get("model_repo"), str):
-            with suppress(ValueError):  # The field's own validator names this fault beside the others.
+        if not isinstance(body, dict):
+            return body
+        linked = {}
+        with suppress(ValueError):  # The field's own validator names this fault beside the others.
+            if isinstance(typed := body.get("model_repo"), str):
                 linked = {"revision": split_repo(typed)[1], "subfolder": subfolder_in(typed)}
-                return body | {key: value for key, value in linked.items() if _is_blank(body.get(key))}
-        return body
+            if isinstance(typed := body.get("base_repo"), str):
+                linked["base_revision"] = split_repo(typed)[1]
+        return body | {key: value for key, value in linked.items() if _is_blank(body.get(key))}
 
     def accepted(self, submission_id: str, uid: str, default_hardware: str, created_seq: int) -> "Submission":
         own = {"submission_id": submission_id, "uid": uid, "created_seq": created_seq, "time": now()}

@@ -276,6 +276,11 @@ class Bus:
         """Removes the event's subject from a stream that holds working state."""
         await self.retry_during_outage(lambda: self.js.purge_stream(event.STREAM, subject=event.subject))
 
+    async def forget_up_to(self, stored: Stored[E]) -> None:
+        """The same, except for whatever has been appended there since."""
+        event = stored.event
+        await self.retry_during_outage(lambda: self.js.purge_stream(event.STREAM, stored.seq + 1, event.subject))
+
     async def _read(self, kind: type[E], **query: object) -> Stored[E] | None:
         async def ask() -> Stored[E] | None:
             answer = await self.client.request(f"$JS.API.STREAM.MSG.GET.{kind.STREAM}", to_json(query), _ANSWER_SECONDS)

@@ -23,6 +23,7 @@ from seatrial_common.contract.events import (
     Repeated,
     Rerun,
     StatusChanged,
+    Wake,
 )
 from seatrial_common.contract.feedback import Battle, Rating
 from seatrial_common.contract.submission import Created, Submission
@@ -46,7 +47,7 @@ STREAMS = (
             "submission.requested.>",
             "seatrial.index.>",
             *(kind.at() for kind in (Created, Receipt, Rejected, Submission, StatusChanged)),
-            *(kind.at() for kind in (Outcome, Rerun, Repeated, EndpointMoved, HealthChanged, Released, Pinned)),
+            *(kind.at() for kind in (Outcome, Rerun, Repeated, EndpointMoved, HealthChanged, Released, Pinned, Wake)),
         ],
     ),
     StreamConfig(name=Battle.STREAM, subjects=[Battle.at()]),

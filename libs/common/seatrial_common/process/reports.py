@@ -58,6 +58,10 @@ class Failure(Record):
     message: str
     remedy: str
 
+    @classmethod
+    def of(cls, error: SeatrialError) -> Self:
+        return cls(kind=type(error).__name__, code=error.code, message=error.message, remedy=error.remedy)
+
     def error(self) -> SeatrialError:
         return _ERRORS.get(self.kind, PlatformError)(self.code, self.message, self.remedy)
 
@@ -110,8 +114,7 @@ def run_reporting(name: str, work: Callable[[], Record | None]) -> NoReturn:
     except Exception as cause:
         error = as_seatrial_error(cause)
         log.error(error.message, code=error.code, exc_info=error is not cause)
-        failure = Failure(kind=type(error).__name__, code=error.code, message=error.message, remedy=error.remedy)
-        Report(failure=failure).send_last()
+        Report(failure=Failure.of(error)).send_last()
         sys.exit(1)
     if result is not None:
         Report(result=result.model_dump(mode="json")).send_last()

@@ -2,7 +2,7 @@
 
 import asyncio
 import random
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 
 import structlog
@@ -19,6 +19,7 @@ from seatrial_common.stages.attempts import AttemptLog
 from seatrial_common.stages.outcomes import Result, checked_result
 from seatrial_common.stages.run import Run
 from seatrial_common.stages.stage import Reused, Stage
+from seatrial_common.stages.waking import kept_awake
 from seatrial_common.telemetry import tracing
 from seatrial_common.telemetry.metrics import STAGE_RETRIES, STAGE_WAITING
 
@@ -92,7 +93,7 @@ class Attempt:
         if not self.stage.declaration.built_in:  # It may say nothing itself, and its progress says that it waits.
             await self.run.progress("Working")
         try:
-            async with self.run.timed():
+            async with kept_awake(self.run) if self.run.endpoint else nullcontext(), self.run.timed():
                 answer = await self.stage.work(self.run)
         except (SystemExit, asyncio.CancelledError) as error:
             if isinstance(error, asyncio.CancelledError) and (task := asyncio.current_task()) and task.cancelling():

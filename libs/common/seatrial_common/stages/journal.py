@@ -73,7 +73,7 @@ async def measure_or_reuse(
     """`method` is all that decides the result, beside the model and how it is served. A rerun always measures."""
     quantized = await run.result(QuantizeResult)
     deployed = await run.result(DeployResult)
-    model = (quantized.artifact_uri, quantized.reward_commit, deployed.image, run.hardware.engine)
+    model = (quantized.weights, quantized.reward_commit, deployed.image, run.hardware.engine)
     fingerprint = _digest(run.stage, model, run.submission.model_dump(include=_SHAPES_REPLIES), method)
     scope = _digest(fingerprint, run.submission.uid, run.number, run.take)
     known = await run.bus.get(KnownResult, fingerprint=fingerprint)

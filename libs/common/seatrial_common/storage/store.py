@@ -101,6 +101,11 @@ class Store:
                     return None
                 raise
 
+    def delete(self, uri: str) -> None:
+        bucket, key = _split(uri)
+        with self._errors(uri), suppress(self._s3.exceptions.NoSuchBucket):
+            self._s3.delete_object(Bucket=bucket, Key=key)
+
     def size(self, uri: str) -> int:
         bucket, key = _split(uri)
         with self._errors(uri):
@@ -166,7 +171,7 @@ class Store:
         """The unfinished uploads and the objects under a prefix."""
         return [*self._unfinished(prefix), *self.objects(prefix)]
 
-    def remove(self, prefix: str, keep: str | None = None) -> None:
+    def remove(self, prefix: str, keep: str | tuple[str, ...] | None = None) -> None:
         """Removes the objects and unfinished uploads under a prefix, except the objects under `keep`."""
         for each in self.survey(prefix):
             bucket, key = _split(each.uri)

@@ -1,6 +1,6 @@
 """Whether a live run answers now, and whether it may have traffic."""
 
-from seatrial_common.contract.events import Health, HealthChanged, Reason, StageName, StatusChanged
+from seatrial_common.contract.events import Health, HealthChanged, Reason, StageName, StatusChanged, Wake
 from seatrial_common.contract.results import ScoreResult
 from seatrial_common.contract.status import Status
 from seatrial_common.messaging.bus import Bus
@@ -38,6 +38,11 @@ async def publish_health(
         HealthChanged, lambda last: None if last and gist(last) == gist(wanted) else wanted, **vars(wanted)
     )
     return stored.event if stored else wanted
+
+
+async def ask_to_wake(bus: Bus, asleep: HealthChanged) -> None:
+    wake = Wake(submission_id=asleep.submission_id, run=asleep.run)
+    await bus.send(wake.subject, wake.model_dump(mode="json"))
 
 
 async def has_required_score(bus: Bus, status: StatusChanged) -> bool:

@@ -1,4 +1,4 @@
-"""Renders a stranger's chat template in a process of its own. As a program, it is that process.
+"""Renders strangers' chat templates in other processes. As a program, it is one of those.
 
 Jinja's sandbox keeps a template from running code, but not from looping or allocating without end.
 """
@@ -10,9 +10,9 @@ import signal
 import subprocess
 import sys
 import threading
-import weakref
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 
 from seatrial_common.errors import PlatformError
 
@@ -20,6 +20,9 @@ SECONDS = 5
 _MEMORY = 512 * 2**20
 LONGEST = 2**22
 """Characters: four times what a request can hold."""
+_MOST_PROCESSES = 4
+_PATIENCE_SECONDS = 1.5
+_SPARE_SECONDS = 30
 _KEPT_VARIABLES = ("PATH", "PYTHON", "LD_", "DYLD_", "TZ", "TMPDIR", "HOME")
 
 
@@ -33,20 +36,19 @@ class TemplateLimitError(TemplateError):
 
 class Renderer:
     def __init__(self, template: str, variables: Mapping[str, object]) -> None:
-        self._setting = json.dumps([SECONDS, template, variables])
+        self._template = template
+        self._variables = variables
         self._turn = threading.Lock()
-        self._process: subprocess.Popen[str] | None = None
+        """So a template that is slow holds one process at most."""
 
     def render(
         self, messages: Sequence[Mapping[str, object]], open_reply: bool, given: Mapping[str, object] | None = None
     ) -> str:
         """`given` has further arguments of `apply_chat_template`."""
-        with self._turn:
-            if self._process is None or self._process.poll() is not None:
-                self._process = self._start()
-            process = self._process
+        arguments = {**self._variables, "add_generation_prompt": open_reply, **(given or {})}
+        with self._turn, _PROCESSES.borrowed() as process:
             assert process.stdout is not None
-            _tell(process, json.dumps([messages, {"add_generation_prompt": open_reply, **(given or {})}]))
+            _tell(process, json.dumps([SECONDS, self._template, messages, arguments]))
             if not (line := process.stdout.readline()):
                 if process.wait() == -signal.SIGPROF:
                     raise TemplateLimitError(f"it did not end within {SECONDS} s")
@@ -59,14 +61,46 @@ class Renderer:
             raise TemplateError(refusal)
         return str(text)
 
-    def _start(self) -> "subprocess.Popen[str]":
-        env = {name: value for name, value in os.environ.items() if name.startswith(_KEPT_VARIABLES)}
-        env |= {"OPENBLAS_NUM_THREADS": "1", "TRANSFORMERS_VERBOSITY": "error"}
-        pipe = subprocess.PIPE
-        process = subprocess.Popen([sys.executable, "-P", "-m", __name__], stdin=pipe, stdout=pipe, env=env, text=True)
-        weakref.finalize(self, process.kill)
-        _tell(process, self._setting)
-        return process
+
+class _Processes:
+    """All templates share one. Another is started only for a rendering that has waited long, and soon ends again."""
+
+    def __init__(self) -> None:
+        self._idle: list[tuple[subprocess.Popen[str], float]] = []
+        self._count = 0
+        self._changed = threading.Condition()
+
+    @contextmanager
+    def borrowed(self) -> Iterator["subprocess.Popen[str]"]:
+        with self._changed:
+            self._changed.wait_for(lambda: self._idle or not self._count, _PATIENCE_SECONDS)
+            self._changed.wait_for(lambda: self._idle or self._count < _MOST_PROCESSES)
+            process = self._idle.pop()[0] if self._idle else None
+            self._count += process is None
+        try:
+            process = process if process and process.poll() is None else _start()
+            yield process
+        finally:
+            self._take_back(process)
+
+    def _take_back(self, process: "subprocess.Popen[str] | None") -> None:
+        with self._changed:
+            self._idle += [(process, time.monotonic())] if process else []
+            self._count -= process is None
+            while len(self._idle) > 1 and time.monotonic() - self._idle[0][1] > _SPARE_SECONDS:
+                with self._idle.pop(0)[0]:  # Leaving closes its input.
+                    self._count -= 1
+            self._changed.notify_all()
+
+
+_PROCESSES = _Processes()
+
+
+def _start() -> "subprocess.Popen[str]":
+    env = {name: value for name, value in os.environ.items() if name.startswith(_KEPT_VARIABLES)}
+    env |= {"OPENBLAS_NUM_THREADS": "1", "TRANSFORMERS_VERBOSITY": "error"}
+    pipe = subprocess.PIPE
+    return subprocess.Popen([sys.executable, "-P", "-m", __name__], stdin=pipe, stdout=pipe, env=env, text=True)
 
 
 def _tell(process: "subprocess.Popen[str]", line: str) -> None:
@@ -82,13 +116,12 @@ def _serve() -> None:
 
     with suppress(ValueError, OSError):  # A lower limit holds already, or the system has none.
         resource.setrlimit(resource.RLIMIT_DATA, (_MEMORY, _MEMORY))
-    seconds, template, variables = json.loads(sys.stdin.readline())
     for line in sys.stdin:
-        messages, given = json.loads(line)
+        seconds, template, messages, given = json.loads(line)
         text = refusal = excess = None
         signal.setitimer(signal.ITIMER_PROF, seconds)  # Its signal ends the process, even within one long operation.
         try:
-            text = render_jinja_template([messages], chat_template=template, **(variables | given))[0][0]
+            text = render_jinja_template([messages], chat_template=template, **given)[0][0]
             if len(text) > LONGEST:
                 text = None
                 excess = f"it gives more than {LONGEST:,} characters"

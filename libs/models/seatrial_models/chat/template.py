@@ -30,7 +30,7 @@ class Rendered(NamedTuple):
 
 class Template:
     def __init__(self, tokenizer: Any) -> None:
-        """The tokenizer must have a template. Its process starts at the first use."""
+        """The tokenizer must have a template."""
         try:
             self._sources = {tools: tokenizer.get_chat_template(tools=[] if tools else None) for tools in (False, True)}
         except ValueError as error:

@@ -94,6 +94,9 @@ class KubernetesRuntime:
             return None
         return self._service(found, await self._pods_of(found))
 
+    def reachable(self, endpoint: str) -> str:
+        return endpoint
+
     async def check_service(self, name: str) -> Vitals:
         found = await self._api.get(self._server, names.object_name("service", name, self._settings))
         return diagnosis.vitals(found, await self._pods_of(found)) if found else Vitals.STARTING

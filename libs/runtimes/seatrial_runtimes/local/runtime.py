@@ -34,6 +34,7 @@ from seatrial_runtimes.port import (
 from seatrial_runtimes.settings import RuntimeSettings
 
 _POLL_SECONDS = 0.05
+_CACHE = "20GiB"
 _PROBES = 2
 _PROBE_SECONDS = 5
 _NOT_FOR_WORKLOADS = (
@@ -79,13 +80,16 @@ class LocalRuntime:
         endpoint = f"http://{self._settings.local_host}:{entry.port}"
         return Service(name, endpoint if self._transcript(name).ready else None)
 
+    def reachable(self, endpoint: str) -> str:
+        bound = self._settings.local_bind or self._settings.local_host
+        return str(URL(endpoint).with_host("localhost" if bound in ("0.0.0.0", "::") else bound))
+
     async def check_service(self, name: str) -> Vitals:
         """Its health route generates a token, unless its requests have just done so."""
         service = await self.inspect_service(name)
         if service is None or service.endpoint is None:
             return Vitals.STARTING
-        bound = self._settings.local_bind or self._settings.local_host
-        url = URL(service.endpoint).with_host("localhost" if bound in ("0.0.0.0", "::") else bound) / "healthz"
+        url = URL(self.reachable(service.endpoint)) / "healthz"
         for _ in range(_PROBES):
             with suppress(aiohttp.ClientError, TimeoutError):
                 async with aiohttp.request("GET", url, timeout=aiohttp.ClientTimeout(_PROBE_SECONDS)) as answer:
@@ -178,7 +182,8 @@ class LocalRuntime:
         return free_port(before.port if before else None, among)
 
     def _environment(self, spec: JobSpec | ServiceSpec) -> dict[str, str]:
-        env = for_workloads(os.environ)
+        cache = {"SEATRIAL_ARTIFACT_CACHE": str(self._settings.home / "cache"), "SEATRIAL_ARTIFACT_CACHE_SIZE": _CACHE}
+        env = cache | for_workloads(os.environ)
         for variable, name in spec.secrets.items():
             try:
                 env[variable] = (self._secrets / name).read_text(encoding="utf-8")

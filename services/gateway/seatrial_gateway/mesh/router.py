@@ -13,6 +13,7 @@ from seatrial_common.contract.predict import PredictResponse
 from seatrial_common.process.http import HttpError
 from seatrial_gateway.mesh.relay import MAX_REPLY_BYTES, Relay
 from seatrial_gateway.mesh.upstream import Upstream, UpstreamError
+from seatrial_gateway.mesh.waker import Waker
 from seatrial_gateway.view import Route, View
 
 T = TypeVar("T")
@@ -26,7 +27,8 @@ _NOT_IN_OPENAI = ("best_of", "max_input_tokens")
 
 
 class Router:
-    def __init__(self, view: View, session: aiohttp.ClientSession) -> None:
+    def __init__(self, view: View, session: aiohttp.ClientSession, waker: Waker) -> None:
+        self._waker = waker
         self._view = view
         self._session = session
 
@@ -99,7 +101,7 @@ class Router:
         )
         for upstream, overrides in self._candidates(route):
             try:
-                return await ask(upstream, overrides)
+                return await ask(await self._waker.awake(upstream), overrides)
             except UpstreamError as unanswered:
                 failure = unanswered
         raise failure

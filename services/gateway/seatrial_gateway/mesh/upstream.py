@@ -2,13 +2,14 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 
 import aiohttp
 from prometheus_client import Counter
 from yarl import URL
 
+from seatrial_common.contract.events import HealthChanged
 from seatrial_common.contract.openai import Serving
 from seatrial_common.process.http import HttpError
 from seatrial_common.telemetry import tracing
@@ -36,13 +37,15 @@ class Upstream:
         self.endpoint = endpoint
         self._budget = budget
         self._base = str(URL(endpoint).with_host(host) if host else endpoint).rstrip("/")
-        self._timeout = timeout
+        self.timeout = timeout
         self.serving = Serving()
         self._open = self._failures = 0
         self._next_trial: float | None = None
         """Set while the breaker is open."""
         self._probe: asyncio.Task[None] | None = None
         self.unhealthy = False
+        self.asleep: HealthChanged | None = None
+        """Set while a request must wake it."""
 
     @property
     def available(self) -> bool:
@@ -53,6 +56,16 @@ class Upstream:
             self._close_breaker()
         self.unhealthy = unhealthy
 
+    @contextmanager
+    def holding(self) -> Iterator[None]:
+        """A request that waits for the model to wake counts as open."""
+        self._refuse_if_full()
+        self._open += 1
+        try:
+            yield
+        finally:
+            self._open -= 1
+
     def malformed(self, what: str) -> UpstreamError:
         return UpstreamError(502, "bad_reply", f"{self.name} gave a malformed reply: {what}.")
 
@@ -61,7 +74,7 @@ class Upstream:
         self, session: aiohttp.ClientSession, path: str, body: bytes, reply_tokens: int = 0
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """Yields an answer with status 200. What goes wrong while it is read is a failure too."""
-        seconds = self._timeout * max(1, min(reply_tokens, self.serving.max_model_len or 0) / _TOKENS_PER_TIMEOUT)
+        seconds = self.timeout * max(1, min(reply_tokens, self.serving.max_model_len or 0) / _TOKENS_PER_TIMEOUT)
         timeout = aiohttp.ClientTimeout(seconds, sock_connect=_CONNECT_SECONDS, ceil_threshold=seconds + 1)
         trial = self._admit()
         self._open += 1
@@ -94,14 +107,17 @@ class Upstream:
             raise UpstreamError(
                 503, "unhealthy", f"{self.name} is not answering, and is being restored.", retry_after=10
             )
-        if self._open >= self._budget:
-            raise UpstreamError(503, "overloaded", f"{self.name} has {self._budget} requests open.", retry_after=1)
+        self._refuse_if_full()
         if self._next_trial is not None:
             if time.monotonic() < self._next_trial:
                 message = f"{self.name} failed its last {self._failures} requests."
                 raise UpstreamError(503, "circuit_open", message, retry_after=_OPEN_SECONDS)
             self._next_trial = time.monotonic() + _OPEN_SECONDS
         return self._next_trial
+
+    def _refuse_if_full(self) -> None:
+        if self._open >= self._budget:
+            raise UpstreamError(503, "overloaded", f"{self.name} has {self._budget} requests open.", retry_after=1)
 
     def _typed(self, error: Exception, seconds: float) -> UpstreamError:
         if isinstance(error, UpstreamError):

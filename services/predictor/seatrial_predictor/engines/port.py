@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Protocol
 
 from seatrial_common.contract.generation import GenerationParams
@@ -22,6 +23,18 @@ class OnToken(Protocol):
 
 
 @dataclass(frozen=True)
+class Tenant:
+    """One of the runs that share an engine. They share no cached prompt, and take turns."""
+
+    name: str = ""
+    adapter: Path | None = None
+    """A folder in peft's format, whose scale is 1."""
+
+
+NOBODY = Tenant()
+
+
+@dataclass(frozen=True)
 class GenerationRequest:
     prompt: list[int]
     params: GenerationParams
@@ -33,6 +46,7 @@ class GenerationRequest:
     alternatives: int = 0
     schema: dict[str, Any] | None = None
     """A JSON Schema that each candidate must follow."""
+    tenant: Tenant = NOBODY
 
     @property
     def candidates(self) -> int:
@@ -49,7 +63,13 @@ class Engine(Protocol):
     def room(self, prompt_tokens: int, candidates: int) -> int:
         """The most tokens that each candidate may have."""
 
-    async def score(self, prompt: list[int], alternatives: int) -> list[Scored]:
+    async def admit(self, tenant: Tenant) -> None:
+        """Before its first request. An adapter that cannot be served is refused."""
+
+    async def release(self, tenant: Tenant) -> None:
+        """After its last."""
+
+    async def score(self, prompt: list[int], alternatives: int, tenant: Tenant = NOBODY) -> list[Scored]:
         """Each of the prompt's tokens but the first."""
 
     async def generate(self, order: GenerationRequest, on_token: OnToken) -> None:

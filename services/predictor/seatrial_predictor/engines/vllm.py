@@ -3,16 +3,25 @@
 import re
 import time
 import uuid
+from collections import Counter
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 import aiohttp
 from pydantic_core import from_json
 
 from seatrial_common.contract.openai import UNLIMITED
-from seatrial_common.errors import OutageError, PlatformError
-from seatrial_predictor.engines.port import GREEDY_BELOW, Alternatives, GenerationRequest, OnToken, Scored
+from seatrial_common.errors import OutageError, PlatformError, SubmissionError
+from seatrial_predictor.engines.port import (
+    GREEDY_BELOW,
+    NOBODY,
+    Alternatives,
+    GenerationRequest,
+    OnToken,
+    Scored,
+    Tenant,
+)
 
 _HOTTEST = 2
 _MOST_STOP_STRINGS = 4
@@ -26,13 +35,37 @@ class VllmEngine:
         self._model = model
         self.context = context
         self.worked_at = 0.0
+        self.schedules_by_priority = False
+        self._open = Counter[Tenant]()
 
     def room(self, prompt_tokens: int, candidates: int) -> int:
         return self.context - prompt_tokens
 
-    async def score(self, prompt: list[int], alternatives: int) -> list[Scored]:
-        body = {"model": self._model, "prompt": prompt, "max_tokens": 1, "prompt_logprobs": alternatives}
-        async with self._completion(body) as answer:
+    async def admit(self, tenant: Tenant) -> None:
+        if tenant.adapter and (fault := await self._manage("load", tenant)):
+            remedy = "Submit it with merge_adapter: true."
+            raise SubmissionError("unsupported_adapter", f"vLLM refuses the adapter: {fault}", remedy)
+
+    async def release(self, tenant: Tenant) -> None:
+        """vLLM then takes no request for it, and gives its place among the adapters in memory to the next."""
+        if tenant.adapter:
+            with suppress(OutageError):
+                await self._manage("unload", tenant)
+
+    async def _manage(self, verb: str, tenant: Tenant) -> str | None:
+        body = {"lora_name": self._name_for(tenant), **({"lora_path": str(tenant.adapter)} if verb == "load" else {})}
+        try:
+            async with self._session.post(f"{self._url}/v1/{verb}_lora_adapter", json=body) as answer:
+                return None if answer.ok else (await answer.text())[:500]
+        except aiohttp.ClientError as error:
+            raise _away(self._url, error) from None
+
+    def _name_for(self, tenant: Tenant) -> str:
+        return f"adapter-{tenant.name}" if tenant.adapter else self._model
+
+    async def score(self, prompt: list[int], alternatives: int, tenant: Tenant = NOBODY) -> list[Scored]:
+        body = {"prompt": prompt, "max_tokens": 1, "prompt_logprobs": alternatives}
+        async with self._completion(body, tenant) as answer:
             places = from_json(await answer.read())["choices"][0]["prompt_logprobs"][1:]
         self.worked_at = time.monotonic()
         chances = [{name: each["logprob"] for name, each in place.items()} for place in places]
@@ -41,7 +74,7 @@ class VllmEngine:
     async def generate(self, order: GenerationRequest, on_token: OnToken) -> None:
         """Leaving the stream early makes vLLM drop the request."""
         live = set(range(order.candidates))
-        async with self._completion(self._body(order)) as answer:
+        async with self._completion(self._body(order), order.tenant) as answer:
             async for line in answer.content:
                 for choice in _choices(line):
                     self.worked_at = time.monotonic()
@@ -56,7 +89,11 @@ class VllmEngine:
         raise _away(self._url, "it broke off a reply")
 
     @asynccontextmanager
-    async def _completion(self, body: dict[str, Any]) -> AsyncIterator[aiohttp.ClientResponse]:
+    async def _completion(self, body: dict[str, Any], tenant: Tenant) -> AsyncIterator[aiohttp.ClientResponse]:
+        """A request goes before those of any tenant that had more open, so a flood waits behind itself."""
+        own = {"model": self._name_for(tenant), **({"cache_salt": tenant.name} if tenant.name else {})}
+        body = own | ({"priority": self._open[tenant]} if self.schedules_by_priority else {}) | body
+        self._open[tenant] += 1
         try:
             async with self._session.post(f"{self._url}/v1/completions", json=body) as answer:
                 if answer.status != 200:
@@ -64,6 +101,8 @@ class VllmEngine:
                 yield answer
         except aiohttp.ClientError as error:
             raise _away(self._url, error) from None
+        finally:
+            self._open -= Counter([tenant])
 
     async def is_healthy(self) -> bool:
         try:
@@ -83,7 +122,6 @@ class VllmEngine:
     def _body(self, order: GenerationRequest) -> dict[str, Any]:
         params = order.params
         return {
-            "model": self._model,
             "prompt": order.prompt,
             "n": order.candidates,
             "max_tokens": params.max_output_tokens,

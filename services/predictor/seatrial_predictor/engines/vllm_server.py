@@ -20,6 +20,9 @@ from seatrial_predictor.engines.vllm import VllmEngine, connect
 from seatrial_predictor.settings import PredictorSettings
 
 _STOP_SECONDS = 10
+_LORA_RANKS = (8, 16, 32, 64, 128, 256)
+_SHARED_LORAS = {"max-loras": 4, "max-cpu-loras": 32}
+"""In one batch, and in the host's memory. Any other is read from the disk when it is asked for."""
 _TOO_LARGE = ("out of memory", "No available memory for the cache", "KV cache is needed", "Cannot auto-fit")
 _QUIET = {"VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1", "HF_HUB_OFFLINE": "1", "VLLM_HOST_IP": "127.0.0.1"}
 # It gets a session of its own, so that a SIGTERM to our group leaves it up while we drain. When our end of its standard
@@ -44,7 +47,12 @@ def command_for(
         "uvicorn-log-level": "warning",
         **({} if free_share is None else {"gpu-memory-utilization": f"{min(0.9, free_share - 0.05):.2f}"}),
     }
+    options |= {"scheduling-policy": "priority"} if config.variants else {}
+    if config.max_adapter_rank:
+        rank = next(each for each in _LORA_RANKS if each >= config.max_adapter_rank)
+        options |= {"max-lora-rank": rank, **(_SHARED_LORAS if config.variants else {})}
     flags = [str(part) for name, value in options.items() for part in (f"--{name}", value)]
+    flags += ["--enable-lora"] * bool(config.max_adapter_rank)
     return [*shlex.split(settings.vllm_command), "serve", str(folder), *flags, *shlex.split(settings.vllm_arguments)]
 
 
@@ -62,7 +70,7 @@ async def run_vllm_server(
     process = await asyncio.create_subprocess_exec(
         *_TETHER,
         *command,
-        env={**env, **_QUIET},
+        env={**env, **_QUIET, "VLLM_ALLOW_RUNTIME_LORA_UPDATING": str(int(config.max_adapter_rank > 0))},
         start_new_session=True,
         limit=2**24,
         **pipes,  # type: ignore[arg-type]
@@ -77,7 +85,7 @@ async def run_vllm_server(
                 await asyncio.sleep(0.25)
                 with suppress(OutageError):
                     engine = await stack.enter_async_context(connect(f"http://127.0.0.1:{port}"))
-            _refuse_short_context(folder, config, engine.context)
+            engine.schedules_by_priority = config.variants is not None
             yield engine
             watcher.cancel()
     except ExceptionGroup as group:
@@ -90,7 +98,7 @@ async def run_vllm_server(
         relay.cancel()
 
 
-def _refuse_short_context(folder: Path, config: PredictorConfig, context: int) -> None:
+def refuse_short_context(folder: Path, config: PredictorConfig, context: int) -> None:
     needed = config.generation_params.max_input_tokens + config.generation_params.max_output_tokens
     if context < min(needed, context_of(parse_json("config.json", (folder / "config.json").read_bytes())) or 0):
         raise _too_large(f"there is room for a context of {context} tokens, and the submission needs {needed}.")

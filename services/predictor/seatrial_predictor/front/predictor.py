@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ParamSpec, TypeVar
 
 from seatrial_common.contract.generation import GenerationParams
 from seatrial_common.contract.openai import UNLIMITED, Serving
@@ -12,7 +12,7 @@ from seatrial_common.contract.predict import Controls, PredictorConfig, PredictR
 from seatrial_common.telemetry import tracing
 from seatrial_common.telemetry.inference import note
 from seatrial_models.configs import Json
-from seatrial_predictor.engines.port import Alternatives, Engine, GenerationRequest
+from seatrial_predictor.engines.port import NOBODY, Alternatives, Engine, GenerationRequest, Tenant
 from seatrial_predictor.front.candidates import Candidate
 from seatrial_predictor.front.chat_template import ChatTemplate
 from seatrial_predictor.front.formats import BrokenTemplateError, Formats, name_of
@@ -23,6 +23,11 @@ from seatrial_predictor.front.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
     from seatrial_predictor.front.reward import Reward
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_THREADS = 2
 
 
 @dataclass(frozen=True)
@@ -47,7 +52,9 @@ class Predictor:
         engine: Engine,
         reward: "Reward | None",
         compute: Executor,
+        tenant: Tenant = NOBODY,
     ) -> None:
+        self.tenant = tenant
         self.params = config.generation_params
         self.formats = formats
         self.engine = engine
@@ -56,10 +63,18 @@ class Predictor:
         self._reward = reward
         self._compute = compute
         self._spares = RunnerUpCache(config.max_cached_responses)
+        self._threads = asyncio.Semaphore(_THREADS)
+
+    async def in_thread(self, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """For what blocks. However slow one run's template is, it leaves threads for the others."""
+        await self._threads.acquire()
+        thread = asyncio.ensure_future(asyncio.to_thread(work, *args, **kwargs))
+        thread.add_done_callback(lambda _: self._threads.release())
+        return await asyncio.shield(thread)
 
     async def serving(self) -> Serving:
         try:
-            chat = await asyncio.to_thread(self.formats.for_chat)
+            chat = await self.in_thread(self.formats.for_chat)
         except BrokenTemplateError:
             chat = None
         return Serving(
@@ -72,12 +87,12 @@ class Predictor:
     async def predict(self, request: PredictRequest) -> PredictResponse:
         if spare := self._spares.take(request):
             return spare
-        chosen = await asyncio.to_thread(self.formats.for_chat) if request.prefer_chat_template else self.formats.own
+        chosen = await self.in_thread(self.formats.for_chat) if request.prefer_chat_template else self.formats.own
         conversational = request.prefer_chat_template and isinstance(chosen, ChatTemplate)
         usual = self.formats.conversational_params if conversational else self.params
         params = usual.overridden_by(request.generation_params)
         with tracing.child("format"):
-            prompt = await asyncio.to_thread(self.prompter.for_predict, Conversation.of(request), chosen, params)
+            prompt = await self.in_thread(self.prompter.for_predict, Conversation.of(request), chosen, params)
         candidates = await self.generate(prompt, params, request)
         ranked: dict[str, str | None] = {}
         for candidate, reward_input in await self.rank(prompt, candidates):
@@ -109,6 +124,7 @@ class Predictor:
             steering.logit_bias,
             steering.alternatives,
             steering.schema,
+            self.tenant,
         )
 
     async def generate(
@@ -155,10 +171,10 @@ class Predictor:
             texts = list[str]()
             scores = [candidate.mean_log_probability for candidate in spoken]
             if self._reward and len(spoken) > 1:
-                work = self._compute.submit(
-                    self._reward.score, prompt.conversation, prompt.text, [c.text for c in spoken]
+                texts = await self.in_thread(
+                    self._reward.texts, prompt.conversation, prompt.text, [c.text for c in spoken]
                 )
-                texts, scores = await asyncio.wrap_future(work)
+                scores = await asyncio.wrap_future(self._compute.submit(self._reward.rewards, texts))
             order = sorted(range(len(spoken)), key=lambda index: -scores[index])
         empty = [(candidate, None) for candidate in candidates if candidate not in spoken]
         return [*((spoken[index], texts[index] if texts else None) for index in order), *empty]

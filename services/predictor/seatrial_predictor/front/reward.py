@@ -14,9 +14,11 @@ _FRAMING_TOKENS = 4
 
 
 class Reward:
-    def __init__(self, repo: str, config: PredictorConfig) -> None:
-        self._classifier = Classifier(repo, config.reward_commit)
-        self._vocabulary = Vocabulary(self._classifier.tokenizer)
+    """One run's use of a classifier, which a server's runs share."""
+
+    def __init__(self, classifier: Classifier, vocabulary: Vocabulary, config: PredictorConfig) -> None:
+        self._classifier = classifier
+        self._vocabulary = vocabulary
         self._formatter = (
             ChatTemplate(self._classifier.tokenizer)
             if config.reward_formatter == "chat_template"
@@ -26,12 +28,9 @@ class Reward:
         self._longest = params.max_input_tokens + params.max_output_tokens
         self._best_of = params.best_of
 
-    def score(
-        self, conversation: Conversation | None, prompt: str, replies: list[str]
-    ) -> tuple[list[str], list[float]]:
-        """What the classifier read for each reply, and its reward. All are one batch."""
-        texts = self._texts(conversation, prompt, replies)
-        return texts, self._classifier.rewards(texts)
+    def rewards(self, texts: list[str]) -> list[float]:
+        """On torch's thread. All are one batch."""
+        return self._classifier.rewards(texts)
 
     def free_gpu_share(self) -> float | None:
         """After a batch of the largest size, whose memory torch then keeps for the next."""
@@ -41,7 +40,8 @@ class Reward:
         free, total = torch.cuda.mem_get_info()
         return free / total
 
-    def _texts(self, conversation: Conversation | None, prompt: str, replies: list[str]) -> list[str]:
+    def texts(self, conversation: Conversation | None, prompt: str, replies: list[str]) -> list[str]:
+        """What the classifier is to read for each reply."""
         formatter = self._formatter
         count = self._vocabulary.count
         budget = min(self._classifier.window - _FRAMING_TOKENS, self._longest)

@@ -1,7 +1,7 @@
 """How far an artifact's predictions are from its source's, on text that calibration never sees."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
@@ -38,14 +38,16 @@ def measure(
     ids: Tensor,
     device: torch.device,
     on_step: StepSink,
+    unmerged: Mapping[str, tuple[Tensor, Tensor]] | None = None,
 ) -> FidelityResult:
+    """`unmerged` has an adapter's A and B by the name of the weight, and is added to both sides."""
     totals = torch.zeros(4, dtype=torch.float64)
     with running_errors(_CODE, _REMEDY), torch.no_grad():
         fills = (lambda entry, target: copy_rows(source, entry.stored, target), _from_artifact(artifact))
         outputs = []
         for done, fill in enumerate(fills):
             on_step(Step(message="Measuring fidelity", phase="measuring", done=done, total=len(fills)))
-            outputs.append((runner := Runner(plan, device, fill)).hidden_states(ids))
+            outputs.append((runner := Runner(plan, device, _adapted(fill, unmerged or {}))).hidden_states(ids))
         # The head is never quantized, so the artifact's serves both.
         for following, (theirs, ours) in zip(
             ids[:, 1:, None].to(device), _predictions(runner, ids, outputs), strict=True
@@ -85,6 +87,16 @@ def _predictions(runner: Runner, ids: Tensor, outputs: list[Any]) -> Iterator[li
                 held.enter_context(runner.holding(name))
         for row in range(len(ids)):
             yield [predict(output, row) for output in outputs]
+
+
+def _adapted(fill: Fill, factors: Mapping[str, tuple[Tensor, Tensor]]) -> Fill:
+    def adapted(entry: Entry, target: Tensor) -> None:
+        fill(entry, target)
+        if entry.slot.name in factors:
+            down, up = (each.to(target.device) for each in factors[entry.slot.name])
+            target.addmm_(up, down)
+
+    return adapted
 
 
 def _from_artifact(artifact: Files) -> Fill:

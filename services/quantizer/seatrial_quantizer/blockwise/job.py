@@ -8,21 +8,29 @@ from seatrial_common.settings import StoreSettings, load
 from seatrial_common.storage.store import Store
 from seatrial_models.bucket import Stored
 from seatrial_models.loading import choose_device
+from seatrial_quantizer.adapters.merging import factors_of, prefetched
 from seatrial_quantizer.blockwise.fidelity import held_out_windows, measure
+from seatrial_quantizer.preflight.pickles import read_pickle
 from seatrial_quantizer.preflight.plan import fetch_companions, make_plan, open_tokenizer
-from seatrial_quantizer.preflight.survey import inspect_repo, refuse_changed
+from seatrial_quantizer.preflight.repo import inspect_repo, refuse_changed
 from seatrial_quantizer.request import QuantizeRequest
 from seatrial_quantizer.writing.uploads import TRIES
 
 
-def _measure(order: QuantizeRequest) -> FidelityResult:
-    repo = inspect_repo(order)
+def measure_artifact(order: QuantizeRequest) -> FidelityResult:
+    repo = inspect_repo(order).listed(read_pickle)
     refuse_changed(repo, order)
     plan = make_plan(repo, order)
     artifact = Stored(Store(load(StoreSettings), TRIES), order.destination)
     ids = held_out_windows(open_tokenizer(plan.config, fetch_companions(repo)), plan)
-    return measure(plan.source, artifact, plan, ids, choose_device(order.device), report_step)
+    unmerged = {}
+    if repo.adapter and not order.merge_adapter:
+        adapter = prefetched(repo.adapter)
+        unmerged = {name: factors_of(adapter, change) for name, change in repo.changes().items()}
+    return measure(plan.source, artifact, plan, ids, choose_device(order.device), report_step, unmerged)
 
 
 if __name__ == "__main__":
-    run_reporting("fidelity-job", lambda: _measure(QuantizeRequest.model_validate_json(os.environ["SEATRIAL_INPUT"])))
+    run_reporting(
+        "fidelity-job", lambda: measure_artifact(QuantizeRequest.model_validate_json(os.environ["SEATRIAL_INPUT"]))
+    )

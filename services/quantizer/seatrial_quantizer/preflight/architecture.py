@@ -13,7 +13,7 @@ from seatrial_common.errors import SubmissionError
 from seatrial_models.causal import causal_class
 from seatrial_models.configs import Json, without_code
 from seatrial_models.loading import build_config
-from seatrial_quantizer.preflight.survey import text_settings
+from seatrial_quantizer.preflight.repo import text_settings
 
 _SHARED_WITH_TOWER = ("bos_token_id", "eos_token_id", "pad_token_id", "dtype", "torch_dtype", "transformers_version")
 _IN_VLLM = {"Gemma4UnifiedForCausalLM": "Gemma4ForCausalLM"}

@@ -11,18 +11,9 @@ from seatrial_quantizer.preflight.architecture import Slot
 from seatrial_quantizer.preflight.encodings import already_quantized
 from seatrial_quantizer.preflight.headers import FLOATS, ITEM_BYTES, StoredTensor
 from seatrial_quantizer.preflight.selection import listed
+from seatrial_quantizer.preflight.tensor_names import WRAPPER, plain_name
 
 _NUMBER = re.compile(r"\.\d+\.")
-_WRAPPER = re.compile(
-    r"(?<![^.])(_orig_mod|_orig_module|_fsdp_wrapped_module|_checkpoint_wrapped_module|base_layer)\."
-    r"|^(module\.|_forward_module\.|base_model\.model\.|pretrained_model\.)"
-)
-"""What torch.compile, DDP, FSDP, DeepSpeed, Lightning, peft and TRL add to a name."""
-_TOWER = (
-    (re.compile(r"^(model\.)?language_model\.(?=lm_head\.)"), ""),
-    (re.compile(r"^(model\.)?(language|text)_model\.(model\.)?"), "model."),
-)
-"""Where transformers 4 and 5 keep a multimodal model's text tower."""
 _ADAPTER = re.compile(r"\.(lora_\w+|modules_to_save|ia3_l)\b")
 _DERIVED = re.compile(
     r"(inv_freq|_cached|(attn|attention)\.(masked_)?bias|mask|position_ids|_extra_state|zero_point|_amax"
@@ -38,11 +29,9 @@ def by_plain_name(stored: Mapping[str, StoredTensor]) -> dict[str, StoredTensor]
         if _ADAPTER.search(name):
             message = f"The checkpoint has {name}: its adapter was saved with it, and not merged."
             raise SubmissionError("unmerged_adapter", message, "Call `merge_and_unload()`, and save the model again.")
-        while _WRAPPER.search(name):
-            name = _WRAPPER.sub("", name)
-        for prefix, replacement in _TOWER:
-            name = prefix.sub(replacement, name)
-        if (twin := plain.setdefault(name, tensor)) is not tensor and replace(twin, name=tensor.name) != tensor:
+        if (twin := plain.setdefault(plain_name(name), tensor)) is not tensor and replace(
+            twin, name=tensor.name
+        ) != tensor:
             message = f"The checkpoint has both {twin.name} and {tensor.name}."
             raise SubmissionError("ambiguous_checkpoint", message, "Save the model again, without its wrapper.")
     return plain
@@ -64,7 +53,7 @@ def notes_on(matched: Mapping[Slot, StoredTensor], stored: Mapping[str, StoredTe
     """What was renamed and what was left out. That a tower leaves the others behind is said elsewhere."""
     notes = []
     for slot, tensor in matched.items():
-        if _WRAPPER.search(tensor.name) or (not is_tower and tensor.name.endswith(f".{slot.name}")):
+        if WRAPPER.search(tensor.name) or (not is_tower and tensor.name.endswith(f".{slot.name}")):
             notes = [f"A wrapper's names were taken off: {tensor.name} is {slot.name}, and so on."]
     places = {(tensor.file, tensor.offset) for tensor in matched.values()}
     blocks = _blocks_of(matched.values())

@@ -59,3 +59,8 @@ def on_a_gpu(model: Dimensions, tokens: int) -> int:
     widest = max([model.hidden, *model.split_widths])
     block = model.projected // model.layers if model.layers else 0
     return _FLOAT * (block + 3 * widest**2 + tokens * (widest + 4 * model.hidden))
+
+
+def to_store_adapter(size: int) -> int:
+    """Its file is held as it came, and twice in float32."""
+    return TO_ROUND + 5 * size

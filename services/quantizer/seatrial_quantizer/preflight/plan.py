@@ -15,6 +15,8 @@ from seatrial_models.files import Files
 from seatrial_models.groups import best_group_size
 from seatrial_models.loading import load_tokenizer
 from seatrial_models.schemes import Scheme, quantization_config, scheme_of
+from seatrial_quantizer.adapters.changes import vocabulary_size
+from seatrial_quantizer.adapters.merging import Merging
 from seatrial_quantizer.preflight.architecture import (
     Slot,
     has_experts_read_apart,
@@ -29,10 +31,13 @@ from seatrial_quantizer.preflight.fit import stacked_experts
 from seatrial_quantizer.preflight.headers import CONNECTIONS, StoredTensor
 from seatrial_quantizer.preflight.matching import by_plain_name, match, notes_on, without_own_prefix
 from seatrial_quantizer.preflight.pickles import read_pickle
-from seatrial_quantizer.preflight.selection import CONFIG
+from seatrial_quantizer.preflight.repo import Repo, refuse_short_context
+from seatrial_quantizer.preflight.selection import COMPANIONS, CONFIG, VOCABULARIES
 from seatrial_quantizer.preflight.stale_config import corrected, settle_ties
-from seatrial_quantizer.preflight.survey import Repo, refuse_short_context
 from seatrial_quantizer.request import QuantizeRequest
+
+_SETTINGS = "tokenizer_config.json"
+_TEMPLATES = {"chat_template.jinja", "chat_template.json"}
 
 
 @dataclass(frozen=True)
@@ -57,8 +62,20 @@ class Plan:
 
 
 def fetch_companions(repo: Repo) -> dict[str, bytes]:
+    """An adapter's own tokenizer, and its own template, each take the place of its base's."""
+    own = _fetch(repo.adapter.files, repo.adapter.companions) if repo.adapter else {}
+    settings = parse_json(_SETTINGS, own[_SETTINGS]) if _SETTINGS in own else {}
+    replaced = set(own)
+    if settings.get("chat_template") or not replaced.isdisjoint(_TEMPLATES):
+        replaced |= _TEMPLATES
+    if not replaced.isdisjoint(VOCABULARIES):
+        replaced |= set(COMPANIONS) - _TEMPLATES - {"generation_config.json"}
+    return _fetch(repo.files, [name for name in repo.selection.companions if name not in replaced]) | own
+
+
+def _fetch(files: Files, names: list[str]) -> dict[str, bytes]:
     with ThreadPoolExecutor(CONNECTIONS) as pool:
-        return dict(zip(repo.selection.companions, pool.map(repo.files.whole, repo.selection.companions), strict=True))
+        return dict(zip(names, pool.map(files.whole, names), strict=True))
 
 
 def open_tokenizer(config: Json, companions: Mapping[str, bytes]) -> PreTrainedTokenizerBase:
@@ -81,17 +98,19 @@ def notes_on_tokenizer(tokenizer: PreTrainedTokenizerBase, model: PreTrainedMode
 
 
 def make_plan(repo: Repo, order: QuantizeRequest) -> Plan:
-    if repo.tensors is None:
-        repo = repo.holding(
-            [each for file in repo.selection.weights for each in read_pickle(repo.files, file).values()]
-        )
-    source = Expanding(repo.files, repo.encoded) if repo.encoded else repo.files
+    repo = repo.listed(read_pickle)
+    source: Files = Expanding(repo.files, repo.encoded) if repo.encoded else repo.files
     config, notes = corrected(text_config(repo.config), repo)
     is_tower = "text_config" in repo.config and "text_config" not in config
     notes = [*(["Only the text tower is kept."] if is_tower else []), *repo.notes, *notes]
     stored = by_plain_name(repo.tensors or {})
     if is_tower and not any(name.startswith("lm_head.") for name in stored):
         config["tie_word_embeddings"] = repo.config.get("tie_word_embeddings", True)  # The wrapper owns the head.
+    if repo.adapter and order.merge_adapter:
+        source = merging = Merging(source, repo.adapter, changes := repo.changes())
+        stored |= merging.tensors
+        config |= {"vocab_size": size} if (size := vocabulary_size(changes)) else {}
+        notes.append(f"The adapter was merged into {repo.files.repo}.")
     model = skeleton(config)
     refuse_short_context(model.config.to_dict(), order.context)
     slots = slots_of(model)

@@ -62,6 +62,10 @@ def select_files(source: Files) -> Selection:
     return replace(chosen, companions=[name for name in COMPANIONS if name in names], notes=chosen.notes + notes)
 
 
+def has_whole_weights(source: Files) -> bool:
+    return any(re.fullmatch(rf"{stem}(-.+)?\.{suffix}", name) for stem, suffix in _LAYOUTS for name in source.names)
+
+
 def _checkpoint(source: Files) -> Selection:
     """Saving one file removes earlier shards, while saving shards leaves that file. So indexed shards are newer."""
     faults: list[SubmissionError] = []
@@ -118,7 +122,7 @@ def _whole_sets(shards: list[str], pattern: re.Pattern[str]) -> Iterator[list[st
 def _no_weights(source: Files) -> SubmissionError:
     place = source.place
     if "adapter_config.json" in source.names:
-        return SubmissionError("adapter_only", f"{place} holds only an adapter.", "Merge it into its base model.")
+        return SubmissionError("adapter_only", f"{place} holds only an adapter.", "Name a whole model here.")
     if folders := source.model_folders():
         message = f"{place} has no weights itself, and has a config in {listed(folders, 8)}."
         return SubmissionError("no_weights", message, "Name the model's folder in subfolder.")

@@ -11,7 +11,7 @@ from seatrial_quantizer.preflight.architecture import Slot
 from seatrial_quantizer.preflight.checkpoint import read, slices
 from seatrial_quantizer.preflight.encodings import DESCRIPTIONS
 from seatrial_quantizer.preflight.headers import StoredTensor
-from seatrial_quantizer.preflight.survey import Repo
+from seatrial_quantizer.preflight.repo import Repo
 
 
 def corrected(config: Json, repo: Repo) -> tuple[Json, list[str]]:

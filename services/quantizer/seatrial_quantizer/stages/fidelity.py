@@ -63,7 +63,7 @@ class Fidelity:
         pins = {"revision": quantized.commit, "destination": quantized.artifact_uri, "group_size": quantized.group_size}
         order = quantize_request(run.submission, run.number, hardware, self._settings).model_copy(update=pins)
         if known:
-            order = order.model_copy(update={"content": known.survey.content})
+            order = known.survey.pin(order)
             hardware = hardware.with_job_memory(known.survey.fidelity_memory)
         job = workload_of(run.submission, run.number, run.stage)
         spec = job_spec(run.submission, job, hardware, "seatrial_quantizer.blockwise.job", order)
@@ -99,7 +99,7 @@ def _next_closer(profile: Profile) -> Profile:
 
 
 def _key(quantized: QuantizeResult) -> str:
-    return artifact_key(quantized.artifact_uri)
+    return artifact_key(quantized.weights)
 
 
 async def _on_record(run: Run, quantized: QuantizeResult) -> FidelityResult | None:

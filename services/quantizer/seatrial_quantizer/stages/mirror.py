@@ -31,7 +31,13 @@ class Mirror:
         known = await run.get(SurveyRecord)
         hardware = run.hardware.for_light_job(disk=known.survey.source_bytes if known else 0)
         job = workload_of(run.submission, run.number, run.stage)
-        copy = mirror.Copy(repo=repo, commit=commit, org=self._org, subfolder=run.submission.subfolder)
+        copy = mirror.Copy(
+            repo=repo,
+            commit=commit,
+            org=self._org,
+            subfolder=run.submission.subfolder,
+            is_adapter=bool(known and known.survey.adapter),
+        )
         spec = job_spec(run.submission, job, hardware, mirror.__name__, copy)
         spec = replace(spec, secrets={**spec.secrets, mirror.TOKEN: self._secret})
         return MirrorResult.model_validate(await run_job(self._runtime, spec, run))

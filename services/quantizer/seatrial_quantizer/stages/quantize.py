@@ -1,11 +1,14 @@
 """The quantize stage: takes the artifact if it is whole, waits if it is being made, and otherwise makes it in a job."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
 
 from seatrial_common.contract.events import Outcome, StageName
 from seatrial_common.contract.flow import Unblocked
 from seatrial_common.contract.repos import is_folder, is_s3
-from seatrial_common.contract.results import QuantizeResult
+from seatrial_common.contract.results import AdapterResult, QuantizeResult
 from seatrial_common.contract.submission import Submission
 from seatrial_common.errors import PlatformError, SubmissionError
 from seatrial_common.messaging.subscriptions import RetryAfter
@@ -13,17 +16,21 @@ from seatrial_common.stages import turns
 from seatrial_common.stages.run import Run
 from seatrial_common.storage.folders import is_under_prefix
 from seatrial_common.storage.store import Store
+from seatrial_quantizer.adapters.repos import order_for_base
+from seatrial_quantizer.preflight import memory
 from seatrial_quantizer.preflight import survey as preflight
-from seatrial_quantizer.preflight.survey import Survey
+from seatrial_quantizer.preflight.survey import NeedsTorchError, Survey
 from seatrial_quantizer.request import QuantizeRequest
 from seatrial_quantizer.settings import QuantizerSettings
 from seatrial_quantizer.stages.records import Artifact, RunRef, SurveyRecord, compare_and_swap
 from seatrial_quantizer.stages.specs import attempts_prefix, job_spec, quantize_request, quantizer_spec
 from seatrial_quantizer.stages.verification import is_whole
 from seatrial_runtimes.budget import Budget
-from seatrial_runtimes.port import Runtime, Workload
+from seatrial_runtimes.port import JobSpec, Runtime, Workload
 from seatrial_runtimes.progress import run_job
 from seatrial_runtimes.specs import workload_of
+
+Made = QuantizeResult | RetryAfter
 
 _TRIES = 3
 """Few, since the worker waits out a longer absence of the Hub, and shows it."""
@@ -38,7 +45,8 @@ class Quantizer:
 
     async def admit(self, run: Run) -> RetryAfter | None:
         """A run that waits for its twin or for GPUs needs no slot."""
-        artifact = await _artifact_of(run)
+        known = await run.get(SurveyRecord)
+        artifact = await run.bus.get(Artifact, identity=known.survey.identity) if known else None
         if artifact is None or artifact.result or artifact.maker is None:
             return None
         return await self._budget.admit(run) if artifact.maker == _user(run) else await _behind_twin(run, artifact)
@@ -47,49 +55,77 @@ class Quantizer:
         if self._settings.mirror_org and run.submission.hf_token_secret == self._settings.mirror_token_secret:
             message = "That secret is the operator's, and can read everyone's mirrored models."
             raise SubmissionError("secret_reserved", message, "Name another in hf_token_secret.")
-        if is_s3(repo := run.submission.model_repo) and not is_under_prefix(repo, self._settings.model_prefixes):
-            message = f"{repo} is outside SEATRIAL_MODEL_PREFIXES."
-            raise SubmissionError("outside_roots", message, "Copy the model under one of those prefixes.")
-        order = quantize_request(run.submission, run.number, run.hardware, self._settings)
-        me = _user(run)
-        survey = await self._surveyed(run, order)
-        while True:
-            seen = await run.bus.get(Artifact, identity=survey.identity)
-            if seen and seen.result and await self._is_whole(run, seen.result):
-                if await compare_and_swap(run.bus, seen, seen.model_copy(update={"user": me})):
-                    own = survey.model_dump(include={"reward_commit", "reward_bytes"})
-                    own |= {"gated": self._settings.gated, "mirrored": self._settings.mirror_org is not None}
-                    return seen.result.model_copy(update={**own, "reused": seen.maker != me})
-            elif seen and not seen.result and (later := await _behind_twin(run, seen)):
-                return later
-            elif await compare_and_swap(run.bus, seen, claim := Artifact(identity=survey.identity, maker=me)):
-                if later := await self._budget.admit(run):
-                    return later
-                result = await self._make(run, order, survey)
-                await compare_and_swap(run.bus, claim, claim.model_copy(update={"result": result, "user": me}))
+        for repo in filter(None, (run.submission.model_repo, run.submission.base_repo)):
+            if is_s3(repo) and not is_under_prefix(repo, self._settings.model_prefixes):
+                message = f"{repo} is outside SEATRIAL_MODEL_PREFIXES."
+                raise SubmissionError("outside_roots", message, "Copy the model under one of those prefixes.")
+        survey = await self._surveyed(run, self._order(run))
+        adapter = survey.adapter
+        stored = None
+        if adapter and adapter.identity:  # It comes first, since a fault of its own shows in seconds.
+            stored = await self._obtain(run, adapter.identity, partial(self._store_adapter, run, survey))
+        if isinstance(stored, RetryAfter):
+            return stored
+        result = await self._obtain(run, survey.identity, partial(self._make, run, survey))
+        if isinstance(result, RetryAfter):
+            return result
+        own = survey.model_dump(include={"commit", "reward_commit", "reward_bytes"})
+        own |= {"gated": self._settings.gated, "mirrored": self._settings.mirror_org is not None}
+        if adapter:
+            own["adapter"] = AdapterResult(**vars(adapter), uri=stored.artifact_uri if stored else None)
+            own["notes"] = [*([] if run.submission.merge_adapter else adapter.notes), *result.notes]
+        return result.model_copy(update=own)
 
     async def clean_up(self, run: Run, _outcome: Outcome) -> None:
-        """Removes the jobs, and every upload but the one that the record names."""
+        """Removes the jobs, and every upload but those that the records name."""
         if _outcome.result and _outcome.result.get("gated"):
             await _unblock_fidelity(run)
         job = workload_of(run.submission, run.number, run.stage)
-        for each in (_preflight_job(run), job):
+        for each in (_side_job(run, "preflight"), _side_job(run, "adapter"), job):
             await self._runtime.delete(each)
         await self._budget.release(job.owner)
-        artifact = await _artifact_of(run)
-        winner = artifact.result.artifact_uri if artifact and artifact.result else None
+        winners = tuple(each.result.artifact_uri for each in await _artifacts_of(run) if each.result)
         attempts = attempts_prefix(run.submission, run.number, self._settings.s3_bucket)
-        await asyncio.to_thread(self._store.remove, attempts, keep=winner)
+        await asyncio.to_thread(self._store.remove, attempts, keep=winners)
 
-    async def _make(self, run: Run, order: QuantizeRequest, survey: Survey) -> QuantizeResult:
+    def _order(self, run: Run) -> QuantizeRequest:
+        return quantize_request(run.submission, run.number, run.hardware, self._settings)
+
+    async def _obtain(self, run: Run, identity: str, make: Callable[[], Awaitable[Made]]) -> Made:
+        me = _user(run)
+        while True:
+            seen = await run.bus.get(Artifact, identity=identity)
+            if seen and seen.result and await self._is_whole(run, seen.result):
+                if await compare_and_swap(run.bus, seen, seen.model_copy(update={"user": me})):
+                    return seen.result.model_copy(update={"reused": seen.maker != me})
+            elif seen and not seen.result and (later := await _behind_twin(run, seen)):
+                return later
+            elif await compare_and_swap(run.bus, seen, claim := Artifact(identity=identity, maker=me)):
+                if isinstance(result := await make(), RetryAfter):
+                    return result
+                await compare_and_swap(run.bus, claim, claim.model_copy(update={"result": result, "user": me}))
+
+    async def _make(self, run: Run, survey: Survey) -> Made:
+        if later := await self._budget.admit(run):
+            return later
         await self._budget.hold(run)
         await run.progress("Starting the job")
-        pinned = order.model_copy(update={"revision": survey.commit, "content": survey.content})
-        spec = quantizer_spec(run.submission, run.number, run.hardware.with_job_memory(survey.quantize_memory), pinned)
+        order = survey.pin(self._order(run))
+        order = order_for_base(order) if survey.adapter and survey.adapter.identity else order
+        spec = quantizer_spec(run.submission, run.number, run.hardware.with_job_memory(survey.quantize_memory), order)
         async with turns.shared_turn(run):
-            result = QuantizeResult.model_validate(await run_job(self._runtime, spec, run))
+            return await self._in_job(run, spec)
+
+    async def _store_adapter(self, run: Run, survey: Survey) -> Made:
+        hardware = run.hardware.for_light_job().with_job_memory(memory.to_store_adapter(survey.adapter_bytes))
+        order = survey.pin(self._order(run))
+        spec = job_spec(run.submission, _side_job(run, "adapter"), hardware, "seatrial_quantizer.adapters.job", order)
+        return await self._in_job(run, spec)
+
+    async def _in_job(self, run: Run, spec: JobSpec) -> QuantizeResult:
+        result = QuantizeResult.model_validate(await run_job(self._runtime, spec, run))
         if not await self._is_whole(run, result):
-            await self._runtime.delete(workload_of(run.submission, run.number, run.stage))
+            await self._runtime.delete(Workload(kind="job", name=spec.name, owner=spec.owner))
             remedy = "Give the service and its jobs the same SEATRIAL_S3_* settings."
             raise PlatformError(
                 "artifact_missing", f"The job wrote {result.artifact_uri}, which is gone or damaged.", remedy
@@ -106,8 +142,7 @@ class Quantizer:
         survey = await _served_before(run)
         artifact = await run.bus.get(Artifact, identity=survey.identity) if survey else None
         if not (survey and artifact and artifact.result and await self._is_whole(run, artifact.result)):
-            pins = {"revision": survey.commit, "content": survey.content} if survey else {}
-            survey = await self._survey(run, order.model_copy(update=pins))
+            survey = await self._survey(run, survey.pin(order) if survey else order)
         return (
             await run.bus.append_once(SurveyRecord(submission_id=run.id, run=run.number, survey=survey))
         ).event.survey
@@ -115,10 +150,11 @@ class Quantizer:
     async def _survey(self, run: Run, order: QuantizeRequest) -> Survey:
         """Only a job can have a named secret, and reading a whole folder is too much work for a service."""
         await run.progress("Checking the repo")
-        if not (run.submission.hf_token_secret or is_folder(order.source)):
-            with run.span("preflight"):
+        if not (run.submission.hf_token_secret or is_folder(order.source) or is_folder(order.base_repo or "")):
+            with suppress(NeedsTorchError), run.span("preflight"):
                 return await asyncio.to_thread(preflight.survey, order, _TRIES)
-        spec = job_spec(run.submission, _preflight_job(run), run.hardware.for_light_job(), preflight.__name__, order)
+        job = _side_job(run, "preflight")
+        spec = job_spec(run.submission, job, run.hardware.for_light_job(), "seatrial_quantizer.preflight.job", order)
         return Survey.model_validate(await run_job(self._runtime, spec, run))
 
 
@@ -132,13 +168,14 @@ def _user(run: Run) -> RunRef:
     return RunRef(submission_id=run.id, run=run.number)
 
 
-def _preflight_job(run: Run) -> Workload:
-    return workload_of(run.submission, run.number, run.stage).model_copy(update={"name": f"{run.name}-preflight"})
+def _side_job(run: Run, role: str) -> Workload:
+    return workload_of(run.submission, run.number, run.stage).model_copy(update={"name": f"{run.name}-{role}"})
 
 
-async def _artifact_of(run: Run) -> Artifact | None:
+async def _artifacts_of(run: Run) -> list[Artifact]:
     known = await run.get(SurveyRecord)
-    return await run.bus.get(Artifact, identity=known.survey.identity) if known else None
+    identities = [known.survey.identity, known.survey.adapter and known.survey.adapter.identity] if known else []
+    return [found for each in identities if each and (found := await run.bus.get(Artifact, identity=each))]
 
 
 async def _behind_twin(run: Run, artifact: Artifact) -> RetryAfter | None:

@@ -26,8 +26,8 @@ from seatrial_quantizer.preflight.plan import (
     notes_on_tokenizer,
     open_tokenizer,
 )
+from seatrial_quantizer.preflight.repo import Repo, refuse_changed
 from seatrial_quantizer.preflight.selection import CONFIG, INDEX
-from seatrial_quantizer.preflight.survey import Repo, refuse_changed
 from seatrial_quantizer.request import QuantizeRequest
 from seatrial_quantizer.writing.destinations import Destination, open_destination
 from seatrial_quantizer.writing.progress import ProgressMeter
@@ -47,31 +47,30 @@ def convert(order: QuantizeRequest, repo: Repo, on_step: StepSink) -> QuantizeRe
     fidelity = None
     with open_destination(order.destination) as destination:
         shards = _write_weights(order, source, plan, calibration, device, destination, on_step)
-        config = source.whole(CONFIG) if plan.config == repo.config else _as_json(plan.config)
-        small = {**companions, CONFIG: config, INDEX: _as_json(shards.index)}
-        files = shards.files | {name: _write(destination, name, data) for name, data in small.items()}
+        config = source.whole(CONFIG) if plan.config == repo.config else as_json(plan.config)
+        small = {**companions, CONFIG: config, INDEX: as_json(shards.index)}
+        files = shards.files | {name: write_file(destination, name, data) for name, data in small.items()}
         artifact = destination.settle()
         if held_out is not None:
             try:
                 fidelity = measure(source, artifact, plan, held_out, device, on_step)
-                _write(destination, FIDELITY_NAME, _as_json(fidelity.model_dump(mode="json")))
+                write_file(destination, FIDELITY_NAME, as_json(fidelity.model_dump(mode="json")))
             except SubmissionError as error:
                 notes.append(f"Fidelity was not measured. {error.message}")
             destination.settle()
         refuse_changed(repo, order)
         made = {
-            "commit": source.commit,
+            **repo.origin,
             "profile": order.profile,
             "group_size": plan.group_size,
             "calibrated": calibrated,
         }
-        manifest = Manifest.model_validate(
-            {**made, "source": source.repo, "subfolder": repo.files.subfolder, "files": files}
-        )
-        _write(destination, MANIFEST_NAME, _as_json(manifest.model_dump(mode="json")))
+        manifest = Manifest.model_validate({**made, "files": files})
+        write_file(destination, MANIFEST_NAME, as_json(manifest.model_dump(mode="json")))
     sizes = {"source_bytes": repo.weight_bytes, "bytes": sum(entry.size for entry in shards.files.values())}
     sizes["parameters"] = sum(math.prod(entry.slot.shape) for entry in plan.entries)
     found = {"unquantized": plan.unquantized, "notes": notes, "fidelity": fidelity}
+    found["model_type"] = plan.config["model_type"]
     return QuantizeResult.model_validate({"artifact_uri": destination.uri, **made, **sizes, **found})
 
 
@@ -116,11 +115,11 @@ def _write_weights(
     return shards
 
 
-def _write(destination: Destination, name: str, data: bytes) -> FileEntry:
+def write_file(destination: Destination, name: str, data: bytes) -> FileEntry:
     output = Output(destination, name)
     output.write(data)
     return output.close()
 
 
-def _as_json(content: object) -> bytes:
+def as_json(content: object) -> bytes:
     return (json.dumps(content, indent=2) + "\n").encode()

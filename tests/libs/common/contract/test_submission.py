@@ -27,10 +27,11 @@ OPTIONAL = {
     **dict.fromkeys(("revision", "hardware", "hf_token_secret"), WORDS),
     "profile": st.sampled_from([" Q4", "s0"]),
     "reward_repo": REPOS,
-    "subfolder": REPOS,
+    **dict.fromkeys(("subfolder", "base_repo"), REPOS),
+    "base_revision": WORDS,
     "chat_template_kwargs": st.dictionaries(WORDS, WORDS, max_size=1),
     "generation_params": PARAMS,
-    **dict.fromkeys(("calibrate", "fidelity"), st.sampled_from([None, True, "no", 0])),
+    **dict.fromkeys(("calibrate", "fidelity", "merge_adapter", "dedicated"), st.sampled_from([None, True, "no", 0])),
     **dict.fromkeys(
         ("formatter", "reward_formatter"), st.just("chat_template") | st.fixed_dictionaries({"bot_template": WORDS})
     ),

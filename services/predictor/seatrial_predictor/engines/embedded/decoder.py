@@ -10,18 +10,20 @@ from torch.linalg import vector_norm
 from torch.nn.functional import pad, rms_norm, scaled_dot_product_attention, silu
 from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
 
+from seatrial_common.contract.predict import PACKED_FAMILIES
 from seatrial_models.tensors import Tensors
 from seatrial_predictor.engines.embedded.linear import Linear, linear_on
+from seatrial_predictor.engines.embedded.lora import Adapters, Batch, Layer, Lora
 from seatrial_predictor.engines.embedded.model import PROMPT, Feed, reserved
 from seatrial_predictor.engines.embedded.prefix_cache import PrefixCache
 from seatrial_predictor.engines.embedded.weights import Weight
-from seatrial_predictor.engines.port import GenerationRequest
+from seatrial_predictor.engines.port import GenerationRequest, Tenant
 
 
 def is_supported(config: Any) -> bool:
     """Not rotations that change with the length of the text, since they would outdate cached keys."""
     return (
-        config.model_type in ("llama", "mistral", "qwen2", "qwen3")
+        config.model_type in PACKED_FAMILIES
         and config.hidden_act == "silu"
         and config.rope_parameters.get("rope_type") in ("default", "linear", "llama3", "yarn")
         and config.rope_parameters.get("partial_rotary_factor", 1) == 1
@@ -38,6 +40,7 @@ class KVCache:
     positions: Tensor
     owners: Tensor
     length: int
+    lora: Lora | None
 
     def add(self, feed: Feed["KVCache"]) -> tuple[Tensor, Tensor]:
         """How far back each slot lies from each new token, and whether it is in that token's own past."""
@@ -62,9 +65,13 @@ class KVCache:
 class _Projection:
     linear: Linear
     bias: Tensor | None
+    number: int
 
-    def __call__(self, inputs: Tensor) -> Tensor:
-        return self.linear(inputs) if self.bias is None else self.linear(inputs).add_(self.bias)
+    def __call__(self, inputs: Tensor, adapters: Batch | None) -> Tensor:
+        outputs = self.linear(inputs) if self.bias is None else self.linear(inputs).add_(self.bias)
+        if adapters:
+            adapters.add(self.number, inputs, outputs)
+        return outputs
 
 
 @dataclass(frozen=True)
@@ -79,9 +86,13 @@ class _Block:
 
 
 class Decoder:
-    def __init__(self, config: Any, tensors: Tensors, device: torch.device, prefixes: PrefixCache) -> None:
+    def __init__(
+        self, config: Any, tensors: Tensors, device: torch.device, prefixes: PrefixCache, adapter_memory: int = 0
+    ) -> None:
         self.device = device
         self._prefixes = prefixes
+        self._layers: list[list[Layer]] = []
+        """Of each projection, by its number."""
         self._eps = config.rms_norm_eps
         self._heads = config.num_attention_heads
         self._kv_heads = config.num_key_value_heads
@@ -90,6 +101,8 @@ class Decoder:
         self._least_norm = torch.tensor(self._root * self._eps**0.5, device=device)
         self._blocks = [self._block(config, tensors, index) for index in range(config.num_hidden_layers)]
         self.token_bytes: int = 4 * len(self._blocks) * 2 * self._kv_heads * self._size
+        adaptable = list(self._layers)
+        self._adapters = Adapters(adapter_memory, lambda factors: Lora(factors, adaptable, device))
         self._norm = self._vector(tensors["model.norm.weight"]) * self._root
         self._embedding = self._head = self._projection(tensors, ["model.embed_tokens"]).linear
         if "lm_head.weight" in tensors or not config.tie_word_embeddings:
@@ -104,35 +117,45 @@ class Decoder:
     def bytes_for(self, order: GenerationRequest, generated: int = 0) -> int:
         return self.token_bytes * _slots(order, generated)
 
+    def admit(self, tenant: Tenant) -> Lora | None:
+        return self._adapters.get(tenant.adapter) if tenant.adapter else None
+
+    def release(self, tenant: Tenant) -> None:
+        self._prefixes.forget(tenant.name)
+        if tenant.adapter:
+            self._adapters.drop(tenant.adapter)
+
     def open(self, order: GenerationRequest, scoring: bool = False) -> tuple[KVCache, int]:
         slots = _slots(order, 0)
         cache = torch.empty(len(self._blocks), 2, self._kv_heads, slots, self._size, device=self.device)
         # How a prompt is split changes the last bits of its keys, and a seed must give the same reply again.
         afresh = scoring or order.no_cache or order.seed is not None
-        known = 0 if afresh else self._prefixes.restore(order.prompt[:-1], cache)
+        known = 0 if afresh else self._prefixes.restore(order.prompt[:-1], cache, order.tenant.name)
         positions = torch.arange(slots, device=self.device)
         owners = torch.full([slots], PROMPT, device=self.device)
-        return KVCache(order, cache, positions, owners, known), known
+        return KVCache(order, cache, positions, owners, known, self.admit(order.tenant)), known
 
     def step(self, feeds: Sequence[Feed[KVCache]]) -> Sequence[Tensor]:
         hidden = self._embedding.rows(torch.tensor([t for feed in feeds for t in feed.tokens], device=self.device))
         sights = [feed.state.add(feed) for feed in feeds]
         sizes = [len(feed.tokens) for feed in feeds]
+        loras = [feed.state.lora for feed in feeds]
+        adapters = Batch(loras, sizes) if any(loras) else None
         masks = {w: [self._mask(*sight, w) for sight in sights] for w in {block.window for block in self._blocks}}
         caches = [feed.state.cache[:, :, :, : feed.state.length] for feed in feeds]
         positions = torch.cat([distances[:, 0] for distances, _ in sights])
         angles = positions[:, None, None] * self._frequencies
         rotation = torch.polar(torch.full_like(angles, self._gain), angles)
         for layer, block in enumerate(self._blocks):
-            qkv = self._rotated(block, block.qkv(self._normed(hidden, block.norms[0])), rotation)
+            qkv = self._rotated(block, block.qkv(self._normed(hidden, block.norms[0]), adapters), rotation)
             parts = zip(qkv.split(sizes), caches, masks[block.window], strict=True)
             attended = [self._attend(part, cache[layer], mask) for part, cache, mask in parts]
-            hidden += block.out(attended[0] if len(feeds) == 1 else torch.cat(attended))
-            gate, up = block.gate_up(self._normed(hidden, block.norms[1])).chunk(2, dim=1)
-            hidden += block.down(silu(gate).mul_(up))
+            hidden += block.out(attended[0] if len(feeds) == 1 else torch.cat(attended), adapters)
+            gate, up = block.gate_up(self._normed(hidden, block.norms[1]), adapters).chunk(2, dim=1)
+            hidden += block.down(silu(gate).mul_(up), adapters)
         for feed, cache in zip(feeds, caches, strict=True):
             if feed.state.length == len(feed.state.order.prompt) and not feed.state.order.no_cache:
-                self._prefixes.keep(feed.state.order.prompt, cache)
+                self._prefixes.keep(feed.state.order.prompt, cache, feed.state.order.tenant.name)
         wanted = [part[len(part) - feed.wanted :] for part, feed in zip(hidden.split(sizes), feeds, strict=True)]
         if not any(feed.wanted for feed in feeds):
             return wanted
@@ -200,7 +223,14 @@ class Decoder:
         if order is not None:
             weight = weight[order]
             bias = None if bias is None else bias[order]
-        return _Projection(linear_on(self.device, weight), bias)
+        self._layers.append([])
+        offset = 0
+        for name, each in zip(layers, weights, strict=True):
+            height = len(each.words)
+            own_order = None if order is None else order[offset : offset + height] - offset
+            self._layers[-1].append(Layer(name, (height, each.width), offset, own_order))
+            offset += height
+        return _Projection(linear_on(self.device, weight), bias, len(self._layers) - 1)
 
     def _vector(self, stored: Tensor) -> Tensor:
         return stored.to(self.device, torch.float32, copy=True)

@@ -2,8 +2,10 @@
 
 import asyncio
 import time
+from collections import defaultdict
 from concurrent.futures import Executor
 from functools import cached_property
+from itertools import accumulate, zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -21,10 +23,12 @@ from seatrial_predictor.engines.embedded.jobs import Drawn, Generation, Job, Sco
 from seatrial_predictor.engines.embedded.model import Model
 from seatrial_predictor.engines.embedded.prefix_cache import PrefixCache
 from seatrial_predictor.engines.embedded.sampling import Sampler
-from seatrial_predictor.engines.port import GenerationRequest, OnToken, Scored
+from seatrial_predictor.engines.port import NOBODY, GenerationRequest, OnToken, Scored, Tenant
 from seatrial_predictor.settings import PredictorSettings
 
 _MOST_CANDIDATES = 64
+_TENANTS_CANDIDATES = 16
+"""As many as one request may have."""
 _SURE_REPLY = 1024
 _SURE_CONTEXT = 8192 + _SURE_REPLY
 """What `/predict` may ask for, and gets whatever the memory budget."""
@@ -41,11 +45,12 @@ class EmbeddedEngine:
         refuse_unless_causal(config.architectures)
         self._model: Model[Any]
         if is_supported(config):
-            self._model = Decoder(config, Tensors(folder), device, PrefixCache(settings.prefix_cache_memory))
+            prefixes = PrefixCache(settings.prefix_cache_memory)
+            self._model = Decoder(config, Tensors(folder), device, prefixes, settings.adapter_memory)
         else:
             from seatrial_predictor.engines.embedded.dense import Dense  # It takes seconds to import.
 
-            self._model = Dense(folder, device)
+            self._model = Dense(folder, device, settings.adapter_memory)
         self._budget: int = settings.batch_memory
         affordable = max(_SURE_CONTEXT, self._budget // self._model.token_bytes)
         self.context = min(context_of(config.to_dict()) or _SURE_CONTEXT, affordable)
@@ -63,8 +68,17 @@ class EmbeddedEngine:
         grammar = await asyncio.to_thread(lambda: Grammar(order, self._guide)) if order.schema else None
         await self._work(Generation(order, on_token, Sampler(order, self._model.device, grammar)))
 
-    async def score(self, prompt: list[int], alternatives: int) -> list[Scored]:
-        await self._work(job := Scoring(GenerationRequest(prompt, _ONE_REPLY, alternatives=alternatives)))
+    async def admit(self, tenant: Tenant) -> None:
+        if tenant.adapter:
+            await asyncio.wrap_future(self._compute.submit(self._model.admit, tenant))
+
+    async def release(self, tenant: Tenant) -> None:
+        self._compute.submit(self._model.release, tenant)
+
+    async def score(self, prompt: list[int], alternatives: int, tenant: Tenant = NOBODY) -> list[Scored]:
+        await self._work(
+            job := Scoring(GenerationRequest(prompt, _ONE_REPLY, alternatives=alternatives, tenant=tenant))
+        )
         return job.scores
 
     async def is_healthy(self) -> bool:
@@ -113,12 +127,12 @@ class EmbeddedEngine:
                 job.fail(error)
 
     def _next_batch(self) -> list[Job]:
-        """The oldest jobs that fit, up to the first that is still reading its prompt. The oldest always fits."""
+        """The first jobs that fit, up to the first that is still reading its prompt. The oldest always fits."""
         self._jobs = [job for job in self._jobs if not job.done.done()]
         batch: list[Job] = []
         held = sum(job.held for job in self._jobs)
         candidates = 0
-        for job in self._jobs:
+        for job in _in_turns(self._jobs):
             more = self._model.bytes_for(job.order, job.generated) - job.held
             candidates += len(job.live) or job.order.candidates
             if batch and (batch[-1].reading or (more and held + more > self._budget) or candidates > _MOST_CANDIDATES):
@@ -138,6 +152,20 @@ class EmbeddedEngine:
                 return [*(self._step(batch[:-1]) if batch[:-1] else []), error]
         steps = self._model.step([job.feed() for job in batch])
         return [_drawn(job, logits) for job, logits in zip(batch, steps, strict=True)]
+
+
+def _in_turns(jobs: list[Job]) -> list[Job]:
+    """Each tenant's oldest, then each one's second. Beside others a tenant gets few rows, since each slows the step."""
+    queues = defaultdict[Tenant, list[Job]](list)
+    for job in jobs:
+        queues[job.order.tenant].append(job)
+    if len(queues.keys() - {NOBODY}) < 2:
+        return jobs
+    shares = []
+    for queue in queues.values():
+        rows = accumulate(len(job.live) or job.order.candidates for job in queue)
+        shares.append([job for job, total in zip(queue, rows, strict=True) if total <= _TENANTS_CANDIDATES])
+    return [job for turn in zip_longest(*shares) for job in turn if job]
 
 
 def _drawn(job: Job, logits: torch.Tensor) -> Drawn | Exception:

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import linear, pad
 
-from seatrial_predictor.engines.embedded import kernel
+from seatrial_predictor.engines.embedded import codegen, kernel
 from seatrial_predictor.engines.embedded.kernel import MAX_TILE, PANEL, STRIDE
 from seatrial_predictor.engines.embedded.weights import Weight
 
@@ -70,7 +70,7 @@ Linear = CompiledLinear | DequantizingLinear
 def linear_on(device: torch.device, weight: Weight) -> Linear:
     return (
         CompiledLinear(weight)
-        if device.type == "cpu" and kernel.parallel_for()
+        if device.type == "cpu" and codegen.parallel_for()
         else DequantizingLinear(weight.to(device))
     )
 

@@ -7,7 +7,7 @@ from typing import Generic, Protocol, TypeVar
 import torch
 from torch import Tensor
 
-from seatrial_predictor.engines.port import GenerationRequest
+from seatrial_predictor.engines.port import GenerationRequest, Tenant
 
 State = TypeVar("State")
 PROMPT = -1
@@ -40,6 +40,12 @@ class Model(Protocol[State]):
 
     def bytes_for(self, order: GenerationRequest, generated: int = 0) -> int:
         """Of keys and values, at most, while each candidate has that many tokens."""
+
+    def admit(self, tenant: Tenant) -> object:
+        """Reads its adapter, and refuses one that does not fit."""
+
+    def release(self, tenant: Tenant) -> None:
+        """Frees all that is kept for it."""
 
     def open(self, order: GenerationRequest, scoring: bool = False) -> tuple[State, int]:
         """A request's state, and how many tokens of its prompt are in it already. For scoring, none is."""

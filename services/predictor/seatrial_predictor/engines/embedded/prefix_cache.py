@@ -11,28 +11,35 @@ _CUE_TOKENS = 8
 
 
 class PrefixCache:
-    """Tokens are the last dimension but one. The least recently used goes first."""
+    """Tokens are the last dimension but one. Of the tenant that holds the most, the least recently used goes first."""
 
     def __init__(self, budget: int) -> None:
         self._budget = budget
-        self._kept: dict[tuple[int, ...], Tensor] = {}
+        self._kept: dict[str, dict[tuple[int, ...], Tensor]] = {}
 
-    def restore(self, prompt: list[int], target: Tensor) -> int:
-        """Copies the longest known beginning of the prompt, and returns its length."""
-        shared, known = max(((_shared(prompt, each), each) for each in self._kept), default=(0, ()))
+    def restore(self, prompt: list[int], target: Tensor, tenant: str = "") -> int:
+        """Copies the longest beginning of the prompt that this tenant has had, and returns its length."""
+        own = self._kept.get(tenant, {})
+        shared, known = max(((_shared(prompt, each), each) for each in own), default=(0, ()))
         if shared:
-            self._kept[known] = self._kept.pop(known)
-            target[..., :shared, :] = self._kept[known][..., :shared, :]
+            own[known] = own.pop(known)
+            target[..., :shared, :] = own[known][..., :shared, :]
         return shared
 
-    def keep(self, prompt: list[int], cache: Tensor) -> None:
+    def keep(self, prompt: list[int], cache: Tensor, tenant: str = "") -> None:
         """It holds on to the request's own buffer, since a copy would delay the first token."""
         if (room := self._budget - _bytes(cache)) < 0:
             return
-        self._kept = {old: kept for old, kept in self._kept.items() if _shared(prompt, old) < len(old) - _CUE_TOKENS}
-        while len(self._kept) >= _MOST or sum(map(_bytes, self._kept.values())) > room:
-            del self._kept[next(iter(self._kept))]
-        self._kept[tuple(prompt)] = cache
+        before = self._kept.get(tenant, {}).items()
+        self._kept[tenant] = {old: kept for old, kept in before if _shared(prompt, old) < len(old) - _CUE_TOKENS}
+        held = {name: sum(map(_bytes, own.values())) for name, own in self._kept.items()}
+        while sum(map(len, self._kept.values())) >= _MOST or sum(held.values()) > room:
+            largest = max(held, key=held.__getitem__)
+            held[largest] -= _bytes(self._kept[largest].pop(next(iter(self._kept[largest]))))
+        self._kept[tenant][tuple(prompt)] = cache
+
+    def forget(self, tenant: str) -> None:
+        self._kept.pop(tenant, None)
 
 
 def _bytes(cache: Tensor) -> int:

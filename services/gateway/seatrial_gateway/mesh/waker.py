@@ -1,0 +1,45 @@
+"""Holds the requests for a model that sleeps, while it wakes."""
+
+import asyncio
+
+from seatrial_common.errors import SeatrialError
+from seatrial_common.messaging.bus import Bus
+from seatrial_common.views.health import ask_to_wake
+from seatrial_gateway.mesh.upstream import Upstream, UpstreamError
+from seatrial_gateway.view import View
+
+_POLL_SECONDS = 0.02
+
+
+class Waker:
+    def __init__(self, bus: Bus, view: View) -> None:
+        self._bus = bus
+        self._view = view
+        self._wakings: dict[str, asyncio.Task[Upstream | None]] = {}
+        """All requests for one model wait for the same."""
+
+    async def awake(self, upstream: Upstream) -> Upstream:
+        """It may have moved meanwhile."""
+        name = upstream.name
+        if upstream.asleep is None:
+            return upstream
+        if name not in self._wakings:
+            self._wakings[name] = asyncio.create_task(self._wake(name))
+            self._wakings[name].add_done_callback(lambda _: self._wakings.pop(name))
+        with upstream.holding():
+            await asyncio.wait([waking := self._wakings[name]], timeout=upstream.timeout)
+        if not (woken := waking.done() and waking.result()):
+            raise UpstreamError(503, "waking", f"{name} was asleep, and has not woken yet.", retry_after=10)
+        return woken
+
+    async def _wake(self, name: str) -> Upstream | None:
+        """None if it is no longer deployed, or nobody could be asked."""
+        asked = None
+        while (route := self._view.routes.get(name)) and route.upstream and route.upstream.asleep:
+            if asked != (asleep := route.upstream.asleep):
+                try:
+                    await ask_to_wake(self._bus, asked := asleep)
+                except SeatrialError:
+                    return None
+            await asyncio.sleep(_POLL_SECONDS)
+        return route.upstream if route else None

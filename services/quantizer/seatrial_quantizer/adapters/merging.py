@@ -1,0 +1,85 @@
+"""Merges an adapter into its base as the base is read, so that nothing after it needs to know of it."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import lru_cache
+
+import torch
+from torch import Tensor
+
+from seatrial_models.files import Files
+from seatrial_quantizer.adapters.changes import Change
+from seatrial_quantizer.adapters.repos import Adapter
+from seatrial_quantizer.preflight.checkpoint import DTYPES, read, refuse_non_finite
+from seatrial_quantizer.preflight.headers import CONNECTIONS, ITEM_BYTES, StoredTensor
+
+
+def factors_of(adapter: Adapter, change: Change) -> tuple[Tensor, Tensor]:
+    """A and B in float32, with the scale in B."""
+    assert change.down is not None
+    assert change.up is not None
+    down, up = (read(adapter.files, each).float() for each in (change.down, change.up))
+    refuse_non_finite(change.down.name, down)
+    refuse_non_finite(change.up.name, up)
+    return down, up * adapter.config.scale_of(change.module, change.rank)
+
+
+def prefetched(adapter: Adapter) -> Adapter:
+    """For reading all of its hundreds of small tensors, which would each be a request."""
+    return replace(adapter, files=_InMemory(adapter.files, adapter.weights))
+
+
+class _InMemory(Files):
+    def __init__(self, source: Files, name: str) -> None:
+        self._data = bytearray().join(source.chunks(name))
+
+    def size(self, name: str) -> int:
+        return len(self._data)
+
+    def read(self, name: str, start: int, stop: int) -> bytearray:
+        return self._data[start:stop]
+
+
+class Merging(Files):
+    def __init__(self, base: Files, adapter: Adapter, changes: Mapping[str, Change]) -> None:
+        self._base = base
+        self._adapter = adapter
+        self._factors = lru_cache(2 * CONNECTIONS)(lambda change: factors_of(adapter, change))
+        self.repo = base.repo
+        self.commit = base.commit
+        self.names = base.names
+        # Each lies in a file of its own, whose name keeps it in the order of the real one.
+        self.tensors = {
+            name: StoredTensor(name, f"{it.base.file}#{it.base.offset:020}+{name}", 0, it.base.dtype, it.shape)
+            for name, it in changes.items()
+        }
+        self._changes = {self.tensors[name].file: change for name, change in changes.items()}
+
+    def size(self, name: str) -> int:
+        change = self._changes.get(name)
+        return math.prod(change.shape) * ITEM_BYTES[change.base.dtype] if change else self._base.size(name)
+
+    def read(self, name: str, start: int, stop: int) -> bytearray:
+        if (change := self._changes.get(name)) is None:
+            return self._base.read(name, start, stop)
+        row_bytes = math.prod(change.shape[1:]) * ITEM_BYTES[change.base.dtype]
+        first = start // row_bytes
+        rows = self._rows(change, first, -(-stop // row_bytes)).to(DTYPES[change.base.dtype])
+        data = rows.contiguous().flatten().view(torch.uint8)
+        return bytearray(data[start - first * row_bytes : stop - first * row_bytes].numpy().data)
+
+    def close(self) -> None:
+        self._base.close()
+        self._adapter.files.close()
+
+    def _rows(self, change: Change, first: int, last: int) -> Tensor:
+        files = self._adapter.files if change.replacement else self._base
+        values = read(files, (change.replacement or change.base).rows(first, last - first)).float()
+        if change.down:
+            down, up = self._factors(change)
+            values = values + (down.T[first:last] @ up.T if change.is_transposed else up[first:last] @ down)
+        if change.magnitude:
+            magnitudes = read(self._adapter.files, change.magnitude.rows(first, last - first)).float()
+            values *= (magnitudes / torch.linalg.vector_norm(values, dim=1))[:, None]
+        return values

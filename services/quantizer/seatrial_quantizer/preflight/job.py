@@ -1,0 +1,25 @@
+"""The preflight as a job: a `QuantizeRequest` in `SEATRIAL_INPUT`, a `Survey` in its last report."""
+
+import os
+
+from seatrial_common.process.reports import run_reporting
+from seatrial_models.files import Files
+from seatrial_quantizer.preflight.headers import StoredTensor
+from seatrial_quantizer.preflight.survey import Survey, survey
+from seatrial_quantizer.request import QuantizeRequest
+
+
+def _list_pickle(source: Files, file: str) -> dict[str, StoredTensor]:
+    from seatrial_quantizer.preflight.pickles import read_pickle  # torch takes seconds to load, and few repos need it.
+
+    return read_pickle(source, file)
+
+
+def survey_repo(order: QuantizeRequest) -> Survey:
+    return survey(order, list_pickle=_list_pickle)
+
+
+if __name__ == "__main__":
+    run_reporting(
+        "preflight-job", lambda: survey_repo(QuantizeRequest.model_validate_json(os.environ["SEATRIAL_INPUT"]))
+    )
