@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-cluster test-images test-vllm bench-quantize bench-serve bench-judge bench-profile bench-gateway bench-pipeline chaos lint format docs constraints
+.PHONY: install demo test test-cluster test-images test-vllm bench-quantize bench-serve bench-judge bench-profile bench-gateway bench-pipeline bench-density chaos lint format docs constraints
 
 install: .venv/.installed
 
@@ -47,6 +47,9 @@ bench-gateway: install
 
 bench-pipeline: install .venv-peer/.installed
 	$(BIN)/python -m bench.pipeline $(ARGS)
+
+bench-density: install
+	$(BIN)/python -m bench.density $(ARGS)
 
 chaos: install
 	CHAOS_FAULTS=$${CHAOS_FAULTS:-500} $(BIN)/pytest tests/chaos -s $(ARGS)

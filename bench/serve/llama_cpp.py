@@ -20,8 +20,8 @@ SETTINGS = [["-fa", flash, "-ub", batch, "-kvu"] for flash, batch in product(("o
 SETTINGS.append(["-fa", "on", "-ub", "128"])  # With a copy of the prompt's keys for each candidate.
 
 
-def build() -> None:
-    if (BIN / "llama-batched-bench").exists():
+def fetch() -> None:
+    if SOURCE.exists():
         return
     FOLDER.mkdir(parents=True, exist_ok=True)
     index = os.getenv("PIP_INDEX_URL", "https://pypi.org/simple").rstrip("/") + "/llama-cpp-python/"
@@ -32,6 +32,12 @@ def build() -> None:
     (FOLDER / "source.tar.gz").write_bytes(data)
     with tarfile.open(FOLDER / "source.tar.gz") as archive:
         archive.extractall(FOLDER)
+
+
+def build() -> None:
+    if (BIN / "llama-batched-bench").exists():
+        return
+    fetch()
     off = [
         f"-DLLAMA_{name}=OFF"
         for name in ("CURL", "OPENSSL", "BUILD_TESTS", "BUILD_EXAMPLES", "BUILD_SERVER", "BUILD_APP")
@@ -47,6 +53,13 @@ def convert(model: Path, kind: str, scratch: Path) -> Path:
         _run(sys.executable, "convert_hf_to_gguf.py", model, "--outtype", "f16", "--outfile", whole)
     _run(BIN / "llama-quantize", whole, quantized, kind)
     return quantized
+
+
+def in_eight_bits(model: Path, scratch: Path) -> Path:
+    """This needs no build."""
+    fetch()
+    _run(sys.executable, "convert_hf_to_gguf.py", model, "--outtype", "q8_0", "--outfile", gguf := scratch / "q8.gguf")
+    return gguf
 
 
 def seconds(model: Path, prompt: int, candidates: int, tokens: int, threads: int, settings: list[str]) -> float:

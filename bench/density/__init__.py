@@ -1,0 +1,1 @@
+"""Many submissions on one server."""
