@@ -158,7 +158,7 @@ async def test_a_submission_is_deployed_outlives_an_upgrade_and_is_torn_down(rel
 
         await release.cli("pause", "score")
         await release.cli("pause", "profile")
-        variant = {"model_repo": "org/private", "formatter": "chat_template"}
+        variant = {"model_repo": "org/private", "formatter": "chat_template", "fidelity": False}
         stranger = (await release.post("/models/submit", variant))["submission_id"]
         assert (await status_is(bus, stranger, "failed")).reason.code == "repo_not_found"
         variant["hf_auth_token"] = hub.tokens["org/private"]

@@ -35,7 +35,7 @@ class Budget:
     """Claims are recorded in a pool without a budget too, so that one which is set later counts what runs."""
 
     def __init__(self, bus: Bus, budgets: Mapping[str, int]) -> None:
-        self._bus = bus
+        self.bus = bus
         self.budgets = budgets
 
     async def admit(self, run: Run, spec: ServiceSpec | None = None) -> RetryAfter | None:
@@ -57,23 +57,23 @@ class Budget:
 
     async def release(self, owner: Owner) -> None:
         """Looks in every pool, since the profile may have changed since the claim."""
-        async for stored in self._bus.history(Pool):
+        async for stored in self.bus.history(Pool):
             if stored.event.claim_of(owner):
                 await self._change(stored.event.name, lambda pool: pool.left_by(owner))
 
     async def pools(self) -> list[Pool]:
-        return list({stored.event.name: stored.event async for stored in self._bus.history(Pool)}.values())
+        return list({stored.event.name: stored.event async for stored in self.bus.history(Pool)}.values())
 
     async def _ask(self, run: Run, spec: ServiceSpec | None) -> RetryAfter | None:
         gpus = gpus_for(run.hardware, run.stage)
         name = run.hardware.pool
         if spec and not gpus and MEMORY in self.budgets:  # One that is larger than the budget runs alone.
             name, gpus = MEMORY, min(spec.memory // 2**20, self.budgets[MEMORY])
-        status = await self._bus.last(StatusChanged, submission_id=run.id) if gpus else None
+        status = await self.bus.last(StatusChanged, submission_id=run.id) if gpus else None
         if status is None:
             return None
         owner = spec.owner if spec else workload_of(run.submission, run.number, run.stage).owner
-        before = (await self._bus.get(Pool, name=name) or Pool(name=name)).claim_of(owner)
+        before = (await self.bus.get(Pool, name=name) or Pool(name=name)).claim_of(owner)
         if before and before.granted:
             return None
         late = status.event.status is Status.DEPLOYED and run.stage != StageName.DEPLOY
@@ -110,6 +110,6 @@ class Budget:
             pool = change(last or Pool(name=name)).granting(self.budgets.get(name))
             return None if pool == last else pool
 
-        stored = await self._bus.update(Pool, decide, name=name)
+        stored = await self.bus.update(Pool, decide, name=name)
         assert stored is not None
         return stored.event

@@ -8,13 +8,11 @@ from seatrial_common.messaging.bus import Bus
 from seatrial_common.messaging.subscriptions import Subscription
 from seatrial_common.process.service import Component, run_service
 from seatrial_common.storage.store import Store
-from seatrial_deployer.attachments import Attachments
 from seatrial_deployer.gauges import report_pools
 from seatrial_deployer.reconciler import Reconciler
 from seatrial_deployer.settings import DeployerSettings
 from seatrial_deployer.sleep import Sleeper
 from seatrial_deployer.stages import Deployments
-from seatrial_deployer.starts import Starts
 from seatrial_deployer.sweep import ServerSweeper, Sweeper
 from seatrial_deployer.tokens import forget_token
 from seatrial_runtimes.budget import Budget
@@ -26,10 +24,8 @@ from seatrial_runtimes.gpus import budgets
 async def lifespan(settings: DeployerSettings, bus: Bus) -> AsyncIterator[list[Component]]:
     async with open_runtime(settings) as runtime:
         budget = Budget(bus, budgets(settings))
-        attachments = Attachments(bus, runtime, budget, Store(settings))
-        starts = Starts(bus, runtime, budget)
-        deployments = Deployments(runtime, budget, attachments, starts)
-        reconciler = Reconciler(runtime, budget, attachments, starts, settings, bus)
+        deployments = Deployments(runtime, budget, Store(settings))
+        reconciler = Reconciler(bus, runtime, deployments, settings)
         deploy = stage(
             "deploy",
             after="quantize",
@@ -46,9 +42,9 @@ async def lifespan(settings: DeployerSettings, bus: Bus) -> AsyncIterator[list[C
             Subscription("reconcile", Outcome.at(stage=StageName.DEPLOY), reconciler.handle, slots=64),
             Subscription("tokens", StatusChanged.at(), partial(forget_token, bus, runtime), slots=4),
             Subscription("wake", Wake.at(), reconciler.handle_wake, slots=64),
-            Sleeper(bus, runtime, budget, starts, settings).run,
+            Sleeper(bus, runtime, budget, deployments.starts, settings).run,
             Sweeper(bus, runtime, budget, settings.sweep_interval).run,
-            ServerSweeper(bus, attachments, starts, settings.sweep_interval).run,
+            ServerSweeper(bus, deployments.attachments, deployments.starts, settings.sweep_interval).run,
             lambda: report_pools(budget),
         ]
 

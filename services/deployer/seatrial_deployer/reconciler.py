@@ -31,11 +31,11 @@ from seatrial_common.messaging.subscriptions import Delivery, RetryAfter
 from seatrial_common.stages import turns
 from seatrial_common.stages.run import Run
 from seatrial_common.views.health import publish_health
-from seatrial_deployer.attachments import Attachments, tenant_of
+from seatrial_deployer.attachments import tenant_of
 from seatrial_deployer.servers import Server, as_it_stands
 from seatrial_deployer.settings import DeployerSettings
-from seatrial_deployer.starts import Starts, publish_endpoint
-from seatrial_runtimes.budget import Budget
+from seatrial_deployer.stages import Deployments
+from seatrial_deployer.starts import announce_endpoint
 from seatrial_runtimes.port import Runtime, Service, Vitals
 
 log = structlog.get_logger()
@@ -63,20 +63,12 @@ class Revivals(RunEvent):
 
 
 class Reconciler:
-    def __init__(
-        self,
-        runtime: Runtime,
-        budget: Budget,
-        attachments: Attachments,
-        starts: Starts,
-        settings: DeployerSettings,
-        bus: Bus,
-    ) -> None:
+    def __init__(self, bus: Bus, runtime: Runtime, deployments: Deployments, settings: DeployerSettings) -> None:
         self._bus = bus
         self._runtime = runtime
-        self._budget = budget
-        self._attachments = attachments
-        self._starts = starts
+        self._budget = deployments.budget
+        self._attachments = deployments.attachments
+        self._starts = deployments.starts
         self._settings = settings
         self._looks: dict[str, asyncio.Task[_Look]] = {}
         """The runs of one server share a look at it."""
@@ -158,7 +150,7 @@ class Reconciler:
                 await self._publish(run, Health.UNHEALTHY, _GONE.reason())
             return _GONE
         if service.endpoint:
-            await publish_endpoint(self._bus, tenant_of(run), server.endpoint_of(tenant_of(run), service.endpoint))
+            await announce_endpoint(self._bus, tenant_of(run), server.endpoint_of(tenant_of(run), service.endpoint))
         if vitals in (Vitals.GENERATING, Vitals.ASLEEP):
             if not before or before.health is Health.UNHEALTHY:
                 await self._count(server, 0)

@@ -8,12 +8,14 @@ from seatrial_common.contract.events import Outcome, Released, StageName
 from seatrial_common.contract.results import DeployResult, QuantizeResult, TeardownResult
 from seatrial_common.errors import SeatrialError
 from seatrial_common.messaging.subscriptions import RetryAfter
+from seatrial_common.settings import StoreSettings, load
 from seatrial_common.stages import turns
 from seatrial_common.stages.run import Run
 from seatrial_common.storage.integrity import reporting_damage
+from seatrial_common.storage.store import Store
 from seatrial_deployer.attachments import Attachments, tenant_of
 from seatrial_deployer.servers import Server
-from seatrial_deployer.starts import Starts, publish_endpoint
+from seatrial_deployer.starts import Starts, announce_endpoint
 from seatrial_runtimes.budget import Budget
 from seatrial_runtimes.port import Runtime, Service
 from seatrial_runtimes.specs import workload_of
@@ -24,11 +26,11 @@ _ANOTHERS_TURN = RetryAfter(0.25)
 
 
 class Deployments:
-    def __init__(self, runtime: Runtime, budget: Budget, attachments: Attachments, starts: Starts) -> None:
+    def __init__(self, runtime: Runtime, budget: Budget, store: Store | None = None) -> None:
         self._runtime = runtime
-        self._budget = budget
-        self._attachments = attachments
-        self._starts = starts
+        self.budget = budget
+        self.attachments = Attachments(budget.bus, runtime, budget, store or Store(load(StoreSettings)))
+        self.starts = Starts(budget.bus, runtime, budget)
 
     async def admit(self, run: Run) -> RetryAfter | None:
         """A pinned gate holds the stage back before it gets here. This waits for one that was set after the run began.
@@ -39,24 +41,23 @@ class Deployments:
             await run.progress("Waiting for the fidelity gate", waiting="gate")
             return RetryAfter(1)
         try:
-            server = await self._attachments.server_of(run)
+            server = await self.attachments.server_of(run)
         except SeatrialError:
             return None  # The stage meets it again, and reports it.
-        if await self._starts.is_taken(server):
+        if await self.starts.is_taken(server):
             await run.progress("Waiting for its server to start", waiting="server")
             return _ANOTHERS_TURN
-        return await self._budget.admit(run, (await self._starts.rouse(server)).spec(run.hardware))
+        return await self.budget.admit(run, (await self.starts.rouse(server)).spec(run.hardware))
 
     async def deploy(self, run: Run) -> DeployResult | RetryAfter:
-        server = await self._attachments.server_of(run)
-        if (service := await self._starts.running(server) or await self._start(run, server)) is None:
+        server = await self.attachments.server_of(run)
+        if (service := await self.starts.running(server) or await self._start(run, server)) is None:
             return _ANOTHERS_TURN
         endpoint = server.endpoint_of(tenant_of(run), service.endpoint or "")
         adapter = (await run.result(QuantizeResult)).adapter_uri
         async with reporting_damage(run.bus, adapter) if adapter else nullcontext():
-            await self._attachments.load(run, server, endpoint)
-        await publish_endpoint(run.bus, tenant_of(run), endpoint)
-        log.info("The predictor is ready", endpoint=endpoint)
+            await self.attachments.load(run, server, endpoint)
+        await publish_endpoint(run, endpoint)
         hardware = run.hardware
         return DeployResult(
             name=service.name if server.name == run.name else run.name,
@@ -68,22 +69,22 @@ class Deployments:
     async def after_deploy(self, run: Run, _outcome: Outcome | None = None) -> None:
         """A start may land just after the teardown that should have removed it."""
         if await run.get(Released):
-            await self._attachments.release(run)
+            await self.attachments.release(run)
 
     async def teardown(self, run: Run) -> TeardownResult:
         measured = workload_of(run.submission, run.number, StageName.PROFILE)
         await self._runtime.delete(measured)
-        await self._budget.release(measured.owner)
-        await self._attachments.release(run)
+        await self.budget.release(measured.owner)
+        await self.attachments.release(run)
         return TeardownResult(name=run.name)
 
     async def _start(self, run: Run, seen: Server) -> Service | None:
-        async with self._starts.turn(seen) as server:
+        async with self.starts.turn(seen) as server:
             if server is None:
                 return None
-            await self._budget.hold(run, (server := await self._starts.rouse(server)).spec(run.hardware))
+            await self.budget.hold(run, (server := await self.starts.rouse(server)).spec(run.hardware))
             async with turns.shared_turn(run):
-                return await self._starts.start(run, server)
+                return await self.starts.start(run, server)
 
 
 async def _awaits_fidelity(run: Run) -> bool:
@@ -92,3 +93,8 @@ async def _awaits_fidelity(run: Run) -> bool:
         return False
     measured = await run.get(Outcome, stage=StageName.FIDELITY)
     return not (measured and measured.result)
+
+
+async def publish_endpoint(run: Run, endpoint: str) -> None:
+    await announce_endpoint(run.bus, tenant_of(run), endpoint)
+    log.info("The predictor is ready", endpoint=endpoint)

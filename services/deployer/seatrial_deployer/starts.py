@@ -108,7 +108,7 @@ class Starts:
             if await self._bus.get(EndpointMoved, **vars(tenant)) is None:
                 return
             if root:
-                await publish_endpoint(self._bus, tenant, server.endpoint_of(tenant, root))
+                await announce_endpoint(self._bus, tenant, server.endpoint_of(tenant, root))
             health = await self._bus.get(HealthChanged, **vars(tenant))
             if not (health and health.health is Health.UNHEALTHY):  # The reconciler has the last word on those.
                 standing = (Health.HEALTHY, None) if root else (Health.ASLEEP, server.why_asleep)
@@ -130,7 +130,7 @@ class Starts:
         return (await change_servers(self._bus, server.key, decide)).owned_by(server.owner) or server
 
 
-async def publish_endpoint(bus: Bus, tenant: Tenant, endpoint: str) -> None:
+async def announce_endpoint(bus: Bus, tenant: Tenant, endpoint: str) -> None:
     """Publishes the endpoint if it has moved."""
     moved = EndpointMoved(submission_id=tenant.submission_id, run=tenant.run, endpoint=endpoint)
     await bus.update(EndpointMoved, lambda last: None if last and last.endpoint == endpoint else moved, **vars(moved))

@@ -11,7 +11,6 @@ from seatrial_common.process.service import Component, run_service
 from seatrial_common.process.slow_clients import CLIENT_SECONDS
 from seatrial_gateway.access import Access
 from seatrial_gateway.mesh.router import Router
-from seatrial_gateway.mesh.waker import Waker
 from seatrial_gateway.routing import Gateway
 from seatrial_gateway.server import application
 from seatrial_gateway.settings import GatewaySettings
@@ -33,8 +32,7 @@ async def lifespan(settings: GatewaySettings, bus: Bus) -> AsyncIterator[list[Co
         open_runtime(settings) as runtime,
     ):
         await view.load()
-        router = Router(view, session, Waker(bus.for_requests(), view))
-        gateway = Gateway(settings, bus.for_requests(), runtime, Access(settings), view, router)
+        gateway = Gateway(settings, bus.for_requests(), runtime, Access(settings), view, Router(view, session))
         app = application(gateway)
         host = settings.gateway_host
         client_timeout = min(CLIENT_SECONDS, settings.profile(settings.hardware).mesh_timeout)

@@ -46,7 +46,7 @@ class Route:
 
 class View:
     def __init__(self, bus: Bus, settings: GatewaySettings) -> None:
-        self._bus = bus
+        self.bus = bus
         self._settings = settings
         self.roster = Roster(bus)
         self.routes: dict[str, Route] = {}
@@ -76,7 +76,7 @@ class View:
             self._seq = entries[-1].seq if entries else self._seq
 
     async def follow_ratings(self) -> None:
-        async with aclosing(tail(self._bus, Rating.STREAM, None, 0)) as batches:
+        async with aclosing(tail(self.bus, Rating.STREAM, None, 0)) as batches:
             async for batch in batches:
                 for entry in batch.entries:
                     try:
@@ -95,14 +95,14 @@ class View:
 
     async def developer_of(self, submission_id: str) -> str | None:
         if submission_id not in self._developers:
-            status = await self._bus.get(StatusChanged, submission_id=submission_id)
+            status = await self.bus.get(StatusChanged, submission_id=submission_id)
             self._developers[submission_id] = status.developer_uid if status else None
         return self._developers[submission_id]
 
     async def standing(self, submission_id: str) -> Standing | None:
         if (found := self._standings.get(submission_id)) is None:
             seen = self._changes
-            if (found := await unrated_standing(self._bus, submission_id)) is None:
+            if (found := await unrated_standing(self.bus, submission_id)) is None:
                 return None
             if seen == self._changes:
                 self._standings[submission_id] = found
@@ -126,7 +126,7 @@ class View:
         if status is None or status.status is not Status.DEPLOYED:
             self.routes.pop(submission_id, None)
         elif status.kind == "blend":
-            blend = await self._bus.get(Blend, submission_id=submission_id)
+            blend = await self.bus.get(Blend, submission_id=submission_id)
             self.routes[submission_id] = Route(status, members=tuple(blend.members if blend else ()))
         else:
             self.routes[submission_id] = Route(status, await self._upstream(status))
@@ -136,26 +136,26 @@ class View:
         self._changes += 1
 
     async def _upstream(self, status: StatusChanged) -> Upstream | None:
-        if not await has_required_score(self._bus, status):
+        if not await has_required_score(self.bus, status):
             return None
-        if (endpoint := await endpoint_of(self._bus, status)) is None:
+        if (endpoint := await endpoint_of(self.bus, status)) is None:
             return None
         known = self.routes.get(status.submission_id)
         upstream = known.upstream if known else None  # It keeps its open requests and its breaker.
         if upstream is None or upstream.endpoint != endpoint:
             upstream = await self._connect(status, endpoint)
-        health = await health_of(self._bus, status)
+        health = await health_of(self.bus, status)
         upstream.set_health(unhealthy=health is not None and health.health is Health.UNHEALTHY)
         upstream.asleep = health if health and health.needs_waking else None
         return upstream
 
     async def _connect(self, status: StatusChanged, endpoint: str) -> Upstream:
         named = status.submission_id
-        submission = await self._bus.get(Submission, submission_id=named)
+        submission = await self.bus.get(Submission, submission_id=named)
         settings = self._settings
         hardware = settings.profiles.get(submission.hardware) if submission else None
         timeout = hardware.mesh_timeout if hardware else _DEFAULT_TIMEOUT
         upstream = Upstream(named, endpoint, timeout, settings.mesh_connections, settings.predictor_host)
-        checked = await self._bus.get(Outcome, stage=StageName.STRESS_CHECK, submission_id=named, run=status.run)
+        checked = await self.bus.get(Outcome, stage=StageName.STRESS_CHECK, submission_id=named, run=status.run)
         upstream.serving = Serving.model_validate((checked and checked.result and checked.result.get("serving")) or {})
         return upstream

@@ -1,9 +1,8 @@
 """Puts an engine together with the front of each run that it serves. Importing this loads torch."""
 
 import asyncio
-import copy
 import tempfile
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from concurrent.futures import Executor
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
@@ -26,19 +25,17 @@ from seatrial_predictor.settings import PredictorSettings
 if TYPE_CHECKING:
     from seatrial_predictor.front.reward import Reward
 
-Rewards = Callable[[PredictorConfig], "Reward"]
-
 
 class Model:
     """What the runs of one server share."""
 
     def __init__(
-        self, folder: Path, engine: Engine, vocabulary: Vocabulary, rewards: Rewards | None, compute: Executor
+        self, folder: Path, engine: Engine, vocabulary: Vocabulary, reward: "Reward | None", compute: Executor
     ) -> None:
         self.engine = engine
         self._folder = folder
         self._vocabulary = vocabulary
-        self._rewards = rewards
+        self._reward = reward
         self._compute = compute
         self._adapters_own = WeakValueDictionary[tuple[str, ...], Vocabulary]()
         """By their files' digests. Many adapters bring the same tokenizer, and one takes tens of megabytes."""
@@ -51,7 +48,7 @@ class Model:
             adapter = await asyncio.to_thread(fetch_adapter, config.adapter, Path(scratch)) if config.adapter else None
             vocabulary = await asyncio.to_thread(self._vocabulary_of, adapter) if adapter else self._vocabulary
             formats = await asyncio.to_thread(Formats, config, vocabulary)
-            reward = await asyncio.to_thread(self._rewards, config) if self._rewards else None
+            reward = await asyncio.to_thread(self._reward.for_run, config) if self._reward else None
             await self.engine.admit(tenant := Tenant(Path(scratch).name, adapter))
             try:
                 yield Predictor(config, vocabulary, formats, self.engine, reward, self._compute, tenant)
@@ -74,21 +71,20 @@ async def open_model(folder: Path, config: PredictorConfig, compute: Executor) -
     vocabulary = await asyncio.wrap_future(compute.submit(Vocabulary.of, folder))
     if config.variants is None and config.adapter is None:  # A broken template need not wait for the weights.
         await asyncio.to_thread(Formats, config, vocabulary)
-    rewards = await asyncio.wrap_future(compute.submit(_rewards, config))
+    reward = await asyncio.wrap_future(compute.submit(_reward, config))
     async with AsyncExitStack() as stack:
         engine: Engine
         if config.vllm_url:
             key = settings.vllm_api_key and settings.vllm_api_key.get_secret_value()
             engine = await stack.enter_async_context(vllm.connect(config.vllm_url, key or None))
         elif config.engine == "vllm":
-            plain = rewards(config.model_copy(update={"reward_formatter": None})) if rewards else None
-            share = await asyncio.wrap_future(compute.submit(plain.free_gpu_share)) if plain else None
+            share = await asyncio.wrap_future(compute.submit(reward.free_gpu_share)) if reward else None
             engine = await stack.enter_async_context(vllm_server.run_vllm_server(folder, config, settings, share))
         else:
             engine = await asyncio.wrap_future(
                 compute.submit(EmbeddedEngine, folder, settings, compute, vocabulary.tokenizer)
             )
-        yield Model(folder, engine, vocabulary, rewards, compute)
+        yield Model(folder, engine, vocabulary, reward, compute)
 
 
 @asynccontextmanager
@@ -98,12 +94,10 @@ async def open_predictor(folder: Path, config: PredictorConfig, compute: Executo
         yield predictor
 
 
-def _rewards(config: PredictorConfig) -> Rewards | None:
+def _reward(config: PredictorConfig) -> "Reward | None":
+    """Without any one run's formatter, which may be broken."""
     if config.reward_repo is None:
         return None
-    from seatrial_models.classifier import Classifier  # transformers' models take seconds to import.
-    from seatrial_predictor.front.reward import Reward
+    from seatrial_predictor.front.reward import Reward  # transformers' models take seconds to import.
 
-    classifier = Classifier(config.reward_repo, config.reward_commit)
-    vocabulary = Vocabulary(copy.deepcopy(classifier.tokenizer))  # The classifier changes its own as it pads.
-    return lambda own: Reward(classifier, vocabulary, own)
+    return Reward(config.reward_repo, config.model_copy(update={"reward_formatter": None}))

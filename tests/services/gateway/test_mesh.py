@@ -7,14 +7,14 @@ import pytest
 from aiohttp import web
 
 from seatrial_client.submissions import request, submit
-from seatrial_common.contract.events import EndpointMoved
+from seatrial_common.contract.events import EndpointMoved, Reason, Wake
 from seatrial_common.views.health import publish_health
 from seatrial_gateway.mesh import upstream
 from tests.support.gateway import HELLO, deploy, gateway
 from tests.support.predictors import reply, scripted
 from tests.support.services import end_stage
 from tests.support.serving import serving
-from tests.support.waiting import eventually, status_is
+from tests.support.waiting import events, eventually, status_is
 
 
 async def hang(*_):
@@ -244,3 +244,20 @@ async def test_the_official_client_reaches_a_real_predictor(api, managed, models
         assert [each.id async for each in client.models.list()] == [given, blend]
         with pytest.raises(openai.NotFoundError):
             await client.chat.completions.create(**{**options, "model": "none_v1"})
+
+
+async def test_a_request_is_held_while_its_model_wakes_and_only_within_the_timeout(api, managed, model):
+    idle = Reason(code="idle", message="It had no request.")
+    slow, _ = await model("a/slow", hardware="gpu")
+    await publish_health(managed, slow, 1, "asleep", idle)
+    await says(api, slow, "waking")
+
+    given, _ = await model("a/a")
+    await publish_health(managed, given, 1, "asleep", idle)
+    await model("a/later")  # The gateway reads in order, so it has heard of the sleep once it knows this one.
+    await says(api, "a-later_v1", "a/later")
+    held = asyncio.gather(*(api("POST", f"/models/{given}/predict", HELLO) for _ in range(3)))
+    await eventually(lambda: managed.get(Wake, submission_id=given))
+    await publish_health(managed, given, 1, "healthy")
+    assert [each["predictions"] for each in await held] == [["a/a"]] * 3
+    assert [each.submission_id for each in await events(managed, Wake)] == [slow, given]

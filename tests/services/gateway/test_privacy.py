@@ -5,11 +5,9 @@ import json
 import pytest
 
 from seatrial_client.submissions import request, submit
-from seatrial_deployment_manager.app import lifespan as manager_lifespan
-from seatrial_deployment_manager.settings import ManagerSettings
 from seatrial_gateway.server import OPERATIONS
 from tests.support.gateway import ANN, BO, HELLO, KEYS, ROOT, deploy, gateway
-from tests.support.services import QUICK, end_stage, running
+from tests.support.services import end_stage
 from tests.support.waiting import eventually, status_is
 
 
@@ -79,11 +77,9 @@ async def test_a_reused_artifact_names_its_maker_only_while_that_is_deployed(key
         assert b"secret" not in await answer.content.readuntil(b"artifacts/shared")
 
 
-async def test_an_endpoint_does_not_name_the_hidden_run_that_started_its_server(bus):
-    async with running(manager_lifespan, ManagerSettings(**QUICK)), gateway(**KEYS) as api:
-        await api("POST", "/models/submit", {"model_repo": "ann/secret"}, ANN)
-        own = await deploy(
-            bus, "bo/open", "http://ann-secret-v1-predictor.ml.svc.cluster.local/runs/b", developer_uid="bo"
-        )
-        shown = [(await api("GET", f"/models/{own}", headers=who))["endpoint"] for who in (BO, ANN)]
-    assert [each.split(".")[0] for each in shown] == ["http://shared", "http://ann-secret-v1-predictor"]
+@pytest.mark.parametrize(("founder", "shown"), [("ann", "shared"), ("bo", "a-first-v1-predictor")])
+async def test_an_endpoint_does_not_name_a_hidden_run_that_started_its_server(keyed, managed, founder, shown):
+    await submit(managed, {"model_repo": "a/first", "developer_uid": founder})
+    endpoint = "http://{}.ml.svc.cluster.local/runs/a-b-v1"
+    await deploy(managed, "a/b", endpoint.format("a-first-v1-predictor"), developer_uid="bo")
+    assert (await keyed("GET", "/models/a-b_v1", None, BO))["endpoint"] == endpoint.format(shown)

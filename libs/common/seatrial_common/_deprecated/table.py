@@ -125,6 +125,13 @@ NAMES = {
     "seatrial_gateway.app": {"wire": "lifespan"},
     "seatrial_gateway.mesh.upstream": {"Unanswered": "UpstreamError"},
     "seatrial_gateway.openapi": {"Fault": "seatrial_common.contract.api:Fault"},
+    "seatrial_predictor.assembly": {"T": "seatrial_predictor.front.predictor:T"},
+    "seatrial_predictor.routes": {
+        name: f"seatrial_predictor.figures:OF_THE_SERVER.{name.lower()}" for name in ("REQUESTS", "OPEN", "SECONDS")
+    },
+    "seatrial_predictor.engines.embedded.kernel": {
+        "parallel_for": "seatrial_predictor.engines.embedded.codegen:parallel_for"
+    },
     "seatrial_predictor.engines.embedded.decoder": {"Memory": "KVCache"},
     "seatrial_predictor.engines.embedded.dense": {"Memory": "KVCache"},
     "seatrial_predictor.engines.embedded.linear": {"Compiled": "CompiledLinear", "Expanding": "DequantizingLinear"},
@@ -138,6 +145,8 @@ NAMES = {
     "seatrial_quantizer.order": {"Order": "QuantizeRequest"},
     "seatrial_quantizer.preflight.survey": {
         "look_at": "inspect_repo",
+        "content_of": "seatrial_quantizer.preflight.repo:content_of",
+        "refuse_short_context": "seatrial_quantizer.preflight.repo:refuse_short_context",
         "already_quantized": "seatrial_quantizer.preflight.encodings:already_quantized",
     },
     "seatrial_quantizer.stages.records": {

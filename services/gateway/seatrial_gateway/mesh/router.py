@@ -27,8 +27,8 @@ _NOT_IN_OPENAI = ("best_of", "max_input_tokens")
 
 
 class Router:
-    def __init__(self, view: View, session: aiohttp.ClientSession, waker: Waker) -> None:
-        self._waker = waker
+    def __init__(self, view: View, session: aiohttp.ClientSession) -> None:
+        self._waker = Waker(view)
         self._view = view
         self._session = session
 

@@ -3,7 +3,6 @@
 import asyncio
 
 from seatrial_common.errors import SeatrialError
-from seatrial_common.messaging.bus import Bus
 from seatrial_common.views.health import ask_to_wake
 from seatrial_gateway.mesh.upstream import Upstream, UpstreamError
 from seatrial_gateway.view import View
@@ -12,8 +11,8 @@ _POLL_SECONDS = 0.02
 
 
 class Waker:
-    def __init__(self, bus: Bus, view: View) -> None:
-        self._bus = bus
+    def __init__(self, view: View) -> None:
+        self._bus = view.bus.for_requests()
         self._view = view
         self._wakings: dict[str, asyncio.Task[Upstream | None]] = {}
         """All requests for one model wait for the same."""

@@ -1,5 +1,6 @@
 """Scores candidates with a sequence classifier."""
 
+import copy
 from dataclasses import replace
 
 import torch
@@ -14,11 +15,17 @@ _FRAMING_TOKENS = 4
 
 
 class Reward:
-    """One run's use of a classifier, which a server's runs share."""
+    def __init__(self, repo: str, config: PredictorConfig) -> None:
+        self._classifier = Classifier(repo, config.reward_commit)
+        self._vocabulary = Vocabulary(copy.deepcopy(self._classifier.tokenizer))  # Padding changes the classifier's.
+        self._configure(config)
 
-    def __init__(self, classifier: Classifier, vocabulary: Vocabulary, config: PredictorConfig) -> None:
-        self._classifier = classifier
-        self._vocabulary = vocabulary
+    def for_run(self, config: PredictorConfig) -> "Reward":
+        """The same classifier, with another run's format and lengths."""
+        (own := copy.copy(self))._configure(config)
+        return own
+
+    def _configure(self, config: PredictorConfig) -> None:
         self._formatter = (
             ChatTemplate(self._classifier.tokenizer)
             if config.reward_formatter == "chat_template"
@@ -28,6 +35,11 @@ class Reward:
         self._longest = params.max_input_tokens + params.max_output_tokens
         self._best_of = params.best_of
 
+    def score(
+        self, conversation: Conversation | None, prompt: str, replies: list[str]
+    ) -> tuple[list[str], list[float]]:
+        return (texts := self.texts(conversation, prompt, replies)), self.rewards(texts)
+
     def rewards(self, texts: list[str]) -> list[float]:
         """On torch's thread. All are one batch."""
         return self._classifier.rewards(texts)
@@ -36,7 +48,7 @@ class Reward:
         """After a batch of the largest size, whose memory torch then keeps for the next."""
         if not torch.cuda.is_available():
             return None
-        self._classifier.rewards(["a " * self._longest] * self._best_of)
+        self.score(None, "a " * self._longest, [""] * self._best_of)
         free, total = torch.cuda.mem_get_info()
         return free / total
 
