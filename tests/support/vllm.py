@@ -21,6 +21,8 @@ from seatrial_predictor.engines.port import NOBODY, GenerationRequest, Tenant
 from seatrial_predictor.settings import PredictorSettings
 
 COMMAND = f"{sys.executable} -P {__file__}"
+NO_FOUR_BIT_KERNEL = "cpu_gemm_wna16"
+"""What the real one's CPU build lacks without AVX-512."""
 SAMPLING = ("temperature", "top_p", "min_p", "presence_penalty", "frequency_penalty", "repetition_penalty")
 
 

@@ -118,8 +118,8 @@ def test_the_verbs(stack, models):
     assert "is not a folder" in stack.cli("logs", other).stdout
 
     _, second = map(json.loads, stack.cli("chat", given, "--json", input="One\n\nTwo\n").stdout.splitlines())
-    assert second["model_input"].endswith("You: Two\nBot:")
-    assert "You: One\nBot: " in second["model_input"]
+    assert second["model_input"].endswith("user: Two\n")
+    assert "user: One\nassistant: " in second["model_input"]
 
     repeated = stack.json("rerun", given, "profile")
     assert repeated["result"]["summary_uri"] != run["stages"]["profile"]["result"]["summary_uri"]

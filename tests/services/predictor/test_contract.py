@@ -54,7 +54,7 @@ async def served(request, tmp_path_factory):
         try:
             predictor = await stack.enter_async_context(opened(root / "artifact", engine=engine, **SHARED))
         except PlatformError as error:
-            if not (REAL and "kernel" in error.message):
+            if not (REAL and ("kernel" in error.message or vllm.NO_FOUR_BIT_KERNEL in error.message)):
                 raise
             pytest.skip(f"This build of vLLM cannot load {profile}. {error.message}")
         yield predictor, load(root / "artifact"), root
