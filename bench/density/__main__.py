@@ -34,7 +34,7 @@ AT_ONCE = 8
 PROMPT, TOKENS = 128, 64
 
 
-async def starts(at: Rig, adapters: list[Path], how: str) -> None:
+async def starts(at: Rig, adapters: list[Path]) -> None:
     rounds = len(adapters)
     for kind, orders in {
         "dedicated": [(SMALL, True)] * rounds,
@@ -46,7 +46,7 @@ async def starts(at: Rig, adapters: list[Path], how: str) -> None:
             given, seconds = await at.deploy(repo, dedicated=dedicated)
             times.append(seconds)
             await at.tear_down(given)
-        row(kind, how, f"{median(times):.2f}")
+        row(kind, *(f"{median(each):.2f}" for each in zip(*times, strict=True)))
 
 
 async def tokens_a_second(endpoints: list[str]) -> float:
@@ -78,7 +78,7 @@ async def batch(at: Rig, base: str, source: Path, adapters: dict[str, list[Path]
     for kind, folders in adapters.items():
         runs = [(await at.deploy(folder))[0] for folder in folders[:AT_ONCE]]
         sides = [await at.endpoint(base)] * AT_ONCE, [await at.endpoint(each) for each in runs]
-        rates = [[await tokens_a_second(side) for side in sides] for _ in range(ROUNDS)]
+        rates = [[await tokens_a_second(side) for side in sides] for _ in range(3)]
         plain, mixed = map(median, zip(*rates, strict=True))
         peer = await asyncio.to_thread(pefts_tokens_a_second, source, folders[:AT_ONCE])
         row(kind, plain, mixed, f"{mixed / plain:.2f}", peer, mixed / peer)
@@ -178,12 +178,12 @@ async def main(parts: list[str], count: int, scratch: Path) -> None:
     for launcher in (False, True):
         if not (launcher or {"starts", "sleep"} & set(parts)):
             continue
-        print(f"\n## {(how := 'With the launcher' if launcher else 'Without the launcher')}")
+        print(f"\n## {'With' if launcher else 'Without'} the launcher")
         async with rig(scratch / f"home-{launcher}", scratch, launcher) as at:
             base, _ = await at.deploy()
             if "starts" in parts:
-                heading("From `created` to the endpoint's first reply of 16 tokens", "Run", "Stack", "Seconds")
-                await starts(at, fresh if launcher else fresh[:3], how)
+                heading("Seconds from `created`", "Run", "To its endpoint", "To a reply of 16 tokens")
+                await starts(at, fresh if launcher else fresh[:3])
             if "sleep" in parts:
                 await sleep(at, gguf)
             if launcher and "batch" in parts:

@@ -52,15 +52,16 @@ class Rig:
         moved: EndpointMoved = await eventually(lambda: self.bus.get(EndpointMoved, submission_id=given, run=1))
         return moved.endpoint
 
-    async def deploy(self, repo: object = SMALL, **fields: object) -> tuple[str, float]:
-        """Its id, and the seconds from `created` to its endpoint's first reply, beside the stress check's."""
+    async def deploy(self, repo: object = SMALL, **fields: object) -> tuple[str, tuple[float, float]]:
+        """Its id, and the seconds from `created` to its endpoint and to that one's first reply."""
         started = time.perf_counter()
         given = await self.submit(repo, **fields)
         async with PredictClient(await self.endpoint(given)) as client:
+            announced = time.perf_counter() - started
             assert (await client.predict(FIRST, 60)).response
         seconds = time.perf_counter() - started
         await status_is(self.bus, given, "deployed")
-        return given, seconds
+        return given, (announced, seconds)
 
     async def tear_down(self, given: str) -> None:
         await request(self.bus, "teardown", given)

@@ -104,8 +104,9 @@ async def test_candidates_that_end_leave_the_others_intact(served):
 
 
 async def test_an_end_token_is_a_candidates_last(served):
-    tokens, _ = await sample(served[0].engine, PROMPT, ends=range(0, 264, 3), top_k=264)
-    assert [[token % 3 == 0 for token in each].index(True) for each in tokens] == [len(each) - 1 for each in tokens]
+    """They include the model's own, as the front's always do: vLLM ends at that one too."""
+    tokens, _ = await sample(served[0].engine, PROMPT, ends=range(1, 264, 3), top_k=264)
+    assert [[token % 3 == 1 for token in each].index(True) for each in tokens] == [len(each) - 1 for each in tokens]
 
 
 async def test_a_seed_repeats_itself(served):

@@ -86,6 +86,15 @@ async def test_it_is_served_beside_its_base_as_peft_runs_it(bases, tmp_path, kin
         await assert_scores_as(predictor, reference)
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_one_in_half_precision_is_read_exactly(bases, tmp_path, dtype):
+    save_adapter(tmp_path / "adapter", bases[False], lora_alpha=8)
+    with_tensors(tmp_path / "adapter", lambda all: {name: each.to(dtype) for name, each in all.items()})
+    stored(tmp_path / "adapter", tmp_path / "out")
+    given, kept = (load_file(tmp_path / folder / "adapter_model.safetensors") for folder in ("adapter", "out"))
+    torch.testing.assert_close(kept, {name: each.float() for name, each in given.items()}, atol=0, rtol=0)
+
+
 @pytest.mark.parametrize("family", ["qwen2", "qwen3", "mistral", "gemma2", "gemma3_text", "phi3"])
 async def test_so_it_is_on_each_family(tmp_path, family):
     base = families.save(tmp_path / "base", family)

@@ -143,6 +143,9 @@ NAMES = {
     "seatrial_quantizer.app": {"wire": "lifespan"},
     "seatrial_quantizer.job": {"fulfil": "quantize_repo"},
     "seatrial_quantizer.order": {"Order": "QuantizeRequest"},
+    "seatrial_quantizer.preflight.plan": {
+        "fetch_companions": "seatrial_quantizer.preflight.companions:fetch_companions"
+    },
     "seatrial_quantizer.preflight.survey": {
         "look_at": "inspect_repo",
         "content_of": "seatrial_quantizer.preflight.repo:content_of",

@@ -5,27 +5,27 @@ That is peft's own, in safetensors, with one rank throughout and every scale mul
 
 import os
 
-from safetensors.torch import save
-from torch.nn.functional import pad
+import numpy as np
+from safetensors.numpy import save
 
 from seatrial_common.contract.manifest import ADAPTER_CONFIG, ADAPTER_WEIGHTS, MANIFEST_NAME, Manifest
 from seatrial_common.contract.results import QuantizeResult
 from seatrial_common.contract.submission import Profile
 from seatrial_common.process.reports import Step, StepSink, report_step, run_reporting
-from seatrial_quantizer.adapters.merging import factors_of, prefetched
-from seatrial_quantizer.preflight.architecture import text_config
-from seatrial_quantizer.preflight.pickles import read_pickle
-from seatrial_quantizer.preflight.plan import fetch_companions, open_tokenizer
-from seatrial_quantizer.preflight.repo import inspect_repo, refuse_changed
+from seatrial_models.configs import without_code
+from seatrial_quantizer.adapters.factors import factors_of, prefetched
+from seatrial_quantizer.preflight.companions import fetch_companions
+from seatrial_quantizer.preflight.job import list_pickle
+from seatrial_quantizer.preflight.repo import inspect_repo, refuse_changed, text_settings
 from seatrial_quantizer.preflight.selection import CONFIG
 from seatrial_quantizer.request import QuantizeRequest
-from seatrial_quantizer.writing.convert import as_json, write_file
 from seatrial_quantizer.writing.destinations import open_destination
+from seatrial_quantizer.writing.outputs import as_json, write_file
 
 
 def store_adapter(order: QuantizeRequest, on_step: StepSink) -> QuantizeResult:
     on_step(Step(message="Storing the adapter", phase="adapter"))
-    repo = inspect_repo(order).listed(read_pickle)
+    repo = inspect_repo(order).listed(list_pickle)
     assert repo.adapter is not None
     adapter = prefetched(repo.adapter)
     changes = repo.changes()
@@ -34,14 +34,13 @@ def store_adapter(order: QuantizeRequest, on_step: StepSink) -> QuantizeResult:
     for name, change in changes.items():
         down, up = factors_of(adapter, change)
         layer = f"base_model.model.{name.removesuffix('.weight')}"
-        tensors[f"{layer}.lora_A.weight"] = pad(down, (0, 0, 0, rank - change.rank))
-        tensors[f"{layer}.lora_B.weight"] = pad(up, (0, rank - change.rank))
+        tensors[f"{layer}.lora_A.weight"] = np.pad(down, [(0, rank - change.rank), (0, 0)])
+        tensors[f"{layer}.lora_B.weight"] = np.pad(up, [(0, 0), (0, rank - change.rank)])
     config = {"peft_type": "LORA", "task_type": "CAUSAL_LM", "r": rank, "lora_alpha": rank}
     config["target_modules"] = sorted({name.split(".")[-2] for name in changes})
     contents = {ADAPTER_WEIGHTS: save(tensors), ADAPTER_CONFIG: as_json(config)}
     if repo.adapter.companions:
-        open_tokenizer(model := text_config(repo.config), companions := fetch_companions(repo))
-        contents |= {**companions, CONFIG: as_json(model)}
+        contents |= {**fetch_companions(repo), CONFIG: as_json(without_code(text_settings(repo.config)))}
     with open_destination(order.destination) as destination:
         files = {name: write_file(destination, name, data) for name, data in contents.items()}
         destination.settle()

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import lru_cache
 
 import torch
@@ -10,42 +9,22 @@ from torch import Tensor
 
 from seatrial_models.files import Files
 from seatrial_quantizer.adapters.changes import Change
+from seatrial_quantizer.adapters.factors import factors_of
 from seatrial_quantizer.adapters.repos import Adapter
-from seatrial_quantizer.preflight.checkpoint import DTYPES, read, refuse_non_finite
+from seatrial_quantizer.preflight.checkpoint import DTYPES, read
 from seatrial_quantizer.preflight.headers import CONNECTIONS, ITEM_BYTES, StoredTensor
 
 
-def factors_of(adapter: Adapter, change: Change) -> tuple[Tensor, Tensor]:
-    """A and B in float32, with the scale in B."""
-    assert change.down is not None
-    assert change.up is not None
-    down, up = (read(adapter.files, each).float() for each in (change.down, change.up))
-    refuse_non_finite(change.down.name, down)
-    refuse_non_finite(change.up.name, up)
-    return down, up * adapter.config.scale_of(change.module, change.rank)
-
-
-def prefetched(adapter: Adapter) -> Adapter:
-    """For reading all of its hundreds of small tensors, which would each be a request."""
-    return replace(adapter, files=_InMemory(adapter.files, adapter.weights))
-
-
-class _InMemory(Files):
-    def __init__(self, source: Files, name: str) -> None:
-        self._data = bytearray().join(source.chunks(name))
-
-    def size(self, name: str) -> int:
-        return len(self._data)
-
-    def read(self, name: str, start: int, stop: int) -> bytearray:
-        return self._data[start:stop]
+def tensors_of(adapter: Adapter, change: Change) -> tuple[Tensor, Tensor]:
+    down, up = factors_of(adapter, change)
+    return torch.from_numpy(down), torch.from_numpy(up)
 
 
 class Merging(Files):
     def __init__(self, base: Files, adapter: Adapter, changes: Mapping[str, Change]) -> None:
         self._base = base
         self._adapter = adapter
-        self._factors = lru_cache(2 * CONNECTIONS)(lambda change: factors_of(adapter, change))
+        self._factors = lru_cache(2 * CONNECTIONS)(lambda change: tensors_of(adapter, change))
         self.repo = base.repo
         self.commit = base.commit
         self.names = base.names

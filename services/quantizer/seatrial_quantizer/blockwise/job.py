@@ -8,10 +8,12 @@ from seatrial_common.settings import StoreSettings, load
 from seatrial_common.storage.store import Store
 from seatrial_models.bucket import Stored
 from seatrial_models.loading import choose_device
-from seatrial_quantizer.adapters.merging import factors_of, prefetched
+from seatrial_quantizer.adapters.factors import prefetched
+from seatrial_quantizer.adapters.merging import tensors_of
 from seatrial_quantizer.blockwise.fidelity import held_out_windows, measure
+from seatrial_quantizer.preflight.companions import fetch_companions
 from seatrial_quantizer.preflight.pickles import read_pickle
-from seatrial_quantizer.preflight.plan import fetch_companions, make_plan, open_tokenizer
+from seatrial_quantizer.preflight.plan import make_plan, open_tokenizer
 from seatrial_quantizer.preflight.repo import inspect_repo, refuse_changed
 from seatrial_quantizer.request import QuantizeRequest
 from seatrial_quantizer.writing.uploads import TRIES
@@ -26,7 +28,7 @@ def measure_artifact(order: QuantizeRequest) -> FidelityResult:
     unmerged = {}
     if repo.adapter and not order.merge_adapter:
         adapter = prefetched(repo.adapter)
-        unmerged = {name: factors_of(adapter, change) for name, change in repo.changes().items()}
+        unmerged = {name: tensors_of(adapter, change) for name, change in repo.changes().items()}
     return measure(plan.source, artifact, plan, ids, choose_device(order.device), report_step, unmerged)
 
 

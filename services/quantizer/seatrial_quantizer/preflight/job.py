@@ -9,14 +9,14 @@ from seatrial_quantizer.preflight.survey import Survey, survey
 from seatrial_quantizer.request import QuantizeRequest
 
 
-def _list_pickle(source: Files, file: str) -> dict[str, StoredTensor]:
+def list_pickle(source: Files, file: str) -> dict[str, StoredTensor]:
     from seatrial_quantizer.preflight.pickles import read_pickle  # torch takes seconds to load, and few repos need it.
 
     return read_pickle(source, file)
 
 
 def survey_repo(order: QuantizeRequest) -> Survey:
-    return survey(order, list_pickle=_list_pickle)
+    return survey(order, list_pickle=list_pickle)
 
 
 if __name__ == "__main__":

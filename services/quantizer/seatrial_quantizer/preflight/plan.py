@@ -3,7 +3,6 @@
 import json
 import tempfile
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -28,16 +27,13 @@ from seatrial_quantizer.preflight.architecture import (
 )
 from seatrial_quantizer.preflight.expansion import Expanding
 from seatrial_quantizer.preflight.fit import stacked_experts
-from seatrial_quantizer.preflight.headers import CONNECTIONS, StoredTensor
+from seatrial_quantizer.preflight.headers import StoredTensor
 from seatrial_quantizer.preflight.matching import by_plain_name, match, notes_on, without_own_prefix
 from seatrial_quantizer.preflight.pickles import read_pickle
 from seatrial_quantizer.preflight.repo import Repo, refuse_short_context
-from seatrial_quantizer.preflight.selection import COMPANIONS, CONFIG, VOCABULARIES
+from seatrial_quantizer.preflight.selection import CONFIG
 from seatrial_quantizer.preflight.stale_config import corrected, settle_ties
 from seatrial_quantizer.request import QuantizeRequest
-
-_SETTINGS = "tokenizer_config.json"
-_TEMPLATES = {"chat_template.jinja", "chat_template.json"}
 
 
 @dataclass(frozen=True)
@@ -59,23 +55,6 @@ class Plan:
     notes: list[str]
     source: Files
     """What the entries are read from."""
-
-
-def fetch_companions(repo: Repo) -> dict[str, bytes]:
-    """An adapter's own tokenizer, and its own template, each take the place of its base's."""
-    own = _fetch(repo.adapter.files, repo.adapter.companions) if repo.adapter else {}
-    settings = parse_json(_SETTINGS, own[_SETTINGS]) if _SETTINGS in own else {}
-    replaced = set(own)
-    if settings.get("chat_template") or not replaced.isdisjoint(_TEMPLATES):
-        replaced |= _TEMPLATES
-    if not replaced.isdisjoint(VOCABULARIES):
-        replaced |= set(COMPANIONS) - _TEMPLATES - {"generation_config.json"}
-    return _fetch(repo.files, [name for name in repo.selection.companions if name not in replaced]) | own
-
-
-def _fetch(files: Files, names: list[str]) -> dict[str, bytes]:
-    with ThreadPoolExecutor(CONNECTIONS) as pool:
-        return dict(zip(names, pool.map(files.whole, names), strict=True))
 
 
 def open_tokenizer(config: Json, companions: Mapping[str, bytes]) -> PreTrainedTokenizerBase:

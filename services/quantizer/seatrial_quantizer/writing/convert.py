@@ -1,6 +1,5 @@
 """Writes the artifact: shards, their index, the config, the companions, and the manifest last."""
 
-import json
 import math
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +8,7 @@ from contextlib import closing
 import torch
 from torch import Tensor
 
-from seatrial_common.contract.manifest import FIDELITY_NAME, MANIFEST_NAME, FileEntry, Manifest
+from seatrial_common.contract.manifest import FIDELITY_NAME, MANIFEST_NAME, Manifest
 from seatrial_common.contract.results import QuantizeResult
 from seatrial_common.errors import SubmissionError
 from seatrial_common.process.reports import StepSink
@@ -18,10 +17,10 @@ from seatrial_models.loading import choose_device
 from seatrial_quantizer.blockwise.calibration import calibrate, in_blocks
 from seatrial_quantizer.blockwise.fidelity import held_out_windows, measure
 from seatrial_quantizer.blockwise.samples import calibration_samples
+from seatrial_quantizer.preflight.companions import fetch_companions
 from seatrial_quantizer.preflight.plan import (
     Entry,
     Plan,
-    fetch_companions,
     make_plan,
     notes_on_tokenizer,
     open_tokenizer,
@@ -30,9 +29,10 @@ from seatrial_quantizer.preflight.repo import Repo, refuse_changed
 from seatrial_quantizer.preflight.selection import CONFIG, INDEX
 from seatrial_quantizer.request import QuantizeRequest
 from seatrial_quantizer.writing.destinations import Destination, open_destination
+from seatrial_quantizer.writing.outputs import as_json, write_file
 from seatrial_quantizer.writing.progress import ProgressMeter
 from seatrial_quantizer.writing.rounding import round_slices
-from seatrial_quantizer.writing.shards import Output, Shards
+from seatrial_quantizer.writing.shards import Shards
 
 
 def convert(order: QuantizeRequest, repo: Repo, on_step: StepSink) -> QuantizeResult:
@@ -113,13 +113,3 @@ def _write_weights(
 
         calibrate(source, plan, calibration, device, take)
     return shards
-
-
-def write_file(destination: Destination, name: str, data: bytes) -> FileEntry:
-    output = Output(destination, name)
-    output.write(data)
-    return output.close()
-
-
-def as_json(content: object) -> bytes:
-    return (json.dumps(content, indent=2) + "\n").encode()

@@ -1,6 +1,5 @@
 """Writes safetensors shards front to back, as their tensors arrive in slices of rows."""
 
-import hashlib
 import json
 import math
 from collections import deque
@@ -15,6 +14,7 @@ from seatrial_models.schemes import shapes_of
 from seatrial_quantizer.preflight.checkpoint import DTYPE_NAMES, DTYPES
 from seatrial_quantizer.preflight.plan import Entry
 from seatrial_quantizer.writing.destinations import Destination
+from seatrial_quantizer.writing.outputs import Output
 
 _ALIGNMENT = 8
 
@@ -28,24 +28,6 @@ class _Part:
     @property
     def size(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
-
-
-class Output:
-    """A file of the artifact, with its digest taken on the way."""
-
-    def __init__(self, destination: Destination, name: str) -> None:
-        self._sink = destination.create(name)
-        self._digest = hashlib.sha256()
-        self._size = 0
-
-    def write(self, data: bytes | memoryview) -> None:
-        self._digest.update(data)
-        self._sink.write(data)
-        self._size += len(data)
-
-    def close(self) -> FileEntry:
-        self._sink.close()
-        return FileEntry(size=self._size, sha256=self._digest.hexdigest())
 
 
 class Shards:

@@ -1,0 +1,29 @@
+"""Fetches the tokenizer, the chat template and the other files that are copied byte for byte."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+from seatrial_models.configs import parse_json
+from seatrial_models.files import Files
+from seatrial_quantizer.preflight.headers import CONNECTIONS
+from seatrial_quantizer.preflight.repo import Repo
+from seatrial_quantizer.preflight.selection import COMPANIONS, VOCABULARIES
+
+_SETTINGS = "tokenizer_config.json"
+_TEMPLATES = {"chat_template.jinja", "chat_template.json"}
+
+
+def fetch_companions(repo: Repo) -> dict[str, bytes]:
+    """An adapter's own tokenizer, and its own template, each take the place of its base's."""
+    own = _fetch(repo.adapter.files, repo.adapter.companions) if repo.adapter else {}
+    settings = parse_json(_SETTINGS, own[_SETTINGS]) if _SETTINGS in own else {}
+    replaced = set(own)
+    if settings.get("chat_template") or not replaced.isdisjoint(_TEMPLATES):
+        replaced |= _TEMPLATES
+    if not replaced.isdisjoint(VOCABULARIES):
+        replaced |= set(COMPANIONS) - _TEMPLATES - {"generation_config.json"}
+    return _fetch(repo.files, [name for name in repo.selection.companions if name not in replaced]) | own
+
+
+def _fetch(files: Files, names: list[str]) -> dict[str, bytes]:
+    with ThreadPoolExecutor(CONNECTIONS) as pool:
+        return dict(zip(names, pool.map(files.whole, names), strict=True))
