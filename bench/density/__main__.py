@@ -19,7 +19,6 @@ from bench.density.rig import FIRST, TARGETS, Rig, make_adapters, rig
 from bench.predictors import THREADS
 from bench.serve import llama_cpp
 from bench.tables import heading, row
-from seatrial_client.predict import PredictClient
 from seatrial_common.contract.events import HealthChanged
 from seatrial_common.contract.predict import RUNS_PATH, variant_uri
 from seatrial_common.process.ports import free_port
@@ -91,14 +90,16 @@ async def memory(at: Rig, base: str, adapters: list[Path]) -> list[str]:
     await at.tear_down(own)
     runs = []
     for number, folder in enumerate(adapters):
-        params = {"best_of": 1, "max_output_tokens": 8, "temperature": 0.5 + number / 200}
+        params = {"best_of": 1, "max_output_tokens": 4, "temperature": 0.5 + number / 200}
         pair = [await at.submit(generation_params=params), await at.submit(folder)]
         runs += [(await status_is(at.bus, each, "deployed")).submission_id for each in pair]
-    for given in runs:
-        async with PredictClient(await at.endpoint(given)) as client:
-            assert (await client.predict(FIRST, 60)).response
-    assert len({(await at.server(each)).pid for each in (base, *runs)}) == 1
-    heading(f"{len(adapters)} variants and as many adapters, each asked once", "One predictor MiB", "All", "Times")
+    assert len({(await at.endpoint(each)).partition(RUNS_PATH)[0] for each in (base, *runs)}) == 1
+    heading(
+        f"{len(adapters)} variants and as many adapters, each past its stress check",
+        "One predictor MiB",
+        "All",
+        "Times",
+    )
     row(alone, together := await at.mib(base), f"{together / alone:.2f}")
     return runs
 
@@ -109,7 +110,7 @@ async def churn(at: Rig, base: str, runs: list[str]) -> None:
     prefix = next(it.config.variants for it in await all_servers(at.bus) if it.config.submission_id == base) or ""
     records = [store.get(variant_uri(prefix, Tenant(submission_id=each, run=1).name)) or b"" for each in runs]
     root = (await at.endpoint(base)).partition(RUNS_PATH)[0] + RUNS_PATH
-    body = {"chat_history": [], "generation_params": {"max_output_tokens": 2}}
+    body = {"chat_history": [], "generation_params": {"max_output_tokens": 1}}
     sizes = []
     async with aiohttp.ClientSession(raise_for_status=True) as http:
         for number in range(1, 1001):

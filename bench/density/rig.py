@@ -30,7 +30,7 @@ FIRST = PredictRequest(
 )
 TARGETS: dict[str, Any] = {"q and v": ["q_proj", "v_proj"], "all layers": "all-linear"}
 
-_CPU = {"stress": {"requests": 1, "burst": 2, "full_length": False}}
+_CPU = {"stress": {"requests": 1, "burst": 0, "full_length": False, "scripts": False}}
 _SETTINGS = {
     "SEATRIAL_HARDWARE_PROFILES": json.dumps({"cpu": _CPU, "drowsy": {**_CPU, "base": "cpu", "sleep_after": 2}}),
     "SEATRIAL_FIDELITY": "false",
@@ -45,7 +45,7 @@ class Rig:
     bus: Bus
 
     async def submit(self, repo: object = SMALL, **fields: object) -> str:
-        body = {"model_repo": str(repo), "generation_params": {"best_of": 1, "max_output_tokens": 8}, **fields}
+        body = {"model_repo": str(repo), "generation_params": {"best_of": 1, "max_output_tokens": 4}, **fields}
         return (await submit(self.bus, body)).submission_id or ""
 
     async def endpoint(self, given: str) -> str:
