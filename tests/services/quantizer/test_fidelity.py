@@ -8,6 +8,7 @@ from seatrial_quantizer import texts
 from seatrial_quantizer.blockwise import forward
 from seatrial_quantizer.blockwise.samples import calibration_samples
 from seatrial_quantizer.request import QuantizeRequest
+from seatrial_quantizer.texts.records import read_records
 from tests.support import tiny
 from tests.support.artifacts import load, logits, quantize, same_tensors
 
@@ -113,3 +114,8 @@ def test_a_bad_line_of_calibration_data_is_named(models, tmp_path, line, cause):
     (tmp_path / "data.jsonl").write_text(f"{json.dumps({'text': TEXT})}\n{line}")
     with pytest.raises(FinalError, match=f"line 2: {cause}"):
         quantize(models / "tiny", tmp_path / "out", "q4", calibrate=True, calibration_text=str(tmp_path / "data.jsonl"))
+
+
+def test_a_file_that_is_named_as_json_lines_is_never_taken_for_plain_text():
+    with pytest.raises(FinalError, match="line 1: it is not JSON"):
+        read_records("data.jsonl", '```json\n{"text": "Hi"}\n```')

@@ -21,7 +21,7 @@ _SHAPES = "messages, conversations, text, prompt and completion, or instruction 
 
 def read_records(location: str | None, text: str) -> list[Chat | str] | None:
     """None for plain text. That may begin with a brace too, so the file's name or its first line must say JSON."""
-    if location is None or not is_json(text) or not (location.lower().endswith((".json", ".jsonl")) or _opens(text)):
+    if location is None or not (location.lower().endswith((".json", ".jsonl")) or (is_json(text) and _opens(text))):
         return None
     try:
         return [_record(line, dict(fields)) for line, fields in json_rows(text)]
@@ -68,5 +68,5 @@ def _message(turn: Any) -> Any:
     """ShareGPT has other names for everything."""
     if not isinstance(turn, dict):
         return turn
-    role = str(turn.get("role", turn.get("from"))).lower()
+    role = str(turn.get("role", turn.get("from"))).strip().lower()
     return {**turn, "role": _ROLES.get(role, role), "content": turn.get("content", turn.get("value"))}
