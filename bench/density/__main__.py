@@ -61,12 +61,12 @@ async def tokens_a_second(endpoints: list[str]) -> float:
 
 def pefts_tokens_a_second(source: Path, adapters: list[Path]) -> float:
     model = PeftModel.from_pretrained(
-        AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32), adapters[0], "0"
+        AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32), adapters[0], "own_0"
     )
     for number, folder in enumerate(adapters[1:], 1):
-        model.load_adapter(str(folder), str(number))
+        model.load_adapter(str(folder), f"own_{number}")
     ids = torch.randint(100, 40_000, [len(adapters), PROMPT])
-    names = [str(number) for number in range(len(adapters))]
+    names = [f"own_{number}" for number in range(len(adapters))]
     started = time.perf_counter()
     model.eval().generate(input_ids=ids, adapter_names=names, min_new_tokens=TOKENS, max_new_tokens=TOKENS)
     return len(adapters) * TOKENS / (time.perf_counter() - started)
