@@ -77,7 +77,7 @@ class Starts:
             await self.announce(server, first[1:], service.endpoint)
         return service
 
-    async def put_to_sleep(self, seen: Server, why: Reason) -> bool:
+    async def put_to_sleep(self, seen: Server, why: Reason) -> None:
         """Unless a run has come or gone since it was seen to be idle."""
 
         def decide(group: Servers) -> Servers:
@@ -85,15 +85,14 @@ class Starts:
 
         async with self.turn(seen) as server:
             if server != seen or seen.key is None:
-                return False
+                return
             server = (await change_servers(self._bus, seen.key, decide)).owned_by(seen.owner)
             if server is None or server.state != "asleep":
-                return False
+                return
             log.info("A server goes to sleep", name=server.name, why=why.message)
             await self.announce(server, server.runs)
             await asyncio.sleep(_NOTICE_SECONDS)
             await self._stop(server)
-        return True
 
     async def finish_sleep(self, seen: Server) -> None:
         """Whoever put it to sleep may have died before it had stopped."""
