@@ -199,7 +199,7 @@ class Planted:
 
 REFUSALS = [
     ("no_weights", "model.safetensors", lambda it: only(it, "consolidated.safetensors")),
-    ("adapter_only", "adapter", lambda it: only(it, "adapter_config.json")),
+    ("invalid_file", "adapter_config.json", lambda it: only(it, "adapter_config.json")),
     ("gguf_only", "GGUF", lambda it: only(it, "model.Q4_0.gguf")),
     ("missing_config", "config.json", lambda it: (it / "config.json").unlink()),
     ("missing_tokenizer", "tokenizer", lambda it: (it / "tokenizer.json").unlink()),
