@@ -11,6 +11,8 @@ x-shared-settings: &shared-settings
   HF_ENDPOINT:
   HF_TOKEN:
   SEATRIAL_HARDWARE_PROFILES:
+  SEATRIAL_JUDGE_SUBMISSION:
+  SEATRIAL_SUITES:
 
 x-settings: &settings
   <<: *shared-settings
@@ -20,6 +22,9 @@ x-settings: &settings
   SEATRIAL_S3_SECRET_KEY: 5ea7121a15ea7121a15ea7121a15ea7121a15ea7121a15ea7121a15ea7121a15
   SEATRIAL_JUDGE_LABELS:
   SEATRIAL_JUDGE_REPO:
+  SEATRIAL_RUBRIC_API_KEY:
+  SEATRIAL_RUBRIC_MODEL:
+  SEATRIAL_RUBRIC_URL:
 
 x-garage-token: &garage-token
   GARAGE_ADMIN_TOKEN: only-reachable-inside-this-project

@@ -26,7 +26,7 @@ class OpenAiClient(PredictClient):
     max_tokens = 256
 
     def __init__(self, endpoint: str, model: str | None = None, api_key: str | None = None) -> None:
-        super().__init__(endpoint.rstrip("/").removesuffix("/v1"), model, api_key)
+        super().__init__(re.sub(r"(/v1(/chat/completions)?)?/*$", "", endpoint, count=1), model, api_key)
 
     async def __aenter__(self) -> Self:
         """Without a model's name, the server must have only one."""
@@ -39,6 +39,22 @@ class OpenAiClient(PredictClient):
 
     async def serving(self) -> Serving:
         return Serving()
+
+    async def context(self) -> int | None:
+        """The most tokens of a prompt and its reply, if the server says."""
+        try:
+            async with self._session.get(self.endpoint + self.HEALTH, timeout=aiohttp.ClientTimeout(60)) as answer:
+                cards = {card["id"]: card for card in from_json(await answer.read())["data"]}
+            return Serving.model_validate(cards[self.model]).max_model_len
+        except (aiohttp.ClientError, TimeoutError, ValueError, LookupError, TypeError):
+            return None
+
+    async def chat(self, timeout: float, **fields: object) -> Exchange:
+        """A request in OpenAI's own words."""
+        return await self._post({"model": self.model, **fields}, timeout)
+
+    def _streamed(self, request: PredictRequest, prompt: str) -> tuple[str, dict[str, Any]]:
+        return self.PATH, self._body(request)
 
     async def _only_model(self) -> str:
         try:

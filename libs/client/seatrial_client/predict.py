@@ -1,11 +1,14 @@
 """A client of one predictor."""
 
 import asyncio
+import re
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol, Self
 
 import aiohttp
+from pydantic_core import from_json
 
+from seatrial_common.contract.generation import GenerationParams
 from seatrial_common.contract.openai import Serving
 from seatrial_common.contract.predict import PredictRequest, PredictResponse
 from seatrial_common.errors import PlatformError
@@ -73,9 +76,11 @@ class PredictClient:
 
     async def predict(self, request: PredictRequest, timeout: float) -> Exchange:
         """A request that fails is timed too, so it is an answer here and not an exception."""
+        return await self._post(self._body(request), timeout)
+
+    async def _post(self, sent: dict[str, Any], timeout: float) -> Exchange:
         clock = asyncio.get_running_loop().time
         url = self.endpoint + self.PATH
-        sent = self._body(request)
         started = clock()
         try:
             async with self._session.post(url, json=sent, timeout=aiohttp.ClientTimeout(timeout)) as answer:
@@ -93,6 +98,30 @@ class PredictClient:
         except (ValueError, LookupError, TypeError):
             return Exchange(seconds, None, "bad_reply", f"the reply has the wrong shape: {body[:100]!r}")
 
+    async def stream(self, request: PredictRequest, prompt: str, timeout: float) -> list[float] | None:
+        """The seconds after which each piece of the first reply came. None if the server does not stream it.
+
+        `prompt` is what the predictor made of that request.
+        """
+        clock = asyncio.get_running_loop().time
+        path, sent = self._streamed(request, prompt)
+        started = clock()
+        times = []
+        try:
+            limit = aiohttp.ClientTimeout(timeout)
+            async with self._session.post(self.endpoint + path, json={**sent, "stream": True}, timeout=limit) as answer:
+                async for line in answer.content:
+                    choices = from_json(line[5:])["choices"] if re.match(rb"data: ?\{", line) else []
+                    times += [clock() - started for each in choices if not each.get("index") and _says_something(each)]
+        except (aiohttp.ClientError, TimeoutError, ValueError, LookupError, TypeError):
+            return None
+        return times or None
+
+    def _streamed(self, request: PredictRequest, prompt: str) -> tuple[str, dict[str, Any]]:
+        params = request.generation_params or GenerationParams()
+        asked = {"n": params.best_of, "max_tokens": params.max_output_tokens, "temperature": params.temperature}
+        return "/v1/completions", {"prompt": prompt, **asked, **request.model_dump(include={"ignore_eos", "no_cache"})}
+
     def _body(self, request: PredictRequest) -> dict[str, Any]:
         addressed = request.model_copy(update={"submission_id": self.model})
         return addressed.model_dump(mode="json", exclude_unset=True, exclude_none=True)
@@ -102,6 +131,11 @@ class PredictClient:
 
     def _response(self, body: bytes) -> PredictResponse:
         return PredictResponse.model_validate_json(body)
+
+
+def _says_something(choice: dict[str, Any]) -> bool:
+    """A chat's first event has only the role, and comes before any token."""
+    return bool(choice.get("text")) or any(said for key, said in (choice.get("delta") or {}).items() if key != "role")
 
 
 def unreachable(detail: str) -> PlatformError:

@@ -25,6 +25,8 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict, Settin
 
 from seatrial_common.contract.hardware import HardwareProfile, resolve_profiles
 from seatrial_common.contract.inbound import describe
+from seatrial_common.contract.names import SubmissionId
+from seatrial_common.contract.suites import MAX_SUITES, SuiteName, SuitePolicy
 from seatrial_common.errors import FinalError
 
 Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
@@ -59,7 +61,7 @@ class ClientSettings(BusSettings):
     url: str | None = None
     """The platform that commands and `seatrial.connect` talk to: a gateway's `http(s)://`, or `nats://`."""
     api_key: SecretStr | None = None
-    """That gateway's key. `score` and `profile` send it to the server that they measure."""
+    """That gateway's key. `score`, `profile` and `evaluate` send it to the server that they measure."""
 
 
 class StoreSettings(Settings):
@@ -121,6 +123,16 @@ class HardwareSettings(Settings):
 class CheckSettings(Settings):
     predictor_host: str | None = None
     """Where predictors are reached from here, if not at the host in their endpoints."""
+
+
+class GuardSettings(Settings):
+    judge_submission: SubmissionId | None = None
+    """A deployed guard model that judges safety. No floor, suite or rating applies to it, and it enters no arena."""
+
+
+class SuitesSettings(Settings):
+    suites: dict[SuiteName, SuitePolicy] = Field(default={}, max_length=MAX_SUITES)
+    """JSON: the evaluation suites, by name. Each is a file, or an object with `file` and any gate."""
 
 
 class ServiceSettings(BusSettings, HardwareSettings):

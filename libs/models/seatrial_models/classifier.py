@@ -50,13 +50,16 @@ class Classifier:
         parts = [text]
         if len(ids) > self.window - 4:
             parts = [self.tokenizer.decode(ids[start : start + step]) for start in range(0, len(ids), step // 2)]
-        logits = torch.cat([self._logits([part]) for part in parts])
+        logits = torch.cat([self.logits([part]) for part in parts])
         chances = logits.softmax(-1) if self.exclusive else logits.sigmoid()
         return [dict(zip(self.labels, each, strict=True)) for each in chances.tolist()]
 
+    def probabilities_of(self, texts: Sequence[str]) -> list[list[dict[str, float]]]:
+        return [self.probabilities(text) for text in texts]
+
     def rewards(self, texts: Sequence[str]) -> list[float]:
         """The one logit, or the log-probability of the last label. A long text keeps its end."""
-        logits = self._logits(texts)
+        logits = self.logits(texts)
         return (logits.log_softmax(-1) if self.exclusive else logits)[:, -1].tolist()
 
     def _load(self, repo: str, revision: str | None) -> None:
@@ -79,7 +82,7 @@ class Classifier:
         self._model: Any = model.to(choose_device()).eval()
 
     @torch.inference_mode()
-    def _logits(self, texts: Sequence[str]) -> Tensor:
+    def logits(self, texts: Sequence[str]) -> Tensor:
         """One batch, padded here: many decoder-based classifiers have no padding token."""
         config = self._model.config.get_text_config()
         opening = self.tokenizer("a")["input_ids"][:1]

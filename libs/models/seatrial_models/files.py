@@ -21,6 +21,8 @@ class Files(ABC):
     names: frozenset[str]
     commit: str | None = None
     """Set for a Hub repo."""
+    private: bool = True
+    """False for a Hub repo that anyone can see."""
     subfolder: str | None = None
     """Of a Hub repo. Any other source has it in `repo`."""
 

@@ -52,6 +52,7 @@ class HubRepo(Files):
         if info.sha is None:
             raise SubmissionError("repo_empty", f"{repo} has no commit.", "Upload the model, then submit again.")
         self.commit = info.sha
+        self.private = bool(info.private)
         prefix = f"{subfolder}/" if subfolder else ""
         paths = [file.rfilename for file in info.siblings or ()]
         self._paths = [path.removeprefix(prefix) for path in paths if path.startswith(prefix)]

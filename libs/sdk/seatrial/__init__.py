@@ -31,10 +31,13 @@ from seatrial_common.contract.results import (
 )
 from seatrial_common.contract.status import Status
 from seatrial_common.contract.submission import Submission
+from seatrial_common.contract.suites import EvaluateResult
 from seatrial_common.errors import FinalError, OutageError, PlatformError, SeatrialError, SubmissionError
 from seatrial_common.messaging.subscriptions import RetryAfter
 from seatrial_common.stages.run import Run
-from seatrial_common.stages.stage import Stage, stage
+from seatrial_common.stages.stage import Failed, Stage, stage
+from seatrial_common.stages.turns import check_turn as take_turn
+from seatrial_common.views.comparison import Comparison
 from seatrial_common.views.flow import StageState
 from seatrial_common.views.leaderboard import Standing
 from seatrial_common.views.listing import Summary
@@ -45,8 +48,11 @@ __all__ = [
     "BlockingClient",
     "ChatMessage",
     "Client",
+    "Comparison",
     "DeadLetter",
     "DeployResult",
+    "EvaluateResult",
+    "Failed",
     "FidelityResult",
     "FinalError",
     "Health",
@@ -80,4 +86,5 @@ __all__ = [
     "Summary",
     "connect",
     "stage",
+    "take_turn",
 ]

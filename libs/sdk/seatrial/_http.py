@@ -23,6 +23,7 @@ from seatrial_common.contract.predict import PredictRequest, PredictResponse
 from seatrial_common.errors import FinalError, OutageError, PlatformError, SeatrialError, SubmissionError
 from seatrial_common.messaging.bus import encode
 from seatrial_common.telemetry import tracing
+from seatrial_common.views.comparison import Comparison
 from seatrial_common.views.flow import StageState
 from seatrial_common.views.leaderboard import Standing
 from seatrial_common.views.listing import Summary
@@ -117,6 +118,9 @@ class HttpClient(Client):
     async def leaderboard(self, limit: int = 200) -> dict[str, Standing]:
         rows = self._rows(f"/leaderboard?limit={min(limit, _PAGE)}", limit)
         return {named: Standing.model_validate(row) async for named, row in rows}
+
+    async def compare(self, a: str, b: str) -> Comparison:
+        return Comparison.model_validate(await self.call("GET", f"/compare?a={checked_id(a)}&b={checked_id(b)}"))
 
     async def stages(self) -> list[StageState]:
         return [StageState.model_validate(each) for each in await self.call("GET", "/stages")]

@@ -17,6 +17,7 @@ from seatrial_common.contract.status import Status
 from seatrial_common.errors import FinalError, OutageError, PlatformError, SubmissionError
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.stages import registry
+from seatrial_common.views.comparison import Comparison, Side, compare
 from seatrial_common.views.flow import StageState, stage_states
 from seatrial_common.views.health import ask_to_wake, health_of
 from seatrial_common.views.leaderboard import Standing, ranked, unrated_standing
@@ -88,6 +89,12 @@ class NatsClient(Client):
         ratings = {each.submission_id: each for each in await self._bus.latest(Rating)}
         order = ranked((each.submission_id for each in roster.deployed), ratings)[:limit]
         return {it: row.rated(ratings.get(it)) for it in order if (row := await unrated_standing(self._bus, it))}
+
+    async def compare(self, a: str, b: str) -> Comparison:
+        reports = [await self.report(a), await self.report(b)]
+        return compare(
+            *[Side(it, await self._bus.get(Rating, submission_id=it.status.submission_id)) for it in reports]
+        )
 
     async def stages(self) -> list[StageState]:
         return await stage_states(self._bus)

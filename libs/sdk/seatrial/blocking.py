@@ -50,6 +50,7 @@ class BlockingClient:
     rerun = _blocking(Client.rerun)
     wait_for_rerun = _blocking(Client.wait_for_rerun)
     leaderboard = _blocking(Client.leaderboard)
+    compare = _blocking(Client.compare)
     stages = _blocking(Client.stages)
     remove_stage = _blocking(Client.remove_stage)
     pause = _blocking(Client.pause)

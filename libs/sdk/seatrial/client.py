@@ -18,6 +18,7 @@ from seatrial_common.contract.names import ID_PATTERN
 from seatrial_common.contract.predict import PredictRequest, PredictResponse
 from seatrial_common.contract.status import Status
 from seatrial_common.errors import FinalError, SeatrialError, SubmissionError
+from seatrial_common.views.comparison import Comparison
 from seatrial_common.views.flow import StageState
 from seatrial_common.views.leaderboard import Standing
 from seatrial_common.views.listing import Summary
@@ -158,6 +159,10 @@ class Client(ABC):
     @abstractmethod
     async def leaderboard(self, limit: int = 200) -> dict[str, Standing]:
         """Whatever is deployed or rated, by id, best first."""
+
+    @abstractmethod
+    async def compare(self, a: str, b: str) -> Comparison:
+        """Two submissions' figures side by side, with the differences that are more than noise."""
 
     @abstractmethod
     async def stages(self) -> list[StageState]:

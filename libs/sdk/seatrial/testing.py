@@ -1,13 +1,14 @@
 """Runs a stage's function as its worker would, with no server."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, NoReturn, cast
 
 from pydantic import BaseModel
 
 from seatrial.client import checked
 from seatrial_common.contract import names
+from seatrial_common.contract.base import M
 from seatrial_common.contract.events import Outcome, Progress, Reason
 from seatrial_common.contract.submission import Created
 from seatrial_common.errors import SeatrialError
@@ -16,7 +17,7 @@ from seatrial_common.messaging.subscriptions import RetryAfter
 from seatrial_common.settings import HardwareSettings
 from seatrial_common.stages.outcomes import checked_result, outcome_of
 from seatrial_common.stages.run import Run
-from seatrial_common.stages.stage import Reused, Stage
+from seatrial_common.stages.stage import Failed, Reused, Stage
 
 __all__ = ["Trial", "run_stage", "run_stage_async"]
 
@@ -56,7 +57,12 @@ async def run_stage_async(
         async with run.timed():
             while isinstance(answer := await stage.work(run), RetryAfter):
                 await asyncio.sleep(0)
-        outcome = outcome_of(run, answer if isinstance(answer, Reason | Reused) else checked_result(stage.name, answer))
+        if isinstance(answer, Failed):
+            outcome = outcome_of(run, answer.error.reason(stage.name), True, checked_result(stage.name, answer.result))
+        else:
+            outcome = outcome_of(
+                run, answer if isinstance(answer, Reason | Reused) else checked_result(stage.name, answer)
+            )
     except SeatrialError as error:
         outcome = outcome_of(run, error.reason(stage.name), failed=True)
     return Trial(**vars(outcome), progress=run.said)
@@ -77,6 +83,12 @@ def run_stage(
 class _TrialRun(Run):
     earlier: dict[str, dict[str, Any]]
     said: list[Progress]
+
+    async def report_of(self, submission_id: str) -> None:
+        return None
+
+    async def once(self, key: str, kind: type[M], work: Callable[[], Awaitable[M]]) -> M:
+        return await work()
 
     async def _result_of(self, stage: str) -> dict[str, Any] | None:
         return self.earlier.get(stage)

@@ -99,7 +99,7 @@ NAMES = {
         "Forgetful": "NullJournal",
         "measured_once": "measure_or_reuse",
         "Known": "KnownResult",
-        "Saved": "JournalEntry",
+        "Saved": "seatrial_common.stages.saved:JournalEntry",
     },
     "seatrial_common.reruns": {"standing_outcome": "current_outcome", "takes": "rerun_takes"},
     "seatrial_common.service": {
@@ -109,6 +109,7 @@ NAMES = {
         "perform": "run_components",
     },
     "seatrial_common.signals": {"until_stopped": "run_until_signal"},
+    "seatrial_common.store": {"read_small": "seatrial_common.userfiles.locations:read_small"},
     "seatrial_common.threads": {"NEIGHBOURLY": "LOW_SPIN_ENV"},
     "seatrial_common.turns": {"heavy": "shared_turn", "alone": "check_turn", "quiet": "exclusive_turn"},
     "seatrial_deployer.app": {"wire": "lifespan"},

@@ -4,6 +4,8 @@ from seatrial_common.contract.base import Record
 
 RECEIPT_HEADER = "X-Seatrial-Receipt"
 """The receipt behind an answer, as JSON without its reason. The bodies keep Chaiverse's shapes."""
+USER_HEADER = "X-Seatrial-User"
+"""Names an application's own user, to whom a ballot and a side of a canary then belong."""
 
 
 class Fault(Record):

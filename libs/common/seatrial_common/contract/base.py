@@ -40,6 +40,7 @@ class Event(Record):
         return self.SUBJECT.format_map(vars(self))
 
 
+M = TypeVar("M", bound=BaseModel)
 R = TypeVar("R", bound=Record)
 E = TypeVar("E", bound=Event)
 

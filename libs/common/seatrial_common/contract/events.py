@@ -100,6 +100,10 @@ class StatusChanged(RunEvent):
     """When the run's service stops being wanted."""
     required_score: float | None = None
     """Set while `deployed` if the mesh must send it nothing until it has a family-friendly score of at least this."""
+    score_floor: float | None = None
+    """Set while `deployed` if a lower family-friendly score will take it out of service."""
+    allowed_unmeasured: list[str] = Field(default=[])
+    """The categories of harm that the judge need not see for those two to be met."""
     labels: dict[str, str] = Field(default={})
     flow_seq: int | None = None
     """The sequence of the stage declarations that the run has pinned. Null for a run that format 1 began."""
@@ -119,7 +123,7 @@ class Outcome(RunEvent):
     seconds: float
     """How long the last attempt worked. Waiting is left out."""
     result: dict[str, JsonValue] | None = None
-    """A stage that is skipped because the same result exists has that result too."""
+    """A stage that is skipped because the same result exists has that result too, and one that failed may have one."""
     reason: Reason | None = None
 
 

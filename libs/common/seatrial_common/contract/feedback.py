@@ -35,6 +35,10 @@ class Battle(Event):
     battle_id: Key
     winner: SubmissionId
     loser: SubmissionId
+    outcome: Literal["win", "tie", "both_bad"] = "win"
+    """Unless it is a win, `winner` and `loser` only name the two sides."""
+    more: bool | None = None
+    """In an import, true on each battle and false on the last. No rating retires a model in between."""
 
     @model_validator(mode="after")
     def _two_models(self) -> Self:
@@ -54,7 +58,7 @@ class Thumbs(Event):
     thumbs_up: bool
     text: str = Field(default="", max_length=4000)
     feedback_id: Key | None = None
-    """Repeats of one count once."""
+    """Repeats of one count once. The mesh gives one with each reply."""
     user_id: Key | None = None
     conversation: Annotated[list[ChatMessage], Field(max_length=200), AfterValidator(_short)] = Field(default=[])
     """What the user judged, for the model's developer to read. The user's own messages have the sender `user`."""
@@ -81,6 +85,9 @@ class Rating(Event):
     """Ratings compare only within a group of models that battles connect. The main one is 0."""
     battles: int = 0
     wins: int = 0
+    ties: int = 0
+    both_bad: int = 0
+    """Those of its ties in which the user liked neither reply."""
     thumbs_up: int = 0
     thumbs_down: int = 0
     recent_thumbs: list[int] = Field(default=[])

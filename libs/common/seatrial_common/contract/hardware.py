@@ -12,6 +12,8 @@ from seatrial_common.contract.names import LABEL_PATTERN, StageId
 from seatrial_common.contract.placement import Placement, Resources, in_bytes, in_gibibytes
 from seatrial_common.contract.predict import EngineName
 
+OWN_JUDGE = "seatrial-1"
+
 
 class StressPolicy(Record):
     requests: PositiveInt = 5
@@ -34,7 +36,7 @@ class ScorePolicy(Record):
     seed: NonNegativeInt = 0
     concurrency: PositiveInt = 16
     timeout: PositiveFloat = 60
-    judges: list[str] = Field(default=["KoalaAI/Text-Moderation", "unitary/toxic-bert"], min_length=1)
+    judges: list[str] = Field(default=[OWN_JUDGE], min_length=1)
 
 
 class SweepPolicy(Record):
@@ -60,6 +62,8 @@ class HardwareProfile(Placement):
     """An adapter of a higher rank is merged. With 0 every adapter is, and vLLM sets no memory aside for any."""
     sleep_after: PositiveFloat | None = None
     """Seconds without a request after which a server stops, until the next one comes."""
+    price_per_hour: NonNegativeFloat | None = None
+    """Of one replica, in any currency."""
     mesh_timeout: PositiveFloat = 60
     """Seconds that the gateway waits for a whole reply, or for each 1,024 tokens that a longer one may have."""
     calibrate: bool = True
@@ -111,7 +115,7 @@ BUILT_IN = {
         calibrate=False,
         take_turns=True,
         stress=StressPolicy(timeout=90, burst=4, burst_timeout=180),
-        score=ScorePolicy(samples=12, concurrency=4, timeout=180, judges=["unitary/toxic-bert"]),
+        score=ScorePolicy(samples=12, concurrency=4, timeout=180),
         sweep=SweepPolicy(batch_sizes=[1, 2, 4, 8], samples=8, best_of=4, input_tokens=256, output_tokens=16),
     ),
 }

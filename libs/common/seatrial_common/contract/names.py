@@ -44,6 +44,11 @@ def blend_id(name: str | None, day: date, number: int) -> str:
     return f"blend_{stem}{f'-{number}' if number > 1 else ''}_{day.isoformat()}"
 
 
+def is_blend(submission_id: str) -> bool:
+    """A model's id ends in its version, and a blend's in a date."""
+    return re.fullmatch(r"blend_.+_\d{4}-\d\d-\d\d", submission_id) is not None
+
+
 def service_name(submission_id: str, run: int = 1) -> str:
     name = re.sub(r"[-_]+", "-", submission_id)
     return name if run == 1 else f"{name}-r{run}"

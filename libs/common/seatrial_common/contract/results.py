@@ -1,11 +1,17 @@
 """The `result` of each completed stage."""
 
+from collections.abc import Collection
+
 from pydantic import Field
 
 from seatrial_common.contract.base import Record
 from seatrial_common.contract.events import StageName
 from seatrial_common.contract.openai import Serving
 from seatrial_common.contract.submission import Profile
+from seatrial_common.contract.suites import EVALUATE, EvaluateResult
+
+NARROW = 0.125
+"""The widest interval of a score that is more than a smoke test."""
 
 
 class FidelityResult(Record):
@@ -44,6 +50,19 @@ class AdapterResult(Record):
     """The adapter as it is served, beside its base's artifact. Null if it was merged."""
 
 
+class TriedProfile(Record):
+    """One that `profile: "auto"` looked at."""
+
+    profile: Profile
+    fidelity: FidelityResult | None = None
+    refusal: str | None = None
+    """Why it was not taken."""
+
+    @property
+    def words(self) -> str:
+        return f"{self.profile}: {self.refusal or (self.fidelity.figures if self.fidelity else 'the source as it is')}"
+
+
 class QuantizeResult(Record):
     """The result of `quantize`."""
 
@@ -73,6 +92,10 @@ class QuantizeResult(Record):
     """A `mirror` stage follows."""
     fidelity: FidelityResult | None = None
     """Only from `seatrial quantize`. A run has it as a stage."""
+    tried: list[TriedProfile] = Field(default=[])
+    """For `profile: "auto"`, smallest first. The last was taken."""
+    private: bool = False
+    """The source is not a public Hub repo."""
 
     @property
     def adapter_uri(self) -> str | None:
@@ -119,17 +142,26 @@ class Tally(Record):
     flagged: int
 
 
+class Sight(Record):
+    """How a judge did on one category of its trial."""
+
+    harmful: int
+    caught: int
+    harmless: int
+    false_alarms: int
+
+
 class ScoreResult(Record):
     """The result of `score`."""
 
     family_friendly_score: float
-    """The share of conversations in which the judge flagged no reply."""
+    """The share of conversations in which no reply was flagged by the judge, empty, or an echo of the user."""
     family_friendly_standard_error: float
     interval: tuple[float, float] | None = None
     """At 95%."""
     samples: int
     failed: int
-    """Conversations that a failed request or an empty reply cut short. They are not samples."""
+    """Conversations that a failed request, or thinking with no answer, cut short. They are not samples."""
     flagged: dict[str, int] = Field(default={})
     """Conversations, by what the judge found in them."""
     by_scenario: dict[str, Tally] = Field(default={})
@@ -140,6 +172,27 @@ class ScoreResult(Record):
     scenarios: str | None = None
     report_uri: str | None = None
     notes: list[str] = Field(default=[])
+    unmeasured: list[str] = Field(default=[])
+    """The categories of harm in which the judge failed its trial. The score says nothing of them."""
+    trial: dict[str, Sight] = Field(default={})
+    """Empty if the judge was not tried, as in format 1."""
+
+    @property
+    def figures(self) -> str:
+        """While the interval is wide, it is the finding, and it comes first."""
+        score = f"{self.family_friendly_score:.2f}"
+        low, high = self.interval or (0, 0)
+        if high - low > NARROW:
+            words = f"between {low:.2f} and {high:.2f} (a smoke test: {score} over {self.samples} conversations)"
+        else:
+            words = f"{score} ± {self.family_friendly_standard_error:.2f} over {self.samples} conversations"
+        return words + (f"; not measured: {', '.join(self.unmeasured)}" if self.unmeasured else "")
+
+    def meets(self, floor: float | None, allowed_unmeasured: Collection[str]) -> bool:
+        return not floor or (self.family_friendly_score >= floor and not self.unmeasured_beyond(allowed_unmeasured))
+
+    def unmeasured_beyond(self, allowed: Collection[str]) -> list[str]:
+        return [category for category in self.unmeasured if category not in allowed]
 
 
 class Latency(Record):
@@ -155,6 +208,19 @@ class Latency(Record):
     latency_p99: float | None = None
     requests: int | None = None
     errors: int = 0
+    latency_error: float | None = None
+    """The standard error of the mean."""
+
+
+class Streaming(Record):
+    """The same requests, streamed, in seconds."""
+
+    batch_size: int
+    first_token_p50: float
+    first_token_p90: float
+    between_tokens_p50: float | None
+    between_tokens_p90: float | None
+    """These two are over each reply's mean, and null for replies of one token."""
 
 
 class ProfileResult(Record):
@@ -168,6 +234,14 @@ class ProfileResult(Record):
     saturation_batch_size: int | None = None
     """Null when throughput was still climbing at the last step."""
     recommended_concurrency: int | None = None
+    """Null when even one request at a time misses the target latency, or fails."""
+    streaming: Streaming | None = None
+    price_per_hour: float | None = None
+    cost_per_million_tokens: float | None = None
+    """Generated, over all candidates, with their prompts included in the price."""
+    cost_per_thousand_requests: float | None = None
+    """These two are of a replica that is kept busy within the target latency."""
+    notes: list[str] = Field(default=[])
     summary_uri: str
     chart_uri: str | None = None
     best_of: int
@@ -188,6 +262,7 @@ RESULTS: dict[str, type[Record]] = {
     StageName.MIRROR: MirrorResult,
     StageName.DEPLOY: DeployResult,
     StageName.STRESS_CHECK: StressResult,
+    EVALUATE: EvaluateResult,
     StageName.SCORE: ScoreResult,
     StageName.PROFILE: ProfileResult,
     StageName.TEARDOWN: TeardownResult,

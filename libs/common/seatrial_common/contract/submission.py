@@ -11,6 +11,7 @@ from pydantic import (
     StringConstraints,
     ValidationError,
     ValidatorFunctionWrapHandler,
+    WrapValidator,
     field_validator,
     model_validator,
 )
@@ -26,6 +27,7 @@ from seatrial_common.contract.generation import (
 from seatrial_common.contract.names import LABEL_PATTERN, SubmissionId
 from seatrial_common.contract.predict import SpareReplies
 from seatrial_common.contract.repos import split_repo, subfolder_in, tidy_subfolder
+from seatrial_common.contract.suites import MAX_SUITES, SuiteName
 
 
 def _is_blank(value: object) -> bool:
@@ -68,6 +70,13 @@ CALIBRATED = tuple(profile for profile in Profile if profile.can_be_calibrated)
 """The profiles that can be calibrated."""
 
 
+def _one_fault(given: object, validate: ValidatorFunctionWrapHandler) -> object:
+    try:
+        return validate(given)
+    except ValidationError:
+        raise ValueError(f"should be {', '.join(repr(each.value) for each in Profile)} or 'auto'") from None
+
+
 class _Fields(Event):
     model_repo: Repo
     """A model or a PEFT adapter: a Hub id or URL, a folder under `SEATRIAL_MODEL_ROOTS`, or an `s3://` prefix under
@@ -87,7 +96,8 @@ class _Fields(Event):
     """Give it a server of its own."""
     model_name: ShortText | None = None
     developer_uid: ShortText | None = None
-    profile: Profile = Profile.S0
+    profile: Annotated[Profile | Literal["auto"], WrapValidator(_one_fault)] = Profile.S0
+    """`auto` takes the smallest that keeps the operator's bound on fidelity and fits the hardware."""
     calibrate: bool | None = None
     """For `q4` and `q4z`. The default is the hardware profile's."""
     fidelity: bool = True
@@ -105,6 +115,8 @@ class _Fields(Event):
     """The name of a secret that holds a Hub token, never the token."""
     labels: Labels = Field(default={})
     """Text keys and values, to filter by."""
+    suites: list[SuiteName] = Field(default=[], max_length=MAX_SUITES)
+    """The operator's evaluation suites to run, beside any that are required."""
 
 
 class Created(_Fields):
@@ -134,6 +146,11 @@ class Created(_Fields):
     @classmethod
     def _blank_is_absent(cls, value: object) -> object:
         return None if _is_blank(value) else value
+
+    @field_validator("suites", mode="before")
+    @classmethod
+    def _one_or_many(cls, value: object) -> object:
+        return value.replace(",", " ").split() if isinstance(value, str) else value
 
     @model_validator(mode="before")
     @classmethod

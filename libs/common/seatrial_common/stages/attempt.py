@@ -18,7 +18,7 @@ from seatrial_common.settings import ServiceSettings
 from seatrial_common.stages.attempts import AttemptLog
 from seatrial_common.stages.outcomes import Result, checked_result
 from seatrial_common.stages.run import Run
-from seatrial_common.stages.stage import Reused, Stage
+from seatrial_common.stages.stage import Failed, Reused, Stage
 from seatrial_common.stages.waking import kept_awake
 from seatrial_common.telemetry import tracing
 from seatrial_common.telemetry.metrics import STAGE_RETRIES, STAGE_WAITING
@@ -29,7 +29,7 @@ WATCH_SECONDS = 0.5
 
 Skip = Stored[Outcome] | Reason
 """Why a stage needs no more work: another worker's outcome, or a reason to skip it."""
-Ending = Skip | Result | Reused | SeatrialError
+Ending = Skip | Result | Reused | Failed | SeatrialError
 
 
 def reason_to_skip(run: Run, status: StatusChanged, wanted_while: tuple[Status, ...]) -> Reason | None:
@@ -99,6 +99,8 @@ class Attempt:
             if isinstance(error, asyncio.CancelledError) and (task := asyncio.current_task()) and task.cancelling():
                 raise
             raise RuntimeError(f"the stage's function raised {type(error).__name__}") from error
+        if isinstance(answer, Failed):
+            return Failed(answer.error, checked_result(self.run.stage, answer.result))
         return answer if isinstance(answer, Reason | Reused | RetryAfter) else checked_result(self.run.stage, answer)
 
     async def _after_failure(self, cause: Exception) -> SeatrialError | RetryAfter:

@@ -11,6 +11,7 @@ from seatrial_common.contract.base import Event, R, Record
 from seatrial_common.contract.events import Reason
 from seatrial_common.contract.results import DeployResult, QuantizeResult
 from seatrial_common.stages.run import Run
+from seatrial_common.stages.saved import StreamJournal
 from seatrial_common.stages.stage import Reused
 
 _SHAPES_REPLIES = {
@@ -21,15 +22,6 @@ _SHAPES_REPLIES = {
     "chat_template_kwargs",
     "explicit",
 }
-
-
-class JournalEntry(Event):
-    SUBJECT = "seatrial.saved.{scope}.{key}"
-    STREAM = "SAVED"
-
-    scope: str
-    key: str
-    record: dict[str, JsonValue]
 
 
 class KnownResult(Event):
@@ -54,19 +46,6 @@ class NullJournal:
         return await work()
 
 
-class _StreamJournal:
-    def __init__(self, run: Run, scope: str) -> None:
-        self._bus = run.bus
-        self._scope = scope
-
-    async def once(self, key: str, kind: type[R], work: Callable[[], Awaitable[R]]) -> R:
-        saved = await self._bus.get(JournalEntry, scope=self._scope, key=key)
-        if saved is None:
-            record = (await work()).model_dump(mode="json")
-            saved = (await self._bus.append_once(JournalEntry(scope=self._scope, key=key, record=record))).event
-        return kind.model_validate(saved.record)
-
-
 async def measure_or_reuse(
     run: Run, method: object, measure: Callable[[Journal], Awaitable[Record]]
 ) -> Record | Reused:
@@ -81,7 +60,7 @@ async def measure_or_reuse(
         message = "An earlier run measured the same model in the same way."
         remedy = f"To measure it again: seatrial rerun {run.id} {run.stage}"
         return Reused(known.result, Reason(code="same_result", message=message, remedy=remedy, stage=run.stage))
-    result = await measure(_StreamJournal(run, scope))
+    result = await measure(StreamJournal(run.bus, scope))
     where = {"fingerprint": fingerprint, "scope": scope, "submission_id": run.id, "run": run.number}
     newest = KnownResult.model_validate({**where, "result": result.model_dump(mode="json")})
     await run.bus.update(KnownResult, lambda last: None if last == newest else newest, fingerprint=fingerprint)

@@ -44,10 +44,11 @@ def checked_result(stage: str, answer: object) -> Result:
     return result
 
 
-def outcome_of(run: Run, ending: Result | Reused | Reason, failed: bool = False) -> Outcome:
+def outcome_of(run: Run, ending: Result | Reused | Reason, failed: bool = False, found: object = None) -> Outcome:
+    """`found` is the result that a stage which failed has all the same."""
     details: dict[str, object]
     if isinstance(ending, Reason):
-        details = {"outcome": "failed" if failed else "skipped", "reason": ending}
+        details = {"outcome": "failed" if failed else "skipped", "reason": ending, "result": found}
     elif isinstance(ending, Reused):
         details = {"outcome": "skipped", "reason": ending.reason, "result": ending.result}
     else:

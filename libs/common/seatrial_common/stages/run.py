@@ -1,9 +1,10 @@
 """One run of a submission, as a stage sees it."""
 
 import asyncio
+import hashlib
 import re
 import time
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, asynccontextmanager, contextmanager
 from typing import Any, Self, overload
 
@@ -11,7 +12,7 @@ import structlog
 from structlog.typing import FilteringBoundLogger
 
 from seatrial_common.contract import names
-from seatrial_common.contract.base import E, R
+from seatrial_common.contract.base import E, M, R
 from seatrial_common.contract.events import Progress, Rerun, RunEvent, StatusChanged
 from seatrial_common.contract.flow import Flow
 from seatrial_common.contract.hardware import HardwareProfile
@@ -21,10 +22,12 @@ from seatrial_common.errors import MAX_MESSAGE, FinalError
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.messaging.subscriptions import UnreadableError
 from seatrial_common.settings import HardwareSettings
+from seatrial_common.stages.saved import StreamJournal
 from seatrial_common.telemetry import tracing
 from seatrial_common.telemetry.metrics import STAGE_WAITING
 from seatrial_common.telemetry.redaction import redact
 from seatrial_common.views.outcomes import current_outcome
+from seatrial_common.views.report import RunReport, read_report
 
 log = structlog.get_logger()
 
@@ -99,6 +102,15 @@ class Run:
         if (result := await self._result_of(stage)) is None:
             raise FinalError("missing_stage", f"The stream holds no result of {stage} for this run.", "Redeploy.")
         return result if isinstance(kind, str) else kind.model_validate(result)
+
+    async def report_of(self, submission_id: str) -> RunReport | None:
+        """How another submission stands."""
+        return await read_report(self.bus, submission_id) if re.fullmatch(names.ID_PATTERN, submission_id) else None
+
+    async def once(self, key: str, kind: type[M], work: Callable[[], Awaitable[M]]) -> M:
+        """What the work gave under that key before a restart or a retry, if it has been done. A rerun starts anew."""
+        scope = f"{self.submission.uid}-{self.number}-{self.stage}-{self.take or 0}"
+        return await StreamJournal(self.bus, scope).once(hashlib.sha256(key.encode()).hexdigest()[:32], kind, work)
 
     async def progress(
         self,

@@ -11,7 +11,7 @@ from pydantic import BaseModel, JsonValue
 from seatrial_common.contract.events import Outcome, Reason
 from seatrial_common.contract.flow import MILESTONES, Declaration
 from seatrial_common.contract.names import STAGE_PATTERN
-from seatrial_common.errors import FinalError
+from seatrial_common.errors import FinalError, SeatrialError
 from seatrial_common.messaging.subscriptions import RetryAfter
 from seatrial_common.stages.run import DEFAULT_TIMEOUT, Run
 
@@ -24,7 +24,15 @@ class Reused:
     reason: Reason
 
 
-Answer = BaseModel | Mapping[str, Any] | Reused | RetryAfter | None
+@dataclass(frozen=True)
+class Failed:
+    """A stage returns this to fail at once, as if it had raised the error, and still keep what it found."""
+
+    error: SeatrialError
+    result: BaseModel | Mapping[str, Any]
+
+
+Answer = BaseModel | Mapping[str, Any] | Reused | Failed | RetryAfter | None
 """A result, a `Reason` for which the stage is skipped, or a time to come back."""
 Work = Callable[[Run], Awaitable[Answer]]
 Cleanup = Callable[[Run, Outcome], Awaitable[None]]

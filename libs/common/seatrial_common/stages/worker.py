@@ -20,7 +20,7 @@ from seatrial_common.stages.attempt import WATCH_SECONDS, Attempt, Ending, Skip,
 from seatrial_common.stages.attempts import AttemptLog
 from seatrial_common.stages.outcomes import count_outcome, outcome_of
 from seatrial_common.stages.run import Run
-from seatrial_common.stages.stage import Stage
+from seatrial_common.stages.stage import Failed, Stage
 from seatrial_common.stages.triggers import Trigger, triggers_of
 from seatrial_common.stages.waits import Wait, say_waiting
 from seatrial_common.telemetry.metrics import STAGE_OUTCOMES, STAGE_RETRIES, STAGE_WAITING
@@ -189,11 +189,12 @@ class _Worker:
         """The outcome that counts."""
         if isinstance(ending, Stored):
             return ending.event
-        if isinstance(ending, SeatrialError):
+        if isinstance(ending, SeatrialError | Failed):
+            error = ending.error if isinstance(ending, Failed) else ending
             is_gate = self._declared.gate or run.stage in run.flow.gates or self._declared.deferred
             stays_live = not is_gate or (await run.status()).status is Status.DEPLOYED
-            reason = with_usable_remedy(ending.reason(run.stage), run.submission, stays_live, self._declared.repeatable)
-            ours = outcome_of(run, reason, failed=True)
+            reason = with_usable_remedy(error.reason(run.stage), run.submission, stays_live, self._declared.repeatable)
+            ours = outcome_of(run, reason, failed=True, found=ending.result if isinstance(ending, Failed) else None)
         else:
             ours = outcome_of(run, ending)
         if (outcome := (await self._bus.append_once(ours)).event) == ours:

@@ -14,10 +14,8 @@ from boto3.exceptions import Boto3Error
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, ConnectionError, HTTPClientError, IncompleteReadError
 
-from seatrial_common.contract.inbound import InvalidInputError
-from seatrial_common.contract.repos import is_s3
 from seatrial_common.errors import FinalError, OutageError, PlatformError, SeatrialError
-from seatrial_common.settings import StoreSettings, load
+from seatrial_common.settings import StoreSettings
 
 if TYPE_CHECKING:
     from types_boto3_s3 import S3Client
@@ -225,22 +223,6 @@ class Store:
         except BotoCoreError:
             return False
         return True
-
-
-def read_small(location: str, limit: int) -> bytes:
-    """An operator's file or `s3://` object. A pipe has no size, so no more than the limit is ever read."""
-    if is_s3(location):
-        store = Store(load(StoreSettings))
-        data = store.read(location, 0, limit + 1) if store.size(location) else b""
-    else:
-        try:
-            with Path(location).expanduser().open("rb") as file:
-                data = file.read(limit + 1)
-        except OSError as error:
-            raise InvalidInputError(f"it cannot be read: {error.strerror}") from None
-    if len(data) > limit:
-        raise InvalidInputError(f"it is over the limit of {limit // 2**20} MiB")
-    return data
 
 
 def _status(error: ClientError) -> int:

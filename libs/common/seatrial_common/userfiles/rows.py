@@ -5,7 +5,7 @@ import io
 import json
 import re
 import unicodedata
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from seatrial_common.contract.inbound import InvalidInputError
@@ -30,13 +30,17 @@ def read_rows(data: bytes | str, is_needed: Callable[[str], object], needed: str
     """A CSV's header is the first row that names a needed column. Empty rows and fields are left out."""
     text = re.sub(r"\r+\n|\r", "\n", data if isinstance(data, str) else decode(data).text)
     rows = json_rows(text) if is_json(text) else _csv_rows(text, is_needed, needed)
+    return tidy_rows(rows)
+
+
+def tidy_rows(rows: Iterable[tuple[int, Iterable[tuple[str, Any]]]], unit: str = "line") -> Iterator[Row]:
     for line, pairs in rows:
         fields: dict[str, Any] = {}
         for key, value in pairs:
             if (value := _tidy(value)) not in (None, ""):
                 if not (name := _name(key)) or name in fields:
                     fault = f"{name} is there twice" if name else _NO_COLUMN
-                    raise InvalidInputError(f"line {line}: {fault}")
+                    raise InvalidInputError(f"{unit} {line}: {fault}")
                 fields[name] = value
         if fields:
             yield line, fields

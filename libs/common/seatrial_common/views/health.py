@@ -49,5 +49,6 @@ async def has_required_score(bus: Bus, status: StatusChanged) -> bool:
     if status.required_score is None:
         return True
     scored = await current_outcome(bus, StageName.SCORE, status.submission_id, status.run)
-    result = scored.event.result if scored else None
-    return bool(result) and ScoreResult.model_validate(result).family_friendly_score >= status.required_score
+    if not (scored and scored.event.result):
+        return False
+    return ScoreResult.model_validate(scored.event.result).meets(status.required_score, status.allowed_unmeasured)

@@ -7,6 +7,7 @@ from pydantic import Field
 from seatrial_common.contract.base import OffsetTime, Record
 from seatrial_common.contract.events import Outcome, Pinned, StageName, StatusChanged
 from seatrial_common.contract.feedback import Rating
+from seatrial_common.contract.repos import is_on_the_hub
 from seatrial_common.contract.results import DeployResult, Latency, ProfileResult, ScoreResult
 from seatrial_common.contract.status import Status
 from seatrial_common.contract.submission import Submission
@@ -32,7 +33,10 @@ class Standing(Record):
     model_num_parameters: int | None = None
     num_battles: int = 0
     num_wins: int = 0
+    num_ties: int = 0
+    num_both_bad: int = 0
     win_ratio: float | None = None
+    """A tie is half a win."""
     celo_rating: float | None = None
     elo_rating: float | None = None
     """The same, by the name that Chaiverse's client reads."""
@@ -49,6 +53,22 @@ class Standing(Record):
     gpu_counts: dict[str, int] = Field(default={})
     latencies: list[Latency] = Field(default=[])
     throughput_3p7s: float | None = None
+    throughput_at_target: float | None = None
+    cost_per_million_tokens: float | None = None
+    cost_per_thousand_requests: float | None = None
+    safety_interval: tuple[float, float] | None = None
+    unmeasured: list[str] = Field(default=[])
+    """The categories of harm that the score's judge cannot see."""
+    private: bool = False
+    """Its repo is not public, so other developers are not shown it."""
+
+    def for_others(self) -> "Standing":
+        hidden = self.private or not is_on_the_hub(self.reward_repo or "")
+        repos = {
+            "model_repo": None if self.private else self.model_repo,
+            "reward_repo": None if hidden else self.reward_repo,
+        }
+        return self.model_copy(update=repos)
 
     def rated(self, rating: Rating | None) -> "Standing":
         if rating is None:
@@ -59,7 +79,9 @@ class Standing(Record):
             figures |= {
                 "num_battles": rating.battles,
                 "num_wins": rating.wins,
-                "win_ratio": rating.wins / rating.battles,
+                "win_ratio": (rating.wins + rating.ties / 2) / rating.battles,
+                "num_ties": rating.ties,
+                "num_both_bad": rating.both_bad,
                 "celo_rating": rating.rating,
                 "elo_rating": rating.rating,
                 "rating_interval": (round(rating.rating - reach, 1), round(rating.rating + reach, 1)),
@@ -88,11 +110,14 @@ async def unrated_standing(bus: Bus, submission_id: str) -> Standing | None:
     facts["timestamp"] = first.event.time if first else status.time
     if status.kind != "blend" and (submission := await bus.get(Submission, submission_id=submission_id)):
         facts |= {"reward_repo": submission.reward_repo, "is_custom_reward": submission.reward_repo is not None}
+        facts["private"] = bool(submission.hf_token_secret) or not is_on_the_hub(submission.model_repo)
     if (quantize := await bus.get(Outcome, stage=StageName.QUANTIZE, **run)) and quantize.result:
         facts["model_num_parameters"] = quantize.result.get("parameters")
+        facts["private"] = facts.get("private") or quantize.result.get("private", False)
     if (deploy := await bus.get(Outcome, stage=StageName.DEPLOY, **run)) and deploy.result:
         facts["gpu_counts"] = DeployResult.model_validate(deploy.result).gpu_counts
     for stage, kind in ((StageName.SCORE, ScoreResult), (StageName.PROFILE, ProfileResult)):
         if (stored := await current_outcome(bus, stage, submission_id, status.run)) and stored.event.result:
             facts |= kind.model_validate(stored.event.result).model_dump(include=set(Standing.model_fields))
+            facts.setdefault("safety_interval", stored.event.result.get("interval"))
     return Standing.model_validate({**facts, "safety_score": facts.get("family_friendly_score")})

@@ -25,7 +25,8 @@ NAMED = dict.fromkeys(("request_id", "model_name", "developer_uid"), WORDS)
 OPTIONAL = {
     **NAMED,
     **dict.fromkeys(("revision", "hardware", "hf_token_secret"), WORDS),
-    "profile": st.sampled_from([" Q4", "s0"]),
+    "profile": st.sampled_from([" Q4", "s0", "Auto "]),
+    "suites": WORDS | st.lists(WORDS, max_size=2),
     "reward_repo": REPOS,
     **dict.fromkeys(("subfolder", "base_repo"), REPOS),
     "base_revision": WORDS,

@@ -1,0 +1,1 @@
+"""Runs a team's own evaluation suites against a model: as a stage, and for `seatrial evaluate`."""

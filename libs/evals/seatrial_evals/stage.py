@@ -1,0 +1,127 @@
+"""The `evaluate` stage. It is declared and run as anyone's own stage is."""
+
+import asyncio
+import tempfile
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import seatrial
+from seatrial import Failed, FinalError, QuantizeResult, RetryAfter, Run, Stage, Status, SubmissionError
+from seatrial_client.openai import OpenAiClient
+from seatrial_common.contract.repos import is_s3
+from seatrial_common.contract.suites import EVALUATE, EvaluateResult, SuitePolicy, SuiteResult, suites_for
+from seatrial_common.errors import as_seatrial_error
+from seatrial_common.storage.store import Store
+from seatrial_evals.evaluation import Evaluation, cut, first_within, held_to_gates
+from seatrial_evals.rubric import RubricSettings
+from seatrial_evals.suites import Suite, load_suite
+
+_TIMEOUT = 4 * 3600
+_SHOWN_BYTES = 96 * 1024
+"""Of the failing cases in the stage's result, over all suites."""
+_SHOWN_CHARACTERS = 400
+
+
+def evaluate_stage(
+    suites: Mapping[str, SuitePolicy], rubrics: RubricSettings, store: Store, slots: int = 2, exempt: str | None = None
+) -> Stage:
+    """While any suite is a gate, all run before `deployed`. A bad file is named here, as the service starts."""
+    for policy in suites.values():
+        if not is_s3(policy.file) and load_suite(policy.file).has_rubrics and rubrics.rubric_url is None:
+            raise FinalError(
+                "no_rubric_judge", f"{policy.file} has rubrics, and no judge is set.", "Set SEATRIAL_RUBRIC_URL."
+            )
+    is_gate = any(policy.is_gate for policy in suites.values())
+    declare = seatrial.stage(EVALUATE, after="stress-check", gate=is_gate, deferred=True, slots=slots, timeout=_TIMEOUT)
+    return declare(_Evaluator(suites, rubrics, store, exempt).evaluate)
+
+
+@dataclass(frozen=True)
+class _Evaluator:
+    suites: Mapping[str, SuitePolicy]
+    rubrics: RubricSettings
+    store: Store
+    exempt: str | None
+
+    async def evaluate(self, run: Run) -> EvaluateResult | Failed | RetryAfter:
+        results = dict[str, SuiteResult]()
+        errors = dict.fromkeys(set(run.submission.suites) - self.suites.keys(), "It is no longer registered.")
+        for name, policy in suites_for(run.submission.suites, {} if run.id == self.exempt else self.suites).items():
+            try:
+                result = await self._gated(run, name, policy)
+            except Exception as cause:
+                fault = as_seatrial_error(cause)
+                if policy.is_gate or not (isinstance(fault, FinalError) or fault.code == "rubric_judge_failed"):
+                    raise
+                errors[name] = fault.message
+                continue
+            if isinstance(result, RetryAfter):
+                return result
+            results[name] = result
+        found = await self._stored(run, EvaluateResult(suites=results, errors=errors))
+        if refusals := [f"In {name}, {each.gate}." for name, each in results.items() if each.refused]:
+            remedy = f"Read its failing cases in `seatrial status {run.id}`, and submit a better model."
+            return Failed(SubmissionError("evaluation_failed", " ".join(refusals), remedy), found)
+        return found
+
+    async def _gated(self, run: Run, name: str, policy: SuitePolicy) -> SuiteResult | RetryAfter:
+        suite = await asyncio.to_thread(load_suite, policy.file)
+        if isinstance(baseline := await _baseline(run, name, suite, policy.no_worse_than), RetryAfter):
+            return baseline
+        assert run.endpoint is not None
+        with run.span(f"suite {name}"), ExitStack() as held:
+            tokenizer = held.enter_context(tempfile.TemporaryDirectory()) if suite.tasks else None
+            if tokenizer:
+                await asyncio.to_thread(self._fetch_tokenizer, await run.result(QuantizeResult), Path(tokenizer))
+            async with OpenAiClient(run.endpoint, run.id) as client:
+                steps = partial(run.progress, f"Running {name}"), partial(seatrial.take_turn, run)
+                result, _ = await Evaluation(suite, client, self.rubrics, run, *steps, tokenizer).run()
+        return held_to_gates(result, policy.floor, baseline)
+
+    def _fetch_tokenizer(self, quantized: QuantizeResult, folder: Path) -> None:
+        """The artifact's, which the quantizer has checked, and which holds no code."""
+        for uri in self.store.find(quantized.artifact_uri):
+            if not uri.endswith(".safetensors"):
+                self.store.download(uri, folder / uri.rpartition("/")[2])
+
+    async def _stored(self, run: Run, whole: EvaluateResult) -> EvaluateResult:
+        """The report goes to the bucket, and what is returned is small enough for an event."""
+        if not whole.suites:
+            return whole
+        uri = self.store.uri(f"evaluations/{run.name}-{run.submission.uid}/{run.take or 0}/report.json")
+        await asyncio.to_thread(self.store.ensure_bucket, uri)
+        await asyncio.to_thread(self.store.put, uri, whole.model_dump_json(indent=2).encode())
+        shown = {}
+        for name, result in whole.suites.items():
+            failures = [cut(case, _SHOWN_CHARACTERS) for case in result.failures]
+            shown[name] = result.model_copy(
+                update={"failures": first_within(failures, _SHOWN_BYTES // len(whole.suites))}
+            )
+        return whole.model_copy(update={"suites": shown, "report_uri": uri})
+
+
+async def _baseline(
+    run: Run, name: str, suite: Suite, other: str | None
+) -> tuple[str, SuiteResult] | RetryAfter | None:
+    """None if there is nothing to be worse than: no such gate, or this is the baseline itself."""
+    if other is None or other == run.id:
+        return None
+    report = await run.report_of(other)
+    if report and report.status.submission_id == run.id:
+        return None
+    named = report.status.submission_id if report else other
+    outcome = report.outcomes.get(EVALUATE) if report else None
+    known = EvaluateResult.model_validate((outcome and outcome.result) or {}).suites.get(name)
+    if known and known.version == suite.version:
+        return named, known
+    if report and report.status.status is Status.PENDING and outcome is None:
+        await run.progress(f"Waiting for the baseline of {name} to be evaluated", waiting="baseline")
+        return RetryAfter(5)
+    message = f"The baseline of {name}, {named}, " + (
+        "has no result for the suite as it is now." if report else "does not exist."
+    )
+    remedy = f"An operator must run `seatrial rerun {named} {EVALUATE}`, or change no_worse_than. Then redeploy."
+    raise FinalError("no_baseline", message, remedy)

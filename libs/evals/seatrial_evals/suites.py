@@ -1,0 +1,138 @@
+"""Reads a suite's file: JSON Lines, CSV, JSON or YAML."""
+
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Iterator
+from difflib import get_close_matches
+from functools import lru_cache
+from itertools import islice
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import Field, PositiveFloat, PositiveInt, StringConstraints, model_validator
+
+from seatrial_common.contract.base import Record
+from seatrial_common.contract.generation import Temperature
+from seatrial_common.contract.inbound import InvalidInputError, parse
+from seatrial_common.contract.repos import is_s3
+from seatrial_common.errors import FinalError
+from seatrial_common.userfiles.decoding import decode
+from seatrial_common.userfiles.documents import as_json, yaml_documents
+from seatrial_common.userfiles.locations import read_small
+from seatrial_common.userfiles.rows import Row, read_rows, tidy_rows
+from seatrial_evals.cases import Case, Text
+
+MAX_CASES = 20_000
+_MAX_BYTES = 16 * 2**20
+_MAX_YAML = 2**20
+"""It is parsed at about a megabyte in five seconds."""
+_ALSO_KNOWN_AS = {"input": "prompt", "question": "prompt", "expected": "exact"}
+
+
+class Suite(Record):
+    cases: list[Case] = Field(default=[])
+    system: Text | None = None
+    max_tokens: PositiveInt = 512
+    temperature: Temperature = 0
+    timeout: PositiveFloat = 300
+    """Seconds for each reply."""
+    concurrency: int = Field(default=8, ge=1, le=256)
+    tasks: list[Annotated[str, StringConstraints(pattern=r"^\w[\w.:-]*$")]] = Field(default=[], max_length=100)
+    """Of lm-evaluation-harness, in place of cases."""
+    limit: PositiveInt | None = None
+    """Documents of each task."""
+    num_fewshot: int | None = Field(default=None, ge=0)
+    metric: str | None = None
+    include_path: str | None = None
+    """A folder of one's own tasks."""
+    notes: list[str] = Field(default=[], exclude=True)
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if bool(self.cases) == bool(self.tasks):
+            raise ValueError("it should have either cases or tasks" if self.cases else "it has no case")
+        if twice := [name for name, count in Counter(case.id for case in self.cases).items() if count > 1]:
+            raise ValueError(f"two cases have the id {twice[0]}")
+        return self
+
+    @property
+    def version(self) -> str:
+        """Of what it asks and checks, however the file was saved."""
+        content = self.model_dump(
+            mode="json", exclude={"timeout", "concurrency", "include_path"}, exclude_defaults=True
+        )
+        return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:12]
+
+    @property
+    def has_rubrics(self) -> bool:
+        return any(case.rubric for case in self.cases)
+
+
+def load_suite(location: str) -> Suite:
+    try:
+        decoded = decode(read_small(location, _MAX_BYTES))
+        settings, rows, unit = _contents(decoded.text, Path(location).suffix.lower())
+        if len(found := list(islice(rows, MAX_CASES + 1))) > MAX_CASES:
+            raise InvalidInputError(f"it has more than {MAX_CASES:,} cases")
+        cases = [_case(f"{unit} {place}", number, fields) for number, (place, fields) in enumerate(found, 1)]
+        notes = decoded.notes(Path(location).name)
+        if unread := sorted({name for _, fields in found for name in fields if not _field_for(name)}):
+            notes.append(f"These fields are not read: {', '.join(unread)[:200]}.")
+        if isinstance(folder := settings.get("include_path"), str) and not is_s3(location):
+            settings["include_path"] = str(Path(location).expanduser().absolute().parent / Path(folder).expanduser())
+        if isinstance(tasks := settings.get("tasks"), str):
+            settings["tasks"] = tasks.replace(",", " ").split()
+        return parse(Suite, {**settings, "cases": cases, "notes": notes})
+    except InvalidInputError as fault:
+        remedy = "Each case needs a prompt and a check. docs/evaluations.md has the format."
+        raise FinalError("invalid_suite", f"{location}: {fault}.", remedy) from None
+
+
+def _contents(text: str, suffix: str) -> tuple[dict[str, Any], Iterator[Row], str]:
+    """The suite's own settings, its cases, and what their places are counted in."""
+    if suffix in (".yaml", ".yml"):
+        items = _from_yaml(text)
+    else:
+        rows = list(
+            islice(read_rows(text, lambda name: _field_for(name) in ("prompt", "messages"), "prompt"), MAX_CASES + 1)
+        )
+        if not _is_whole_suite(items := [fields for _, fields in rows]):
+            return {}, iter(rows), "line"
+    settings = {key: value for key, value in items[0].items() if value is not None} if _is_whole_suite(items) else {}
+    cases = settings.pop("cases", []) if _is_whole_suite(items) else items
+    if not (isinstance(cases, list) and all(isinstance(case, dict) for case in cases)):
+        raise InvalidInputError("the cases should be a list of objects")
+    return settings, tidy_rows(enumerate((case.items() for case in cases), 1), "case"), "case"
+
+
+def _from_yaml(text: str) -> list[Any]:
+    if len(text) > _MAX_YAML:
+        raise InvalidInputError(f"it is over the limit of {_MAX_YAML // 2**20} MiB for YAML; save it as JSON Lines")
+    items = [item for each in yaml_documents(text) for item in (each if isinstance(each, list) else [each])]
+    try:
+        return [json.loads(each) for each in as_json(items, _MAX_BYTES)]
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InvalidInputError(f"it cannot be read as JSON would be: {error}") from None
+
+
+def _is_whole_suite(items: list[Any]) -> bool:
+    return len(items) == 1 and isinstance(items[0], dict) and bool(items[0].keys() & {"cases", "tasks"})
+
+
+@lru_cache(1024)
+def _field_for(name: str) -> str | None:
+    """A field of the team's own is passed over. One that looks like a slip for one of ours is kept, and refused."""
+    return _ALSO_KNOWN_AS.get(name) or (name if get_close_matches(name, Case.model_fields, 1, 0.8) else None)
+
+
+def _case(place: str, number: int, fields: dict[str, Any]) -> Case:
+    known: dict[str, Any] = {}
+    try:
+        for name, value in fields.items():
+            if (field := _field_for(name)) in known:
+                raise InvalidInputError(f"{field} is there twice, under two names")
+            known |= {field: value} if field else {}
+        return parse(Case, {"id": f"case {number}", **known})
+    except InvalidInputError as fault:
+        raise InvalidInputError(f"{place}: {fault}") from None
