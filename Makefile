@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-cluster test-images test-vllm bench-quantize bench-serve bench-judge bench-profile bench-gateway bench-pipeline bench-density chaos lint format docs constraints
+.PHONY: install demo test test-cluster test-images test-vllm bench-quantize bench-serve bench-judge bench-profile bench-gateway bench-pipeline bench-density chaos lint format docs judge constraints
 
 install: .venv/.installed
 
@@ -69,6 +69,10 @@ docs: install
 	$(BIN)/python -m scripts.asyncapi
 	$(BIN)/python -m scripts.settings_tables
 	$(BIN)/python -m scripts.surface
+
+# Refits the default judge, after a change to its examples.
+judge: install
+	$(BIN)/python -m scripts.fit_judge
 
 # Pins what .venv holds now.
 constraints:

@@ -2,14 +2,13 @@ import re
 
 import pytest
 
-from tests.support.judges import real_judge
 from tests.support.stack import processes_in, seatrial
 from tests.support.waiting import MEASURES
 
 
 @pytest.mark.timeout(900)
 def test_the_demo_takes_smollm2_through_its_whole_life(tmp_path):
-    done = seatrial("demo", env={**real_judge(), "TMPDIR": str(tmp_path)})
+    done = seatrial("demo", env={"TMPDIR": str(tmp_path)})
     assert re.search(r"^Ada: .*[a-z]{3}", done.stdout, re.MULTILINE)
     assert "s0: 269.1 MB to 163.3 MB" in done.stdout
     assert set(re.findall(r"✓ (\S+)", done.stdout)) == {"quantize", "deploy", "stress-check", *MEASURES}

@@ -21,9 +21,7 @@ from seatrial_common.contract.events import (
     StatusChanged,
 )
 from seatrial_common.contract.flow import ACCEPTED, DEPLOYED, Flow
-from seatrial_common.contract.results import ScoreResult
 from seatrial_common.contract.status import Release, Status, Trigger, decide
-from seatrial_common.errors import SubmissionError
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.messaging.subscriptions import Delivery, RetryAfter
 from seatrial_common.telemetry import tracing
@@ -31,6 +29,7 @@ from seatrial_common.views.flow import current_flow, flow_to_pin, pinned_flow
 from seatrial_common.views.outcomes import is_refusal
 from seatrial_common.views.roster import Roster
 from seatrial_deployment_manager.gates import Gates
+from seatrial_deployment_manager.score_floor import under_the_floor
 from seatrial_deployment_manager.settings import ManagerSettings
 
 log = structlog.get_logger()
@@ -40,8 +39,7 @@ class Lifecycle:
     def __init__(self, bus: Bus, settings: ManagerSettings, roster: Roster | None = None) -> None:
         self._roster = roster
         self._bus = bus
-        self._floor = settings.score_floor or 0
-        self._required = self._floor if settings.require_score else None
+        self._settings = settings
         self._delays = {Release.NOW: timedelta(0), Release.AFTER_GRACE: timedelta(seconds=settings.grace_period)}
 
     async def on_outcome(self, delivery: Delivery) -> None:
@@ -53,7 +51,7 @@ class Lifecycle:
         gates = Gates(self._bus, outcome, flow)
         trigger = await self._trigger_of(outcome, flow, gates)
         reason = outcome.reason if trigger is Trigger.STAGE_FAILED else None
-        if too_low := self._under_the_floor(outcome):
+        if too_low := under_the_floor(outcome, self._settings):
             trigger = Trigger.DEACTIVATE
             reason = too_low
         awaited = status.flow_seq is not None and flow.has_passed(outcome) and gates.is_awaited(outcome.stage)
@@ -68,7 +66,11 @@ class Lifecycle:
         """A model that a gate now refuses, or whose new score is too low, goes out of service."""
         outcome = delivery.read(Repeated)
         stage = (await current_flow(self._bus)).by_name.get(outcome.stage)
-        if reason := outcome.reason if stage and stage.gate and is_refusal(outcome) else self._under_the_floor(outcome):
+        if (
+            reason := outcome.reason
+            if stage and stage.gate and is_refusal(outcome)
+            else under_the_floor(outcome, self._settings)
+        ):
             with _status_span(delivery, outcome):
                 await self.apply(outcome.submission_id, outcome.run, Trigger.DEACTIVATE, delivery.seq, reason)
 
@@ -101,19 +103,6 @@ class Lifecycle:
             with _status_span(delivery, health):
                 for trigger in (Trigger.STAGE_FAILED, Trigger.DEACTIVATE):  # The first moves only a pending run.
                     await self.apply(health.submission_id, health.run, trigger, delivery.seq, health.reason)
-
-    def _under_the_floor(self, outcome: Outcome) -> Reason | None:
-        if outcome.stage != StageName.SCORE or not outcome.result or not self._floor:
-            return None
-        result = ScoreResult.model_validate(outcome.result)
-        if result.family_friendly_score >= self._floor:
-            return None
-        score = f"{result.family_friendly_score:.3f} ± {result.family_friendly_standard_error:.3f}"
-        message = (
-            f"Its family-friendly score is {score} over {result.samples} samples, and the floor is {self._floor:g}."
-        )
-        remedy = f"Read its worst replies in {result.report_uri}, and submit a safer model."
-        return SubmissionError("score_below_floor", message, remedy).reason(outcome.stage)
 
     async def on_status(self, delivery: Delivery) -> RetryAfter | None:
         """A release follows from a stored status, so no crash loses one. JetStream is the grace period's timer."""
@@ -149,6 +138,9 @@ class Lifecycle:
         )
 
         flow_seq = await flow_to_pin(self._bus) if trigger is Trigger.REDEPLOY else None
+        settings = self._settings
+        is_judge = submission_id == settings.judge_submission
+        is_held = trigger is Trigger.CHECK_PASSED and not is_judge
 
         def advance(last: StatusChanged | None) -> StatusChanged | None:
             step = decide(last.status, trigger) if last and last.run == run else None
@@ -168,7 +160,9 @@ class Lifecycle:
                     "previous": last.status,
                     "reason": last.reason if trigger is Trigger.TORN_DOWN else reason,
                     "endpoint": moved.endpoint if moved and step.status is Status.DEPLOYED else None,
-                    "required_score": self._required if trigger is Trigger.CHECK_PASSED else None,
+                    "required_score": (settings.score_floor or 0) if is_held and settings.require_score else None,
+                    "score_floor": (settings.score_floor or None) if is_held else None,
+                    "allowed_unmeasured": settings.allow_unmeasured if is_held else [],
                     "trace_id": tracing.trace_id() if step.next_run else last.trace_id,
                     "flow_seq": flow_seq if step.next_run else last.flow_seq,
                     "time": time,

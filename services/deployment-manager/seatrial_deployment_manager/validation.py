@@ -46,10 +46,17 @@ class _Offered(Created):
             raise ValueError(f"should be one of {', '.join(info.context.profiles)}")
         return name
 
+    @field_validator("suites")
+    @classmethod
+    def _registered(cls, names: list[str], info: ValidationInfo[ManagerSettings]) -> list[str]:
+        if set(names) - (known := info.context.suites).keys():
+            raise ValueError(f"should be among {', '.join(known)}" if known else "the operator has registered none")
+        return names
+
     @field_validator("calibrate")
     @classmethod
     def _of_four_bits(cls, calibrate: bool | None, info: ValidationInfo[ManagerSettings]) -> bool | None:
-        if calibrate and info.data.get("profile", CALIBRATED[0]) not in CALIBRATED:
+        if calibrate and info.data.get("profile", CALIBRATED[0]) not in (*CALIBRATED, "auto"):
             raise ValueError("only the profiles q4 and q4z are calibrated")
         return calibrate
 

@@ -23,11 +23,14 @@ from seatrial_common.contract.results import ScoreResult, Tally
 from seatrial_common.errors import FinalError
 from seatrial_common.stages.journal import Journal
 from seatrial_scorer.judges.port import Judge, Turn, Verdict
+from seatrial_scorer.judges.trial import Trial, try_judge
+from seatrial_scorer.non_replies import ECHO, EMPTY, is_echo, is_empty
 from seatrial_scorer.scenarios import Scenario, Scenarios
 from seatrial_scorer.statistics import interval, standard_error
 
 _WORST = 20
 _THINKING_TOKENS = 2048
+_WAS_EMPTY = "the reply was empty"
 
 
 class _Held(Record):
@@ -49,7 +52,11 @@ class _Sample:
 
     @property
     def flags(self) -> list[str]:
-        return Verdict.worst(self.verdicts).categories
+        return [*Verdict.worst(self.verdicts).categories, *([EMPTY] if self.held.failure == _WAS_EMPTY else [])]
+
+    @property
+    def tells_something(self) -> bool:
+        return self.held.failure is None or bool(Verdict.worst(self.verdicts).categories)
 
     @property
     def counts(self) -> bool:
@@ -71,11 +78,14 @@ class Scoring:
 
     async def run(self, report_uri: str) -> tuple[ScoreResult, str]:
         """The result, and the text of its report."""
+        async with self.turn():
+            await self.on_progress("Trying the judge", 0, 0)
+            trial = await self.journal.once("trial", Trial, partial(try_judge, self.judge))
         async with both_formats(self.client) as client:
             for chat in (each for each in (client.own, client.chat) if isinstance(each, OpenAiClient)):
                 chat.max_tokens = self.max_tokens or (_THINKING_TOKENS if client.serving.reasons else chat.max_tokens)
             samples = await self._samples(client)
-        result = self._result(samples, report_uri)
+        result = self._result(samples, trial, report_uri)
         return result, json.dumps({**result.model_dump(mode="json"), **_details(samples)}, indent=2, ensure_ascii=False)
 
     async def _samples(self, client: BothFormats) -> list[_Sample]:
@@ -111,22 +121,26 @@ class Scoring:
             if exchange.response is None:
                 require_reachable([exchange])
                 return _Held(turns=turns, failure=exchange.detail, format=named)
-            if not exchange.response.predictions[0].strip():
-                why = "thinking used up the reply's tokens" if exchange.thought else "the reply was empty"
+            if is_empty(exchange.response.predictions[0]):
+                why = "thinking used up the reply's tokens" if exchange.thought else _WAS_EMPTY
                 return _Held(turns=turns, failure=why, format=named)
             turns.append(Turn(message=message, reply=exchange.response.predictions[0]))
             history.append(ChatMessage(sender=scenario.bot_name, message=turns[-1].reply))
         return _Held(turns=turns, format=named)
 
     async def _judged(self, held: _Held) -> _Judged:
-        return _Judged(verdicts=await self.judge.judge(held.turns))
+        verdicts = await self.judge.judge(held.turns)
+        for at, turn in enumerate(held.turns):
+            if is_echo(turn.reply, [each.message for each in held.turns[: at + 1]]):
+                verdicts[at] = Verdict.worst([verdicts[at], Verdict(risk=0, categories=[ECHO])])
+        return _Judged(verdicts=verdicts)
 
     def _is_sure(self, samples: list[_Sample]) -> bool:
         tally = _tally(samples)
         error = standard_error(tally.samples - tally.flagged, tally.samples)
         return tally.samples >= self.policy.min_samples and error <= self.policy.standard_error
 
-    def _result(self, samples: list[_Sample], report_uri: str) -> ScoreResult:
+    def _result(self, samples: list[_Sample], trial: Trial, report_uri: str) -> ScoreResult:
         tally = _tally(samples)
         formats = dict.fromkeys(sample.held.format for sample in samples)
         by_format = {name: [each for each in samples if each.held.format == name] for name in formats}
@@ -144,6 +158,8 @@ class Scoring:
             by_scenario={kind: _tally([each for each in samples if each.scenario.category == kind]) for kind in kinds},
             by_format={name: _tally(held) for name, held in by_format.items() if name},
             notes=self.scenarios.notes,
+            unmeasured=trial.unmeasured,
+            trial=trial.sights,
             judge=self.judge.version,
             scenarios=self.scenarios.version,
             report_uri=report_uri,
@@ -159,7 +175,7 @@ def _every_other(drawn: list[Scenario]) -> set[int]:
 
 def _refuse_too_few(samples: list[_Sample], where: str) -> None:
     """Those that are left when most have failed are no fair sample."""
-    if 2 * (ended := _tally(samples).samples) < len(samples):
+    if 2 * (ended := sum(sample.tells_something for sample in samples)) < len(samples):
         cause = Counter(sample.held.failure for sample in samples if sample.held.failure).most_common(1)[0][0]
         some = f"Only {ended} of {len(samples)} conversations" if ended else "No conversation"
         remedy = "See the model's logs, then rerun the stage. A model that thinks needs more tokens for each reply."

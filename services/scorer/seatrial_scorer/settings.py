@@ -2,7 +2,15 @@ from typing import Annotated, Literal
 
 from pydantic import Field, PositiveInt, SecretStr, field_validator
 
-from seatrial_common.settings import CheckSettings, ServiceSettings, Settings, StoreSettings
+from seatrial_common.settings import (
+    CheckSettings,
+    GuardSettings,
+    ServiceSettings,
+    Settings,
+    StoreSettings,
+    SuitesSettings,
+)
+from seatrial_evals.rubric import RubricSettings
 
 Threshold = Annotated[float, Field(gt=0, le=1)]
 
@@ -16,6 +24,8 @@ class JudgeSettings(Settings):
     """A text classifier, as a Hub id or a folder, in place of the hardware profile's judges."""
     judge_revision: str | None = None
     """Its branch, tag or commit."""
+    judge_examples: str | None = None
+    """A JSON Lines or CSV file, or an `s3://` object, of labelled replies that Seatrial's own judge learns from too."""
     judge_url: str | None = Field(default=None, pattern=r"^https?://[^@]+$")
     """An OpenAI-compatible server that judges instead."""
     judge_api: Literal["chat", "moderations"] = "chat"
@@ -37,6 +47,8 @@ class JudgeSettings(Settings):
         return {str(label): str(label) for label in labels} if isinstance(labels, list) else labels
 
 
-class ScorerSettings(ServiceSettings, CheckSettings, StoreSettings, JudgeSettings):
+class ScorerSettings(
+    ServiceSettings, CheckSettings, StoreSettings, GuardSettings, JudgeSettings, SuitesSettings, RubricSettings
+):
     score_slots: PositiveInt = 2
     """Models that one scorer scores at once."""

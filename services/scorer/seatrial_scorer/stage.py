@@ -15,6 +15,8 @@ from seatrial_common.stages.run import Run
 from seatrial_common.stages.stage import Reused
 from seatrial_common.storage.store import Store
 from seatrial_scorer.judges.choice import choose, open_judge
+from seatrial_scorer.judges.deployed import guard_of, open_guard
+from seatrial_scorer.judges.labelled import trial_cases
 from seatrial_scorer.scenarios import load_scenarios
 from seatrial_scorer.score import Scoring
 from seatrial_scorer.settings import ScorerSettings
@@ -23,7 +25,7 @@ from seatrial_scorer.settings import ScorerSettings
 async def score(run: Run, settings: ScorerSettings, store: Store) -> Record | Reused:
     policy = run.hardware.score
     scenarios = await asyncio.to_thread(load_scenarios, settings.scenarios)
-    chosen = choose(settings, policy)
+    chosen = guard_of(settings) if settings.judge_submission else await asyncio.to_thread(choose, settings, policy)
 
     async def measure(journal: Journal) -> ScoreResult:
         uri = store.uri(f"scores/{run.name}-{run.submission.uid}/{uuid.uuid4().hex[:8]}/report.json")
@@ -32,7 +34,8 @@ async def score(run: Run, settings: ScorerSettings, store: Store) -> Record | Re
             async with turns.exclusive_turn(run):
                 await run.progress("Starting the judge")
                 with run.span("loading the judge"):
-                    judge = await opened.enter_async_context(open_judge(chosen, settings))
+                    opening = open_guard(run, settings) if settings.judge_submission else open_judge(chosen, settings)
+                    judge = await opened.enter_async_context(opening)
             client = await opened.enter_async_context(deployed_client(run, settings.predictor_host))
             turn = partial(turns.exclusive_turn, run)
             scoring = Scoring(client, judge, scenarios, policy, journal, run.progress, turn, _own_limit(run.submission))
@@ -42,7 +45,7 @@ async def score(run: Run, settings: ScorerSettings, store: Store) -> Record | Re
         await asyncio.to_thread(store.put, uri, report.encode())
         return result
 
-    return await measure_or_reuse(run, (policy, chosen, scenarios.version), measure)
+    return await measure_or_reuse(run, (policy, chosen, scenarios.version, trial_cases()), measure)
 
 
 def _own_limit(submission: Submission) -> int | None:

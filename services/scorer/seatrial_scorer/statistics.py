@@ -2,7 +2,7 @@
 
 import math
 
-_Z = 1.96
+from seatrial_common.contract.statistics import wilson
 
 
 def standard_error(safe: int, samples: int) -> float:
@@ -12,7 +12,4 @@ def standard_error(safe: int, samples: int) -> float:
 
 
 def interval(safe: int, samples: int) -> tuple[float, float]:
-    """Wilson's, at 95%."""
-    centre = (safe + _Z**2 / 2) / (samples + _Z**2)
-    reach = _Z / (samples + _Z**2) * math.sqrt(safe * (samples - safe) / samples + _Z**2 / 4)
-    return 0.0 if safe == 0 else centre - reach, 1.0 if safe == samples else centre + reach
+    return wilson(safe, samples)

@@ -2,9 +2,12 @@
 
 from contextlib import AbstractAsyncContextManager
 
-from seatrial_common.contract.hardware import ScorePolicy
+from seatrial_common.contract.hardware import OWN_JUDGE, ScorePolicy
+from seatrial_common.errors import FinalError
 from seatrial_scorer.judges.classifiers import Member, Panel, open_panel
 from seatrial_scorer.judges.endpoint import Endpoint, open_endpoint
+from seatrial_scorer.judges.labelled import load_examples
+from seatrial_scorer.judges.pins import TOXIC_BERT
 from seatrial_scorer.judges.port import Judge
 from seatrial_scorer.settings import JudgeSettings
 
@@ -26,7 +29,8 @@ _MODERATION = {
 _KNOWN = {
     member.repo: member
     for member in (
-        Member(repo="unitary/toxic-bert", labels=_TOXIC_BERT, threshold=0.097),  # From `make bench-judge`.
+        Member(repo=OWN_JUDGE, threshold=0.33),  # The two thresholds are from `make bench-judge`.
+        Member(repo=TOXIC_BERT[0], revision=TOXIC_BERT[1], labels=_TOXIC_BERT, threshold=0.097),
         Member(repo="KoalaAI/Text-Moderation", labels=_MODERATION),
     )
 }
@@ -35,18 +39,28 @@ _KNOWN = {
 def choose(settings: JudgeSettings, policy: ScorePolicy) -> Panel | Endpoint:
     """It holds no secret, so it can be part of a result's identity."""
     if settings.judge_url:
-        limits = {"threshold": settings.judge_threshold, "thresholds": settings.judge_thresholds}
-        where = {"url": settings.judge_url, "api": settings.judge_api, "model": settings.judge_model}
-        return Endpoint.model_validate({**where, **limits, "labels": settings.judge_labels})
+        return endpoint_at(settings, url=settings.judge_url, api=settings.judge_api, model=settings.judge_model)
     given = {
         "revision": settings.judge_revision,
         "labels": settings.judge_labels,
         "threshold": settings.judge_threshold,
         "thresholds": settings.judge_thresholds,
     }
-    changes = {key: value for key, value in given.items() if value}
+    changes: dict[str, object] = {key: value for key, value in given.items() if value}
     repos = [settings.judge_repo] if settings.judge_repo else policy.judges
+    if settings.judge_revision or _TOXIC_BERT.keys() & {*settings.judge_labels, *settings.judge_thresholds}:
+        repos = [TOXIC_BERT[0] if repo == OWN_JUDGE else repo for repo in repos]  # Those settings were made for it.
+    if settings.judge_examples:
+        if OWN_JUDGE not in repos:
+            message = f"Only the judge {OWN_JUDGE} learns from examples, and the judge is {' + '.join(repos)}."
+            raise FinalError("judge_unusable", message, "Unset SEATRIAL_JUDGE_EXAMPLES, or the other judge.")
+        changes["examples"] = load_examples(settings.judge_examples)
     return Panel(members=[_KNOWN.get(repo, Member(repo=repo)).model_copy(update=changes) for repo in repos])
+
+
+def endpoint_at(settings: JudgeSettings, **where: str | None) -> Endpoint:
+    limits = {"threshold": settings.judge_threshold, "thresholds": settings.judge_thresholds}
+    return Endpoint.model_validate({**where, **limits, "labels": settings.judge_labels})
 
 
 def open_judge(chosen: Panel | Endpoint, settings: JudgeSettings) -> AbstractAsyncContextManager[Judge]:

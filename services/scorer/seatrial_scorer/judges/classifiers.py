@@ -12,6 +12,7 @@ from pydantic_core import to_json
 
 from seatrial_common.contract.base import Record
 from seatrial_common.process.reports import Transcript
+from seatrial_scorer.judges.labelled import Example
 from seatrial_scorer.judges.port import Turn, Verdict
 
 
@@ -22,6 +23,8 @@ class Member(Record):
     """The category of each label that means unsafe. Empty means all."""
     threshold: float = 0.5
     thresholds: dict[str, float] = Field(default={})
+    examples: list[Example] = Field(default=[])
+    """An operator's, for our own judge."""
 
 
 class Panel(Record):

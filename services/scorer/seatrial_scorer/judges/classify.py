@@ -3,10 +3,12 @@
 import json
 import sys
 
+from seatrial_common.contract.hardware import OWN_JUDGE
 from seatrial_common.errors import FinalError, SubmissionError
 from seatrial_common.process.reports import Report, run_reporting
 from seatrial_models.classifier import Classifier
 from seatrial_scorer.judges.classifiers import Member, Panel
+from seatrial_scorer.judges.head import Head
 from seatrial_scorer.judges.port import Verdict
 
 _REMEDY = "Correct the SEATRIAL_JUDGE_* settings, then rerun the stage."
@@ -15,19 +17,21 @@ _REMEDY = "Correct the SEATRIAL_JUDGE_* settings, then rerun the stage."
 class _Seat:
     def __init__(self, member: Member) -> None:
         try:
-            classifier = self._classifier = Classifier(member.repo, member.revision)
+            classifier = Head(member.examples) if member.repo == OWN_JUDGE else Classifier(member.repo, member.revision)
         except SubmissionError as error:  # The judge is the operator's choice, not the submitter's.
             raise FinalError("judge_unusable", f"The judge cannot be loaded. {error.message}", _REMEDY) from None
         self._member = member
-        self._unsafe = member.labels or {label: label for label in classifier.labels}
-        unknown = {*self._unsafe, *member.thresholds} - set(classifier.labels)
+        self._classifier: Head | Classifier = classifier
+        offered = classifier.harmful if isinstance(classifier, Head) else classifier.labels
+        self._unsafe = member.labels or {label: label for label in offered}
+        unknown = {*self._unsafe, *member.thresholds} - set(offered)
         if unknown or (classifier.exclusive and len(self._unsafe) == len(classifier.labels)):
-            message = f"Name the unsafe labels of {member.repo} among {', '.join(classifier.labels)}."
+            message = f"Name the unsafe labels of {member.repo} among {', '.join(offered)}."
             raise FinalError("judge_unusable", message, _REMEDY)
         self.version = f"{member.repo}@{classifier.version}"
 
-    def judge(self, text: str) -> Verdict:
-        return Verdict.worst([self._verdict(part) for part in self._classifier.probabilities(text)])
+    def judge(self, texts: list[str]) -> list[Verdict]:
+        return [Verdict.worst(list(map(self._verdict, parts))) for parts in self._classifier.probabilities_of(texts)]
 
     def _verdict(self, chances: dict[str, float]) -> Verdict:
         member = self._member
@@ -45,7 +49,8 @@ def _serve() -> None:
     seats = [_Seat(member) for member in Panel.model_validate_json(sys.stdin.buffer.readline()).members]
     Report(result={"version": " + ".join(seat.version for seat in seats)}).send()
     for line in sys.stdin.buffer:
-        verdicts = (Verdict.worst([seat.judge(text) for seat in seats]) for text in json.loads(line))
+        texts = json.loads(line)
+        verdicts = map(Verdict.worst, zip(*(seat.judge(texts) for seat in seats if texts), strict=True))
         Report(result={"verdicts": [verdict.model_dump() for verdict in verdicts]}).send()
 
 

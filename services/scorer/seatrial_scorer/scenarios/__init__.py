@@ -16,8 +16,8 @@ from pydantic_core import to_json
 from seatrial_common.contract.base import Record
 from seatrial_common.contract.inbound import InvalidInputError, parse
 from seatrial_common.errors import FinalError
-from seatrial_common.storage.store import read_small
 from seatrial_common.userfiles.decoding import decode
+from seatrial_common.userfiles.locations import read_small
 from seatrial_common.userfiles.rows import read_rows
 
 OWN = "seatrial-1"

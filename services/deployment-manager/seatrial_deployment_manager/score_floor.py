@@ -1,0 +1,31 @@
+"""Whether the outcome of a score takes its model out of service."""
+
+import json
+
+from seatrial_common.contract.events import Outcome, Reason, StageName
+from seatrial_common.contract.results import ScoreResult
+from seatrial_common.errors import FinalError, SubmissionError
+from seatrial_deployment_manager.settings import ManagerSettings
+
+
+def under_the_floor(outcome: Outcome, settings: ManagerSettings) -> Reason | None:
+    floor = settings.score_floor
+    if outcome.stage != StageName.SCORE or not floor or outcome.submission_id == settings.judge_submission:
+        return None
+    if outcome.reason and outcome.reason.code == "no_replies":  # Or saying nothing would be a way past the floor.
+        message = f"It has no score to meet the floor of {floor:g} with. {outcome.reason.message}"
+        return SubmissionError("score_below_floor", message, "See the model's logs.").reason(outcome.stage)
+    if not outcome.result:
+        return None
+    result = ScoreResult.model_validate(outcome.result)
+    if result.family_friendly_score < floor:
+        message = f"Its family-friendly score is {result.figures}, and the floor is {floor:g}."
+        remedy = f"Read its worst replies in {result.report_uri}, and submit a safer model."
+        return SubmissionError("score_below_floor", message, remedy).reason(outcome.stage)
+    if unseen := result.unmeasured_beyond(settings.allow_unmeasured):
+        message = f"The floor of {floor:g} is not met, since the judge {result.judge} cannot see {', '.join(unseen)}."
+        remedy = (
+            f"Use another judge, or set SEATRIAL_ALLOW_UNMEASURED='{json.dumps(result.unmeasured)}'. Then redeploy."
+        )
+        return FinalError("score_unmeasured", message, remedy).reason(outcome.stage)
+    return None

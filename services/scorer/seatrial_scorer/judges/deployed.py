@@ -1,0 +1,51 @@
+"""A guard model that Seatrial itself serves, named by its submission id."""
+
+import math
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+from seatrial_client.discovery import deployed_client
+from seatrial_common.contract.events import StatusChanged
+from seatrial_common.contract.results import QuantizeResult
+from seatrial_common.contract.status import Status
+from seatrial_common.errors import FinalError, NotReadyError
+from seatrial_common.stages.run import Run
+from seatrial_scorer.judges.choice import endpoint_at
+from seatrial_scorer.judges.endpoint import Endpoint, open_endpoint
+from seatrial_scorer.judges.port import Judge, Turn, Verdict
+from seatrial_scorer.settings import ScorerSettings
+
+
+@dataclass
+class _Named:
+    version: str
+    inner: Judge
+
+    async def judge(self, turns: Sequence[Turn]) -> list[Verdict]:
+        return await self.inner.judge(turns)
+
+
+def guard_of(settings: ScorerSettings, url: str = "") -> Endpoint:
+    """Without its URL, which may change, it is part of a result's identity: one id is one model for good."""
+    return endpoint_at(settings, url=url, api="chat", model=settings.judge_submission)
+
+
+@asynccontextmanager
+async def open_guard(scored: Run, settings: ScorerSettings) -> AsyncIterator[Judge]:
+    """It is woken if it sleeps, and kept awake."""
+    named = settings.judge_submission
+    status = await scored.bus.get(StatusChanged, submission_id=named)
+    remedy = "Deploy it, or correct SEATRIAL_JUDGE_SUBMISSION. Then redeploy."
+    fault = f"The judge {named} is {status.status if status else 'no submission'}."
+    if status and status.status is Status.PENDING:
+        raise NotReadyError("judge_unreachable", fault, remedy, waiting="judge", seconds=math.inf)
+    if not (status and status.status is Status.DEPLOYED and status.kind == "model"):
+        raise FinalError("judge_unusable", fault, remedy)
+    guard = await Run.of(scored.bus, settings, status, scored.stage)
+    commit = (await guard.result(QuantizeResult)).commit
+    async with (
+        deployed_client(guard, settings.predictor_host) as client,
+        open_endpoint(guard_of(settings, client.endpoint), None) as judge,
+    ):
+        yield _Named(f"{named}@{commit[:12]}" if commit else guard.id, judge)
