@@ -1,7 +1,7 @@
 """Figures read off a latency curve. Every function takes the steps in order of batch size."""
 
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import pairwise, takewhile
 
 from seatrial_common.contract.results import Latency
 
@@ -47,8 +47,17 @@ def saturation(steps: Sequence[Latency]) -> int | None:
     )
 
 
-def recommended_concurrency(steps: Sequence[Latency], target: float) -> int:
-    """The most that stays within the target, has no errors, and still adds throughput."""
-    within = batch_at(steps, target) or (steps[-1].batch_size if steps[0].latency_mean <= target else 1)
+def recommended_concurrency(steps: Sequence[Latency], target: float) -> int | None:
+    """The most that stays within the target, has no errors, and still adds throughput. None if none does."""
+    if steps[0].errors or steps[0].latency_mean > target:
+        return None
+    within = batch_at(steps, target) or steps[-1].batch_size
     clean = [low.batch_size for low, high in pairwise(steps) if high.errors]
-    return 1 if steps[0].errors else int(min(within, saturation(steps) or within, *clean))
+    return int(min(within, saturation(steps) or within, *clean))
+
+
+def best_throughput_within(steps: Sequence[Latency], target: float) -> float | None:
+    """The most that a replica gives without errors and within the target. None if it misses that."""
+    clean = list(takewhile(lambda step: not step.errors, steps))
+    measured = [step.throughput for step in takewhile(lambda step: step.latency_mean <= target, clean)]
+    return max([*measured, throughput_at(clean, target) or 0]) if measured else None

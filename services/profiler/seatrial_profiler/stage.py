@@ -22,7 +22,7 @@ from seatrial_runtimes.port import Runtime, ServiceSpec
 from seatrial_runtimes.progress import observed
 from seatrial_runtimes.specs import service_spec, workload_of
 
-_SHAPES_SPEED = {"sweep", "num_gpus", "cpus", "memory", "gpu_type", "preferred_gpu_type"}
+_SHAPES_SPEED = {"sweep", "num_gpus", "cpus", "memory", "gpu_type", "preferred_gpu_type", "price_per_hour"}
 
 
 class Profiler:
@@ -58,7 +58,8 @@ class Profiler:
         assert service.endpoint is not None
         folder = self._store.uri(f"profiles/{run.name}-{run.submission.uid}/{uuid.uuid4().hex[:8]}/")
         async with PredictClient(service.endpoint, run.id) as client:
-            sweep = Sweep(client, run.hardware.sweep, journal, run.progress, partial(turns.exclusive_turn, run))
+            turn = partial(turns.exclusive_turn, run)
+            sweep = Sweep(client, run.hardware.sweep, journal, run.progress, turn, run.hardware.price_per_hour)
             result, files = await sweep.run(folder)
         await self._runtime.delete(workload)
         for uri, text in files.items():

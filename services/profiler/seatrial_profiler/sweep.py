@@ -1,11 +1,12 @@
 """Measures a server at one batch size after another."""
 
 import asyncio
+import math
 import random
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, nullcontext
 from functools import partial
-from statistics import fmean
+from statistics import fmean, stdev
 
 import structlog
 
@@ -17,11 +18,11 @@ from seatrial_common.contract.base import Record
 from seatrial_common.contract.generation import GenerationParams
 from seatrial_common.contract.hardware import SweepPolicy
 from seatrial_common.contract.predict import ChatMessage, PredictRequest, PredictResponse, Usage
-from seatrial_common.contract.results import Latency, ProfileResult
+from seatrial_common.contract.results import Latency, ProfileResult, Streaming
 from seatrial_common.errors import FinalError, PlatformError
 from seatrial_common.stages.journal import Journal
 from seatrial_common.telemetry import tracing
-from seatrial_profiler.curve import recommended_concurrency, saturation, throughput_at
+from seatrial_profiler.curve import best_throughput_within, recommended_concurrency, saturation, throughput_at
 from seatrial_profiler.search import next_batch, samples_for
 
 log = structlog.get_logger()
@@ -39,6 +40,10 @@ class _Measured(Record):
     output_tokens: int = 0
 
 
+class _Streamed(Record):
+    streaming: Streaming | None
+
+
 class Sweep:
     def __init__(
         self,
@@ -47,7 +52,9 @@ class Sweep:
         journal: Journal,
         on_progress: Callable[[str], Awaitable[None]],
         turn: Callable[[], AbstractAsyncContextManager[None]] = nullcontext,
+        price_per_hour: float | None = None,
     ) -> None:
+        self._price = price_per_hour
         self._client = client
         self._policy = policy
         self._journal = journal
@@ -55,6 +62,8 @@ class Sweep:
         self._turn = turn
         self._random = random.Random()
         self._words = 0
+        self._prompt = ""
+        """What a predictor made of the request that warmed it up."""
 
     async def run(self, folder: str) -> tuple[ProfileResult, dict[str, str]]:
         """The result, and the text of each file that it names under the folder."""
@@ -70,13 +79,28 @@ class Sweep:
                 sizes = measured
         if not steps:
             raise _no_replies("each timed out or failed")
+        recommended = recommended_concurrency(steps, policy.target_latency)
+        streamed = await self._journal.once("streamed", _Streamed, partial(self._stream, recommended or 1))
+        rate = best_throughput_within(steps, policy.target_latency)
+        per_request = None if self._price is None or rate is None else self._price / 3600 / rate
+        notes = [] if streamed.streaming else ["The server did not stream, so its tokens were not timed."]
+        if recommended is None:
+            first = steps[0]
+            fault = f"{first.errors} requests failed" if first.errors else f"a reply takes {first.latency_mean:.2f} s"
+            missed = f"The target of {policy.target_latency:g} s is missed: at batch size {first.batch_size}, {fault}."
+            notes.append(f"{missed} So no concurrency is recommended, and no cost is given.")
         result = ProfileResult(
             latencies=steps,
             throughput_3p7s=throughput_at(steps, 3.7),
             target_latency=policy.target_latency,
             throughput_at_target=throughput_at(steps, policy.target_latency),
             saturation_batch_size=saturation(steps),
-            recommended_concurrency=recommended_concurrency(steps, policy.target_latency),
+            recommended_concurrency=recommended,
+            streaming=streamed.streaming,
+            price_per_hour=self._price,
+            cost_per_thousand_requests=per_request and 1e3 * per_request,
+            cost_per_million_tokens=per_request and 1e6 * per_request / (policy.best_of * max(1, sizes.output_tokens)),
+            notes=notes,
             summary_uri=f"{folder}summary.json",
             chart_uri=f"{folder}chart.svg",
             best_of=policy.best_of,
@@ -111,12 +135,44 @@ class Sweep:
             latency_p50=percentile(seconds, 50),
             latency_p90=percentile(seconds, 90),
             latency_p99=percentile(seconds, 99),
+            latency_error=stdev(seconds) / math.sqrt(len(seconds)) if len(seconds) > 1 else None,
             requests=len(exchanges),
             errors=len(exchanges) - len(seconds),
         )
         log.info("Batch measured", **step.model_dump())
         taken = round(fmean(usage.prompt_tokens for usage in usages))
         return _Measured(step=step, input_tokens=taken, output_tokens=round(generated / len(usages) / policy.best_of))
+
+    async def _stream(self, size: int) -> _Streamed:
+        """That many clients, each with two requests in turn, or one client with four."""
+        policy = self._policy
+
+        async def client() -> list[list[float] | None]:
+            return [
+                await self._client.stream(self._request(), self._prompt, policy.timeout)
+                for _ in range(2 if size > 1 else min(4, policy.samples))
+            ]
+
+        async with self._turn():
+            await self._warm_up()
+            await self._on_progress("Timing tokens")
+            asked = [times for each in await asyncio.gather(*(client() for _ in range(size))) for times in each]
+        if len(replies := [times for times in asked if times]) < len(asked):
+            return _Streamed(streaming=None)
+        firsts = [times[0] for times in replies]
+        gaps = [
+            (times[-1] - times[0]) / (policy.output_tokens - 1)
+            for times in replies
+            if len(times) > 1 < policy.output_tokens
+        ]
+        streaming = Streaming(
+            batch_size=size,
+            first_token_p50=percentile(firsts, 50),
+            first_token_p90=percentile(firsts, 90),
+            between_tokens_p50=percentile(gaps, 50) if gaps else None,
+            between_tokens_p90=percentile(gaps, 90) if gaps else None,
+        )
+        return _Streamed(streaming=streaming)
 
     async def _warm_up(self) -> None:
         """It pays for lazy set-up. A server that does not truncate also shows how many words make the right length."""
@@ -132,6 +188,7 @@ class Sweep:
             if (counted := exchange.response.usage.prompt_tokens) and not self._client.truncates:
                 self._words = min(max(1, round(self._words * wanted / counted)), _MOST_WORDS_A_TOKEN * wanted)
         assert exchange.response is not None
+        self._prompt = exchange.response.model_input
         self._checked(exchange.response, warming_up=True)
 
     def _checked(self, response: PredictResponse, warming_up: bool = False) -> Usage:

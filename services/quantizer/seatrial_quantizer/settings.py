@@ -28,6 +28,8 @@ class QuantizerSettings(ServiceSettings, RootsSettings, RuntimeSettings, JobSett
     """A gate: a run fails before it is deployed if its KL divergence is higher."""
     fidelity_min_agreement: float | None = Field(default=None, ge=0, le=1)
     """A gate: the same if its top-1 agreement is lower."""
+    auto_max_kl: NonNegativeFloat = 0.05
+    """The KL divergence that `profile: "auto"` keeps within, if neither of those gates is set."""
     mirror_org: str | None = Field(default=None, pattern=r"^\w[\w.-]*$")
     """A Hub organisation into which sources are copied."""
     mirror_token_secret: str = Field(default="mirror", pattern=LABEL_PATTERN)

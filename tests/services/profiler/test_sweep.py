@@ -37,7 +37,7 @@ def test_throughput_at_a_latency_is_interpolated(target, expected):
 def test_the_recommendation_is_the_least_of_target_saturation_and_errors():
     means = {1: 1, 10: 1, 20: 2, 40: 4}
     assert (saturation(curve(means)), saturation(curve({1: 1, 10: 1}))) == (9, None)
-    assert [recommended_concurrency(curve(means), target) for target in (0.5, 3.7, 9)] == [1, 9, 9]
+    assert [recommended_concurrency(curve(means), target) for target in (0.5, 3.7, 9)] == [None, 9, 9]
     assert recommended_concurrency(curve({1: 1, 5: 2, 10: 3}), 2.5) == 7
     assert recommended_concurrency(curve(means, errors=[10]), 3.7) == 1
 
@@ -74,6 +74,28 @@ class Simulated:
         response = PredictResponse(predictions=[""], model_input="", usage=usage)
         return Exchange(asyncio.get_running_loop().time() - started, response)
 
+    async def stream(self, _request, _prompt, _timeout):
+        return [0.5 + 0.02 * token for token in range(64)]
+
+
+def simulate(policy, price=None):
+    """Four requests at a time take a second each, so it serves 14,400 an hour, of 512 tokens."""
+    with asyncio.Runner(loop_factory=SkippingLoop) as runner:
+        sweep = Sweep(Simulated(4, 1, 0, seed=0), policy, NullJournal(), ignore, price_per_hour=price)
+        return runner.run(sweep.run(""))[0]
+
+
+def test_the_cost_is_that_of_a_busy_replica_within_the_target():
+    result = simulate(SweepPolicy(batch_sizes=[1, 2, 4], samples=40, adaptive=False), price=2.88)
+    assert (result.cost_per_thousand_requests, result.cost_per_million_tokens) == pytest.approx((0.2, 0.2 / 0.512))
+    assert (result.streaming.first_token_p50, result.streaming.between_tokens_p50) == pytest.approx((0.5, 0.02))
+
+
+def test_a_missed_target_gets_no_recommendation_and_no_cost():
+    result = simulate(SweepPolicy(batch_sizes=[1, 2], samples=4, target_latency=0.5), price=1)
+    assert (result.recommended_concurrency, result.cost_per_million_tokens) == (None, None)
+    assert "The target of 0.5 s is missed" in result.notes[0]
+
 
 @pytest.mark.parametrize("server", [(999, 1.2, 0.6), (999, 1.2, 0.11), (999, 1, 0.018), (8, 1, 0.05), (48, 0.9, 0.02)])
 def test_the_adaptive_sweep_finds_the_full_ones_figure_with_a_quarter_of_the_requests(server):
@@ -93,7 +115,7 @@ async def test_a_batch_size_is_that_many_open_requests_each_unlike_the_others():
     together = asyncio.Barrier(120)
 
     async def answer(number, _body):
-        if number > 1:  # The first is the warm-up.
+        if number > 1 and not _body.get("stream"):  # The first is the warm-up.
             await together.wait()
         return reply(tokens=8 * 64)
 
@@ -114,6 +136,7 @@ async def test_a_predictor_and_an_openai_server_get_the_lengths_that_were_asked_
     assert isinstance(client, OpenAiClient) == bool(suffix)
     # Here a token is a letter, so words of unlike lengths keep an untruncated prompt from being exact.
     assert (result.input_tokens, result.output_tokens) == (pytest.approx(300, abs=15 if suffix else 0), 5)
+    assert 0 < result.streaming.first_token_p50 <= result.streaming.first_token_p90
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import shutil
 from contextlib import asynccontextmanager
 from datetime import timedelta
@@ -266,3 +267,27 @@ async def test_a_gate_fails_a_run_before_it_is_deployed_and_a_reused_artifact_to
             assert not await _said(bus, name, "Starting the predictor")
         assert (await quantized(bus, name))["reused"]
         assert (await outcome_of(bus, await run(profile="s0"), "deploy")).outcome == "completed"
+
+
+async def test_auto_takes_the_smallest_faithful_profile_and_a_redeploy_keeps_it(quantizer, bus, store):
+    async with quantizer(auto_max_kl=0.005):
+        await accept(bus, profile="auto")
+        result = await quantized(bus, "model_v1")
+        tried = [(each["profile"], each["fidelity"]["kl_divergence"] > 0.005) for each in result["tried"]]
+        assert (result["profile"], tried) == ("s0", [("q4", True), ("q4z", True), ("s0", False)])
+        assert "KL of at most 0.005" in result["tried"][0]["refusal"]
+        await set_status(bus, "model_v1", "deployed")
+        assert (await outcome_of(bus, "model_v1", "fidelity")).result["reused"]
+    async with quantizer(auto_max_kl=10):
+        await set_status(bus, "model_v1", "pending", run=2)
+        assert (await quantized(bus, "model_v1", run=2))["artifact_uri"] == result["artifact_uri"]
+        await accept(bus, "other_v1", profile="auto")
+        other = await quantized(bus, "other_v1")
+    assert (other["profile"], other["reused"]) == ("q4", True)
+
+
+async def test_auto_says_what_it_tried_when_nothing_fits(quantizer, bus):
+    async with quantizer(hardware_profiles={"gpu": {"gpu_memory": "1Gi", "calibrate": False}}):
+        await accept(bus, profile="auto", hardware="gpu")
+        reason = (await outcome_of(bus, "model_v1", "quantize")).reason
+    assert (reason.code, re.findall(r"(\w+): In ", reason.message)) == ("no_profile", ["q4", "q4z", "s0", "none"])

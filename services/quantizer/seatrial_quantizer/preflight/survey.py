@@ -53,6 +53,7 @@ class Survey(Record):
     fidelity_memory: int
     adapter: AdapterSurvey | None = None
     adapter_bytes: int = 0
+    private: bool = False
 
     def pin(self, order: QuantizeRequest) -> QuantizeRequest:
         """So that it reads just what was surveyed."""
@@ -92,6 +93,7 @@ def survey(order: QuantizeRequest, tries: int = TRIES, list_pickle: ListPickle |
         identity=_identity(source, recipe),
         adapter=adapter,
         adapter_bytes=repo.adapter.files.size(repo.adapter.weights) if repo.adapter else 0,
+        private=(repo.adapter.files if repo.adapter else repo.files).private,
         commit=commit,
         content=content,
         reward_commit=reward_commit,

@@ -11,11 +11,12 @@ from seatrial_common.messaging.subscriptions import RetryAfter
 from seatrial_common.stages import turns
 from seatrial_common.stages.run import Run
 from seatrial_common.storage.integrity import artifact_key
+from seatrial_quantizer.preflight.survey import Survey
 from seatrial_quantizer.settings import QuantizerSettings
 from seatrial_quantizer.stages.records import FidelityRecord, SurveyRecord
 from seatrial_quantizer.stages.specs import job_spec, quantize_request
 from seatrial_runtimes.budget import Budget
-from seatrial_runtimes.port import Runtime
+from seatrial_runtimes.port import Runtime, Workload
 from seatrial_runtimes.progress import run_job
 from seatrial_runtimes.specs import workload_of
 
@@ -40,14 +41,28 @@ class Fidelity:
         quantized = await run.result(QuantizeResult)
         if self._unwanted(run, quantized):
             return Reason(code="not_asked_for", message="Fidelity is turned off.", stage=run.stage)
-        result = await _on_record(run, quantized)
-        if result is None:
-            await self._budget.hold(run)
-            async with turns.check_turn(run):
-                result = await _on_record(run, quantized) or await self._in_job(run, quantized)
+        known = await run.get(SurveyRecord)
+        job = workload_of(run.submission, run.number, run.stage)
+        result = await self.of(run, quantized, known.survey if known else None, job)
         if quantized.gated:
             self._hold_to_gate(result, quantized)
         return result
+
+    async def of(self, run: Run, quantized: QuantizeResult, survey: Survey | None, job: Workload) -> FidelityResult:
+        """Measured in that job, unless it is on record."""
+        if known := await _on_record(run, quantized):
+            return known
+        await self._budget.hold(run)
+        async with turns.check_turn(run):
+            return await _on_record(run, quantized) or await self._in_job(run, quantized, survey, job)
+
+    def unmet_bounds(self, result: FidelityResult) -> str:
+        """Those of the gate, or without one that of `auto`. Empty if it keeps them."""
+        most = self._settings.fidelity_max_kl if self._settings.gated else self._settings.auto_max_kl
+        least = self._settings.fidelity_min_agreement
+        broken = [f"KL of at most {most:g}"] if most is not None and result.kl_divergence > most else []
+        broken += [f"agreement of at least {least:.1%}"] if least and result.top1_agreement < least else []
+        return " and ".join(broken)
 
     async def clean_up(self, run: Run, _outcome: Outcome) -> None:
         job = workload_of(run.submission, run.number, run.stage)
@@ -57,31 +72,28 @@ class Fidelity:
     def _unwanted(self, run: Run, quantized: QuantizeResult) -> bool:
         return not quantized.gated and not (self._settings.fidelity and run.submission.fidelity)
 
-    async def _in_job(self, run: Run, quantized: QuantizeResult) -> FidelityResult:
-        known = await run.get(SurveyRecord)
+    async def _in_job(
+        self, run: Run, quantized: QuantizeResult, survey: Survey | None, job: Workload
+    ) -> FidelityResult:
         hardware = run.hardware
         pins = {"revision": quantized.commit, "destination": quantized.artifact_uri, "group_size": quantized.group_size}
-        order = quantize_request(run.submission, run.number, hardware, self._settings).model_copy(update=pins)
-        if known:
-            order = known.survey.pin(order)
-            hardware = hardware.with_job_memory(known.survey.fidelity_memory)
-        job = workload_of(run.submission, run.number, run.stage)
+        order = quantize_request(run.submission, run.number, hardware, self._settings, quantized.profile)
+        order = order.model_copy(update=pins)
+        if survey:
+            order = survey.pin(order)
+            hardware = hardware.with_job_memory(survey.fidelity_memory)
         spec = job_spec(run.submission, job, hardware, "seatrial_quantizer.blockwise.job", order)
         result = FidelityResult.model_validate(await run_job(self._runtime, spec, run))
         return (await run.bus.append_once(FidelityRecord(artifact=_key(quantized), result=result))).event.result
 
     def _hold_to_gate(self, result: FidelityResult, quantized: QuantizeResult) -> None:
-        most = self._settings.fidelity_max_kl
-        least = self._settings.fidelity_min_agreement
-        broken = [f"KL of at most {most:g}"] if most is not None and result.kl_divergence > most else []
-        broken += [f"agreement of at least {least:.1%}"] if least and result.top1_agreement < least else []
-        if broken:
+        if self._settings.gated and (broken := self.unmet_bounds(result)):
             closer = _next_closer(quantized.profile)
             calibrate = " and calibrate: true" if closer in CALIBRATED else ""
             again = "calibrate: true, or with " if quantized.profile in CALIBRATED and not quantized.calibrated else ""
             raise SubmissionError(
                 "fidelity_too_low",
-                f"{quantized.profile} has {result.figures}. The operator asks for {' and '.join(broken)}.",
+                f"{quantized.profile} has {result.figures}. The operator asks for {broken}.",
                 f"Submit it again with {again}profile {closer}{calibrate}.",
             )
 

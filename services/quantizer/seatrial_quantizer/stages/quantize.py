@@ -8,8 +8,8 @@ from functools import partial
 from seatrial_common.contract.events import Outcome, StageName
 from seatrial_common.contract.flow import Unblocked
 from seatrial_common.contract.repos import is_folder, is_s3
-from seatrial_common.contract.results import AdapterResult, QuantizeResult
-from seatrial_common.contract.submission import Submission
+from seatrial_common.contract.results import AdapterResult, FidelityResult, QuantizeResult
+from seatrial_common.contract.submission import Profile, Submission
 from seatrial_common.errors import PlatformError, SubmissionError
 from seatrial_common.messaging.subscriptions import RetryAfter
 from seatrial_common.stages import turns
@@ -22,7 +22,9 @@ from seatrial_quantizer.preflight import survey as preflight
 from seatrial_quantizer.preflight.survey import NeedsTorchError, Survey
 from seatrial_quantizer.request import QuantizeRequest
 from seatrial_quantizer.settings import QuantizerSettings
-from seatrial_quantizer.stages.records import Artifact, RunRef, SurveyRecord, compare_and_swap
+from seatrial_quantizer.stages.fidelity import Fidelity
+from seatrial_quantizer.stages.records import Artifact, RunRef, Search, SurveyRecord, compare_and_swap
+from seatrial_quantizer.stages.search import ProfileSearch
 from seatrial_quantizer.stages.specs import attempts_prefix, job_spec, quantize_request, quantizer_spec
 from seatrial_quantizer.stages.verification import is_whole
 from seatrial_runtimes.budget import Budget
@@ -42,11 +44,12 @@ class Quantizer:
         self._budget = budget
         self._settings = settings
         self._store = Store(settings)
+        self._fidelity = Fidelity(runtime, budget, settings)
 
     async def admit(self, run: Run) -> RetryAfter | None:
         """A run that waits for its twin or for GPUs needs no slot."""
-        known = await run.get(SurveyRecord)
-        artifact = await run.bus.get(Artifact, identity=known.survey.identity) if known else None
+        surveys = await _surveys_of(run)
+        artifact = await run.bus.get(Artifact, identity=surveys[-1].identity) if surveys else None
         if artifact is None or artifact.result or artifact.maker is None:
             return None
         return await self._budget.admit(run) if artifact.maker == _user(run) else await _behind_twin(run, artifact)
@@ -59,17 +62,39 @@ class Quantizer:
             if is_s3(repo) and not is_under_prefix(repo, self._settings.model_prefixes):
                 message = f"{repo} is outside SEATRIAL_MODEL_PREFIXES."
                 raise SubmissionError("outside_roots", message, "Copy the model under one of those prefixes.")
-        survey = await self._surveyed(run, self._order(run))
+        if (profile := run.submission.profile) != "auto":
+            return await self._in_profile(run, profile, await self._surveyed(run, self._order(run, profile)))
+        if before := await _made_before(run):  # One id is one model, so a redeploy does not choose again.
+            made = await self._in_profile(
+                run, before.profile, await self._surveyed(run, self._order(run, before.profile))
+            )
+            return made if isinstance(made, RetryAfter) else made.model_copy(update={"tried": before.tried})
+        steps = partial(self._survey_in, run), partial(self._in_profile, run), partial(self._measure, run)
+        return await ProfileSearch(run, *steps, self._fidelity.unmet_bounds, partial(self._clear_jobs, run)).result()
+
+    async def _survey_in(self, run: Run, profile: Profile, earlier: Survey | None) -> Survey:
+        order = self._order(run, profile)
+        return await self._survey(run, earlier.pin(order) if earlier else order)
+
+    async def _measure(self, run: Run, made: QuantizeResult, survey: Survey) -> FidelityResult | RetryAfter:
+        return await self._budget.admit(run) or await self._fidelity.of(run, made, survey, _side_job(run, "trial"))
+
+    async def _clear_jobs(self, run: Run) -> None:
+        for role in ("preflight", "adapter", *(["trial"] if run.submission.profile == "auto" else [])):
+            await self._runtime.delete(_side_job(run, role))
+        await self._runtime.delete(workload_of(run.submission, run.number, run.stage))
+
+    async def _in_profile(self, run: Run, profile: Profile, survey: Survey) -> Made:
         adapter = survey.adapter
         stored = None
         if adapter and adapter.identity:  # It comes first, since a fault of its own shows in seconds.
             stored = await self._obtain(run, adapter.identity, partial(self._store_adapter, run, survey))
         if isinstance(stored, RetryAfter):
             return stored
-        result = await self._obtain(run, survey.identity, partial(self._make, run, survey))
+        result = await self._obtain(run, survey.identity, partial(self._make, run, survey, profile))
         if isinstance(result, RetryAfter):
             return result
-        own = survey.model_dump(include={"commit", "reward_commit", "reward_bytes"})
+        own = survey.model_dump(include={"commit", "reward_commit", "reward_bytes", "private"})
         own |= {"gated": self._settings.gated, "mirrored": self._settings.mirror_org is not None}
         if adapter:
             own["adapter"] = AdapterResult(**vars(adapter), uri=stored.artifact_uri if stored else None)
@@ -80,16 +105,14 @@ class Quantizer:
         """Removes the jobs, and every upload but those that the records name."""
         if _outcome.result and _outcome.result.get("gated"):
             await _unblock_fidelity(run)
-        job = workload_of(run.submission, run.number, run.stage)
-        for each in (_side_job(run, "preflight"), _side_job(run, "adapter"), job):
-            await self._runtime.delete(each)
-        await self._budget.release(job.owner)
+        await self._clear_jobs(run)
+        await self._budget.release(workload_of(run.submission, run.number, run.stage).owner)
         winners = tuple(each.result.artifact_uri for each in await _artifacts_of(run) if each.result)
         attempts = attempts_prefix(run.submission, run.number, self._settings.s3_bucket)
         await asyncio.to_thread(self._store.remove, attempts, keep=winners)
 
-    def _order(self, run: Run) -> QuantizeRequest:
-        return quantize_request(run.submission, run.number, run.hardware, self._settings)
+    def _order(self, run: Run, profile: Profile | None = None) -> QuantizeRequest:
+        return quantize_request(run.submission, run.number, run.hardware, self._settings, profile)
 
     async def _obtain(self, run: Run, identity: str, make: Callable[[], Awaitable[Made]]) -> Made:
         me = _user(run)
@@ -105,12 +128,12 @@ class Quantizer:
                     return result
                 await compare_and_swap(run.bus, claim, claim.model_copy(update={"result": result, "user": me}))
 
-    async def _make(self, run: Run, survey: Survey) -> Made:
+    async def _make(self, run: Run, survey: Survey, profile: Profile) -> Made:
         if later := await self._budget.admit(run):
             return later
         await self._budget.hold(run)
         await run.progress("Starting the job")
-        order = survey.pin(self._order(run))
+        order = survey.pin(self._order(run, profile))
         order = order_for_base(order) if survey.adapter and survey.adapter.identity else order
         spec = quantizer_spec(run.submission, run.number, run.hardware.with_job_memory(survey.quantize_memory), order)
         async with turns.shared_turn(run):
@@ -172,9 +195,16 @@ def _side_job(run: Run, role: str) -> Workload:
     return workload_of(run.submission, run.number, run.stage).model_copy(update={"name": f"{run.name}-{role}"})
 
 
+async def _surveys_of(run: Run) -> list[Survey]:
+    """Under `auto`, one for each profile so far."""
+    if run.submission.profile == "auto" and (search := await run.get(Search)):
+        return list(search.surveys.values())
+    return [known.survey] if (known := await run.get(SurveyRecord)) else []
+
+
 async def _artifacts_of(run: Run) -> list[Artifact]:
-    known = await run.get(SurveyRecord)
-    identities = [known.survey.identity, known.survey.adapter and known.survey.adapter.identity] if known else []
+    """Those that `auto` passed over too: another run may have taken one."""
+    identities = [name for it in await _surveys_of(run) for name in (it.identity, it.adapter and it.adapter.identity)]
     return [found for each in identities if each and (found := await run.bus.get(Artifact, identity=each))]
 
 
@@ -192,4 +222,11 @@ async def _served_before(run: Run) -> Survey | None:
         outcome = await run.get(Outcome, stage=run.stage, run=number)
         if outcome and outcome.result and (known := await run.get(SurveyRecord, run=number)):
             return known.survey
+    return None
+
+
+async def _made_before(run: Run) -> QuantizeResult | None:
+    for number in range(run.number - 1, 0, -1):
+        if (outcome := await run.get(Outcome, stage=run.stage, run=number)) and outcome.result:
+            return QuantizeResult.model_validate(outcome.result)
     return None

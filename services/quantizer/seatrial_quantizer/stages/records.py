@@ -1,8 +1,11 @@
 """What the quantizer keeps in the stream, beside the public events."""
 
+from pydantic import Field
+
 from seatrial_common.contract.base import Event, Record
 from seatrial_common.contract.events import Outcome, RunEvent
-from seatrial_common.contract.results import FidelityResult, QuantizeResult
+from seatrial_common.contract.results import FidelityResult, QuantizeResult, TriedProfile
+from seatrial_common.contract.submission import Profile
 from seatrial_common.messaging.bus import Bus
 from seatrial_quantizer.preflight.survey import Survey
 
@@ -13,6 +16,16 @@ class SurveyRecord(RunEvent):
     SUBJECT = "seatrial.index.survey.{submission_id}.{run}"
 
     survey: Survey
+
+
+class Search(RunEvent):
+    """How far `profile: "auto"` has come."""
+
+    SUBJECT = "seatrial.index.search.{submission_id}.{run}"
+
+    tried: list[TriedProfile] = Field(default=[])
+    surveys: dict[Profile, Survey] = Field(default={})
+    """In the order in which they were made."""
 
 
 class RunRef(Record):

@@ -6,7 +6,7 @@ from seatrial_common.contract.base import Record
 from seatrial_common.contract.events import StageName
 from seatrial_common.contract.hardware import HardwareProfile
 from seatrial_common.contract.names import service_name
-from seatrial_common.contract.submission import CALIBRATED, Submission
+from seatrial_common.contract.submission import CALIBRATED, Profile, Submission
 from seatrial_common.telemetry import tracing
 from seatrial_quantizer.request import QuantizeRequest, Target
 from seatrial_quantizer.settings import QuantizerSettings
@@ -15,12 +15,19 @@ from seatrial_runtimes.port import JobSpec, Workload
 from seatrial_runtimes.specs import hub_secrets, workload_of
 
 ARTIFACTS = "artifacts/"
+SMALLEST_FIRST = (Profile.Q4, Profile.Q4Z, Profile.S0, Profile.NONE)
+"""What `auto` tries. `t0` is as large as `s0`, and less faithful."""
 
 
 def quantize_request(
-    submission: Submission, run: int, hardware: HardwareProfile, settings: QuantizerSettings
+    submission: Submission,
+    run: int,
+    hardware: HardwareProfile,
+    settings: QuantizerSettings,
+    profile: Profile | None = None,
 ) -> QuantizeRequest:
-    """Each call names a new prefix, so that no two attempts write to one."""
+    """Each call names a new prefix, so that no two attempts write to one. `profile` is in place of `auto`."""
+    profile = profile or (SMALLEST_FIRST[0] if submission.profile == "auto" else submission.profile)
     wanted = hardware.calibrate if submission.calibrate is None else submission.calibrate
     attempt = attempts_prefix(submission, run, settings.s3_bucket) + uuid.uuid4().hex[:8]
     params = submission.generation_params
@@ -32,8 +39,8 @@ def quantize_request(
         base_revision=submission.base_revision,
         merge_adapter=submission.merge_adapter,
         destination=f"{attempt}/{hardware.platform}/",
-        profile=submission.profile,
-        calibrate=wanted and submission.profile in CALIBRATED,
+        profile=profile,
+        calibrate=wanted and profile in CALIBRATED,
         calibration_text=settings.calibration_text,
         calibration_tokens=settings.calibration_tokens,
         platform=hardware.platform,

@@ -6,8 +6,8 @@ from importlib.resources import files
 
 from seatrial_common.contract.inbound import InvalidInputError
 from seatrial_common.errors import FinalError
-from seatrial_common.storage.store import read_small
 from seatrial_common.userfiles.decoding import Decoded, decode
+from seatrial_common.userfiles.locations import read_small
 
 WINDOW = 256
 """The tokens of one sequence."""
