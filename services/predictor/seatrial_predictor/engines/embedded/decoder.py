@@ -40,7 +40,7 @@ class KVCache:
     positions: Tensor
     owners: Tensor
     length: int
-    lora: Lora | None
+    lora: Lora | None = None
 
     def add(self, feed: Feed["KVCache"]) -> tuple[Tensor, Tensor]:
         """How far back each slot lies from each new token, and whether it is in that token's own past."""

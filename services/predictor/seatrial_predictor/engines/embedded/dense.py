@@ -20,10 +20,10 @@ from seatrial_predictor.engines.port import GenerationRequest, Tenant
 class KVCache:
     prompt: list[int]
     """Empty if it is scored, and so read a stretch at a time."""
-    factors: Factors
     cache: Any = None
     owners: list[int] = field(default_factory=list)
     """Of the cache's rows. Empty while its one row is the prompt."""
+    factors: Factors = field(default_factory=dict)
 
 
 class Dense:
@@ -53,7 +53,9 @@ class Dense:
     def open(self, order: GenerationRequest, scoring: bool = False) -> tuple[KVCache, int]:
         """The prompt is read in one go with its last token, since some rotations depend on its whole length."""
         factors = self.admit(order.tenant)
-        return (KVCache([], factors), 0) if scoring else (KVCache(order.prompt, factors), len(order.prompt) - 1)
+        if scoring:
+            return KVCache([], factors=factors), 0
+        return KVCache(order.prompt, factors=factors), len(order.prompt) - 1
 
     def step(self, feeds: Sequence[Feed[KVCache]]) -> Sequence[Tensor]:
         return [self._forward(feed) for feed in feeds]
