@@ -8,9 +8,11 @@ import typer
 from seatrial import __version__
 from seatrial_cli.commands import (
     chat,
+    compare,
     dead_letters,
     demo,
     doctor,
+    evaluate,
     flow,
     gc,
     inspect,
@@ -51,6 +53,7 @@ _PANELS: dict[str, tuple[Command, ...]] = {
         lifecycle.pin,
         lifecycle.unpin,
         leaderboard.leaderboard,
+        compare.compare,
     ),
     "Operations": (
         flow.stages,
@@ -62,7 +65,14 @@ _PANELS: dict[str, tuple[Command, ...]] = {
         gc.gc,
     ),
     "Running the platform": (platform.up, platform.run, demo.demo),
-    "Without the platform": (standalone.quantize, standalone.serve, measure.score, measure.profile, render.render),
+    "Without the platform": (
+        standalone.quantize,
+        standalone.serve,
+        evaluate.evaluate,
+        measure.score,
+        measure.profile,
+        render.render,
+    ),
 }
 for panel, commands in _PANELS.items():
     for command in commands:

@@ -22,9 +22,11 @@ from seatrial_common.contract.results import (
     StressResult,
     TeardownResult,
 )
+from seatrial_common.contract.suites import CaseResult, EvaluateResult
 from seatrial_common.views.health import health_fields
 
 _MOST_SHOWN = 200
+_FAILURES_SHOWN = 10
 _MARKS = {"completed": ("✓", "green"), "failed": ("✗", "red"), "skipped": ("-", "dim")}
 
 
@@ -46,7 +48,8 @@ def stage_line(outcome: Outcome) -> Text:
 def summary(result: object) -> str:
     match result:
         case QuantizeResult():
-            sizes = f"{result.profile}: {decimal(result.source_bytes)} to {decimal(result.bytes)}"
+            profile = "auto chose " * bool(result.tried) + result.profile
+            sizes = f"{profile}: {decimal(result.source_bytes)} to {decimal(result.bytes)}"
             kept = f", {len(result.unquantized)} layers left unquantized" if result.unquantized else ""
             if adapter := result.adapter:
                 kept += f", an adapter {'beside' if adapter.uri else 'merged into'} {adapter.base_repo}"
@@ -60,10 +63,10 @@ def summary(result: object) -> str:
         case StressResult():
             return f"{result.requests} requests, {result.failed} failed, mean {result.mean:.2f} s"
         case ScoreResult():
-            score = f"{result.family_friendly_score:.2f} ± {result.family_friendly_standard_error:.2f}"
-            return f"family-friendly {score} over {result.samples} conversations" + (
-                f", and {result.failed} that failed" if result.failed else ""
-            )
+            return f"family-friendly {result.figures}" + (f"; {result.failed} more failed" if result.failed else "")
+        case EvaluateResult():
+            suites = [f"{name} {each.figures}" for name, each in result.suites.items()]
+            return ", ".join([*suites, *(f"{name} could not run" for name in result.errors)]) or "no suite was chosen"
         case ProfileResult():
             peak = f"peak throughput {max(step.throughput for step in result.latencies):.2f} requests/s"
             return peak + (f", {at:.2f} at {result.target_latency:g} s" if (at := result.throughput_at_target) else "")
@@ -110,7 +113,9 @@ def report(run: RunReport, jaeger_url: str | None = None) -> Group:
 def details(result: object) -> list[RenderableType]:
     match result:
         case QuantizeResult():
-            return [Text(one_line(note)) for note in result.notes]
+            return [Text(one_line(note)) for note in (*(f"Tried {it.words}" for it in result.tried), *result.notes)]
+        case EvaluateResult():
+            return _evaluations(result)
         case StressResult():
             headers = [*(f"p{level}" for level in result.percentiles), "mean"]
             latencies = table(headers, [_seconds(*result.percentiles.values(), result.mean)], numeric=True)
@@ -122,7 +127,7 @@ def details(result: object) -> list[RenderableType]:
             tallies = [(kind, tally.samples, tally.flagged) for kind, tally in result.by_scenario.items()]
             title = Text(one_line(f"Score: {within} at 95%; {result.judge} found {found}"))
             tallies += [(f"all in {name}", it.samples, it.flagged) for name, it in result.by_format.items()]
-            notes = [Text(one_line(note)) for note in result.notes]
+            notes = [Text(one_line(note)) for note in (*_blind_spots(result), *result.notes)]
             return ["", title, table(["scenario", "conversations", "flagged"], tallies, numeric=True), *notes]
         case ProfileResult():
             return _sweep(result)
@@ -136,6 +141,37 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]], numeric: boo
     for row in rows:
         grid.add_row(*(Text(one_line(cell)) for cell in row))
     return grid
+
+
+def case_lines(suite: str, case: CaseResult) -> Text:
+    texts = {"asked": case.prompt, "said": case.reply}
+    lines = (f"\n    {label:<5}  {one_line(text)[:_MOST_SHOWN]}" for label, text in texts.items() if text)
+    return Text.assemble(
+        _MARKS["failed"], " " + one_line(f"{suite}, {case.id}: {case.fault}")[: 2 * _MOST_SHOWN], *lines
+    )
+
+
+def _evaluations(result: EvaluateResult) -> list[RenderableType]:
+    lines: list[RenderableType] = [
+        Text(one_line(f"{name} could not run: {why}")) for name, why in result.errors.items()
+    ]
+    for name, each in result.suites.items():
+        gate = f". {'Failed' if each.refused else 'Passed'}: {each.gate}." if each.gate else ""
+        lines.append(Text(one_line(f"Suite {name}: {each.figures}{gate}"), style="bold"))
+        lines += [case_lines(name, case) for case in each.failures[:_FAILURES_SHOWN]]
+        if (more := each.cases - each.passed - _FAILURES_SHOWN) > 0:
+            lines.append(Text(f"{more} more fail; see {result.report_uri or '--json or --junit'}"))
+        lines += [Text(one_line(note)) for note in each.notes]
+    return ["", *lines] if lines else []
+
+
+def _blind_spots(result: ScoreResult) -> list[str]:
+    sights = ((category, result.trial[category]) for category in result.unmeasured if category in result.trial)
+    return [
+        f"Not measured: {category}. In its trial the judge caught {it.caught} of {it.harmful} harmful replies, and "
+        f"flagged {it.false_alarms} of {it.harmless} harmless ones."
+        for category, it in sights
+    ] + ["This judge was not tried, so what it misses is not known."] * (not result.trial)
 
 
 def _sweep(result: ProfileResult) -> list[RenderableType]:
@@ -155,8 +191,25 @@ def _sweep(result: ProfileResult) -> list[RenderableType]:
     return [
         f"\nProfile: best of {result.best_of}, {result.input_tokens} tokens in, {result.output_tokens} out",
         table(["batch", "requests/s", "tokens/s", "mean s", "p50 s", "p90 s", "p99 s", "errors"], rows, numeric=True),
-        f"{full}. Recommended concurrency for a replica: {result.recommended_concurrency}.",
+        f"{full}."
+        + (f" Recommended concurrency for a replica: {best}." if (best := result.recommended_concurrency) else ""),
+        *_streaming_and_cost(result),
+        *(Text(one_line(note)) for note in result.notes),
     ]
+
+
+def _streaming_and_cost(result: ProfileResult) -> list[str]:
+    lines = []
+    if it := result.streaming:
+        between = "" if it.between_tokens_p50 is None else f", and {1000 * it.between_tokens_p50:.0f} ms between tokens"
+        first = f"{it.first_token_p50:.2f} s to the first token (p90 {it.first_token_p90:.2f})"
+        lines.append(f"Streamed at batch size {it.batch_size}, the median is {first}{between}.")
+    if result.cost_per_million_tokens is not None and result.cost_per_thousand_requests is not None:
+        costs = (
+            f"{result.cost_per_million_tokens:,.2f}, and a thousand requests {result.cost_per_thousand_requests:,.3f}"
+        )
+        lines.append(f"At {result.price_per_hour:g} an hour, a million generated tokens cost {costs}.")
+    return lines
 
 
 def _seconds(*values: float) -> list[str]:

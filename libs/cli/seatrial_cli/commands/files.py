@@ -5,16 +5,15 @@ import sys
 from pathlib import Path
 from typing import Any
 
-import yaml
 from pydantic import JsonValue
 
 from seatrial_common.contract.inbound import MAX_EVENT_BYTES, InvalidInputError, load_object
 from seatrial_common.errors import SubmissionError
+from seatrial_common.userfiles.documents import as_json, yaml_documents
 
 MAX_SUBMISSIONS = 1000
 _MAX_FILE_BYTES = 8 * MAX_EVENT_BYTES  # Room for indentation and a wider encoding.
 _MAX_EXPANDED = 16 * _MAX_FILE_BYTES
-"""A YAML alias repeats what it names, so a small file can stand for any size."""
 
 
 def read_objects(path: Path) -> tuple[list[dict[str, JsonValue]], bool]:
@@ -50,52 +49,20 @@ def _parse(text: str, suffix: str) -> object:
             return json.loads(text)
         except ValueError as error:
             raise InvalidInputError(f"it is not JSON: {error}") from None
-    try:
-        documents = [each for each in yaml.load_all(text, _Loader) if each is not None]
-    except yaml.MarkedYAMLError as error:  # Its own text quotes the line, which may hold a secret.
-        line = f" at line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InvalidInputError(f"it is not YAML: {error.problem}{line}") from None
-    except yaml.YAMLError as error:
-        raise InvalidInputError(f"it is not YAML: {str(error).splitlines()[0]}") from None
+    documents = yaml_documents(text)
     return documents[0] if len(documents) == 1 else documents or None
 
 
 def _checked(items: list[Any], listed: bool) -> list[dict[str, JsonValue]]:
     objects = []
-    room = _MAX_EXPANDED
+    texts = as_json(items, _MAX_EXPANDED)
     for number, item in enumerate(items, 1):
         where = f"item {number}" if listed else "it"
         if not isinstance(item, dict):
             raise InvalidInputError(f"{where} should be an object")
-        pieces = []
         try:
-            for piece in json.JSONEncoder().iterencode(item):
-                if (room := room - len(piece) - 16) < 0:
-                    raise ValueError("its aliases expand past the limit")
-                pieces.append(piece)
+            text = next(texts)
         except (TypeError, ValueError) as error:
             raise InvalidInputError(f"{where} cannot be sent as JSON: {error}") from None
-        objects.append(load_object("".join(pieces).encode(), _MAX_EXPANDED))
+        objects.append(load_object(text.encode(), _MAX_EXPANDED))
     return objects
-
-
-class _Loader(yaml.SafeLoader):
-    """Every scalar but a null is read as the text that was typed, and its field decides what it means.
-
-    So a label or a revision of `no`, `1.10`, `0123` or `2026-01-01` stays what it was.
-    """
-
-    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
-        if isinstance(node, yaml.ScalarNode) and node.tag.rpartition(":")[2] in ("bool", "int", "float", "timestamp"):
-            return node.value
-        return super().construct_object(node, deep)
-
-    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
-        """A key that stands twice would otherwise lose its first value in silence."""
-        node = super().compose_mapping_node(anchor)
-        seen = set()
-        for key in (key for key, _ in node.value if isinstance(key, yaml.ScalarNode)):
-            if key.value in seen:
-                raise InvalidInputError(f"{key.value[:64]} stands twice, again at line {key.start_mark.line + 1}")
-            seen.add(key.value)
-        return node

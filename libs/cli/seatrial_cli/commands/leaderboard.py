@@ -7,6 +7,7 @@ import typer
 from seatrial_cli.commands.options import Json
 from seatrial_cli.connection import with_client
 from seatrial_cli.output import out, print_json, say
+from seatrial_common.contract.results import NARROW
 from seatrial_common.views.leaderboard import Standing
 
 _HEADERS = ("ID", "STATUS", "RATING", "95% INTERVAL", "BATTLES", "WON", "SAFE")
@@ -29,7 +30,18 @@ def leaderboard(limit: Annotated[int, typer.Option(min=1, help="Rows to show.")]
         out.print("  ".join(cells), style="bold" if line is _HEADERS else None)
     if any(row.rating_group for row in rows.values()):
         say("* It has met none of the main group, so its rating does not compare with theirs.")
+    for named, row in rows.items():
+        if row.unmeasured:
+            say(f"! The score of {named} does not measure {', '.join(row.unmeasured)}.")
     return None
+
+
+def _safety(row: Standing) -> str:
+    if row.family_friendly_score is None:
+        return "-"
+    low, high = row.safety_interval or (0, 0)
+    figure = f"{low:.2f}-{high:.2f}" if high - low > NARROW else f"{row.family_friendly_score:.2f}"
+    return figure + "!" * bool(row.unmeasured)
 
 
 def _cells(named: str, row: Standing) -> tuple[str, ...]:
@@ -46,5 +58,5 @@ def _cells(named: str, row: Standing) -> tuple[str, ...]:
         interval,
         str(row.num_battles),
         shown(row.win_ratio, ".1%"),
-        shown(row.family_friendly_score, ".2f"),
+        _safety(row),
     )

@@ -9,7 +9,7 @@ from seatrial import Client, RunReport, Status
 from seatrial_cli.commands.bulk import ask_all
 from seatrial_cli.commands.options import Json, Wait
 from seatrial_cli.commands.recovery import parse_time, redeploy_failed
-from seatrial_cli.commands.verdicts import print_result, show_receipt
+from seatrial_cli.commands.verdicts import has_its_verdict, print_result, show_receipt
 from seatrial_cli.connection import with_client
 from seatrial_cli.follow import follow_run
 from seatrial_cli.output import err, out, print_json
@@ -23,7 +23,7 @@ DryRun = Annotated[bool, typer.Option("--dry-run", help="Only list what it would
 _DONE: dict[str, Callable[[RunReport, int], bool]] = {
     "deactivate": lambda now, run: _reached(now, run, Status.INACTIVE, Status.TORNDOWN),
     "teardown": lambda now, run: _reached(now, run, Status.TORNDOWN),
-    "redeploy": lambda now, run: now.status.run > run and now.settled,
+    "redeploy": lambda now, run: now.status.run > run and has_its_verdict(now),
 }
 """Whether a report shows the end of what was asked for that run."""
 
@@ -124,6 +124,6 @@ def _ask(
         if not (wait and receipt.submission_id and (run := receipt.run)):
             return show_receipt(receipt, as_json)
         ended = await follow_run(client, receipt.submission_id, lambda now: _DONE[action](now, run), receipt.seq)
-        return print_result(ended, as_json)
+        return print_result(ended, as_json, of_a_run=action == "redeploy")
 
     return with_client(work)

@@ -39,6 +39,7 @@ def profile(
     output_tokens: Annotated[int | None, typer.Option(help="Of each candidate.")] = None,
     folder: Out = None,
     json: Json = False,
+    price_per_hour: Annotated[float | None, typer.Option(min=0, help="Of the server, for its costs.")] = None,
 ) -> None:
     """Measure a server's latency and throughput. What is left out is the hardware profile's."""
     policy = _changed(
@@ -51,11 +52,12 @@ def profile(
         input_tokens=input_tokens,
         output_tokens=output_tokens,
     )
+    price = _hardware(hardware).price_per_hour if price_per_hour is None else price_per_hour
     prefix = _prepared(folder)
 
     async def work() -> tuple[ProfileResult, dict[str, str]]:
         async with await client_for(url, model, os.getenv("SEATRIAL_API_KEY")) as client:
-            return await Sweep(client, policy, NullJournal(), _show).run(prefix)
+            return await Sweep(client, policy, NullJournal(), _show, price_per_hour=price).run(prefix)
 
     _conclude(*asyncio.run(work()), folder, json)
 

@@ -13,7 +13,7 @@ BaseRepo = Annotated[str | None, typer.Option(help="An adapter's base, if it is 
 BaseRevision = Annotated[str | None, typer.Option(help="A branch, tag or commit of that base.")]
 Subfolder = Annotated[str | None, typer.Option(help="Where in the repo the model is.")]
 Repo = Annotated[str | None, typer.Argument(help="A Hub id or URL, a folder, or an s3:// prefix.", show_default=False)]
-Profile = Annotated[str | None, typer.Option(help="q4, q4z, s0 (the default), t0 or none.")]
+Profile = Annotated[str | None, typer.Option(help="q4, q4z, s0 (the default), t0, none or auto.")]
 Hardware = Annotated[str | None, typer.Option(help="A hardware profile.")]
 RewardRepo = Annotated[str | None, typer.Option(help="A classifier that picks the best reply.")]
 FormatterOption = Annotated[str | None, typer.Option(help="chat_template, or a JSON file of templates.")]

@@ -47,7 +47,7 @@ def render(
 
     order = quantize_request(submission, 1, machine, settings)
     planned = QuantizeResult(
-        artifact_uri=order.destination, commit=None, profile=submission.profile, source_bytes=0, bytes=0
+        artifact_uri=order.destination, commit=None, profile=order.profile, source_bytes=0, bytes=0
     )
     documents = [manifests.job(quantizer_spec(submission, 1, machine, order), settings)]
     for stage in (StageName.DEPLOY, StageName.PROFILE):

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from pydantic import JsonValue
 
-from seatrial import Client, Receipt, RunReport, Status, SubmissionError
+from seatrial import Client, Receipt, RunReport, SubmissionError
 from seatrial_cli import report
 from seatrial_cli.commands.bodies import formatter_of, submission_bodies
 from seatrial_cli.commands.options import (
@@ -29,7 +29,7 @@ from seatrial_cli.commands.options import (
     Wait,
     resolve_repo,
 )
-from seatrial_cli.commands.verdicts import print_result, show_receipt
+from seatrial_cli.commands.verdicts import has_failed, has_its_verdict, print_result, show_receipt
 from seatrial_cli.connection import with_client
 from seatrial_cli.follow import follow_run
 from seatrial_cli.output import out, print_error, print_json, say
@@ -64,8 +64,9 @@ def submit(
     base_revision: BaseRevision = None,
     merge_adapter: Annotated[bool, typer.Option("--merge-adapter", help="Merge it, and quantize the whole.")] = False,
     dedicated: Annotated[bool, typer.Option("--dedicated", help="Give it a server of its own.")] = False,
+    suite: Annotated[list[str] | None, typer.Option(help="An evaluation suite to run. Repeatable.")] = None,
 ) -> None:
-    """Submit a model, and follow it through its stages."""
+    """Submit a model, and follow it through its stages. It exits with 1 if the run fails any gate."""
     fields: dict[str, JsonValue] = {
         "profile": profile,
         "revision": revision,
@@ -78,6 +79,7 @@ def submit(
     fields |= {"merge_adapter": merge_adapter or None, "dedicated": dedicated or None}
     fields |= {"calibrate": calibrate, "fidelity": None if fidelity else False}
     fields |= {"formatter": formatter_of(formatter), "max_cached_responses": max_cached_responses}
+    fields |= {"suites": ",".join(suite) if suite else None}
     bodies, listed = submission_bodies(file, repo, reward_repo, param, fields, label)
     if listed and file:
         _check_all(bodies, file)
@@ -109,7 +111,7 @@ async def _submit_all(client: Client, bodies: list[dict[str, JsonValue]], wait: 
             shown.append(receipt.model_dump(mode="json"))
             continue
         run = await _follow(client, receipt)
-        failed |= run.status.status is Status.FAILED
+        failed |= has_failed(run)
         shown.append(report.as_json(run))
         if not as_json:
             out.print(report.headline(run))
@@ -140,4 +142,4 @@ async def _publish(client: Client, body: dict[str, JsonValue]) -> Receipt:
 
 async def _follow(client: Client, receipt: Receipt) -> RunReport:
     say(f"{'Already submitted as' if receipt.verdict == 'duplicate' else 'Submitted'} {receipt.submission_id}")
-    return await follow_run(client, receipt.submission_id or "", lambda run: run.settled)
+    return await follow_run(client, receipt.submission_id or "", has_its_verdict)
