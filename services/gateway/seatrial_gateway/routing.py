@@ -11,6 +11,7 @@ from aiohttp import web
 from pydantic import BaseModel, JsonValue
 from pydantic_core import to_json
 
+from seatrial_common.contract.api import USER_HEADER
 from seatrial_common.contract.base import R
 from seatrial_common.contract.events import StatusChanged
 from seatrial_common.contract.inbound import parse
@@ -19,6 +20,7 @@ from seatrial_common.messaging.bus import Bus
 from seatrial_common.messaging.stored import Stored
 from seatrial_common.process.http import HttpError, read_object
 from seatrial_gateway.access import Access, Caller
+from seatrial_gateway.feedback_ids import FeedbackIds
 from seatrial_gateway.mesh.router import Router
 from seatrial_gateway.privacy import conceal_others
 from seatrial_gateway.settings import GatewaySettings
@@ -39,6 +41,12 @@ class Gateway:
     """Each developer's submissions that are not in the view yet."""
     watching: Counter[str | None] = field(default_factory=Counter)
     """Each caller's open event streams."""
+    benched: dict[str, float] = field(default_factory=dict)
+    """Until when, on the monotonic clock, the arena draws each slow model last."""
+
+    @property
+    def feedback_ids(self) -> FeedbackIds:
+        return FeedbackIds(self.access.shared_secret)
 
 
 @dataclass(frozen=True)
@@ -52,6 +60,11 @@ class Call:
     @property
     def named(self) -> str:
         return self.request.match_info["id"]
+
+    @property
+    def user(self) -> str | None:
+        """Which of the caller's own users it acts for."""
+        return self.request.headers.get(USER_HEADER)
 
     async def json(self, limit: int | None = None) -> dict[str, JsonValue]:
         return await read_object(self.request, limit)
@@ -72,11 +85,11 @@ class Call:
             raise HttpError(404, "unknown_submission", f"No submission is named {submission_id[:64]}.")
         return stored
 
-    async def own(self) -> StatusChanged:
-        """The submission in the path, if it is the caller's."""
-        status = (await self.status_of(self.named)).event
+    async def own(self, submission_id: str | None = None) -> StatusChanged:
+        """That submission, or else the one in the path, if it is the caller's."""
+        status = (await self.status_of(self.named if submission_id is None else submission_id)).event
         if not self.caller.admin and status.developer_uid != self.caller.name:
-            raise HttpError(403, "not_yours", f"{self.named} is another developer's.")
+            raise HttpError(403, "not_yours", f"{status.submission_id} is another developer's.")
         return status
 
     async def concealed(self, value: object) -> bytes:

@@ -4,7 +4,7 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt, SecretStr, model_validator
 
 from seatrial_common.contract.submission import ShortText
-from seatrial_common.settings import CheckSettings, ServiceSettings, Settings
+from seatrial_common.settings import CheckSettings, GuardSettings, ServiceSettings, Settings, SuitesSettings
 from seatrial_runtimes.settings import RuntimeSettings
 
 
@@ -44,13 +44,15 @@ class AccessSettings(Settings):
         return self
 
 
-class GatewaySettings(ServiceSettings, RuntimeSettings, CheckSettings, AccessSettings):
+class GatewaySettings(ServiceSettings, RuntimeSettings, CheckSettings, GuardSettings, SuitesSettings, AccessSettings):
     rate_limit: PositiveFloat = 50
     """Requests a second from one developer to one replica. Four seconds' worth may come at once."""
     max_pending: PositiveInt = 10
     """Submissions that one developer may have pending."""
     mesh_connections: PositiveInt = 1024
     """Requests that one replica keeps open to one model."""
+    arena_patience: PositiveFloat = 15
+    """Seconds after which the arena asks another model in place of one that has not answered."""
     inference_trace_ratio: float = Field(default=0.01, ge=0, le=1)
     """The share of inference requests that are traced. One with a sampled `traceparent` always is."""
     jaeger_url: str | None = Field(default=None, pattern=r"^https?://")

@@ -1,4 +1,5 @@
 import asyncio
+from functools import partial
 
 from seatrial_client.submissions import request
 from seatrial_common.contract.events import Released, StatusChanged
@@ -7,6 +8,7 @@ from seatrial_common.views.roster import Roster, Snapshot
 from seatrial_deployment_manager.ratings import keeper
 from seatrial_deployment_manager.ratings.snapshots import load_ledger
 from tests.support.gateway import deploy
+from tests.support.services import end_stage
 from tests.support.waiting import eventually, status_is
 
 
@@ -51,7 +53,7 @@ async def test_ratings_go_on_while_nats_refuses_the_snapshot(bus, manager, monke
 
 
 async def test_a_loser_leaves_unless_it_is_pinned_or_the_run_is_dry(bus, manager):
-    async with manager(retire_dry_run=True):
+    async with manager(retire_dry_run=True, import_pause=1):
         a, b, c = [await deploy(bus, f"{name}/{name}") for name in "abc"]
         await request(bus, "pin", c)
         before = keeper.RETIRED.labels("rating_below_floor")._value.get()
@@ -61,13 +63,59 @@ async def test_a_loser_leaves_unless_it_is_pinned_or_the_run_is_dry(bus, manager
         await fight(bus, c, a, range(1280, 1360))
         await eventually(lambda: keeper.RETIRED.labels("rating_below_floor")._value.get() > before)
     assert (await bus.get(StatusChanged, submission_id=b)).status == "deployed"
-    async with manager(grace_period=0):
+    async with manager(grace_period=0, import_pause=1):
         reason = (await status_is(bus, b, "inactive")).reason
         assert (reason.code, "after 680 battles" in reason.message) == ("rating_below_floor", True)
         await eventually(lambda: bus.get(Released, submission_id=b, run=1))
         assert (await bus.get(StatusChanged, submission_id=c)).status == "deployed"
         await request(bus, "unpin", c)
         await status_is(bus, c, "inactive")
+
+
+async def test_half_of_an_import_retires_nobody(bus, manager):
+    async def look_twice():
+        """The second rating is published only after the first one's decisions."""
+        for _ in range(2):
+            before = (await bus.get(Rating, submission_id=b)).thumbs_up
+            await bus.send("submission.feedback", {"kind": "thumbs", "submission_id": b, "thumbs_up": True})
+            await eventually(partial(has_more_thumbs, before))
+
+    async def has_more_thumbs(before):
+        return (await bus.get(Rating, submission_id=b)).thumbs_up > before
+
+    async with manager(import_pause=600):
+        a, b = await deploy(bus, "a/a"), await deploy(bus, "b/b")
+        await fight(bus, a, b, range(300))
+        assert (await rated(bus, b, 300)).rating < 700
+        await look_twice()
+    assert (await bus.get(StatusChanged, submission_id=b)).status == "deployed"
+
+
+async def test_a_retired_model_that_is_redeployed_starts_afresh_and_stays_so_after_a_replay(bus, manager):
+    async def redeploy(run):
+        await request(bus, "redeploy", b)
+        await end_stage(bus, b, "stress-check", run=run)
+        await status_is(bus, b, "deployed", run)
+
+    async def has_battles(count):
+        return (await bus.get(Rating, submission_id=b)).battles == count
+
+    async with manager(import_pause=0):
+        a, b = await deploy(bus, "a/a"), await deploy(bus, "b/b")
+        await fight(bus, a, b, range(10))
+        await request(bus, "deactivate", b)
+        await redeploy(2)
+        await fight(bus, a, b, range(10, 300))
+        assert (await status_is(bus, b, "inactive", 2)).reason.code == "rating_below_floor"
+        await eventually(lambda: has_battles(300))
+        await redeploy(3)
+        await eventually(lambda: has_battles(0))
+    await fight(bus, a, b, range(300, 360))
+    await fight(bus, b, a, range(360, 420))
+    async with manager(import_pause=0):
+        await eventually(lambda: has_battles(120))
+        assert (await rated(bus, a, 420)).wins == 360
+    assert (await bus.get(StatusChanged, submission_id=b)).status == "deployed"
 
 
 async def test_room_is_made_without_any_battle(bus, manager):

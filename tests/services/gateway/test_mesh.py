@@ -39,6 +39,7 @@ async def test_routes_follow_statuses_and_endpoints_also_across_a_restart_of_nat
         "reward_input": None,
         "model_output": "a/a",
         "model_name": given,
+        "feedback_id": api.headers["X-Seatrial-Feedback-Id"],
     }
     assert bodies == [{**HELLO, "submission_id": given}]
     await nats_server.stop()

@@ -20,6 +20,8 @@ _PRECISION = (_ELO / 400) ** 2
 """Of the prior, whose standard deviation is 400 points."""
 _MOST_EXACT = 1500
 """Models of one group whose errors come from the inverse of the Hessian. The rest's come from its diagonal."""
+_ESTABLISHED = 125
+"""The information in 500 even battles."""
 
 
 @dataclass(frozen=True)
@@ -44,9 +46,14 @@ class _Pairs:
 
 
 def fit(
-    winners: Ints, losers: Ints, wins: Floats, serving: NDArray[np.bool_], anchor: tuple[int, float] | None = None
+    winners: Ints,
+    losers: Ints,
+    wins: Floats,
+    serving: NDArray[np.bool_],
+    anchor: tuple[int, float] | None = None,
+    blends: NDArray[np.bool_] | None = None,
 ) -> Fit:
-    """`wins` says how often each winner beat its loser. A group's mean is 1000, unless the anchor is in it.
+    """`wins` says how often each winner beat its loser. A group's weighted mean is 1000, unless the anchor is in it.
 
     The main group is the anchor's, or else the one with most models in service, and then with most battles.
     """
@@ -55,10 +62,9 @@ def fit(
     labels = _connected(pairs)
     information = pairs.summed(weights, 1) + _PRECISION
     battles = np.bincount(labels, pairs.summed(wins, 1))
-    sizes = np.bincount(labels)
-    anchored = np.arange(len(sizes)) == (labels[anchor[0]] if anchor else -1)
+    anchored = np.arange(len(battles)) == (labels[anchor[0]] if anchor else -1)
     order = np.lexsort((-battles, -np.bincount(labels, serving), ~anchored, battles == 0))
-    ratings = MEAN_RATING + _ELO * (strengths - (np.bincount(labels, strengths) / np.maximum(sizes, 1))[labels])
+    ratings = np.full(pairs.count, MEAN_RATING)
     variances = 1 / information
     for label in np.flatnonzero(battles):
         members = np.flatnonzero(labels == label)
@@ -66,11 +72,26 @@ def fit(
         exact = members[np.lexsort((-members, ~serving[members], members != reference))][:_MOST_EXACT]
         covariance = np.linalg.inv(_hessian(pairs, weights, information, exact))
         # A rating is a difference, from the anchor or from the mean, and so is its error.
-        shared = covariance.mean(1) if reference is None else covariance[0]
-        variances[exact] = covariance.diagonal() - 2 * shared + (shared.mean() if reference is None else shared[0])
-        if anchor and reference is not None:
-            ratings[members] += anchor[1] - ratings[reference]
+        if reference is None:
+            shares = _shares(information[exact] - _PRECISION, None if blends is None else blends[exact])
+        else:
+            shares = (exact == reference).astype(float)
+        shared = covariance @ shares
+        variances[exact] = covariance.diagonal() - 2 * shared + shared @ shares
+        level = anchor[1] if anchor and reference is not None else MEAN_RATING
+        ratings[members] = level + _ELO * (strengths[members] - strengths[exact] @ shares)
     return Fit(ratings, _ELO * np.sqrt(variances.clip(0)), np.argsort(order)[labels])
+
+
+def _shares(information: Floats, blends: NDArray[np.bool_] | None) -> Floats:
+    """Of each model in its group's mean. One that is little known has little say, or its error would be everyone's.
+
+    A blend has none, since anyone can make a weak one for nothing.
+    """
+    weights = np.minimum(information, min(_ESTABLISHED, np.sort(information)[-2] / 2)).clip(1e-12)
+    if blends is not None and not blends.all():
+        weights[blends] = 0
+    return np.asarray(weights / weights.sum(), np.float64)
 
 
 def _maximise(pairs: _Pairs, wins: Floats) -> tuple[Floats, Floats]:

@@ -20,6 +20,7 @@ from seatrial_common.messaging.tail import Entry, tail
 from seatrial_common.telemetry import tracing
 from seatrial_common.views.roster import Roster
 from seatrial_deployment_manager.lifecycle import Lifecycle
+from seatrial_deployment_manager.ratings.imports import ImportWatch
 from seatrial_deployment_manager.ratings.ledger import Ledger
 from seatrial_deployment_manager.ratings.retirement import retirements
 from seatrial_deployment_manager.ratings.snapshots import load_ledger, save_ledger
@@ -44,25 +45,45 @@ class Retired(Event):
     battles: int
 
 
+class FreshStart(Event):
+    """A retired model was redeployed, so only battles past `seq` rate it. Written once for each retirement."""
+
+    SUBJECT = "seatrial.index.fresh-start.{submission_id}.{retired_run}"
+
+    submission_id: str
+    retired_run: int
+    seq: int
+
+
 async def keep_ratings(bus: Bus, roster: Roster, lifecycle: Lifecycle, settings: ManagerSettings) -> None:
     lease = Lease(bus, "ratings")
     while not await lease.try_acquire():
         await asyncio.sleep(1)
     async with lease.held(), asyncio.TaskGroup() as tasks:
-        keeper = _Keeper(bus, roster, lifecycle, settings, await load_ledger(bus))
+        keeper = _Keeper(bus, roster, lifecycle, settings, await load_ledger(bus), await bus.latest(FreshStart))
         tasks.create_task(keeper.count())
         await keeper.judge()
 
 
 class _Keeper:
     def __init__(
-        self, bus: Bus, roster: Roster, lifecycle: Lifecycle, settings: ManagerSettings, ledger: Ledger
+        self,
+        bus: Bus,
+        roster: Roster,
+        lifecycle: Lifecycle,
+        settings: ManagerSettings,
+        ledger: Ledger,
+        starts: list[FreshStart],
     ) -> None:
         self._bus = bus
         self._roster = roster
         self._lifecycle = lifecycle
         self._settings = settings
         self._ledger = ledger
+        self._starts = sorted(starts, key=lambda start: start.seq)
+        """Those that the ledger has not reached."""
+        self._looked_up: set[tuple[str, int]] = set()
+        self._imports = ImportWatch(settings.import_pause)
         self._using = asyncio.Lock()
         self._caught_up = asyncio.Event()
         self._announced: set[tuple[str, int]] = set()
@@ -73,10 +94,18 @@ class _Keeper:
                 if batch.entries:
                     feedback = await self._readable(batch.entries)
                     async with self._using:
-                        self._ledger.take(feedback)
-                        self._ledger.seq = batch.entries[-1].seq
+                        self._take(feedback, batch.entries[-1].seq)
                 if batch.caught_up:
                     self._caught_up.set()
+
+    def _take(self, feedback: list[tuple[int, Battle | Thumbs]], last: int) -> None:
+        while self._starts and self._starts[0].seq <= last:
+            start = self._starts.pop(0)
+            self._ledger.take([each for each in feedback if each[0] <= start.seq])
+            self._ledger.start_afresh(start.submission_id, start.subject)
+            feedback = [each for each in feedback if each[0] > start.seq]
+        self._ledger.take(feedback)
+        self._ledger.seq = last
 
     async def judge(self) -> None:
         published = {each.submission_id: each for each in await self._bus.latest(Rating)}
@@ -87,21 +116,35 @@ class _Keeper:
         await self._caught_up.wait()
         while True:
             started = time.monotonic()
-            serving = {each.submission_id for each in self._roster.deployed}
-            if fitted != (state := (self._ledger.seq, serving & self._ledger.models.keys())):
-                async with self._using:
+            deployed = self._roster.deployed
+            serving = {each.submission_id for each in deployed}
+            async with self._using:
+                await self._give_fresh_starts(deployed)
+                importing = self._imports.holds(self._ledger.arrivals, started)
+                state = self._ledger.seq, serving & self._ledger.models.keys(), len(self._ledger.fresh_starts)
+                if changed := fitted != state:
                     found = self._ledger.ratings(serving, settings.anchor, settings.anchor_rating)
                     fitted = state
                     ratings = {each.submission_id: each for each in await asyncio.to_thread(list, found)}
                     if self._ledger.seq >= saved + _SNAPSHOT_EVERY:
                         await save_ledger(self._bus, self._ledger, settings.stream_replicas)
                         saved = self._ledger.seq
-                for rating in ratings.values():
-                    if _differs(rating, published.get(rating.submission_id)):
-                        await self._bus.send(rating.subject, rating.model_dump(mode="json"))
-                        published[rating.submission_id] = rating
-            await self._retire(ratings)
+            for rating in ratings.values() if changed else ():
+                if _differs(rating, published.get(rating.submission_id)):
+                    await self._bus.send(rating.subject, rating.model_dump(mode="json"))
+                    published[rating.submission_id] = rating
+            await self._retire(deployed, ratings, importing)
             await asyncio.sleep(max(_REST_SECONDS, 2 * (time.monotonic() - started)))
+
+    async def _give_fresh_starts(self, deployed: list[StatusChanged]) -> None:
+        """Only a retirement earns one, or an owner could wipe a bad record by redeploying."""
+        for model in deployed:
+            if model.run > 1 and (model.submission_id, model.run) not in self._looked_up:
+                last = await self._bus.get(Retired, submission_id=model.submission_id)
+                if last and last.run < model.run:
+                    start = FreshStart(submission_id=model.submission_id, retired_run=last.run, seq=self._ledger.seq)
+                    self._ledger.start_afresh(model.submission_id, (await self._bus.append_once(start)).event.subject)
+                self._looked_up.add((model.submission_id, model.run))
 
     async def _readable(self, entries: list[Entry]) -> list[tuple[int, Battle | Thumbs]]:
         feedback = []
@@ -124,21 +167,19 @@ class _Keeper:
             log.warning("Passed over feedback", messages=len(faults), first_seq=faults[0][0], why=faults[0][1])
         return feedback
 
-    async def _retire(self, ratings: dict[str, Rating]) -> None:
-        """Pins and earlier retirements are read only for those that would otherwise go."""
-        deployed = self._roster.deployed
-        pinned = set[str]()
-        before = dict[str, int]()
+    async def _retire(self, deployed: list[StatusChanged], ratings: dict[str, Rating], importing: bool) -> None:
+        """Pins are read only for those that would otherwise go."""
+        pinned = set(filter(None, [self._settings.judge_submission]))
+        checked = set[str]()
         while True:
-            leaving = list(retirements(deployed, ratings, self._settings, now(), pinned, before))
-            if not (unchecked := [model for model, _ in leaving if model.submission_id not in before]):
+            found = retirements(deployed, ratings, self._settings, now(), pinned)
+            leaving = [(model, reason) for model, reason in found if reason.code == "max_age" or not importing]
+            if not (unchecked := {model.submission_id for model, _ in leaving} - checked):
                 break
-            for model in unchecked:
-                named = model.submission_id
+            checked |= unchecked
+            for named in unchecked:
                 pin = await self._bus.get(Pinned, submission_id=named)
-                last = await self._bus.get(Retired, submission_id=named)
                 pinned |= {named} if pin and pin.pinned else set()
-                before[named] = last.battles if last and last.run < model.run else 0
         for model, reason in leaving:
             if (model.submission_id, model.run) not in self._announced:
                 await self._deactivate(model, reason, ratings.get(model.submission_id))

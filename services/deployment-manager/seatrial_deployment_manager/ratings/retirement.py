@@ -8,20 +8,20 @@ from seatrial_common.contract.events import Reason, StatusChanged
 from seatrial_common.contract.feedback import MEAN_RATING, Rating
 from seatrial_deployment_manager.settings import RetirementSettings
 
-_RISK = 0.01
-_TYPICAL_GAP = 50
+_RISKS = {50: 0.009, 400: 0.001}
+"""The 1% of wrong retirements, shared out among gaps in points. The wide one catches a model that never wins."""
 _REMEDY = "Submit a better model, or pin this one and redeploy it."
 
 
 def margin(error: float) -> float:
     """By how much a rating must fall short, so that chance does it to under 1% of models however often it is looked at.
 
-    It is Robbins's normal-mixture boundary, tuned for a gap of 50 points. A fixed 2.3 errors would be crossed by many.
+    It is the nearer of two of Robbins's normal-mixture boundaries. A fixed 2.3 errors would be crossed by many.
     """
     if error <= 0:
         return 0
-    ratio = (_TYPICAL_GAP / error) ** 2
-    return error * math.sqrt((1 + 1 / ratio) * (2 * math.log(1 / _RISK) + math.log1p(ratio)))
+    ratios = {(gap / error) ** 2: risk for gap, risk in _RISKS.items()}
+    return error * math.sqrt(min((1 + 1 / it) * (math.log1p(it) - 2 * math.log(risk)) for it, risk in ratios.items()))
 
 
 def retirements(
@@ -32,7 +32,7 @@ def retirements(
     pinned: Collection[str] = (),
     battles_before: Mapping[str, int] | None = None,
 ) -> Iterator[tuple[StatusChanged, Reason]]:
-    """Worst first. `battles_before` has the battles of those that were retired and then redeployed."""
+    """Worst first. `battles_before` has any battles that do not count toward the least number."""
     models = [each for each in deployed if each.kind == "model"]
     rated = {
         each.submission_id: rating

@@ -16,7 +16,7 @@ from seatrial_deployment_manager.ratings.ledger import Ledger
 log = structlog.get_logger()
 
 _BUCKET = "SNAPSHOTS"
-_NAME = "ledger-1"
+_NAME = "ledger-2"
 
 
 async def load_ledger(bus: Bus) -> Ledger:

@@ -1,27 +1,28 @@
-"""Two blind replies, and the vote on them.
-
-A battle's ticket holds a keyed digest of each side's id. So it says nothing to the voter, cannot be forged, and any
-replica can read it without a record.
-"""
+"""Two blind replies, and the vote on them. The ballot is kept in the stream, so any replica can take the vote."""
 
 import asyncio
-import hmac
+import hashlib
 import random
+import time
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Literal
+from collections.abc import Sequence
+from itertools import combinations
+from typing import Any, Literal
 
 from pydantic import Field
+from pydantic_core import to_json
 
-from seatrial_common.contract.base import Record
-from seatrial_common.contract.feedback import MEAN_RATING, Battle, Rating
+from seatrial_common.contract.base import Event, Record
+from seatrial_common.contract.feedback import Battle
 from seatrial_common.contract.inbound import parse
 from seatrial_common.contract.predict import PredictRequest
 from seatrial_common.process.http import HttpError
-from seatrial_gateway.routing import Call, Operation
+from seatrial_gateway.pairing import Entrant, eligible, pairing, shares_of
+from seatrial_gateway.routing import Call, Gateway, Operation
+from seatrial_gateway.view import Route
 
-_UNRATED_ERROR = 200
-_SIDES = ("a", "b")
+_BENCH_SECONDS = 60
+"""For which a model that kept a voter waiting is drawn last."""
 
 
 class Duel(Record):
@@ -31,8 +32,8 @@ class Duel(Record):
 
 
 class Vote(Record):
-    battle_id: str = Field(pattern=r"^[0-9a-f]{32}(\.[0-9a-f]{24}){2}$")
-    winner: Literal["a", "b"]
+    battle_id: str = Field(pattern=r"^[0-9a-f]{32}(\.[0-9a-f]{24}){0,2}$")
+    winner: Literal["a", "b", "tie", "both_bad"]
 
 
 class Revealed(Record):
@@ -40,27 +41,19 @@ class Revealed(Record):
 
     a: str
     b: str
+    counted: bool = True
+    """False if one of them is the voter's own."""
+    feedback_ids: dict[str, str] = Field(default={})
+    """For a thumb on each reply."""
 
 
-def pairing(models: Sequence[str], ratings: Mapping[str, Rating], chance: random.Random) -> list[str]:
-    """The first two fight, and the rest stand by.
+class _Ballot(Event):
+    SUBJECT = "seatrial.saved.ballot.{nonce}"
+    STREAM = "SAVED"
 
-    The first is drawn by the variance of its rating. Its opponent is drawn by what a battle would tell, which is most
-    when they are evenly matched, or in groups that have never met.
-    """
-    known = {each: ratings.get(each) or Rating(submission_id=each) for each in models}
-
-    def need(model: str) -> float:
-        return (_UNRATED_ERROR if (error := known[model].standard_error) is None else max(error, 1)) ** 2
-
-    def worth(model: str) -> float:
-        if known[model].group != known[first].group:
-            return _UNRATED_ERROR**2
-        gap = (known[model].rating or MEAN_RATING) - (known[first].rating or MEAN_RATING)
-        return (need(first) + need(model)) / (2 + 10 ** (gap / 400) + 10 ** (-gap / 400))
-
-    (first,) = chance.choices(models, [need(model) for model in models])
-    return [first, *sorted((each for each in models if each != first), key=lambda it: chance.expovariate(worth(it)))]
+    nonce: str
+    voter: str
+    revealed: Revealed
 
 
 async def duel(call: Call) -> Duel:
@@ -71,51 +64,99 @@ async def duel(call: Call) -> Duel:
     body = asked.model_dump(include={"memory", "prompt", "chat_history", "bot_name", "user_name"})
     body |= {"prefer_chat_template": True} if asked.prefer_chat_template else {}
     routes = {named: route for named, route in gateway.view.routes.items() if gateway.router.answers(route)}
-    too_few = HttpError(
-        503, "too_few_models", "The arena needs two models that answer.", "Deploy another.", retry_after=10
+    routes.pop(gateway.settings.judge_submission or "", None)
+    entrants = {it.name: it for it in eligible([_entrant(gateway, it) for it in routes.values()], call.caller.name)}
+    if len(entrants) < 2:
+        raise _too_few()
+    order = pairing(list(entrants), gateway.view.ratings, random.Random(), shares_of(list(entrants.values())))
+    order.sort(key=lambda named: time.monotonic() < gateway.benched.get(named, 0))
+    sides = await _first_two(gateway, [entrants[named] for named in order], routes, body)
+    (a, reply_a), (b, reply_b) = random.sample(sides, 2)
+    revealed = Revealed(
+        a=a.name,
+        b=b.name,
+        counted=call.caller.name is None or call.caller.name not in a.owners | b.owners,
+        feedback_ids={"a": gateway.feedback_ids.new(a.name), "b": gateway.feedback_ids.new(b.name)},
     )
-    if len(routes) < 2:
-        raise too_few
-
-    async def side(waiting: Iterator[str]) -> tuple[str, str] | None:
-        for named in waiting:
-            try:
-                return named, (await gateway.router.predict(routes[named], body))[1].predictions[0]
-            except HttpError:
-                continue
-        return None
-
-    waiting = iter(pairing(list(routes), gateway.view.ratings, random.Random()))
-    sides = [each for each in await asyncio.gather(side(waiting), side(waiting)) if each]
-    if len(sides) < 2:
-        raise too_few
-    random.shuffle(sides)
-    nonce = uuid.uuid4().hex
-    seals = [_seal(call, nonce, letter, named) for letter, (named, _) in zip(_SIDES, sides, strict=True)]
-    return Duel(battle_id=".".join([nonce, *seals]), a=sides[0][1], b=sides[1][1])
+    await gateway.bus.append_once(ballot := _Ballot(nonce=uuid.uuid4().hex, voter=_voter(call), revealed=revealed))
+    return Duel(battle_id=ballot.nonce, a=reply_a, b=reply_b)
 
 
 async def vote(call: Call) -> Revealed:
-    """Say which reply was better, and learn whose they were. Only a battle's first vote counts."""
+    """Say which reply was better, if either, and learn whose they were. Only a battle's first vote counts."""
     cast = parse(Vote, await call.json())
-    view = call.gateway.view
-    nonce, *seals = cast.battle_id.split(".")
-    sides = {
-        letter: named
-        for named in {*view.routes, *(view.ratings if call.caller.admin else ())}
-        for letter, seal in zip(_SIDES, seals, strict=True)
-        if hmac.compare_digest(_seal(call, nonce, letter, named), seal)
-    }
-    if len(sides) < 2:
-        raise HttpError(404, "unknown_battle", "The arena gave no such battle, or one of its models has left.")
-    (loser,) = (named for letter, named in sides.items() if letter != cast.winner)
-    battle = Battle(battle_id=f"arena-{nonce}", winner=sides[cast.winner], loser=loser)
-    await call.gateway.bus.send(battle.subject, vars(battle))
-    return Revealed(**sides)
+    ballot = await call.gateway.bus.get(_Ballot, nonce=cast.battle_id.partition(".")[0])
+    if ballot is None or ballot.voter != _voter(call):
+        raise HttpError(404, "unknown_battle", "The arena gave this voter no such battle in the last week.")
+    sides = ballot.revealed
+    winner, loser = (sides.b, sides.a) if cast.winner == "b" else (sides.a, sides.b)
+    outcome = cast.winner if cast.winner in ("tie", "both_bad") else "win"
+    battle = Battle(battle_id=f"arena-{ballot.nonce}", winner=winner, loser=loser, outcome=outcome)
+    if sides.counted:
+        await call.gateway.bus.send(battle.subject, battle.model_dump(exclude_none=True))
+    return sides
 
 
-def _seal(call: Call, nonce: str, side: str, named: str) -> str:
-    return hmac.digest(call.gateway.access.shared_secret, f"{nonce}{side}{named}".encode(), "sha256").hex()[:24]
+async def _first_two(
+    gateway: Gateway, waiting: list[Entrant], routes: dict[str, Route], body: dict[str, Any]
+) -> Sequence[tuple[Entrant, str]]:
+    """Another is asked for each that fails, and whenever the arena's patience runs out."""
+    answered = list[tuple[Entrant, str]]()
+    asked = dict[asyncio.Task[str | None], Entrant]()
+    late = set[Entrant]()
+
+    async def ask(entrant: Entrant) -> str | None:
+        try:
+            return (await gateway.router.predict(routes[entrant.name], body))[1].predictions[0]
+        except HttpError:
+            return None
+
+    try:
+        while not (pair := next((it for it in combinations(answered, 2) if it[0][0].may_meet(it[1][0])), None)):
+            hopeful = [each for each, _ in answered] + [each for each in asked.values() if each not in late]
+            while len(hopeful) < 2 and (entrant := _next_to_meet(hopeful, waiting)):
+                waiting.remove(entrant)
+                hopeful.append(entrant)
+                asked[asyncio.create_task(ask(entrant))] = entrant
+            if not asked:
+                raise _too_few()
+            patience = gateway.settings.arena_patience
+            done, _ = await asyncio.wait(asked, timeout=patience, return_when=asyncio.FIRST_COMPLETED)
+            for task in done:
+                if (said := task.result()) is not None:
+                    answered.append((asked[task], said))
+                del asked[task]
+            if not done:
+                late.update(asked.values())
+                gateway.benched.update({each.name: time.monotonic() + _BENCH_SECONDS for each in asked.values()})
+        return pair
+    finally:
+        for task in asked:
+            task.cancel()
+
+
+def _next_to_meet(hopeful: list[Entrant], waiting: list[Entrant]) -> Entrant | None:
+    """A blend of all the others can meet nobody, and is passed over."""
+    if hopeful:
+        return next((each for each in waiting if each.may_meet(hopeful[0])), None)
+    return next((each for each in waiting if any(map(each.may_meet, waiting))), None)
+
+
+def _entrant(gateway: Gateway, route: Route) -> Entrant:
+    members = (gateway.view.routes.get(member.submission_id) for member in route.members)
+    statuses = [each.status for each in members if each]
+    models = frozenset(each.submission_id for each in statuses or [route.status])
+    return Entrant(route.status.submission_id, models, frozenset(it.developer_uid for it in (route.status, *statuses)))
+
+
+def _voter(call: Call) -> str:
+    return hashlib.sha256(to_json([call.caller.name, ascii(call.user)])).hexdigest()
+
+
+def _too_few() -> HttpError:
+    return HttpError(
+        503, "too_few_models", "The arena needs two models that answer.", "Deploy another.", retry_after=10
+    )
 
 
 OPERATIONS = [

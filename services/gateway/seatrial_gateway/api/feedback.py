@@ -19,6 +19,13 @@ _AT_ONCE = 250
 
 class Battles(Record):
     battles: list[Battle] = Field(min_length=1, max_length=5000)
+    more: bool = False
+    """More batches of the same import follow."""
+
+    def marked(self) -> list[Battle]:
+        """So that nothing is decided on half of them."""
+        last = len(self.battles) - 1
+        return [each.model_copy(update={"more": self.more or at < last}) for at, each in enumerate(self.battles)]
 
 
 class Stored(Record):
@@ -47,22 +54,22 @@ async def give(call: Call) -> Stored:
     """Give a thumb with a comment. An admin may also report one battle, or up to 5,000 under `battles`."""
     body = await call.json()
     feedback = list[Battle | Thumbs]()
-    if body.get("kind") == "thumbs":
-        feedback.append(parse(Thumbs, body))
+    origin = call.gateway.feedback_ids.origin(body.get("feedback_id"))
+    if origin or body.get("kind") == "thumbs":
+        feedback.append(parse(Thumbs, body | ({"submission_id": origin.submission_id} if origin else {})))
     else:
         call.caller.require_admin("report battles; others vote in the arena")
-        feedback += parse(Battles, body).battles if "battles" in body else [parse(Battle, body)]
+        feedback += parse(Battles, body).marked() if "battles" in body else [parse(Battle, body)]
     for named in {
         it
         for each in feedback
         for it in ((each.winner, each.loser) if each.kind == "battle" else (each.submission_id,))
     }:
-        if named not in call.gateway.view.routes:
+        if named not in call.gateway.view.routes and origin is None:  # A reply may be judged after its model has left.
             await call.status_of(named)
-    for start in range(0, len(feedback), _AT_ONCE):
-        await asyncio.gather(
-            *(call.gateway.bus.send(it.subject, it.model_dump()) for it in feedback[start : start + _AT_ONCE])
-        )
+    *first, last = feedback  # The last may close an import, so it must be stored last.
+    for chunk in (*(first[start : start + _AT_ONCE] for start in range(0, len(first), _AT_ONCE)), [last]):
+        await asyncio.gather(*(call.gateway.bus.send(it.subject, it.model_dump(exclude_none=True)) for it in chunk))
     return Stored(stored=len(feedback))
 
 
@@ -88,6 +95,8 @@ async def leaderboard(call: Call) -> web.Response:
     if not call.caller.admin:
         order = [named for named in order if named in view.routes or await view.developer_of(named) == call.caller.name]
     rows = {named: row for named in order[window.offset : end] if (row := await view.standing(named))}
+    if not call.caller.admin:
+        rows = {named: it if it.developer_uid == call.caller.name else it.for_others() for named, it in rows.items()}
     rows = {named: row for named, row in rows.items() if window.covers(row.timestamp)}
     more = {"Link": f'<{call.request.rel_url.update_query(offset=end)}>; rel="next"'}
     return reply(rows, more if end < len(order) else None)

@@ -12,6 +12,7 @@ from seatrial_common.contract.openai import ChatRequest, CompletionRequest, mode
 from seatrial_common.contract.predict import PredictRequest, PredictResponse
 from seatrial_common.process.http import HttpError
 from seatrial_common.telemetry.inference import inference_span
+from seatrial_gateway.feedback_ids import FEEDBACK_HEADER
 from seatrial_gateway.mesh.router import ANSWERED_BY
 from seatrial_gateway.routing import Call, Operation, reply
 from seatrial_gateway.view import Route
@@ -23,28 +24,37 @@ class ChatResponse(Record):
     model_output: str
     model_name: str
     """The id of the model that answered. For a blend, that is a member's."""
+    feedback_id: str | None = None
+    """For a thumb on this reply."""
+
+
+class Predicted(PredictResponse):
+    feedback_id: str
+    """For a thumb on this reply."""
 
 
 async def predict(call: Call) -> web.Response:
     """Get the model's best reply to a conversation."""
     member, answer = await _ask(call)
-    return reply(answer, {ANSWERED_BY: member})
+    return reply(answer, {ANSWERED_BY: member, FEEDBACK_HEADER: answer.feedback_id})
 
 
 async def chat(call: Call) -> web.Response:
     """The same, in the shape of Chaiverse's chat."""
     member, answer = await _ask(call)
-    inputs = answer.model_dump(include={"model_input", "reward_input"})
-    return reply(ChatResponse(**inputs, model_output=answer.predictions[0], model_name=member), {ANSWERED_BY: member})
+    kept = answer.model_dump(include={"model_input", "reward_input", "feedback_id"})
+    said = ChatResponse(**kept, model_output=answer.predictions[0], model_name=member)
+    return reply(said, {ANSWERED_BY: member, FEEDBACK_HEADER: answer.feedback_id})
 
 
-async def _ask(call: Call) -> tuple[str, PredictResponse]:
+async def _ask(call: Call) -> tuple[str, Predicted]:
     route = await call.route_to(call.named)
     body = await call.json()
     if body.get("submission_id", call.named) != call.named:
         raise HttpError(404, "wrong_submission", f"This route serves {call.named}.")
     with _traced(call, route):
-        return await call.gateway.router.predict(route, body)
+        member, answer = await call.gateway.router.predict(route, body)
+    return member, Predicted(**vars(answer), feedback_id=call.gateway.feedback_ids.new(call.named))
 
 
 async def complete(call: Call) -> web.StreamResponse:
@@ -54,7 +64,7 @@ async def complete(call: Call) -> web.StreamResponse:
         raise InvalidInputError("model: should be a submission's id")
     route = await call.route_to(named)
     with _traced(call, route):
-        return await call.gateway.router.openai(route, call.request, body)
+        return await call.gateway.router.openai(route, call.request, body, call.gateway.feedback_ids.new(named))
 
 
 def _traced(call: Call, route: Route) -> AbstractContextManager[None]:
@@ -83,7 +93,7 @@ def _card(call: Call, route: Route) -> dict[str, Any]:
 
 
 OPERATIONS = [
-    Operation("POST", "/models/{id}/predict", predict, PredictResponse, PredictRequest),
+    Operation("POST", "/models/{id}/predict", predict, Predicted, PredictRequest),
     Operation("POST", "/models/{id}/chat", chat, ChatResponse, PredictRequest),
     Operation("GET", "/v1/models", models, dict[str, JsonValue]),
     Operation("GET", "/v1/models/{id}", model, dict[str, JsonValue]),

@@ -16,6 +16,7 @@ from seatrial_common.contract.flow import Declaration
 from seatrial_common.contract.results import ProfileResult
 from seatrial_common.contract.submission import Submission
 from seatrial_common.process.http import HttpError
+from seatrial_common.views.comparison import Comparison
 from seatrial_common.views.health import health_fields
 from seatrial_common.views.listing import Summary, is_selected, newest_first, summary_of
 from seatrial_common.views.outcomes import current_outcome
@@ -54,17 +55,27 @@ class Details(Listed):
     """The stream sequence of each stage's outcome."""
 
 
+class Pair(Record):
+    a: str
+    b: str
+
+
 class Me(Record):
     name: str | None
     admin: bool
     hardware: list[str]
     """The hardware profiles, the default first."""
+    suites: dict[str, bool] = Field(default={})
+    """The evaluation suites, each with whether it is required."""
 
 
 async def me(call: Call) -> Me:
     """Say whose the key is."""
     settings = call.gateway.settings
-    return Me(**vars(call.caller), hardware=sorted(settings.profiles, key=lambda name: name != settings.hardware))
+    hardware = sorted(settings.profiles, key=lambda name: name != settings.hardware)
+    return Me(
+        **vars(call.caller), hardware=hardware, suites={name: it.is_required for name, it in settings.suites.items()}
+    )
 
 
 async def listing(call: Call) -> web.Response:
@@ -111,6 +122,12 @@ async def details(call: Call) -> web.Response:
     return json_reply(await call.concealed(shown))
 
 
+async def comparison(call: Call) -> Comparison:
+    """Put two of the caller's submissions side by side."""
+    pair = call.query(Pair)
+    return await NatsClient(call.gateway.bus).compare(*[(await call.own(it)).submission_id for it in (pair.a, pair.b)])
+
+
 async def profile_chart(call: Call) -> web.Response:
     """Draw its latency against its throughput."""
     status = await call.own()
@@ -123,6 +140,7 @@ async def profile_chart(call: Call) -> web.Response:
 
 OPERATIONS = [
     Operation("GET", "/me", me, Me),
+    Operation("GET", "/compare", comparison, Comparison, query=Pair),
     Operation("GET", "/models/", listing, dict[str, Listed], query=Page),
     Operation("GET", "/models/{id}", details, Details, query=DetailsQuery),
     Operation("GET", "/models/{id}/chart.svg", profile_chart, "image/svg+xml"),

@@ -11,6 +11,7 @@ from pydantic_core import from_json, to_json
 from seatrial_common.contract.openai import UNLIMITED, Serving
 from seatrial_common.contract.predict import PredictResponse
 from seatrial_common.process.http import HttpError
+from seatrial_gateway.feedback_ids import FEEDBACK_HEADER
 from seatrial_gateway.mesh.relay import MAX_REPLY_BYTES, Relay
 from seatrial_gateway.mesh.upstream import Upstream, UpstreamError
 from seatrial_gateway.mesh.waker import Waker
@@ -63,7 +64,7 @@ class Router:
 
         return await self._first_to_answer(route, ask)
 
-    async def openai(self, route: Route, request: web.Request, body: Json) -> web.StreamResponse:
+    async def openai(self, route: Route, request: web.Request, body: Json, feedback_id: str = "") -> web.StreamResponse:
         # The predictor gets the route's own path, however the client spelt it.
         resource = request.match_info.route.resource
         named = route.status.submission_id
@@ -74,7 +75,7 @@ class Router:
             sent = {**renamed, **body, "model": upstream.name}
             limit = sent.get("max_completion_tokens", sent.get("max_tokens"))
             tokens = limit if isinstance(limit, int) and limit >= 0 else UNLIMITED
-            headers = {ANSWERED_BY: upstream.name}
+            headers = {ANSWERED_BY: upstream.name, FEEDBACK_HEADER: feedback_id}
             relay = Relay(request, headers, named if named != upstream.name else None)
             try:
                 async with upstream.call(self._session, path, to_json(sent), tokens) as answer:
@@ -85,7 +86,7 @@ class Router:
                             raise ValueError
                     except (ValueError, LookupError, TypeError):
                         raise upstream.malformed("it is not JSON with `choices`") from None
-                    return web.json_response({**whole, "model": named}, headers=headers)
+                    return web.json_response({**whole, "model": named, "feedback_id": feedback_id}, headers=headers)
             except UpstreamError as failure:
                 if not relay.response.prepared:
                     raise

@@ -1,0 +1,69 @@
+"""Who meets whom in the arena. Nothing here does I/O."""
+
+import random
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+
+from seatrial_common.contract.feedback import MEAN_RATING, Rating
+from seatrial_common.contract.names import is_blend
+
+_UNRATED_ERROR = 200
+
+
+@dataclass(frozen=True)
+class Entrant:
+    name: str
+    models: frozenset[str]
+    """Those that may answer for it: itself, or a blend's members."""
+    owners: frozenset[str | None]
+    """Whoever gains if it wins: its developer, and its members' developers."""
+
+    def may_meet(self, other: "Entrant") -> bool:
+        return self.models.isdisjoint(other.models)
+
+
+def shares_of(entrants: Sequence[Entrant]) -> dict[str, float]:
+    """All the blends of one model together are drawn no more than one would be, however many someone makes."""
+    blends = Counter(model for each in entrants if each.name not in each.models for model in each.models)
+    return {it.name: 1 if it.name in it.models else 1 / max(blends[model] for model in it.models) for it in entrants}
+
+
+def pairing(
+    models: Sequence[str],
+    ratings: Mapping[str, Rating],
+    chance: random.Random,
+    shares: Mapping[str, float] | None = None,
+) -> list[str]:
+    """The first two fight, and the rest stand by.
+
+    The first is drawn by the variance of its rating. Its opponent is drawn by what a battle would tell, which is most
+    when they are evenly matched, or in groups that have never met.
+    """
+    known = {each: ratings.get(each) or Rating(submission_id=each) for each in models}
+    share = shares or dict.fromkeys(models, 1)
+    variances = {
+        model: (_UNRATED_ERROR if (error := rating.standard_error) is None else max(error, 1)) ** 2
+        for model, rating in known.items()
+    }
+    # A new blend is unknown too, but must not push aside the models that it is made of.
+    most = max((variances[model] for model in models if not is_blend(model)), default=_UNRATED_ERROR**2)
+
+    def need(model: str) -> float:
+        return min(variances[model], most)
+
+    def worth(model: str) -> float:
+        if known[model].group != known[first].group:
+            return share[model] * _UNRATED_ERROR**2
+        gap = (known[model].rating or MEAN_RATING) - (known[first].rating or MEAN_RATING)
+        return share[model] * (need(first) + need(model)) / (2 + 10 ** (gap / 400) + 10 ** (-gap / 400))
+
+    (first,) = chance.choices(models, [share[model] * need(model) for model in models])
+    return [first, *sorted((each for each in models if each != first), key=lambda it: chance.expovariate(worth(it)))]
+
+
+def eligible(entrants: Sequence[Entrant], voter: str | None) -> Sequence[Entrant]:
+    """A developer meets her own models only if the others can make no battle."""
+    others = [each for each in entrants if voter is None or voter not in each.owners]
+    return others if any(a.may_meet(b) for a, b in combinations(others, 2)) else entrants
