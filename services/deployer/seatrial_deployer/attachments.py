@@ -33,13 +33,13 @@ class Attachments:
         self._budget = budget
         self._store = store
 
-    async def server_of(self, run: Run) -> Server:
+    async def server_of(self, run: Run, image: str | None = None) -> Server:
         """The one that it has joined, or joins now."""
         attachment = await run.get(Attachment)
         group = await self._bus.get(Servers, key=attachment.key) if attachment else None
         if group and (server := group.serving(tenant_of(run))):
             return server
-        own = await _own_spec(run)
+        own = await _own_spec(run, image)
         if attachment is None and (await run.status()).flow_seq is None:
             return Server.of(own, None, run.submission.hardware)
         shares = not run.submission.dedicated and run.hardware.download == "s3"  # Otherwise it has no keys to S3.
@@ -128,11 +128,12 @@ def tenant_of(run: Run) -> Tenant:
     return Tenant(submission_id=run.id, run=run.number)
 
 
-async def _own_spec(run: Run) -> ServiceSpec:
+async def _own_spec(run: Run, image: str | None = None) -> ServiceSpec:
     """As if it had a server to itself."""
     workload = workload_of(run.submission, run.number, StageName.DEPLOY)
     deployed = await current_outcome(run.bus, StageName.DEPLOY, run.id, run.number)
-    image = DeployResult.model_validate(deployed.event.result).image if deployed and deployed.event.result else None
+    if image is None and deployed and deployed.event.result:
+        image = DeployResult.model_validate(deployed.event.result).image
     return service_spec(run.submission, workload, run.hardware, await run.result(QuantizeResult), image)
 
 

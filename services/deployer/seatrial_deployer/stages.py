@@ -49,8 +49,9 @@ class Deployments:
             return _ANOTHERS_TURN
         return await self.budget.admit(run, (await self.starts.rouse(server)).spec(run.hardware))
 
-    async def deploy(self, run: Run) -> DeployResult | RetryAfter:
-        server = await self.attachments.server_of(run)
+    async def deploy(self, run: Run, image: str | None = None) -> DeployResult | RetryAfter:
+        """`image` is for a server that this run starts, in place of the usual one."""
+        server = await self.attachments.server_of(run, image)
         if (service := await self.starts.running(server) or await self._start(run, server)) is None:
             return _ANOTHERS_TURN
         endpoint = server.endpoint_of(tenant_of(run), service.endpoint or "")

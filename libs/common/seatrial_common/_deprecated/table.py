@@ -109,7 +109,10 @@ NAMES = {
         "perform": "run_components",
     },
     "seatrial_common.signals": {"until_stopped": "run_until_signal"},
-    "seatrial_common.store": {"read_small": "seatrial_common.userfiles.locations:read_small"},
+    "seatrial_common.store": {
+        "read_small": "seatrial_common.userfiles.locations:read_small",
+        "is_s3": "seatrial_common.contract.repos:is_s3",
+    },
     "seatrial_common.threads": {"NEIGHBOURLY": "LOW_SPIN_ENV"},
     "seatrial_common.turns": {"heavy": "shared_turn", "alone": "check_turn", "quiet": "exclusive_turn"},
     "seatrial_deployer.app": {"wire": "lifespan"},
