@@ -111,6 +111,9 @@ services:
   deployment-manager:
     <<: *light
     command: [seatrial-deployment-manager]
+    environment:
+      <<: *settings
+      SEATRIAL_WEBHOOKS:
 
   quantizer:
     <<: *with-torch

@@ -9,6 +9,7 @@ from typing import Any
 from pydantic.json_schema import models_json_schema
 
 from seatrial_common.contract import events
+from seatrial_common.contract.aliases import ALIAS_ACTIONS, Alias, AliasRequested, PromotionRequested
 from seatrial_common.contract.base import FORMAT_VERSION, Event
 from seatrial_common.contract.blends import Blend, BlendCreated
 from seatrial_common.contract.feedback import Battle, Rating, Thumbs
@@ -17,7 +18,16 @@ from seatrial_common.contract.submission import Created, Submission
 
 PATH = Path(__file__).parent.parent / "docs" / "asyncapi.json"
 
-INBOUND: list[type[Event]] = [Created, BlendCreated, events.Requested, events.Wake, Battle, Thumbs]
+INBOUND: list[type[Event]] = [
+    Created,
+    BlendCreated,
+    events.Requested,
+    PromotionRequested,
+    AliasRequested,
+    events.Wake,
+    Battle,
+    Thumbs,
+]
 OUTBOUND: list[type[Event]] = [
     events.Receipt,
     events.Rejected,
@@ -31,13 +41,15 @@ OUTBOUND: list[type[Event]] = [
     events.HealthChanged,
     events.Released,
     events.Pinned,
+    Alias,
     Rating,
     events.Progress,
     events.LogLine,
 ]
 
 _PARAMETERS = {
-    "action": {"enum": ["deactivate", "teardown", "redeploy", "rerun", "pin", "unpin"]},
+    "action": {"enum": ["deactivate", "teardown", "redeploy", "rerun", "pin", "unpin", *ALIAS_ACTIONS]},
+    "name": {"description": "The alias's name."},
     "run": {"description": "The run's number, from 1."},
     "seq": {"description": "The stream sequence of the message that is answered."},
     "stage": {"description": "The stage's name.", "examples": list(events.StageName)},
@@ -91,7 +103,7 @@ def _schemas() -> dict[str, Any]:
         [(kind, "validation") for kind in kinds], ref_template="#/components/schemas/{model}"
     )
     schemas: dict[str, Any] = {"Headers": {"type": "object", "properties": _HEADERS}, **schema["$defs"]}
-    for kind in (Created, BlendCreated, events.Requested):
+    for kind in (Created, BlendCreated, events.Requested, PromotionRequested, AliasRequested):
         schemas[kind.__name__]["additionalProperties"] = False
     results = [{"$ref": f"#/components/schemas/{kind.__name__}"} for kind in RESULTS.values()]
     for name in ("Outcome", "Repeated"):

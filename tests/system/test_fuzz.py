@@ -81,6 +81,8 @@ async def test_the_http_routes(api, bus):
         },
         "/feedback": {"kind": "thumbs", "submission_id": MODEL, "thumbs_up": True, "text": "", "feedback_id": 1},
         "/stages/{name}/pause": {"why": "w"},
+        "/aliases/{name}": {"submission_id": "b-b_v1", "canary": [5, 50], "why": "w", "step_seconds": 1, "revision": 1},
+        "/aliases/{name}/rollback": {"why": "w", "revision": 1},
         "/secrets/{name}": {"token": "t"},
         "/arena/vote": {"battle_id": f"{'0' * 32}.{'0' * 24}.{'0' * 24}", "winner": "a"},
         "/v1/completions": {**openai, "prompt": [1, 2]},
@@ -89,6 +91,7 @@ async def test_the_http_routes(api, bus):
     conversation = {**HELLO, "memory": "", "bot_name": "B", "seed": 1, "generation_params": hostile.PARAMS}
     odd = ["%2A", "%00", "%FF", "a.b", "%0A", "x" * 3000, "9" * 30, "-1", "1"]
     parameters = ["limit", "cursor", "offset", "stage", "run", "status", "label", "model_repo", "older_than"]
+    parameters += ["since", "until", "by", "format", "force"]
     for _ in range(3 * ROUNDS):
         (each,) = chance.choices(OPERATIONS, [5 if each.body else 1 for each in OPERATIONS])
         named = chance.choice([*odd, "c-c_v1"] if each.acts else [*odd, *[MODEL] * 30])

@@ -68,6 +68,10 @@ services:
 #     existingSecret: ""  # Its keys become variables.
 stages: {}
 
+# The names in SEATRIAL_WEBHOOKS, so that clients may not touch their consumers. The variable itself holds secrets, and
+# belongs in the Secret that `services.deployment-manager.existingSecret` names.
+webhooks: []
+
 gateway:
   # A Secret with `developers` and `admins`, each a JSON object of names and keys. Without one, an admin's key is generated.
   existingSecret: ""

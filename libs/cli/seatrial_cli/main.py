@@ -7,6 +7,7 @@ import typer
 
 from seatrial import __version__
 from seatrial_cli.commands import (
+    aliases,
     chat,
     compare,
     dead_letters,
@@ -25,6 +26,7 @@ from seatrial_cli.commands import (
     secret,
     standalone,
     submit,
+    usage,
 )
 from seatrial_cli.commands.shared_options import Command, Key, Url, choose_platform, with_shared_options
 from seatrial_cli.output import as_cli_error, print_error, say
@@ -55,6 +57,7 @@ _PANELS: dict[str, tuple[Command, ...]] = {
         leaderboard.leaderboard,
         compare.compare,
     ),
+    "Applications": (aliases.promote, aliases.rollback, aliases.aliases, usage.usage),
     "Operations": (
         flow.stages,
         doctor.doctor,
@@ -76,7 +79,7 @@ _PANELS: dict[str, tuple[Command, ...]] = {
 }
 for panel, commands in _PANELS.items():
     for command in commands:
-        talks_to_it = panel in ("Submissions", "Operations")
+        talks_to_it = panel in ("Submissions", "Applications", "Operations")
         app.command(rich_help_panel=panel)(with_shared_options(command) if talks_to_it else command)
 app.add_typer(secret.app, name="secret", rich_help_panel="Operations")
 

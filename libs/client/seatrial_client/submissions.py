@@ -32,9 +32,15 @@ async def submit(bus: Bus, body: Mapping[str, object]) -> Receipt:
 
 
 async def request(
-    bus: Bus, action: str, submission_id: str, run: int | None = None, stage: str | None = None
+    bus: Bus, action: str, submission_id: str, run: int | None = None, stage: str | None = None, force: bool = False
 ) -> Receipt:
-    return await _ask(bus, Requested.at(action=action), {"submission_id": submission_id, "run": run, "stage": stage})
+    body = {"submission_id": submission_id, "run": run, "stage": stage, **({"force": True} if force else {})}
+    return await _ask(bus, Requested.at(action=action), body)
+
+
+async def move_alias(bus: Bus, action: str, body: Mapping[str, object]) -> Receipt:
+    """An accepted move has been made."""
+    return await _ask(bus, Requested.at(action=action), body)
 
 
 async def wait_until_applied(bus: Bus, receipt: Receipt) -> None:

@@ -11,6 +11,7 @@ from pathlib import Path
 import seatrial
 from seatrial import Failed, FinalError, QuantizeResult, RetryAfter, Run, Stage, Status, SubmissionError
 from seatrial_client.openai import OpenAiClient
+from seatrial_common.contract.aliases import is_alias_name
 from seatrial_common.contract.repos import is_s3
 from seatrial_common.contract.suites import EVALUATE, EvaluateResult, SuitePolicy, SuiteResult, suites_for
 from seatrial_common.errors import as_seatrial_error
@@ -79,6 +80,9 @@ class _Evaluator:
             async with OpenAiClient(run.endpoint, run.id) as client:
                 steps = partial(run.progress, f"Running {name}"), partial(seatrial.take_turn, run)
                 result, _ = await Evaluation(suite, client, self.rubrics, run, *steps, tokenizer).run()
+        if policy.no_worse_than and baseline is None:
+            note = f"It was compared with nothing: {policy.no_worse_than} is this very model, or no alias yet."
+            result = result.model_copy(update={"notes": [*result.notes, note]})
         return held_to_gates(result, policy.floor, baseline)
 
     def _fetch_tokenizer(self, quantized: QuantizeResult, folder: Path) -> None:
@@ -106,11 +110,11 @@ class _Evaluator:
 async def _baseline(
     run: Run, name: str, suite: Suite, other: str | None
 ) -> tuple[str, SuiteResult] | RetryAfter | None:
-    """None if there is nothing to be worse than: no such gate, or this is the baseline itself."""
+    """None if there is nothing to be worse than: no such gate or alias yet, or this is the baseline itself."""
     if other is None or other == run.id:
         return None
     report = await run.report_of(other)
-    if report and report.status.submission_id == run.id:
+    if (report and report.status.submission_id == run.id) or (report is None and is_alias_name(other)):
         return None
     named = report.status.submission_id if report else other
     outcome = report.outcomes.get(EVALUATE) if report else None

@@ -74,6 +74,8 @@ class Service:
     endpoint: str | None
     """None until it is ready."""
     image: str | None = None
+    replicas: int = field(default=1, compare=False)
+    """Those that hold their hardware now, ready or not."""
 
 
 class Vitals(Enum):

@@ -8,6 +8,7 @@ from importlib.metadata import version
 from seatrial.blocking import BlockingClient
 from seatrial.client import Client
 from seatrial.connection import connect
+from seatrial_common.contract.aliases import Alias
 from seatrial_common.contract.control import DeadLetter, Pause
 from seatrial_common.contract.events import (
     Health,
@@ -32,11 +33,13 @@ from seatrial_common.contract.results import (
 from seatrial_common.contract.status import Status
 from seatrial_common.contract.submission import Submission
 from seatrial_common.contract.suites import EvaluateResult
+from seatrial_common.contract.usage import UsageReport
 from seatrial_common.errors import FinalError, OutageError, PlatformError, SeatrialError, SubmissionError
 from seatrial_common.messaging.subscriptions import RetryAfter
 from seatrial_common.stages.run import Run
 from seatrial_common.stages.stage import Failed, Stage, stage
 from seatrial_common.stages.turns import check_turn as take_turn
+from seatrial_common.views.aliases import AliasState
 from seatrial_common.views.comparison import Comparison
 from seatrial_common.views.flow import StageState
 from seatrial_common.views.leaderboard import Standing
@@ -45,6 +48,8 @@ from seatrial_common.views.report import RunReport
 
 __version__ = version("seatrial")
 __all__ = [
+    "Alias",
+    "AliasState",
     "BlockingClient",
     "ChatMessage",
     "Client",
@@ -84,6 +89,7 @@ __all__ = [
     "Submission",
     "SubmissionError",
     "Summary",
+    "UsageReport",
     "connect",
     "stage",
     "take_turn",

@@ -13,16 +13,19 @@ from pydantic import ValidationError
 from pydantic_core import from_json
 from yarl import URL
 
-from seatrial.client import Client, checked_id
+from seatrial.client import Client, checked_alias, checked_id
+from seatrial_common.contract.aliases import Alias, Move
 from seatrial_common.contract.api import RECEIPT_HEADER, Error
 from seatrial_common.contract.control import DeadLetter, Pause
 from seatrial_common.contract.events import HealthChanged, LogLine, Receipt, Repeated, StatusChanged
 from seatrial_common.contract.filters import Filter
 from seatrial_common.contract.flow import Flow
 from seatrial_common.contract.predict import PredictRequest, PredictResponse
+from seatrial_common.contract.usage import UsageQuery, UsageReport
 from seatrial_common.errors import FinalError, OutageError, PlatformError, SeatrialError, SubmissionError
 from seatrial_common.messaging.bus import encode
 from seatrial_common.telemetry import tracing
+from seatrial_common.views.aliases import AliasState
 from seatrial_common.views.comparison import Comparison
 from seatrial_common.views.flow import StageState
 from seatrial_common.views.leaderboard import Standing
@@ -35,6 +38,7 @@ _OUTAGE_SECONDS = 30
 _TIMEOUT = aiohttp.ClientTimeout(sock_connect=5, sock_read=330)
 _MAX_LINE = 2**21
 _PAGE = 1000
+_ALIAS_ROUTES = {"promote": ("PUT", ""), "rollback": ("POST", "/rollback"), "unalias": ("DELETE", "")}
 _KINDS = dict(reversed(KINDS))
 
 
@@ -58,9 +62,10 @@ class HttpClient(Client):
         return await self._receipt("/models/submit" if "members" not in body else "/models/submit_blend", fields)
 
     async def request(
-        self, action: str, submission_id: str, run: int | None = None, stage: str | None = None
+        self, action: str, submission_id: str, run: int | None = None, stage: str | None = None, force: bool = False
     ) -> Receipt:
-        query = URL().with_query({key: value for key, value in (("run", run), ("stage", stage)) if value is not None})
+        given = {"run": run, "stage": stage, "force": "true" if force else None}
+        query = URL().with_query({key: value for key, value in given.items() if value is not None})
         return await self._receipt(f"/models/{checked_id(submission_id)}/{quote(action, safe='')}{query}")
 
     async def status(self, submission_id: str) -> StatusChanged:
@@ -121,6 +126,24 @@ class HttpClient(Client):
 
     async def compare(self, a: str, b: str) -> Comparison:
         return Comparison.model_validate(await self.call("GET", f"/compare?a={checked_id(a)}&b={checked_id(b)}"))
+
+    async def aliases(self) -> list[AliasState]:
+        return [AliasState.model_validate(each) for each in (await self.call("GET", "/aliases")).values()]
+
+    async def alias(self, name: str) -> AliasState:
+        return AliasState.model_validate(await self.call("GET", f"/aliases/{checked_alias(name)}"))
+
+    async def alias_history(self, name: str) -> list[Alias]:
+        return [Alias.model_validate(it) for it in await self.call("GET", f"/aliases/{checked_alias(name)}/history")]
+
+    async def move_alias(self, action: str, name: str, asked: Move) -> AliasState:
+        method, ending = _ALIAS_ROUTES[action]
+        body = asked.model_dump(exclude_defaults=True)
+        return AliasState.model_validate(await self.call(method, f"/aliases/{checked_alias(name)}{ending}", body))
+
+    async def sum_usage(self, query: UsageQuery) -> UsageReport:
+        asked = URL().with_query(query.model_dump(mode="json"))
+        return UsageReport.model_validate(await self.call("GET", f"/usage{asked}"))
 
     async def stages(self) -> list[StageState]:
         return [StageState.model_validate(each) for each in await self.call("GET", "/stages")]

@@ -2,21 +2,25 @@
 
 import asyncio
 import time
+from collections import deque
 from collections.abc import AsyncGenerator, Mapping
 from dataclasses import replace
 
-from seatrial.client import POLL_SECONDS, Client, checked_id, unknown_submission
+from seatrial.client import POLL_SECONDS, Client, accepted, checked_alias, checked_id, unknown_submission
 from seatrial_client import submissions
 from seatrial_client.predict import PredictClient
+from seatrial_common.contract.aliases import Alias, Move
 from seatrial_common.contract.control import DeadLetter, Pause, Replay
 from seatrial_common.contract.events import Health, HealthChanged, LogLine, Receipt, StatusChanged
 from seatrial_common.contract.feedback import Rating
 from seatrial_common.contract.filters import Filter
 from seatrial_common.contract.predict import PredictRequest, PredictResponse
 from seatrial_common.contract.status import Status
+from seatrial_common.contract.usage import UsageQuery, UsageReport
 from seatrial_common.errors import FinalError, OutageError, PlatformError, SubmissionError
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.stages import registry
+from seatrial_common.views.aliases import AliasState, alias_named, all_aliases, state_of, unknown_alias
 from seatrial_common.views.comparison import Comparison, Side, compare
 from seatrial_common.views.flow import StageState, stage_states
 from seatrial_common.views.health import ask_to_wake, health_of
@@ -25,13 +29,17 @@ from seatrial_common.views.listing import Summary, is_selected, summary_of
 from seatrial_common.views.report import RunReport, endpoint_of, read_report
 from seatrial_common.views.roster import Roster
 from seatrial_common.views.timeline import SubmissionEvent, Timeline
+from seatrial_common.views.usage import read_usage
 
 _REPLY_SECONDS = 300
 _REPLAY_SECONDS = 120
+_MOST_MOVES = 100
 
 
 class NatsClient(Client):
-    def __init__(self, bus: Bus, jaeger_url: str | None = None) -> None:
+    def __init__(self, bus: Bus, jaeger_url: str | None = None, name: str | None = None) -> None:
+        """`name` is who its moves of aliases are said to be by."""
+        self._name = name
         self._bus = bus
         self._jaeger_url = jaeger_url
 
@@ -39,9 +47,9 @@ class NatsClient(Client):
         return await submissions.submit(self._bus, body)
 
     async def request(
-        self, action: str, submission_id: str, run: int | None = None, stage: str | None = None
+        self, action: str, submission_id: str, run: int | None = None, stage: str | None = None, force: bool = False
     ) -> Receipt:
-        receipt = await submissions.request(self._bus, action, submission_id, run, stage)
+        receipt = await submissions.request(self._bus, action, submission_id, run, stage, force)
         if receipt.verdict == "accepted":
             await submissions.wait_until_applied(self._bus, receipt)
         return receipt
@@ -74,7 +82,8 @@ class NatsClient(Client):
         return [await summary_of(self._bus, each) for each in statuses if await is_selected(self._bus, wanted, each)]
 
     async def predict(self, submission_id: str, request: PredictRequest) -> PredictResponse:
-        status = await self.status(submission_id)
+        alias = await alias_named(self._bus, submission_id.strip())
+        status = await self.status(alias.serving[0] if alias else submission_id)
         if status.flow_seq is None:  # Its predictor may be the first release's, which would refuse the field.
             request = PredictRequest(**request.model_dump(exclude_unset=True, exclude={"prefer_chat_template"}))
         async with PredictClient(await self._endpoint(status), status.submission_id) as predictor:
@@ -95,6 +104,30 @@ class NatsClient(Client):
         return compare(
             *[Side(it, await self._bus.get(Rating, submission_id=it.status.submission_id)) for it in reports]
         )
+
+    async def aliases(self) -> list[AliasState]:
+        return [await state_of(self._bus, each) for each in await all_aliases(self._bus)]
+
+    async def alias(self, name: str) -> AliasState:
+        if (found := await alias_named(self._bus, name.strip())) is None:
+            raise unknown_alias(name)
+        return await state_of(self._bus, found)
+
+    async def alias_history(self, name: str) -> list[Alias]:
+        moves = deque([it.event async for it in self._bus.history(Alias, name=checked_alias(name))], _MOST_MOVES)
+        if not moves:
+            raise unknown_alias(name)
+        return list(reversed(moves))
+
+    async def move_alias(self, action: str, name: str, asked: Move) -> AliasState:
+        body = {**asked.model_dump(exclude_defaults=True), "alias": checked_alias(name), "moved_by": self._name}
+        accepted(await submissions.move_alias(self._bus, action, body))
+        if (moved := await self._bus.get(Alias, name=body["alias"])) is None:
+            raise unknown_alias(name)
+        return await state_of(self._bus, moved)
+
+    async def sum_usage(self, query: UsageQuery) -> UsageReport:
+        return await read_usage(self._bus, query)
 
     async def stages(self) -> list[StageState]:
         return await stage_states(self._bus)

@@ -9,6 +9,7 @@ from datetime import datetime, timedelta
 
 from pydantic_core import to_jsonable_python
 
+from seatrial_common.contract.aliases import Alias, AliasRequested, Move, Promotion
 from seatrial_common.contract.base import R, Record
 from seatrial_common.contract.control import DeadLetter, Pause
 from seatrial_common.contract.events import LogLine, Reason, Receipt, Repeated, StatusChanged
@@ -17,7 +18,9 @@ from seatrial_common.contract.inbound import InvalidInputError, parse
 from seatrial_common.contract.names import ID_PATTERN
 from seatrial_common.contract.predict import PredictRequest, PredictResponse
 from seatrial_common.contract.status import Status
+from seatrial_common.contract.usage import UsageQuery, UsageReport
 from seatrial_common.errors import FinalError, SeatrialError, SubmissionError
+from seatrial_common.views.aliases import AliasState
 from seatrial_common.views.comparison import Comparison
 from seatrial_common.views.flow import StageState
 from seatrial_common.views.leaderboard import Standing
@@ -36,7 +39,7 @@ class Client(ABC):
     async def submit(self, /, model_repo: str, **fields: object) -> str:
         """Submits a model with any of a submission's fields, and returns its id."""
         given = {key: it.model_dump(exclude_unset=True) if isinstance(it, Record) else it for key, it in fields.items()}
-        receipt = _accepted(await self.publish(to_jsonable_python({"model_repo": model_repo, **given})))
+        receipt = accepted(await self.publish(to_jsonable_python({"model_repo": model_repo, **given})))
         assert receipt.submission_id is not None
         return receipt.submission_id
 
@@ -91,32 +94,48 @@ class Client(ABC):
         request = checked(PredictRequest, usual | fields)
         return (await self.predict(submission_id, request)).predictions[0]
 
-    async def deactivate(self, submission_id: str, run: int | None = None) -> Receipt:
+    async def deactivate(self, submission_id: str, run: int | None = None, force: bool = False) -> Receipt:
         """Takes it out of service. Like the other verbs, with `run` it is refused unless that run is current."""
-        return _accepted(await self.request("deactivate", submission_id, run))
+        return accepted(await self.request("deactivate", submission_id, run, force=force))
 
-    async def teardown(self, submission_id: str, run: int | None = None) -> Receipt:
-        """Takes it out of service, and removes its predictor at once."""
-        return _accepted(await self.request("teardown", submission_id, run))
+    async def teardown(self, submission_id: str, run: int | None = None, force: bool = False) -> Receipt:
+        """Takes it out of service, and removes its predictor at once. One that an alias holds needs `force`."""
+        return accepted(await self.request("teardown", submission_id, run, force=force))
 
     async def redeploy(self, submission_id: str, run: int | None = None) -> Receipt:
         """Starts its next run."""
-        return _accepted(await self.request("redeploy", submission_id, run))
+        return accepted(await self.request("redeploy", submission_id, run))
 
     async def pin(self, submission_id: str, run: int | None = None) -> Receipt:
         """Keeps it from being retired."""
-        return _accepted(await self.request("pin", submission_id, run))
+        return accepted(await self.request("pin", submission_id, run))
 
     async def unpin(self, submission_id: str, run: int | None = None) -> Receipt:
-        return _accepted(await self.request("unpin", submission_id, run))
+        return accepted(await self.request("unpin", submission_id, run))
 
     async def rerun(self, submission_id: str, stage: str, run: int | None = None) -> Receipt:
         """Applies a stage to a deployed model, again or for the first time."""
-        return _accepted(await self.request("rerun", submission_id, run, stage))
+        return accepted(await self.request("rerun", submission_id, run, stage))
 
     async def wait_for_rerun(self, receipt: Receipt, timeout: float | None = None) -> Repeated:
         async with asyncio.timeout(timeout), aclosing(self.events(receipt.submission_id or "")) as events:
             return await anext(it async for it in events if isinstance(it, Repeated) and it.take == receipt.seq)
+
+    async def promote(self, /, submission_id: str, alias: str, **fields: object) -> AliasState:
+        """Points an alias at it. The fields are `canary`, `shadow`, `why` and the others of `PUT /aliases/{name}`."""
+        return await self.move_alias("promote", alias, checked(Promotion, {"submission_id": submission_id, **fields}))
+
+    async def rollback(self, alias: str, why: str | None = None) -> AliasState:
+        """Ends its canary, or else points it back at what it pointed to before."""
+        return await self.move_alias("rollback", alias, checked(Move, {"why": why}))
+
+    async def remove_alias(self, alias: str, why: str | None = None) -> AliasState:
+        return await self.move_alias("unalias", alias, checked(Move, {"why": why}))
+
+    async def usage(self, since: Age = None, until: Age = None, by: str | Sequence[str] = ()) -> UsageReport:
+        """Sums over a period, by any of `submission`, `alias`, `developer`, `caller` and `day`."""
+        given = {"since": since, "until": until, "by": by}
+        return await self.sum_usage(checked(UsageQuery, {name: value for name, value in given.items() if value}))
 
     async def pause(self, stage: str, why: str | None = None) -> Pause:
         """Lets a stage finish what it has begun, and begin nothing more."""
@@ -131,7 +150,7 @@ class Client(ABC):
 
     @abstractmethod
     async def request(
-        self, action: str, submission_id: str, run: int | None = None, stage: str | None = None
+        self, action: str, submission_id: str, run: int | None = None, stage: str | None = None, force: bool = False
     ) -> Receipt:
         """Asks for any lifecycle verb. A rejection is in the receipt, and what is accepted has taken effect."""
 
@@ -163,6 +182,25 @@ class Client(ABC):
     @abstractmethod
     async def compare(self, a: str, b: str) -> Comparison:
         """Two submissions' figures side by side, with the differences that are more than noise."""
+
+    @abstractmethod
+    async def aliases(self) -> list[AliasState]:
+        """By name, each with how its canary stands."""
+
+    @abstractmethod
+    async def alias(self, name: str) -> AliasState: ...
+
+    @abstractmethod
+    async def alias_history(self, name: str) -> list[Alias]:
+        """Its last 100 moves, newest first."""
+
+    @abstractmethod
+    async def move_alias(self, action: str, name: str, asked: Move) -> AliasState:
+        """What `promote`, `rollback` and `remove_alias` do."""
+
+    @abstractmethod
+    async def sum_usage(self, query: UsageQuery) -> UsageReport:
+        """What `usage` does."""
 
     @abstractmethod
     async def stages(self) -> list[StageState]:
@@ -199,6 +237,10 @@ def checked_id(typed: str) -> str:
     return typed.strip()
 
 
+def checked_alias(typed: str) -> str:
+    return checked(AliasRequested, {"alias": typed}).alias
+
+
 def unknown_submission(typed: str) -> SubmissionError:
     return SubmissionError("unknown_submission", f"No submission is named {typed}.", "See `seatrial status`.")
 
@@ -208,7 +250,7 @@ def error_of(reason: Reason) -> SeatrialError:
     return kind(reason.code, reason.message, reason.remedy or "")
 
 
-def _accepted(receipt: Receipt) -> Receipt:
+def accepted(receipt: Receipt) -> Receipt:
     if receipt.verdict == "rejected" and receipt.reason:
         raise error_of(receipt.reason)
     return receipt

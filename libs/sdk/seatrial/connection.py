@@ -65,7 +65,7 @@ class Connection:
         elif self._settings.url is None or url.startswith(("nats://", "tls://")):
             settings = self._settings.model_copy(update={"nats_url": url})
             async with Bus.connect(settings, "client", _OUTAGE_SECONDS, _CONNECT_SECONDS) as bus:
-                yield NatsClient(bus, self._jaeger_url)
+                yield NatsClient(bus, self._jaeger_url, settings.nats_user)
         else:
             raise FinalError(
                 "invalid_url", f"{url} is no URL of Seatrial.", "Begin it with http://, https:// or nats://."

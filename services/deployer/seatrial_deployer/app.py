@@ -8,6 +8,7 @@ from seatrial_common.messaging.bus import Bus
 from seatrial_common.messaging.subscriptions import Subscription
 from seatrial_common.process.service import Component, run_service
 from seatrial_common.storage.store import Store
+from seatrial_deployer.costs import CostMeter
 from seatrial_deployer.gauges import report_pools
 from seatrial_deployer.reconciler import Reconciler
 from seatrial_deployer.settings import DeployerSettings
@@ -45,6 +46,7 @@ async def lifespan(settings: DeployerSettings, bus: Bus) -> AsyncIterator[list[C
             Sleeper(bus, runtime, budget, deployments.starts, settings).run,
             Sweeper(bus, runtime, budget, settings.sweep_interval).run,
             ServerSweeper(bus, deployments.attachments, deployments.starts, settings.sweep_interval).run,
+            CostMeter(bus, runtime, settings).run,
             lambda: report_pools(budget),
         ]
 

@@ -13,3 +13,5 @@ class DeployerSettings(ServiceSettings, RuntimeSettings):
     """Seconds between looks at each live service."""
     sweep_interval: PositiveFloat = 60
     """Seconds between sweeps for workloads and uploaded tokens that nobody owns."""
+    usage_interval: PositiveFloat = 15
+    """Seconds between the looks at the servers from which their GPU hours and cost are summed."""

@@ -1,6 +1,8 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+import aiohttp
+
 from seatrial_client.submissions import INTAKE, REQUESTS
 from seatrial_common.contract.events import HealthChanged, Outcome, Repeated, StatusChanged
 from seatrial_common.contract.submission import Created
@@ -8,6 +10,8 @@ from seatrial_common.messaging.bus import Bus
 from seatrial_common.messaging.subscriptions import Subscription
 from seatrial_common.process.service import Component, run_service
 from seatrial_common.views.roster import Roster
+from seatrial_deployment_manager.aliases.canaries import steer_canaries
+from seatrial_deployment_manager.aliases.requests import AliasRequests
 from seatrial_deployment_manager.blends import keep_blend_health
 from seatrial_deployment_manager.gates import skip_removed_stages
 from seatrial_deployment_manager.gauges import follow_statuses, report_gauges
@@ -16,6 +20,7 @@ from seatrial_deployment_manager.lifecycle import Lifecycle
 from seatrial_deployment_manager.ratings.keeper import keep_ratings
 from seatrial_deployment_manager.requests import Requests
 from seatrial_deployment_manager.settings import ManagerSettings
+from seatrial_deployment_manager.webhooks import webhook_subscriptions
 
 
 @asynccontextmanager
@@ -23,8 +28,8 @@ async def lifespan(settings: ManagerSettings, bus: Bus) -> AsyncIterator[list[Co
     await (roster := Roster(bus)).load()
     lifecycle = Lifecycle(bus, settings, roster)
     intake = Intake(bus, settings)
-    requests = Requests(bus, lifecycle)
-    yield [
+    requests = Requests(bus, lifecycle, AliasRequests(bus, settings))
+    components: list[Component] = [
         Subscription(INTAKE, Created.SUBJECT, intake.handle, in_order=True, give_up=intake.give_up),
         Subscription(REQUESTS, "submission.requested.>", requests.handle, in_order=True, give_up=requests.give_up),
         Subscription("outcomes", Outcome.at(), lifecycle.on_outcome, slots=8, give_up=lifecycle.give_up_on_outcome),
@@ -36,7 +41,10 @@ async def lifespan(settings: ManagerSettings, bus: Bus) -> AsyncIterator[list[Co
         lambda: follow_statuses(roster),
         lambda: report_gauges(bus, roster),
         lambda: keep_ratings(bus, roster, lifecycle, settings),
+        lambda: steer_canaries(bus),
     ]
+    async with aiohttp.ClientSession(cookie_jar=aiohttp.DummyCookieJar(), trust_env=True) as session:
+        yield [*components, *await webhook_subscriptions(bus, session, settings)]
 
 
 def main() -> None:

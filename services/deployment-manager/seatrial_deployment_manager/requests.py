@@ -3,6 +3,7 @@
 import asyncio
 
 from seatrial_client.submissions import INTAKE
+from seatrial_common.contract.aliases import ALIAS_ACTIONS
 from seatrial_common.contract.base import Event
 from seatrial_common.contract.cloudevents import read_inbound
 from seatrial_common.contract.events import Pinned, Reason, Receipt, Repeated, Requested, Rerun, StatusChanged
@@ -14,8 +15,10 @@ from seatrial_common.errors import SubmissionError
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.messaging.subscriptions import Delivery
 from seatrial_common.telemetry import tracing
+from seatrial_common.views.aliases import held_by_aliases
 from seatrial_common.views.flow import current_flow
 from seatrial_common.views.report import read_report
+from seatrial_deployment_manager.aliases.requests import AliasRequests
 from seatrial_deployment_manager.lifecycle import Lifecycle
 
 _TRIGGERS = {trigger.value: trigger for trigger in (Trigger.DEACTIVATE, Trigger.TEARDOWN, Trigger.REDEPLOY)}
@@ -23,12 +26,16 @@ _ACTIONS = (*_TRIGGERS, "rerun", "pin", "unpin")
 
 
 class Requests:
-    def __init__(self, bus: Bus, lifecycle: Lifecycle) -> None:
+    def __init__(self, bus: Bus, lifecycle: Lifecycle, aliases: AliasRequests | None = None) -> None:
+        self._aliases = aliases
         self._bus = bus
         self._lifecycle = lifecycle
 
     async def handle(self, delivery: Delivery) -> None:
         action = delivery.subject.removeprefix(Requested.at(action=""))
+        if self._aliases and action in ALIAS_ACTIONS:
+            await self._aliases.handle(delivery, action)
+            return
         earlier = await self._bus.last(Receipt, seq=delivery.seq)
         receipt = (earlier or await self._bus.append_once(await self._judge(delivery, action))).event
         if receipt.verdict != "accepted" or not (receipt.submission_id and receipt.run):
@@ -63,7 +70,12 @@ class Requests:
             return refuse("invalid_request", str(faults), "Correct each fault named, and ask again.")
         named = request.submission_id
         if action not in _ACTIONS:
-            return refuse("unknown_action", "This version has no such action.", f"Use {', '.join(_ACTIONS)}.", named)
+            return refuse(
+                "unknown_action",
+                "This version has no such action.",
+                f"Use {', '.join(_ACTIONS + ALIAS_ACTIONS)}.",
+                named,
+            )
         status = await self._status(named, delivery.seq)
         if status is None:
             return refuse("unknown_submission", f"No submission is named {named}.", "See `seatrial status`.", named)
@@ -73,6 +85,10 @@ class Requests:
         if status.status not in allowed:
             remedy = f"Ask when it is {' or '.join(allowed)}."
             return refuse("wrong_status", f"Cannot {action} {named}: it is {status.status}.", remedy, named)
+        ends_service = action in (Trigger.DEACTIVATE, Trigger.TEARDOWN) and not request.force
+        if ends_service and (names := (await held_by_aliases(self._bus)).get(named)):
+            message = f"The alias {' and '.join(names)} serves from {named}, or would roll back to it."
+            return refuse("held_by_alias", message, "Move the alias on, or ask with force.", named)
         if action == Trigger.REDEPLOY and not await self._bus.exists(Submission, submission_id=named):
             return refuse("never_started", f"{named} failed before its first run.", "Submit it again.", named)
         if (action == "rerun") != (request.stage is not None):

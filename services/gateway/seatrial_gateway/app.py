@@ -1,3 +1,4 @@
+import asyncio
 import resource
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -5,6 +6,7 @@ from contextlib import asynccontextmanager, suppress
 import aiohttp
 import structlog
 
+from seatrial_common.errors import SeatrialError
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.process.probes import serve_http
 from seatrial_common.process.service import Component, run_service
@@ -20,6 +22,7 @@ from seatrial_runtimes.factory import open_runtime
 log = structlog.get_logger()
 
 _OPEN_FILES = 65_536
+_LAST_STORE_SECONDS = 3
 
 
 @asynccontextmanager
@@ -36,9 +39,14 @@ async def lifespan(settings: GatewaySettings, bus: Bus) -> AsyncIterator[list[Co
         app = application(gateway)
         host = settings.gateway_host
         client_timeout = min(CLIENT_SECONDS, settings.profile(settings.hardware).mesh_timeout)
-        async with serve_http(app, host, settings.gateway_port, client_timeout) as port:
-            log.info("The gateway listens", port=port)
-            yield [view.follow, view.follow_ratings]
+        meter = gateway.router.meter
+        try:
+            async with serve_http(app, host, settings.gateway_port, client_timeout) as port:
+                log.info("The gateway listens", port=port)
+                yield [view.follow, view.follow_ratings, meter.keep_storing, gateway.splitter.tally.keep_storing]
+        finally:
+            with suppress(TimeoutError, SeatrialError):  # After the last request has ended.
+                await asyncio.wait_for(meter.store(), _LAST_STORE_SECONDS)
 
 
 def main() -> None:

@@ -33,7 +33,7 @@ def document(operations: Sequence[Operation]) -> dict[str, Any]:
             "operationId": "_".join(re.findall(r"[a-z0-9]+", f"{each.method.lower()} {each.path}")),
             "summary": each.handler.__doc__,
             "parameters": _parameters(each),
-            **({"requestBody": {"required": True, "content": content(each.body)}} if each.body else {}),
+            **({"requestBody": {"required": each.needs_body, "content": content(each.body)}} if each.body else {}),
             "responses": {
                 "200": {"description": "Done.", "content": content(each.returns)},
                 "default": {"description": "Refused, with the cause.", "content": content(Error)},

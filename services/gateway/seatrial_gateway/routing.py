@@ -5,12 +5,14 @@ import re
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, get_origin
 
 from aiohttp import web
 from pydantic import BaseModel, JsonValue
 from pydantic_core import to_json
 
+from seatrial_common.contract.aliases import Alias, is_alias_name
 from seatrial_common.contract.api import USER_HEADER
 from seatrial_common.contract.base import R
 from seatrial_common.contract.events import StatusChanged
@@ -19,9 +21,11 @@ from seatrial_common.contract.names import ID_PATTERN
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.messaging.stored import Stored
 from seatrial_common.process.http import HttpError, read_object
+from seatrial_common.views.aliases import alias_named
 from seatrial_gateway.access import Access, Caller
 from seatrial_gateway.feedback_ids import FeedbackIds
 from seatrial_gateway.mesh.router import Router
+from seatrial_gateway.mesh.splitter import Splitter
 from seatrial_gateway.privacy import conceal_others
 from seatrial_gateway.settings import GatewaySettings
 from seatrial_gateway.view import Route, View
@@ -44,7 +48,11 @@ class Gateway:
     benched: dict[str, float] = field(default_factory=dict)
     """Until when, on the monotonic clock, the arena draws each slow model last."""
 
-    @property
+    @cached_property
+    def splitter(self) -> Splitter:
+        return Splitter(self.view)
+
+    @cached_property
     def feedback_ids(self) -> FeedbackIds:
         return FeedbackIds(self.access.shared_secret)
 
@@ -96,6 +104,15 @@ class Call:
         """Its JSON, without the names of submissions that the caller may not see."""
         return await conceal_others(self.gateway.bus, self.caller, to_json(value))
 
+    async def alias(self, name: str) -> Alias | None:
+        """Another replica may have made it a moment ago."""
+        view = self.gateway.view
+        if name in view.routes or not is_alias_name(name):
+            return None
+        if name not in view.aliases and await alias_named(self.gateway.bus, name):
+            await view.reach(await self.gateway.bus.end_of(Alias.STREAM))
+        return view.aliases.get(name)
+
     async def route_to(self, submission_id: str) -> Route:
         view = self.gateway.view
         if submission_id not in view.routes:
@@ -123,6 +140,7 @@ class Operation:
     query: type[BaseModel] | None = None
     acts: bool = False
     """Though it is a GET, it changes something."""
+    needs_body: bool = True
 
 
 def reply(value: object, headers: dict[str, str] | None = None) -> web.Response:

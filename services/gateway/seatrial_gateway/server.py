@@ -15,18 +15,23 @@ from seatrial_common.contract.predict import MAX_REQUEST_BYTES
 from seatrial_common.errors import OutageError, SubmissionError, as_seatrial_error
 from seatrial_common.process.http import HttpError
 from seatrial_common.process.probes import readiness
-from seatrial_gateway.api import arena, events, feedback, inference, operations, reports, submissions
+from seatrial_gateway.api import aliases, arena, events, feedback, inference, operations, reports, submissions, usage
 from seatrial_gateway.openapi import document
 from seatrial_gateway.routing import Call, Gateway, Operation, reply
 
 log = structlog.get_logger()
 
-_API = (submissions, reports, events, inference, feedback, arena, operations)
+_API = (submissions, reports, events, inference, feedback, arena, aliases, usage, operations)
 OPERATIONS = [each for module in _API for each in module.OPERATIONS]
 REQUESTS = Counter("seatrial_gateway_requests", "Requests to the gateway.", ["route", "status"])
 
 _POLICY = "default-src 'self'; img-src 'self' blob:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
-_REFUSALS = {"too_large": 413, "unknown_stage": 404, "no_dead_letter": 404, "stage_in_use": 409}
+_REFUSALS = {
+    "too_large": 413,
+    **dict.fromkeys(("unknown_stage", "no_dead_letter", "unknown_alias", "unknown_submission"), 404),
+    **dict.fromkeys(("stage_in_use", "gate_not_passed", "wrong_status", "unhealthy", "stale_alias"), 409),
+    **dict.fromkeys(("no_previous", "no_incumbent", "too_many_aliases"), 409),
+}
 _HEADERS = {"Content-Security-Policy": _POLICY, "X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"}
 
 WebHandler = Callable[[web.Request], Awaitable[web.StreamResponse]]

@@ -1,6 +1,7 @@
-"""What the gateway keeps of the stream: who is live, where each answers, and the ratings."""
+"""What the gateway keeps of the stream: who is live, where each answers, the aliases and the ratings."""
 
 import asyncio
+import time
 from collections import OrderedDict
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ import structlog
 from prometheus_client import Gauge
 from pydantic import ValidationError
 
+from seatrial_common.contract.aliases import Alias
 from seatrial_common.contract.blends import Blend, Member
 from seatrial_common.contract.events import Health, Outcome, StageName, StatusChanged
 from seatrial_common.contract.feedback import Rating
@@ -16,8 +18,9 @@ from seatrial_common.contract.openai import Serving
 from seatrial_common.contract.status import Status
 from seatrial_common.contract.submission import Submission
 from seatrial_common.messaging.bus import Bus, is_outage
-from seatrial_common.messaging.tail import tail
+from seatrial_common.messaging.tail import Entry, tail
 from seatrial_common.telemetry.metrics import HANDLER_ERRORS
+from seatrial_common.views.aliases import all_aliases
 from seatrial_common.views.health import has_required_score, health_of
 from seatrial_common.views.leaderboard import Standing, unrated_standing
 from seatrial_common.views.report import endpoint_of
@@ -34,6 +37,8 @@ _ID_AT = {"status": 2, "endpoint": 2, "health": 2, "pinned": 2, "stage": 3, "rep
 """Which token of a subject is the id."""
 _CACHED_STANDINGS = 2000
 _DEFAULT_TIMEOUT = 60
+_SWITCH_SECONDS = 1800
+"""The longest that a model is expected to take to wake."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +55,8 @@ class View:
         self._settings = settings
         self.roster = Roster(bus)
         self.routes: dict[str, Route] = {}
+        self.aliases: dict[str, Alias] = {}
+        self._left: dict[str, tuple[str | None, float]] = {}
         self.ratings: dict[str, Rating] = {}
         self._standings: OrderedDict[str, Standing] = OrderedDict()
         self._developers: dict[str, str | None] = {}
@@ -62,6 +69,7 @@ class View:
         await self.roster.load()
         for status in self.roster.deployed:
             await self._refresh(status.submission_id)
+        self.aliases = {alias.name: alias for alias in await all_aliases(self.bus)}
         self._seq = self.roster.seq
 
     async def follow(self) -> None:
@@ -73,6 +81,9 @@ class View:
                     if tokens[1] in ("status", "endpoint", "health") or tokens[2] == StageName.SCORE:
                         moved.add(tokens[at])
             await asyncio.gather(*map(self._refresh, moved))
+            for entry in entries:  # After the routes, so that an alias never points to one that is not there yet.
+                if entry.subject.startswith(Alias.at(name="")):
+                    self._move(entry)
             self._seq = entries[-1].seq if entries else self._seq
 
     async def follow_ratings(self) -> None:
@@ -93,6 +104,11 @@ class View:
                 while self._seq < seq:
                     await asyncio.sleep(0.005)
 
+    def just_left(self, alias: str) -> str | None:
+        """What it pointed to before a move that is recent."""
+        submission_id, moved_at = self._left.get(alias, (None, 0))
+        return submission_id if time.monotonic() - moved_at < _SWITCH_SECONDS else None
+
     async def developer_of(self, submission_id: str) -> str | None:
         if submission_id not in self._developers:
             status = await self.bus.get(StatusChanged, submission_id=submission_id)
@@ -109,6 +125,23 @@ class View:
             if len(self._standings) > _CACHED_STANDINGS:
                 self._standings.popitem(last=False)
         return found.rated(self.ratings.get(submission_id))
+
+    def _move(self, entry: Entry) -> None:
+        try:
+            alias = Alias.model_validate_json(entry.data)
+        except ValidationError:
+            HANDLER_ERRORS.labels(_CONSUMER).inc()
+            log.error("Passed over an unreadable alias", seq=entry.seq)
+            return
+        if (known := self.aliases.get(alias.name)) and known.revision >= alias.revision:
+            return
+        if alias.submission_id is None:
+            self.aliases.pop(alias.name, None)
+            self._left.pop(alias.name, None)
+            return
+        if known and known.submission_id != alias.submission_id:
+            self._left[alias.name] = known.submission_id, time.monotonic()
+        self.aliases[alias.name] = alias
 
     async def _refresh(self, submission_id: str) -> None:
         """A submission whose records cannot be read loses its own route, and the view moves on."""

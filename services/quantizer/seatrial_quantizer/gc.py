@@ -13,6 +13,7 @@ from seatrial_common.contract.names import service_name
 from seatrial_common.contract.submission import Submission
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.storage.store import Listed, Store
+from seatrial_common.views.aliases import held_by_aliases
 from seatrial_quantizer.stages.records import Artifact, RunRef, compare_and_swap
 from seatrial_quantizer.stages.specs import ARTIFACTS, attempts_prefix
 
@@ -57,6 +58,8 @@ async def _judge(
 ) -> Literal["unused", "abandoned", "unknown"] | None:
     if record:
         users = {each.event.user async for each in bus.history(Artifact, identity=record.identity)}
+        if (await held_by_aliases(bus)).keys() & {user.submission_id for user in users if user}:
+            return None
         return "unused" if all([await user.has_ended(bus, StageName.TEARDOWN) for user in users if user]) else None
     if ended is not None:
         return "abandoned" if ended else None

@@ -67,6 +67,32 @@ async def test_a_whole_life(platform):
     assert (await client.wait(given)).status == "deployed"
 
 
+async def test_aliases_and_usage(platform):
+    client = platform.client
+    a, b = [(await client.wait(await client.submit("org/model"))).submission_id for _ in range(2)]
+    await client.promote(a, "prod")
+    state = await platform.cli("promote", b, "--as", "prod", "--canary", "5,25,50", "--why", "It is newer.")
+    assert (state["submission_id"], state["canary"]["steps"]) == (a, [5, 25, 50])
+    assert (await platform.cli("rollback", "prod"))["canary"] is None
+    await client.promote(b, "prod")
+    assert (await platform.cli("aliases"))["prod"]["previous"] == a
+    actions = [move.action for move in await client.alias_history("prod")]
+    assert actions == ["promoted", "rolled_back", "canary_began", "promoted"]
+    for refused, code in (
+        (client.teardown(a), "held_by_alias"),
+        (client.promote("none_v1", "prod"), "unknown_submission"),
+        (client.promote(a, "a.*"), "invalid_request"),
+        (client.rollback("none"), "unknown_alias"),
+    ):
+        with pytest.raises(seatrial.SubmissionError) as caught:
+            await refused
+        assert caught.value.code == code
+    await client.teardown(a, force=True)
+    await client.remove_alias("prod")
+    assert await client.aliases() == []
+    assert (await client.usage(timedelta(days=2), by="day,alias")).by == ["day", "alias"]
+
+
 async def test_the_blocking_twin(platform):
     def use():
         with seatrial.connect(platform.url, key=ADMIN) as client:

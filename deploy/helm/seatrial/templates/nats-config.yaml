@@ -23,6 +23,11 @@
 {{- $consumers = concat $consumers (list (print "stage-" .) (print "stage-" . "-Rerun") (print "stage-" . "-Unblocked")) }}
 {{- end }}
 {{- end }}
+{{- range $receiver := .Values.webhooks }}
+{{- range list "status" "health" "alias" }}
+{{- $consumers = append $consumers (print "webhook-" $receiver "-" .) }}
+{{- end }}
+{{- end }}
 {{- range $consumer := $consumers }}
 {{- range $consuming }}
 {{- $deny = concat $deny (list (print . ".SUBMISSIONS." $consumer) (print . ".SUBMISSIONS." $consumer ".>")) }}

@@ -16,6 +16,7 @@ def ask_all(
     dry_run: bool,
     as_json: bool,
     stage: str | None = None,
+    force: bool = False,
 ) -> None:
     """It waits for each receipt, and not for the runs. One whose status rules the verb out is passed over."""
     if (submission_id is None) == (wanted is None):
@@ -28,7 +29,7 @@ def ask_all(
         ]
         if passed_over := len(found) - len(fitting):
             say(f"Passed over {passed_over} that {action} does not apply to.")
-        return [await _ask(client, action, each, stage, dry_run, as_json) for each in fitting]
+        return [await _ask(client, action, each, stage, force, dry_run, as_json) for each in fitting]
 
     rows = with_client(work)
     if as_json:
@@ -40,10 +41,10 @@ def ask_all(
 
 
 async def _ask(
-    client: Client, action: str, status: StatusChanged, stage: str | None, dry_run: bool, as_json: bool
+    client: Client, action: str, status: StatusChanged, stage: str | None, force: bool, dry_run: bool, as_json: bool
 ) -> dict[str, object]:
     # Naming the run leaves alone a submission that someone has redeployed meanwhile.
-    receipt = None if dry_run else await client.request(action, status.submission_id, status.run, stage)
+    receipt = None if dry_run else await client.request(action, status.submission_id, status.run, stage, force)
     reason = receipt.reason if receipt else None
     if not as_json:
         verdict = f"{receipt.verdict} {reason.message if reason else ''}" if receipt else f"would {action}"

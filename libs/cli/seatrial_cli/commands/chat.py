@@ -12,6 +12,7 @@ from seatrial_cli.commands.bodies import generation_params
 from seatrial_cli.commands.options import Id, Json, Params
 from seatrial_cli.connection import gateway_url, with_client
 from seatrial_cli.output import err, out, plain, print_json
+from seatrial_common.contract.aliases import is_alias_name
 from seatrial_common.contract.inbound import InvalidInputError, parse
 from seatrial_common.contract.predict import PredictRequest, PredictResponse
 from seatrial_common.errors import SubmissionError
@@ -28,7 +29,8 @@ def chat(
     """Talk to a deployed model."""
     history: list[dict[str, str]] = []
     body = {"bot_name": bot_name, "memory": memory, "generation_params": generation_params(param)}
-    if message is None and not gateway_url():  # Which shows a status only to its owner, and lets anyone chat.
+    # A gateway shows a status only to its owner, and lets anyone chat.
+    if message is None and not (gateway_url() or is_alias_name(submission_id)):
         with_client(lambda client: _require_deployed(client, submission_id))
     for line in _typed_lines() if message is None else [message]:
         history.append({"sender": "user", "message": line})

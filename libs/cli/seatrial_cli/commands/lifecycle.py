@@ -19,6 +19,7 @@ from seatrial_common.contract.filters import Filter
 
 Id = Annotated[str | None, typer.Argument(metavar="[ID]", help="A submission's id.", show_default=False)]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Only list what it would be done to.")]
+Force = Annotated[bool, typer.Option("--force", help="Even if an alias holds it.")]
 
 _DONE: dict[str, Callable[[RunReport, int], bool]] = {
     "deactivate": lambda now, run: _reached(now, run, Status.INACTIVE, Status.TORNDOWN),
@@ -34,9 +35,10 @@ def deactivate(
     json: Json = False,
     dry_run: DryRun = False,
     wanted: Filter | None = None,
+    force: Force = False,
 ) -> None:
     """Take a model out of service. It is torn down after the grace period."""
-    _ask("deactivate", submission_id, wanted, dry_run, wait, json)
+    _ask("deactivate", submission_id, wanted, dry_run, wait, json, force)
 
 
 def teardown(
@@ -45,9 +47,10 @@ def teardown(
     json: Json = False,
     dry_run: DryRun = False,
     wanted: Filter | None = None,
+    force: Force = False,
 ) -> None:
     """Take a model out of service, and remove its predictor at once."""
-    _ask("teardown", submission_id, wanted, dry_run, wait, json)
+    _ask("teardown", submission_id, wanted, dry_run, wait, json, force)
 
 
 def redeploy(
@@ -114,13 +117,19 @@ def _reached(now: RunReport, run: int, *statuses: Status) -> bool:
 
 
 def _ask(
-    action: str, submission_id: str | None, wanted: Filter | None, dry_run: bool, wait: bool, as_json: bool
+    action: str,
+    submission_id: str | None,
+    wanted: Filter | None,
+    dry_run: bool,
+    wait: bool,
+    as_json: bool,
+    force: bool = False,
 ) -> None:
     if dry_run or wanted or submission_id is None:
-        return ask_all(action, submission_id, wanted, dry_run, as_json)
+        return ask_all(action, submission_id, wanted, dry_run, as_json, force=force)
 
     async def work(client: Client) -> None:
-        receipt = await client.request(action, submission_id)
+        receipt = await client.request(action, submission_id, force=force)
         if not (wait and receipt.submission_id and (run := receipt.run)):
             return show_receipt(receipt, as_json)
         ended = await follow_run(client, receipt.submission_id, lambda now: _DONE[action](now, run), receipt.seq)

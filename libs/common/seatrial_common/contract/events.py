@@ -46,6 +46,8 @@ class Requested(Event):
     """Refuse the request unless this is the current run."""
     stage: StageId | None = None
     """For `rerun`."""
+    force: bool = False
+    """Deactivate it or tear it down though an alias holds it."""
 
 
 class Receipt(Event):

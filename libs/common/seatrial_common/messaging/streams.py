@@ -9,6 +9,7 @@ from nats.js import JetStreamContext
 from nats.js.api import StreamConfig
 from nats.js.errors import APIError, NotFoundError
 
+from seatrial_common.contract.aliases import Alias
 from seatrial_common.contract.control import DeadLetter, Pause
 from seatrial_common.contract.events import (
     EndpointMoved,
@@ -27,6 +28,7 @@ from seatrial_common.contract.events import (
 )
 from seatrial_common.contract.feedback import Battle, Rating
 from seatrial_common.contract.submission import Created, Submission
+from seatrial_common.contract.usage import UsageSheet
 from seatrial_common.errors import FinalError
 
 log = structlog.get_logger()
@@ -46,7 +48,7 @@ STREAMS = (
         subjects=[
             "submission.requested.>",
             "seatrial.index.>",
-            *(kind.at() for kind in (Created, Receipt, Rejected, Submission, StatusChanged)),
+            *(kind.at() for kind in (Created, Receipt, Rejected, Submission, StatusChanged, Alias)),
             *(kind.at() for kind in (Outcome, Rerun, Repeated, EndpointMoved, HealthChanged, Released, Pinned, Wake)),
         ],
     ),
@@ -58,6 +60,7 @@ STREAMS = (
     StreamConfig(name=Progress.STREAM, subjects=[Progress.at()], max_age=7 * DAY, max_msgs_per_subject=20),
     StreamConfig(name=Pause.STREAM, subjects=["seatrial.control.>"], max_msgs_per_subject=1),
     StreamConfig(name=DeadLetter.STREAM, subjects=[DeadLetter.at()], max_msgs_per_subject=1),
+    StreamConfig(name=UsageSheet.STREAM, subjects=[UsageSheet.at()], max_msgs_per_subject=1),
     StreamConfig(name="ATTEMPTS", subjects=["seatrial.attempts.>"], max_age=30 * DAY, max_msgs_per_subject=1),
     StreamConfig(name="SAVED", subjects=["seatrial.saved.>"], max_age=7 * DAY),
     # A key-value bucket is a stream of this shape. Its age limit is what makes a lease expire.

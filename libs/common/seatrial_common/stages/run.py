@@ -26,6 +26,7 @@ from seatrial_common.stages.saved import StreamJournal
 from seatrial_common.telemetry import tracing
 from seatrial_common.telemetry.metrics import STAGE_WAITING
 from seatrial_common.telemetry.redaction import redact
+from seatrial_common.views.aliases import alias_named
 from seatrial_common.views.outcomes import current_outcome
 from seatrial_common.views.report import RunReport, read_report
 
@@ -104,7 +105,9 @@ class Run:
         return result if isinstance(kind, str) else kind.model_validate(result)
 
     async def report_of(self, submission_id: str) -> RunReport | None:
-        """How another submission stands."""
+        """How another submission stands, or the one that an alias points to."""
+        if (alias := await alias_named(self.bus, submission_id)) and alias.submission_id:
+            submission_id = alias.submission_id
         return await read_report(self.bus, submission_id) if re.fullmatch(names.ID_PATTERN, submission_id) else None
 
     async def once(self, key: str, kind: type[M], work: Callable[[], Awaitable[M]]) -> M:

@@ -181,7 +181,8 @@ class KubernetesRuntime:
             address = f"http://{found.metadata.name}.{self._settings.namespace}.svc"
         routed = found.status.condition("Ready") or self._settings.kserve_mode != "Knative"
         ready = routed and (found.may_sleep or any(pod.is_ready for pod in pods))
-        return Service(found.metadata.name, address if ready else None, found.image)
+        placed = sum(pod.is_live and bool(pod.is_ready or pod.status.condition("PodScheduled")) for pod in pods)
+        return Service(found.metadata.name, address if ready else None, found.image, placed)
 
     async def _reread(self, known: T) -> T:
         found = await self._api.get(type(known), known.metadata.name)

@@ -42,6 +42,7 @@ _NOT_FOR_WORKLOADS = (
     "SEATRIAL_NATS_",
     "SEATRIAL_API_KEY",
     "SEATRIAL_ADMIN_KEYS",
+    "SEATRIAL_WEBHOOKS",
     "SEATRIAL_JUDGE_",
     "SEATRIAL_RUBRIC_",
 )
@@ -223,7 +224,7 @@ class LocalRuntime:
 
 
 def for_workloads(env: Mapping[str, str]) -> dict[str, str]:
-    """A service's variables, less its ways to the bus, the gateway and the judge."""
+    """A service's variables, less its ways to the bus, the gateway, the judges and the webhooks' receivers."""
     return {**LOW_SPIN_ENV, **{name: value for name, value in env.items() if not name.startswith(_NOT_FOR_WORKLOADS)}}
 
 

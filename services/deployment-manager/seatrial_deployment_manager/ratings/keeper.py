@@ -18,7 +18,9 @@ from seatrial_common.messaging.bus import Bus
 from seatrial_common.messaging.leases import Lease
 from seatrial_common.messaging.tail import Entry, tail
 from seatrial_common.telemetry import tracing
+from seatrial_common.views.aliases import held_by_aliases
 from seatrial_common.views.roster import Roster
+from seatrial_deployment_manager.aliases.turn import alias_turn
 from seatrial_deployment_manager.lifecycle import Lifecycle
 from seatrial_deployment_manager.ratings.imports import ImportWatch
 from seatrial_deployment_manager.ratings.ledger import Ledger
@@ -168,7 +170,7 @@ class _Keeper:
         return feedback
 
     async def _retire(self, deployed: list[StatusChanged], ratings: dict[str, Rating], importing: bool) -> None:
-        """Pins are read only for those that would otherwise go."""
+        """Pins and aliases are read only for those that would otherwise go."""
         pinned = set(filter(None, [self._settings.judge_submission]))
         checked = set[str]()
         while True:
@@ -176,13 +178,17 @@ class _Keeper:
             leaving = [(model, reason) for model, reason in found if reason.code == "max_age" or not importing]
             if not (unchecked := {model.submission_id for model, _ in leaving} - checked):
                 break
+            pinned |= set() if checked else set(await held_by_aliases(self._bus))
             checked |= unchecked
             for named in unchecked:
                 pin = await self._bus.get(Pinned, submission_id=named)
                 pinned |= {named} if pin and pin.pinned else set()
         for model, reason in leaving:
             if (model.submission_id, model.run) not in self._announced:
-                await self._deactivate(model, reason, ratings.get(model.submission_id))
+                async with alias_turn(self._bus):
+                    if model.submission_id in await held_by_aliases(self._bus):  # It has just been promoted.
+                        return
+                    await self._deactivate(model, reason, ratings.get(model.submission_id))
                 self._announced.add((model.submission_id, model.run))
 
     async def _deactivate(self, model: StatusChanged, reason: Reason, rating: Rating | None) -> None:

@@ -17,6 +17,7 @@ from seatrial_common.contract.feedback import Battle
 from seatrial_common.contract.inbound import parse
 from seatrial_common.contract.predict import PredictRequest
 from seatrial_common.process.http import HttpError
+from seatrial_gateway.mesh.router import Ticket
 from seatrial_gateway.pairing import Entrant, eligible, pairing, shares_of
 from seatrial_gateway.routing import Call, Gateway, Operation
 from seatrial_gateway.view import Route
@@ -70,7 +71,7 @@ async def duel(call: Call) -> Duel:
         raise _too_few()
     order = pairing(list(entrants), gateway.view.ratings, random.Random(), shares_of(list(entrants.values())))
     order.sort(key=lambda named: time.monotonic() < gateway.benched.get(named, 0))
-    sides = await _first_two(gateway, [entrants[named] for named in order], routes, body)
+    sides = await _first_two(call, [entrants[named] for named in order], routes, body)
     (a, reply_a), (b, reply_b) = random.sample(sides, 2)
     revealed = Revealed(
         a=a.name,
@@ -98,16 +99,19 @@ async def vote(call: Call) -> Revealed:
 
 
 async def _first_two(
-    gateway: Gateway, waiting: list[Entrant], routes: dict[str, Route], body: dict[str, Any]
+    call: Call, waiting: list[Entrant], routes: dict[str, Route], body: dict[str, Any]
 ) -> Sequence[tuple[Entrant, str]]:
     """Another is asked for each that fails, and whenever the arena's patience runs out."""
+    gateway = call.gateway
     answered = list[tuple[Entrant, str]]()
     asked = dict[asyncio.Task[str | None], Entrant]()
     late = set[Entrant]()
 
     async def ask(entrant: Entrant) -> str | None:
         try:
-            return (await gateway.router.predict(routes[entrant.name], body))[1].predictions[0]
+            return (await gateway.router.predict(routes[entrant.name], body, Ticket(call.caller.name)))[1].predictions[
+                0
+            ]
         except HttpError:
             return None
 

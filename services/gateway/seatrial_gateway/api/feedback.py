@@ -9,7 +9,7 @@ from pydantic import AwareDatetime, Field, NonNegativeInt
 from seatrial_common.contract.base import Record
 from seatrial_common.contract.cloudevents import read_inbound
 from seatrial_common.contract.feedback import Battle, Rating, Thumbs
-from seatrial_common.contract.inbound import parse
+from seatrial_common.contract.inbound import InvalidInputError, parse
 from seatrial_common.views.leaderboard import Standing, ranked
 from seatrial_gateway.api.chaiverse import Opinion
 from seatrial_gateway.routing import Call, Operation, reply
@@ -56,7 +56,8 @@ async def give(call: Call) -> Stored:
     feedback = list[Battle | Thumbs]()
     origin = call.gateway.feedback_ids.origin(body.get("feedback_id"))
     if origin or body.get("kind") == "thumbs":
-        feedback.append(parse(Thumbs, body | ({"submission_id": origin.submission_id} if origin else {})))
+        thumbs = parse(Thumbs, body | ({"submission_id": origin} if origin else {}))
+        feedback.append(_of_its_side(call, thumbs))
     else:
         call.caller.require_admin("report battles; others vote in the arena")
         feedback += parse(Battles, body).marked() if "battles" in body else [parse(Battle, body)]
@@ -71,6 +72,17 @@ async def give(call: Call) -> Stored:
     for chunk in (*(first[start : start + _AT_ONCE] for start in range(0, len(first), _AT_ONCE)), [last]):
         await asyncio.gather(*(call.gateway.bus.send(it.subject, it.model_dump(exclude_none=True)) for it in chunk))
     return Stored(stored=len(feedback))
+
+
+def _of_its_side(call: Call, thumbs: Thumbs) -> Thumbs:
+    """A thumb for an alias counts for the submission that answers that user."""
+    if (alias := call.gateway.view.aliases.get(thumbs.submission_id)) is None:
+        return thumbs
+    user = call.user or thumbs.user_id
+    if alias.canary and alias.canary.steps and not user:
+        raise InvalidInputError(f"feedback_id: {alias.name} has a canary, so a thumb needs the reply's, or a user_id")
+    is_candidates = bool(alias.canary and alias.canary.takes(user or ""))
+    return thumbs.model_copy(update={"submission_id": alias.serving[is_candidates]})
 
 
 async def opinions(call: Call) -> Opinions:

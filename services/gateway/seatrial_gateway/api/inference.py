@@ -1,11 +1,11 @@
-"""The mesh's routes. Any key may talk to any deployed model."""
+"""The mesh's routes. Any key may talk to any deployed model, and to any alias."""
 
-from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, TypeVar
 
 from aiohttp import web
 from pydantic import JsonValue
 
+from seatrial_common.contract.aliases import Alias
 from seatrial_common.contract.base import Record
 from seatrial_common.contract.inbound import InvalidInputError
 from seatrial_common.contract.openai import ChatRequest, CompletionRequest, model_card
@@ -13,9 +13,12 @@ from seatrial_common.contract.predict import PredictRequest, PredictResponse
 from seatrial_common.process.http import HttpError
 from seatrial_common.telemetry.inference import inference_span
 from seatrial_gateway.feedback_ids import FEEDBACK_HEADER
-from seatrial_gateway.mesh.router import ANSWERED_BY
+from seatrial_gateway.mesh.router import ANSWERED_BY, Ticket
+from seatrial_gateway.mesh.splitter import Asking
 from seatrial_gateway.routing import Call, Operation, reply
 from seatrial_gateway.view import Route
+
+T = TypeVar("T")
 
 
 class ChatResponse(Record):
@@ -23,7 +26,7 @@ class ChatResponse(Record):
     reward_input: str | None
     model_output: str
     model_name: str
-    """The id of the model that answered. For a blend, that is a member's."""
+    """The id of the model that answered. For a blend, that is a member's, and for an alias, never its own name."""
     feedback_id: str | None = None
     """For a thumb on this reply."""
 
@@ -48,48 +51,69 @@ async def chat(call: Call) -> web.Response:
 
 
 async def _ask(call: Call) -> tuple[str, Predicted]:
-    route = await call.route_to(call.named)
+    target = await _target(call, call.named)
     body = await call.json()
     if body.get("submission_id", call.named) != call.named:
         raise HttpError(404, "wrong_submission", f"This route serves {call.named}.")
-    with _traced(call, route):
-        member, answer = await call.gateway.router.predict(route, body)
-    return member, Predicted(**vars(answer), feedback_id=call.gateway.feedback_ids.new(call.named))
+
+    async def ask(route: Route, ticket: Ticket) -> tuple[str, Predicted]:
+        member, answer = await call.gateway.router.predict(route, body, ticket)
+        return member, Predicted(**vars(answer), feedback_id=call.gateway.feedback_ids.new(route.status.submission_id))
+
+    return await _answer(call, target, Asking(call.caller.name, call.user, ask, ask))
 
 
 async def complete(call: Call) -> web.StreamResponse:
-    """As OpenAI's, with a submission's id as `model`."""
+    """As OpenAI's, with a submission's id or an alias as `model`."""
     body = await call.json()
     if not isinstance(named := body.get("model"), str):
-        raise InvalidInputError("model: should be a submission's id")
-    route = await call.route_to(named)
-    with _traced(call, route):
-        return await call.gateway.router.openai(route, call.request, body, call.gateway.feedback_ids.new(named))
+        raise InvalidInputError("model: should be a submission's id, or an alias")
+    router = call.gateway.router
+
+    async def ask(route: Route, ticket: Ticket) -> web.StreamResponse:
+        feedback_id = call.gateway.feedback_ids.new(route.status.submission_id)
+        return await router.openai(route, call.request, body, feedback_id, ticket)
+
+    async def copy(route: Route, ticket: Ticket) -> object:
+        unstreamed = {key: body[key] for key in body.keys() - {"stream", "stream_options"}}
+        return await router.openai(route, call.request, unstreamed, ticket=ticket)
+
+    user = call.user or (given if isinstance(given := body.get("user"), str) else None)
+    return await _answer(call, await _target(call, named), Asking(call.caller.name, user or None, ask, copy))
 
 
-def _traced(call: Call, route: Route) -> AbstractContextManager[None]:
-    ratio = call.gateway.settings.inference_trace_ratio
-    return inference_span(call.request.path, route.status.submission_id, call.request.headers, ratio)
+async def _target(call: Call, named: str) -> Alias | Route:
+    return await call.alias(named) or await call.route_to(named)
+
+
+async def _answer(call: Call, target: Alias | Route, asking: Asking[T]) -> T:
+    gateway = call.gateway
+    named = target.name if isinstance(target, Alias) else target.status.submission_id
+    with inference_span(call.request.path, named, call.request.headers, gateway.settings.inference_trace_ratio):
+        if isinstance(target, Alias):  # It may have moved while the body came.
+            return await gateway.splitter.answer(gateway.view.aliases.get(named, target), asking)
+        return await asking.ask(target, Ticket(asking.caller))
 
 
 async def models(call: Call) -> dict[str, Any]:
-    """List what has traffic, as OpenAI does."""
-    offered = filter(call.gateway.router.offers, call.gateway.view.routes.values())
-    return {"object": "list", "data": [_card(call, route) for route in offered]}
+    """List what has traffic, as OpenAI does: the models, the blends and the aliases."""
+    view = call.gateway.view
+    routes = view.routes | {name: view.routes.get(alias.serving[0]) for name, alias in view.aliases.items()}
+    cards = [_card(call, name, it) for name, it in routes.items() if it and call.gateway.router.offers(it)]
+    return {"object": "list", "data": cards}
 
 
 async def model(call: Call) -> dict[str, Any]:
     """Show one of those."""
-    route = await call.route_to(call.named)
+    alias = await call.alias(call.named)
+    route = await call.route_to(alias.serving[0] if alias else call.named)
     if route.members and not call.gateway.router.offers(route):
         raise HttpError(404, "no_member", f"{call.named} has no member in service.")
-    return _card(call, route)
+    return _card(call, call.named, route)
 
 
-def _card(call: Call, route: Route) -> dict[str, Any]:
-    return model_card(
-        route.status.submission_id, int(route.status.time.timestamp()), call.gateway.router.serving(route)
-    )
+def _card(call: Call, name: str, route: Route) -> dict[str, Any]:
+    return model_card(name, int(route.status.time.timestamp()), call.gateway.router.serving(route))
 
 
 OPERATIONS = [

@@ -102,7 +102,7 @@ def _secret_name(call: Call) -> str:
 OPERATIONS = [
     Operation("GET", "/stages", stages, list[StageState]),
     Operation("DELETE", "/stages/{name}", remove_stage, Named),
-    Operation("POST", "/stages/{name}/pause", pause, Pause, PauseRequest),
+    Operation("POST", "/stages/{name}/pause", pause, Pause, PauseRequest, needs_body=False),
     Operation("POST", "/stages/{name}/resume", resume, Pause),
     Operation("GET", "/dead-letters", dead_letters, list[DeadLetter]),
     Operation("POST", "/dead-letters/{seq}/replay", replay, list[DeadLetter]),

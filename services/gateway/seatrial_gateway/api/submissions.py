@@ -31,6 +31,7 @@ _STATUS_CODES = {
     "wrong_status": 409,
     "stale_run": 409,
     "under_way": 409,
+    "held_by_alias": 409,
     "never_started": 409,
     SET_ASIDE: 500,
 }
@@ -68,6 +69,8 @@ class Done(Submitted):
 class ActionQuery(Record):
     run: PositiveInt | None = None
     """Refuse the request unless this is the current run."""
+    force: bool = False
+    """Take it out of service though an alias holds it. For admins."""
 
 
 class RerunQuery(ActionQuery):
@@ -177,10 +180,14 @@ def _action(action: str, summary: str, route: str | None = None, of_stage: str |
             call.caller.require_admin(action)
         before = await call.own()
         stage = call.query(RerunQuery).stage if asks_for_stage else of_stage
-        run = call.query(ActionQuery).run
+        asked = call.query(ActionQuery)
+        if asked.force:
+            call.caller.require_admin("use force")
         async with _within_the_limit(call, counted=action == "redeploy"):
             with tracing.span(action, call.request.headers, submission_id=before.submission_id):
-                receipt = await submissions.request(call.gateway.bus, action, before.submission_id, run, stage)
+                receipt = await submissions.request(
+                    call.gateway.bus, action, before.submission_id, asked.run, stage, asked.force
+                )
             if receipt.verdict == "accepted":
                 await submissions.wait_until_applied(call.gateway.bus, receipt)
             return Done(**(await _seen(call, receipt)).model_dump(include=set(Done.model_fields)))

@@ -1,13 +1,17 @@
 """Passes a predictor's stream of events on to a client."""
 
+from collections.abc import Mapping
 from contextlib import suppress
-from typing import cast
+from typing import Any, cast
 
 import aiohttp
 from aiohttp import web
 from aiohttp.http import StreamWriter
+from pydantic import ValidationError
 from pydantic_core import from_json, to_json
 
+from seatrial_common.contract.predict import Usage
+from seatrial_common.contract.usage import Amounts
 from seatrial_common.process.http import HttpError, error_body
 from seatrial_gateway.mesh.upstream import Upstream
 
@@ -19,10 +23,14 @@ _MAX_STREAM_BYTES = 2**30
 class Relay:
     """It never waits for the client. So one that reads slowly holds a buffer, and nothing of the model's."""
 
-    def __init__(self, request: web.Request, headers: dict[str, str], blend: str | None) -> None:
-        """A blend's id replaces its member's as each event's `model`."""
+    def __init__(
+        self, request: web.Request, headers: dict[str, str], name: str | None, amounts: Amounts, hides_usage: bool
+    ) -> None:
+        """`name`, a blend's or an alias's, replaces each event's `model`. The stream's tokens go into `amounts`."""
         self._request = request
-        self._blend = blend
+        self._name = name
+        self._amounts = amounts
+        self._hides_usage = hides_usage
         self.response = web.StreamResponse(headers={**headers, "Content-Type": "text/event-stream"})
 
     async def copy(self, upstream: Upstream, answer: aiohttp.ClientResponse) -> web.StreamResponse:
@@ -34,7 +42,7 @@ class Relay:
             if (size := size + len(chunk)) > _MAX_STREAM_BYTES or len(unfinished) > MAX_REPLY_BYTES:
                 raise upstream.malformed(f"its stream is over 1 GiB, or an event over {MAX_REPLY_BYTES // 2**20} MiB")
             lines, newline, unfinished = (unfinished + chunk).rpartition(b"\n")
-            if newline and not await self._write(self._renamed(lines) + newline):
+            if newline and not await self._write(b"".join(map(self._passed_on, lines.split(b"\n")))):
                 return self.response  # The client has left, which is not the model's fault.
             last = lines.rstrip() or last
         if not (unfinished.rstrip() or last).endswith(b"[DONE]"):
@@ -58,11 +66,25 @@ class Relay:
             return False
         return True
 
-    def _renamed(self, lines: bytes) -> bytes:
-        return b"\n".join(map(self._with_the_blends_name, lines.split(b"\n"))) if self._blend else lines
-
-    def _with_the_blends_name(self, line: bytes) -> bytes:
+    def _passed_on(self, line: bytes) -> bytes:
+        """Until the usage has come, each event counts as a token: a client may leave before the end."""
+        is_event = line.startswith(b"data: {")
+        self._amounts.completion_tokens += is_event
         with suppress(ValueError):
-            if line.startswith(b"data: {") and "model" in (event := from_json(line.removeprefix(b"data: "))):
-                return b"data: " + to_json({**event, "model": self._blend})
-        return line
+            if is_event and (self._name or b'"usage"' in line):
+                event = from_json(line.removeprefix(b"data: "))
+                if count_tokens(self._amounts, event) and self._hides_usage and not event.get("choices"):
+                    return b""
+                if self._name and "model" in event:
+                    line = b"data: " + to_json({**event, "model": self._name})
+        return line + b"\n"
+
+
+def count_tokens(amounts: Amounts, reply: Mapping[str, Any]) -> bool:
+    """Whether an OpenAI reply or event has its usage."""
+    try:
+        usage = Usage.model_validate(reply.get("usage"))
+    except ValidationError:
+        return False
+    amounts.prompt_tokens, amounts.completion_tokens = usage.prompt_tokens, usage.completion_tokens
+    return True

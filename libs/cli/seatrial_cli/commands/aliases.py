@@ -1,0 +1,109 @@
+"""`seatrial promote`, `rollback` and `aliases`."""
+
+import asyncio
+from typing import Annotated
+
+import typer
+
+from seatrial import AliasState, Client
+from seatrial_cli.commands.options import Id, Json
+from seatrial_cli.connection import with_client
+from seatrial_cli.output import one_line, out, print_json, say
+from seatrial_cli.report import table
+
+Name = Annotated[str, typer.Argument(metavar="ALIAS", help="Its name, such as prod.", show_default=False)]
+Why = Annotated[str | None, typer.Option(help="Kept with the move.")]
+
+_POLL_SECONDS = 1
+
+
+def promote(
+    submission_id: Id,
+    alias: Annotated[str, typer.Option("--as", help="The alias, such as prod.", show_default=False)],
+    canary: Annotated[str | None, typer.Option(help="Percentages of traffic to try first, such as 5,25,50.")] = None,
+    shadow: Annotated[bool, typer.Option("--shadow", help="Only send it copies, and drop its replies.")] = False,
+    step_seconds: Annotated[float | None, typer.Option(help="The least that a step lasts. By default 60.")] = None,
+    step_requests: Annotated[int | None, typer.Option(help="The least that a step needs. By default 200.")] = None,
+    developer: Annotated[str | None, typer.Option(help="Who may move the alias, beside admins. '' for none.")] = None,
+    why: Why = None,
+    wait: Annotated[bool, typer.Option(help="Follow a canary to its end, and exit with 1 if it fails.")] = False,
+    json: Json = False,
+) -> None:
+    """Point an alias at a submission or a blend, at once or by a canary."""
+    given = {"canary": canary, "step_seconds": step_seconds, "step_requests": step_requests, "developer_uid": developer}
+
+    async def work(client: Client) -> AliasState:
+        fields = {name: value for name, value in given.items() if value is not None}
+        state = await client.promote(submission_id, alias, shadow=shadow, why=why, **fields)
+        return await _follow(client, state) if wait and not shadow else state
+
+    _show(state := with_client(work), json)
+    raise typer.Exit(submission_id.strip() not in state.serving)
+
+
+def rollback(alias: Name, why: Why = None, json: Json = False) -> None:
+    """End an alias's canary, or else point it back at what it pointed to before."""
+    _show(with_client(lambda client: client.rollback(alias, why)), json)
+
+
+def aliases(
+    alias: Annotated[str | None, typer.Argument(metavar="[ALIAS]", help="Show this one, with its moves.")] = None,
+    remove: Annotated[str | None, typer.Option(metavar="ALIAS", help="Remove this one.")] = None,
+    json: Json = False,
+) -> None:
+    """List the aliases with their canaries, show one's moves, or remove one."""
+    if remove is not None:
+        return _show(with_client(lambda client: client.remove_alias(remove)), json)
+    if alias is not None:
+        _show(with_client(lambda client: client.alias(alias)), json)
+        return None if json else _show_moves(alias)
+    found = with_client(lambda client: client.aliases())
+    if json:
+        return print_json({each.name: each.model_dump(mode="json") for each in found})
+    if not found:
+        return say("There is no alias yet. Make one with `seatrial promote ID --as prod`.")
+    rows = [(it.name, it.submission_id, _trial(it) or "-", it.previous or "-", it.developer_uid or "-") for it in found]
+    out.print(table(["ALIAS", "POINTS TO", "ON TRIAL", "ROLLS BACK TO", "DEVELOPER"], rows))
+    for each in found:
+        if each.progress:
+            out.print(one_line(f"{each.name}: {each.progress.message}"))
+    return None
+
+
+async def _follow(client: Client, state: AliasState) -> AliasState:
+    """Each step is told once, and so is each kind of hold."""
+    trial = state.canary and state.canary.trial
+    told = set[tuple[int, str]]()
+    while state.canary and state.canary.trial == trial:
+        news = state.progress.message if state.progress and state.progress.verdict == "holding" else ""
+        if (gist := (state.canary.step, news[:12])) not in told:
+            told.add(gist)
+            say(f"{_trial(state)}. {news}")
+        await asyncio.sleep(_POLL_SECONDS)
+        state = await client.alias(state.name)
+    return state
+
+
+def _trial(state: AliasState) -> str | None:
+    if (canary := state.canary) is None:
+        return None
+    if not canary.steps:
+        return f"{canary.submission_id} as a shadow"
+    return f"{canary.submission_id} at {canary.percent}%, step {canary.step + 1} of {len(canary.steps)}"
+
+
+def _show(state: AliasState, as_json: bool) -> None:
+    if as_json:
+        return print_json(state.model_dump(mode="json"))
+    standing = f"points to {state.submission_id}" if state.submission_id else "is removed"
+    trial = f", with {_trial(state)}" if state.canary else ""
+    out.print(f"{state.name} {standing}{trial}", style="bold")
+    return out.print(one_line(state.progress.message if state.progress else state.reason.message))
+
+
+def _show_moves(name: str) -> None:
+    rows = [
+        (f"{it.time.astimezone():%Y-%m-%d %H:%M}", it.action.replace("_", " "), it.moved_by or "-", it.reason.message)
+        for it in with_client(lambda client: client.alias_history(name))
+    ]
+    out.print(table(["WHEN", "WHAT", "BY", "WHY"], rows))

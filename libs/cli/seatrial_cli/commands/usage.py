@@ -1,0 +1,42 @@
+"""`seatrial usage`."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from seatrial_cli.commands.options import Json
+from seatrial_cli.connection import with_client
+from seatrial_cli.output import out, print_json, say
+from seatrial_cli.report import table
+from seatrial_common.contract.usage import Amounts
+from seatrial_common.views.usage import COLUMNS, as_csv
+
+_FIGURES = ("REQUESTS", "ERRORS", "TOKENS IN", "TOKENS OUT", "GPU HOURS", "COST")
+
+
+def usage(
+    since: Annotated[str, typer.Option(help="A span such as 7d, or a date and time.")] = "30d",
+    until: Annotated[str | None, typer.Option(help="The same. By default, now.")] = None,
+    by: Annotated[list[str] | None, typer.Option(help="Any of submission, alias, developer, caller and day.")] = None,
+    csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
+    json: Json = False,
+) -> None:
+    """Sum requests, tokens, errors, GPU hours and cost, by submission, alias and developer."""
+    report = with_client(lambda client: client.usage(since, until, by or ()))
+    if json:
+        print_json(report.model_dump(mode="json"))
+    elif csv:
+        sys.stdout.buffer.write(as_csv(report).encode())
+    elif report.rows:
+        rows = [[*(getattr(row, COLUMNS[each]) or "-" for each in report.by), *_figures(row)] for row in report.rows]
+        total = [*["Total", *[""] * len(report.by)][: len(report.by)], *_figures(report.total)]
+        say(f"From {report.since:%Y-%m-%d %H:%M} to {report.until:%Y-%m-%d %H:%M} UTC")
+        out.print(table([*map(str.upper, report.by), *_FIGURES], [*rows, total]))
+    else:
+        say("Nothing was used in that period.")
+
+
+def _figures(it: Amounts) -> list[str]:
+    counts = (it.requests, it.errors, it.prompt_tokens, it.completion_tokens)
+    return [*(f"{count:,}" for count in counts), f"{it.gpu_hours:,.2f}", f"{it.cost:,.2f}"]

@@ -1,0 +1,60 @@
+"""Sums the usage that the gateways and the deployer have stored."""
+
+import csv
+import io
+import re
+from datetime import UTC, datetime, timedelta
+
+from seatrial_common.contract.usage import Amounts, Grouping, UsageQuery, UsageReport, UsageRow, UsageSheet
+from seatrial_common.messaging.bus import Bus
+
+COLUMNS: dict[Grouping, str] = {
+    "submission": "submission_id",
+    "alias": "alias",
+    "developer": "developer_uid",
+    "caller": "caller",
+    "day": "day",
+}
+
+_HOUR = timedelta(hours=1)
+
+
+async def read_usage(bus: Bus, query: UsageQuery, developer: str | None = None) -> UsageReport:
+    """With a developer, only of their submissions."""
+    since = _hour_of(query.since)
+    until = _hour_of(query.until - timedelta.resolution) + _HOUR
+    columns = [COLUMNS[each] for each in query.by]
+    groups = dict[tuple[str | None, ...], UsageRow]()
+    total = Amounts()
+    for days in range((until.date() - since.date()).days + 1):
+        day = since.date() + timedelta(days)
+        # A sheet that is replaced meanwhile comes twice.
+        sheets = {it.event.subject: it.event async for it in bus.history(UsageSheet, day=day)}
+        for sheet in sheets.values():
+            in_period = since <= datetime(day.year, day.month, day.day, sheet.hour, tzinfo=UTC) < until
+            for row in (each for each in sheet.rows if in_period and developer in (None, each.developer_uid)):
+                key = tuple(sheet.day if column == "day" else getattr(row, column) for column in columns)
+                if key not in groups:
+                    groups[key] = UsageRow.model_validate(dict(zip(columns, key, strict=True)))
+                groups[key].add(row)
+                total.add(row)
+    rows = [groups[key] for key in sorted(groups, key=lambda key: [name or "" for name in key])]
+    return UsageReport(since=since, until=until, by=query.by, total=total, rows=rows)
+
+
+def as_csv(report: UsageReport) -> str:
+    columns = [*(COLUMNS[each] for each in report.by), *Amounts.model_fields]
+    file = io.StringIO()
+    csv.writer(file).writerows([columns, *([_cell(getattr(row, it)) for it in columns] for row in report.rows)])
+    return file.getvalue()
+
+
+def _cell(value: object) -> object:
+    """A spreadsheet would run a text that begins like a formula. One that splits at semicolons finds more cells."""
+    if not isinstance(value, str):
+        return round(value, 6) if isinstance(value, float) else value
+    return re.sub(r"(^|[;\t\r\n])(?=[\s\"]*[=+\-@])", r"\1'", value)
+
+
+def _hour_of(time: datetime) -> datetime:
+    return time.astimezone(UTC).replace(minute=0, second=0, microsecond=0)

@@ -1,0 +1,1 @@
+"""Aliases: who moves them, and how a canary is judged."""

@@ -1,0 +1,30 @@
+"""Usage, as JSON or CSV."""
+
+from typing import Literal
+
+from aiohttp import web
+
+from seatrial_common.contract.usage import UsageQuery, UsageReport
+from seatrial_common.views.usage import as_csv, read_usage
+from seatrial_gateway.routing import Call, Operation
+
+
+class Query(UsageQuery):
+    format: Literal["json", "csv"] | None = None
+    """By default CSV if the `Accept` header names it, and otherwise JSON."""
+
+
+async def usage(call: Call) -> UsageReport | web.Response:
+    """Sum requests, tokens, errors, GPU hours and cost over a period. A developer gets their own submissions'."""
+    query = call.query(Query)
+    if "caller" in query.by:
+        call.caller.require_admin("see who called")
+    await call.gateway.router.meter.store()
+    report = await read_usage(call.gateway.bus, query, None if call.caller.admin else call.caller.name)
+    if query.format == "csv" or (query.format is None and "text/csv" in call.request.headers.get("Accept", "")):
+        saved_as = {"Content-Disposition": 'attachment; filename="usage.csv"'}
+        return web.Response(text=as_csv(report), content_type="text/csv", headers=saved_as)
+    return report
+
+
+OPERATIONS = [Operation("GET", "/usage", usage, UsageReport, query=Query)]
