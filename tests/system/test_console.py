@@ -1,111 +1,294 @@
-"""The console in Chromium, on a real stack. With SCREENSHOTS set to a folder, it keeps a picture of each page."""
+"""The console in Chromium. With SCREENSHOTS set to a folder, it keeps a picture of each page."""
 
+import asyncio
+import json
 import os
 from pathlib import Path
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from axe_playwright_python.async_playwright import Axe
+from playwright.async_api import async_playwright, expect
 
+from seatrial_client.submissions import request, submit
+from seatrial_common.contract.submission import Submission
+from seatrial_deployment_manager.app import lifespan
+from seatrial_deployment_manager.settings import ManagerSettings
 from tests.support import greeting_gate
+from tests.support.adapters import save_adapter
 from tests.support.browser import QUIET, chromium
+from tests.support.gateway import HELLO, deploy, gateway
+from tests.support.predictors import reply, scripted
+from tests.support.services import QUICK, SMALL_CHECKS, running
 from tests.support.stack import Stack
+from tests.support.waiting import eventually
 
 KEY, HOSTILE = "a-key-for-the-test", '<img src=x onerror="document.title=1"> & co'
+SPILLING = """[...document.querySelectorAll("main *")].filter((it) => it.checkVisibility() && !it.matches("th, option")
+    && it.getBoundingClientRect().right > (it.parentElement.closest(".card") ?? document.body).getBoundingClientRect().right
+).map((it) => it.outerHTML.slice(0, 80))"""
 
 expect.set_options(timeout=120_000)
 
 
+class Tab:
+    def __init__(self, page):
+        self.page = page
+
+    def field(self, label):
+        return self.page.get_by_label(label, exact=True)
+
+    async def enter(self, label, text):
+        await self.field(label).fill(text)
+        await self.page.keyboard.press("Enter")
+
+    async def press(self, name, role="button"):
+        await self.page.get_by_role("main").get_by_role(role, name=name, exact=True).first.press("Enter")
+
+    async def go(self, name):
+        await self.page.get_by_role("navigation").get_by_role("link", name=name, exact=True).press("Enter")
+        await expect(self.page.locator("h1")).to_contain_text(name)
+
+    async def shows(self, words, role="main"):
+        await expect(self.page.get_by_role(role).first).to_contain_text(words)
+
+    async def lists(self, *ids):
+        await expect(self.page.locator("tbody .id")).to_have_text(ids)
+
+    async def look(self, name):
+        """In both schemes and widths, with nothing cut off and nothing that axe objects to."""
+        for scheme, width in (("dark", 375), ("light", 1280)):
+            await self.page.emulate_media(color_scheme=scheme)
+            await self.page.set_viewport_size({"width": width, "height": 800})
+            if folder := os.getenv("SCREENSHOTS"):
+                await self.page.screenshot(path=Path(folder) / f"{name}-{scheme}.png", full_page=True)
+            assert await self.page.evaluate(SPILLING) == [], (name, width)
+            found = await Axe().run(self.page)
+            assert found.violations_count == 0, f"{name} at {width}: {found.generate_report()}"
+
+
 @pytest.fixture
-def page():
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium(), args=QUIET)
-        yield browser.new_page()
-        browser.close()
-
-
-def look(page, name):
-    """In both schemes and widths, with nothing spilling off the side."""
-    for scheme, width in (("dark", 375), ("light", 1200)):
-        page.emulate_media(color_scheme=scheme)
-        page.set_viewport_size({"width": width, "height": 800})
-        assert page.evaluate("document.documentElement.scrollWidth") <= width, name
-        if folder := os.getenv("SCREENSHOTS"):
-            page.screenshot(path=Path(folder) / f"{name}-{scheme}.png", full_page=True)
+async def tab():
+    faults, hosts = [], set()
+    async with async_playwright() as playwright:
+        browser = await playwright.chromium.launch(executable_path=chromium(), args=QUIET)
+        page = await (await browser.new_context()).new_page()
+        page.on("pageerror", lambda error: faults.append(error))
+        page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
+        page.on("request", lambda request: hosts.add(request.url.removeprefix("blob:").split("/")[2]))
+        page.on("dialog", lambda dialog: dialog.accept())
+        yield Tab(page)
+        await browser.close()
+    assert (faults, len(hosts)) == ([], 1)
 
 
 @pytest.mark.timeout(600)
-def test_a_new_user_goes_from_the_form_to_the_leaderboard(page, models, tmp_path):
-    def type_and_enter(label, text):
-        page.get_by_label(label).first.fill(text)
-        page.keyboard.press("Enter")
+async def test_a_new_user_goes_from_the_form_to_the_leaderboard_on_a_real_stack(tab, models, tmp_path):
+    page = tab.page
+    cases = [{"prompt": HOSTILE, "contains": "Paris"}, {"prompt": "Say anything.", "regex": "^"}]
+    (suite := tmp_path / "support.jsonl").write_text("\n".join(map(json.dumps, cases)))
+    save_adapter(models / "console-adapter", models / "tiny")
+    env = {
+        "SEATRIAL_API_KEYS": json.dumps({"ann": KEY}),
+        "SEATRIAL_SUITES": json.dumps({"support": str(suite)}),
+        "SEATRIAL_HARDWARE_PROFILES": json.dumps({"cpu": SMALL_CHECKS | {"price_per_hour": 1}}),
+    }
+    with Stack(tmp_path / "home", models, "--stage", greeting_gate.__file__, **env) as stack:
+        await page.goto(stack.description["gateway_url"])
+        await tab.enter("API key", "wrong")
+        await tab.shows("not known", "alert")
+        await tab.look("sign-in")
+        await tab.enter("API key", KEY)
+        await tab.shows("No submissions")
+        await tab.look("empty")
+        for name, words in (("Leaderboard", "Nothing is rated"), ("Arena", "needs two"), ("Usage", "Nothing was used")):
+            await tab.go(name)
+            await tab.shows(words)
 
-    def go(name):
-        page.get_by_role("navigation").get_by_role("link", name=name, exact=True).press("Enter")
+        await tab.go("Submit")
+        await tab.enter("Model", "not a repo")
+        await tab.shows("model_repo", "alert")
+        await tab.enter("Model", str(models / "judge"))
+        await tab.shows("Submit a text-generation model", "alert")
+        await tab.look("failed")
 
-    faults, hosts = [], set()
-    page.on("pageerror", lambda error: faults.append(error))
-    page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
-    page.on("request", lambda request: hosts.add(request.url.removeprefix("blob:").split("/")[2]))
-    with Stack(
-        tmp_path / "home", models, "--stage", greeting_gate.__file__, SEATRIAL_API_KEYS=f'{{"ann": "{KEY}"}}'
-    ) as stack:
-        page.goto(url := stack.description["gateway_url"])
-        type_and_enter("API key", "wrong")
-        expect(page.get_by_role("alert")).to_contain_text("not known")
-        look(page, "sign-in")
-        type_and_enter("API key", KEY)
-        for name, words in (
-            ("Leaderboard", "Nothing is rated"),
-            ("Arena", "needs two"),
-            ("Submissions", "No submissions"),
+        await tab.press("Edit and submit again", "link")
+        await tab.field("Name").fill(HOSTILE)
+        await tab.field("support").check()
+        await tab.enter("Model", str(models / "tiny"))
+        for words in (
+            "Fidelity to the source",
+            "Not measured: ",
+            "only a smoke test",
+            "1 of 2 pass",
+            "Best run at once",
         ):
-            go(name)
-            expect(page.get_by_text(words)).to_be_visible()
-        look(page, "empty")
+            await tab.shows(words)
+        await expect(page.locator("img.chart")).not_to_have_js_property("naturalWidth", 0)
+        await tab.shows("Stage completed", "region")
+        assert (await page.get_by_text("Open the trace").get_attribute("href")).startswith(
+            stack.description["jaeger_url"]
+        )
+        await expect(page.locator(".timeline li.completed", has_text="Greeting")).to_contain_text("tokens: 1")
+        await page.get_by_text("Failing cases (1)").press("Enter")
+        await tab.enter("Message", HOSTILE)
+        await tab.press("Good reply")
+        await tab.shows("a thumb up")
+        await expect(page.get_by_text(HOSTILE)).to_have_count(3)
+        await tab.look("submission")
 
-        go("Submit")
-        type_and_enter("Model", "not a repo")
-        expect(page.get_by_role("alert")).to_contain_text("model_repo")
-        look(page, "submit")
-        type_and_enter("Model", str(models / "judge"))
-        expect(page.get_by_role("alert")).to_contain_text("Submit a text-generation model")
-        look(page, "failed")
+        await tab.press("Edit and submit again", "link")
+        await tab.field("Name").fill("")
+        await tab.enter("Model", str(models / "console-adapter"))
+        await tab.shows("Rank 8, served beside")
+        await expect(page.locator(".facts > div", has_text="Shared with")).to_contain_text(HOSTILE)
+        await tab.shows("Deployed", "status")
+        await tab.shows("1 of 2 pass")
+        await tab.press("Compare", "link")
+        await tab.field("Submission B").select_option("tiny_v1")
+        await expect(page.locator("tr", has_text="support")).to_contain_text("Within noise")
+        await tab.look("compare")
 
-        go("Submit")
-        page.get_by_label("Name").fill(HOSTILE)
-        type_and_enter("Model", str(models / "tiny"))
-        for title in ("Latency in seconds", "Fidelity", "Safety", "Capacity"):
-            expect(page.get_by_role("heading", name=title)).to_be_visible()
-        expect(page.locator("img.chart")).not_to_have_js_property("naturalWidth", 0)
-        expect(page.get_by_role("region", name="Log")).to_contain_text("Stage completed")
-        assert page.get_by_text("Open the trace").get_attribute("href").startswith(stack.description["jaeger_url"])
-        expect(page.locator(".timeline li.completed", has_text="greeting")).to_contain_text("tokens: 1")
-        type_and_enter("Message", HOSTILE)
-        expect(page.locator(".said")).to_have_count(2)
-        expect(page.get_by_text(HOSTILE)).to_have_count(2)
-        look(page, "submission")
+        await tab.go("Arena")
+        await tab.enter("Message", "Hello")
+        await tab.shows("Reply B")
+        await tab.look("arena")
+        await tab.press("Both are bad")
+        await tab.shows("the vote does not count")
 
-        stack.cli("submit", models / "tiny")
-        go("Arena")
-        type_and_enter("Message", "Hello")
-        expect(page.get_by_role("heading", name="Reply B")).to_be_visible()
-        look(page, "arena")
-        page.keyboard.press("Tab")
-        page.keyboard.press("Enter")
-        expect(page.get_by_role("status")).to_contain_text("You chose tiny_v")
+        await tab.go("Submissions")
+        await page.get_by_role("link", name=HOSTILE).focus()
+        await asyncio.to_thread(stack.cli, "teardown", "tiny_v1")
+        await expect(page.locator("tbody")).to_contain_text("Torn down")
+        await expect(page.get_by_role("link", name=HOSTILE)).to_be_focused()
+        assert await page.locator("main img").count() == 0
+    await tab.shows("does not answer", "alert")
 
-        go("Leaderboard")
-        expect(page.locator(".range")).to_have_count(2)
-        look(page, "leaderboard")
-        shown = [row.split()[1] for row in page.locator("tbody tr").all_inner_texts()]
-        assert shown == [line.split()[0] for line in stack.cli("leaderboard").stdout.splitlines()[1:]]
 
-        go("Submissions")
-        page.get_by_role("link", name="tiny_v1").focus()
-        stack.cli("teardown", "tiny_v1")
-        expect(page.get_by_text("torndown", exact=True)).to_be_visible()
-        expect(page.get_by_role("link", name="tiny_v1")).to_be_focused()
-        look(page, "submissions")
-        assert page.locator("main img").count() == 0
-    expect(page.get_by_role("alert")).to_contain_text("does not answer")
-    assert (faults, hosts) == ([], {url.split("/")[2]})
+@pytest.fixture
+async def api(bus):
+    """Two deployed models that say hello."""
+
+    async def answer(*_):
+        return reply()
+
+    async with running(lifespan, ManagerSettings(**QUICK)), gateway() as client, scripted(answer) as (endpoint, _):
+        await deploy(bus, "acme/Support-Bot", endpoint, labels={"team": "support"})
+        await deploy(bus, "acme/Support-Bot", endpoint, model_name="Shorter answers")
+        yield client
+
+
+OLD, NEW = "acme-support-bot_v1", "acme-support-bot_v2"
+
+
+async def test_250_submissions_are_searched_and_sorted_with_seven_tabs_open(tab, api, bus):
+    page = tab.page
+    await asyncio.gather(*(submit(bus, {"model_repo": "org/other"}) for _ in range(250)))
+    for _ in range(6):
+        await (await page.context.new_page()).goto(f"{api.url}/#/models/{OLD}")
+    await page.goto(api.url)
+    await tab.shows("1 to 50 of 252")
+    await tab.field("Search").fill("TEAM=support acme")
+    await tab.lists(OLD)
+    await tab.field("Search").fill("")
+    await tab.field("State").select_option("deployed")
+    await tab.lists(NEW, OLD)
+    await tab.press("Model")
+    await tab.press("Model")
+    await page.reload()
+    await tab.lists(OLD, NEW)
+    for other in page.context.pages[1:]:
+        await other.close()
+    await tab.look("submissions")
+
+    battles = [
+        {"battle_id": str(n), "winner": (NEW, NEW, OLD)[n % 3], "loser": (OLD, OLD, NEW)[n % 3]} for n in range(30)
+    ]
+    await api("POST", "/feedback", {"battles": battles})
+    await tab.go("Leaderboard")
+    await expect(page.locator(".range")).to_have_count(2)
+    await tab.lists(NEW, OLD)
+    await tab.press("Rating")
+    await tab.press("Rating")
+    await tab.lists(OLD, NEW)
+    await tab.look("leaderboard")
+
+
+async def test_editing_keeps_all_that_was_submitted_and_a_lost_answer_submits_once(tab, api, bus):
+    fields = {
+        "formatter": {"bot_template": "\\n {message}\r\n", "truncate_by_message": True},
+        "generation_params": {"temperature": 0, "stopping_words": []},
+        "chat_template_kwargs": {"enable_thinking": False},
+        "labels": {"note": "a=b\nc"},
+        "reward_repo": "org/reward",
+        "reward_formatter": "chat_template",
+        "profile": "q4",
+        "calibrate": True,
+    }
+    first = (await submit(bus, {"model_repo": "org/own", **fields})).submission_id
+    await tab.page.goto(f"{api.url}/#/models/{first}")
+    await tab.shows("Temperature: 0")
+    await tab.press("Edit and submit again", "link")
+    await tab.shows("becomes a new version")
+    await tab.look("submit")
+
+    async def lose_the_answer(route):
+        await route.fetch()
+        await route.abort()
+
+    await tab.page.route("**/models/submit", lose_the_answer, times=1)
+    await tab.press("Submit")
+    await tab.shows("does not answer", "alert")
+    await tab.press("Submit")
+    await expect(tab.page.locator("h1")).to_have_text("own v2")
+    before, after = [
+        (await bus.get(Submission, submission_id=it)).model_dump(include={*fields, "explicit"})
+        for it in (first, "org-own_v2")
+    ]
+    assert before == after
+
+
+async def test_a_canary_is_begun_watched_and_rolled_back_and_its_usage_is_saved(tab, api):
+    page = tab.page
+    await page.goto(f"{api.url}/#/models/{OLD}")
+    await tab.press("Promote", "link")
+    await tab.press("Promote")
+    await tab.shows("gets all of its traffic")
+    await tab.press("Promote a model", "link")
+    await tab.field("Model").select_option(NEW)
+    await tab.field("Steps").fill("25, 50")
+    await tab.look("promote")
+    await tab.enter("Why", HOSTILE)
+    await tab.shows("Canary at 25%")
+    for _ in range(60):
+        await api("POST", "/models/prod/predict", HELLO)
+
+    async def has_counted_all():
+        cells = await page.locator('td[data-title="Requests"]').all_inner_texts()
+        return sum(map(int, cells)) == 60
+
+    await eventually(has_counted_all)
+    await tab.shows("Too little traffic")
+    await tab.look("alias")
+    await tab.go("Aliases")
+    await tab.look("aliases")
+    await tab.press("prod", "link")
+    await tab.press("Roll back")
+    await tab.shows(f"The trial of {NEW} was ended")
+
+    await tab.go("Usage")
+    await tab.look("usage")
+    await tab.field("Group by").select_option("alias")
+    async with page.expect_download() as download:
+        await tab.press("Download CSV")
+    assert (await (await download.value).path()).read_text().splitlines()[1].startswith("prod,60,0,")
+
+
+async def test_a_blend_without_members_is_not_shown_as_well(tab, api, bus):
+    blend = (await api("POST", "/models/submit_blend", {"submissions": [OLD, NEW]}))["submission_id"]
+    await tab.page.goto(f"{api.url}/#/models/{blend}")
+    await tab.shows("50%")
+    for member in (OLD, NEW):
+        await request(bus, "deactivate", member)
+    await tab.shows("Unhealthy", "status")
+    await expect(tab.page.get_by_text("Out of service", exact=True)).to_have_count(2)
+    await tab.look("blend")

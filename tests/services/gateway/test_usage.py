@@ -55,7 +55,7 @@ async def test_a_streams_tokens_are_counted_and_shown_only_to_a_client_that_asks
     async def stream(_, body):
         chunks = [{"choices": [{"delta": {"content": "Hi"}}]}]
         if body["stream_options"]["include_usage"]:
-            chunks.append({"choices": [], "usage": {"prompt_tokens": 3, "completion_tokens": 4}})
+            chunks.append({"choices": [], "usage": {"prompt_tokens": 3, "completion_tokens": 4, "total_tokens": 7}})
         text = "".join(f"data: {each}\n\n" for each in (*map(json.dumps, chunks), "[DONE]"))
         return web.Response(text=text, content_type="text/event-stream")
 

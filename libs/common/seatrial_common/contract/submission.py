@@ -147,6 +147,11 @@ class Created(_Fields):
     def _blank_is_absent(cls, value: object) -> object:
         return None if _is_blank(value) else value
 
+    @field_validator("subfolder")
+    @classmethod
+    def _the_root_is_none(cls, subfolder: str | None) -> str | None:
+        return subfolder or None
+
     @field_validator("suites", mode="before")
     @classmethod
     def _one_or_many(cls, value: object) -> object:

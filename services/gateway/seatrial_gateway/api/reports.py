@@ -13,6 +13,7 @@ from seatrial_common.contract.blends import Blend
 from seatrial_common.contract.events import LogLine, Outcome, Pinned, Progress, StageName, StatusChanged
 from seatrial_common.contract.filters import Filter
 from seatrial_common.contract.flow import Declaration
+from seatrial_common.contract.generation import Formatter, GenerationParams
 from seatrial_common.contract.results import ProfileResult
 from seatrial_common.contract.submission import Submission
 from seatrial_common.process.http import HttpError
@@ -67,6 +68,9 @@ class Me(Record):
     """The hardware profiles, the default first."""
     suites: dict[str, bool] = Field(default={})
     """The evaluation suites, each with whether it is required."""
+    generation_params: GenerationParams = GenerationParams()
+    formatter: Formatter = Formatter()
+    """These two are a submission's defaults."""
 
 
 async def me(call: Call) -> Me:

@@ -5,10 +5,9 @@ export const key = {
   set: (value) => (value ? sessionStorage.setItem("key", value) : sessionStorage.removeItem("key")),
 };
 
-export async function request(path, {body, signal} = {}) {
+export async function request(path, {method, body, signal} = {}) {
   const headers = key.get() ? {Authorization: `Bearer ${key.get()}`} : {};
-  const post = body && {method: "POST", body: JSON.stringify(body)};
-  const answer = await fetch(path.replace(/^\//, ""), {headers, signal, ...post}).catch(() => {
+  const answer = await fetch(path.replace(/^\//, ""), {method, headers, signal, body: JSON.stringify(body)}).catch(() => {
     throw Object.assign(new Error("The gateway does not answer."), {remedy: "Check that Seatrial is running."});
   });
   if (answer.ok) return answer;
@@ -17,26 +16,38 @@ export async function request(path, {body, signal} = {}) {
 }
 
 export const get = async (path, signal) => (await request(path, {signal})).json();
-export const post = async (path, body = {}) => (await request(path, {body})).json();
-export const pause = (seconds) => new Promise((resolve) => setTimeout(resolve, 1000 * seconds));
+export const send = async (method, path, body = {}) => (await request(path, {method, body})).json();
+export const post = (path, body) => send("POST", path, body);
 
-// Runs the work again and again until the page is left. `trouble` gets each error, and null when it has passed.
-export async function repeat(signal, seconds, work, trouble) {
-  for (await pause(seconds); !signal.aborted; await pause(seconds)) {
-    if (document.hidden) continue;
-    await work().then(() => trouble(null), (error) => signal.aborted || trouble(error));
+// The rows of a list by id, from as many of its pages as are asked for, and whether it has more.
+export async function listed(path, signal, pages = Infinity) {
+  const rows = [];
+  for (; path && pages > 0; pages--) {
+    const answer = await request(path, {signal});
+    rows.push(...Object.entries(await answer.json()).map(([id, row]) => ({...row, submission_id: id})));
+    path = answer.headers.get("Link")?.match(/<(.+?)>/)[1];
   }
+  return {rows, hasMore: Boolean(path)};
 }
 
-// Calls back whenever the submission's event stream has news. EventSource cannot send a key.
-export async function watch(id, signal, onNews) {
-  for (; !signal.aborted; await pause(3)) {
-    try {
-      const reader = (await request(`/models/${id}/events`, {signal})).body.getReader();
-      while (!(await reader.read()).done) onNews();
-    } catch {
-      // The page's next read says what is wrong.
+// Whatever is deployed or rated, by id. Any key may know of these.
+export async function directory(signal) {
+  const {rows} = await listed("/leaderboard?limit=1000", signal);
+  return new Map(rows.map((row) => [row.submission_id, row]));
+}
+
+// Does the work now, and again and again until the page is left. Pages poll because a browser has only six
+// connections to a host, and an event stream would hold one for each tab. Slow work is repeated less often.
+export async function keepFresh({signal, trouble}, seconds, work) {
+  await work();
+  (async () => {
+    for (let took = 0; ; ) {
+      await new Promise((resolve) => setTimeout(resolve, Math.max(1000 * seconds, Math.min(4 * took, 30_000))));
+      if (signal.aborted) return;
+      if (document.hidden) continue;
+      const began = performance.now();
+      await work().then(() => trouble(null), (error) => signal.aborted || trouble(error));
+      took = performance.now() - began;
     }
-    onNews();
-  }
+  })();
 }

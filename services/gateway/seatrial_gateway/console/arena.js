@@ -1,32 +1,40 @@
 // Two blind replies and a vote. The conversation goes on from the better one.
-import {get, post} from "./api.js";
-import {card, empty, fill, form, h} from "./dom.js";
-import {conversation} from "./talk.js";
+import {directory, post} from "./api.js";
+import {fill, h} from "./dom.js";
+import {form} from "./forms.js";
+import {conversation, replyText} from "./talk.js";
+import {card, empty, heading, submitLink} from "./widgets.js";
+import {titleOf} from "./words.js";
 
 export async function arena({signal}) {
-  const title = [h("h1", "Arena"), h("p.muted", "Two models answer. Choose the better reply, and then learn whose it was.")];
-  if ((await get("/v1/models", signal)).data.length < 2) {
-    const link = h("a.button.primary", {href: "#/submit"}, "Submit a model");
-    return [title, empty("The arena needs two models", "It opens once two are deployed.", link)];
+  const title = heading("Arena", "Two models answer. Choose the better reply, and then learn whose it was.");
+  const known = await directory(signal);
+  if ([...known.values()].filter((row) => row.status === "deployed").length < 2) {
+    return [title, empty("The arena needs two models", "It opens once two are deployed.", submitLink())];
   }
   const [stage, verdict] = [h("div", {hidden: true}), h("p.muted", {role: "status"})];
-  const talk = conversation(async (body, say) => {
+  const nameOf = (id) => h("strong", titleOf(known.get(id) ?? {submission_id: id}));
+
+  const talk = conversation(async (body, reply) => {
     fill(verdict);
     const duel = await post("/arena", body);
     async function vote(_typed, {value: winner}) {
-      const names = await post("/arena/vote", {battle_id: duel.battle_id, winner});
-      say(duel[winner]);
-      fill(verdict, "You chose ", h("strong", names[winner]), " over ", h("strong", names[winner === "a" ? "b" : "a"]), ".");
+      const sides = await post("/arena/vote", {battle_id: duel.battle_id, winner});
+      const kept = winner === "b" ? "b" : "a";
+      reply(duel[kept], sides.feedback_ids[kept]);
+      fill(verdict, "A was ", nameOf(sides.a), ", and B was ", nameOf(sides.b), ".",
+        !sides.counted && " One of them is yours, so the vote does not count.");
       [stage.hidden, talk.composer.hidden] = [true, false];
       talk.message.focus();
     }
     const side = (letter) => card(`Reply ${letter.toUpperCase()}`,
-      h("p.reply", duel[letter] || h("em", "An empty reply")),
-      h("div", h("button", {value: letter}, `${letter.toUpperCase()} is better`)));
-    const ballot = form("form.stack", vote, h("div.columns", side("a"), side("b")));
+      h("p.reply", replyText(duel[letter])),
+      h("div", h("button.primary", {value: letter}, `${letter.toUpperCase()} is better`)));
+    const neither = h("div.row", h("button", {value: "tie"}, "A tie"), h("button", {value: "both_bad"}, "Both are bad"));
+    const ballot = form("form.stack", vote, h("div.columns", side("a"), side("b")), neither);
     ballot.tabIndex = -1;
     [fill(stage, ballot).hidden, talk.composer.hidden] = [false, true];
     ballot.focus();
   });
-  return [title, card(null, talk.top, stage, talk.composer, verdict)];
+  return [title, card(null, talk.log, stage, talk.composer, verdict, talk.persona)];
 }

@@ -1,47 +1,90 @@
 // Chooses the page from the address, and asks for a key when the gateway wants one.
+import {alias} from "./alias.js";
+import {aliases} from "./aliases.js";
 import {get, key} from "./api.js";
 import {arena} from "./arena.js";
-import {card, empty, field, fill, form, h, live, problem} from "./dom.js";
-import {leaderboard, submissions} from "./lists.js";
+import {compare} from "./compare.js";
+import {fill, h, live} from "./dom.js";
+import {field, form, input} from "./forms.js";
+import {leaderboard} from "./leaderboard.js";
+import {promote} from "./promote.js";
 import {submission} from "./submission.js";
+import {submissions} from "./submissions.js";
 import {submit} from "./submit.js";
+import {usage} from "./usage.js";
+import {card, empty, problem} from "./widgets.js";
 
-const PAGES = {"": submissions, submit, leaderboard, arena, models: submission};
+const PAGES = {
+  submissions, submit, promote, compare, leaderboard, arena, usage,
+  models: submission,
+  aliases: (page) => (page.id ? alias : aliases)(page),
+};
 const main = document.querySelector("main");
-const missing = () => [h("h1", "No such page"), empty("Nothing is here", "Check the address, or choose a page above.")];
+const missing = () => [h("h1", "No such page"), empty("Nothing is here", "Check the address, or choose a page.")];
 let leaving = new AbortController();
 
 function signIn(error) {
-  const enter = (typed) => (key.set(typed.key.trim()), show());
-  const input = h("input", {name: "key", type: "password", required: true, pattern: "\\s*[!-~]+\\s*", autocomplete: "off"});
-  const fields = [field("API key", input, "It is kept until you close this tab."), h("div", h("button.primary", "Sign in"))];
+  function enter(typed) {
+    key.set(typed.key.trim());
+    return show();
+  }
+  const secret = input("key", {type: "password", required: true, pattern: "\\s*[!-~]+\\s*"});
+  const fields = [field("API key", secret, "It is kept until you close this tab."), h("div", h("button.primary", "Sign in"))];
   return [h("h1", "Sign in"), key.get() && problem(error), h("div.narrow", card(null, form("form.stack", enter, fields)))];
+}
+
+function signOut() {
+  key.set(null);
+  show();
+}
+
+// What every page is given. `signal` aborts when it is left, and `trouble` shows an error above it, or none.
+function pageAt(hash, signal, banner) {
+  const [path, search] = hash.replace(/^#\/?/, "").split("?");
+  const [name, id = ""] = path.split("/");
+  const query = new URLSearchParams(search);
+  const draw = live(banner, (error) => error && problem(error));
+  return {
+    name: name || "submissions", id: encodeURIComponent(id), query, signal,
+    trouble(error) {
+      banner.hidden = !error;
+      draw(error && {message: error.message, remedy: error.remedy});
+    },
+    // Keeps a choice in the address, for the back button and for links.
+    remember(choice, value) {
+      if (value) query.set(choice, value);
+      else query.delete(choice);
+      history.replaceState(null, "", `#/${path}${query.size ? `?${query}` : ""}`);
+    },
+  };
 }
 
 async function show(event) {
   leaving.abort();
-  const {signal} = (leaving = new AbortController());
-  const [name = "", id = ""] = location.hash.replace(/^#\/?/, "").split("/");
-  for (const link of document.querySelectorAll("nav a")) link.ariaCurrent = link.hash === `#/${name}` ? "page" : null;
+  leaving = new AbortController();
   const banner = h("div", {hidden: true});
-  const draw = live(banner, (error) => error && problem(error));
-  const trouble = (error) => ((banner.hidden = !error), draw(error && {message: error.message, remedy: error.remedy}));
+  const page = pageAt(location.hash, leaving.signal, banner);
+  for (const link of document.querySelectorAll("nav a")) {
+    link.ariaCurrent = link.dataset.pages.split(" ").includes(page.name) ? "page" : null;
+  }
   fill(main, h("p.muted", "Loading…"));
   let content;
   try {
-    const me = await get("/me", signal);
-    const out = h("button", {onclick: () => (key.set(null), show())}, "Sign out");
-    fill(document.querySelector("#who"), me.name && [me.name, out]);
-    content = await (Object.hasOwn(PAGES, name) ? PAGES[name] : missing)({id: encodeURIComponent(id), me, signal, trouble});
+    const me = await get("/me", page.signal);
+    fill(document.querySelector("#who"), me.name && [h("span", me.name), h("button", {onclick: signOut}, "Sign out")]);
+    content = await (Object.hasOwn(PAGES, page.name) ? PAGES[page.name] : missing)({...page, me});
   } catch (error) {
     if (error.status === 401) fill(document.querySelector("#who"));
     const retry = h("div", h("button", {onclick: show}, "Try again"));
     content = error.status === 401 ? signIn(error) : [h("h1", "This page cannot be shown"), problem(error), retry];
   }
-  if (signal.aborted) return;
+  if (page.signal.aborted) return;
   fill(main, banner, content);
   document.title = `${main.querySelector("h1").textContent} · Seatrial`;
-  if (event) (scrollTo(0, 0), main.focus({preventScroll: true}));
+  if (event) {
+    scrollTo(0, 0);
+    main.focus({preventScroll: true});
+  }
 }
 
 document.querySelector("#skip").onclick = () => main.focus();

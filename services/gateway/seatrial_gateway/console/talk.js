@@ -1,21 +1,39 @@
 // A conversation, for the chat and the arena.
-import {field, form, h} from "./dom.js";
+import {post} from "./api.js";
+import {fill, h} from "./dom.js";
+import {field, form, input, section} from "./forms.js";
+import {card} from "./widgets.js";
 
+export const replyText = (text) => text || h("em", "An empty reply");
+
+function thumbs(feedbackId) {
+  const element = form("form.row.thumbs", give, h("button", {value: "up"}, "Good reply"), h("button", {value: "down"}, "Bad reply"));
+  async function give(_typed, {value}) {
+    await post("/feedback", {feedback_id: feedbackId, thumbs_up: value === "up"});
+    const thanks = h("small", {role: "status", tabindex: -1}, `You gave it a thumb ${value}.`);
+    fill(element, thanks);
+    thanks.focus();
+  }
+  return element;
+}
+
+// `answer` gets a request's body, and a function with which to add a reply and its feedback id.
 export function conversation(answer) {
   const history = [];
-  const log = h("div.stack.talk", {role: "log", "aria-label": "Conversation"});
-  const persona = h("input", {value: "A friendly, helpful companion.", autocomplete: "off"});
-  const message = h("input.grow", {required: true, autocomplete: "off", placeholder: "Say something", "aria-label": "Message"});
-  function say(sender, text) {
-    history.push({sender, message: text});
-    log.append(h(sender === "user" ? "p.said.user" : "p.said", text || h("em", "An empty reply")));
+  const log = h("div.stack.tight.talk", {role: "log", "aria-label": "Conversation"});
+  const persona = input("persona", {value: "A friendly, helpful companion."});
+  const message = input("message", {class: "grow", required: true, placeholder: "Say something", "aria-label": "Message"});
+  function reply(text, feedbackId) {
+    history.push({sender: "Bot", message: text});
+    log.append(h("p.said", replyText(text)), ...(feedbackId ? [thumbs(feedbackId)] : []));
   }
   async function send() {
     const text = message.value;
-    say("user", text);
+    history.push({sender: "user", message: text});
+    log.append(h("p.said.user", text));
     message.value = "";
     try {
-      await answer({memory: persona.value, bot_name: "Bot", chat_history: [...history], prefer_chat_template: true}, (reply) => say("Bot", reply));
+      await answer({memory: persona.value, bot_name: "Bot", chat_history: [...history], prefer_chat_template: true}, reply);
     } catch (error) {
       history.pop();
       log.lastChild.remove();
@@ -24,5 +42,18 @@ export function conversation(answer) {
     }
   }
   const composer = form("form.stack", send, h("div.row", message, h("button.primary", "Send")));
-  return {top: [field("Persona", persona), log], composer, message};
+  return {log, composer, message, persona: section("Persona", false, field("Who the bot is", persona))};
+}
+
+// With a submission or an alias.
+export function chat(name) {
+  const talk = conversation(async (body, reply) => {
+    const said = await post(`/models/${name}/chat`, body);
+    reply(said.model_output, said.feedback_id);
+  });
+  const closed = h("p.muted", {hidden: true}, "Only a deployed model answers.");
+  function open(isOpen) {
+    [talk.composer.hidden, talk.persona.hidden, closed.hidden] = [!isOpen, !isOpen, isOpen];
+  }
+  return {element: card("Chat", talk.log, talk.composer, talk.persona, closed), open};
 }

@@ -1,0 +1,42 @@
+// Forms and their controls.
+import {fill, h} from "./dom.js";
+import {problem} from "./widgets.js";
+
+export const input = (name, more) => h("input", {name, autocomplete: "off", spellcheck: "false", ...more});
+
+// The options are pairs of a value and its words.
+export const select = (name, options, chosen, more) =>
+  h("select", {name, ...more}, options.map(([value, words]) => h("option", {value, selected: value === chosen}, words)));
+
+export const checkbox = (name, words, checked, more) =>
+  h("label.check", h("input", {type: "checkbox", name, checked, ...more}), words);
+
+let fields = 0;
+
+export function field(label, control, hint) {
+  control.id = `field-${++fields}`;
+  if (hint) control.setAttribute("aria-describedby", `${control.id}-hint`);
+  return h("div.field", h("label", {for: control.id}, label), control, hint && h("small", {id: `${control.id}-hint`}, hint));
+}
+
+export const section = (title, open, ...children) => h("details", {open}, h("summary", title), h("div.stack", children));
+
+// A form that is busy while its work runs, and shows what went wrong.
+export function form(selector, work, ...children) {
+  const outcome = h("div.outcome", {hidden: true});
+  const element = h(selector, children, outcome);
+  element.onsubmit = async (event) => {
+    event.preventDefault();
+    if (element.ariaBusy === "true") return;
+    [element.ariaBusy, outcome.hidden] = ["true", true];
+    try {
+      await work(Object.fromEntries(new FormData(element)), event.submitter);
+    } catch (error) {
+      fill(outcome, problem(error)).hidden = false;
+      outcome.scrollIntoView({block: "nearest"});
+    } finally {
+      element.ariaBusy = "false";
+    }
+  };
+  return element;
+}

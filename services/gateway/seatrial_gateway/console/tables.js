@@ -1,0 +1,68 @@
+// Tables. On a phone each row becomes a block whose cells carry their titles, so nothing is cut off.
+import {h, live} from "./dom.js";
+import {count} from "./words.js";
+
+const PAGE = 50;
+
+// A column has a `title` and a `cell(row)`. With `by(row)`, a sortable table can be sorted by it.
+export const text = (title, cell, by) => ({title, cell, by});
+export const number = (title, by, format) => ({title, by, cell: (row) => format(by(row), row), isNumber: true});
+
+export function table(name, columns, rows, header = (column) => [column.title]) {
+  const tag = (kind, column) => (column.isNumber ? `${kind}.number` : kind);
+  const cells = (row) => columns.map((each) => h(tag("td", each), {"data-title": each.title}, h("div", each.cell(row))));
+  const head = h("tr", columns.map((each) => h(tag("th", each), ...header(each))));
+  return h("table", {"aria-label": name}, h("thead", head), h("tbody", rows.map((row) => h("tr", cells(row)))));
+}
+
+// Rows without a value come last, in either direction.
+function sorted(rows, by, sign) {
+  const order = (a, b) => (typeof a === "string" ? a.localeCompare(b, "en", {numeric: true}) : a - b);
+  const known = rows.filter((row) => by(row) != null).sort((a, b) => sign * order(by(a), by(b)));
+  return [...known, ...rows.filter((row) => by(row) == null)];
+}
+
+// A table that the user sorts and pages through. Give `show` the rows whenever they may have changed.
+export function sortable(name, columns, {query, remember}, ifEmpty) {
+  const element = h("div.stack");
+  let [rows, first] = [[], 0];
+  const sort = () => query.get("sort") ?? "";
+
+  function header(column) {
+    if (!column.by) return [column.title];
+    const [up, down] = [column.title, `-${column.title}`];
+    const [usual, other] = column.isNumber ? [down, up] : [up, down];
+    function onclick() {
+      remember("sort", sort() === usual ? other : usual);
+      turnTo(0);
+    }
+    return [{"aria-sort": {[up]: "ascending", [down]: "descending"}[sort()]}, h("button", {onclick}, column.title)];
+  }
+
+  const draw = live(element, ({shown, total}) => (total === 0 ? ifEmpty() : [
+    table(name, columns, shown, header),
+    total > PAGE && h("div.row",
+      h("span.muted.grow", `${count(first + 1)} to ${count(first + shown.length)} of ${count(total)}`),
+      first > 0 && h("button", {onclick: () => turnTo(first - PAGE)}, "Previous page"),
+      first + PAGE < total && h("button", {onclick: () => turnTo(first + PAGE)}, "Next page")),
+  ]));
+
+  function turnTo(wanted) {
+    first = wanted < rows.length ? wanted : 0;
+    const by = columns.find((column) => column.title === sort().replace(/^-/, ""))?.by;
+    const ordered = by ? sorted(rows, by, sort().startsWith("-") ? -1 : 1) : rows;
+    draw({shown: ordered.slice(first, first + PAGE), total: rows.length, first, sort: sort()});
+  }
+
+  function show(current, {fromTheTop} = {}) {
+    rows = current;
+    turnTo(fromTheTop ? 0 : first);
+  }
+  return {element, show};
+}
+
+// Whether each typed word is in one of the texts.
+export function matches(typed, ...texts) {
+  const all = texts.flat().join(" ").toLowerCase();
+  return typed.toLowerCase().split(/\s+/).every((word) => all.includes(word));
+}

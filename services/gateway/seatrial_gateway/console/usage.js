@@ -1,0 +1,74 @@
+// Requests, tokens, GPU hours and cost over a period.
+import {get, request} from "./api.js";
+import {fill, h} from "./dom.js";
+import {field, form, select} from "./forms.js";
+import {number, sortable, text} from "./tables.js";
+import {card, empty, figures, heading, modelLink} from "./widgets.js";
+import {count, fixed} from "./words.js";
+
+const PERIODS = {"1d": "The last day", "7d": "The last 7 days", "30d": "The last 30 days", "90d": "The last 90 days"};
+const GROUPS = {
+  submission: ["Submission", "submission_id"], alias: ["Alias", "alias"], developer: ["Developer", "developer_uid"],
+  caller: ["Caller", "caller"], day: ["Day", "day"],
+};
+const AMOUNTS = [
+  ["Requests", "requests", count], ["Errors", "errors", count], ["Tokens in", "prompt_tokens", count],
+  ["Tokens out", "completion_tokens", count], ["GPU hours", "gpu_hours", fixed], ["Cost", "cost", fixed],
+];
+const DAY = 86_400_000;
+
+function bars({since, until, rows}) {
+  const requests = new Map(rows.map((row) => [row.day, row.requests]));
+  const days = [];
+  for (let at = Date.parse(since.slice(0, 10)); at < Date.parse(until); at += DAY) days.push(new Date(at).toISOString().slice(0, 10));
+  const most = Math.max(0, ...requests.values());
+  const bar = (day, many = 0) => h("i", {title: `${day}: ${count(many)}`, style: {height: `${(100 * many) / most}%`}});
+  return most > 0 && [
+    h("div.bars", {role: "img", "aria-label": "Requests by day. Group by day for the figures."}, days.map((day) => bar(day, requests.get(day)))),
+    h("div.row.spread", h("small", days[0]), h("small", `Up to ${count(most)} requests a day`), h("small", days.at(-1))),
+  ];
+}
+
+function breakdown(report, page) {
+  const [title, key] = GROUPS[report.by[0]];
+  const name = (row) => (row[key] && key === "submission_id" ? modelLink(row[key]) : row[key] ?? h("span.muted", "None"));
+  const amounts = AMOUNTS.map(([words, amount, format]) => number(words, (row) => row[amount], (value) => format(value)));
+  const list = sortable("Usage", [text(title, name, (row) => row[key]), ...amounts], page, () =>
+    empty("Nothing was used", "Requests and servers' time appear here within a few seconds."));
+  list.show(report.rows);
+  return list.element;
+}
+
+export async function usage(page) {
+  const {query, remember, me, signal, trouble} = page;
+  const path = (by = query.get("by") ?? "submission") => `/usage?${new URLSearchParams({since: query.get("since") ?? "30d", by})}`;
+  const [totals, rows] = [card(null), card(null)];
+
+  async function show() {
+    const asked = path();
+    const [report, days] = await Promise.all([get(asked, signal), get(path("day"), signal)]);
+    if (asked !== path()) return;
+    fill(totals, figures(Object.fromEntries(AMOUNTS.map(([words, amount, format]) => [words, format(report.total[amount])]))), bars(days));
+    fill(rows, breakdown(report, page));
+  }
+  function oninput({target}) {
+    remember(target.name, target.value);
+    show().then(() => trouble(null), trouble);
+  }
+  async function download() {
+    const href = URL.createObjectURL(await (await request(`${path()}&format=csv`)).blob());
+    signal.addEventListener("abort", () => URL.revokeObjectURL(href));
+    h("a", {href, download: "usage.csv"}).click();
+  }
+  await show();
+
+  const groups = Object.entries(GROUPS).filter(([name]) => me.admin || name !== "caller").map(([name, [title]]) => [name, title]);
+  return [
+    heading("Usage", me.admin ? "Of all submissions. Days are in UTC." : "Of your submissions. Days are in UTC.",
+      form("form", download, h("button", "Download CSV"))),
+    h("div.row",
+      field("Period", select("since", Object.entries(PERIODS), query.get("since") ?? "30d", {oninput})),
+      field("Group by", select("by", groups, query.get("by"), {oninput}))),
+    totals, rows,
+  ];
+}
