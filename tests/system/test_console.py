@@ -23,9 +23,11 @@ from tests.support.stack import Stack
 from tests.support.waiting import eventually
 
 KEY, HOSTILE = "a-key-for-the-test", '<img src=x onerror="document.title=1"> & co'
-SPILLING = """[...document.querySelectorAll("main *")].filter((it) => it.checkVisibility() && !it.matches("th, option")
-    && it.getBoundingClientRect().right > (it.parentElement.closest(".card") ?? document.body).getBoundingClientRect().right
-).map((it) => it.outerHTML.slice(0, 80))"""
+SPILLING = """() => {
+    const right = (it) => (it ?? document.body).getBoundingClientRect().right;
+    const shown = [...document.querySelectorAll("main *")].filter((it) => it.checkVisibility());
+    return shown.filter((it) => right(it) > right(it.parentElement.closest(".card"))).map((it) => it.outerHTML);
+}"""
 
 expect.set_options(timeout=120_000)
 
@@ -120,7 +122,7 @@ async def test_a_new_user_goes_from_the_form_to_the_leaderboard_on_a_real_stack(
             "Not measured: ",
             "only a smoke test",
             "1 of 2 pass",
-            "Best run at once",
+            "Cost of 1M",
         ):
             await tab.shows(words)
         await expect(page.locator("img.chart")).not_to_have_js_property("naturalWidth", 0)

@@ -27,7 +27,7 @@ def is_on_the_hub(repo: str) -> bool:
 
 def tidy_subfolder(typed: str) -> str:
     """Without the slashes at its ends. It is empty for the top."""
-    parts = [part for part in typed.strip().replace("\\", "/").split("/") if part not in ("", ".")]
+    parts = [part for part in map(str.strip, typed.replace("\\", "/").split("/")) if part not in ("", ".")]
     _check_path(typed, parts)
     return "/".join(parts)
 

@@ -48,7 +48,7 @@ export function safety(it) {
 export const capacity = (it) => card("Capacity and cost",
   figures({
     [`Requests a second at ${it.target_latency} s`]: significant(it.throughput_at_target),
-    "Best run at once": it.recommended_concurrency ?? "None",
+    "Recommended concurrency": it.recommended_concurrency ?? "None",
     "First token": it.streaming && seconds(it.streaming.first_token_p50),
     "Between tokens": it.streaming && seconds(it.streaming.between_tokens_p50),
     "Cost of 1M tokens": it.cost_per_million_tokens != null && significant(it.cost_per_million_tokens),

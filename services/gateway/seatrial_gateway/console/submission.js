@@ -120,8 +120,8 @@ export async function submission(page) {
   return [
     parts.summary.element,
     h("div.columns",
-      column("timeline", "members", "evaluations", "safety", "fidelity", "latency"),
-      column(talk.element, "submitted", "server", "capacity")),
+      column("timeline", "members", "evaluations", "safety", "fidelity"),
+      column(talk.element, "submitted", "server", "capacity", "latency")),
     lines.element,
   ];
 }

@@ -92,7 +92,7 @@ export async function submit({me, query, signal}) {
     const body = {...kept, ...bodyOf(typed, Object.keys(me.suites))};
     if (body.profile !== before.profile) delete body.calibrate;
     const text = JSON.stringify(body);
-    if (sent.text !== text) sent = {text, id: `console-${crypto.getRandomValues(new BigUint64Array(2)).join("")}`};
+    if (sent.text !== text) sent = {text, id: `console-${crypto.getRandomValues(new BigUint64Array(1))[0].toString(36)}`};
     location.hash = `#/models/${(await post("/models/submit", {...body, request_id: sent.id})).submission_id}`;
   }
 

@@ -61,6 +61,8 @@ def test_the_properties_cover_every_field():
 @example({"model_repo": "org/a-.git.git"})
 @example({"model_repo": "hf.co/hf.co/a"})
 @example({"model_repo": "/a /"})
+@example({"model_repo": "a/b", "subfolder": "/"})
+@example({"model_repo": "a/b", "subfolder": "org /"})
 def test_normalising_a_submission_is_idempotent(body):
     if once := normalised(Created, body):
         assert normalised(Created, once.model_dump(mode="json")) == once
