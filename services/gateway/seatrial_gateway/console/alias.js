@@ -56,7 +56,7 @@ function trial({canary, progress, incumbent, candidate}, me) {
 const standing = (it, me) => card("Now", facts({
   "Points to": target(it.incumbent, me),
   "Rolls back to": it.behind ? modelName(it.behind, me) : "Nothing",
-  "Moved by": it.developer_uid ? `${it.developer_uid}, and the admins` : "The admins",
+  "Who may move it": it.developer_uid ? `${it.developer_uid}, and the admins` : "The admins",
   "Call it at": h("code", new URL("v1", location.href).href),
   "As the model": h("code", it.name),
 }));
