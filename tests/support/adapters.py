@@ -5,7 +5,7 @@ import warnings
 import torch
 from peft import LoraConfig, PeftModel, get_peft_model
 
-from seatrial_common.contract.submission import Profile
+from seatrial_common.contract.profiles import Profile
 from seatrial_quantizer.adapters.job import store_adapter
 from seatrial_quantizer.request import QuantizeRequest
 from tests.support.artifacts import load

@@ -7,6 +7,7 @@ import torch
 from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM, CompressedTensorsConfig
 
+from seatrial_models import fp4
 from seatrial_models.schemes import quantize_rows
 from seatrial_quantizer.job import quantize_repo
 from seatrial_quantizer.request import QuantizeRequest
@@ -21,7 +22,9 @@ def quantize(source, destination, profile="s0", on_step=lambda _: None, **order)
 
 
 def tensors_for(weight, scheme):
-    return {**quantize_rows(weight, scheme), "weight_shape": torch.tensor(weight.shape)}
+    tensors = {**quantize_rows(weight, scheme), "weight_shape": torch.tensor(weight.shape)}
+    scales = tensors["weight_scale"]
+    return tensors | (fp4.stored_scales(scales, fp4.divisor_for([scales])) if scheme.is_fp4 else {})
 
 
 def load(folder, kind=AutoModelForCausalLM, dequantize=True):

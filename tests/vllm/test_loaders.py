@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from seatrial_common.contract.submission import Profile
+from seatrial_common.contract.profiles import Profile
 from seatrial_common.errors import SubmissionError
 from seatrial_quantizer.request import Target
 from tests.support.artifacts import TOKENS, load, logits, quantize, tensors_in

@@ -2,16 +2,18 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, assert_never
 
 import torch
 from torch import Tensor
 
-from seatrial_common.contract.submission import Profile
+from seatrial_common.contract.profiles import Profile
+from seatrial_models import fp4
 from seatrial_models.packing import pack, unpack
 
 EXPERTS = r"re:.*\.experts\..*"
+BLOCK = 128
 _FP8 = torch.float8_e4m3fn
 _CACHED_VALUES = 2**20
 """How many floats stay in the processor's cache from one operation to the next."""
@@ -26,11 +28,30 @@ class Scheme:
     """None gives each output channel one scale."""
     zero_points: bool = False
     floating: bool = False
+    group_rows: int = 1
+    """How many rows share a scale."""
+    integer_inputs: bool = False
+
+    @property
+    def is_fp4(self) -> bool:
+        return self.floating and self.bits == 4
+
+    @property
+    def quantizes_inputs(self) -> bool:
+        """To its own type, as they come, with a scale for each token or each group of one."""
+        return self.integer_inputs or (self.floating and self.bits == 8)
+
+    @property
+    def layout(self) -> str:
+        """As compressed-tensors names it."""
+        if self.floating:
+            return "nvfp4-pack-quantized" if self.is_fp4 else "float-quantized"
+        return "int-quantized" if self.integer_inputs else "pack-quantized"
 
     @property
     def levels(self) -> tuple[float, float]:
         """The least and the greatest stored value."""
-        half = torch.finfo(_FP8).max if self.floating else 1 << (self.bits - 1)
+        half = fp4.LARGEST if self.is_fp4 else torch.finfo(_FP8).max if self.floating else 1 << (self.bits - 1)
         return -half, half if self.floating else half - 1
 
 
@@ -44,6 +65,12 @@ def scheme_of(profile: Profile, group_size: int | None) -> Scheme | None:
             return Scheme(8)
         case Profile.T0:
             return Scheme(8, floating=True)
+        case Profile.NVFP4:
+            return Scheme(4, fp4.GROUP, floating=True)
+        case Profile.FP8_BLOCK:
+            return Scheme(8, BLOCK, floating=True, group_rows=BLOCK)
+        case Profile.W8A8:
+            return Scheme(8, integer_inputs=True)
         case Profile.NONE:
             return None
     assert_never(profile)
@@ -54,8 +81,12 @@ def shapes_of(shape: Sequence[int], dtype: torch.dtype, scheme: Scheme) -> dict[
     rows, width = shape
     groups = width // (scheme.group_size or width)
     per_word = 32 // scheme.bits
-    if scheme.floating:
-        return {"weight": ((rows, width), _FP8), "weight_scale": ((rows, groups), dtype)}
+    if scheme.is_fp4:
+        scales = {"weight_scale": ((rows, groups), _FP8), "weight_global_scale": ((1,), torch.float32)}
+        return {"weight_packed": ((rows, width // 2), torch.uint8), **scales}
+    if scheme.quantizes_inputs:
+        grid = (math.ceil(rows / scheme.group_rows), groups)
+        return {"weight": ((rows, width), _FP8 if scheme.floating else torch.int8), "weight_scale": (grid, dtype)}
     return {
         "weight_packed": ((rows, math.ceil(width / per_word)), torch.int32),
         "weight_scale": ((rows, groups), dtype),
@@ -65,9 +96,15 @@ def shapes_of(shape: Sequence[int], dtype: torch.dtype, scheme: Scheme) -> dict[
 
 
 def quantize_rows(weight: Tensor, scheme: Scheme) -> dict[str, Tensor]:
-    """Rounds to nearest, and gives all tensors but the shape. Those of slices of a multiple of 8 rows can be joined."""
+    """Rounds to nearest, and gives all tensors but the shape. NVFP4's scales still await their divisor.
+
+    Those of slices can be joined, if each has a multiple of 8 rows and of the scheme's `group_rows`.
+    """
     rows, width = weight.shape
-    step = rows if weight.is_cuda else max(1, _CACHED_VALUES // width)
+    step = rows if weight.is_cuda else max(1, _CACHED_VALUES // width // scheme.group_rows) * scheme.group_rows
+    if scheme.is_fp4:
+        parts = [_quantize_to_fp4(part) for part in weight.split(step if weight.is_cuda else max(1, step // 8))]
+        return dict(zip(("weight_packed", "weight_scale"), map(torch.cat, zip(*parts, strict=True)), strict=True))
     values = torch.empty(rows, width, dtype=_FP8 if scheme.floating else torch.int8, device=weight.device)
     scales = []
     zeros = []
@@ -75,7 +112,7 @@ def quantize_rows(weight: Tensor, scheme: Scheme) -> dict[str, Tensor]:
         groups = part.to(torch.float32, copy=True).view(len(part), -1, scheme.group_size or width)
         scale, zero = _round(groups, scheme, weight.dtype)
         target.copy_(groups.view(target.shape))
-        scales.append(scale)
+        scales.append(scale[:: scheme.group_rows])
         zeros += [] if zero is None else [zero]
     return encode(
         values, torch.cat(scales)[..., 0].to(weight.dtype), torch.cat(zeros)[..., 0] if zeros else None, scheme
@@ -83,17 +120,43 @@ def quantize_rows(weight: Tensor, scheme: Scheme) -> dict[str, Tensor]:
 
 
 def encode(values: Tensor, scale: Tensor, zero: Tensor | None, scheme: Scheme) -> dict[str, Tensor]:
-    if scheme.floating:
-        return {"weight": values, "weight_scale": scale}
+    if scheme.is_fp4:
+        return {"weight_packed": fp4.pack(values), "weight_scale": scale.bfloat16()}
+    if scheme.quantizes_inputs:
+        return {"weight": values if scheme.floating else values.to(torch.int8), "weight_scale": scale}
     tensors = {"weight_packed": pack(values, scheme.bits), "weight_scale": scale}
     return tensors | ({} if zero is None else {"weight_zero_point": pack(zero.T, scheme.bits).T.contiguous()})
+
+
+def _quantize_to_fp4(weight: Tensor) -> tuple[Tensor, Tensor]:
+    """A group's largest becomes 6 or 4, whichever errs less: E2M1 has no value between the two."""
+    # With a group's members far apart, a sum over them adds whole vectors.
+    groups = weight.reshape(-1, fp4.GROUP).T.contiguous().float()
+    peak = groups.abs().amax(0)
+    scales = [fp4.round_scales(peak / level) for level in (fp4.LARGEST, 4)]
+    errors = [fp4.round_(groups / each).mul_(each).sub_(groups).square_().sum(0) for each in scales]
+    scale = torch.where(errors[1] < errors[0], scales[1], scales[0])
+    values = fp4.round_(weight.reshape(-1, fp4.GROUP) / scale[:, None])
+    return fp4.pack(values.view(weight.shape)), scale.view(len(weight), -1).bfloat16()
+
+
+def quantized_inputs(inputs: Tensor, scheme: Scheme) -> Tensor:
+    """What a layer of that scheme multiplies by on a GPU."""
+    if not (scheme.quantizes_inputs and inputs.numel()):
+        return inputs
+    groups = inputs.to(torch.float32, copy=True).reshape(-1, 1, scheme.group_size or inputs.shape[-1])
+    scale, _ = _round(groups, replace(scheme, group_rows=1), torch.float32)
+    return (groups.to(_FP8).float() if scheme.floating else groups).mul_(scale).view(inputs.shape)
 
 
 def _round(groups: Tensor, scheme: Scheme, dtype: torch.dtype) -> tuple[Tensor, Tensor | None]:
     """In place. Returns the scales and any zero points."""
     least, most = scheme.levels
     if not scheme.zero_points:
-        scale = storable(groups.abs().amax(-1, keepdim=True) / ((most - least) / 2), dtype)
+        peaks = groups.abs().amax(-1, keepdim=True)
+        if scheme.group_rows > 1:
+            peaks = torch.cat([band.amax(0).expand_as(band) for band in peaks.split(scheme.group_rows)])
+        scale = storable(peaks / ((most - least) / 2), dtype)
         (groups.div_(scale) if scheme.floating else groups.div_(scale).round_()).clamp_(least, most)
         return scale, None
     low = groups.amin(-1, keepdim=True).clamp_(max=0)
@@ -104,16 +167,28 @@ def _round(groups: Tensor, scheme: Scheme, dtype: torch.dtype) -> tuple[Tensor, 
     return scale, zero
 
 
+def scales_of(tensors: Mapping[str, Tensor]) -> Tensor:
+    """A layer's, in float32, as `[rows, groups]`."""
+    scale: Tensor = torch.atleast_2d(tensors["weight_scale"].float()) / tensors.get("weight_global_scale", 1)
+    if "weight" not in tensors or len(scale) == len(values := tensors["weight"]):
+        return scale
+    tall = len(values) if len(scale) == 1 else values.shape[1] // scale.shape[1]  # Blocks are square.
+    return torch.repeat_interleave(scale, tall, 0)[: len(values)]
+
+
 def dequantize(tensors: Mapping[str, Tensor], bits: int) -> Tensor:
     """The float32 weight that a layer's tensors stand for."""
-    scale = tensors["weight_scale"].float()
-    if "weight_packed" not in tensors:
-        return tensors["weight"].float() * scale
-    rows, width = tensors["weight_shape"].tolist()
-    groups = unpack(tensors["weight_packed"], bits, width).float().reshape(rows, scale.shape[1], -1)
+    scale = scales_of(tensors)
+    if "weight_global_scale" in tensors:
+        values = fp4.unpack(tensors["weight_packed"])
+    elif "weight_packed" in tensors:
+        values = unpack(tensors["weight_packed"], bits, int(tensors["weight_shape"][1]))
+    else:
+        values = tensors["weight"]
+    groups = values.float().reshape(*scale.shape, -1)
     if "weight_zero_point" in tensors:
-        groups -= unpack(tensors["weight_zero_point"].T, bits, rows).T.unsqueeze(-1)
-    return (groups * scale.unsqueeze(-1)).reshape(rows, width)
+        groups -= unpack(tensors["weight_zero_point"].T, bits, len(values)).T.unsqueeze(-1)
+    return (groups * scale.unsqueeze(-1)).reshape(values.shape)
 
 
 def quantization_config(scheme: Scheme, ignore: list[str], experts: Scheme | None = None) -> dict[str, Any]:
@@ -122,14 +197,14 @@ def quantization_config(scheme: Scheme, ignore: list[str], experts: Scheme | Non
     return {
         "quant_method": "compressed-tensors",
         "quantization_status": "compressed",
-        "format": groups[0]["format"],
+        "format": "mixed-precision" if experts and experts.layout != scheme.layout else scheme.layout,
         "config_groups": {f"group_{index}": group for index, group in enumerate(groups)},
         "ignore": ignore,
     }
 
 
 def _group(scheme: Scheme, target: str) -> dict[str, Any]:
-    weights = {
+    weights: dict[str, Any] = {
         "num_bits": scheme.bits,
         "type": "float" if scheme.floating else "int",
         "symmetric": not scheme.zero_points,
@@ -137,9 +212,13 @@ def _group(scheme: Scheme, target: str) -> dict[str, Any]:
         "group_size": scheme.group_size,
         "dynamic": False,
     }
-    activations = {**weights, "strategy": "token", "dynamic": True} if scheme.floating else None
-    layout = "float-quantized" if scheme.floating else "pack-quantized"
-    return {"targets": [target], "format": layout, "weights": weights, "input_activations": activations}
+    inputs = {**weights, "strategy": "group" if scheme.group_size else "token", "dynamic": True}
+    if scheme.is_fp4:
+        weights |= {"strategy": "tensor_group", "scale_dtype": str(_FP8)}
+    if scheme.group_rows > 1:
+        weights |= {"strategy": "block", "group_size": None, "block_structure": [scheme.group_rows, scheme.group_size]}
+    activations = inputs if scheme.quantizes_inputs else None
+    return {"targets": [target], "format": scheme.layout, "weights": weights, "input_activations": activations}
 
 
 def storable(scale: Tensor, dtype: torch.dtype) -> Tensor:

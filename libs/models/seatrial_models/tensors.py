@@ -11,7 +11,7 @@ from seatrial_common.errors import SubmissionError
 from seatrial_models.loading import read_json
 from seatrial_models.schemes import EXPERTS
 
-PARTS = ("weight", "weight_packed", "weight_scale", "weight_shape", "weight_zero_point")
+PARTS = ("weight", "weight_packed", "weight_scale", "weight_global_scale", "weight_shape", "weight_zero_point")
 
 
 class Tensors(Mapping[str, Tensor]):

@@ -15,6 +15,16 @@ from seatrial_runtimes.settings import RuntimeSettings
 
 _GIBIBYTES = {"T4": 16, "L4": 24, "A10": 24, "A10G": 24, "A30": 24, "A40": 48, "L40": 48, "L40S": 48}
 _GIBIBYTES |= {"A6000": 48, "H100": 80, "H200": 141, "B200": 180}
+_CAPABILITIES = {
+    7.0: "V100S?",
+    7.5: "T4",
+    8.0: "A100|A800|A30",
+    8.6: "A10G?|A40|A[456]000|30[6-9]0",
+    8.9: "L4|L40S?|ADA|40[6-9]0",
+    9.0: "G?H[128]00|H20",
+    10.0: "G?B[123]00",
+    12.0: "BLACKWELL|50[6-9]0",
+}
 
 
 @dataclass(frozen=True)
@@ -22,6 +32,7 @@ class Gpu:
     uuid: str
     """As CUDA_VISIBLE_DEVICES takes it. A number would depend on the order in which CUDA counts."""
     memory: int
+    capability: float | None = None
 
 
 def local_gpus() -> tuple[Gpu, ...]:
@@ -33,14 +44,14 @@ def local_gpus() -> tuple[Gpu, ...]:
 def _listed(program: str | None, visible: str | None) -> tuple[Gpu, ...]:
     if program is None:
         return ()
-    query = [program, "--query-gpu=index,uuid,memory.total", "--format=csv,noheader,nounits"]
+    query = [program, "--query-gpu=index,uuid,memory.total,compute_cap", "--format=csv,noheader,nounits"]
     said = subprocess.run(query, capture_output=True, text=True, timeout=60).stdout
-    rows = re.findall(r"^(\d+), (GPU-\S+), (\d+)$", said, re.MULTILINE)
+    rows = re.findall(r"^(\d+), (GPU-\S+), (\d+)(?:, ([\d.]+))?", said, re.MULTILINE)
     named = [index for index, *_ in rows] if visible is None else [each.strip() for each in visible.split(",")]
     return tuple(
-        Gpu(uuid, int(mebibytes) * 2**20)
+        Gpu(uuid, int(mebibytes) * 2**20, float(capability) if capability else None)
         for each in named
-        for index, uuid, mebibytes in rows
+        for index, uuid, mebibytes, capability in rows
         if each == index or (each.startswith("GPU-") and uuid.startswith(each))
     )
 
@@ -74,3 +85,12 @@ def gpu_memory(hardware: Placement, settings: RuntimeSettings) -> int | None:
     name = (hardware.gpu_type or "").upper()
     sizes = re.findall(r"(\d+)GB", name)
     return (int(sizes[-1]) if sizes else _GIBIBYTES.get(name.rpartition("-")[2], 0)) * 2**30 or None
+
+
+def compute_capability(hardware: Placement, settings: RuntimeSettings) -> float | None:
+    if hardware.compute_capability:
+        return hardware.compute_capability
+    if settings.runtime == "local":
+        return min((gpu.capability for gpu in local_gpus() if gpu.capability), default=None)
+    name = (hardware.gpu_type or "").upper()
+    return next((number for number, names in _CAPABILITIES.items() if re.search(rf"\b({names})\b", name)), None)

@@ -69,6 +69,7 @@ def service_spec(
 
 
 def _memory_of(quantized: QuantizeResult) -> int:
-    """A reward model, and a family that is not kept packed, are held in float32."""
-    expanded = 0 if quantized.model_type in PACKED_FAMILIES else 4 * (quantized.parameters or 0)
+    """A reward model, and a family that is not kept packed, are held in float32, and NVFP4 in bytes."""
+    each = 4 if quantized.model_type not in PACKED_FAMILIES else 1 if quantized.profile == "nvfp4" else 0
+    expanded = each * (quantized.parameters or 0)
     return _BESIDE_THE_WEIGHTS + quantized.bytes + expanded + 2 * quantized.reward_bytes

@@ -11,9 +11,10 @@ from seatrial_common.contract.blends import BlendCreated
 from seatrial_common.contract.cloudevents import Inbound, read_inbound
 from seatrial_common.contract.events import StatusChanged
 from seatrial_common.contract.inbound import InvalidInputError, check_size, parse
+from seatrial_common.contract.profiles import CALIBRATED
 from seatrial_common.contract.repos import is_folder, is_on_the_hub, is_s3
 from seatrial_common.contract.status import Status
-from seatrial_common.contract.submission import CALIBRATED, Created
+from seatrial_common.contract.submission import Created
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.storage.folders import is_under, is_under_prefix
 from seatrial_deployment_manager.settings import ManagerSettings
@@ -57,7 +58,7 @@ class _Offered(Created):
     @classmethod
     def _of_four_bits(cls, calibrate: bool | None, info: ValidationInfo[ManagerSettings]) -> bool | None:
         if calibrate and info.data.get("profile", CALIBRATED[0]) not in (*CALIBRATED, "auto"):
-            raise ValueError("only the profiles q4 and q4z are calibrated")
+            raise ValueError(f"only the profiles {', '.join(CALIBRATED)} are calibrated")
         return calibrate
 
 

@@ -5,7 +5,7 @@ from typing import Literal
 
 from seatrial_common.contract.base import Record
 from seatrial_common.contract.predict import EngineName
-from seatrial_common.contract.submission import Profile
+from seatrial_common.contract.profiles import Profile
 
 Device = Literal["auto", "cpu", "cuda"]
 
@@ -19,6 +19,8 @@ class Target(Record):
     gpu_memory: int | None
     """Of one GPU, if it is known."""
     max_adapter_rank: int = 0
+    capability: float | None = None
+    """Its compute capability, if that is known."""
 
 
 class QuantizeRequest(Record):

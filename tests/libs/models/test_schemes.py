@@ -4,7 +4,7 @@ from compressed_tensors.compressors import pack_to_int32
 from hypothesis import given
 from hypothesis import strategies as st
 
-from seatrial_common.contract.submission import Profile
+from seatrial_common.contract.profiles import Profile
 from seatrial_models.groups import best_group_size
 from seatrial_models.packing import pack, unpack
 from seatrial_models.schemes import dequantize, scheme_of

@@ -8,7 +8,7 @@ import pytest
 
 from seatrial_common.contract.hardware import resolve_profiles
 from seatrial_common.errors import NotReadyError
-from seatrial_runtimes.gpus import gpu_budgets, gpu_memory
+from seatrial_runtimes.gpus import compute_capability, gpu_budgets, gpu_memory
 from seatrial_runtimes.local.runtime import LocalRuntime
 from seatrial_runtimes.settings import RuntimeSettings
 from tests.support.releases import ROOT
@@ -18,7 +18,7 @@ from tests.support.waiting import eventually
 
 @pytest.fixture(autouse=True)
 def _three_gpus(tmp_path, monkeypatch):
-    rows = "".join(f"{index}, GPU-{name}, 24564\n" for index, name in enumerate("abc"))
+    rows = "".join(f"{index}, GPU-{name}, 24564, 8.9\n" for index, name in enumerate("abc"))
     (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\nprintf '{rows}'\n")
     (tmp_path / "nvidia-smi").chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
@@ -66,3 +66,19 @@ def test_a_pool_has_the_gpus_that_the_stack_may_see(monkeypatch):
 def test_a_gpus_memory(runtime, profile, size):
     settings = RuntimeSettings(runtime=runtime, hardware_profiles={"gpu": profile})
     assert gpu_memory(settings.profiles["gpu"], settings) == size
+
+
+@pytest.mark.parametrize(
+    ("runtime", "profile", "capability"),
+    [
+        ("local", {}, 8.9),
+        ("kubernetes", {}, None),
+        ("kubernetes", {"gpu_type": "NVIDIA-A100-SXM4-80GB"}, 8.0),
+        ("kubernetes", {"gpu_type": "NVIDIA-A10G"}, 8.6),
+        ("kubernetes", {"gpu_type": "NVIDIA-RTX-PRO-6000-Blackwell-Server-Edition"}, 12.0),
+        ("kubernetes", {"gpu_type": "unheard-of", "compute_capability": 10.3}, 10.3),
+    ],
+)
+def test_a_gpus_compute_capability(runtime, profile, capability):
+    settings = RuntimeSettings(runtime=runtime, hardware_profiles={"gpu": profile})
+    assert compute_capability(settings.profiles["gpu"], settings) == capability

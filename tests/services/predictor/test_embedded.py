@@ -4,7 +4,8 @@ import pytest
 import torch
 
 from seatrial_common.contract.generation import GenerationParams
-from seatrial_models.schemes import Scheme, dequantize
+from seatrial_common.contract.profiles import Profile
+from seatrial_models.schemes import Scheme, dequantize, scheme_of
 from seatrial_predictor.engines.embedded import kernel
 from seatrial_predictor.engines.embedded.decoder import Decoder
 from seatrial_predictor.engines.embedded.linear import CompiledLinear, DequantizingLinear
@@ -28,13 +29,14 @@ FAST = {
 OTHERS = {"gemma3_text": {"head_dim": 16, "sliding_window": 8}, "phi3": {}, "mixtral": {}, "gpt2": {}, "gpt_neox": {}}
 OTHERS |= {name: FAMILIES[name] for name in ("gemma4_text", "gemma4_unified_text")}
 SCHEMES = [Scheme(4, 32), Scheme(4, 128, zero_points=True), Scheme(8), Scheme(8, floating=True)]
+SCHEMES += [scheme_of(Profile(name), None) for name in ("nvfp4", "fp8_block", "w8a8")]
 
 
 @pytest.mark.parametrize("kind", [CompiledLinear, DequantizingLinear])
 @pytest.mark.parametrize("scheme", [*SCHEMES, torch.bfloat16, torch.float16, torch.float32], ids=str)
 def test_a_packed_layer_multiplies_as_its_expanded_weight_does(kind, scheme):
     torch.manual_seed(0)
-    for height, width in [(72, 1280), (5, 128), *([] if getattr(scheme, "group_size", None) else [(33, 99)])]:
+    for height, width in [(136, 1280), (5, 128), *([] if getattr(scheme, "group_size", None) else [(33, 99)])]:
         source = torch.randn(height, width) * torch.randn(height, width).exp()
         quantized = isinstance(scheme, Scheme)
         tensors = tensors_for(source.bfloat16(), scheme) if quantized else {"weight": source.to(scheme)}
@@ -77,7 +79,7 @@ def source(request, tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("profile", ["q4", "q4z", "s0", "t0", "none"])
+@pytest.mark.parametrize("profile", ["q4", "q4z", "s0", "t0", "nvfp4", "none"])
 async def test_it_is_within_a_kl_of_0_01_of_transformers(source, tmp_path, profile):
     quantize(source, tmp_path / "out", profile)
     ids = TOKENS[0].tolist()

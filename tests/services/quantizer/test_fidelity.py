@@ -37,6 +37,7 @@ def test_the_figures_are_those_of_the_two_whole_models(store, tmp_path, model_ty
         "source_perplexity": (-theirs.gather(-1, ids[:, 1:, None]).mean()).exp(),
         "tokens": 8 * 255,
         "reused": False,
+        "with_activations": False,
     }
     assert vars(measured) == pytest.approx({key: float(value) for key, value in wanted.items()}, rel=2e-3)
     assert json.loads((tmp_path / "out" / "fidelity.json").read_text()) == vars(measured)

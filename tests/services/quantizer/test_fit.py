@@ -44,8 +44,9 @@ def preflight(hub, tmp_path):
         hub.repos[f"org/{name}"] = folder
         return f"org/{name}"
 
-    def preflight(name, profile, gibibytes, gpus=1, job_gpus=1, **order):
+    def preflight(name, profile, gibibytes, gpus=1, job_gpus=1, capability=None, **order):
         target = Target(engine="vllm", num_gpus=gpus, job_gpus=job_gpus, gpu_memory=gibibytes and gibibytes * 2**30)
+        target = target.model_copy(update={"capability": capability})
         return survey(QuantizeRequest(source=put(name), destination="", profile=profile, target=target, **order))
 
     return preflight
@@ -74,6 +75,16 @@ def test_what_will_not_run_is_refused_with_what_would(preflight, hub, name, prof
 )
 def test_those_remedies_pass(preflight, profile, gibibytes, gpus):
     assert preflight("24b", profile, gibibytes, gpus).source_bytes > 47e9
+
+
+@pytest.mark.parametrize(
+    ("profile", "works", "fails", "remedy"), [("w8a8", 9.0, 10.0, "s0"), ("nvfp4", 7.5, 7.0, "none")]
+)
+def test_a_profile_is_refused_for_gpus_that_lack_its_kernels(preflight, profile, works, fails, remedy):
+    preflight("7b", profile, 80, capability=works)
+    with pytest.raises(SubmissionError, match=f"compute capability {fails}") as refusal:
+        preflight("7b", profile, 80, capability=fails)
+    assert refusal.value.remedy == f"Submit it with profile {remedy}."
 
 
 def test_a_reward_model_counts(preflight, hub, models):

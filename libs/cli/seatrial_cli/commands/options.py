@@ -13,12 +13,14 @@ BaseRepo = Annotated[str | None, typer.Option(help="An adapter's base, if it is 
 BaseRevision = Annotated[str | None, typer.Option(help="A branch, tag or commit of that base.")]
 Subfolder = Annotated[str | None, typer.Option(help="Where in the repo the model is.")]
 Repo = Annotated[str | None, typer.Argument(help="A Hub id or URL, a folder, or an s3:// prefix.", show_default=False)]
-Profile = Annotated[str | None, typer.Option(help="q4, q4z, s0 (the default), t0, none or auto.")]
+Profile = Annotated[
+    str | None, typer.Option(help="q4, q4z, nvfp4, s0 (the default), w8a8, t0, fp8_block, none or auto.")
+]
 Hardware = Annotated[str | None, typer.Option(help="A hardware profile.")]
 RewardRepo = Annotated[str | None, typer.Option(help="A classifier that picks the best reply.")]
 FormatterOption = Annotated[str | None, typer.Option(help="chat_template, or a JSON file of templates.")]
 MaxCached = Annotated[int | None, typer.Option(help="Runners-up to keep, for requests that are repeated.")]
-Calibrate = Annotated[bool | None, typer.Option(help="Correct rounding error layer by layer; for q4 and q4z.")]
+Calibrate = Annotated[bool | None, typer.Option(help="Correct rounding error layer by layer; for 4 bits and w8a8.")]
 Fidelity = Annotated[bool, typer.Option(help="Measure what quantization cost.")]
 TokenSecret = Annotated[str | None, typer.Option(help="The name of a secret that holds a Hub token.")]
 File = Annotated[

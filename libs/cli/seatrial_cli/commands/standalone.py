@@ -26,8 +26,8 @@ from seatrial_cli.report import summary
 from seatrial_common.contract.generation import explicit_settings
 from seatrial_common.contract.inbound import InvalidInputError, parse
 from seatrial_common.contract.predict import EngineName, PredictorConfig
+from seatrial_common.contract.profiles import CALIBRATED, Profile
 from seatrial_common.contract.repos import split_repo, subfolder_in, tidy_subfolder
-from seatrial_common.contract.submission import CALIBRATED, Profile
 from seatrial_common.errors import SubmissionError
 from seatrial_common.process.reports import Step, StepSink
 from seatrial_common.settings import load
@@ -35,10 +35,19 @@ from seatrial_quantizer.request import Device, QuantizeRequest
 from seatrial_quantizer.settings import JobSettings
 
 
+def _profile(typed: str) -> Profile:
+    try:
+        return Profile(typed)
+    except ValueError:
+        raise typer.BadParameter(f"{typed!r} is not one of {', '.join(Profile)}") from None
+
+
 def quantize(
     source: Annotated[str, typer.Argument(help="A Hub id or URL, a folder, or an s3:// prefix.")],
     dest: Annotated[str, typer.Argument(help="A new or empty folder, or an s3:// prefix.")],
-    profile: Annotated[Profile, typer.Option(case_sensitive=False, help="The scheme.")] = Profile.S0,
+    profile: Annotated[
+        Profile, typer.Option(parser=_profile, metavar="NAME", help=f"{', '.join(Profile)}.")
+    ] = Profile.S0,
     group_size: Annotated[int | None, typer.Option(help="32, 64 or 128, for q4 and q4z.")] = None,
     calibrate: Calibrate = None,
     calibration_text: Annotated[
@@ -55,9 +64,10 @@ def quantize(
     """Quantize a model into compressed-tensors format. An adapter is merged into its base."""
     if group_size not in (None, 32, 64, 128):
         raise typer.BadParameter("should be 32, 64 or 128", param_hint="--group-size")
-    for option, given in (("--group-size", group_size), ("--calibrate", calibrate)):
-        if given and profile not in CALIBRATED:
-            raise typer.BadParameter("is only for q4 and q4z", param_hint=option)
+    if group_size and not profile.has_a_choice_of_groups:
+        raise typer.BadParameter("is only for q4 and q4z", param_hint="--group-size")
+    if calibrate and not profile.can_be_calibrated:
+        raise typer.BadParameter(f"is only for {', '.join(CALIBRATED)}", param_hint="--calibrate")
     if calibration_text and not calibrate:
         raise typer.BadParameter("needs --calibrate", param_hint="--calibration-text")
     from seatrial_quantizer.job import quantize_repo

@@ -53,6 +53,7 @@ MODULES = {
 _ADAPTERS = "seatrial_common._deprecated.adapters:"
 
 NAMES = {
+    "seatrial_common.contract.submission": {"CALIBRATED": "seatrial_common.contract.profiles:CALIBRATED"},
     "seatrial_models.schemes": {name: f"seatrial_models.groups:{name}" for name in ("GROUP_SIZES", "best_group_size")},
     "seatrial_cli.commands.chat": {"reply": _ADAPTERS + "reply"},
     "seatrial_cli.commands.options": {"located": "resolve_repo"},

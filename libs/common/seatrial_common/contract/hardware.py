@@ -67,7 +67,7 @@ class HardwareProfile(Placement):
     mesh_timeout: PositiveFloat = 60
     """Seconds that the gateway waits for a whole reply, or for each 1,024 tokens that a longer one may have."""
     calibrate: bool = True
-    """For a `q4` or `q4z` submission that does not say."""
+    """For a submission that does not say, if its profile can be calibrated."""
     take_turns: bool = False
     """For services that share their cores: nothing heavy runs beside a measurement."""
     deadlines: dict[StageId, PositiveFloat] = Field(

@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import Field, StringConstraints
 
 from seatrial_common.contract.base import FORMAT_VERSION, Record
-from seatrial_common.contract.submission import Profile
+from seatrial_common.contract.profiles import Profile
 
 MANIFEST_NAME = "manifest.json"
 FIDELITY_NAME = "fidelity.json"

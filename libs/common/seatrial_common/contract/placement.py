@@ -75,6 +75,8 @@ class Placement(Resources):
     preferred_gpu_type: LabelValue | None = None
     gpu_memory: Bytes | None = None
     """Of one GPU, for the preflight. Without it, that of a known `gpu_type`, or on one machine the driver's figure."""
+    compute_capability: PositiveFloat | None = None
+    """Of its GPUs, such as 8.9, for the preflight. Without it, it is found as the memory is."""
     image: str | None = None
     runtime_class_name: str | None = None
     service_account: str | None = None

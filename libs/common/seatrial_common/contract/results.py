@@ -7,7 +7,7 @@ from pydantic import Field
 from seatrial_common.contract.base import Record
 from seatrial_common.contract.events import StageName
 from seatrial_common.contract.openai import Serving
-from seatrial_common.contract.submission import Profile
+from seatrial_common.contract.profiles import Profile
 from seatrial_common.contract.suites import EVALUATE, EvaluateResult
 
 NARROW = 0.125
@@ -25,6 +25,8 @@ class FidelityResult(Record):
     source_perplexity: float
     tokens: int
     reused: bool = False
+    with_activations: bool = False
+    """The layers' inputs were quantized too, as a GPU does in this profile."""
 
     @property
     def figures(self) -> str:

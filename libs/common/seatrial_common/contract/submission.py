@@ -2,8 +2,7 @@
 
 from contextlib import suppress
 from datetime import datetime
-from enum import StrEnum
-from typing import Annotated, Literal, assert_never
+from typing import Annotated, Literal
 
 from pydantic import (
     AfterValidator,
@@ -11,7 +10,6 @@ from pydantic import (
     StringConstraints,
     ValidationError,
     ValidatorFunctionWrapHandler,
-    WrapValidator,
     field_validator,
     model_validator,
 )
@@ -26,6 +24,7 @@ from seatrial_common.contract.generation import (
 )
 from seatrial_common.contract.names import LABEL_PATTERN, SubmissionId
 from seatrial_common.contract.predict import SpareReplies
+from seatrial_common.contract.profiles import Profile, ProfileOrAuto
 from seatrial_common.contract.repos import split_repo, subfolder_in, tidy_subfolder
 from seatrial_common.contract.suites import MAX_SUITES, SuiteName
 
@@ -47,36 +46,6 @@ Labels = Annotated[
 ]
 
 
-class Profile(StrEnum):
-    """A quantization scheme."""
-
-    Q4 = "q4"
-    Q4Z = "q4z"
-    S0 = "s0"
-    T0 = "t0"
-    NONE = "none"
-
-    @property
-    def can_be_calibrated(self) -> bool:
-        match self:
-            case Profile.Q4 | Profile.Q4Z:
-                return True
-            case Profile.S0 | Profile.T0 | Profile.NONE:
-                return False
-        assert_never(self)
-
-
-CALIBRATED = tuple(profile for profile in Profile if profile.can_be_calibrated)
-"""The profiles that can be calibrated."""
-
-
-def _one_fault(given: object, validate: ValidatorFunctionWrapHandler) -> object:
-    try:
-        return validate(given)
-    except ValidationError:
-        raise ValueError(f"should be {', '.join(repr(each.value) for each in Profile)} or 'auto'") from None
-
-
 class _Fields(Event):
     model_repo: Repo
     """A model or a PEFT adapter: a Hub id or URL, a folder under `SEATRIAL_MODEL_ROOTS`, or an `s3://` prefix under
@@ -96,10 +65,10 @@ class _Fields(Event):
     """Give it a server of its own."""
     model_name: ShortText | None = None
     developer_uid: ShortText | None = None
-    profile: Annotated[Profile | Literal["auto"], WrapValidator(_one_fault)] = Profile.S0
+    profile: ProfileOrAuto = Profile.S0
     """`auto` takes the smallest that keeps the operator's bound on fidelity and fits the hardware."""
     calibrate: bool | None = None
-    """For `q4` and `q4z`. The default is the hardware profile's."""
+    """For `q4`, `q4z`, `nvfp4` and `w8a8`. The default is the hardware profile's."""
     fidelity: bool = True
     """False skips the measurement, unless the operator has set a gate."""
     generation_params: GenerationParams = GenerationParams()

@@ -5,7 +5,9 @@ export const STATES = {
   unhealthy: "Unhealthy", asleep: "Asleep",
 };
 export const PROFILES = {
-  s0: "8-bit integers (s0)", q4: "4-bit (q4)", q4z: "4-bit with zero points (q4z)", t0: "8-bit floats (t0)",
+  s0: "8-bit integers (s0)", w8a8: "8-bit integers, with activations (w8a8)",
+  t0: "8-bit floats (t0)", fp8_block: "8-bit floats in blocks (fp8_block)",
+  q4: "4-bit (q4)", q4z: "4-bit with zero points (q4z)", nvfp4: "4-bit floats (nvfp4)",
   none: "Not quantized", auto: "The smallest that stays faithful (auto)",
 };
 export const SAMPLING = {

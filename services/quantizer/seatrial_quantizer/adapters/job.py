@@ -9,8 +9,8 @@ import numpy as np
 from safetensors.numpy import save
 
 from seatrial_common.contract.manifest import ADAPTER_CONFIG, ADAPTER_WEIGHTS, MANIFEST_NAME, Manifest
+from seatrial_common.contract.profiles import Profile
 from seatrial_common.contract.results import QuantizeResult
-from seatrial_common.contract.submission import Profile
 from seatrial_common.process.reports import Step, StepSink, report_step, run_reporting
 from seatrial_models.configs import without_code
 from seatrial_quantizer.adapters.factors import factors_of, prefetched

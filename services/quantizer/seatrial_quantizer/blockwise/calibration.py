@@ -8,12 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn.functional import linear
-from torch.overrides import TorchFunctionMode
 
 from seatrial_models.files import Files
-from seatrial_models.schemes import encode
+from seatrial_models.schemes import encode, quantized_inputs
 from seatrial_quantizer.blockwise.forward import Forward, Runner, blocks_of, copy_rows, rows_of, running_errors
 from seatrial_quantizer.blockwise.gptq import Inputs, solve
+from seatrial_quantizer.blockwise.products import Intercepting, quantized_weights
+from seatrial_quantizer.blockwise.smoothing import norms_to_smooth, smooth
 from seatrial_quantizer.preflight.checkpoint import DTYPES
 from seatrial_quantizer.preflight.plan import Entry, Plan
 
@@ -31,7 +32,8 @@ def calibrate(source: Files, plan: Plan, ids: Tensor, device: torch.device, take
     def visit(block: str, forward: Forward, hidden: Tensor, *args: Any, **kwargs: Any) -> Any:
         nonlocal quantized
         quantized = hidden if quantized is None else quantized
-        weights = {entry: rows_of(plan.model, entry) for entry in _entries_of(plan, block)}
+        weights = quantized_weights(plan, block)
+        smooth(plan, block, lambda: _states(forward(hidden.clone(), *args, **kwargs)))
         with _Recorder(weights, hidden) as recorder:
             output = forward(hidden.clone(), *args, **kwargs)
         writers = _writers(recorder.outputs, _states(output)[0] - hidden[0])
@@ -41,8 +43,9 @@ def calibrate(source: Files, plan: Plan, ids: Tensor, device: torch.device, take
         del recorder
         with solver:
             quantized = _states(forward(quantized.clone(), *args, **kwargs))
-        for entry in weights:
-            take(entry, solver.tensors_of(entry))
+        for entry in _entries_of(plan, block):
+            norm = None if entry.scheme else rows_of(plan.model, entry).to("cpu", DTYPES[entry.stored.dtype])
+            take(entry, solver.tensors_of(entry) if norm is None else {"": norm})
         return output
 
     with running_errors("cannot_calibrate", "Submit it with calibrate: false."):
@@ -50,28 +53,7 @@ def calibrate(source: Files, plan: Plan, ids: Tensor, device: torch.device, take
         runner.hidden_states(ids, lambda block: partial(visit, block))
 
 
-class _Intercepting(TorchFunctionMode):
-    """Sees every `linear` over the block's weights, whether a module calls it or a loop over stacked experts does."""
-
-    def __init__(self, weights: Mapping[Entry, Tensor]) -> None:
-        super().__init__()
-        self._weights = weights
-
-    def __torch_function__(self, func: Any, _types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
-        if func is linear and len(args) > 1:
-            first = args[1].data_ptr()
-            size = args[1].nbytes
-            if entries := [entry for entry, rows in self._weights.items() if 0 <= rows.data_ptr() - first < size]:
-                bias = args[2] if len(args) > 2 else (kwargs or {}).get("bias")
-                output = self._product(entries, args[0], args[1])
-                return output if bias is None else output + bias
-        return func(*args, **(kwargs or {}))
-
-    def _product(self, entries: list[Entry], inputs: Tensor, weight: Tensor) -> Tensor:
-        raise NotImplementedError
-
-
-class _Recorder(_Intercepting):
+class _Recorder(Intercepting):
     """Keeps what the source's layers take and give. Not an expert's: the two models route different tokens to it."""
 
     def __init__(self, weights: Mapping[Entry, Tensor], hidden: Tensor) -> None:
@@ -91,7 +73,7 @@ class _Recorder(_Intercepting):
         return output
 
 
-class _Solver(_Intercepting):
+class _Solver(Intercepting):
     """Quantizes each layer just before it first runs, so that it sees the effect of all those before it."""
 
     def __init__(
@@ -111,6 +93,8 @@ class _Solver(_Intercepting):
         return self._solved[entry]
 
     def _product(self, entries: list[Entry], inputs: Tensor, weight: Tensor) -> Tensor:
+        assert entries[0].scheme is not None
+        inputs = quantized_inputs(inputs, entries[0].scheme)
         if (wanted := self._wanted.pop(entries[0], None)) is not None:
             wanted += self._drift
         if entries[0] not in self._solved:
@@ -148,7 +132,12 @@ class _Solver(_Intercepting):
         for entry, weight, part in zip(entries, weights, found.split([len(each) for each in weights]), strict=True):
             weight.copy_(part.weight())
             values = (part.values.view(*part.zero.shape, -1) + part.zero[..., None]).view_as(weight)
-            tensors = encode(values, part.scale.to(dtype), part.zero if scheme.zero_points else None, scheme)
+            tensors = encode(
+                values,
+                part.scale if scheme.is_fp4 else part.scale.to(dtype),
+                part.zero if scheme.zero_points else None,
+                scheme,
+            )
             self._solved[entry] = {suffix: tensor.cpu() for suffix, tensor in tensors.items()}
 
 
@@ -161,7 +150,8 @@ def _writers(outputs: Mapping[Entry, Tensor], change: Tensor) -> Sequence[Entry]
 
 
 def _entries_of(plan: Plan, block: str) -> list[Entry]:
-    return [entry for entry in plan.entries if entry.scheme and entry.slot.parameter.startswith(f"{block}.")]
+    quantized = [entry for entry in plan.entries if entry.scheme and entry.slot.parameter.startswith(f"{block}.")]
+    return [*quantized, *norms_to_smooth(plan, block)]
 
 
 def _states(output: Any) -> Tensor:

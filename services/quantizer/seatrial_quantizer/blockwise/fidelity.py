@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -16,7 +17,16 @@ from seatrial_common.process.reports import Step, StepSink
 from seatrial_models.files import Files
 from seatrial_models.schemes import dequantize, shapes_of
 from seatrial_quantizer import texts
-from seatrial_quantizer.blockwise.forward import Fill, Runner, copy_rows, replaced_forward, running_errors, windows
+from seatrial_quantizer.blockwise.forward import (
+    Fill,
+    Forward,
+    Runner,
+    copy_rows,
+    replaced_forward,
+    running_errors,
+    windows,
+)
+from seatrial_quantizer.blockwise.products import QuantizingInputs, quantized_weights
 from seatrial_quantizer.preflight.checkpoint import read
 from seatrial_quantizer.preflight.headers import read_headers
 from seatrial_quantizer.preflight.plan import Entry, Plan
@@ -42,12 +52,20 @@ def measure(
 ) -> FidelityResult:
     """`unmerged` has an adapter's A and B by the name of the weight, and is added to both sides."""
     totals = torch.zeros(4, dtype=torch.float64)
+    with_activations = any(entry.scheme and entry.scheme.quantizes_inputs for entry in plan.entries)
+
+    def as_served(block: str, forward: Forward, *args: Any, **kwargs: Any) -> Any:
+        with QuantizingInputs(quantized_weights(plan, block)):
+            return forward(*args, **kwargs)
+
     with running_errors(_CODE, _REMEDY), torch.no_grad():
         fills = (lambda entry, target: copy_rows(source, entry.stored, target), _from_artifact(artifact))
         outputs = []
         for done, fill in enumerate(fills):
             on_step(Step(message="Measuring fidelity", phase="measuring", done=done, total=len(fills)))
-            outputs.append((runner := Runner(plan, device, _adapted(fill, unmerged or {}))).hidden_states(ids))
+            runner = Runner(plan, device, _adapted(fill, unmerged or {}))
+            in_block = (lambda block: partial(as_served, block)) if done and with_activations else None
+            outputs.append(runner.hidden_states(ids, in_block))
         # The head is never quantized, so the artifact's serves both.
         for following, (theirs, ours) in zip(
             ids[:, 1:, None].to(device), _predictions(runner, ids, outputs), strict=True
@@ -66,6 +84,7 @@ def measure(
         perplexity=math.exp(min(loss, _LARGEST_LOSS)),
         source_perplexity=math.exp(min(source_loss, _LARGEST_LOSS)),
         tokens=count,
+        with_activations=with_activations,
     )
 
 

@@ -5,15 +5,16 @@ additions that leave the format as it is:
 
 - the weight is first refitted to give the source's outputs from the quantized model's inputs, so that a layer makes up
   for the errors of those before it;
-- each group's scale is searched for, with either sign, since the levels -8 to 7 reach further on one side.
+- each group's scale is searched for, in `q4` with either sign, since the levels -8 to 7 reach further on one side.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
+from seatrial_models import fp4
 from seatrial_models.schemes import Scheme, storable
 
 # As shares of the mean squared input. Both are large, since a short text must not be fitted too well.
@@ -93,7 +94,10 @@ def _candidates(groups: Tensor, scheme: Scheme) -> Iterator[tuple[Tensor, Tensor
     least, most = scheme.levels
     low = groups.amin(-1, keepdim=True).clamp_(max=0)
     high = groups.amax(-1, keepdim=True).clamp_(min=0)
-    if scheme.zero_points:
+    if scheme.is_fp4 or scheme.integer_inputs:  # Their kernels take only positive scales.
+        for level in (4, 4.4, 4.9, 5.4, 5.8, 6.2, 6.7, 7.2) if scheme.is_fp4 else (most, 1.05 * most, 1.15 * most):
+            yield torch.maximum(high, -low) / level, None
+    elif scheme.zero_points:
         for share in torch.linspace(1.02, 0.74, 8).tolist():
             yield (high - low) * (share / (most - least)), low * share
     else:
@@ -108,10 +112,11 @@ def _search(groups: Tensor, cost: Tensor, scheme: Scheme, dtype: torch.dtype) ->
     zeros = []
     errors = []
     for exact, lowest in _candidates(groups, scheme):
-        scale = storable(exact, dtype)
+        scale = fp4.round_scales(exact) if scheme.is_fp4 else storable(exact, dtype)
         zero = torch.zeros_like(scale) if lowest is None else (least - lowest / scale).round_().clamp_(least, most)
         steps = groups / scale if lowest is None else torch.addcdiv(zero, groups, scale)
-        missed = steps.sub_(steps.round().clamp_(least, most)).square_().mul_(cost).sum(-1, keepdim=True)
+        nearest = fp4.round_(steps.clone()) if scheme.is_fp4 else steps.round().clamp_(least, most)
+        missed = steps.sub_(nearest).square_().mul_(cost).sum(-1, keepdim=True)
         scales.append(scale)
         zeros.append(zero)
         errors.append(missed.sqrt_() * scale.abs())
@@ -122,6 +127,7 @@ def _search(groups: Tensor, cost: Tensor, scheme: Scheme, dtype: torch.dtype) ->
 def _round_in_turn(weight: Tensor, seen: Inputs, scale: Tensor, zero: Tensor, scheme: Scheme) -> Tensor:
     """Rounds each column toward what makes up for the errors of those before it."""
     least, most = scheme.levels
+    round_: Callable[[Tensor], Tensor] = fp4.round_ if scheme.is_fp4 else Tensor.round_
     columns = weight.T[seen.order]
     group = seen.order // (weight.shape[1] // scale.shape[1])
     values = torch.empty_like(columns)
@@ -136,6 +142,6 @@ def _round_in_turn(weight: Tensor, seen: Inputs, scale: Tensor, zero: Tensor, sc
         for aim, shares, step, low, high, column, value, error in zip(
             *each, columns[batch], values[batch], errors[batch], strict=True
         ):
-            torch.clamp(aim.addmv_(recent, shares).div_(step).round_(), low, high, out=value)
+            torch.clamp(round_(aim.addmv_(recent, shares).div_(step)), low, high, out=value)
             torch.addcmul(column, value, step, value=-1, out=error)
     return torch.empty_like(values).index_copy_(0, seen.order, values).T.contiguous()

@@ -18,6 +18,7 @@ from seatrial_quantizer.preflight.repo import text_settings
 _SHARED_WITH_TOWER = ("bos_token_id", "eos_token_id", "pad_token_id", "dtype", "torch_dtype", "transformers_version")
 _IN_VLLM = {"Gemma4UnifiedForCausalLM": "Gemma4ForCausalLM"}
 """Classes that vLLM has under another name."""
+_NEVER_FUSED = ("o_proj", "out_proj", "down_proj", "dense")
 _TEXT_TWINS = {"qwen3_vl_text": "qwen3"}
 """Towers that have no causal class. On text, their rotary positions in three dimensions are the twin's in one."""
 
@@ -32,6 +33,12 @@ class Slot:
     """Its name in the loaded model."""
     first_row: int | None = None
     """For an expert's matrix: where it starts in the parameter, into which all experts are stacked."""
+
+    @property
+    def fusion(self) -> tuple[str, int]:
+        """The same for layers that vLLM may run as one, such as queries, keys and values."""
+        parent, _, layer = self.name.removesuffix(".weight").rpartition(".")
+        return (self.name if layer in _NEVER_FUSED else parent), self.shape[-1]
 
 
 def text_config(saved: Json) -> Json:

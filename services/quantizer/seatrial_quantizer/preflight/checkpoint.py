@@ -30,15 +30,15 @@ DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
 SLICE_BYTES = 8 * 2**20
 
 
-def slices(tensor: StoredTensor) -> Iterator[StoredTensor]:
-    """All but the last slice of a matrix have a multiple of 8 rows, since zero points are packed by eights."""
+def slices(tensor: StoredTensor, multiple: int = 8) -> Iterator[StoredTensor]:
+    """All but the last slice of a matrix have a multiple of so many rows. Zero points are packed by eights."""
     if tensor.size <= SLICE_BYTES or tensor.strides:
         yield tensor
         return
     if len(tensor.shape) > 2:
         tensor = StoredTensor(tensor.name, tensor.file, tensor.offset, tensor.dtype, _flat(tensor.shape))
     rows = tensor.shape[0]
-    step = max(8, SLICE_BYTES * rows // tensor.size // 8 * 8)
+    step = max(1, SLICE_BYTES * rows // tensor.size // multiple) * multiple
     for first in range(0, rows, step):
         yield tensor.rows(first, min(step, rows - first))
 

@@ -9,14 +9,11 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
+from seatrial_models import fp4
 from seatrial_models.files import Files
 from seatrial_quantizer.preflight.checkpoint import DTYPES, read
 from seatrial_quantizer.preflight.encodings import Encoded
 from seatrial_quantizer.preflight.headers import FLOATS, ITEM_BYTES, StoredTensor
-
-_E2M1 = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6])
-_PAIRS = torch.stack([_E2M1.repeat(16), _E2M1.repeat_interleave(16)], dim=1)
-"""The two values of each byte."""
 
 
 class Expanding(Files):
@@ -57,7 +54,7 @@ class Expanding(Files):
         _, height, width = each.shape
         tall, wide = each.block
         values = self._part(each.values, width // (1 + each.is_fp4), matrix * height + first, last - first)
-        values = _PAIRS[values.view(torch.uint8).int()].flatten(1) if each.is_fp4 else values.float()
+        values = fp4.unpack(values) if each.is_fp4 else values.float()
         if each.scales:
             above = matrix * -(-height // tall) if math.prod(each.scales.shape) > 1 else 0
             count = (last - 1) // tall - first // tall + 1

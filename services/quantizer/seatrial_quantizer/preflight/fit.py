@@ -1,13 +1,18 @@
 """Whether vLLM can load the model, has room for it, and can split it over its GPUs. Importing this loads no torch."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import assert_never
 
-from seatrial_common.contract.submission import Profile
+from seatrial_common.contract.profiles import Profile
 from seatrial_common.errors import SubmissionError
 from seatrial_models.groups import best_group_size
 from seatrial_quantizer.preflight.dimensions import Dimensions
 
+FP8_ARITHMETIC = 8.9
+"""The least compute capability that has it. Below, vLLM expands FP8 weights as it multiplies."""
+_QUANTIZED_KERNELS = 7.5
+_NO_INT8_KERNELS = 10.0
 _USABLE_SHARE = 0.92
 """Of a GPU's memory, as vLLM 0.35 takes by default."""
 _WORKING_BYTES = 2**30
@@ -27,6 +32,7 @@ class Serving:
     context: int
     reward_bytes: int
     group_size: int | None = None
+    capability: float | None = None
 
     @property
     def needs(self) -> dict[str, int]:
@@ -55,14 +61,29 @@ class Serving:
             return f"Its {model.heads} attention heads do not divide over {gpus} GPUs."
         if model.kv_heads % gpus and gpus % model.kv_heads:
             return f"Its {model.kv_heads} key-value heads do not divide over {gpus} GPUs."
-        grouped = self.profile.can_be_calibrated
-        group = (self.group_size or best_group_size([model.hidden, *model.split_widths])) if grouped else 1
+        group = self._group
+        if self.profile is Profile.FP8_BLOCK and gpus > 1:  # Rows share scales too.
+            keys = model.kv_heads * model.head_width
+            if keys % group == 0 and max(1, model.kv_heads // gpus) * model.head_width % group:
+                return f"Its {model.kv_heads} key-value heads do not divide into whole blocks over {gpus} GPUs."
         for width in model.split_widths:
             if width % gpus:
                 return f"A layer's width of {width} does not divide over {gpus} GPUs."
             if width % group == 0 and width // gpus % group:
                 return f"A layer has {width // group} groups of {group} weights, which do not divide over {gpus} GPUs."
         return None
+
+    @property
+    def _group(self) -> int:
+        if self.profile.has_a_choice_of_groups:
+            return self.group_size or best_group_size([self.model.hidden, *self.model.split_widths])
+        return {Profile.NVFP4: 16, Profile.FP8_BLOCK: 128}.get(self.profile, 1)
+
+    @property
+    def has_kernels(self) -> bool:
+        if self.capability is None or self.profile is Profile.NONE:
+            return True
+        return _QUANTIZED_KERNELS <= self.capability < (_NO_INT8_KERNELS if self.profile is Profile.W8A8 else math.inf)
 
     @property
     def loads(self) -> bool:
@@ -73,7 +94,7 @@ class Serving:
 
     @property
     def works(self) -> bool:
-        return self.loads and not (self.remainder() or self.shortage())
+        return self.loads and self.has_kernels and not (self.remainder() or self.shortage())
 
 
 def stacked_experts(profile: Profile, remedy: str = "Submit it with profile none.") -> SubmissionError:
@@ -84,13 +105,16 @@ def stacked_experts(profile: Profile, remedy: str = "Submit it with profile none
 def refuse_misfit(asked: Serving) -> None:
     if not asked.loads:
         raise stacked_experts(asked.profile, _remedy(asked))
+    if not asked.has_kernels:
+        message = f"vLLM cannot run {asked.profile} on GPUs of compute capability {asked.capability}."
+        raise SubmissionError("unsupported_by_gpu", message, _remedy(asked, "on other GPUs"))
     if fault := asked.remainder():
         raise SubmissionError("does_not_divide", fault, _remedy(asked))
     if fault := asked.shortage():
         raise SubmissionError("does_not_fit", fault, _remedy(asked))
 
 
-def _remedy(asked: Serving) -> str:
+def _remedy(asked: Serving, otherwise: str = "on hardware whose GPUs have more memory") -> str:
     ways = [f"with profile {each}" for each in _CLOSEST_FIRST if replace(asked, profile=each).works][:1]
     ways += [f"on {_hardware(count)}" for count in _GPU_COUNTS if replace(asked, gpus=count).works][:1]
     both = ((profile, count) for count in _GPU_COUNTS for profile in _CLOSEST_FIRST)
@@ -102,7 +126,7 @@ def _remedy(asked: Serving) -> str:
             if replace(asked, profile=profile, gpus=count).works
         ][:1]
     )
-    return f"Submit it {', or '.join(ways or ['on hardware whose GPUs have more memory'])}."
+    return f"Submit it {', or '.join(ways or [otherwise])}."
 
 
 def _hardware(count: int) -> str:
@@ -114,7 +138,9 @@ def _bits(profile: Profile) -> float:
     match profile:
         case Profile.Q4 | Profile.Q4Z:
             return 4.125
-        case Profile.S0 | Profile.T0:
+        case Profile.NVFP4:
+            return 4.5
+        case Profile.S0 | Profile.T0 | Profile.FP8_BLOCK | Profile.W8A8:
             return 8
         case Profile.NONE:
             return 16

@@ -3,7 +3,7 @@
 import json
 import tempfile
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from torch import nn
@@ -11,9 +11,8 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from seatrial_models.configs import Json, parse_json
 from seatrial_models.files import Files
-from seatrial_models.groups import best_group_size
 from seatrial_models.loading import load_tokenizer
-from seatrial_models.schemes import Scheme, quantization_config, scheme_of
+from seatrial_models.schemes import Scheme, quantization_config
 from seatrial_quantizer.adapters.changes import vocabulary_size
 from seatrial_quantizer.adapters.merging import Merging
 from seatrial_quantizer.preflight.architecture import (
@@ -25,6 +24,7 @@ from seatrial_quantizer.preflight.architecture import (
     slots_of,
     text_config,
 )
+from seatrial_quantizer.preflight.assignment import assign_schemes
 from seatrial_quantizer.preflight.expansion import Expanding
 from seatrial_quantizer.preflight.fit import stacked_experts
 from seatrial_quantizer.preflight.headers import StoredTensor
@@ -41,6 +41,11 @@ class Entry:
     slot: Slot
     stored: StoredTensor
     scheme: Scheme | None = None
+
+    @property
+    def divisor(self) -> tuple[str, int] | None:
+        """Names its global scale in NVFP4. vLLM takes one for all the layers that it fuses."""
+        return self.slot.fusion if self.scheme and self.scheme.is_fp4 else None
 
 
 @dataclass(frozen=True)
@@ -106,11 +111,8 @@ def make_plan(repo: Repo, order: QuantizeRequest) -> Plan:
     meant, unreadable = projections(model)
     wanted = [slot for slot in matched if slot.parameter in meant]
     readable = [slot for slot in wanted if slot.parameter not in unreadable and len(slot.shape) == 2]
-    scheme = scheme_of(order.profile, order.group_size or best_group_size(slot.shape[1] for slot in readable))
-    schemes = _schemes(readable, scheme) if scheme else {}
-    for other in set(schemes.values()) - {scheme}:
-        how = "have no zero points" if other.group_size else "are int8, since no group divides their width"
-        notes.append(f"The experts {how}. That is the nearest that transformers can load.")
+    scheme, schemes, on_schemes = assign_schemes(readable, order)
+    notes += on_schemes
     if schemes and order.target and order.target.engine == "vllm" and any(len(slot.shape) == 3 for slot in wanted):
         raise stacked_experts(order.profile)
     if schemes and has_experts_read_apart(model):
@@ -127,16 +129,6 @@ def make_plan(repo: Repo, order: QuantizeRequest) -> Plan:
         notes=notes,
         source=source,
     )
-
-
-def _schemes(slots: list[Slot], scheme: Scheme) -> dict[Slot, Scheme]:
-    def fits(slot: Slot) -> bool:
-        return slot.shape[1] % (scheme.group_size or 1) == 0
-
-    # transformers takes all experts to have one scheme, without zero points, and cannot load them unquantized.
-    experts = [slot for slot in slots if slot.first_row is not None]
-    chosen = {slot: scheme for slot in slots if slot.first_row is None and fits(slot)}
-    return chosen | dict.fromkeys(experts, replace(scheme, zero_points=False) if all(map(fits, experts)) else Scheme(8))
 
 
 def _description(model: PreTrainedModel, slots: list[Slot], schemes: Mapping[Slot, Scheme], scheme: Scheme) -> Json:

@@ -5,6 +5,7 @@ import json
 
 from seatrial_common.contract.base import FORMAT_VERSION, Record
 from seatrial_common.contract.predict import LEAST_VLLM_CONTEXT
+from seatrial_common.contract.profiles import Profile
 from seatrial_common.errors import SubmissionError
 from seatrial_models.configs import context_of, not_a_classifier, parse_json
 from seatrial_models.hub import TRIES
@@ -112,6 +113,8 @@ def _survey_adapter(repo: Repo, order: QuantizeRequest, base_content: str | None
     changes = repo.changes()
     family = text_settings(repo.config).get("model_type")
     why = reason_to_merge(changes, family, order.target.max_adapter_rank if order.target else 0)
+    if order.calibrate and order.profile is Profile.W8A8:
+        why = why or "calibration for w8a8 rescales the inputs that it was trained on"
     return AdapterSurvey(
         identity=None if why or order.merge_adapter else identity,
         base_repo=repo.files.repo,
@@ -129,7 +132,9 @@ def _refuse_for_target(order: QuantizeRequest, target: Target, repo: Repo, rewar
         wanted = max(order.context or 0, LEAST_VLLM_CONTEXT)
         context = min(wanted, context_of(settings) or wanted)
         gpus, room = (target.num_gpus, target.gpu_memory) if target.num_gpus else (1, None)
-        refuse_misfit(Serving(model, order.profile, gpus, room, context, reward_bytes, order.group_size))
+        refuse_misfit(
+            Serving(model, order.profile, gpus, room, context, reward_bytes, order.group_size, target.capability)
+        )
     needed = memory.on_a_gpu(model, tokens)
     if order.calibrate and target.job_gpus and (room := target.gpu_memory) and needed > room:
         message = f"Calibration needs at least {needed / 1e9:.1f} GB on one GPU, which has {room / 1e9:.1f}."

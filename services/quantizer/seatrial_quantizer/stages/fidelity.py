@@ -3,9 +3,9 @@
 from typing import assert_never
 
 from seatrial_common.contract.events import Outcome, Reason
+from seatrial_common.contract.profiles import CALIBRATED, Profile
 from seatrial_common.contract.results import FidelityResult, QuantizeResult
 from seatrial_common.contract.status import Status
-from seatrial_common.contract.submission import CALIBRATED, Profile
 from seatrial_common.errors import SubmissionError
 from seatrial_common.messaging.subscriptions import RetryAfter
 from seatrial_common.stages import turns
@@ -103,7 +103,7 @@ def _next_closer(profile: Profile) -> Profile:
     match profile:
         case Profile.Q4:
             return Profile.Q4Z
-        case Profile.Q4Z | Profile.T0:
+        case Profile.Q4Z | Profile.NVFP4 | Profile.T0 | Profile.FP8_BLOCK | Profile.W8A8:
             return Profile.S0
         case Profile.S0 | Profile.NONE:
             return Profile.NONE

@@ -7,9 +7,10 @@ from functools import partial
 
 from seatrial_common.contract.events import Outcome, StageName
 from seatrial_common.contract.flow import Unblocked
+from seatrial_common.contract.profiles import Profile
 from seatrial_common.contract.repos import is_folder, is_s3
 from seatrial_common.contract.results import AdapterResult, FidelityResult, QuantizeResult
-from seatrial_common.contract.submission import Profile, Submission
+from seatrial_common.contract.submission import Submission
 from seatrial_common.errors import PlatformError, SubmissionError
 from seatrial_common.messaging.subscriptions import RetryAfter
 from seatrial_common.stages import turns

@@ -4,8 +4,8 @@ from pydantic import Field
 
 from seatrial_common.contract.base import Event, Record
 from seatrial_common.contract.events import Outcome, RunEvent
+from seatrial_common.contract.profiles import Profile
 from seatrial_common.contract.results import FidelityResult, QuantizeResult, TriedProfile
-from seatrial_common.contract.submission import Profile
 from seatrial_common.messaging.bus import Bus
 from seatrial_quantizer.preflight.survey import Survey
 

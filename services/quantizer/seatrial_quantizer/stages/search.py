@@ -3,8 +3,8 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
+from seatrial_common.contract.profiles import Profile
 from seatrial_common.contract.results import FidelityResult, QuantizeResult, TriedProfile
-from seatrial_common.contract.submission import Profile
 from seatrial_common.errors import SubmissionError
 from seatrial_common.messaging.subscriptions import RetryAfter
 from seatrial_common.stages.run import Run

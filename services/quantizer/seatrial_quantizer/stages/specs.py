@@ -6,11 +6,12 @@ from seatrial_common.contract.base import Record
 from seatrial_common.contract.events import StageName
 from seatrial_common.contract.hardware import HardwareProfile
 from seatrial_common.contract.names import service_name
-from seatrial_common.contract.submission import CALIBRATED, Profile, Submission
+from seatrial_common.contract.profiles import CALIBRATED, Profile
+from seatrial_common.contract.submission import Submission
 from seatrial_common.telemetry import tracing
 from seatrial_quantizer.request import QuantizeRequest, Target
 from seatrial_quantizer.settings import QuantizerSettings
-from seatrial_runtimes.gpus import gpu_memory
+from seatrial_runtimes.gpus import compute_capability, gpu_memory
 from seatrial_runtimes.port import JobSpec, Workload
 from seatrial_runtimes.specs import hub_secrets, workload_of
 
@@ -49,6 +50,7 @@ def quantize_request(
             num_gpus=hardware.num_gpus,
             job_gpus=0 if settings.quantize_device == "cpu" else hardware.job.num_gpus,
             gpu_memory=gpu_memory(hardware, settings),
+            capability=compute_capability(hardware, settings) if hardware.num_gpus else None,
             max_adapter_rank=hardware.max_adapter_rank if hardware.download == "s3" else 0,
         ),
         device=settings.quantize_device,

@@ -1,6 +1,7 @@
 """Writes the artifact: shards, their index, the config, the companions, and the manifest last."""
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -97,7 +98,7 @@ def _write_weights(
     on_step: StepSink,
 ) -> Shards:
     solved = [] if calibration is None else in_blocks(plan)
-    plain = sorted(set(plan.entries) - set(solved), key=lambda it: (it.stored.file, it.stored.offset, it.slot.name))
+    plain = _in_reading_order(set(plan.entries) - set(solved))
     shards = Shards([*plain, *solved], order.shard_bytes, destination)
     meter = ProgressMeter("Copying" if solved else "Quantizing", plain, on_step)
     with closing(round_slices(source, plain, device)) as pieces:
@@ -113,3 +114,11 @@ def _write_weights(
 
         calibrate(source, plan, calibration, device, take)
     return shards
+
+
+def _in_reading_order(entries: set[Entry]) -> list[Entry]:
+    """As they lie in the source, but layers that share a divisor come together."""
+    together = defaultdict[object, list[Entry]](list)
+    for entry in sorted(entries, key=lambda it: (it.stored.file, it.stored.offset, it.slot.name)):
+        together[entry.divisor or entry].append(entry)
+    return [entry for each in together.values() for entry in each]

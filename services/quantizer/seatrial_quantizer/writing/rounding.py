@@ -64,7 +64,7 @@ def round_slices(source: Files, entries: Sequence[Entry], device: torch.device) 
 def _requests(entries: Sequence[Entry]) -> Iterator[list[Slice]]:
     """Small neighbours share one request."""
     request: list[Slice] = []
-    for each in (Slice(entry, part) for entry in entries for part in slices(entry.stored)):
+    for each in (Slice(entry, part) for entry in entries for part in slices(entry.stored, _band(entry))):
         if request:
             first = request[0].stored
             last = request[-1].stored
@@ -75,6 +75,10 @@ def _requests(entries: Sequence[Entry]) -> Iterator[list[Slice]]:
         request.append(each)
     if request:
         yield request
+
+
+def _band(entry: Entry) -> int:
+    return max(8, entry.scheme.group_rows if entry.scheme else 1)
 
 
 def _converted(piece: Slice, values: Tensor, device: torch.device) -> dict[str, Tensor]:

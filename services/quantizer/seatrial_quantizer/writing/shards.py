@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from seatrial_common.contract.manifest import FileEntry
+from seatrial_models import fp4
 from seatrial_models.schemes import shapes_of
 from seatrial_quantizer.preflight.checkpoint import DTYPE_NAMES, DTYPES
 from seatrial_quantizer.preflight.plan import Entry
@@ -36,14 +37,19 @@ class Shards:
     def __init__(self, entries: Sequence[Entry], shard_bytes: int, destination: Destination) -> None:
         groups: list[list[Entry]] = []
         room = 0
-        for entry in entries:
-            if entry.stored.size > room or not groups:
+        ends = {entry.divisor: number for number, entry in enumerate(entries) if entry.divisor}
+        unbroken = -1  # Layers that share a divisor stay in one shard.
+        for number, entry in enumerate(entries):
+            may_break, unbroken = number > unbroken, max(unbroken, ends[entry.divisor] if entry.divisor else -1)
+            if (entry.stored.size > room and may_break) or not groups:
                 groups.append([])
                 room = shard_bytes
             groups[-1].append(entry)
             room -= entry.stored.size
         names = (f"model-{number:05}-of-{len(groups):05}.safetensors" for number in range(1, len(groups) + 1))
         self._left = deque(_Shard(name, group, destination) for name, group in zip(names, groups, strict=True))
+        self._last_to_share = {divisor: entries[number] for divisor, number in ends.items()}
+        self._undivided = defaultdict[object, defaultdict[Entry, list[Tensor]]](lambda: defaultdict(list))
         self.files: dict[str, FileEntry] = {}
         self.index = {
             "metadata": {"total_size": sum(part.size for shard in self._left for part in shard.parts)},
@@ -52,13 +58,25 @@ class Shards:
 
     def write(self, entry: Entry, tensors: Mapping[str, Tensor], last: bool) -> None:
         """The next rows of each of an entry's tensors, by suffix. `last` ends the entry."""
-        if last and entry.scheme and not entry.scheme.floating:
+        if last and entry.scheme and entry.scheme.layout == "pack-quantized":
             tensors = {**tensors, "weight_shape": torch.tensor(entry.slot.shape)}
         shard = self._left[0]
         for suffix, tensor in tensors.items():
-            shard.write(_name(entry, suffix), tensor)
+            if entry.divisor and suffix == "weight_scale":
+                self._undivided[entry.divisor][entry].append(tensor)
+            else:
+                shard.write(_name(entry, suffix), tensor)
+        if last and entry.divisor and entry is self._last_to_share[entry.divisor]:
+            self._write_scales(shard, self._undivided.pop(entry.divisor))
         if last and entry is shard.last:
             self.files[shard.name] = self._left.popleft().close()
+
+    def _write_scales(self, shard: "_Shard", slices: Mapping[Entry, list[Tensor]]) -> None:
+        scales = {entry: torch.cat(parts) for entry, parts in slices.items()}
+        divisor = fp4.divisor_for(scales.values())
+        for entry, own in scales.items():
+            for suffix, tensor in fp4.stored_scales(own, divisor).items():
+                shard.write(_name(entry, suffix), tensor)
 
 
 class _Shard:

@@ -8,7 +8,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from seatrial_models.packing import unpack
+from seatrial_models import fp4
+from seatrial_models.packing import pack, unpack
+from seatrial_models.schemes import scales_of
 
 _EXPONENT_BITS = {torch.float32: 8, torch.bfloat16: 8, torch.float16: 5, torch.float8_e4m3fn: 4}
 
@@ -45,6 +47,10 @@ class Weight:
     @classmethod
     def of(cls, tensors: Mapping[str, Tensor], bits: int) -> Self:
         """From a layer's tensors, by the suffix of their names."""
+        if "weight_global_scale" in tensors:  # Twice an E2M1 is an integer.
+            return cls._of_integers(2 * fp4.unpack(tensors["weight_packed"]), scales_of(tensors) / 2)
+        if "weight" in tensors and tensors["weight"].dtype == torch.int8:
+            return cls._of_integers(tensors["weight"], scales_of(tensors))
         if "weight_packed" in tensors:
             (rows, width) = tensors["weight_shape"].tolist()
             scales = tensors["weight_scale"].float()
@@ -54,10 +60,14 @@ class Weight:
             return cls(Format(bits), width, tensors["weight_packed"], scales, zeros.to(torch.uint8))
         values = tensors["weight"] if tensors["weight"].dtype in _EXPONENT_BITS else tensors["weight"].float()
         raw = values.view(torch.uint8)
-        scales = tensors.get("weight_scale", torch.ones(len(values), 1)).float()
+        scales = scales_of(tensors) if "weight_scale" in tensors else torch.ones(len(values), 1)
         words = (pad(raw, (0, -raw.shape[1] % 4)) if raw.shape[1] % 4 else raw).view(torch.int32)
         form = Format(8 * values.element_size(), values.dtype)
         return cls(form, values.shape[1], words, scales, torch.zeros(scales.shape, dtype=torch.uint8))
+
+    @classmethod
+    def _of_integers(cls, values: Tensor, scales: Tensor) -> Self:
+        return cls(Format(8), values.shape[1], pack(values, 8), scales, torch.full_like(scales, 128, dtype=torch.uint8))
 
     @classmethod
     def stacked(cls, weights: Sequence[Self]) -> Self:
@@ -75,7 +85,8 @@ class Weight:
 
     def dense(self) -> Tensor:
         if self.form.dtype:
-            return self.words.view(self.form.dtype)[:, : self.width].float() * self.scales
+            values = self.words.view(self.form.dtype)[:, : self.width].float().reshape(*self.scales.shape, -1)
+            return (values * self.scales[..., None]).flatten(1)
         values = unpack(self.words, self.form.bits, self.width).float().reshape(*self.scales.shape, -1)
         offsets = self.zeros.float() - (1 << (self.form.bits - 1))
         return values.sub_(offsets[..., None]).mul_(self.scales[..., None]).flatten(1)
