@@ -5,11 +5,12 @@ from typing import Any, TypeVar
 from aiohttp import web
 from pydantic import JsonValue
 
+from seatrial_common.contract import predict as of_the_predictor
 from seatrial_common.contract.aliases import Alias
 from seatrial_common.contract.base import Record
 from seatrial_common.contract.inbound import InvalidInputError
 from seatrial_common.contract.openai import ChatRequest, CompletionRequest, model_card
-from seatrial_common.contract.predict import PredictRequest, PredictResponse
+from seatrial_common.contract.predict import PredictRequest
 from seatrial_common.process.http import HttpError
 from seatrial_common.telemetry.inference import inference_span
 from seatrial_gateway.feedback_ids import FEEDBACK_HEADER
@@ -31,7 +32,7 @@ class ChatResponse(Record):
     """For a thumb on this reply."""
 
 
-class Predicted(PredictResponse):
+class PredictResponse(of_the_predictor.PredictResponse):
     feedback_id: str
     """For a thumb on this reply."""
 
@@ -50,15 +51,17 @@ async def chat(call: Call) -> web.Response:
     return reply(said, {ANSWERED_BY: member, FEEDBACK_HEADER: answer.feedback_id})
 
 
-async def _ask(call: Call) -> tuple[str, Predicted]:
+async def _ask(call: Call) -> tuple[str, PredictResponse]:
     target = await _target(call, call.named)
     body = await call.json()
     if body.get("submission_id", call.named) != call.named:
         raise HttpError(404, "wrong_submission", f"This route serves {call.named}.")
 
-    async def ask(route: Route, ticket: Ticket) -> tuple[str, Predicted]:
+    async def ask(route: Route, ticket: Ticket) -> tuple[str, PredictResponse]:
         member, answer = await call.gateway.router.predict(route, body, ticket)
-        return member, Predicted(**vars(answer), feedback_id=call.gateway.feedback_ids.new(route.status.submission_id))
+        return member, PredictResponse(
+            **vars(answer), feedback_id=call.gateway.feedback_ids.new(route.status.submission_id)
+        )
 
     return await _answer(call, target, Asking(call.caller.name, call.user, ask, ask))
 
@@ -117,7 +120,7 @@ def _card(call: Call, name: str, route: Route) -> dict[str, Any]:
 
 
 OPERATIONS = [
-    Operation("POST", "/models/{id}/predict", predict, Predicted, PredictRequest),
+    Operation("POST", "/models/{id}/predict", predict, PredictResponse, PredictRequest),
     Operation("POST", "/models/{id}/chat", chat, ChatResponse, PredictRequest),
     Operation("GET", "/v1/models", models, dict[str, JsonValue]),
     Operation("GET", "/v1/models/{id}", model, dict[str, JsonValue]),
