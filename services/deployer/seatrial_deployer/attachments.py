@@ -11,7 +11,7 @@ from pydantic_core import to_json
 from seatrial_common.contract.events import EndpointMoved, StageName
 from seatrial_common.contract.predict import LORA_FAMILIES, variant_uri
 from seatrial_common.contract.results import DeployResult, QuantizeResult
-from seatrial_common.errors import FinalError, NotReadyError
+from seatrial_common.errors import FinalError, NotReadyError, PlatformError
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.process.reports import Failure
 from seatrial_common.stages.run import Run
@@ -20,10 +20,11 @@ from seatrial_common.storage.store import Store
 from seatrial_common.views.outcomes import current_outcome
 from seatrial_deployer.servers import Server, Servers, Tenant, change_servers
 from seatrial_runtimes.budget import Budget
-from seatrial_runtimes.port import Runtime, ServiceSpec
+from seatrial_runtimes.port import Runtime, ServiceSpec, Vitals
 from seatrial_runtimes.specs import service_spec, workload_of
 
 _RETURN_SECONDS = 120
+_SILENT_SECONDS = 60
 
 
 class Attachments:
@@ -60,17 +61,15 @@ class Attachments:
         await self._store_record(run, server)
         url = f"{self._runtime.reachable(endpoint)}/healthz"
         try:
-            async with aiohttp.request("GET", url, timeout=aiohttp.ClientTimeout(sock_connect=10)) as answer:
-                if answer.ok:
-                    return
-                failure = Failure.model_validate((await answer.json())["failure"])
+            failure = await self._failure_to_load(server, url)
         except (aiohttp.ClientError, TimeoutError, ValueError, LookupError) as error:
             message = f"The server does not take the run: {type(error).__name__} {error}"
             remedy = "Check that the deployer may reach it, and that its image is of this version. Then redeploy."
             raise NotReadyError(
                 "predictor_unreachable", message, remedy, waiting="predictor", seconds=_RETURN_SECONDS
             ) from None
-        raise failure.error()
+        if failure:
+            raise failure.error()
 
     async def release(self, run: Run) -> None:
         if (attachment := await run.get(Attachment)) is None:
@@ -96,6 +95,18 @@ class Attachments:
             await asyncio.to_thread(self._store.remove, server.config.variants)
         if server.key:
             await change_servers(self._bus, server.key, lambda group: group.without(server))
+
+    async def _failure_to_load(self, server: Server, url: str) -> Failure | None:
+        """A load may take long. But a frozen server that has no deployed run is watched by no one else."""
+        timeout = aiohttp.ClientTimeout(sock_connect=10, sock_read=_SILENT_SECONDS)
+        while True:
+            try:
+                async with aiohttp.request("GET", url, timeout=timeout) as answer:
+                    return None if answer.ok else Failure.model_validate((await answer.json())["failure"])
+            except aiohttp.SocketTimeoutError:
+                if await self._runtime.check_service(server.name) is Vitals.STUCK:
+                    await self._runtime.delete(server.workload)
+                    raise PlatformError("predictor_stuck", "The server has frozen.", "Redeploy.") from None
 
     async def _store_record(self, run: Run, server: Server) -> None:
         if prefix := server.config.variants:

@@ -4,17 +4,20 @@ import asyncio
 import shutil
 from contextlib import asynccontextmanager
 
+import psutil
 import pytest
 
 from seatrial_client.submissions import submit
 from seatrial_common.contract.events import EndpointMoved, HealthChanged
 from seatrial_common.errors import OutageError
 from seatrial_common.storage.store import Store
-from seatrial_deployer import reconciler
+from seatrial_deployer import attachments, reconciler
 from seatrial_deployer.app import lifespan
 from seatrial_deployer.settings import DeployerSettings
 from seatrial_deployment_manager import app as manager
 from seatrial_deployment_manager.settings import ManagerSettings
+from seatrial_runtimes.local import runtime as local
+from seatrial_runtimes.local.process import Process
 from seatrial_runtimes.local.runtime import LocalRuntime
 from tests.support.gateway import HELLO, gateway
 from tests.support.services import QUICK, end_stage, running
@@ -78,6 +81,26 @@ async def test_a_frozen_predictor_is_reported_refused_and_replaced(bus, models, 
         assert not frozen.is_running()
     told = [(each.health, each.reason and each.reason.code) for each in await events(bus, HealthChanged)]
     assert told[:2] + told[-1:] == [("healthy", None), ("unhealthy", "predictor_stuck"), ("healthy", None)]
+
+
+@pytest.mark.parametrize("step", ["_follow", "inspect_service"], ids=["loading", "just loaded"])
+async def test_a_predictor_that_freezes_before_it_is_deployed_is_replaced(bus, models, home, monkeypatch, step):
+    frozen, usual = [], getattr(LocalRuntime, step)
+
+    async def freezing(runtime, name, *arguments, **options):
+        process = Process(home / "workloads" / name)
+        if not frozen and process.alive and await eventually(lambda: process.pid):
+            frozen.append(psutil.Process(process.pid))
+            frozen[0].suspend()
+            monkeypatch.setattr(local, "_SILENT_SECONDS", 1)
+        elif frozen and not frozen[0].is_running():
+            monkeypatch.setattr(local, "_SILENT_SECONDS", 60)
+        return await usual(runtime, name, *arguments, **options)
+
+    monkeypatch.setattr(LocalRuntime, step, freezing)
+    monkeypatch.setattr(attachments, "_SILENT_SECONDS", 1)
+    async with deployed(bus, models / "tiny") as second:
+        assert (frozen[0].is_running(), second.is_running()) == (False, True)
 
 
 @pytest.mark.parametrize("outages", [0, 5])

@@ -12,7 +12,7 @@ import aiohttp
 from pydantic import Field, JsonValue
 from yarl import URL
 
-from seatrial_common.errors import NotReadyError
+from seatrial_common.errors import NotReadyError, PlatformError
 from seatrial_common.process.ports import free_port
 from seatrial_common.process.reports import Transcript
 from seatrial_common.process.threads import LOW_SPIN_ENV
@@ -37,6 +37,8 @@ _POLL_SECONDS = 0.05
 _CACHE = "20GiB"
 _PROBES = 2
 _PROBE_SECONDS = 5
+_SILENT_SECONDS = 60
+"""A predictor answers probes while it loads, if only to say so."""
 _NOT_FOR_WORKLOADS = (
     "OTEL_SERVICE_NAME",
     "SEATRIAL_NATS_",
@@ -69,7 +71,14 @@ class LocalRuntime:
 
     async def ensure_service(self, spec: ServiceSpec, on_step: OnStep) -> Service:
         await _uninterrupted(lambda: self._start(spec))
-        said = await self._follow(spec.name, on_step, until=lambda said: said.ready)
+        silence = asyncio.create_task(self._until_silent(spec.name))
+        try:
+            said = await self._follow(spec.name, on_step, until=lambda said: said.ready or silence.done())
+            if silence.done() and not said.ready:
+                await self.delete(Workload(kind="service", name=spec.name, owner=spec.owner))
+                raise PlatformError("predictor_stuck", "The predictor froze as it started.", "Redeploy.")
+        finally:
+            silence.cancel()
         service = await self.inspect_service(spec.name)
         if service is None or service.endpoint is None:
             raise said.error(spec.name)
@@ -204,6 +213,17 @@ class LocalRuntime:
             if until(said) or not alive:
                 return said
             await asyncio.sleep(_POLL_SECONDS)
+
+    async def _until_silent(self, name: str) -> None:
+        clock = asyncio.get_running_loop().time
+        heard = clock()
+        while clock() - heard < _SILENT_SECONDS:
+            await asyncio.sleep(1)
+            if entry := self._entry(name):
+                url = self.reachable(f"http://{self._settings.local_host}:{entry.port}/healthz")
+                with suppress(aiohttp.ClientError, TimeoutError):
+                    async with aiohttp.request("GET", url, timeout=aiohttp.ClientTimeout(_PROBE_SECONDS)):
+                        heard = clock()
 
     def _clear(self, name: str) -> None:
         self._process(name).stop(grace=0)
