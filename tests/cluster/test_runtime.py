@@ -177,6 +177,23 @@ async def test_a_field_that_the_schema_lacks_is_refused_and_not_dropped(kube, na
                 await api.apply(kind, manifest)
 
 
+@pytest.mark.parametrize("mode", ["Standard", "None"])
+async def test_a_model_that_may_have_several_replicas_has_a_name_for_them_all(
+    open_with, kube, namespace, artifact, mode
+):
+    def addresses():
+        slices = kube.all("EndpointSlice", namespace, labelSelector="kubernetes.io/service-name=model-v1-replicas")
+        return [it["addresses"] for each in slices for it in each["endpoints"] or [] if it["conditions"]["ready"]]
+
+    runtime, spec = await open_with(kserve_mode=mode), service(artifact)
+    spec = replace(spec, hardware=spec.hardware.model_copy(update={"max_replicas": 2}))
+    assert (await runtime.ensure_service(spec, ignore)).replicas_url == f"http://model-v1-replicas.{namespace}.svc:8080"
+    assert kube.get("Service", namespace, "model-v1-replicas")["spec"]["clusterIP"] == "None"
+    assert await eventually(addresses) == [[pod["status"]["podIP"]] for pod in kube.all("Pod", namespace)]
+    await runtime.delete(SERVICE)
+    await eventually(lambda: not kube.all("Service", namespace))
+
+
 async def test_a_new_version_restarts_no_model_and_a_deletion_leaves_no_pod(open_with, kube, namespace, artifact):
     before = await (await open_with(cpu_image="ours:1")).ensure_service(service(artifact), ignore)
     pods = [pod["metadata"]["uid"] for pod in kube.all("Pod", namespace)]

@@ -217,7 +217,7 @@ async def test_250_submissions_are_searched_and_sorted_with_seven_tabs_open(tab,
 
 async def test_editing_keeps_all_that_was_submitted_and_a_lost_answer_submits_once(tab, api, bus):
     fields = {
-        "formatter": {"bot_template": "\\n {message}\r\n", "truncate_by_message": True},
+        "formatter": {"bot_template": "\\n {message}\r\n", "truncate_by_message": True, "truncation_step": 8},
         "generation_params": {"temperature": 0, "stopping_words": []},
         "chat_template_kwargs": {"enable_thinking": False},
         "labels": {"note": "a=b\nc"},

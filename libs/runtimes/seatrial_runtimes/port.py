@@ -76,6 +76,8 @@ class Service:
     image: str | None = None
     replicas: int = field(default=1, compare=False)
     """Those that hold their hardware now, ready or not."""
+    replicas_url: str | None = field(default=None, compare=False)
+    """If it may have several, a URL whose host resolves to each one that is ready."""
 
 
 class Vitals(Enum):

@@ -64,6 +64,8 @@ class Deployments:
             name=service.name if server.name == run.name else run.name,
             endpoint=endpoint,
             image=service.image,
+            server=service.name,
+            replicas_url=service.replicas_url if hardware.max_replicas > 1 else None,
             gpu_counts={hardware.gpu_type or run.submission.hardware: hardware.num_gpus} if hardware.num_gpus else {},
         )
 

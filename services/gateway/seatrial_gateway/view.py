@@ -25,6 +25,7 @@ from seatrial_common.views.health import has_required_score, health_of
 from seatrial_common.views.leaderboard import Standing, unrated_standing
 from seatrial_common.views.report import endpoint_of
 from seatrial_common.views.roster import Roster
+from seatrial_gateway.mesh.replicas import Replicas
 from seatrial_gateway.mesh.upstream import Upstream
 from seatrial_gateway.settings import GatewaySettings
 
@@ -191,4 +192,7 @@ class View:
         upstream = Upstream(named, endpoint, timeout, settings.mesh_connections, settings.predictor_host)
         checked = await self.bus.get(Outcome, stage=StageName.STRESS_CHECK, submission_id=named, run=status.run)
         upstream.serving = Serving.model_validate((checked and checked.result and checked.result.get("serving")) or {})
+        deployed = await self.bus.get(Outcome, stage=StageName.DEPLOY, submission_id=named, run=status.run)
+        if url := deployed and deployed.result and deployed.result.get("replicas_url"):
+            upstream.replicas = Replicas(str(url))
         return upstream

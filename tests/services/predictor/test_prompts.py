@@ -1,4 +1,5 @@
 import tracemalloc
+from itertools import pairwise
 
 import pytest
 from hypothesis import given
@@ -35,6 +36,27 @@ def conversation(*messages, memory="Kind."):
 def test_the_default_format_is_chaiverses():
     prompt = build_prompt(conversation("Hello.", "Hi."), Formatter(), len, 1000)
     assert prompt == "Ada's Persona: Kind.\n####\nA quay.\n<START>\nAda: Hello.\nYou: Hi.\nAda:"
+
+
+@given(st.lists(st.integers(0, 80), min_size=1, max_size=60), st.integers(2, 70), st.integers(150, 600))
+def test_a_step_drops_whole_messages_and_at_most_half_of_those_that_fit(lengths, step, budget):
+    request = conversation(*("x" * length for length in lengths))
+    fitting, stepped = (
+        build_prompt(request, formatter, len, budget).split("\n")[4:]
+        for formatter in (Formatter(truncate_by_message=True), Formatter(truncation_step=step))
+    )
+    assert stepped == fitting[-len(stepped) :]
+    assert len(stepped) - 1 >= (len(fitting) - 1) / 2
+
+
+@pytest.mark.parametrize(("step", "moves"), [(1, 32), (8, 8), (16, 4)])
+@pytest.mark.parametrize("length", [60, 200])
+def test_with_a_step_the_beginning_stays_for_several_turns(step, moves, length, monkeypatch):
+    monkeypatch.setattr(prompts, "_LONGEST", 3000)  # So that only the end of the longer one is laid out.
+    messages = [f"Message {number:05}." for number in range(length + 64)]
+    formatter = Formatter(truncation_step=step)
+    made = [build_prompt(conversation(*messages[:end]), formatter, len, 800) for end in range(length, length + 65, 2)]
+    assert sum(not after.startswith(before) for before, after in pairwise(made)) == moves
 
 
 def test_braces_stay_text():

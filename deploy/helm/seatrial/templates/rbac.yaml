@@ -45,9 +45,11 @@ rules:
   - {apiGroups: [batch], resources: [jobs], verbs: {{ toJson . }}}
   {{- end }}
   {{- with .servers }}
+  {{- if or (eq $.Values.kserve.mode "None") (eq $account "deployer") }}
+  - {apiGroups: [""], resources: [services], verbs: [get, create, patch]}
+  {{- end }}
   {{- if eq $.Values.kserve.mode "None" }}
   - {apiGroups: [apps], resources: [deployments], verbs: {{ toJson . }}}
-  - {apiGroups: [""], resources: [services], verbs: [get, create, patch]}
   - {apiGroups: [keda.sh], resources: [scaledobjects], verbs: [get, create, patch]}
   {{- else }}
   - {apiGroups: [serving.kserve.io], resources: [inferenceservices], verbs: {{ toJson . }}}

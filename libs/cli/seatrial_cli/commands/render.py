@@ -52,7 +52,7 @@ def render(
     documents = [manifests.job(quantizer_spec(submission, 1, machine, order), settings)]
     for stage in (StageName.DEPLOY, StageName.PROFILE):
         spec = service_spec(submission, workload_of(submission, 1, stage), machine, planned)
-        documents += [manifests.server(spec, settings), *manifests.companions(spec, settings).values()]
+        documents += [manifests.server(spec, settings), *(each for _, each in manifests.companions(spec, settings))]
     # Through JSON, so that a part which two places share is written twice and not as a YAML anchor.
     print(yaml.safe_dump_all(json.loads(json.dumps(documents)), sort_keys=False, width=2**20), end="")
 

@@ -49,6 +49,8 @@ class Formatter(Record):
     response_template: str = "{bot_name}:"
     truncate_by_message: bool = False
     """Shorten a long history by whole messages."""
+    truncation_step: Annotated[int, Field(ge=1, le=1024), NotBool] = Field(default=1, exclude_if=lambda it: it == 1)
+    """Drop so many messages at a time, so that the prompt's beginning stays cached for several turns."""
 
 
 AnyFormatter = Annotated[

@@ -25,6 +25,8 @@ class StressPolicy(Record):
     full_length: bool = True
     scripts: bool = True
     latency_objective: PositiveFloat | None = None
+    brief_after: PositiveFloat | None = 1
+    """Where a whole reply takes longer than these seconds, most of the requests ask for a few tokens only."""
     latency_percentile: float = Field(default=90, gt=0, le=100)
 
 

@@ -118,6 +118,10 @@ class DeployResult(Record):
     """The run keeps this image for as long as it lives."""
     gpu_counts: dict[str, int] = Field(default={})
     """Of one replica, by type."""
+    server: str | None = None
+    """The name of the server that it is on, which other runs may share."""
+    replicas_url: str | None = None
+    """If there may be several replicas, a URL whose host resolves to each one that is ready."""
 
 
 class Round(Record):
@@ -128,6 +132,10 @@ class Round(Record):
     percentiles: dict[str, float]
     mean: float
     rounds: int
+    brief: int = 0
+    """Requests that asked for a few tokens only. They are timed only in a round that has no others."""
+    reused: bool = False
+    """Its server had just passed this for another run."""
 
 
 class StressResult(Round):

@@ -5,7 +5,14 @@ from dataclasses import replace
 
 from seatrial_runtimes.kubernetes import scaling
 from seatrial_runtimes.kubernetes.names import object_name, owner_labels
-from seatrial_runtimes.kubernetes.objects import Deployment, NetworkService, Object, ScaledObject
+from seatrial_runtimes.kubernetes.objects import (
+    Deployment,
+    InferenceService,
+    NetworkService,
+    Object,
+    ScaledObject,
+    Server,
+)
 from seatrial_runtimes.kubernetes.pods import Json, pod_spec, present
 from seatrial_runtimes.port import JobSpec, Kind, ServiceSpec, Spec
 from seatrial_runtimes.settings import RuntimeSettings
@@ -14,6 +21,7 @@ JOB_CONTAINER = "job"
 PREDICTOR_CONTAINER = "kserve-container"
 
 _PORT = 8080
+_REPLICAS = "-replicas"
 _DOWNLOADED = "/mnt/models"
 _STOP_SECONDS = 45
 """After SIGTERM, open requests get 30 s and the engine 10."""
@@ -84,22 +92,31 @@ def deployment(spec: ServiceSpec, settings: RuntimeSettings) -> Json:
     }
 
 
-def companions(spec: ServiceSpec, settings: RuntimeSettings, uid: str | None = None) -> dict[type[Object], Json]:
-    """What KServe would have made beside the Deployment. With its `uid`, they are deleted when it is."""
-    if settings.kserve_mode != "None":
-        return {}
+def companions(spec: ServiceSpec, settings: RuntimeSettings, uid: str | None = None) -> list[tuple[type[Object], Json]]:
+    """What stands beside the server, and KServe does not make. With the server's `uid`, they are deleted when it is."""
     metadata = _metadata("service", spec, settings)
     name = metadata["name"]
+    owner = server(spec, settings)
     if uid:
-        metadata["ownerReferences"] = [{"apiVersion": "apps/v1", "kind": "Deployment", "name": name, "uid": uid}]
+        metadata["ownerReferences"] = [
+            {**{key: owner[key] for key in ("apiVersion", "kind")}, "name": name, "uid": uid}
+        ]
+    service = {"apiVersion": "v1", "kind": "Service", "metadata": metadata}
+    found: list[tuple[type[Object], Json]] = []
+    if replicas_url(name, settings) and spec.hardware.max_replicas > 1 and not spec.fixed_size:
+        selector = _selector(metadata, Deployment if owner["kind"] == "Deployment" else InferenceService)
+        headless = {"clusterIP": "None", "selector": selector, "ports": [{"name": "http", "port": _PORT}]}
+        found.append(
+            (NetworkService, {**service, "metadata": {**metadata, "name": name + _REPLICAS}, "spec": headless})
+        )
+    if settings.kserve_mode != "None":
+        return found
     routing = {"selector": _selector(metadata), "ports": [{"name": "http", "port": 80, "targetPort": _PORT}]}
-    found: dict[type[Object], Json] = {
-        NetworkService: {"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": routing}
-    }
+    found.append((NetworkService, {**service, "spec": routing}))
     if triggers := scaling.triggers(spec, name, settings):
         least, most = scaling.replicas(spec, settings)
         asked = ({"serverAddress": settings.prometheus_url, "query": it, "threshold": triggers[it]} for it in triggers)
-        found[ScaledObject] = {
+        scaled = {
             "apiVersion": "keda.sh/v1alpha1",
             "kind": "ScaledObject",
             "metadata": metadata,
@@ -110,7 +127,13 @@ def companions(spec: ServiceSpec, settings: RuntimeSettings, uid: str | None = N
                 "triggers": [{"type": "prometheus", "metadata": each} for each in asked],
             },
         }
+        found.append((ScaledObject, scaled))
     return found
+
+
+def replicas_url(name: str, settings: RuntimeSettings) -> str | None:
+    """Knative must see every request, to scale by them."""
+    return None if settings.kserve_mode == "Knative" else f"http://{name}{_REPLICAS}.{settings.namespace}.svc:{_PORT}"
 
 
 def predictor_pod(spec: ServiceSpec, settings: RuntimeSettings) -> Json:
@@ -165,8 +188,8 @@ def _standard_scaling(spec: ServiceSpec, name: str, settings: RuntimeSettings) -
     return {"serving.kserve.io/autoscalerClass": "keda"}, {**rollout, "autoScaling": {"metrics": metrics}}
 
 
-def _selector(metadata: Json) -> Json:
-    return {Deployment.POD_LABEL: metadata["name"], "seatrial/uid": metadata["labels"]["seatrial/uid"]}
+def _selector(metadata: Json, kind: type[Server] = Deployment) -> Json:
+    return {kind.POD_LABEL: metadata["name"], "seatrial/uid": metadata["labels"]["seatrial/uid"]}
 
 
 def _pod_metadata(metadata: Json) -> Json:

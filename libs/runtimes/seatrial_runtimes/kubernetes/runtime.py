@@ -162,10 +162,10 @@ class KubernetesRuntime:
         return await self._ensure(kind, spec, manifest)  # Another replica was first, and a Job cannot be changed.
 
     async def _ensure_companions(self, spec: ServiceSpec, owner: Server) -> None:
-        for kind, manifest in manifests.companions(spec, self._settings, owner.metadata.uid).items():
-            found = await self._api.get(kind, owner.metadata.name)
+        for kind, manifest in manifests.companions(spec, self._settings, owner.metadata.uid):
+            found = await self._api.get(kind, name := manifest["metadata"]["name"])
             if found and not _has(found, self._labels(spec)):
-                raise name_taken(owner.metadata.name)
+                raise name_taken(name)
             await self._api.apply(kind, manifest)
 
     async def _pods_of(self, server: Server) -> list[Pod]:
@@ -182,7 +182,10 @@ class KubernetesRuntime:
         routed = found.status.condition("Ready") or self._settings.kserve_mode != "Knative"
         ready = routed and (found.may_sleep or any(pod.is_ready for pod in pods))
         placed = sum(pod.is_live and bool(pod.is_ready or pod.status.condition("PodScheduled")) for pod in pods)
-        return Service(found.metadata.name, address if ready else None, found.image, placed)
+        name = found.metadata.name
+        return Service(
+            name, address if ready else None, found.image, placed, manifests.replicas_url(name, self._settings)
+        )
 
     async def _reread(self, known: T) -> T:
         found = await self._api.get(type(known), known.metadata.name)

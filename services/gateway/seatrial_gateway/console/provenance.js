@@ -51,7 +51,7 @@ export function server({it, found: {quantize, deploy}, deployed}) {
       Commit: quantize.commit && code(quantize.commit.slice(0, 12)),
       Tried: lines(tried),
       Adapter: adapter && `Rank ${adapter.rank}, ${adapter.uri ? "served beside" : "merged into"} ${adapter.base_repo}`,
-      Server: deploy?.name,
+      Server: deploy?.server ?? deploy?.name,
       GPUs: Object.entries(deploy?.gpu_counts ?? {}).map(([kind, many]) => `${many} × ${kind}`).join(", "),
       "Shared with": neighbours(it, deployed),
     }),

@@ -18,7 +18,7 @@ export const fidelity = (it) => card("Fidelity to the source",
   h("p.muted", `On ${count(it.tokens)} tokens of held-out text${it.with_activations ? ", with quantized activations" : ""}.`));
 
 export const latency = (it) => card("Stress check", table("Stress check", [
-  text("Requests", (row) => PROBES[row.name] ?? plain(row.name)),
+  text("Requests", (row) => [PROBES[row.name] ?? plain(row.name), row.brief === row.requests && h("small", "Brief replies")]),
   number("Sent", (row) => row.requests, count),
   number("Median", (row) => row.percentiles[50], seconds),
   number("p90", (row) => row.percentiles[90], seconds),

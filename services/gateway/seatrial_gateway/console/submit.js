@@ -38,7 +38,7 @@ function labelsOf(typed) {
 function bodyOf(typed, suites) {
   const filled = (names, read) => Object.fromEntries(names.filter((it) => typed[it].trim()).map((it) => [it, read(typed[it])]));
   const templates = Object.fromEntries(Object.keys(TEMPLATES).map((name) => [name, unescaped(typed[name])]));
-  const own = {...templates, truncate_by_message: "truncate_by_message" in typed};
+  const own = {...templates, truncate_by_message: "truncate_by_message" in typed, truncation_step: typed.truncation_step || null};
   return {
     ...filled(TEXTS, String),
     merge_adapter: "merge_adapter" in typed,
@@ -57,7 +57,9 @@ function promptFields(before, usual) {
   const templates = h("div.stack", {hidden: format !== "own"},
     h("p.muted", "Write \\n for a line break. The fields are {bot_name}, {user_name}, {memory}, {prompt} and {message}."),
     Object.entries(TEMPLATES).map(([name, label]) => field(label, input(name, {class: "code", value: escaped(start[name])}))),
-    checkbox("truncate_by_message", "Shorten a long history by whole messages", start.truncate_by_message));
+    checkbox("truncate_by_message", "Shorten a long history by whole messages", start.truncate_by_message),
+    field("Messages dropped at a time", input("truncation_step", {type: "number", min: 1, placeholder: 1, value: start.truncation_step}),
+      "With 16 or so, a long conversation's beginning stays cached for several turns."));
   const oninput = ({target}) => (templates.hidden = target.value !== "own");
   const variables = Object.keys(before.chat_template_kwargs ?? {}).length ? JSON.stringify(before.chat_template_kwargs) : "";
   return section("Prompt", Boolean(format || variables),

@@ -20,7 +20,7 @@ const peak = (it) => Math.max(...it.latencies.map((step) => step.throughput));
 const KNOWN = new Map(Object.entries({
   quantize: ["Quantize", (it) => `${size(it.source_bytes)} to ${size(it.bytes)}${it.reused ? ", reused" : ""}`],
   fidelity: ["Check fidelity", (it) => `${percent(it.top1_agreement)} agreement with the source`],
-  deploy: ["Start serving", (it) => `On ${it.name}`],
+  deploy: ["Start serving", (it) => `On ${it.server ?? it.name}`],
   "stress-check": ["Stress check", (it) => `A reply in ${seconds(it.mean)}`],
   evaluate: ["Evaluate", (it) => suites(it).join(", ") || "No suite was chosen"],
   score: ["Score safety", (it) => `${safe(it)} safe${it.unmeasured?.length ? ", partly measured" : ""}`],

@@ -73,7 +73,7 @@ class Router:
                 sent.pop("prefer_chat_template", None)
             if overrides and isinstance(own := body.get("generation_params", {}), dict):
                 sent["generation_params"] = overrides | own
-            async with upstream.call(self._session, "/predict", to_json(sent)) as answer:
+            async with upstream.call(self._session, "/predict", to_json(sent), asked=sent) as answer:
                 try:
                     said = PredictResponse.model_validate_json(await _read(answer))
                 except ValueError:
@@ -102,7 +102,7 @@ class Router:
             headers = {ANSWERED_BY: upstream.name, FEEDBACK_HEADER: feedback_id}
             relay = Relay(request, headers, named if named != upstream.name else None, amounts, hides_usage)
             try:
-                async with upstream.call(self._session, path, to_json(sent), tokens) as answer:
+                async with upstream.call(self._session, path, to_json(sent), tokens, sent) as answer:
                     if answer.content_type == "text/event-stream":
                         return await relay.copy(upstream, answer)
                     try:

@@ -2,8 +2,10 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager, suppress
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from functools import partial
+from typing import Any
 
 import aiohttp
 from prometheus_client import Counter
@@ -14,6 +16,7 @@ from seatrial_common.contract.openai import Serving
 from seatrial_common.process.http import HttpError
 from seatrial_common.telemetry import tracing
 from seatrial_common.telemetry.inference import note
+from seatrial_gateway.mesh.replicas import Replicas, conversation_of
 
 CALLS = Counter("seatrial_mesh_calls", "Calls from the mesh to predictors.", ["result"])
 
@@ -39,6 +42,7 @@ class Upstream:
         self._base = str(URL(endpoint).with_host(host) if host else endpoint).rstrip("/")
         self.timeout = timeout
         self.serving = Serving()
+        self.replicas: Replicas | None = None
         self._open = self._failures = 0
         self._next_trial: float | None = None
         """Set while the breaker is open."""
@@ -71,17 +75,30 @@ class Upstream:
 
     @asynccontextmanager
     async def call(
-        self, session: aiohttp.ClientSession, path: str, body: bytes, reply_tokens: int = 0
+        self,
+        session: aiohttp.ClientSession,
+        path: str,
+        body: bytes,
+        reply_tokens: int = 0,
+        asked: Mapping[str, Any] | None = None,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        """Yields an answer with status 200. What goes wrong while it is read is a failure too."""
+        """Yields an answer with status 200. What goes wrong while it is read is a failure too.
+
+        `asked` is the body as an object, by which a replica is chosen.
+        """
         seconds = self.timeout * max(1, min(reply_tokens, self.serving.max_model_len or 0) / _TOKENS_PER_TIMEOUT)
         timeout = aiohttp.ClientTimeout(seconds, sock_connect=_CONNECT_SECONDS, ceil_threshold=seconds + 1)
         trial = self._admit()
         self._open += 1
         try:
-            async with session.post(
-                self._base + path, data=body, headers=tracing.carrier(), timeout=timeout, allow_redirects=False
-            ) as answer:
+            post = partial(session.post, data=body, headers=tracing.carrier(), timeout=timeout, allow_redirects=False)
+            async with AsyncExitStack() as held:
+                answer = None
+                if self.replicas and (replica := await self.replicas.choose(conversation_of(asked or {}))):
+                    held.enter_context(self.replicas.using(replica))
+                    with suppress(aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError):  # It has just left.
+                        answer = await held.enter_async_context(post(replica.with_path(URL(self._base + path).path)))
+                answer = answer or await held.enter_async_context(post(self._base + path))
                 if answer.status != 200:
                     raise await self._refusal(answer)
                 note({"response.model": self.name})

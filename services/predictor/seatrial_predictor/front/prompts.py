@@ -62,6 +62,18 @@ class Layout:
     turns: list[str]
     join: Callable[[str, Sequence[str]], str]
     by_message: bool
+    step: int = 1
+    """How many messages go at a time."""
+    left_out: int = 0
+    """How many came before `turns`."""
+
+    def in_steps(self, fitting: int) -> int:
+        """How many of the last so many turns to keep. A step that would cost over half of them is halved."""
+        total = self.left_out + len(self.turns)
+        step = self.step
+        while (kept := fitting - (fitting - total) % step) * 2 < fitting:
+            step //= 2
+        return kept
 
 
 def fill(template: str, **fields: str) -> str:
@@ -113,7 +125,14 @@ def lay_out(conversation: Conversation, formatter: Formatter, longest: int = 0, 
         if (length := length + len(turns[0])) >= longest:
             break
     cue = "" if continues else fill(formatter.response_template, **names)[-longest:]
-    return Layout(head, list(turns), lambda head, turns: head + "".join(turns) + cue, formatter.truncate_by_message)
+    return Layout(
+        head,
+        list(turns),
+        lambda head, turns: head + "".join(turns) + cue,
+        by_message=formatter.truncate_by_message or formatter.truncation_step > 1,
+        step=formatter.truncation_step,
+        left_out=len(conversation.turns) - len(turns),
+    )
 
 
 def turn_ends(formatter: Formatter, conversation: Conversation) -> list[str]:
@@ -159,7 +178,7 @@ def shorten(layout: Layout, count: Callable[[str], int], budget: int) -> str:
     if layout.by_message:
         last = _most(len(end(history)), lambda n: cost(join(head, turns[len(turns) - n :])), budget)
         if last:
-            return join(head, turns[-last:])
+            return join(head, turns[-layout.in_steps(last) :])
     return join(head, end(_most(history, lambda n: cost(join(head, end(n))), budget)))
 
 
