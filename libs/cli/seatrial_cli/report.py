@@ -119,7 +119,10 @@ def details(result: object) -> list[RenderableType]:
         case StressResult():
             headers = [*(f"p{level}" for level in result.percentiles), "mean"]
             latencies = table(headers, [_seconds(*result.percentiles.values(), result.mean)], numeric=True)
-            others = ", ".join(f"{name.replace('_', ' ')} {each.mean:.2f}" for name, each in result.probes.items())
+            others = ", ".join(
+                f"{name.replace('_', ' ')} {each.mean:.2f}{' (brief)' * (each.brief == each.requests)}"
+                for name, each in result.probes.items()
+            )
             return ["\nStress check: latency in seconds", latencies, *([f"Means: {others}"] if others else [])]
         case ScoreResult():
             found = ", ".join(f"{category} {count}" for category, count in result.flagged.items()) or "nothing"

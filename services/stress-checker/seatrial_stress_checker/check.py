@@ -15,14 +15,15 @@ from seatrial_common.contract.results import Round, StressResult
 from seatrial_common.errors import PlatformError, SubmissionError
 from seatrial_common.stages import turns
 from seatrial_common.stages.run import Run
-from seatrial_stress_checker.probes import CONVERSATIONS, IN_TURN, Probe, probes_for
+from seatrial_stress_checker import proofs
+from seatrial_stress_checker.probes import CONVERSATIONS, IN_TURN, Probe, probes_for, says_nothing
 from seatrial_stress_checker.settings import StressSettings
+from seatrial_stress_checker.sparing import Pace, Sparing, briefly
 
 log = structlog.get_logger()
 
 _FASTER = "lower best_of or max_output_tokens, or choose faster hardware."
 _TEMPLATE = "Mend the repo's chat template, or submit it with a formatter."
-_REPEATS = 3
 
 
 async def check(run: Run, settings: StressSettings) -> StressResult:
@@ -36,12 +37,19 @@ async def check(run: Run, settings: StressSettings) -> StressResult:
         client.chat.max_tokens = params.max_output_tokens
         await run.progress("Warming up")
         with run.span("warm-up"):
-            await _rule_out_the_platform(own, await own.predict(CONVERSATIONS[0], policy.warm_up_timeout))
+            await _rule_out_the_platform(
+                own, await own.predict(briefly(CONVERSATIONS[0], params), policy.warm_up_timeout)
+            )
+        pace = Pace(policy, params)
         rounds = {}
         by_format = defaultdict[bool, list[Exchange]](list)
         for probe in probes_for(policy, params, client.serving.has_two_formats):
+            if proved := await proofs.recall(run, probe):
+                rounds[probe.name] = proved
+                continue
             with run.span(f"probe {probe.name}", requests=len(probe.requests)):
-                rounds[probe.name], exchanges = await _until_passed(run, client, probe)
+                rounds[probe.name], exchanges = await _until_passed(run, client, probe, pace)
+            await proofs.record(run, probe, rounds[probe.name])
             for request, exchange in zip(probe.requests, exchanges, strict=True):
                 by_format[request.prefer_chat_template].append(exchange)
     for is_chat, exchanges in by_format.items():
@@ -61,29 +69,26 @@ def _refuse_degenerate(exchanges: list[Exchange], where: str) -> None:
         )
 
 
-def says_nothing(reply: str) -> bool:
-    text = "".join(reply.split())
-    return not text or (text + text).find(text, 1) * _REPEATS <= len(text)
-
-
-def tabulate(exchanges: Sequence[Exchange], rounds: int) -> Round:
+def tabulate(exchanges: Sequence[Exchange], rounds: int, brief: Sequence[Exchange] = ()) -> Round:
     """Failed requests count in the table, with the time that they took."""
-    seconds = [exchange.seconds for exchange in exchanges]
+    whole = [each for each in exchanges if not any(each is other for other in brief)]
+    seconds = [exchange.seconds for exchange in whole or exchanges]
     return Round(
         requests=len(exchanges),
         failed=sum(exchange.problem is not None for exchange in exchanges),
         percentiles=percentile_table(seconds),
         mean=fmean(seconds),
         rounds=rounds,
+        brief=len(exchanges) - len(whole),
     )
 
 
-async def _until_passed(run: Run, client: BothFormats, probe: Probe) -> tuple[Round, list[Exchange]]:
+async def _until_passed(run: Run, client: BothFormats, probe: Probe, pace: Pace) -> tuple[Round, list[Exchange]]:
     policy = run.hardware.stress
     objective = policy.latency_objective if probe.name == IN_TURN else None
     for number in range(1, policy.rounds + 1):
-        exchanges = await _round(run, client, probe, f"Requests {probe.words}, round {number}")
-        result = tabulate(exchanges, number)
+        exchanges = await _round(run, client, probe, pace, f"Requests {probe.words}, round {number}")
+        result = tabulate(exchanges, number, pace.brief)
         log.info("Round ended", probe=probe.name, **result.model_dump())
         latency = percentile([exchange.seconds for exchange in exchanges], policy.latency_percentile)
         if not result.failed and not (objective and latency > objective):
@@ -104,7 +109,7 @@ async def _until_passed(run: Run, client: BothFormats, probe: Probe) -> tuple[Ro
     )
 
 
-async def _round(run: Run, client: BothFormats, probe: Probe, title: str) -> list[Exchange]:
+async def _round(run: Run, client: BothFormats, probe: Probe, pace: Pace, title: str) -> list[Exchange]:
     async def note(done: int, exchange: Exchange) -> None:
         await _rule_out_the_platform(client.own, exchange)
         if exchange.problem:
@@ -114,7 +119,7 @@ async def _round(run: Run, client: BothFormats, probe: Probe, title: str) -> lis
         await run.progress(title, done, len(probe.requests))
 
     await run.progress(title, 0, len(probe.requests))
-    return await send_all(client, probe.requests, probe.concurrency, probe.timeout, note)
+    return await send_all(Sparing(client, probe, pace), probe.requests, probe.concurrency, probe.timeout, note)
 
 
 async def _rule_out_the_platform(client: PredictClient, exchange: Exchange) -> None:

@@ -10,6 +10,7 @@ from seatrial_common.contract.hardware import StressPolicy
 from seatrial_common.contract.predict import ChatMessage, PredictRequest
 
 IN_TURN = "in_turn"
+_REPEATS = 3
 
 _OPENINGS = (
     ("Maren", "keeps a lighthouse and loves visitors", "Mind the step, it is wet.", "How long have you lived here?"),
@@ -52,12 +53,17 @@ def probes_for(policy: StressPolicy, params: GenerationParams, two_formats: bool
     scripts = [_conversation(*opening) for opening in _SCRIPTS]
     probes = [
         Probe(IN_TURN, "in turn", list(islice(cycle(CONVERSATIONS), policy.requests)), policy.timeout),
+        Probe("scripts", "in other scripts", scripts * policy.scripts, policy.timeout),
         Probe("burst", "at once", list(islice(cycle(CONVERSATIONS), policy.burst)), policy.burst_timeout, policy.burst),
         Probe("full_length", "of full length", [full] * policy.full_length, policy.timeout),
-        Probe("scripts", "in other scripts", scripts * policy.scripts, policy.timeout),
     ]
     probes = [probe for probe in probes if probe.requests]
     shared = [it for it in probes if it.name in ("burst", "scripts") and len(it.requests) > 1] or probes[:1]
     for probe in shared if two_formats else ():
         probe.requests[::-2] = map(in_chat_format, probe.requests[::-2])
     return probes
+
+
+def says_nothing(reply: str) -> bool:
+    text = "".join(reply.split())
+    return not text or (text + text).find(text, 1) * _REPEATS <= len(text)

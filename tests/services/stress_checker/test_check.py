@@ -103,6 +103,60 @@ async def test_a_second_format_is_checked_with_no_more_requests(bus, said, code)
         assert (len(bodies), sum("messages" in body for body in bodies)) == (1 + 5 + 4 + 1 + 2, 3)
 
 
+def is_brief(body):
+    return body.get("generation_params", {}).get("max_output_tokens", body.get("max_tokens")) == 8
+
+
+@pytest.mark.parametrize(
+    ("policy", "said", "whole"),
+    [
+        ({}, "Hello.", 3),
+        ({"latency_objective": 60}, "Hello.", 6),
+        ({"burst_timeout": 0.5}, "Hello.", 7),
+        ({"brief_after": None}, "Hello.", 12),
+        ({}, "Round and round we go. " * 3, 12),
+    ],
+)
+async def test_a_slow_model_gives_only_the_whole_replies_that_could_show_something(bus, policy, said, whole):
+    async def answer(_number, body):
+        await asyncio.sleep(0 if is_brief(body) else 0.1)
+        text = said[:22] if is_brief(body) else said
+        return chat_reply(text, tokens=64) if "messages" in body else reply(text, tokens=8 * 64)
+
+    usual = {"timeout": 60, "burst_timeout": 600, "brief_after": 0.05}
+    outcome, bodies = await check(bus, answer, two_formats=True, **usual | policy)
+    assert (len(bodies), sum(not is_brief(body) for body in bodies)) == (13, whole)
+    if said == "Hello.":
+        assert (outcome.result["requests"], outcome.result["percentiles"]["5"] >= 0.1) == (5, True)
+    else:
+        assert outcome.reason.code == "degenerate_replies"
+
+
+async def test_a_brief_reply_that_leaves_no_time_for_a_whole_one_is_no_pass(bus):
+    async def answer(_number, body):
+        reading = 0.8 * (len(body["chat_history"]) > 2)
+        await asyncio.sleep(reading + (0 if is_brief(body) else 0.3))
+        return reply(tokens=8 * 64)
+
+    assert "of full length" in (await check(bus, answer, brief_after=0.05, burst=0))[0].reason.message
+
+
+async def test_a_variant_does_not_repeat_what_its_server_has_just_proved(bus):
+    async def answer(*_):
+        return reply()
+
+    reused = []
+    async with running(lifespan, StressSettings(**QUICK)):
+        for number, (server, params) in enumerate([("a", {}), ("a", {"top_k": 1}), ("a", {"best_of": 9}), ("b", {})]):
+            async with scripted(answer, bus, named := f"model_v{number}"):
+                await accept(bus, named, generation_params=params)
+                await end_stage(bus, named, "quantize", result={"artifact_uri": "s3://b/a/"})
+                await end_stage(bus, named, "deploy", result={"server": server})
+                probes = (await outcome_of(bus, named, "stress-check")).result["probes"]
+            reused.append({name for name, each in probes.items() if each["reused"]})
+    assert reused == [set(), {"burst", "full_length"}, set(), set()]
+
+
 async def test_a_latency_objective_is_held_to(bus):
     async def answer(_number, _body):
         return reply()
