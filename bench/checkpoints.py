@@ -11,9 +11,12 @@ from transformers import LlamaConfig, LlamaForCausalLM
 
 SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MEDIUM = "HuggingFaceTB/SmolLM2-360M-Instruct"
+LARGE = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 
 
 def downloaded(repo: str, folder: Path) -> Path:
+    if folder.exists():
+        return folder
     wanted = ["model.safetensors", "config.json", "generation_config.json", "tokenizer*.json"]
     snapshot = Path(snapshot_download(repo, allow_patterns=wanted))
     folder.mkdir()

@@ -10,17 +10,20 @@ from typing import Any
 import boto3
 import torch
 from botocore.config import Config
-from compressed_tensors.quantization import QuantizationArgs, QuantizationScheme
+from compressed_tensors.quantization import QuantizationArgs, QuantizationScheme, preset_name_to_scheme
 from datasets import Dataset
 from huggingface_hub import snapshot_download
 from llmcompressor import model_free_ptq, oneshot
 from llmcompressor.modifiers.gptq import GPTQModifier
+from llmcompressor.modifiers.transform.smoothquant import SmoothQuantModifier
 from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaForCausalLM  # noqa: F401 - it loads lazily.
 
 from bench.quantize.child import timed
 
 
 def _scheme(order: dict[str, Any], **more: Any) -> Any:
+    if "preset" in order:
+        return preset_name_to_scheme(order["preset"], ["Linear"])
     shape = {"strategy": "group", "group_size": order["group_size"], "symmetric": order["profile"] == "q4"}
     return QuantizationScheme(targets=["Linear"], weights=QuantizationArgs(num_bits=4, type="int", **shape, **more))
 
@@ -44,7 +47,7 @@ def hub_to_s3(order: dict[str, Any]) -> dict[str, float]:
     files = {"allow_patterns": ["*.safetensors", "*.json", "*.txt", "*.jinja"], "ignore_patterns": ["*/*"]}
     snapshot_download(order["source"], local_dir=scratch / "in", **files)  # type: ignore[call-overload]
     downloaded = time.perf_counter()
-    model_free_ptq(scratch / "in", scratch / "out", _scheme(order), ignore=["lm_head", "re:.*embed_tokens"])
+    _round({**order, "source": scratch / "in", "destination": scratch / "out"})
     quantized = time.perf_counter()
     with ThreadPoolExecutor(4) as pool:
         paths = [path for path in (scratch / "out").iterdir() if path.is_file()]
@@ -53,15 +56,20 @@ def hub_to_s3(order: dict[str, Any]) -> dict[str, float]:
     return dict(zip(("download", "quantize", "upload"), legs, strict=True))
 
 
+def _round(order: dict[str, Any]) -> None:
+    model_free_ptq(order["source"], order["destination"], _scheme(order), ignore=["lm_head", "re:.*embed_tokens"])
+
+
 def _gptq(order: dict[str, Any]) -> None:
     """In float32, which is its faster precision on a CPU."""
     model = AutoModelForCausalLM.from_pretrained(order["source"], dtype=torch.float32)
-    groups = {
-        "group_0": _scheme(
-            order, observer=order["observer"], observer_kwargs={"norm": order["norm"]} if order["norm"] else {}
-        )
-    }
-    recipe = GPTQModifier(config_groups=groups, ignore=["lm_head"], dampening_frac=order["damping"], actorder="static")
+    scheme = _scheme(
+        order, observer=order.get("observer"), observer_kwargs={"norm": it} if (it := order.get("norm")) else {}
+    )
+    options = {"ignore": ["lm_head"], "dampening_frac": order["damping"], "actorder": "static"}
+    recipe = [GPTQModifier(config_groups={"group_0": scheme}, **options)]
+    if strength := order.get("smoothing"):
+        recipe.insert(0, SmoothQuantModifier(smoothing_strength=strength))
     text = Dataset.from_dict({"input_ids": order["ids"], "attention_mask": [[1] * len(row) for row in order["ids"]]})
     sizes = {"num_calibration_samples": len(text), "batch_size": len(text)}
     with tempfile.TemporaryDirectory() as logs:
@@ -71,4 +79,4 @@ def _gptq(order: dict[str, Any]) -> None:
 
 
 if __name__ == "__main__":
-    timed(lambda order: _gptq(order) if "ids" in order else hub_to_s3(order))  # type: ignore[func-returns-value]
+    timed(lambda order: (_gptq if "ids" in order else hub_to_s3 if "scratch" in order else _round)(order))

@@ -29,7 +29,9 @@ def median(measure: Callable[[], dict[str, float]]) -> dict[str, float]:
     return sorted([first, measure(), measure()], key=lambda it: it["seconds"])[1]
 
 
-def to_s3(side: str, source: str, env: Mapping[str, str], uplink: float | None = None) -> dict[str, float]:
+def to_s3(
+    side: str, source: str, env: Mapping[str, str], uplink: float | None = None, scheme: Mapping[str, object] = _SCHEME
+) -> dict[str, float]:
     """Into a new Garage, which would otherwise recognise the blocks of the run before."""
     with tempfile.TemporaryDirectory() as scratch:
         garage = Garage(Path(scratch), installer.ensure_installed(installer.GARAGE), "seatrial")
@@ -41,7 +43,7 @@ def to_s3(side: str, source: str, env: Mapping[str, str], uplink: float | None =
             with slow_uplink(int(access.endpoint.rpartition(":")[2]), pacer(uplink or 1)) as proxy:
                 env = {**env, "HF_HUB_CACHE": f"{scratch}/empty", **access.environment()}
                 env |= {**({"SEATRIAL_S3_ENDPOINT": proxy} if uplink else {})}
-                return run(side, env, source=source, destination=store.uri("out/"), scratch=scratch, **_SCHEME)
+                return run(side, env, source=source, destination=store.uri("out/"), scratch=scratch, **scheme)
         finally:
             garage.process.stop(grace=0)
 

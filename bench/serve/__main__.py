@@ -1,12 +1,13 @@
 """Prints the serving tables of docs/benchmarks.md. It needs an idle machine."""
 
 import argparse
+import json
 import random
 import tempfile
 import time
 from functools import partial
 from pathlib import Path
-from statistics import median
+from statistics import fmean, median
 from typing import Any
 
 import httpx2
@@ -26,7 +27,7 @@ from seatrial_predictor.engines.port import GenerationRequest
 from seatrial_quantizer import texts
 from tests.support.artifacts import load, logits, quantize
 
-PARTS = ("speed", "turns", "memory", "divergence")
+PARTS = ("speed", "turns", "limit", "memory", "divergence")
 WIDTHS = {"q4": "Q4_0", "s0": "Q8_0"}
 WORKLOADS = {"1024 in, best of 8": (1024, 8), "128 in, one sample": (128, 1)}
 TOKENS = 64
@@ -108,6 +109,24 @@ def turns(sources: list[Path], _scratch: Path) -> None:
                 pairs.append([predict(predictor.url, after, no_cache, **options)[0] for no_cache in (True, False)])
             cold, warm = map(median, zip(*pairs, strict=True))
             row(source.name, predictor.seconds_to_ready, mib, f"{cold:.2f}", f"{warm:.2f}", cold / warm)
+
+
+def limit(sources: list[Path], _scratch: Path) -> None:
+    """Thirty turns of about 50 tokens each, in a conversation that is past its 1,024 already."""
+    steps = (1, 8, 16)
+    heading("Mean seconds to the first token (tokens read)", "Model", *(f"Step {it}" for it in steps), "Times sooner")
+    messages = [prose(20) for _ in range(61 + 60)]
+    for source in sources:
+        means, cells = [], []
+        for step in steps:
+            formatter = json.dumps({"truncation_step": step, "truncate_by_message": True})
+            with served(artifact(source, "s0"), "--formatter", formatter) as predictor:
+                _, *asked = (
+                    predict(predictor.url, messages[:end], False, max_output_tokens=1) for end in range(61, 122, 2)
+                )
+            means.append(fmean(seconds for seconds, _ in asked))
+            cells.append(f"{means[-1]:.2f} ({fmean(usage['prompt_tokens'] for _, usage in asked):.0f})")
+        row(source.name, *cells, means[0] / means[-1])
 
 
 def memory(sources: list[Path], _scratch: Path) -> None:
