@@ -1,6 +1,6 @@
 """Stands in for the kernels that vLLM's CPU build lacks, so that its loaders, which are the GPU build's, still run.
 
-It follows model_executor/kernels/linear/mixed_precision and model_executor/model_loader/default_loader.py of vLLM 0.32.
+It follows model_executor/kernels/linear and model_executor/model_loader/default_loader.py of vLLM 0.32.
 """
 
 import torch
@@ -9,6 +9,9 @@ from vllm.model_executor.kernels.linear.mixed_precision.MPLinearKernel import MP
 from vllm.model_executor.layers.quantization.compressed_tensors.compressed_tensors_moe import (
     compressed_tensors_moe_wna16 as experts,
 )
+from vllm.model_executor.layers.quantization.compressed_tensors.schemes import compressed_tensors_w4a4_nvfp4 as nvfp4
+from vllm.model_executor.layers.quantization.compressed_tensors.schemes import compressed_tensors_w8a8_fp8 as fp8
+from vllm.model_executor.layers.quantization.utils.nvfp4_emulation_utils import dequantize_to_dtype
 from vllm.model_executor.model_loader.default_loader import DefaultModelLoader
 from vllm.platforms import PlatformEnum
 from vllm.scalar_type import scalar_types
@@ -34,6 +37,33 @@ class Int8Kernel(MPLinearKernel):
 
 
 linear._POSSIBLE_KERNELS[PlatformEnum.CPU].append(Int8Kernel)
+
+
+class Expanding:
+    """For NVFP4, and for FP8 in blocks."""
+
+    def input_quant_key(self):
+        return None
+
+    def process_weights_after_loading(self, layer):
+        values, scales = layer.weight.data, layer.weight_scale.data
+        if values.dtype == torch.uint8:
+            self._weight = dequantize_to_dtype(values, scales, layer.weight_global_scale, torch.float32, swizzle=False)
+        else:
+            self._weight = values.float() * scales.kron(torch.ones(layer.weight_block_size))[: len(values)]
+
+    def apply_weights(self, layer, x, bias=None):
+        return torch.nn.functional.linear(x, self._weight.to(x.dtype), bias)
+
+
+def _fp8_kernel(**asked):
+    in_blocks = asked["weight_quant_key"].scale.group_shape == (128, 128)
+    return Expanding() if in_blocks else linear.init_fp8_linear_kernel(**asked)
+
+
+if not torch.cuda.is_available():
+    nvfp4.init_nvfp4_linear_kernel = lambda **_: Expanding()
+    fp8.init_fp8_linear_kernel = _fp8_kernel
 
 
 class LoadedError(BaseException):
