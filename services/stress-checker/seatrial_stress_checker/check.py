@@ -7,7 +7,7 @@ from statistics import fmean
 import structlog
 
 from seatrial_client.discovery import deployed_client
-from seatrial_client.formats import BothFormats, both_formats
+from seatrial_client.formats import BothFormats, both_formats, in_chat_format
 from seatrial_client.load import send_all
 from seatrial_client.percentiles import percentile, percentile_table
 from seatrial_client.predict import Exchange, PredictClient
@@ -52,21 +52,32 @@ async def check(run: Run, settings: StressSettings) -> StressResult:
             await proofs.record(run, probe, rounds[probe.name])
             for request, exchange in zip(probe.requests, exchanges, strict=True):
                 by_format[request.prefer_chat_template].append(exchange)
-    for is_chat, exchanges in by_format.items():
-        _refuse_degenerate(exchanges, " on the chat route" if is_chat else "")
+        for is_chat, exchanges in by_format.items():
+            if _are_degenerate(exchanges) and len(exchanges) < len(CONVERSATIONS):  # So few may be so by chance.
+                more = [in_chat_format(each) if is_chat else each for each in CONVERSATIONS]
+                exchanges += await send_all(client, more, 1, policy.timeout)
+            if _are_degenerate(exchanges):
+                raise _degenerate(exchanges, " on the chat route" if is_chat else "")
     return StressResult(**vars(rounds.pop(IN_TURN)), probes=rounds, serving=client.serving)
 
 
-def _refuse_degenerate(exchanges: list[Exchange], where: str) -> None:
+def _replies(exchanges: list[Exchange]) -> list[str]:
+    return [exchange.response.predictions[0] for exchange in exchanges if exchange.response]
+
+
+def _are_degenerate(exchanges: list[Exchange]) -> bool:
     """A model that thinks may not reach its answer within so short a reply."""
-    replies = [exchange.response.predictions[0] for exchange in exchanges if exchange.response]
-    if all(map(says_nothing, replies)) and not any(exchange.thought for exchange in exchanges):
-        examples = ", ".join(repr(reply[:60]) for reply in list(dict.fromkeys(replies))[:3])
-        raise SubmissionError(
-            "degenerate_replies",
-            f"All {len(replies)} replies{where} were empty or one token repeated, such as {examples}.",
-            "Check the weights, and that the formatter and the stopping words suit the model.",
-        )
+    return all(map(says_nothing, _replies(exchanges))) and not any(exchange.thought for exchange in exchanges)
+
+
+def _degenerate(exchanges: list[Exchange], where: str) -> SubmissionError:
+    replies = _replies(exchanges)
+    examples = ", ".join(repr(reply[:60]) for reply in list(dict.fromkeys(replies))[:3])
+    return SubmissionError(
+        "degenerate_replies",
+        f"All {len(replies)} replies{where} were empty or one token repeated, such as {examples}.",
+        "Check the weights, and that the formatter and the stopping words suit the model.",
+    )
 
 
 def tabulate(exchanges: Sequence[Exchange], rounds: int, brief: Sequence[Exchange] = ()) -> Round:

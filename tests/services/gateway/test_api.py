@@ -200,15 +200,20 @@ async def test_the_openapi_document_describes_what_the_server_does(api, model):
         "/feedback": {"battle_id": "1", "winner": given, "loser": other},
         "/arena/vote": {"battle_id": (await api("POST", "/arena", HELLO))["battle_id"], "winner": "a"},
         "/stages/{name}/pause": {"why": "A test."},
+        "/aliases/{name}": {"submission_id": other},
+        "/aliases/{name}/rollback": {"why": "A test."},
         "/secrets/{name}": {"token": "a-token"},
         "/v1/completions": {"model": given, "prompt": "Hi"},
         "/v1/chat/completions": {"model": given, "messages": [{"role": "user", "content": "Hi"}]},
     }
+    third, _ = await model("c/c")
     refused = set()
     for path in sorted(
         document["paths"], key=lambda path: "get" in document["paths"][path] and "post" in document["paths"][path]
     ):
         for method, operation in document["paths"][path].items():
+            for named in (other, third) if path.startswith("/aliases") else ():
+                await api("PUT", "/aliases/score", {"submission_id": named})
             body = bodies.get(path, HELLO) if "requestBody" in operation else None
             if body:
                 jsonschema.validate(

@@ -103,6 +103,13 @@ async def test_a_second_format_is_checked_with_no_more_requests(bus, said, code)
         assert (len(bodies), sum("messages" in body for body in bodies)) == (1 + 5 + 4 + 1 + 2, 3)
 
 
+async def test_a_few_empty_replies_are_not_taken_for_all(bus):
+    async def answer(number, body):
+        return chat_reply("Hello." * (number > 13)) if "messages" in body else reply()
+
+    assert (await check(bus, answer, two_formats=True))[0].outcome == "completed"
+
+
 def is_brief(body):
     return body.get("generation_params", {}).get("max_output_tokens", body.get("max_tokens")) == 8
 
