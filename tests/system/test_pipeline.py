@@ -67,6 +67,9 @@ async def test_one_event_becomes_one_trace_through_all_six_services(stack, model
         assert (await outcome_of(bus, given, "score")).result["samples"] == 3
         profile = (await outcome_of(bus, given, "profile")).result
         assert not list(stack.home.glob("workloads/*-profiler"))
+        assert stack.json("promote", given, "--as", "prod")["submission_id"] == given
+        stack.cli("chat", "prod", "Hello")
+        stack.cli("aliases", "--remove", "prod")
         assert stack.json("deactivate", given)["status"] == "inactive"
         await status_is(bus, given, "torndown")
     await eventually(complete, 30)
@@ -77,9 +80,6 @@ async def test_one_event_becomes_one_trace_through_all_six_services(stack, model
     key = profile["summary_uri"].removeprefix(f"s3://{access['bucket']}/")
     assert json.load(s3.get_object(Bucket=access["bucket"], Key=key)["Body"]) == profile
     assert [step["batch_size"] for step in profile["latencies"]] == [1, 2]
-    stack.cli("promote", stack.json("status", "--status", "deployed")[0]["submission_id"], "--as", "prod")
-    assert stack.cli("chat", "prod", "Hello").returncode == 0
-    stack.cli("aliases", "--remove", "prod")
     await assert_events_match_the_asyncapi_document(stack)
 
 
