@@ -111,7 +111,7 @@ def turns(sources: list[Path], _scratch: Path) -> None:
             row(source.name, predictor.seconds_to_ready, mib, f"{cold:.2f}", f"{warm:.2f}", cold / warm)
 
 
-def limit(sources: list[Path], _scratch: Path) -> None:
+def limit(sources: list[Path], scratch: Path) -> None:
     """Thirty turns of about 50 tokens each, in a conversation that is past its 1,024 already."""
     steps = (1, 8, 16)
     heading("Mean seconds to the first token (tokens read)", "Model", *(f"Step {it}" for it in steps), "Times sooner")
@@ -119,8 +119,8 @@ def limit(sources: list[Path], _scratch: Path) -> None:
     for source in sources:
         means, cells = [], []
         for step in steps:
-            formatter = json.dumps({"truncation_step": step, "truncate_by_message": True})
-            with served(artifact(source, "s0"), "--formatter", formatter) as predictor:
+            (formatter := scratch / "formatter.json").write_text(json.dumps({"truncation_step": step}))
+            with served(artifact(source, "s0"), "--formatter", str(formatter)) as predictor:
                 _, *asked = (
                     predict(predictor.url, messages[:end], False, max_output_tokens=1) for end in range(61, 122, 2)
                 )
