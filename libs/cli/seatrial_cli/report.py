@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Sequence
+from itertools import zip_longest
 
 from rich.console import Group, RenderableType
 from rich.filesize import decimal
@@ -26,6 +27,7 @@ from seatrial_common.contract.suites import CaseResult, EvaluateResult
 from seatrial_common.views.health import health_fields
 
 _MOST_SHOWN = 200
+_LONGEST_ID = 40
 _FAILURES_SHOWN = 10
 _MARKS = {"completed": ("✓", "green"), "failed": ("✗", "red"), "skipped": ("-", "dim")}
 
@@ -138,11 +140,14 @@ def details(result: object) -> list[RenderableType]:
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]], numeric: bool = False) -> Table:
+    """In a narrow terminal it runs over the edge rather than break an id in two."""
+    cells = [[one_line(cell) for cell in row] for row in rows]
     grid = Table(box=None, pad_edge=False, padding=(0, 0, 0, 2))
-    for header in headers:
-        grid.add_column(header, justify="right" if numeric else "left", overflow="fold")
-    for row in rows:
-        grid.add_row(*(Text(one_line(cell)) for cell in row))
+    for column in zip_longest(headers, *cells, fillvalue=""):
+        unbroken = min(_LONGEST_ID, max(map(len, " ".join(column).split()), default=0))
+        grid.add_column(column[0], justify="right" if numeric else "left", overflow="fold", min_width=unbroken)
+    for row in cells:
+        grid.add_row(*map(Text, row))
     return grid
 
 
