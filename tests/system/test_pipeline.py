@@ -157,7 +157,7 @@ def test_submit_exits_non_zero_on_a_failure_or_a_rejection(stack, models):
     assert (failed.returncode, "not_causal_lm" in failed.stdout) == (1, True)
     rejected = stack.cli("submit", "a/b", "--profile", "q9", "-p", "top_k=0", check=False)
     assert (rejected.returncode, "profile" in rejected.stderr, "top_k" in rejected.stderr) == (1, True, True)
-    assert "only the profiles q4 and q4z" in stack.cli("submit", "a/b", "--calibrate", check=False).stderr
+    assert "only the profiles q4, q4z" in stack.cli("submit", "a/b", "--calibrate", check=False).stderr
 
 
 def test_the_examples(stack, models):

@@ -101,21 +101,23 @@ class PredictClient:
     async def stream(self, request: PredictRequest, prompt: str, timeout: float) -> list[float] | None:
         """The seconds after which each piece of the first reply came. None if the server does not stream it.
 
-        `prompt` is what the predictor made of that request.
+        A reply of special tokens alone has no pieces. `prompt` is what the predictor made of that request.
         """
         clock = asyncio.get_running_loop().time
         path, sent = self._streamed(request, prompt)
         started = clock()
         times = []
+        has_streamed = False
         try:
             limit = aiohttp.ClientTimeout(timeout)
             async with self._session.post(self.endpoint + path, json={**sent, "stream": True}, timeout=limit) as answer:
                 async for line in answer.content:
                     choices = from_json(line[5:])["choices"] if re.match(rb"data: ?\{", line) else []
+                    has_streamed |= bool(choices)
                     times += [clock() - started for each in choices if not each.get("index") and _says_something(each)]
         except (aiohttp.ClientError, TimeoutError, ValueError, LookupError, TypeError):
             return None
-        return times or None
+        return times if has_streamed else None
 
     def _streamed(self, request: PredictRequest, prompt: str) -> tuple[str, dict[str, Any]]:
         params = request.generation_params or GenerationParams()

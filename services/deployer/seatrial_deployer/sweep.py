@@ -11,6 +11,7 @@ from seatrial_common.contract.submission import Submission
 from seatrial_common.errors import SeatrialError
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.stages.waking import Attachment
+from seatrial_common.telemetry import tracing
 from seatrial_common.views.outcomes import has_ended
 from seatrial_deployer.attachments import Attachments
 from seatrial_deployer.servers import Server, Servers, all_servers
@@ -67,8 +68,9 @@ class Sweeper:
             return
         for workload, standing in found:
             if standing is Ownership.ORPHANED:
-                log.warning("Removing an orphan", submission_id=workload.owner.submission_id, name=workload.name)
-                await self._runtime.delete(workload)
+                with tracing.span("sweep", {}, submission_id=(named := workload.owner.submission_id)):
+                    log.warning("Removing an orphan", submission_id=named, name=workload.name)
+                    await self._runtime.delete(workload)
         # A worker that was frozen past its stage's end may have claimed GPUs after the clean-up.
         running = {workload.owner for workload, _ in found}
         for claim in [claim for pool in await self._budget.pools() for claim in pool.claims]:

@@ -157,7 +157,7 @@ class Sweep:
             await self._warm_up()
             await self._on_progress("Timing tokens")
             asked = [times for each in await asyncio.gather(*(client() for _ in range(size))) for times in each]
-        if len(replies := [times for times in asked if times]) < len(asked):
+        if None in asked or not (replies := [times for times in asked if times]):
             return _Streamed(streaming=None)
         firsts = [times[0] for times in replies]
         gaps = [

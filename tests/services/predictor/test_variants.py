@@ -50,10 +50,10 @@ async def server(models, store, tmp_path, monkeypatch):
 
 
 async def test_each_has_its_own_format_parameters_runners_up_and_figures(server):
-    server.attach("a", generation_params={"best_of": 2, "max_output_tokens": 3}, max_cached_responses=4)
+    server.attach("a", generation_params={"best_of": 8, "max_output_tokens": 3}, max_cached_responses=4)
     server.attach("b", generation_params={"best_of": 1, "max_output_tokens": 5}, formatter="chat_template")
     answers = [(await server.ask(name))[1] for name in "aba"]
-    assert [each["usage"]["completion_tokens"] for each in answers] == [6, 5, 0]
+    assert [each["usage"]["completion_tokens"] for each in answers] == [24, 5, 0]
     assert [each["model_input"][:5] for each in answers] == ["Bot's", "user:", "Bot's"]
     for name, count in (("a", 2), ("b", 1)):
         figures = await (await server.http.get(f"/runs/{name}/metrics")).text()
