@@ -10,6 +10,7 @@ import boto3
 import jsonschema
 import nats
 import psutil
+import pytest
 
 from scripts import asyncapi
 from seatrial_cli.services import PIPELINE, SERVICES
@@ -95,6 +96,7 @@ async def assert_events_match_the_asyncapi_document(stack):
     await client.close()
 
 
+@pytest.mark.timeout(900)
 def test_the_verbs(stack, models):
     other = stack.cli("submit", models / "absent", "--no-wait").stdout.strip()
     done = stack.cli("submit", "./tiny", "--name", "[red]\x1b[2J", "-p", "best_of=2", "--json", cwd=models)
