@@ -50,8 +50,8 @@ async def test_the_sums_are_right_across_replicas_and_restarts(model):
         assert [(row["developer_uid"], row["requests"]) for row in rows] == [("ann", "8"), ("bo", "2")]
 
 
-@pytest.mark.parametrize("asks", [False, True])
-async def test_a_streams_tokens_are_counted_and_shown_only_to_a_client_that_asks(api, model, asks):
+@pytest.mark.parametrize(("asks", "otherwise"), [(False, {}), (False, {"stream_options": None}), (True, {})])
+async def test_a_streams_tokens_are_counted_and_shown_only_to_a_client_that_asks(api, model, asks, otherwise):
     async def stream(_, body):
         chunks = [{"choices": [{"delta": {"content": "Hi"}}]}]
         if body["stream_options"]["include_usage"]:
@@ -64,7 +64,7 @@ async def test_a_streams_tokens_are_counted_and_shown_only_to_a_client_that_asks
         "model": named,
         "messages": [],
         "stream": True,
-        **({"stream_options": {"include_usage": True}} if asks else {}),
+        **({"stream_options": {"include_usage": True}} if asks else otherwise),
     }
     async with api.session.post(f"{api.url}/v1/chat/completions", json=body) as answer:
         assert ("usage" in await answer.text()) == asks

@@ -90,7 +90,7 @@ class Router:
         resource = request.match_info.route.resource
         path = (resource.canonical if resource else request.path).rstrip("/")
         named = (ticket and ticket.alias) or route.status.submission_id
-        options = body.get("stream_options", {})
+        options = {} if body.get("stream_options") is None else body["stream_options"]
         hides_usage = body.get("stream") is True and isinstance(options, dict) and not options.get("include_usage")
         metered = {"stream_options": {**options, "include_usage": True}} if hides_usage else {}
 
