@@ -3,6 +3,9 @@
 from collections.abc import Iterable
 
 GROUP_SIZES = (128, 64, 32)
+FP4_GROUP = 16
+BLOCK = 128
+"""The side of a block of FP8."""
 
 
 def best_group_size(widths: Iterable[int]) -> int:

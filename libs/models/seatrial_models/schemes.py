@@ -10,10 +10,10 @@ from torch import Tensor
 
 from seatrial_common.contract.profiles import Profile
 from seatrial_models import fp4
+from seatrial_models.groups import BLOCK, FP4_GROUP
 from seatrial_models.packing import pack, unpack
 
 EXPERTS = r"re:.*\.experts\..*"
-BLOCK = 128
 _FP8 = torch.float8_e4m3fn
 _CACHED_VALUES = 2**20
 """How many floats stay in the processor's cache from one operation to the next."""
@@ -66,7 +66,7 @@ def scheme_of(profile: Profile, group_size: int | None) -> Scheme | None:
         case Profile.T0:
             return Scheme(8, floating=True)
         case Profile.NVFP4:
-            return Scheme(4, fp4.GROUP, floating=True)
+            return Scheme(4, FP4_GROUP, floating=True)
         case Profile.FP8_BLOCK:
             return Scheme(8, BLOCK, floating=True, group_rows=BLOCK)
         case Profile.W8A8:
@@ -131,12 +131,12 @@ def encode(values: Tensor, scale: Tensor, zero: Tensor | None, scheme: Scheme) -
 def _quantize_to_fp4(weight: Tensor) -> tuple[Tensor, Tensor]:
     """A group's largest becomes 6 or 4, whichever errs less: E2M1 has no value between the two."""
     # With a group's members far apart, a sum over them adds whole vectors.
-    groups = weight.reshape(-1, fp4.GROUP).T.contiguous().float()
+    groups = weight.reshape(-1, FP4_GROUP).T.contiguous().float()
     peak = groups.abs().amax(0)
     scales = [fp4.round_scales(peak / level) for level in (fp4.LARGEST, 4)]
     errors = [fp4.round_(groups / each).mul_(each).sub_(groups).square_().sum(0) for each in scales]
     scale = torch.where(errors[1] < errors[0], scales[1], scales[0])
-    values = fp4.round_(weight.reshape(-1, fp4.GROUP) / scale[:, None])
+    values = fp4.round_(weight.reshape(-1, FP4_GROUP) / scale[:, None])
     return fp4.pack(values.view(weight.shape)), scale.view(len(weight), -1).bfloat16()
 
 

@@ -28,10 +28,7 @@ class CostMeter:
     async def run(self) -> None:
         """In one replica at a time."""
         interval = self._settings.usage_interval
-        lease = Lease(self._bus, "costs")
-        while not await lease.try_acquire():
-            await asyncio.sleep(1)
-        async with lease.held():
+        async with Lease(self._bus, "costs").when_free():
             looked = time.monotonic()
             while True:
                 await asyncio.sleep(interval)

@@ -56,7 +56,7 @@ class _Offered(Created):
 
     @field_validator("calibrate")
     @classmethod
-    def _of_four_bits(cls, calibrate: bool | None, info: ValidationInfo[ManagerSettings]) -> bool | None:
+    def _can_be_calibrated(cls, calibrate: bool | None, info: ValidationInfo[ManagerSettings]) -> bool | None:
         if calibrate and info.data.get("profile", CALIBRATED[0]) not in (*CALIBRATED, "auto"):
             raise ValueError(f"only the profiles {', '.join(CALIBRATED)} are calibrated")
         return calibrate

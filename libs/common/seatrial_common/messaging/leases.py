@@ -86,6 +86,14 @@ class Lease:
             renewal.cancel()
             await self._free()
 
+    @asynccontextmanager
+    async def when_free(self, pause: float = 1) -> AsyncIterator[None]:
+        """Tries for it every so many seconds, and then holds it."""
+        while not await self.try_acquire():
+            await asyncio.sleep(pause)
+        async with self.held():
+            yield
+
     async def _free(self) -> None:
         with suppress(TimeoutError, nats.errors.Error), preserve_cancellation():  # It expires by itself.
             async with asyncio.timeout(1):

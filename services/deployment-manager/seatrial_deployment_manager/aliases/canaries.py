@@ -23,10 +23,7 @@ _SECONDS = 1
 
 
 async def steer_canaries(bus: Bus) -> None:
-    lease = Lease(bus, "canaries")
-    while not await lease.try_acquire():
-        await asyncio.sleep(_SECONDS)
-    async with lease.held():
+    async with Lease(bus, "canaries").when_free():
         while True:
             await _look(bus)
             await asyncio.sleep(_SECONDS)

@@ -58,10 +58,7 @@ class FreshStart(Event):
 
 
 async def keep_ratings(bus: Bus, roster: Roster, lifecycle: Lifecycle, settings: ManagerSettings) -> None:
-    lease = Lease(bus, "ratings")
-    while not await lease.try_acquire():
-        await asyncio.sleep(1)
-    async with lease.held(), asyncio.TaskGroup() as tasks:
+    async with Lease(bus, "ratings").when_free(), asyncio.TaskGroup() as tasks:
         keeper = _Keeper(bus, roster, lifecycle, settings, await load_ledger(bus), await bus.latest(FreshStart))
         tasks.create_task(keeper.count())
         await keeper.judge()

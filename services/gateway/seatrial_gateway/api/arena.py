@@ -109,9 +109,8 @@ async def _first_two(
 
     async def ask(entrant: Entrant) -> str | None:
         try:
-            return (await gateway.router.predict(routes[entrant.name], body, Ticket(call.caller.name)))[1].predictions[
-                0
-            ]
+            _, answer = await gateway.router.predict(routes[entrant.name], body, Ticket(call.caller.name))
+            return answer.predictions[0]
         except HttpError:
             return None
 

@@ -82,8 +82,10 @@ class Relay:
 
 def count_tokens(amounts: Amounts, reply: Mapping[str, Any]) -> bool:
     """Whether an OpenAI reply or event has its usage."""
+    if reply.get("usage") is None:  # As in nearly every event, which should not each cost an exception.
+        return False
     try:
-        usage = Usage.model_validate(reply.get("usage"))
+        usage = Usage.model_validate(reply["usage"])
     except ValidationError:
         return False
     amounts.prompt_tokens, amounts.completion_tokens = usage.prompt_tokens, usage.completion_tokens

@@ -3,8 +3,8 @@
 import math
 from collections import defaultdict
 
-from seatrial_models.groups import best_group_size
-from seatrial_models.schemes import BLOCK, Scheme, scheme_of
+from seatrial_models.groups import BLOCK, best_group_size
+from seatrial_models.schemes import Scheme, scheme_of
 from seatrial_quantizer.preflight.architecture import Slot
 from seatrial_quantizer.preflight.fit import FP8_ARITHMETIC
 from seatrial_quantizer.request import QuantizeRequest

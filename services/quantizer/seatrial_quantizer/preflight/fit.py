@@ -6,7 +6,7 @@ from typing import assert_never
 
 from seatrial_common.contract.profiles import Profile
 from seatrial_common.errors import SubmissionError
-from seatrial_models.groups import best_group_size
+from seatrial_models.groups import BLOCK, FP4_GROUP, best_group_size
 from seatrial_quantizer.preflight.dimensions import Dimensions
 
 FP8_ARITHMETIC = 8.9
@@ -77,7 +77,7 @@ class Serving:
     def _group(self) -> int:
         if self.profile.has_a_choice_of_groups:
             return self.group_size or best_group_size([self.model.hidden, *self.model.split_widths])
-        return {Profile.NVFP4: 16, Profile.FP8_BLOCK: 128}.get(self.profile, 1)
+        return {Profile.NVFP4: FP4_GROUP, Profile.FP8_BLOCK: BLOCK}.get(self.profile, 1)
 
     @property
     def has_kernels(self) -> bool:
