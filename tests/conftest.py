@@ -3,6 +3,7 @@ import os
 import uuid
 
 import pytest
+import structlog
 from hypothesis import settings as hypothesis_settings
 
 from seatrial_cli.stack import installer
@@ -21,6 +22,8 @@ for variable in [name for name in os.environ if name.startswith(("SEATRIAL_", "O
     del os.environ[variable]
 os.environ.update(LOW_SPIN_ENV, AWS_EC2_METADATA_DISABLED="true", HF_HUB_DISABLE_TELEMETRY="1")
 tracing.configure("tests")
+# The default formatter takes a second to draw each traceback, during which every service in the process stands still.
+structlog.dev.ConsoleRenderer.get_active().exception_formatter = structlog.dev.plain_traceback
 
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
 hypothesis_settings.load_profile("seeded")

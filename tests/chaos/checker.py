@@ -57,7 +57,8 @@ async def violations(world):
     found = [*_of_intake(events, histories), *_of_runs(events, histories), *_of_logs(world, entries, logs, histories)]
     found += _of_the_outside_gate(events, histories) if getattr(world, "has_outside_gate", False) else []
     found += [*_of_health(events, deployed), *(f"set aside: {each}" for each in await world.bus.latest(DeadLetter))]
-    return found + await _of_workloads(world, deployed) + await _of_the_bucket(world, events)
+    found += await _of_workloads(world, deployed) + await _of_the_bucket(world, events)
+    return found or await _of_answers(world, deployed)
 
 
 async def whole(bus, stream):
@@ -170,7 +171,12 @@ async def _of_workloads(world, deployed):
         found.append(f"{len(claims)} claims are held for {len(wanted)} servers")
     records = {variant_uri(it.config.variants, run.name) for it in servers if it.config.variants for run in it.runs}
     found += [f"{uri} is lost or left over" for uri in records ^ set(world.store.find(world.store.uri("servers/")))]
-    body = {"chat_history": [], "generation_params": {"max_output_tokens": 1}}
+    return found
+
+
+async def _of_answers(world, deployed):
+    """Asked last, of a world at rest: a request wakes a server, which the next look would catch falling asleep."""
+    found, body = [], {"chat_history": [], "generation_params": {"max_output_tokens": 1}}
     for url in (f"{gateway}/models/{name}/predict" for gateway in world.gateways for name in deployed):
         try:
             async with aiohttp.request("POST", url, json=body, raise_for_status=True):

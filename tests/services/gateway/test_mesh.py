@@ -135,10 +135,10 @@ async def test_nothing_that_a_client_sends_opens_the_breaker(api, managed, model
         monkeypatch.setattr(predictor, "generate", allergic)
         good = {"model": await deploy(managed, "a/a", endpoint), "prompt": "Hi", "max_tokens": 1}
         async with gateway(hardware_profiles={"cpu": {"mesh_timeout": 3}}) as hasty:
-            for path, prompt, status in (("/", "Hi", 200), ("", "crash", 502), ("", "hang", 504)):
+            for ask, path, prompt, status in ((api, "/", "Hi", 200), (api, "", "crash", 502), (hasty, "", "hang", 504)):
                 asked = {**good, "prompt": prompt}
-                await asyncio.gather(*(hasty("POST", f"/v1/completions{path}", asked, status=status) for _ in range(6)))
-                await hasty("POST", "/v1/completions", good)
+                await asyncio.gather(*(ask("POST", f"/v1/completions{path}", asked, status=status) for _ in range(6)))
+                await ask("POST", "/v1/completions", good)
 
 
 async def test_a_blend_is_unhealthy_and_not_offered_while_it_has_no_member(api, managed, model):
