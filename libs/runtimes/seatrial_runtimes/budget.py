@@ -55,6 +55,19 @@ class Budget:
                 while later := await self._ask(run, spec):
                     await asyncio.sleep(later.seconds)
 
+    async def take_spare(self, run: Run, spec: ServiceSpec) -> bool:
+        """Claims what the service needs if that is known to be free, and nobody waits. It never queues."""
+        name, gpus = self._need(run, spec)
+        if not gpus or name not in self.budgets:
+            return not gpus
+        wanted = Claim(owner=spec.owner, gpus=gpus, since=0)
+
+        def decide(pool: Pool) -> Pool:
+            return pool if pool.queue or pool.held + gpus > self.budgets[name] else pool.joined_by(wanted)
+
+        claim = (await self._change(name, decide)).claim_of(spec.owner)
+        return bool(claim and claim.granted)
+
     async def release(self, owner: Owner) -> None:
         """Looks in every pool, since the profile may have changed since the claim."""
         async for stored in self.bus.history(Pool):
@@ -64,11 +77,15 @@ class Budget:
     async def pools(self) -> list[Pool]:
         return list({stored.event.name: stored.event async for stored in self.bus.history(Pool)}.values())
 
-    async def _ask(self, run: Run, spec: ServiceSpec | None) -> RetryAfter | None:
+    def _need(self, run: Run, spec: ServiceSpec | None) -> tuple[str, int]:
+        """The pool, and how much of it."""
         gpus = gpus_for(run.hardware, run.stage)
-        name = run.hardware.pool
         if spec and not gpus and MEMORY in self.budgets:  # One that is larger than the budget runs alone.
-            name, gpus = MEMORY, min(spec.memory // 2**20, self.budgets[MEMORY])
+            return MEMORY, min(spec.memory // 2**20, self.budgets[MEMORY])
+        return run.hardware.pool, gpus
+
+    async def _ask(self, run: Run, spec: ServiceSpec | None) -> RetryAfter | None:
+        name, gpus = self._need(run, spec)
         status = await self.bus.last(StatusChanged, submission_id=run.id) if gpus else None
         if status is None:
             return None
@@ -111,5 +128,4 @@ class Budget:
             return None if pool == last else pool
 
         stored = await self.bus.update(Pool, decide, name=name)
-        assert stored is not None
-        return stored.event
+        return stored.event if stored else Pool(name=name)

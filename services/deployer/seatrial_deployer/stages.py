@@ -29,8 +29,9 @@ class Deployments:
     def __init__(self, runtime: Runtime, budget: Budget, store: Store | None = None) -> None:
         self._runtime = runtime
         self.budget = budget
-        self.attachments = Attachments(budget.bus, runtime, budget, store or Store(load(StoreSettings)))
-        self.starts = Starts(budget.bus, runtime, budget)
+        store = store or Store(load(StoreSettings))
+        self.attachments = Attachments(budget.bus, runtime, budget, store)
+        self.starts = Starts(budget.bus, runtime, budget, store)
 
     async def admit(self, run: Run) -> RetryAfter | None:
         """A pinned gate holds the stage back before it gets here. This waits for one that was set after the run began.

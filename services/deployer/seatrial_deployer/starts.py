@@ -12,10 +12,11 @@ from seatrial_common.messaging.bus import Bus
 from seatrial_common.messaging.leases import Lease, any_held
 from seatrial_common.stages.run import Run
 from seatrial_common.storage.integrity import reporting_damage
+from seatrial_common.storage.store import Store
 from seatrial_common.views.health import publish_health
 from seatrial_deployer.servers import Server, Servers, Tenant, as_it_stands, change_servers
 from seatrial_runtimes.budget import Budget
-from seatrial_runtimes.port import Runtime, Service
+from seatrial_runtimes.port import Owner, Runtime, Service
 from seatrial_runtimes.progress import observed
 
 log = structlog.get_logger()
@@ -25,15 +26,16 @@ _NOTICE_SECONDS = 0.5
 
 
 class Starts:
-    def __init__(self, bus: Bus, runtime: Runtime, budget: Budget) -> None:
+    def __init__(self, bus: Bus, runtime: Runtime, budget: Budget, store: Store) -> None:
         self._bus = bus
         self._runtime = runtime
         self._budget = budget
+        self._store = store
 
     @asynccontextmanager
     async def turn(self, server: Server) -> AsyncIterator[Server | None]:
         """Yields the server as it now stands, or None if it is another's turn or the server has gone."""
-        lease = Lease(self._bus, _lease_of(server))
+        lease = Lease(self._bus, lease_of(server.owner))
         if not await lease.try_acquire():
             yield None
             return
@@ -41,7 +43,7 @@ class Starts:
             yield await as_it_stands(self._bus, server)
 
     async def is_taken(self, server: Server) -> bool:
-        return await any_held(self._bus, _lease_of(server))
+        return await any_held(self._bus, lease_of(server.owner))
 
     async def running(self, server: Server) -> Service | None:
         service = await self._runtime.inspect_service(server.name) if server.state == "awake" else None
@@ -61,6 +63,8 @@ class Starts:
         spec = server.spec(run.hardware)
         try:
             await self._budget.hold(run, spec)
+            if server.handover:
+                await asyncio.to_thread(self._store.put, server.handover, spec.config.model_dump_json().encode())
             async with reporting_damage(self._bus, spec.config.artifact):
                 await run.progress("Starting the predictor")
                 with observed(run) as on_step:
@@ -68,6 +72,8 @@ class Starts:
         finally:
             if await as_it_stands(self._bus, server) is None:  # It may have started just after its removal.
                 await self._stop(server)
+                if server.handover:
+                    await asyncio.to_thread(self._store.delete, server.handover)
         if service.endpoint is None:
             raise PlatformError("predictor_gone", "The predictor has ended.", "Redeploy.")
         if server.state == "waking":
@@ -135,5 +141,5 @@ async def announce_endpoint(bus: Bus, tenant: Tenant, endpoint: str) -> None:
     await bus.update(EndpointMoved, lambda last: None if last and last.endpoint == endpoint else moved, **vars(moved))
 
 
-def _lease_of(server: Server) -> str:
-    return f"server.{server.owner.uid}.{server.owner.run}"
+def lease_of(server: Owner) -> str:
+    return f"server.{server.uid}.{server.run}"

@@ -18,25 +18,32 @@ from seatrial_common.process.reports import Report, Step, StepSink, report_step,
 from seatrial_common.process.signals import run_until_signal
 from seatrial_common.process.threads import LOW_SPIN_ENV
 from seatrial_common.telemetry import tracing
-from seatrial_predictor.artifact import fetch_artifact
+from seatrial_predictor.artifact import FETCHED_AHEAD, fetch_artifact
 from seatrial_predictor.compute import Compute
+from seatrial_predictor.handover import wait_for_handover
 from seatrial_predictor.routes import Routes
 from seatrial_predictor.variants import Variants
 
 log = structlog.get_logger()
 
+_ASSEMBLY = "seatrial_predictor.assembly"
+
 
 def serve(config: PredictorConfig, host: str, port: int, on_step: StepSink, on_ready: Callable[[str], None]) -> None:
     """Serves until SIGTERM, and then finishes the requests that it has."""
 
-    async def run(scratch: Path, compute: Compute) -> None:
+    async def run(config: PredictorConfig, scratch: Path, compute: Compute) -> None:
+        if config.handover:
+            compute.submit(import_module, _ASSEMBLY)
+            async with serve_http(Routes(config).app(), host, port):  # It answers that it is loading.
+                config = await wait_for_handover(config.handover, config.artifact, scratch / FETCHED_AHEAD)
         routes = Variants(config) if config.variants else Routes(config)
         # The engine is opened last and closed last, so that it outlives the requests that are drained.
         async with AsyncExitStack() as engine, serve_http(routes.app(), host, port) as bound:
             folder = await asyncio.wrap_future(compute.submit(fetch_artifact, config.artifact, scratch, on_step))
             on_step(Step(message="Loading the model", phase="loading"))
             # torch takes seconds to import, and probes are answered meanwhile.
-            assembly = await asyncio.wrap_future(compute.submit(import_module, "seatrial_predictor.assembly"))
+            assembly = await asyncio.wrap_future(compute.submit(import_module, _ASSEMBLY))
             if isinstance(routes, Variants):
                 routes.model = await engine.enter_async_context(assembly.open_model(folder, config, compute))
             else:
@@ -49,7 +56,7 @@ def serve(config: PredictorConfig, host: str, port: int, on_step: StepSink, on_r
     gc.disable()  # Until it is ready: collecting would take a sixth of the start.
     os.environ.update({**LOW_SPIN_ENV, **os.environ})
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch, Compute() as compute:
-        asyncio.run(run_until_signal(run(Path(scratch), compute)))
+        asyncio.run(run_until_signal(run(config, Path(scratch), compute)))
 
 
 def main() -> None:

@@ -63,11 +63,13 @@ class KubernetesRuntime:
                 await relay.tell(said.step or _stage_of(pods, error))
                 await change(_POLL_SECONDS)
 
+    async def start_service(self, spec: ServiceSpec) -> None:
+        await self._ensure_server(spec)
+
     async def ensure_service(self, spec: ServiceSpec, on_step: OnStep) -> Service:
         relay = _Relay(on_step)
         patience = _Patience(self._settings.cluster_patience)
-        started = await self._ensure(self._server, spec, manifests.server(spec, self._settings))
-        await self._ensure_companions(spec, started)
+        started = await self._ensure_server(spec)
         async with self._api.watching(self._labels(spec), self._server, Pod) as change:
             while True:
                 found = await self._reread(started)
@@ -161,12 +163,14 @@ class KubernetesRuntime:
                 raise
         return await self._ensure(kind, spec, manifest)  # Another replica was first, and a Job cannot be changed.
 
-    async def _ensure_companions(self, spec: ServiceSpec, owner: Server) -> None:
-        for kind, manifest in manifests.companions(spec, self._settings, owner.metadata.uid):
+    async def _ensure_server(self, spec: ServiceSpec) -> Server:
+        server = await self._ensure(self._server, spec, manifests.server(spec, self._settings))
+        for kind, manifest in manifests.companions(spec, self._settings, server.metadata.uid):
             found = await self._api.get(kind, name := manifest["metadata"]["name"])
             if found and not _has(found, self._labels(spec)):
                 raise name_taken(name)
             await self._api.apply(kind, manifest)
+        return server
 
     async def _pods_of(self, server: Server) -> list[Pod]:
         """Its own, and none that an earlier object of its name has left. Those that live come first."""

@@ -37,9 +37,8 @@ class Serving:
     @property
     def needs(self) -> dict[str, int]:
         """Bytes on each GPU. The reward model is on one, and vLLM takes no more of the others than it has there."""
-        weights = self.model.projected * _bits(self.profile) / 8 + self.model.others * _HALF
         return {
-            "the weights": int(weights / self.gpus),
+            "the weights": weight_bytes(self.model, self.profile) // self.gpus,
             f"keys and values of {self.context} tokens": self.model.cached_values(self.context, self.gpus) * _HALF,
             "the reward model": self.reward_bytes,
             "working memory": _WORKING_BYTES,
@@ -95,6 +94,10 @@ class Serving:
     @property
     def works(self) -> bool:
         return self.loads and self.has_kernels and not (self.remainder() or self.shortage())
+
+
+def weight_bytes(model: Dimensions, profile: Profile) -> int:
+    return int(model.projected * _bits(profile) / 8) + model.others * _HALF
 
 
 def stacked_experts(profile: Profile, remedy: str = "Submit it with profile none.") -> SubmissionError:

@@ -14,7 +14,7 @@ from seatrial_quantizer import texts
 from seatrial_quantizer.adapters.changes import reason_to_merge
 from seatrial_quantizer.preflight import memory
 from seatrial_quantizer.preflight.dimensions import Dimensions
-from seatrial_quantizer.preflight.fit import Serving, refuse_misfit
+from seatrial_quantizer.preflight.fit import Serving, refuse_misfit, weight_bytes
 from seatrial_quantizer.preflight.headers import read_headers
 from seatrial_quantizer.preflight.repo import ListPickle, Repo, contents_of, inspect_repo, refuse_changed, text_settings
 from seatrial_quantizer.preflight.selection import CONFIG, select_files
@@ -55,6 +55,10 @@ class Survey(Record):
     adapter: AdapterSurvey | None = None
     adapter_bytes: int = 0
     private: bool = False
+    model_type: str | None = None
+    parameters: int = 0
+    artifact_bytes: int = 0
+    """An estimate."""
 
     def pin(self, order: QuantizeRequest) -> QuantizeRequest:
         """So that it reads just what was surveyed."""
@@ -84,11 +88,12 @@ def survey(order: QuantizeRequest, tries: int = TRIES, list_pickle: ListPickle |
         base = base_content or [repo.files.repo.lower(), repo.files.commit]
         adapter = _survey_adapter(repo, order, base_content, _identity([source, base], [FORMAT_VERSION, RECIPE]))
         source = base if adapter.identity else [source, base]
-    shape = memory.Shape.of(text_settings(repo.config), repo.expanded_bytes)
+    model = Dimensions.of(text_settings(repo.config), repo.tensors, repo.weight_bytes)
+    shape = memory.Shape.of(model.settings, repo.expanded_bytes)
     tokens = min(order.calibration_tokens, len(text.encode())) if text else 0
     on_gpu = bool(order.target and order.target.job_gpus)
     if order.target:
-        _refuse_for_target(order, order.target, repo, reward_bytes, min(tokens, len(text or "") // _TOKEN_LETTERS))
+        _refuse_for_target(order, order.target, model, reward_bytes, min(tokens, len(text or "") // _TOKEN_LETTERS))
     to_calibrate = memory.beside_a_gpu(shape) if on_gpu else memory.to_calibrate(shape, tokens)
     return Survey(
         identity=_identity(source, recipe),
@@ -100,6 +105,9 @@ def survey(order: QuantizeRequest, tries: int = TRIES, list_pickle: ListPickle |
         reward_commit=reward_commit,
         reward_bytes=reward_bytes,
         source_bytes=repo.weight_bytes,
+        model_type=str(model.settings.get("model_type")),
+        parameters=model.projected + model.others,
+        artifact_bytes=weight_bytes(model, order.profile),
         quantize_memory=to_calibrate if text else memory.TO_ROUND,
         fidelity_memory=memory.beside_a_gpu(shape) if on_gpu else memory.to_measure(shape),
     )
@@ -125,12 +133,12 @@ def _survey_adapter(repo: Repo, order: QuantizeRequest, base_content: str | None
     )
 
 
-def _refuse_for_target(order: QuantizeRequest, target: Target, repo: Repo, reward_bytes: int, tokens: int) -> None:
-    settings = text_settings(repo.config)
-    model = Dimensions.of(settings, repo.tensors, repo.weight_bytes)
+def _refuse_for_target(
+    order: QuantizeRequest, target: Target, model: Dimensions, reward_bytes: int, tokens: int
+) -> None:
     if target.engine == "vllm":
         wanted = max(order.context or 0, LEAST_VLLM_CONTEXT)
-        context = min(wanted, context_of(settings) or wanted)
+        context = min(wanted, context_of(model.settings) or wanted)
         gpus, room = (target.num_gpus, target.gpu_memory) if target.num_gpus else (1, None)
         refuse_misfit(
             Serving(model, order.profile, gpus, room, context, reward_bytes, order.group_size, target.capability)
