@@ -1,6 +1,7 @@
 """The `seatrial` command."""
 
 import sys
+from gc import freeze
 from typing import Annotated
 
 import typer
@@ -106,6 +107,7 @@ def _before(
 
 
 def main() -> None:
+    freeze()  # Or the collector would walk all that was imported, at the exit.
     logs.configure("cli", "warning")
     try:
         app(prog_name="seatrial")

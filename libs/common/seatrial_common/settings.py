@@ -34,9 +34,7 @@ LogLevel = Annotated[Literal["debug", "info", "warning", "error"], BeforeValidat
 
 
 class Settings(BaseSettings):
-    model_config = SettingsConfigDict(
-        env_prefix="SEATRIAL_", env_ignore_empty=True, protected_namespaces=(), use_attribute_docstrings=True
-    )
+    model_config = SettingsConfigDict(env_prefix="SEATRIAL_", env_ignore_empty=True, protected_namespaces=())
 
     home: Folder = Path("~/.seatrial")
     """Holds all state of `seatrial up` and of the local runtime."""

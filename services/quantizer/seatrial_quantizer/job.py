@@ -1,9 +1,10 @@
-"""The quantizer's job: an `QuantizeRequest` in `SEATRIAL_INPUT`, a `QuantizeResult` in its last report."""
+"""The quantizer's job: a `QuantizeRequest` in `SEATRIAL_INPUT`, a `QuantizeResult` in its last report."""
 
 import os
 
 from seatrial_common.contract.results import QuantizeResult
 from seatrial_common.process.allocator import reuse_buffers
+from seatrial_common.process.imports import importing
 from seatrial_common.process.reports import Step, StepSink, report_step, run_reporting
 from seatrial_quantizer.preflight.repo import inspect_repo
 from seatrial_quantizer.request import QuantizeRequest
@@ -15,7 +16,8 @@ def quantize_repo(order: QuantizeRequest, on_step: StepSink) -> QuantizeResult:
     on_step(Step(message="Checking the repo", phase="preflight"))
     repo = inspect_repo(order)
 
-    from seatrial_quantizer.writing.convert import convert  # torch takes seconds to load; a refusal need not wait.
+    with importing():
+        from seatrial_quantizer.writing.convert import convert  # torch takes seconds; a refusal need not wait.
 
     return convert(order, repo, on_step)
 

@@ -4,7 +4,11 @@ from collections import defaultdict
 from datetime import UTC, datetime
 from typing import Annotated, ClassVar, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, WrapSerializer
+from pydantic import BaseModel, BeforeValidator, ConfigDict, GetJsonSchemaHandler, WrapSerializer
+from pydantic.json_schema import JsonSchemaValue
+from pydantic_core import CoreSchema
+
+from seatrial_common.contract.docstrings import field_docstrings
 
 FORMAT_VERSION = 1
 
@@ -15,13 +19,16 @@ class Record(BaseModel):
     What users send goes through `inbound.parse`, which refuses unknown fields instead.
     """
 
-    model_config = ConfigDict(
-        frozen=True,
-        extra="ignore",
-        allow_inf_nan=False,
-        protected_namespaces=(),
-        use_attribute_docstrings=True,
-    )
+    model_config = ConfigDict(frozen=True, extra="ignore", allow_inf_nan=False, protected_namespaces=())
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, core_schema: CoreSchema, handler: GetJsonSchemaHandler) -> JsonSchemaValue:
+        schema = handler(core_schema)
+        properties = handler.resolve_ref_schema(schema).get("properties", {})
+        for name, text in field_docstrings(cls).items():
+            if (field := cls.model_fields.get(name)) and (key := field.alias or name) in properties:
+                properties[key]["description"] = field.description or text
+        return schema
 
 
 class Event(Record):
