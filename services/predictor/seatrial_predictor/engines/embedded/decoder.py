@@ -7,14 +7,15 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.linalg import vector_norm
-from torch.nn.functional import pad, rms_norm, scaled_dot_product_attention, silu
+from torch.nn.functional import pad, rms_norm, silu
 from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
 
 from seatrial_common.contract.predict import PACKED_FAMILIES
 from seatrial_models.tensors import Tensors
-from seatrial_predictor.engines.embedded.linear import Linear, linear_on
+from seatrial_predictor.engines.embedded.attention import Attention, KVCache, slots_for
+from seatrial_predictor.engines.embedded.linear import Linear, Operands, linear_on
 from seatrial_predictor.engines.embedded.lora import Adapters, Batch, Layer, Lora
-from seatrial_predictor.engines.embedded.model import PROMPT, Feed, reserved
+from seatrial_predictor.engines.embedded.model import PROMPT, Feed
 from seatrial_predictor.engines.embedded.prefix_cache import PrefixCache
 from seatrial_predictor.engines.embedded.weights import Weight
 from seatrial_predictor.engines.port import GenerationRequest, Tenant
@@ -30,48 +31,19 @@ def is_supported(config: Any) -> bool:
     )
 
 
-@dataclass
-class KVCache:
-    """A request's keys and values: the prompt's once, and after them the candidates' as they came."""
-
-    order: GenerationRequest
-    cache: Tensor
-    """`[layers, 2, heads, slots, head size]`"""
-    positions: Tensor
-    owners: Tensor
-    length: int
-    lora: Lora | None = None
-
-    def add(self, feed: Feed["KVCache"]) -> tuple[Tensor, Tensor]:
-        """How far back each slot lies from each new token, and whether it is in that token's own past."""
-        new = slice(self.length, self.length + len(feed.tokens))
-        if new.stop > len(self.owners):
-            self._grow(_slots(self.order, feed.position - len(self.order.prompt)) - len(self.owners))
-        self.length = new.stop
-        if feed.owners[0] != PROMPT:
-            self.positions[new] = feed.position
-            self.owners[new] = torch.tensor(feed.owners)
-        distances = self.positions[new, None] - self.positions[: new.stop]
-        owners = self.owners[: new.stop]
-        return distances, (distances >= 0) & ((owners == PROMPT) | (owners == self.owners[new, None]))
-
-    def _grow(self, slots: int) -> None:
-        self.cache = pad(self.cache, (0, 0, 0, slots))
-        self.positions = pad(self.positions, (0, slots))
-        self.owners = pad(self.owners, (0, slots))
-
-
 @dataclass(frozen=True)
 class _Projection:
     linear: Linear
     bias: Tensor | None
     number: int
 
-    def __call__(self, inputs: Tensor, adapters: Batch | None) -> Tensor:
-        outputs = self.linear(inputs) if self.bias is None else self.linear(inputs).add_(self.bias)
+    def __call__(self, operands: Operands, adapters: Batch | None) -> Tensor:
+        self.linear.multiply(operands)
+        if self.bias is not None:
+            operands.outputs.add_(self.bias)
         if adapters:
-            adapters.add(self.number, inputs, outputs)
-        return outputs
+            adapters.add(self.number, operands.inputs, operands.outputs)
+        return operands.outputs
 
 
 @dataclass(frozen=True)
@@ -83,6 +55,20 @@ class _Block:
     gate_up: _Projection
     down: _Projection
     window: int | None
+
+
+class _Residual:
+    """The hidden states. One more column holds the norm's epsilon, so that an RMS norm is three operations."""
+
+    def __init__(self, hidden: Tensor, eps: float) -> None:
+        self._whole = pad(hidden, (0, 1), value=(hidden.shape[1] * eps) ** 0.5)
+        self.hidden = self._whole[:, :-1]
+        self._lengths = hidden.new_empty(len(hidden), 1)
+
+    def norm(self, weight: Tensor, out: Tensor) -> Tensor:
+        """The weight has been multiplied by the root of the width."""
+        vector_norm(self._whole, 2, 1, True, out=self._lengths)
+        return torch.div(self.hidden, self._lengths, out=out).mul_(weight)
 
 
 class Decoder:
@@ -98,7 +84,6 @@ class Decoder:
         self._kv_heads = config.num_key_value_heads
         self._size = getattr(config, "head_dim", None) or config.hidden_size // self._heads
         self._root = config.hidden_size**0.5
-        self._least_norm = torch.tensor(self._root * self._eps**0.5, device=device)
         self._blocks = [self._block(config, tensors, index) for index in range(config.num_hidden_layers)]
         self.token_bytes: int = 4 * len(self._blocks) * 2 * self._kv_heads * self._size
         adaptable = list(self._layers)
@@ -115,7 +100,7 @@ class Decoder:
         self._frequencies = frequencies.to(device)
 
     def bytes_for(self, order: GenerationRequest, generated: int = 0) -> int:
-        return self.token_bytes * _slots(order, generated)
+        return self.token_bytes * slots_for(order, generated)
 
     def admit(self, tenant: Tenant) -> Lora | None:
         return self._adapters.get(tenant.adapter) if tenant.adapter else None
@@ -126,7 +111,7 @@ class Decoder:
             self._adapters.drop(tenant.adapter)
 
     def open(self, order: GenerationRequest, scoring: bool = False) -> tuple[KVCache, int]:
-        slots = _slots(order, 0)
+        slots = slots_for(order, 0)
         cache = torch.empty(len(self._blocks), 2, self._kv_heads, slots, self._size, device=self.device)
         # How a prompt is split changes the last bits of its keys, and a seed must give the same reply again.
         afresh = scoring or order.no_cache or order.seed is not None
@@ -136,58 +121,54 @@ class Decoder:
         return KVCache(order, cache, positions, owners, known, self.admit(order.tenant)), known
 
     def step(self, feeds: Sequence[Feed[KVCache]]) -> Sequence[Tensor]:
-        hidden = self._embedding.rows(torch.tensor([t for feed in feeds for t in feed.tokens], device=self.device))
-        sights = [feed.state.add(feed) for feed in feeds]
-        sizes = [len(feed.tokens) for feed in feeds]
-        loras = [feed.state.lora for feed in feeds]
-        adapters = Batch(loras, sizes) if any(loras) else None
-        masks = {w: [self._mask(*sight, w) for sight in sights] for w in {block.window for block in self._blocks}}
-        caches = [feed.state.cache[:, :, :, : feed.state.length] for feed in feeds]
-        positions = torch.cat([distances[:, 0] for distances, _ in sights])
-        angles = positions[:, None, None] * self._frequencies
-        rotation = torch.polar(torch.full_like(angles, self._gain), angles)
-        for layer, block in enumerate(self._blocks):
-            qkv = self._rotated(block, block.qkv(self._normed(hidden, block.norms[0]), adapters), rotation)
-            parts = zip(qkv.split(sizes), caches, masks[block.window], strict=True)
-            attended = [self._attend(part, cache[layer], mask) for part, cache, mask in parts]
-            hidden += block.out(attended[0] if len(feeds) == 1 else torch.cat(attended), adapters)
-            gate, up = block.gate_up(self._normed(hidden, block.norms[1]), adapters).chunk(2, dim=1)
-            hidden += block.down(silu(gate).mul_(up), adapters)
-        for feed, cache in zip(feeds, caches, strict=True):
-            if feed.state.length == len(feed.state.order.prompt) and not feed.state.order.no_cache:
-                self._prefixes.keep(feed.state.order.prompt, cache, feed.state.order.tenant.name)
-        wanted = [part[len(part) - feed.wanted :] for part, feed in zip(hidden.split(sizes), feeds, strict=True)]
+        tokens = torch.tensor([token for feed in feeds for token in feed.tokens], device=self.device)
+        hidden = self._through_blocks(self._embedding.rows(tokens), feeds)
+        parts = hidden.split([len(feed.tokens) for feed in feeds])
+        wanted = [part[len(part) - feed.wanted :] for part, feed in zip(parts, feeds, strict=True)]
         if not any(feed.wanted for feed in feeds):
             return wanted
-        return torch.split(self._head(self._normed(torch.cat(wanted), self._norm)), [feed.wanted for feed in feeds])
+        last = torch.cat(wanted)
+        logits = self._head(_Residual(last, self._eps).norm(self._norm, out=last))
+        return torch.split(logits, [feed.wanted for feed in feeds])
 
-    def _normed(self, hidden: Tensor, weight: Tensor) -> Tensor:
-        """RMS norm, in half of `rms_norm`'s operations. The weight has been multiplied by the root of the width."""
-        return hidden.div(vector_norm(hidden, dim=1, keepdim=True).hypot_(self._least_norm)).mul_(weight)
-
-    def _rotated(self, block: _Block, flat: Tensor, rotation: Tensor) -> Tensor:
-        qkv = flat.view(len(flat), -1, self._size)
-        qk = qkv[:, : -self._kv_heads]
-        if block.qk_norm is not None:
-            torch.mul(rms_norm(qk, [self._size], eps=self._eps), block.qk_norm, out=qk)
-        qk.view(torch.complex64).mul_(rotation)
-        return qkv
-
-    def _attend(self, qkv: Tensor, cache: Tensor, mask: Tensor) -> Tensor:
-        """The heads that share keys are rows of one query, so that the keys are read once."""
-        count = len(qkv)
-        shared = self._kv_heads
-        size = self._size
-        cache[:, :, -count:] = qkv[:, self._heads :].view(count, 2, shared, size).permute(1, 2, 0, 3)
-        halves = 2 if count % 2 == 0 and shared % 2 and not qkv.is_cuda else 1  # Two threads share odd heads unevenly.
-        queries = qkv[:, : self._heads].view(count, shared, -1).transpose(0, 1).reshape(shared, halves, -1, size)
-        keys, values = cache[:, :, None].expand(-1, -1, halves, -1, -1)
-        attended = scaled_dot_product_attention(queries, keys, values, mask.view(1, halves, -1, mask.shape[1]))
-        return attended.reshape(shared, count, -1, size).transpose(0, 1).reshape(count, -1)
-
-    def _mask(self, distances: Tensor, past: Tensor, window: int | None) -> Tensor:
-        visible = past & (distances < window) if window else past
-        return torch.where(visible, 0.0, -torch.inf).repeat_interleave(self._heads // self._kv_heads, 0)
+    def _through_blocks(self, embedded: Tensor, feeds: Sequence[Feed[KVCache]]) -> Tensor:
+        """In a small model each call into torch costs as much as its work, so all blocks share buffers and views."""
+        first = self._blocks[0]
+        qkv, out, gate_up, down = (
+            Operands(len(embedded), each.linear.shape, self.device)
+            for each in (first.qkv, first.out, first.gate_up, first.down)
+        )
+        heads = qkv.outputs.unflatten(1, (-1, self._size))
+        qk = heads[:, : -self._kv_heads]
+        pairs = qk.view(torch.complex64)
+        gate, up = gate_up.outputs.chunk(2, dim=1)
+        sizes = [len(feed.tokens) for feed in feeds]
+        windows = {block.window for block in self._blocks}
+        shares = zip(feeds, heads.split(sizes), out.inputs.split(sizes), strict=True)
+        attentions = [Attention(*share, windows) for share in shares]
+        angles = torch.cat([each.positions for each in attentions])[:, None, None] * self._frequencies
+        rotation = torch.polar(torch.full_like(angles, self._gain), angles)
+        loras = [feed.state.lora for feed in feeds]
+        adapters = Batch(loras, sizes) if any(loras) else None
+        residual = _Residual(embedded, self._eps)
+        for layer, block in enumerate(self._blocks):
+            residual.norm(block.norms[0], out=qkv.inputs)
+            block.qkv(qkv, adapters)
+            if block.qk_norm is not None:
+                torch.mul(rms_norm(qk, [self._size], eps=self._eps), block.qk_norm, out=qk)
+            pairs.mul_(rotation)
+            for attend in attentions:
+                attend(layer, block.window)
+            residual.hidden.add_(block.out(out, adapters))
+            residual.norm(block.norms[1], out=gate_up.inputs)
+            block.gate_up(gate_up, adapters)
+            torch.mul(silu(gate, inplace=True), up, out=down.inputs)
+            residual.hidden.add_(block.down(down, adapters))
+        for feed, attention in zip(feeds, attentions, strict=True):
+            order = feed.state.order
+            if feed.state.length == len(order.prompt) and not order.no_cache:
+                self._prefixes.keep(order.prompt, attention.cache, order.tenant.name)
+        return residual.hidden
 
     def _block(self, config: Any, tensors: Tensors, index: int) -> _Block:
         block = f"model.layers.{index}"
@@ -234,7 +215,3 @@ class Decoder:
 
     def _vector(self, stored: Tensor) -> Tensor:
         return stored.to(self.device, torch.float32, copy=True)
-
-
-def _slots(order: GenerationRequest, generated: int) -> int:
-    return len(order.prompt) + order.candidates * reserved(order, generated)

@@ -12,15 +12,27 @@ _LONGEST_SUM = 512
 """Products of 16 and 8 bits that 32 bits are sure to hold."""
 
 
+class Operands:
+    """Room for some rows of a layer's inputs and outputs, with the kernel's margins. Layers of one shape share it."""
+
+    def __init__(self, rows: int, shape: tuple[int, int], device: torch.device) -> None:
+        assert rows > 0, "The kernel checks nothing."
+        self.shape = height, width = shape
+        self.tile = min(MAX_TILE, 1 << (rows - 1).bit_length())
+        inputs, self._rounded = torch.zeros(2, rows, width + -width % STRIDE, device=device)
+        outputs = torch.empty(rows + -rows % self.tile, height + -height % PANEL, device=device)
+        self.inputs = inputs[:, :width]
+        self.outputs = outputs[:rows, :height]
+        self.arguments = inputs.data_ptr(), self._rounded.data_ptr(), outputs.data_ptr(), rows
+
+
 class CompiledLinear:
     """Multiplies by the packed words themselves."""
 
     def __init__(self, weight: Weight) -> None:
+        self.shape = len(weight.words), weight.width
         self._form = weight.form
-        self._width = weight.width
-        self._height = len(weight.words)
-        self._padding = -weight.width % STRIDE
-        length = (weight.width + self._padding) // weight.form.per_word
+        length = (weight.width + -weight.width % STRIDE) // weight.form.per_word
         groups = weight.scales.shape[1]
         span = length // groups
         if weight.form.integer:
@@ -36,29 +48,34 @@ class CompiledLinear:
         self._kernels = {tile: kernel.compiled(weight.form, tile) for tile in (1, 2, 4, 8) if tile <= MAX_TILE}
 
     def __call__(self, inputs: Tensor) -> Tensor:
-        rows, width = inputs.shape
-        assert (rows > 0, width, inputs.dtype) == (True, self._width, torch.float32), "The kernel checks nothing."
-        inputs = pad(inputs, (0, self._padding)) if self._padding else inputs.contiguous()
-        tile = min(MAX_TILE, 1 << (rows - 1).bit_length())
-        rounded = torch.empty_like(inputs)
-        outputs = torch.empty(rows + -rows % tile, self._arguments[3] * PANEL)
-        self._kernels[tile](inputs.data_ptr(), rounded.data_ptr(), outputs.data_ptr(), rows, *self._arguments)
-        return outputs if outputs.shape == (rows, self._height) else outputs[:rows, : self._height]
+        operands = Operands(len(inputs), self.shape, inputs.device)
+        operands.inputs.copy_(inputs)
+        self.multiply(operands)
+        return operands.outputs
+
+    def multiply(self, operands: Operands) -> None:
+        assert operands.shape == self.shape, "The kernel checks nothing."
+        self._kernels[operands.tile](*operands.arguments, *self._arguments)
 
     def rows(self, ids: Tensor) -> Tensor:
         """As an embedding, so that a tied head is held once."""
         words, scales, zeros = (each[ids // PANEL, :, ids % PANEL] for each in (self._words, self._scales, self._zeros))
-        return Weight(self._form, self._width, words, scales[:, :: self._repeats], zeros[:, :: self._repeats]).dense()
+        groups = slice(None, None, self._repeats)
+        return Weight(self._form, self.shape[1], words, scales[:, groups], zeros[:, groups]).dense()
 
 
 class DequantizingLinear:
     """Expands the weight for each call. It runs wherever torch does."""
 
     def __init__(self, weight: Weight) -> None:
+        self.shape = len(weight.words), weight.width
         self._weight = weight
 
     def __call__(self, inputs: Tensor) -> Tensor:
         return linear(inputs, self._weight.dense())
+
+    def multiply(self, operands: Operands) -> None:
+        operands.outputs.copy_(self(operands.inputs))
 
     def rows(self, ids: Tensor) -> Tensor:
         return self._weight[ids].dense()

@@ -1,0 +1,78 @@
+"""One request's keys and values, and its attention over them."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad, scaled_dot_product_attention
+
+from seatrial_predictor.engines.embedded.lora import Lora
+from seatrial_predictor.engines.embedded.model import PROMPT, Feed, reserved
+from seatrial_predictor.engines.port import GenerationRequest
+
+
+def slots_for(order: GenerationRequest, generated: int) -> int:
+    return len(order.prompt) + order.candidates * reserved(order, generated)
+
+
+@dataclass
+class KVCache:
+    """A request's keys and values: the prompt's once, and after them the candidates' as they came."""
+
+    order: GenerationRequest
+    cache: Tensor
+    """`[layers, 2, heads, slots, head size]`"""
+    positions: Tensor
+    owners: Tensor
+    length: int
+    lora: Lora | None = None
+
+    def add(self, feed: Feed["KVCache"]) -> tuple[Tensor, Tensor]:
+        """How far back each slot lies from each new token, and whether it is in that token's own past."""
+        new = slice(self.length, self.length + len(feed.tokens))
+        if new.stop > len(self.owners):
+            self._grow(slots_for(self.order, feed.position - len(self.order.prompt)) - len(self.owners))
+        self.length = new.stop
+        if feed.owners[0] != PROMPT:
+            self.positions[new] = feed.position
+            self.owners[new] = torch.tensor(feed.owners)
+        distances = self.positions[new, None] - self.positions[: new.stop]
+        owners = self.owners[: new.stop]
+        return distances, (distances >= 0) & ((owners == PROMPT) | (owners == self.owners[new, None]))
+
+    def _grow(self, slots: int) -> None:
+        self.cache = pad(self.cache, (0, 0, 0, slots))
+        self.positions = pad(self.positions, (0, slots))
+        self.owners = pad(self.owners, (0, slots))
+
+
+class Attention:
+    """A feed's in one step. The heads that share keys are rows of one query, so that the keys are read once."""
+
+    def __init__(self, feed: Feed[KVCache], qkv: Tensor, attended: Tensor, windows: Collection[int | None]) -> None:
+        """Each layer leaves its projections in `qkv`, and finds the result in `attended`."""
+        distances, past = feed.state.add(feed)
+        self.positions = distances[:, 0]
+        self.cache = cache = feed.state.cache[:, :, :, : feed.state.length]
+        _, _, shared, length, size = cache.shape
+        count = len(qkv)
+        heads = qkv.shape[1] - 2 * shared
+        halves = 2 if count % 2 == 0 and shared % 2 and not qkv.is_cuda else 1  # Two threads share odd heads unevenly.
+        grouped = halves, count // halves, shared, heads // shared, size
+        self._queries, self._attended = (it.view(grouped).permute(2, 0, 1, 3, 4) for it in (qkv[:, :heads], attended))
+        self._fresh = qkv[:, heads:].view(count, 2, shared, size).permute(1, 2, 0, 3)
+        self._slots = cache[:, :, :, -count:].unbind()
+        self._keys, self._values = (
+            it.unbind() for it in cache[:, :, :, None].expand(-1, -1, -1, halves, -1, -1).unbind(1)
+        )
+        self._masks = {}
+        for window in windows:
+            mask = torch.where(past & (distances < window) if window else past, 0.0, -torch.inf)
+            self._masks[window] = mask.repeat_interleave(heads // shared, 0).view(1, halves, -1, length)
+
+    def __call__(self, layer: int, window: int | None) -> None:
+        self._slots[layer].copy_(self._fresh)
+        queries = self._queries.flatten(2, 3)
+        attended = scaled_dot_product_attention(queries, self._keys[layer], self._values[layer], self._masks[window])
+        self._attended.copy_(attended.view_as(self._attended))
