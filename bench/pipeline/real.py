@@ -9,7 +9,7 @@ from statistics import median
 
 import psutil
 
-from bench.checkpoints import SMALL
+from bench.checkpoints import LARGE, SMALL
 from bench.quantize.runs import run
 from bench.tables import heading, row
 from seatrial_cli.stack.description import S3Access
@@ -23,7 +23,8 @@ from tests.support.stack import Stack
 from tests.support.waiting import eventually, status_is
 
 _IDLE_SECONDS = 30
-_ROUNDS = 3
+_PATIENCE = 900
+_ROUNDS = {SMALL: 3, LARGE: 1}
 _USUAL = {f"SEATRIAL_{name}": "" for name in ("HARDWARE_PROFILES", "JUDGE_REPO", "ACK_WAIT", "RECONCILE_INTERVAL")}
 """Undoes what the tests' stack changes."""
 _SHORT = PredictRequest(
@@ -33,16 +34,15 @@ _SHORT = PredictRequest(
 )
 
 
-async def first_reply(bus: Bus) -> tuple[float, float]:
+async def first_reply(bus: Bus, repo: str) -> tuple[float, float]:
     """Seconds until the run's endpoint has answered, and until the stress check has let it be deployed."""
     started = time.perf_counter()
-    given = (await submit(bus, {"model_repo": SMALL, "profile": "q4"})).submission_id or ""
-    async with PredictClient(
-        (await eventually(lambda: bus.get(EndpointMoved, submission_id=given))).endpoint
-    ) as client:
+    given = (await submit(bus, {"model_repo": repo, "profile": "q4"})).submission_id or ""
+    moved = await eventually(lambda: bus.get(EndpointMoved, submission_id=given), _PATIENCE)
+    async with PredictClient(moved.endpoint) as client:
         assert (await client.predict(_SHORT, 60)).response
     replied = time.perf_counter() - started
-    await status_is(bus, given, "deployed")
+    await status_is(bus, given, "deployed", seconds=_PATIENCE)
     deployed = time.perf_counter() - started
     await request(bus, "teardown", given)
     await status_is(bus, given, "torndown")
@@ -60,20 +60,25 @@ def idle(stack: Stack) -> None:
         row(name, process.cpu_percent(), process.memory_info().rss // 10**6)
 
 
-async def by_hand(stack: Stack, scratch: Path) -> tuple[float, float]:
+async def by_hand(stack: Stack, repo: str, scratch: Path) -> tuple[float, float]:
     """Seconds in all, and without the imports."""
     access = S3Access(**stack.description["s3"])
     started = time.perf_counter()
-    order = {"source": SMALL, "destination": f"s3://{access.bucket}/by-hand/", "profile": "q4", "group_size": 64}
+    order = {"source": repo, "destination": f"s3://{access.bucket}/by-hand/", "profile": "q4", "group_size": 64}
     env = {**access.environment(), "HF_HUB_CACHE": f"{scratch}/empty"}
     figures = await asyncio.to_thread(run, "by_hand", env, scratch=scratch, **order)
     return time.perf_counter() - started, figures["seconds"]
 
 
 async def measure() -> None:
+    for repo, rounds in _ROUNDS.items():
+        await _measure(repo, rounds)
+
+
+async def _measure(repo: str, rounds: int) -> None:
     """Each round has a new stack, and so an empty bucket."""
     times: dict[str, list[tuple[float, float]]] = defaultdict(list)
-    for number in range(_ROUNDS):
+    for number in range(rounds):
         for warm in (False, True):
             with tempfile.TemporaryDirectory() as name:
                 scratch = Path(name)
@@ -81,14 +86,14 @@ async def measure() -> None:
                 with Stack(scratch / "home", scratch, SEATRIAL_WARM_START=str(warm), **_USUAL) as stack:
                     async with stack.connect() as bus:
                         for kind in ("new", "resubmitted"):
-                            times[kind + how].append(await first_reply(bus))
+                            times[kind + how].append(await first_reply(bus, repo))
                     if warm:
-                        times["by hand"].append(await by_hand(stack, scratch))
-                    if warm and number == _ROUNDS - 1:
+                        times["by hand"].append(await by_hand(stack, repo, scratch))
+                    if warm and repo == SMALL and number == rounds - 1:
                         idle(stack)
     medians = {kind: [median(column) for column in zip(*each, strict=True)] for kind, each in times.items()}
     whole, working = medians.pop("by hand")
-    title = f"To the first reply of 16 tokens. By hand takes {whole:.1f} s, of which {whole - working:.1f} are imports"
+    title = f"{repo}, to the first reply. By hand takes {whole:.1f} s, of which {whole - working:.1f} are imports"
     heading(title, "Model", "Seconds", "Times sooner", "`deployed` s")
     for kind, (replied, deployed) in sorted(medians.items(), key=lambda item: "," in item[0]):
         row(kind, replied, whole / replied, deployed)

@@ -8,7 +8,7 @@ from pathlib import Path
 from bench.checkpoints import LARGE, MEDIUM, SMALL, downloaded, generated
 from bench.quantize import formats, quality, speed
 
-PARTS = ("speed", "quality", "costs", "formats-speed", "formats-quality")
+PARTS = ("speed", "overlap", "quality", "costs", "formats-speed", "formats-quality")
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
@@ -21,7 +21,9 @@ if __name__ == "__main__":
             folders = {"360M": (medium := downloaded(MEDIUM, scratch / "medium"))}
             folders["0.34B"] = generated(scratch / "tenth", 1, medium)
         if "speed" in parts:
-            speed.measure({**folders, "3.4B": generated(scratch / "whole", 10, medium)}, scratch)
+            speed.against_the_peer({**folders, "1.7B": large(), "3.4B": generated(scratch / "whole", 10, medium)})
+        if "overlap" in parts:
+            speed.overlap({"360M": downloaded(MEDIUM, scratch / "medium"), "1.7B": large()}, scratch)
         if "quality" in parts:
             quality.against_rounding_and_the_peer(small(), scratch)
         if "costs" in parts:

@@ -11,6 +11,7 @@ from typing import Any
 from bench.checkpoints import MEDIUM
 from bench.quantize.link import pacer, slow_uplink
 from bench.quantize.runs import run
+from bench.quantize.sink import discarding_store
 from bench.tables import heading, row
 from seatrial_cli.stack import installer
 from seatrial_cli.stack.garage import Garage
@@ -48,41 +49,47 @@ def to_s3(
             garage.process.stop(grace=0)
 
 
-def against_the_peer(hub: Any) -> None:
+def to_nowhere(source: str, env: Mapping[str, str], uplink: float) -> dict[str, float]:
+    with discarding_store(pacer(uplink)) as access:
+        return run("ours", {**env, **access}, source=source, destination="s3://bench/out/", **_SCHEME)
+
+
+def against_the_peer(folders: Mapping[str, Path]) -> None:
     columns = ("Model", "Seatrial s", "MiB", "llm-compressor s (download, quantize, upload)", "MiB", "Times faster")
     heading("Hub to S3", *columns)
-    local = {"HF_ENDPOINT": hub.url}
-    for name, repo, env in [("360M, from the Hub", MEDIUM, {}), *((it[6:], it, local) for it in hub.repos)]:
-        ours, peer = (median(partial(to_s3, side, repo, env)) for side in ("ours", "peer"))
-        legs = ", ".join(f"{peer[leg]:.1f}" for leg in ("download", "quantize", "upload"))
-        sides = ours["seconds"], round(ours["mib"]), f"{peer['seconds']:.1f} ({legs})", round(peer["mib"])
-        row(name, *sides, f"{peer['seconds'] / ours['seconds']:.2f}")
+    with _hub_of(folders) as hub:
+        local = {"HF_ENDPOINT": hub.url}
+        for name, repo, env in [("360M, from the Hub", MEDIUM, {}), *((it, f"bench/{it}", local) for it in folders)]:
+            ours, peer = (median(partial(to_s3, side, repo, env)) for side in ("ours", "peer"))
+            legs = ", ".join(f"{peer[leg]:.1f}" for leg in ("download", "quantize", "upload"))
+            sides = ours["seconds"], round(ours["mib"]), f"{peer['seconds']:.1f} ({legs})", round(peer["mib"])
+            row(name, *sides, f"{peer['seconds'] / ours['seconds']:.2f}")
 
 
-def overlap(hub: Any, scratch: Path) -> None:
+def overlap(folders: Mapping[str, Path], scratch: Path) -> None:
     """Each link first takes as long as quantizing from one folder to another, and then a multiple of that."""
-    heading("Download and upload throttled", "Model", "Quantizing s", "Each link s", "Whole s", "Whole ÷ link")
-    env = {"HF_ENDPOINT": hub.url}
+    columns = ("Model", "Quantizing s", "Each link s", "To Garage s", "÷ link", "Discarded s", "÷ link")
+    heading("Download and upload throttled", *columns)
     out = scratch / "out"
 
-    def alone(repo: str) -> dict[str, float]:
+    def alone(folder: Path) -> dict[str, float]:
         shutil.rmtree(out, ignore_errors=True)
-        return run("ours", env, source=hub.repos[repo], destination=out, **_SCHEME)
+        return run("ours", source=folder, destination=out, **_SCHEME)
 
-    for repo in ("bench/360M", "bench/3.4B"):
-        leg = median(partial(alone, repo))["seconds"]
-        for link in (leg, 3 * leg):
-            hub.pace = pacer(_size(hub.repos[repo]) / link)
-            whole = median(partial(to_s3, "ours", repo, env, _size(out) / link))["seconds"]
-            hub.pace = lambda _: None
-            row(repo[6:], leg, link, whole, f"{whole / link:.2f}")
+    with _hub_of(folders) as hub:
+        for name, folder in folders.items():
+            leg = median(partial(alone, folder))["seconds"]
+            for link in (leg, 3 * leg):
+                hub.pace = pacer(_size(folder) / link)
+                given = f"bench/{name}", {"HF_ENDPOINT": hub.url}, _size(out) / link
+                wholes = (median(partial(send, *given))["seconds"] for send in (partial(to_s3, "ours"), to_nowhere))
+                row(name, leg, link, *(cell for whole in wholes for cell in (whole, f"{whole / link:.2f}")))
 
 
-def measure(folders: Mapping[str, Path], scratch: Path) -> None:
-    with Hub() as hub:
-        hub.repos.update({f"bench/{name}": folder for name, folder in folders.items()})
-        against_the_peer(hub)
-        overlap(hub, scratch)
+def _hub_of(folders: Mapping[str, Path]) -> Any:
+    hub = Hub()
+    hub.repos.update({f"bench/{name}": folder for name, folder in folders.items()})
+    return hub
 
 
 def _size(folder: Path) -> int:

@@ -26,14 +26,14 @@ async def outcome_of(bus, submission_id, stage, run=1):
     return await eventually(lambda: bus.get(Outcome, stage=stage, submission_id=submission_id, run=run))
 
 
-async def status_is(bus, submission_id, wanted, run=1):
+async def status_is(bus, submission_id, wanted, run=1, seconds=120):
     async def probe():
         status = await bus.get(StatusChanged, submission_id=submission_id)
         here = status and status.run == run
         assert not (here and status.status == "failed" and wanted != "failed"), status.reason
         return here and status.status == wanted and status
 
-    return await eventually(probe)
+    return await eventually(probe, seconds)
 
 
 async def drained(bus, *consumers):
