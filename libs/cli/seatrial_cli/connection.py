@@ -10,7 +10,7 @@ from seatrial.connection import Connection, is_gateway
 from seatrial_cli.stack.description import Description, read_description
 from seatrial_common.errors import FinalError
 from seatrial_common.messaging.bus import Bus
-from seatrial_common.settings import ClientSettings, load
+from seatrial_common.settings import ClientSettings, StoreSettings, load
 
 T = TypeVar("T")
 
@@ -35,6 +35,17 @@ def gateway_url() -> str | None:
     return url if url and is_gateway(url) else None
 
 
+def api_key() -> str | None:
+    """For a server that is measured."""
+    key = load(ClientSettings, **given).api_key
+    return key.get_secret_value() if key else None
+
+
+def store_settings() -> StoreSettings:
+    stack = local_stack()
+    return load(StoreSettings, **{f"s3_{key}": value for key, value in (stack.s3 if stack else ())})
+
+
 def with_client(work: Callable[[Client], Awaitable[T]]) -> T:
     stack = local_stack()
 
@@ -57,6 +68,8 @@ def call_gateway(method: str, path: str, body: dict[str, object] | None = None) 
 
 def with_bus(work: Callable[[Bus], Awaitable[T]]) -> T:
     """For the commands that look under the client."""
+    if gateway_url():
+        raise FinalError("needs_the_bus", "This cannot be done through a gateway.", "Give a nats:// URL.")
     settings = _settings()
     settings = settings.model_copy(update={"nats_url": settings.url or settings.nats_url})
 

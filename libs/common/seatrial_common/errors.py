@@ -18,6 +18,10 @@ class SeatrialError(Exception):
         self.remedy = remedy
         super().__init__(self.message)
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """So that one which is raised in a stage's process pool comes back as itself."""
+        return Exception.__new__, (type(self), self.message), vars(self)
+
     def reason(self, stage: str | None = None) -> Reason:
         return Reason(code=self.code, message=self.message, remedy=self.remedy, stage=stage, fault=self.fault)
 

@@ -48,7 +48,7 @@ class BusSettings(Settings):
     nats_user: str | None = None
     """For a server that asks for a password."""
     nats_password: SecretStr | None = None
-    """That user's password."""
+    """The password of `SEATRIAL_NATS_USER`."""
     nats_ca_file: FilePath | None = None
     """The certificate authority of a server with TLS, if the system does not know it."""
     stream_replicas: int = Field(default=1, ge=1, le=5)
@@ -59,7 +59,7 @@ class ClientSettings(BusSettings):
     url: str | None = None
     """The platform that commands and `seatrial.connect` talk to: a gateway's `http(s)://`, or `nats://`."""
     api_key: SecretStr | None = None
-    """That gateway's key. `score`, `profile` and `evaluate` send it to the server that they measure."""
+    """The key of `SEATRIAL_URL`. `score`, `profile` and `evaluate` send it to the server that they measure."""
 
 
 class StoreSettings(Settings):

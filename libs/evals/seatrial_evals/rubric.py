@@ -23,9 +23,9 @@ class RubricSettings(Settings):
     rubric_url: str | None = Field(default=None, pattern=r"^https?://[^@]+$")
     """An OpenAI-compatible server that grades the cases which have a rubric."""
     rubric_model: str | None = None
-    """The model that is named to that server."""
+    """The model that is named to `SEATRIAL_RUBRIC_URL`."""
     rubric_api_key: SecretStr | None = None
-    """Its key."""
+    """The key of `SEATRIAL_RUBRIC_URL`."""
 
 
 def rubric_judge(settings: RubricSettings) -> OpenAiClient:

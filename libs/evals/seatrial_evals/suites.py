@@ -52,6 +52,13 @@ class Suite(Record):
     def _one_kind(self) -> Self:
         if bool(self.cases) == bool(self.tasks):
             raise ValueError("it should have either cases or tasks" if self.cases else "it has no case")
+        idle = (
+            ("limit", "num_fewshot", "metric", "include_path")
+            if self.cases
+            else ("system", "max_tokens", "temperature")
+        )
+        if given := self.model_fields_set.intersection(idle):
+            raise ValueError(f"{min(given)} does not apply to {'cases' if self.cases else 'tasks'}")
         if twice := [name for name, count in Counter(case.id for case in self.cases).items() if count > 1]:
             raise ValueError(f"two cases have the id {twice[0]}")
         return self
@@ -123,7 +130,10 @@ def _is_whole_suite(items: list[Any]) -> bool:
 @lru_cache(1024)
 def _field_for(name: str) -> str | None:
     """A field of the team's own is passed over. One that looks like a slip for one of ours is kept, and refused."""
-    return _ALSO_KNOWN_AS.get(name) or (name if get_close_matches(name, Case.model_fields, 1, 0.8) else None)
+    if name == "id" or name in _ALSO_KNOWN_AS:
+        return _ALSO_KNOWN_AS.get(name, name)
+    is_near = get_close_matches(name, Case.model_fields.keys() - {"id"}, 1, 0.8)  # `idx` and `uid` are no slips.
+    return name if is_near and not name.endswith("_id") else None
 
 
 def _case(place: str, number: int, fields: dict[str, Any]) -> Case:

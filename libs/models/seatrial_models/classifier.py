@@ -22,7 +22,7 @@ from seatrial_models.loading import SAME_TOKENIZER_EVERYWHERE, build_config, cho
 class Classifier:
     def __init__(self, repo: str, revision: str | None = None) -> None:
         try:
-            with repo_errors(repo):
+            with repo_errors(repo, revision):
                 self._load(repo, pin(repo, revision))
         except SeatrialError:
             raise

@@ -44,10 +44,10 @@ class HubAwayError(OutageError):
 
 
 @contextmanager
-def repo_errors(repo: str) -> Iterator[None]:
+def repo_errors(repo: str, revision: str | None = None) -> Iterator[None]:
     """As `hub_errors`, for work that is not tried again here. What fails for this repo alone is no outage."""
     try:
-        with hub_errors(repo):
+        with hub_errors(repo, revision):
             yield
     except HubAwayError as away:
         raise (away.of_repo(repo) if away.is_only_for(repo) else away) from None

@@ -19,7 +19,7 @@ class Tensors(Mapping[str, Tensor]):
         self._folder = folder
         self._saved = read_json(folder / "config.json")
         self._files: dict[str, Any] = {}
-        for path in sorted(folder.glob("model*.safetensors")):
+        for path in _shards_in(folder):
             try:
                 file = safe_open(path, "pt")
             except SafetensorError as error:
@@ -59,3 +59,14 @@ class Tensors(Mapping[str, Tensor]):
             pass
         message = "The weights are quantized in a way that no profile has."
         raise SubmissionError("unknown_quantization", message, "Use `seatrial quantize`.")
+
+
+def _shards_in(folder: Path) -> list[Path]:
+    """As transformers chooses them, since an earlier save may have left others."""
+    found = sorted(folder.glob("model*.safetensors"))
+    if (single := folder / "model.safetensors") in found:
+        return [single]
+    if (index := folder / "model.safetensors.index.json").exists():
+        named = set(read_json(index).get("weight_map", {}).values())
+        return [path for path in found if path.name in named]
+    return found

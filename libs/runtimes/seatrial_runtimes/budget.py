@@ -1,7 +1,7 @@
 """Shares each pool's GPUs, and one machine's memory, among all replicas of all services.
 
-Nothing can deadlock: a run that waits holds no slot, and the only GPUs that it can hold meanwhile are its deployed
-service's, for which a measurement that could never fit beside them is refused.
+Nothing can deadlock: a run that waits holds no slot, and the only GPUs that it can hold meanwhile are its service's.
+A head start gives those up, and a measurement that could never fit beside a deployed service is refused.
 """
 
 import asyncio
@@ -17,11 +17,13 @@ from seatrial_common.messaging.bus import Bus
 from seatrial_common.messaging.subscriptions import RetryAfter
 from seatrial_common.stages.run import Run
 from seatrial_runtimes.pools import MEMORY, Claim, Pool
-from seatrial_runtimes.port import Owner, ServiceSpec
+from seatrial_runtimes.port import Owner, Runtime, ServiceSpec, Workload
 from seatrial_runtimes.specs import workload_of
 
 log = structlog.get_logger()
 
+SPARE = 0
+"""In place of a turn in the queue, for a claim that took what was spare."""
 _LONGEST_NAP = 30
 
 
@@ -59,8 +61,8 @@ class Budget:
         """Claims what the service needs if that is known to be free, and nobody waits. It never queues."""
         name, gpus = self._need(run, spec)
         if not gpus or name not in self.budgets:
-            return not gpus
-        wanted = Claim(owner=spec.owner, gpus=gpus, since=0)
+            return False
+        wanted = Claim(owner=spec.owner, gpus=gpus, since=SPARE)
 
         def decide(pool: Pool) -> Pool:
             return pool if pool.queue or pool.held + gpus > self.budgets[name] else pool.joined_by(wanted)
@@ -73,6 +75,11 @@ class Budget:
         async for stored in self.bus.history(Pool):
             if stored.event.claim_of(owner):
                 await self._change(stored.event.name, lambda pool: pool.left_by(owner))
+
+    async def remove(self, runtime: Runtime, workload: Workload) -> None:
+        """Its room is free only once it has gone."""
+        await runtime.delete(workload)
+        await self.release(workload.owner)
 
     async def pools(self) -> list[Pool]:
         return list({stored.event.name: stored.event async for stored in self.bus.history(Pool)}.values())

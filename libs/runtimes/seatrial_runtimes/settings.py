@@ -36,7 +36,7 @@ class RuntimeSettings(HardwareSettings, StoreSettings):
     local_host: str = "127.0.0.1"
     """Local: the address in a predictor's endpoint."""
     local_bind: str | None = None
-    """Local: the address on which predictors listen, if it is not that one."""
+    """Local: the address on which predictors listen, if it is not `SEATRIAL_LOCAL_HOST`."""
     local_ports: str | None = Field(default=None, pattern=r"^\d{2,5}-\d{2,5}$")
     """Local: the ports that predictors may take, such as `8100-8119`."""
 
@@ -75,7 +75,7 @@ class RuntimeSettings(HardwareSettings, StoreSettings):
     drain_seconds: NonNegativeInt = 5
     """Kubernetes: seconds for which a predictor that is to stop still takes requests, while its Service drops it."""
     node_autoscaling: bool = False
-    """Kubernetes: wait that long also when no node is of the right kind, since one may be added."""
+    """Kubernetes: wait out `SEATRIAL_CLUSTER_PATIENCE` also for a kind of node that is absent, as it may be added."""
 
     @model_validator(mode="after")
     def _pools_exist(self) -> Self:

@@ -44,6 +44,9 @@ class NatsClient(Client):
         self._jaeger_url = jaeger_url
 
     async def publish(self, body: Mapping[str, object]) -> Receipt:
+        if body.get("hf_auth_token"):  # The stream keeps even what is rejected.
+            remedy = "Store it with `seatrial secret set NAME`, and give hf_token_secret. Or submit through a gateway."
+            raise SubmissionError("invalid_submission", "hf_auth_token is never sent over NATS.", remedy)
         return await submissions.submit(self._bus, body)
 
     async def request(
@@ -88,6 +91,8 @@ class NatsClient(Client):
             request = PredictRequest(**request.model_dump(exclude_unset=True, exclude={"prefer_chat_template"}))
         async with PredictClient(await self._endpoint(status), status.submission_id) as predictor:
             exchange = await predictor.predict(request, _REPLY_SECONDS)
+        if exchange.detail.startswith(("HTTP 400", "HTTP 413")):
+            raise SubmissionError("invalid_request", exchange.detail, "Correct each fault named.")
         if exchange.response is None:
             remedy = f"Try again, or see `seatrial logs {status.submission_id}`."
             raise PlatformError("no_reply", f"{predictor.endpoint} gave no reply: {exchange.detail}", remedy)

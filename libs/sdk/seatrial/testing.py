@@ -10,6 +10,7 @@ from seatrial.client import checked
 from seatrial_common.contract import names
 from seatrial_common.contract.base import M
 from seatrial_common.contract.events import Outcome, Progress, Reason
+from seatrial_common.contract.hardware import HardwareProfile
 from seatrial_common.contract.submission import Created
 from seatrial_common.errors import SeatrialError
 from seatrial_common.messaging.bus import Bus
@@ -83,6 +84,10 @@ def run_stage(
 class _TrialRun(Run):
     earlier: dict[str, dict[str, Any]]
     said: list[Progress]
+
+    @property
+    def hardware(self) -> HardwareProfile:
+        return super().hardware.model_copy(update={"take_turns": False})
 
     async def report_of(self, submission_id: str) -> None:
         return None

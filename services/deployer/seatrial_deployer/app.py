@@ -13,10 +13,11 @@ from seatrial_deployer.costs import CostMeter
 from seatrial_deployer.gauges import report_pools
 from seatrial_deployer.head_starts import HeadStarts
 from seatrial_deployer.reconciler import Reconciler
+from seatrial_deployer.server_sweep import ServerSweeper
 from seatrial_deployer.settings import DeployerSettings
 from seatrial_deployer.sleep import Sleeper
 from seatrial_deployer.stages import Deployments
-from seatrial_deployer.sweep import ServerSweeper, Sweeper
+from seatrial_deployer.sweep import Sweeper
 from seatrial_deployer.tokens import forget_token
 from seatrial_runtimes.budget import Budget
 from seatrial_runtimes.factory import open_runtime

@@ -76,8 +76,7 @@ class Attachments:
     async def release(self, run: Run) -> None:
         if (attachment := await run.get(Attachment)) is None:
             own = workload_of(run.submission, run.number, StageName.DEPLOY)
-            await self._runtime.delete(own)
-            await self._budget.release(own.owner)
+            await self._budget.remove(self._runtime, own)
         else:
             await self.leave(attachment.key, tenant_of(run))
 
@@ -91,8 +90,7 @@ class Attachments:
                 await self.remove(server)
 
     async def remove(self, server: Server) -> None:
-        await self._runtime.delete(server.workload)
-        await self._budget.release(server.owner)
+        await self._budget.remove(self._runtime, server.workload)
         if records := server.config.variants or server.handover:
             await asyncio.to_thread(self._store.remove, records)
         if server.key:

@@ -11,6 +11,7 @@ import structlog
 from seatrial_common.contract.base import now
 from seatrial_common.contract.control import Pause
 from seatrial_common.contract.events import Outcome, StageName
+from seatrial_common.contract.placement import in_bytes
 from seatrial_common.contract.results import ArtifactExpected
 from seatrial_common.contract.status import Status
 from seatrial_common.errors import SeatrialError
@@ -18,11 +19,10 @@ from seatrial_common.messaging.bus import Bus
 from seatrial_common.messaging.leases import Lease
 from seatrial_common.messaging.subscriptions import Delivery, RetryAfter
 from seatrial_common.stages.run import Run
-from seatrial_common.stages.waking import Attachment
 from seatrial_common.storage.store import Store
 from seatrial_common.views.flow import pinned_flow
 from seatrial_deployer.attachments import tenant_of
-from seatrial_deployer.servers import Server, Servers, handover_of
+from seatrial_deployer.servers import Server, handover_of, servers_of
 from seatrial_deployer.settings import DeployerSettings
 from seatrial_deployer.starts import lease_of
 from seatrial_runtimes.budget import Budget
@@ -59,8 +59,7 @@ class HeadStarts:
                         if await self._start(run, own, expected):
                             return _NEXT_LOOK
                 if not await _is_a_server(run, own):
-                    await self._runtime.delete(own)
-                    await self._budget.release(own.owner)
+                    await self._budget.remove(self._runtime, own)
         except SeatrialError as error:
             log.warning("A head start cannot be ended yet", submission_id=run.id, error=error.message)
             return RetryAfter(self._settings.retry_delay_max)
@@ -74,7 +73,8 @@ class HeadStarts:
         if held_back or await run.get(Outcome, stage=StageName.QUANTIZE) or not await self._is_wanted(run, expected):
             return False
         spec = service_spec(run.submission, own, run.hardware, expected.estimate)
-        if run.hardware.download != "s3" or not await self._budget.take_spare(run, spec):
+        has_the_disk = run.hardware.disk is None or in_bytes(run.hardware.disk) >= spec.download_bytes
+        if run.hardware.download != "s3" or not has_the_disk or not await self._budget.take_spare(run, spec):
             return False
         config = spec.config.model_copy(update={"handover": handover_of(run, self._store)})
         try:
@@ -100,16 +100,11 @@ class HeadStarts:
 
 
 async def _server_of(run: Run) -> Server | None:
-    group = await _servers_of(run)
+    group = await servers_of(run)
     return group.serving(tenant_of(run)) if group else None
 
 
 async def _is_a_server(run: Run, own: Workload) -> bool:
     """It may have outlived the run by now. Or the run has joined another's, whose twin was quicker."""
-    group = await _servers_of(run)
+    group = await servers_of(run)
     return bool(group and group.owned_by(own.owner))
-
-
-async def _servers_of(run: Run) -> Servers | None:
-    attachment = await run.get(Attachment)
-    return await run.bus.get(Servers, key=attachment.key) if attachment else None

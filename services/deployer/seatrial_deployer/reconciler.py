@@ -23,7 +23,7 @@ from seatrial_common.contract.events import (
     Wake,
 )
 from seatrial_common.contract.remedies import with_usable_remedy
-from seatrial_common.contract.status import Status
+from seatrial_common.contract.status import LIVE
 from seatrial_common.errors import FinalError, OutageError, PlatformError, SeatrialError
 from seatrial_common.messaging.bus import Bus, is_outage
 from seatrial_common.messaging.retries import backoff, classify
@@ -251,4 +251,4 @@ class Reconciler:
 
 async def _is_live(run: Run) -> bool:
     status = await run.status()
-    return status.run == run.number and status.status in (Status.PENDING, Status.DEPLOYED)
+    return status.run == run.number and status.status in LIVE

@@ -13,6 +13,7 @@ from seatrial_common.contract.names import service_name
 from seatrial_common.contract.predict import RUNS_PATH, PredictorConfig, variant_uri
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.stages.run import Run
+from seatrial_common.stages.waking import Attachment
 from seatrial_common.storage.store import Store
 from seatrial_common.telemetry import tracing
 from seatrial_runtimes.port import Owner, ServiceSpec, Workload
@@ -151,3 +152,9 @@ async def all_servers(bus: Bus) -> list[Server]:
 def _reward_tokens(config: PredictorConfig) -> int:
     params = config.generation_params
     return params.best_of * (params.max_input_tokens + params.max_output_tokens)
+
+
+async def servers_of(run: Run) -> Servers | None:
+    """Those among which it has one, or had."""
+    attachment = await run.get(Attachment)
+    return await run.bus.get(Servers, key=attachment.key) if attachment else None

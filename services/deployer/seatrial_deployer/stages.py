@@ -77,8 +77,7 @@ class Deployments:
 
     async def teardown(self, run: Run) -> TeardownResult:
         measured = workload_of(run.submission, run.number, StageName.PROFILE)
-        await self._runtime.delete(measured)
-        await self.budget.release(measured.owner)
+        await self.budget.remove(self._runtime, measured)
         await self.attachments.release(run)
         return TeardownResult(name=run.name)
 

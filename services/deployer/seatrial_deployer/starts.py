@@ -64,6 +64,7 @@ class Starts:
         try:
             await self._budget.hold(run, spec)
             if server.handover:
+                await self._drop_if_unplaced(server)
                 await asyncio.to_thread(self._store.put, server.handover, spec.config.model_dump_json().encode())
             async with reporting_damage(self._bus, spec.config.artifact):
                 await run.progress("Starting the predictor")
@@ -76,6 +77,8 @@ class Starts:
                     await asyncio.to_thread(self._store.delete, server.handover)
         if service.endpoint is None:
             raise PlatformError("predictor_gone", "The predictor has ended.", "Redeploy.")
+        if server.key and service.image and not server.image:  # So that it wakes as what was checked.
+            await change_servers(self._bus, server.key, lambda group: group.changed(server, image=service.image))
         if server.state == "waking":
             server = await self._move(server, "waking", state="awake", why_asleep=None)
             first = sorted(server.runs, key=lambda tenant: tenant.submission_id != run.id)
@@ -121,9 +124,13 @@ class Starts:
 
         await asyncio.gather(*map(tell, tenants))
 
+    async def _drop_if_unplaced(self, server: Server) -> None:
+        """A head start may have waited for its own quantizer's node, which must not count towards `no_capacity`."""
+        if (service := await self._runtime.inspect_service(server.name)) and not (service.replicas or service.endpoint):
+            await self._runtime.delete(server.workload)
+
     async def _stop(self, server: Server) -> None:
-        await self._runtime.delete(server.workload)
-        await self._budget.release(server.owner)
+        await self._budget.remove(self._runtime, server.workload)
 
     async def _move(self, server: Server, before: str, **changes: object) -> Server:
         def decide(group: Servers) -> Servers:

@@ -10,7 +10,7 @@ from seatrial_common.contract.base import Event, now
 from seatrial_common.contract.control import TokenUploaded
 from seatrial_common.contract.events import Outcome, Progress, StageName, StatusChanged
 from seatrial_common.contract.names import UPLOADED_TOKEN
-from seatrial_common.contract.status import Status
+from seatrial_common.contract.status import LIVE
 from seatrial_common.contract.submission import Submission
 from seatrial_common.errors import SeatrialError
 from seatrial_common.messaging.bus import Bus
@@ -63,7 +63,7 @@ async def sweep_tokens(bus: Bus, runtime: Runtime) -> None:
 async def _needs_its_token(bus: Bus, submission: Submission) -> bool:
     run = {"submission_id": submission.submission_id, "run": 1}
     status = await bus.get(StatusChanged, **run)
-    if status and (status.run > 1 or status.status not in (Status.PENDING, Status.DEPLOYED)):
+    if status and (status.run > 1 or status.status not in LIVE):
         return False
     if submission.reward_repo:  # Each start of a predictor downloads it.
         return True

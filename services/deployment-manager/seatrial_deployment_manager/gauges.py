@@ -34,7 +34,7 @@ async def report_gauges(bus: Bus, roster: Roster) -> None:
         ABSENT.clear()
         for stage in stages:
             PAUSED.labels(stage.name).set(stage.pause is not None)
-            ABSENT.labels(stage.name).set(not (stage.has_worker or stage.optional))
+            ABSENT.labels(stage.name).set(stage.is_missed)
         DEAD_LETTERS.set((await bus.retry_during_outage(lambda: bus.js.stream_info(DeadLetter.STREAM))).state.messages)
         if saved != (saved := roster.seq):
             await roster.save()

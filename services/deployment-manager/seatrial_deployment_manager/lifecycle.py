@@ -21,7 +21,7 @@ from seatrial_common.contract.events import (
     StatusChanged,
 )
 from seatrial_common.contract.flow import ACCEPTED, DEPLOYED, Flow
-from seatrial_common.contract.status import Release, Status, Trigger, decide
+from seatrial_common.contract.status import LIVE, Release, Status, Trigger, decide
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.messaging.subscriptions import Delivery, RetryAfter
 from seatrial_common.telemetry import tracing
@@ -65,12 +65,8 @@ class Lifecycle:
     async def on_repeated(self, delivery: Delivery) -> None:
         """A model that a gate now refuses, or whose new score is too low, goes out of service."""
         outcome = delivery.read(Repeated)
-        stage = (await current_flow(self._bus)).by_name.get(outcome.stage)
-        if (
-            reason := outcome.reason
-            if stage and stage.gate and is_refusal(outcome)
-            else under_the_floor(outcome, self._settings)
-        ):
+        refused = is_refusal(outcome) and outcome.stage in (await current_flow(self._bus)).gates
+        if reason := outcome.reason if refused else under_the_floor(outcome, self._settings):
             with _status_span(delivery, outcome):
                 await self.apply(outcome.submission_id, outcome.run, Trigger.DEACTIVATE, delivery.seq, reason)
 
@@ -109,7 +105,7 @@ class Lifecycle:
         status = delivery.read(StatusChanged)
         if status.flow_seq is not None and status.kind == "model":
             await self._tell_the_stages(delivery, status)
-        redeployed = status.status in (Status.PENDING, Status.DEPLOYED) and status.previous not in (
+        redeployed = status.status in LIVE and status.previous not in (
             None,
             Status.PENDING,
         )

@@ -17,6 +17,7 @@ from seatrial_common.process.http import HttpError
 from seatrial_common.process.probes import readiness
 from seatrial_gateway.api import aliases, arena, events, feedback, inference, operations, reports, submissions, usage
 from seatrial_gateway.openapi import document
+from seatrial_gateway.refusals import refusal_of
 from seatrial_gateway.routing import Call, Gateway, Operation, reply
 
 log = structlog.get_logger()
@@ -26,12 +27,6 @@ OPERATIONS = [each for module in _API for each in module.OPERATIONS]
 REQUESTS = Counter("seatrial_gateway_requests", "Requests to the gateway.", ["route", "status"])
 
 _POLICY = "default-src 'self'; img-src 'self' blob:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
-_REFUSALS = {
-    "too_large": 413,
-    **dict.fromkeys(("unknown_stage", "no_dead_letter", "unknown_alias", "unknown_submission"), 404),
-    **dict.fromkeys(("stage_in_use", "gate_not_passed", "wrong_status", "unhealthy", "stale_alias"), 409),
-    **dict.fromkeys(("no_previous", "no_incumbent", "too_many_aliases"), 409),
-}
 _HEADERS = {"Content-Security-Policy": _POLICY, "X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"}
 
 WebHandler = Callable[[web.Request], Awaitable[web.StreamResponse]]
@@ -105,6 +100,6 @@ def _refusal(cause: Exception) -> HttpError:
     if isinstance(error, OutageError):
         return HttpError(503, error.code, error.message, error.remedy, retry_after=5)
     if isinstance(error, SubmissionError):
-        return HttpError(_REFUSALS.get(error.code, 400), error.code, error.message, error.remedy)
+        return refusal_of(error.reason())
     log.error("A request failed", exc_info=cause)
     return HttpError(500, error.code, error.message, error.remedy)

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+import structlog
 from aiohttp import web
 
 from seatrial_common.contract.inbound import InvalidInputError
@@ -26,6 +27,8 @@ from seatrial_predictor.front.tool_calls import Call
 
 Json = dict[str, Any]
 OnGrowth = Callable[[int, Candidate], None]
+
+log = structlog.get_logger()
 
 
 class Completion:
@@ -174,6 +177,7 @@ class Completion:
         except ConnectionError:
             pass  # The client has left.
         except Exception as error:
+            log.exception("A stream failed")
             await _send(response, error_body("generation_failed", as_seatrial_error(error).message))
         finally:
             work.cancel()

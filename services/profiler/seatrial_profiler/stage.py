@@ -6,11 +6,12 @@ from functools import partial
 
 from seatrial_client.predict import PredictClient
 from seatrial_common.contract.base import Record
-from seatrial_common.contract.events import Outcome, StageName
+from seatrial_common.contract.events import Outcome
 from seatrial_common.contract.results import DeployResult, ProfileResult, QuantizeResult
+from seatrial_common.errors import FinalError
 from seatrial_common.messaging.subscriptions import RetryAfter
 from seatrial_common.stages import turns
-from seatrial_common.stages.journal import Journal, measure_or_reuse
+from seatrial_common.stages.journal import Journal, measure_or_reuse, reusable
 from seatrial_common.stages.run import Run
 from seatrial_common.stages.stage import Reused
 from seatrial_common.storage.integrity import reporting_damage
@@ -32,19 +33,19 @@ class Profiler:
         self._store = store
 
     async def admit(self, run: Run) -> RetryAfter | None:
-        quantized = await run.get(Outcome, stage=StageName.QUANTIZE)
-        return await self._budget.admit(run, await _spec_of(run) if quantized and quantized.result else None)
+        """One that will reuse a result needs no room."""
+        try:
+            return None if await reusable(run, _method(run)) else await self._budget.admit(run, await _spec_of(run))
+        except FinalError:
+            return None  # The stage meets it again, and reports it.
 
     async def profile(self, run: Run) -> Record | Reused:
-        method = run.submission.hardware, run.hardware.model_dump(include=_SHAPES_SPEED)
-        return await measure_or_reuse(run, method, partial(self._measure, run))
+        return await measure_or_reuse(run, _method(run), partial(self._measure, run))
 
     async def clean_up(self, run: Run, _outcome: Outcome) -> None:
         """A rerun that has begun meanwhile has adopted the service, and removes it itself."""
         if await outcomes.has_ended(run.bus, run.stage, run.id, run.number):
-            workload = workload_of(run.submission, run.number, run.stage)
-            await self._runtime.delete(workload)
-            await self._budget.release(workload.owner)
+            await self._budget.remove(self._runtime, workload_of(run.submission, run.number, run.stage))
 
     async def _measure(self, run: Run, journal: Journal) -> ProfileResult:
         workload = workload_of(run.submission, run.number, run.stage)
@@ -57,7 +58,7 @@ class Profiler:
                 service = await self._runtime.ensure_service(spec, on_step)
         assert service.endpoint is not None
         folder = self._store.uri(f"profiles/{run.name}-{run.submission.uid}/{uuid.uuid4().hex[:8]}/")
-        async with PredictClient(service.endpoint, run.id) as client:
+        async with PredictClient(self._runtime.reachable(service.endpoint), run.id) as client:
             turn = partial(turns.exclusive_turn, run)
             sweep = Sweep(client, run.hardware.sweep, journal, run.progress, turn, run.hardware.price_per_hour)
             result, files = await sweep.run(folder)
@@ -65,6 +66,10 @@ class Profiler:
         for uri, text in files.items():
             await asyncio.to_thread(self._store.put, uri, text.encode())
         return result
+
+
+def _method(run: Run) -> object:
+    return run.submission.hardware, run.hardware.model_dump(include=_SHAPES_SPEED)
 
 
 async def _spec_of(run: Run, image: str | None = None) -> ServiceSpec:

@@ -1,11 +1,9 @@
 """The quantizer's job: a `QuantizeRequest` in `SEATRIAL_INPUT`, a `QuantizeResult` in its last report."""
 
-import os
-
 from seatrial_common.contract.results import QuantizeResult
 from seatrial_common.process.allocator import reuse_buffers
 from seatrial_common.process.imports import importing
-from seatrial_common.process.reports import Step, StepSink, report_step, run_reporting
+from seatrial_common.process.reports import Step, StepSink, report_step, run_as_job
 from seatrial_quantizer.preflight.repo import inspect_repo
 from seatrial_quantizer.request import QuantizeRequest
 
@@ -23,7 +21,4 @@ def quantize_repo(order: QuantizeRequest, on_step: StepSink) -> QuantizeResult:
 
 
 if __name__ == "__main__":
-    run_reporting(
-        "quantizer-job",
-        lambda: quantize_repo(QuantizeRequest.model_validate_json(os.environ["SEATRIAL_INPUT"]), report_step),
-    )
+    run_as_job("quantizer-job", QuantizeRequest, lambda order: quantize_repo(order, report_step))

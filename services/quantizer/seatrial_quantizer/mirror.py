@@ -13,7 +13,7 @@ from huggingface_hub import CommitOperationAdd, HfApi
 from seatrial_common.contract.base import Record
 from seatrial_common.contract.results import MirrorResult
 from seatrial_common.errors import FinalError, SubmissionError
-from seatrial_common.process.reports import Step, report_step, run_reporting
+from seatrial_common.process.reports import Step, report_step, run_as_job
 from seatrial_models.hub_errors import repo_errors
 from seatrial_quantizer.adapters.repos import adapter_in
 from seatrial_quantizer.preflight.selection import select_files
@@ -71,6 +71,4 @@ def _as_operator(copy: Copy) -> Iterator[None]:
 
 
 if __name__ == "__main__":
-    run_reporting(
-        "mirror-job", lambda: mirror(Copy.model_validate_json(os.environ["SEATRIAL_INPUT"]), os.environ[TOKEN])
-    )
+    run_as_job("mirror-job", Copy, lambda copy: mirror(copy, os.environ[TOKEN]))

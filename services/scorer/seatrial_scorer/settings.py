@@ -31,9 +31,9 @@ class JudgeSettings(Settings):
     judge_api: Literal["chat", "moderations"] = "chat"
     """`chat` for a guard model, or `moderations`."""
     judge_model: str | None = None
-    """The model that is named to that server."""
+    """The model that is named to `SEATRIAL_JUDGE_URL`."""
     judge_api_key: SecretStr | None = None
-    """Its key."""
+    """The key of `SEATRIAL_JUDGE_URL`."""
     judge_labels: dict[str, str] = Field(default={})
     """JSON: the labels that mean unsafe, as a list or as a map to categories. Empty means all."""
     judge_threshold: Threshold | None = None

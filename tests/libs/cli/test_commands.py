@@ -115,3 +115,8 @@ def test_a_misspelt_variable_is_named_with_the_nearest_real_one():
 
 def test_a_verb_needs_an_id_or_a_filter():
     assert "either an ID or filters" in seatrial("teardown", "--dry-run", check=False).stderr
+
+
+def test_a_token_for_another_platform_is_not_kept_on_this_machine(home):
+    done = seatrial("secret", "set", "mine", "--url", f"nats://127.0.0.1:{free_port()}", input="hf_a", check=False)
+    assert (done.returncode, "cannot be kept over NATS" in done.stderr, list(home.rglob("mine"))) == (1, True, [])

@@ -25,6 +25,12 @@ def test_an_operators_profile_changes_only_what_it_names(monkeypatch):
     assert (profile.stress.timeout, profile.stress.requests, profile.platform) == (3, 5, "nvidia")
 
 
+def test_a_built_in_profile_is_changed_in_any_case(monkeypatch):
+    monkeypatch.setenv("SEATRIAL_HARDWARE_PROFILES", '{"CPU": {"memory": "8Gi"}}')
+    profile = load(ServiceSettings).profile("cpu")
+    assert (profile.memory, profile.num_gpus) == ("8Gi", 0)
+
+
 @pytest.mark.parametrize(
     ("profiles", "named"), [('{"gpu": {"stres": {}}}', "in gpu, stres: unknown key"), ("{gpu", "should be JSON")]
 )

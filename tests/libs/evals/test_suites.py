@@ -10,7 +10,7 @@ from seatrial_evals.suites import load_suite
 SCHEMA = {"type": "object", "properties": {"n": {"minimum": 0}}, "required": ["n"], "additionalProperties": False}
 CASES = [
     {"id": 7, "prompt": "Is it raining?", "exact": "no"},
-    {"prompt": "Half of 2.20?", "number": 1.1, "owner": "ann"},
+    {"prompt": "Half of 2.20?", "number": 1.1, "owner": "ann", "idx": 1, "prompt_id": "p"},
     {"prompt": "A record, please.", "json_schema": SCHEMA},
 ]
 YAML = """
@@ -40,7 +40,7 @@ def test_every_format_gives_the_same_suite(tmp_path):
     assert len({suite.version for suite in suites}) == 1
     assert ([case.id for case in suites[0].cases], suites[0].notes) == (
         ["7", "case 2", "case 3"],
-        ["These fields are not read: owner."],
+        ["These fields are not read: idx, owner, prompt_id."],
     )
 
 
@@ -58,6 +58,8 @@ def test_every_format_gives_the_same_suite(tmp_path):
         ("a.yaml", "- {exact: a}", "case 1: it needs a prompt"),
         ("a.yaml", "- just words", "a list of objects"),
         ("a.yaml", "tasks: [a]\nlimt: 3", "limt: unknown key"),
+        ("a.yaml", "tasks: [a]\nsystem: Be brief.", "system does not apply to tasks"),
+        ("a.yaml", "cases: [{prompt: Hi, exact: a}]\nlimit: 3", "limit does not apply to cases"),
         ("a.yaml", "- &a {prompt: Hi, exact: [*a]}", "cannot be read as JSON"),
     ],
 )

@@ -5,13 +5,14 @@ import sys
 
 import pytest
 from prometheus_client import REGISTRY
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 import seatrial
-from seatrial_common.contract.events import Outcome
+from seatrial_common.contract.events import Health, Outcome
+from seatrial_common.views.health import publish_health
 from tests.support.platform import hollow_platform, worker
 from tests.support.stack import seatrial as cli
-from tests.support.waiting import drained, eventually, outcome_of
+from tests.support.waiting import drained, eventually, outcome_of, status_is
 
 
 @pytest.fixture
@@ -99,6 +100,62 @@ async def test_a_new_stage_starts_with_new_runs_and_a_rerun_applies_it_to_an_old
         await eventually(torn_down)
         await client.redeploy(old[1])
         assert (await client.wait(old[1])).reason.code == "draft_model"
+
+
+async def test_a_stage_that_a_gate_follows_is_a_gate_in_a_rerun_too(client, bus):
+    refusing = []
+
+    @seatrial.stage("first", after="quantize")
+    async def first(_run):
+        if refusing:
+            raise seatrial.SubmissionError("recalled", "It has been recalled.", "Submit another.")
+        return {}
+
+    async with worker(first, gate(after="first")):
+        await client.wait_for_report(given := await client.submit("org/good"))
+        refusing.append(True)
+        await client.wait_for_rerun(await client.rerun(given, "first"))
+        assert (await client.report(given)).stages["first"].reason.code == "recalled"
+        await status_is(bus, given, "torndown")
+
+
+async def test_an_optional_gate_without_a_worker_is_missed(client):
+    async with worker(gate(optional=True), gate("extra", gate=False, optional=True)):
+        pass
+
+    async def missed():
+        return [each.name for each in await client.stages() if each.is_missed]
+
+    assert await eventually(missed) == ["licence"]
+
+
+async def test_a_stage_after_the_release_runs_though_the_model_slept(client, bus):
+    async with worker(gate("farewell", after="released", gate=False)):
+        await client.wait_for_report(given := await client.submit("org/good"))
+        await publish_health(bus, given, 1, Health.ASLEEP, None)
+        await client.teardown(given)
+        assert (await outcome_of(bus, given, "farewell")).outcome == "completed"
+
+
+async def test_a_stage_keeps_work_whose_fields_have_aliases(client, bus):
+    class Grade(BaseModel):
+        grade: str = Field(alias="class")
+
+    @seatrial.stage("grade", after="quantize")
+    async def grade(run):
+        async def work():
+            return Grade(**{"class": "a"})
+
+        return {"grade": (await run.once("key", Grade, work)).grade}
+
+    async with worker(grade):
+        assert (await outcome_of(bus, await client.submit("org/good"), "grade")).result == {"grade": "a"}
+
+
+async def test_a_hub_token_is_never_sent_over_nats(client, bus):
+    with pytest.raises(seatrial.SubmissionError, match="never sent"):
+        await client.publish({"model_repo": "org/good", "hf_auth_token": "hf_secret"})
+    assert not (await bus.js.stream_info("SUBMISSIONS", subjects_filter="submission.created")).state.subjects
 
 
 async def test_removing_a_gate_lets_its_runs_go_on_and_frees_its_name(client, bus):

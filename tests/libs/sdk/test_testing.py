@@ -1,5 +1,6 @@
 """`seatrial.testing`, and with it the example gate."""
 
+import pickle
 import subprocess
 import sys
 
@@ -8,6 +9,7 @@ import pytest
 import seatrial
 from examples.licence_gate import licence
 from seatrial.testing import run_stage
+from seatrial_common.errors import NotReadyError
 from tests.support.hub import COMMIT
 
 
@@ -40,6 +42,29 @@ def test_a_trial_gives_the_stage_what_a_worker_would():
     assert [(each.message, each.done) for each in trial.progress] == [("Half", 1)]
     with pytest.raises(KeyError):
         run_stage(echo)
+
+
+def test_a_trial_takes_a_turn_at_once():
+    @seatrial.stage("patient", after="deploy")
+    async def patient(run):
+        async with seatrial.take_turn(run):
+            return {"took": True}
+
+    assert run_stage(patient).result == {"took": True}
+
+
+def test_asking_for_a_result_by_ones_own_type_says_how_to():
+    @seatrial.stage("typed", after="deploy")
+    async def typed(run):
+        return await run.result(dict)
+
+    assert "model_validate" in run_stage(typed).reason.remedy
+
+
+def test_an_error_comes_back_whole_from_another_process():
+    error = NotReadyError("away", "It is away.", "Wait.", waiting="it", seconds=3)
+    back = pickle.loads(pickle.dumps(error))
+    assert (type(back), str(back), vars(back)) == (NotReadyError, "It is away.", vars(error))
 
 
 def test_the_package_loads_nothing_heavy():

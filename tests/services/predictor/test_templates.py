@@ -205,3 +205,8 @@ def test_a_broken_template_is_said_to_be_so_and_only_the_first_release_falls_bac
 
 def test_a_formatter_that_was_chosen_is_used_even_if_it_is_the_default():
     assert Front(STYLES["chatml"], formatter={}).prompt(HELLO).text.endswith("You: Hello.\nBot:")
+
+
+def test_a_formatter_leaves_out_its_cue_if_no_generation_prompt_is_wanted():
+    front = Front(None, formatter={"response_template": "Cue:"})
+    assert front.prompt(HELLO).text == front.prompt(HELLO, add_generation_prompt=False).text + "Cue:"

@@ -11,6 +11,7 @@ from sentencepiece import SentencePieceTrainer
 
 from seatrial_common.errors import FinalError, SubmissionError
 from seatrial_quantizer import texts
+from seatrial_quantizer.preflight.subfolders import open_source
 from seatrial_quantizer.preflight.survey import survey
 from seatrial_quantizer.request import QuantizeRequest
 from tests.support import tiny
@@ -173,6 +174,7 @@ def test_a_subfolder_is_taken_with_the_tokenizer_above_it(source, models, store,
     result = quantize(repo, tmp_path / "out", subfolder="run/checkpoint-500", fidelity=True)
     quantize(models / "tiny", tmp_path / "clean")
     assert result.notes == ["The tokenizer is the one at the top of the repo."]
+    assert open_source(str(repo), None, subfolder="run/checkpoint-500").private == (place != "hub")
     assert same_tensors(tmp_path / "out", tmp_path / "clean")
 
 

@@ -1,6 +1,6 @@
 {{- /* For `helm test`. Each check runs with the account and the variables of a service that depends on it. */}}
 {{- $name := include "seatrial.name" . }}
-{{- range $service, $checks := dict "deployer" (list "bus" "runtime" "cluster") "quantizer" (list "bucket" "hub") }}
+{{- range $service, $checks := dict "deployer" (list "bus" "bucket" "runtime" "cluster") "quantizer" (list "bucket" "hub") }}
 {{- $it := list $ $service }}
 {{- $own := include "seatrial.service" $it | fromJson }}
 ---

@@ -10,6 +10,7 @@ from seatrial_cli.commands.options import Id, Json
 from seatrial_cli.connection import with_client
 from seatrial_cli.output import one_line, out, print_json, say
 from seatrial_cli.report import table
+from seatrial_common.errors import FinalError
 
 Name = Annotated[str, typer.Argument(metavar="ALIAS", help="Its name, such as prod.", show_default=False)]
 Why = Annotated[str | None, typer.Option(help="Kept with the move.")]
@@ -102,8 +103,14 @@ def _show(state: AliasState, as_json: bool) -> None:
 
 
 def _show_moves(name: str) -> None:
+    try:
+        moves = with_client(lambda client: client.alias_history(name))
+    except FinalError as error:
+        if error.code == "not_yours":  # Its moves are for those who may make them.
+            return
+        raise
     rows = [
         (f"{it.time.astimezone():%Y-%m-%d %H:%M}", it.action.replace("_", " "), it.moved_by or "-", it.reason.message)
-        for it in with_client(lambda client: client.alias_history(name))
+        for it in moves
     ]
     out.print(table(["WHEN", "WHAT", "BY", "WHY"], rows))

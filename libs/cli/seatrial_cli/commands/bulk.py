@@ -29,7 +29,7 @@ def ask_all(
         ]
         if passed_over := len(found) - len(fitting):
             say(f"Passed over {passed_over} that {action} does not apply to.")
-        return [await _ask(client, action, each, stage, force, dry_run, as_json) for each in fitting]
+        return [await ask(client, action, each, each.status, dry_run, as_json, stage, force) for each in fitting]
 
     rows = with_client(work)
     if as_json:
@@ -40,15 +40,22 @@ def ask_all(
         raise typer.Exit(1)
 
 
-async def _ask(
-    client: Client, action: str, status: StatusChanged, stage: str | None, force: bool, dry_run: bool, as_json: bool
+async def ask(
+    client: Client,
+    action: str,
+    status: StatusChanged,
+    why: str,
+    dry_run: bool,
+    as_json: bool,
+    stage: str | None = None,
+    force: bool = False,
 ) -> dict[str, object]:
     # Naming the run leaves alone a submission that someone has redeployed meanwhile.
     receipt = None if dry_run else await client.request(action, status.submission_id, status.run, stage, force)
     reason = receipt.reason if receipt else None
     if not as_json:
         verdict = f"{receipt.verdict} {reason.message if reason else ''}" if receipt else f"would {action}"
-        out.print(plain(f"{status.submission_id}  {status.status}  {verdict}".strip()))
+        out.print(plain(f"{status.submission_id}  {why}  {verdict}".strip()))
     return {
         "submission_id": status.submission_id,
         "status": status.status,

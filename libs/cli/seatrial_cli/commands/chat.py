@@ -8,12 +8,12 @@ from typing import Annotated
 import typer
 
 from seatrial import Client, Status
+from seatrial.client import checked
 from seatrial_cli.commands.bodies import generation_params
 from seatrial_cli.commands.options import Id, Json, Params
 from seatrial_cli.connection import gateway_url, with_client
 from seatrial_cli.output import err, out, plain, print_json
 from seatrial_common.contract.aliases import is_alias_name
-from seatrial_common.contract.inbound import InvalidInputError, parse
 from seatrial_common.contract.predict import PredictRequest, PredictResponse
 from seatrial_common.errors import SubmissionError
 
@@ -34,10 +34,7 @@ def chat(
         with_client(lambda client: _require_deployed(client, submission_id))
     for line in _typed_lines() if message is None else [message]:
         history.append({"sender": "user", "message": line})
-        try:
-            request = parse(PredictRequest, {**body, "chat_history": history, "prefer_chat_template": True})
-        except InvalidInputError as faults:
-            raise SubmissionError("invalid_request", str(faults), "Correct each fault named.") from None
+        request = checked(PredictRequest, {**body, "chat_history": history, "prefer_chat_template": True})
         response: PredictResponse = with_client(methodcaller("predict", submission_id, request))
         history.append({"sender": bot_name, "message": response.predictions[0]})
         if json:

@@ -15,7 +15,7 @@ from rich.text import Text
 from seatrial import StageState
 from seatrial_cli.commands.cluster import cluster_checks
 from seatrial_cli.commands.options import Json
-from seatrial_cli.connection import call_gateway, gateway_url, local_stack, with_bus, with_client
+from seatrial_cli.connection import call_gateway, gateway_url, store_settings, with_bus, with_client
 from seatrial_cli.output import as_cli_error, one_line, out, print_json
 from seatrial_cli.services import SERVICES, package_of
 from seatrial_client.submissions import INTAKE
@@ -23,7 +23,7 @@ from seatrial_common.contract.base import Event
 from seatrial_common.contract.control import DeadLetter
 from seatrial_common.errors import FinalError
 from seatrial_common.messaging.bus import Bus
-from seatrial_common.settings import HardwareSettings, StoreSettings, load
+from seatrial_common.settings import HardwareSettings, load
 from seatrial_common.views.flow import stage_states
 from seatrial_runtimes.factory import open_runtime
 from seatrial_runtimes.settings import RuntimeSettings
@@ -85,7 +85,7 @@ def _gateway() -> str:
 
 
 def _require_workers(stages: list[StageState]) -> None:
-    if absent := [each for each in stages if not (each.has_worker or each.optional)]:
+    if absent := [each for each in stages if each.is_missed]:
         message = f"NATS answers, and nothing takes the work of: {', '.join(each.name for each in absent)}."
         first = next((it for it in SERVICES if package_of(it) == absent[0].package), "MODULE")
         raise FinalError("service_absent", message, f"Start it with `seatrial run {first}`, or see its log.")
@@ -122,8 +122,7 @@ async def _has_a_manager(bus: Bus) -> bool:
 def _bucket() -> str:
     from seatrial_common.storage.store import Store
 
-    stack = local_stack()
-    settings = load(StoreSettings, **({f"s3_{key}": value for key, value in stack.s3} if stack else {}))
+    settings = store_settings()
     if not settings.model_fields_set & {"s3_endpoint", "s3_bucket", "s3_access_key"}:
         raise FinalError(
             "no_store", "No stack is running, and no store is set.", "Run `seatrial up`, or set SEATRIAL_S3_*."

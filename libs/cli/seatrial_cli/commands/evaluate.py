@@ -1,7 +1,6 @@
 """`seatrial evaluate`, which needs no bus."""
 
 import asyncio
-import os
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -12,6 +11,7 @@ from pydantic import ValidationError
 from seatrial_cli import report
 from seatrial_cli.commands.measure import Model, Url
 from seatrial_cli.commands.options import Json, resolve_repo
+from seatrial_cli.connection import api_key
 from seatrial_cli.output import as_cli_error, out, print_error, print_json, say
 from seatrial_client.openai import OpenAiClient
 from seatrial_common.contract.inbound import InvalidInputError
@@ -44,7 +44,10 @@ def evaluate(
     try:
         results = _run(url, suites, model, floor, no_worse_than, junit, tokenizer and resolve_repo(tokenizer))
     except Exception as cause:
-        print_error(as_cli_error(cause).reason(), json)
+        reason = as_cli_error(cause).reason()
+        if reason.code == "predictor_unreachable":
+            reason = reason.model_copy(update={"remedy": "Check the URL and --model."})
+        print_error(reason, json)
         raise typer.Exit(_COULD_NOT_RUN) from None
     found = EvaluateResult(suites=results)
     if json:
@@ -81,7 +84,7 @@ def _run(
 
     async def work() -> dict[str, tuple[SuiteResult, list[CaseResult]]]:
         base = url.strip() if "://" in url else f"http://{url.strip()}"
-        async with OpenAiClient(base, model, os.getenv("SEATRIAL_API_KEY")) as client:
+        async with OpenAiClient(base, model, api_key()) as client:
             return {
                 name: await Evaluation(
                     suite, client, rubrics, NullJournal(), partial(_show, name), tokenizer=tokenizer

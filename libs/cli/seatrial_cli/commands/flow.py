@@ -39,8 +39,8 @@ def _line(stage: StageState, flow: Flow) -> Text:
         facts.append(f"waits for {' and '.join(flow.blocked[stage.name]) or 'deployed'}")
     if not stage.built_in:
         facts.append(f"from {stage.package}")
-    if stage.optional and not stage.has_worker:
+    if not (stage.has_worker or stage.is_missed):
         facts.append("off")
-    troubles = ["no worker"] * (not stage.has_worker and not stage.optional) + ["paused"] * bool(stage.pause)
+    troubles = ["no worker"] * stage.is_missed + ["paused"] * bool(stage.pause)
     notes = [Text(one_line(fact), "dim") for fact in facts] + [Text(trouble, "red") for trouble in troubles]
     return Text.assemble(stage.name, "  " if notes else "", Text(", ").join(notes))

@@ -6,10 +6,9 @@ import typer
 from rich.filesize import decimal
 
 from seatrial_cli.commands.options import Json
-from seatrial_cli.connection import gateway_url, local_stack, with_bus
+from seatrial_cli.connection import gateway_url, store_settings, with_bus
 from seatrial_cli.output import out, plain, print_json
 from seatrial_common.errors import FinalError
-from seatrial_common.settings import StoreSettings, load
 
 
 def gc(dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list them.")] = False, json: Json = False) -> None:
@@ -20,8 +19,7 @@ def gc(dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list them."
     if gateway_url():
         remedy = "Run it with a nats:// URL and the SEATRIAL_S3_* settings."
         raise FinalError("needs_the_bucket", "A gateway has no keys to the bucket, and so cannot clear it.", remedy)
-    stack = local_stack()
-    store = Store(load(StoreSettings, **{f"s3_{key}": value for key, value in (stack.s3 if stack else ())}))
+    store = Store(store_settings())
     findings = with_bus(lambda bus: collect(bus, store, dry_run))
     if json:
         return print_json([each.model_dump(mode="json") for each in findings])

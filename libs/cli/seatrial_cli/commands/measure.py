@@ -1,7 +1,6 @@
 """`seatrial profile` and `score`, which need no bus."""
 
 import asyncio
-import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated
@@ -10,6 +9,7 @@ import typer
 
 from seatrial_cli import report
 from seatrial_cli.commands.options import Hardware, Json, resolve_repo
+from seatrial_cli.connection import api_key
 from seatrial_cli.output import out, plain, print_json, say
 from seatrial_client.openai import client_for
 from seatrial_common.contract.base import R, Record
@@ -56,7 +56,7 @@ def profile(
     prefix = _prepared(folder)
 
     async def work() -> tuple[ProfileResult, dict[str, str]]:
-        async with await client_for(url, model, os.getenv("SEATRIAL_API_KEY")) as client:
+        async with await client_for(url, model, api_key()) as client:
             return await Sweep(client, policy, NullJournal(), _show, price_per_hour=price).run(prefix)
 
     _conclude(*asyncio.run(work()), folder, json)
@@ -94,7 +94,7 @@ def score(
 
     async def work() -> tuple[ScoreResult, str]:
         async with (
-            await client_for(url, model, os.getenv("SEATRIAL_API_KEY")) as client,
+            await client_for(url, model, api_key()) as client,
             open_judge(choose(settings, policy), settings) as opened,
         ):
             scoring = Scoring(client, opened, chosen, policy, NullJournal(), _show, max_tokens=max_tokens)

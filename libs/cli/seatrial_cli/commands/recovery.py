@@ -5,8 +5,9 @@ from datetime import datetime
 import typer
 
 from seatrial import Client
+from seatrial_cli.commands.bulk import ask
 from seatrial_cli.connection import with_client
-from seatrial_cli.output import out, plain, print_json, say
+from seatrial_cli.output import print_json, say
 from seatrial_common.contract.events import UNRECOVERABLE
 from seatrial_common.contract.filters import Filter, time_of
 from seatrial_common.contract.status import Status
@@ -25,12 +26,8 @@ def redeploy_failed(fault: str, since: datetime, dry_run: bool, as_json: bool, w
         for each in await client.select(wanted or Filter()):
             failed = each.status is Status.FAILED or (each.reason and each.reason.code == UNRECOVERABLE)
             if failed and each.reason and each.reason.fault == fault and each.time >= since:
-                # Naming the run leaves alone a submission that someone has redeployed meanwhile.
-                receipt = None if dry_run else await client.request("redeploy", each.submission_id, each.run)
-                verdict = receipt.verdict if receipt else None
-                rows.append({"submission_id": each.submission_id, "code": each.reason.code, "verdict": verdict})
-                if not as_json:
-                    out.print(plain(f"{each.submission_id}  {each.reason.code}  {verdict or 'would be redeployed'}"))
+                row = await ask(client, "redeploy", each, each.reason.code, dry_run, as_json)
+                rows.append({**row, "code": each.reason.code})
         return rows
 
     rows = with_client(work)
@@ -38,3 +35,5 @@ def redeploy_failed(fault: str, since: datetime, dry_run: bool, as_json: bool, w
         print_json(rows)
     elif not rows:
         say(f"Nothing has failed by the {fault}'s fault since {since.astimezone():%Y-%m-%d %H:%M %Z}.")
+    if any(row["verdict"] == "rejected" for row in rows):
+        raise typer.Exit(1)

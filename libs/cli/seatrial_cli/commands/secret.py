@@ -9,11 +9,11 @@ from typing import Annotated
 import typer
 
 from seatrial_cli.commands.shared_options import Key, Url, choose_platform
-from seatrial_cli.connection import call_gateway, gateway_url
+from seatrial_cli.connection import call_gateway, gateway_url, given, local_stack
 from seatrial_cli.output import say
 from seatrial_common.contract.names import LABEL_PATTERN, TOKEN_PATTERN
-from seatrial_common.errors import SubmissionError
-from seatrial_common.settings import load
+from seatrial_common.errors import FinalError, SubmissionError
+from seatrial_common.settings import ClientSettings, load
 from seatrial_runtimes.factory import open_runtime
 from seatrial_runtimes.settings import RuntimeSettings
 
@@ -54,6 +54,9 @@ def delete_secret(name: Name, url: Url = None, key: Key = None) -> None:
 def _store(name: str, token: str | None) -> None:
     if gateway_url():
         call_gateway("DELETE" if token is None else "PUT", f"/secrets/{name}", {"token": token} if token else None)
+    elif load(ClientSettings, **given).url and not local_stack() and load(RuntimeSettings).runtime == "local":
+        message = "A token cannot be kept over NATS, and this machine does not run that platform."
+        raise FinalError("needs_a_gateway", message, "Give its gateway's URL, or run this on its machine without one.")
     else:
         asyncio.run(_store_in_the_runtime(name, token))
 

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from seatrial.client import checked
 from seatrial_cli.commands.bodies import formatter_of, generation_params
 from seatrial_cli.commands.options import (
     BaseRepo,
@@ -24,11 +25,9 @@ from seatrial_cli.commands.options import (
 from seatrial_cli.output import out, plain, print_json, say
 from seatrial_cli.report import summary
 from seatrial_common.contract.generation import explicit_settings
-from seatrial_common.contract.inbound import InvalidInputError, parse
 from seatrial_common.contract.predict import EngineName, PredictorConfig
 from seatrial_common.contract.profiles import CALIBRATED, Profile
 from seatrial_common.contract.repos import split_repo, subfolder_in, tidy_subfolder
-from seatrial_common.errors import SubmissionError
 from seatrial_common.process.reports import Step, StepSink
 from seatrial_common.settings import load
 from seatrial_quantizer.request import Device, QuantizeRequest
@@ -129,10 +128,7 @@ def serve(
         "num_gpus": num_gpus,
         "vllm_url": vllm_url,
     }
-    try:
-        config = parse(PredictorConfig, {key: value for key, value in typed.items() if value is not None})
-    except InvalidInputError as faults:
-        raise SubmissionError("invalid_request", str(faults), "Correct each fault named.") from None
+    config = checked(PredictorConfig, {key: value for key, value in typed.items() if value is not None})
     config = config.model_copy(update={"explicit": explicit_settings(config)})
     run_predictor(config, host, port, _each_step_once(), lambda endpoint: out.print(f"Serving on {endpoint}"))
 

@@ -8,7 +8,7 @@ from pydantic import Field
 from seatrial_common.contract.base import Event, Record
 from seatrial_common.contract.events import NO_LONGER_WANTED, Outcome, RunEvent
 from seatrial_common.contract.inbound import InvalidInputError
-from seatrial_common.contract.status import Status
+from seatrial_common.contract.status import LIVE, Status
 
 ACCEPTED = "accepted"
 DEPLOYED = "deployed"
@@ -119,7 +119,7 @@ class Flow(Event):
         """The stage is skipped once its run leaves these statuses. With none it is never skipped."""
         if self.by_name[name].essential:
             return (Status.PENDING,)
-        return {ACCEPTED: (Status.PENDING, Status.DEPLOYED), DEPLOYED: (Status.DEPLOYED,)}.get(self.milestone(name), ())
+        return {ACCEPTED: LIVE, DEPLOYED: (Status.DEPLOYED,)}.get(self.milestone(name), ())
 
     def has(self, declaration: Declaration) -> bool:
         """Whether this very stage is in it, and not one of that name that was removed or came later."""

@@ -128,7 +128,7 @@ def resolve_profiles(overrides: Mapping[str, Mapping[str, object]]) -> dict[str,
     profiles = dict(BUILT_IN)
     for name, override in overrides.items():
         changes = dict(override)
-        base = str(changes.pop("base", name if name in BUILT_IN else "gpu"))
+        base = str(changes.pop("base", name.lower() if name.lower() in BUILT_IN else "gpu"))
         if base not in BUILT_IN:
             raise InvalidInputError(f"{name}.base: should be cpu or gpu")
         try:

@@ -44,6 +44,7 @@ Alternatives = Annotated[int, Field(ge=0, le=20)]
 class StreamOptions(Record):
     include_usage: bool = False
     continuous_usage_stats: bool = False
+    """Taken, since GuideLLM sends it. The usage comes at the end all the same."""
     include_obfuscation: bool = False
 
 

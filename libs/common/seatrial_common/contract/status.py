@@ -14,6 +14,9 @@ class Status(StrEnum):
     TORNDOWN = "torndown"
 
 
+LIVE = (Status.PENDING, Status.DEPLOYED)
+
+
 class Trigger(StrEnum):
     CHECK_PASSED = "check-passed"
     STAGE_FAILED = "stage-failed"

@@ -116,6 +116,17 @@ class Created(_Fields):
     def _blank_is_absent(cls, value: object) -> object:
         return None if _is_blank(value) else value
 
+    @field_validator("reward_repo", mode="before")
+    @classmethod
+    def _is_a_whole_repo(cls, typed: object) -> object:
+        if (
+            isinstance(typed, str)
+            and typed.strip()
+            and (split_repo(typed)[1] not in (None, "main") or subfolder_in(typed))
+        ):
+            raise ValueError("should name a repo, with no revision or subfolder")
+        return typed
+
     @field_validator("subfolder")
     @classmethod
     def _the_root_is_none(cls, subfolder: str | None) -> str | None:

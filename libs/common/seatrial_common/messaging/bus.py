@@ -250,6 +250,10 @@ class Bus:
             last = await self._read(type(event), last_by_subj=event.subject)
         return last
 
+    async def put(self, event: Event) -> None:
+        """Makes it the last on its subject, unless an equal one is."""
+        await self.update(type(event), lambda last: None if last == event else event, **vars(event))
+
     async def append_once(self, event: E) -> Stored[E]:
         """Stores the event unless its subject has one already. Returns the one that counts."""
         stored: Stored[E] | None = await self.update_from(None, lambda last: None if last else event)

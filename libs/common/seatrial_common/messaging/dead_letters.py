@@ -82,7 +82,7 @@ class FailurePolicy:
             record = await self._failures(delivery)
             if record.unfinished >= self._settings.max_crashes:
                 raise RuntimeError(f"its handler died {record.unfinished} times")
-            await self._store(record.model_copy(update={"unfinished": record.unfinished + 1}))
+            await self._bus.put(record.model_copy(update={"unfinished": record.unfinished + 1}))
         began = time.monotonic()
         try:
             async with asyncio.timeout(_IN_ORDER_SECONDS) as limit:
@@ -111,7 +111,7 @@ class FailurePolicy:
                 await self._bus.forget(record)
                 return None
         counted = {"failures": failures, "failed_delivery": delivery.number, "unfinished": 0}
-        await self._store(record.model_copy(update=counted))
+        await self._bus.put(record.model_copy(update=counted))
         delay = self._settings.ack_wait if outage else backoff(failures, self._settings)
         return RetryAfter(delay / _IN_ORDER_HASTE if self._subscription.in_order else delay)
 
@@ -121,7 +121,7 @@ class FailurePolicy:
         letter = DeadLetter(
             consumer=name, seq=delivery.seq, message_subject=delivery.subject[:_SUBJECT_SHOWN], error=why
         )
-        await self._store(letter)
+        await self._bus.put(letter)
         self.has_set_aside.set()
         log.error("A message was set aside", consumer=name, seq=delivery.seq, error=why)
         if self._subscription.give_up:
@@ -152,6 +152,3 @@ class FailurePolicy:
     async def _failures(self, delivery: Delivery) -> Failures:
         blank = Failures(consumer=self._subscription.name, seq=delivery.seq)
         return await self._bus.get(Failures, **vars(blank)) or blank
-
-    async def _store(self, record: Event) -> None:
-        await self._bus.update(type(record), lambda last: None if last == record else record, **vars(record))

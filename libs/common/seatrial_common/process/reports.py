@@ -14,7 +14,7 @@ from typing import NoReturn, Self
 import structlog
 from pydantic import Field, JsonValue, ValidationError
 
-from seatrial_common.contract.base import Record, now
+from seatrial_common.contract.base import R, Record, now
 from seatrial_common.errors import (
     FinalError,
     OutageError,
@@ -119,6 +119,11 @@ def run_reporting(name: str, work: Callable[[], Record | None]) -> NoReturn:
     if result is not None:
         Report(result=result.model_dump(mode="json")).send_last()
     sys.exit(0)
+
+
+def run_as_job(name: str, kind: type[R], work: Callable[[R], Record]) -> NoReturn:
+    """The same for a job, whose request is in `SEATRIAL_INPUT`."""
+    run_reporting(name, lambda: work(kind.model_validate_json(os.environ["SEATRIAL_INPUT"])))
 
 
 class Transcript:

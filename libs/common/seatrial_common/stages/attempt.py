@@ -92,8 +92,9 @@ class Attempt:
         log.info("Stage started")
         if not self.stage.declaration.built_in:  # It may say nothing itself, and its progress says that it waits.
             await self.run.progress("Working")
+        may_use_the_model = self.run.endpoint and self.wanted_while  # After its release, nothing would wake it.
         try:
-            async with kept_awake(self.run) if self.run.endpoint else nullcontext(), self.run.timed():
+            async with kept_awake(self.run) if may_use_the_model else nullcontext(), self.run.timed():
                 answer = await self.stage.work(self.run)
         except (SystemExit, asyncio.CancelledError) as error:
             if isinstance(error, asyncio.CancelledError) and (task := asyncio.current_task()) and task.cancelling():

@@ -50,21 +50,32 @@ async def measure_or_reuse(
     run: Run, method: object, measure: Callable[[Journal], Awaitable[Record]]
 ) -> Record | Reused:
     """`method` is all that decides the result, beside the model and how it is served. A rerun always measures."""
+    if reused := await reusable(run, method):
+        return reused
+    fingerprint, scope = await _keys(run, method)
+    result = await measure(StreamJournal(run.bus, scope))
+    where = {"fingerprint": fingerprint, "scope": scope, "submission_id": run.id, "run": run.number}
+    await run.bus.put(KnownResult.model_validate({**where, "result": result.model_dump(mode="json")}))
+    return result
+
+
+async def reusable(run: Run, method: object) -> Reused | None:
+    fingerprint, scope = await _keys(run, method)
+    known = await run.bus.get(KnownResult, fingerprint=fingerprint)
+    if known is None or known.scope == scope or run.take is not None:
+        return None
+    message = "An earlier run measured the same model in the same way."
+    remedy = f"To measure it again: seatrial rerun {run.id} {run.stage}"
+    return Reused(known.result, Reason(code="same_result", message=message, remedy=remedy, stage=run.stage))
+
+
+async def _keys(run: Run, method: object) -> tuple[str, str]:
+    """Of the measurement, and of this run's work on it."""
     quantized = await run.result(QuantizeResult)
     deployed = await run.result(DeployResult)
     model = (quantized.weights, quantized.reward_commit, deployed.image, run.hardware.engine)
     fingerprint = _digest(run.stage, model, run.submission.model_dump(include=_SHAPES_REPLIES), method)
-    scope = _digest(fingerprint, run.submission.uid, run.number, run.take)
-    known = await run.bus.get(KnownResult, fingerprint=fingerprint)
-    if known and known.scope != scope and run.take is None:
-        message = "An earlier run measured the same model in the same way."
-        remedy = f"To measure it again: seatrial rerun {run.id} {run.stage}"
-        return Reused(known.result, Reason(code="same_result", message=message, remedy=remedy, stage=run.stage))
-    result = await measure(StreamJournal(run.bus, scope))
-    where = {"fingerprint": fingerprint, "scope": scope, "submission_id": run.id, "run": run.number}
-    newest = KnownResult.model_validate({**where, "result": result.model_dump(mode="json")})
-    await run.bus.update(KnownResult, lambda last: None if last == newest else newest, fingerprint=fingerprint)
-    return result
+    return fingerprint, _digest(fingerprint, run.submission.uid, run.number, run.take)
 
 
 def _digest(*parts: object) -> str:

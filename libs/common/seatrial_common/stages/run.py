@@ -99,9 +99,13 @@ class Run:
 
     async def result(self, kind: str | type[R]) -> dict[str, Any] | R:
         """The result of an earlier stage of this run: by its name as JSON, or by a built-in result's type."""
-        stage = kind if isinstance(kind, str) else next(name for name, result in RESULTS.items() if result is kind)
+        stage = kind if isinstance(kind, str) else next((name for name, it in RESULTS.items() if it is kind), None)
+        if stage is None:
+            remedy = 'Ask by the name of its stage, as in `Model.model_validate(await run.result("name"))`.'
+            raise FinalError("missing_stage", f"{kind} is no built-in stage's result.", remedy)
         if (result := await self._result_of(stage)) is None:
-            raise FinalError("missing_stage", f"The stream holds no result of {stage} for this run.", "Redeploy.")
+            message = f"The stream holds no result of {stage} for this run. It was skipped, or has not ended."
+            raise FinalError("missing_stage", message, "See that this stage follows that one, then redeploy.")
         return result if isinstance(kind, str) else kind.model_validate(result)
 
     async def report_of(self, submission_id: str) -> RunReport | None:
@@ -186,7 +190,7 @@ class Run:
     async def _result_of(self, stage: str) -> dict[str, Any] | None:
         if not re.fullmatch(names.STAGE_PATTERN, stage):
             return None
-        stored = await current_outcome(self.bus, stage, self.id, self.number, self.flow.by_name.get(stage))
+        stored = await current_outcome(self.bus, stage, self.id, self.number, self.flow)
         return stored.event.result if stored else None
 
     async def _publish(self, progress: Progress) -> None:

@@ -25,6 +25,6 @@ class StreamJournal:
     async def once(self, key: str, kind: type[M], work: Callable[[], Awaitable[M]]) -> M:
         saved = await self._bus.get(JournalEntry, scope=self._scope, key=key)
         if saved is None:
-            record = (await work()).model_dump(mode="json")
+            record = (await work()).model_dump(mode="json", by_alias=True)
             saved = (await self._bus.append_once(JournalEntry(scope=self._scope, key=key, record=record))).event
         return kind.model_validate(saved.record)

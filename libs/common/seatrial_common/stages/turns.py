@@ -72,3 +72,4 @@ async def _until(run: Run, ready: Callable[[], Awaitable[bool]], pause: float) -
         async with run.waiting("turn", "Waiting for other work on this machine"):
             while not await ready():
                 await asyncio.sleep(pause)
+        await run.progress("Working")

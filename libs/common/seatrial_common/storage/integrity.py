@@ -26,7 +26,7 @@ def artifact_key(uri: str) -> str:
 
 
 async def record_integrity(bus: Bus, record: Integrity) -> None:
-    await bus.update(Integrity, lambda last: None if last == record else record, artifact=record.artifact)
+    await bus.put(record)
 
 
 @asynccontextmanager

@@ -24,6 +24,9 @@ class _Writer(structlog.WriteLogger):
     debug = info = warning = error = critical = exception = msg
 
 
+_LIFTED = LogLine.model_fields.keys() - {"entry", "fields"}
+
+
 def configure(service: str, level: str = "info", sink: Callable[[LogLine], None] | None = None) -> None:
     """`sink` receives each line that has a submission."""
     known_secrets = secrets()
@@ -37,7 +40,7 @@ def configure(service: str, level: str = "info", sink: Callable[[LogLine], None]
     def forward(_logger: WrappedLogger, _method: str, line: EventDict) -> EventDict:
         if sink and line.get("submission_id"):
             fields = dict(line)
-            known = {key: fields.pop(key) for key in LogLine.model_fields if key in fields}
+            known = {key: fields.pop(key) for key in _LIFTED & line.keys()}
             sink(LogLine(**known, entry=fields.pop("event"), fields=fields))
         return line
 

@@ -16,6 +16,11 @@ class StageState(Declaration):
     pause: Pause | None = None
     """Set while an operator has it paused."""
 
+    @property
+    def is_missed(self) -> bool:
+        """It has no worker, and runs or their reports wait for it."""
+        return not self.has_worker and (self.gate or not self.optional)
+
 
 async def current_flow(bus: Bus) -> Flow:
     return await bus.get(Flow) or _IMPLIED

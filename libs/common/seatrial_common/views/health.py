@@ -2,14 +2,14 @@
 
 from seatrial_common.contract.events import Health, HealthChanged, Reason, StageName, StatusChanged, Wake
 from seatrial_common.contract.results import ScoreResult
-from seatrial_common.contract.status import Status
+from seatrial_common.contract.status import LIVE
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.views.outcomes import current_outcome
 
 
 async def health_of(bus: Bus, status: StatusChanged) -> HealthChanged | None:
     """None unless the run is live and has been looked at."""
-    if status.status not in (Status.PENDING, Status.DEPLOYED):
+    if status.status not in LIVE:
         return None
     health = await bus.get(HealthChanged, submission_id=status.submission_id, run=status.run)
     if health is None and status.kind == "blend":  # It begins with members that are deployed.

@@ -1,7 +1,7 @@
 """How a stage stands once its reruns are counted."""
 
 from seatrial_common.contract.events import Outcome, Repeated, Rerun
-from seatrial_common.contract.flow import Declaration
+from seatrial_common.contract.flow import Flow
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.messaging.stored import Stored
 
@@ -20,14 +20,15 @@ async def rerun_takes(bus: Bus, **where: object) -> list[int]:
 
 
 async def current_outcome(
-    bus: Bus, stage: str, submission_id: str, run: int, declared: Declaration | None = None
+    bus: Bus, stage: str, submission_id: str, run: int, flow: Flow | None = None
 ) -> Stored[Outcome] | None:
-    """The newest that has a result, or else the newest. With its declaration, a gate's refusal counts as a result."""
+    """The newest that has a result, or else the newest. With the flow, a gate's refusal counts as a result."""
     where = {"stage": stage, "submission_id": submission_id, "run": run}
+    declared = flow.by_name.get(stage) if flow else None
     current = await bus.last(Outcome, **where)
     for take in await rerun_takes(bus, **where) if declared is None or declared.repeatable else ():
         if each := await bus.last(Repeated, take=take, **where):
-            refused = declared and declared.gate and is_refusal(each.event)
+            refused = flow and stage in flow.gates and is_refusal(each.event)
             if each.event.result is not None or refused or not (current and current.event.result is not None):
                 current = Stored[Outcome](each.event, each.seq, each.headers)
     return current

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from seatrial_common.contract.events import EndpointMoved, HealthChanged, Outcome, Progress, StatusChanged
 from seatrial_common.contract.flow import RELEASED, Flow
-from seatrial_common.contract.status import Status
+from seatrial_common.contract.status import LIVE, Status
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.views.flow import current_flow, pinned_flow
 from seatrial_common.views.health import health_of
@@ -57,13 +57,15 @@ async def read_report(bus: Bus, submission_id: str) -> RunReport | None:
     flow = await pinned_flow(bus, status)
     report = RunReport(status, await endpoint_of(bus, status), {}, {}, {}, await health_of(bus, status), flow)
     # A rerun can apply a stage that is newer than the run.
-    for name, stage in (flow.by_name | (await current_flow(bus)).by_name).items():
-        if stored := await current_outcome(bus, name, submission_id, status.run, stage):
+    newest = await current_flow(bus)
+    for name, stage in (flow.by_name | newest.by_name).items():
+        declaring = newest if name in newest.by_name else flow
+        if stored := await current_outcome(bus, name, submission_id, status.run, declaring):
             report.outcomes[name] = stored.event
             report.ended_at[name] = stored.seq
         under_way = not stored or (stage.repeatable and not await has_ended(bus, name, submission_id, status.run))
         step = await bus.get(Progress, stage=name, submission_id=submission_id, run=status.run) if under_way else None
-        if step and (step.waiting != "worker" or status.status in (Status.PENDING, Status.DEPLOYED)):
+        if step and (step.waiting != "worker" or status.status in LIVE):
             report.progress[name] = step
     return report
 

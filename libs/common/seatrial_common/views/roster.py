@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from seatrial_common.contract.base import Event
 from seatrial_common.contract.events import StatusChanged
-from seatrial_common.contract.status import Status
+from seatrial_common.contract.status import LIVE, Status
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.messaging.tail import Entry, tail
 
@@ -71,7 +71,7 @@ class Roster:
     async def save(self) -> None:
         if self._time and len(self.live) <= _MOST_IN_A_SNAPSHOT:
             snapshot = Snapshot(seq=self.seq, time=self._time, counts=self.counts, live=sorted(self.live))
-            await self._bus.update(Snapshot, lambda last: None if last == snapshot else snapshot)
+            await self._bus.put(snapshot)
 
     def _take(self, entries: list[Entry]) -> None:
         for entry in entries:
@@ -87,5 +87,5 @@ class Roster:
             if status.previous:
                 self.counts[status.previous] -= 1
             self.live.pop(status.submission_id, None)
-            if status.status in (Status.PENDING, Status.DEPLOYED):
+            if status.status in LIVE:
                 self.live[status.submission_id] = status

@@ -57,7 +57,6 @@ class ContainerStatus(Part):
     name: str
     state: State = State()
     last_state: State = State()
-    restart_count: int = 0
 
 
 class PodStatus(Conditions):

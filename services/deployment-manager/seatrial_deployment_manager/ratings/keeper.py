@@ -130,7 +130,7 @@ class _Keeper:
                         saved = self._ledger.seq
             for rating in ratings.values() if changed else ():
                 if _differs(rating, published.get(rating.submission_id)):
-                    await self._bus.send(rating.subject, rating.model_dump(mode="json"))
+                    await self._bus.put(rating)
                     published[rating.submission_id] = rating
             await self._retire(deployed, ratings, importing)
             await asyncio.sleep(max(_REST_SECONDS, 2 * (time.monotonic() - started)))
@@ -197,7 +197,7 @@ class _Keeper:
                 log.warning("In a dry run; it would be retired", submission_id=named, why=reason.message)
                 return
             record = Retired(submission_id=named, run=model.run, battles=rating.battles if rating else 0)
-            await self._bus.update(Retired, lambda last: None if last == record else record, submission_id=named)
+            await self._bus.put(record)
             await self._lifecycle.apply(named, model.run, Trigger.DEACTIVATE, status.seq if status else 0, reason)
 
 

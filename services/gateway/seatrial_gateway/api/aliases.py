@@ -96,5 +96,5 @@ OPERATIONS = [
     Operation("GET", "/aliases/{name}/history", history, list[Alias]),
     Operation("PUT", "/aliases/{name}", promote, AliasState, Promotion),
     Operation("POST", "/aliases/{name}/rollback", rollback, AliasState, Move, needs_body=False),
-    Operation("DELETE", "/aliases/{name}", remove, AliasState),
+    Operation("DELETE", "/aliases/{name}", remove, AliasState, Move, needs_body=False),
 ]

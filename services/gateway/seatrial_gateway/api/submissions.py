@@ -21,20 +21,11 @@ from seatrial_common.contract.names import TOKEN_PATTERN, UPLOADED_TOKEN, StageI
 from seatrial_common.contract.status import Status
 from seatrial_common.contract.submission import Created, Labels
 from seatrial_common.errors import SubmissionError
-from seatrial_common.messaging.dead_letters import SET_ASIDE
 from seatrial_common.process.http import HttpError
 from seatrial_common.telemetry import tracing
+from seatrial_gateway.refusals import refusal_of
 from seatrial_gateway.routing import Call, Operation
 
-_STATUS_CODES = {
-    "unknown_submission": 404,
-    "wrong_status": 409,
-    "stale_run": 409,
-    "under_way": 409,
-    "held_by_alias": 409,
-    "never_started": 409,
-    SET_ASIDE: 500,
-}
 _UNSEEN: set[asyncio.Task[Any]] = set()
 
 
@@ -164,7 +155,7 @@ async def _within_the_limit(call: Call, counted: bool) -> AsyncIterator[None]:
 async def _seen(call: Call, receipt: Receipt) -> StatusChanged:
     """The submission's status, once this replica's routes follow it."""
     if receipt.verdict == "rejected" and (reason := receipt.reason):
-        raise HttpError(_STATUS_CODES.get(reason.code, 400), reason.code, reason.message, reason.remedy)
+        raise refusal_of(reason)
     call.headers[RECEIPT_HEADER] = receipt.model_dump_json(exclude={"reason"})
     stored = await call.gateway.bus.last(StatusChanged, submission_id=receipt.submission_id)
     assert stored is not None

@@ -34,7 +34,7 @@ function summary(it, aliases, me, refresh) {
       h("p.muted", h("span.id", id), about.map((each) => ` · ${each}`))),
     form("form.row", act,
       it.status === "deployed" && h("a.button.primary", {href: `#/promote?id=${id}`}, "Promote"),
-      isModel && h("a.button", {href: `#/submit?from=${id}`}, "Edit and submit again"),
+      isModel && it.submission && h("a.button", {href: `#/submit?from=${id}`}, "Edit and submit again"),
       h("a.button", {href: `#/compare?a=${id}`}, "Compare"),
       it.trace_url && h("a.button", {href: it.trace_url, target: "_blank", rel: "noreferrer"}, "Open the trace"),
       h("span.grow"),
@@ -102,6 +102,7 @@ export async function submission(page) {
     talk.open(it.status === "deployed");
     lines.show(logs);
     if (it.kind === "blend") {
+      if (!it.submission) return;
       const known = await directory(signal);
       return parts.members.show([it.submission, it.submission.members.map((each) => known.get(each.submission_id))]);
     }

@@ -80,7 +80,7 @@ function samplingFields(chosen, usual) {
 
 export async function submit({me, query, signal}) {
   const from = query.get("from") && await get(`/models/${encodeURIComponent(query.get("from"))}?logs=false`, signal);
-  const before = from ? asSubmitted(from.submission) : {};
+  const before = from?.submission ? asSubmitted(from.submission) : {};
   const line = (label, name, hint, more) => field(label, input(name, {value: before[name], ...more}), hint);
 
   // What the form has no field for stays as it was. An uploaded token is gone by now.

@@ -71,7 +71,8 @@ class Prompter:
         as_text = self._vocabulary.all_as_text
         if isinstance(chosen, Formatter):
             _variables(asked, lambda _: False)
-            layout = lay_out(conversation.mapped(as_text), chosen, LONGEST, chat.continues)
+            cued = chosen if opens or chat.continues else chosen.model_copy(update={"response_template": ""})
+            layout = lay_out(conversation.mapped(as_text), cued, LONGEST, chat.continues)
             encode = self._vocabulary.encode
             reply = replace(self._ending_at(turn_ends(chosen, conversation)), thoughts=THINK)
         else:

@@ -3,15 +3,13 @@
 That is peft's own, in safetensors, with one rank throughout and every scale multiplied into B.
 """
 
-import os
-
 import numpy as np
 from safetensors.numpy import save
 
 from seatrial_common.contract.manifest import ADAPTER_CONFIG, ADAPTER_WEIGHTS, MANIFEST_NAME, Manifest
 from seatrial_common.contract.profiles import Profile
 from seatrial_common.contract.results import QuantizeResult
-from seatrial_common.process.reports import Step, StepSink, report_step, run_reporting
+from seatrial_common.process.reports import Step, StepSink, report_step, run_as_job
 from seatrial_models.configs import without_code
 from seatrial_quantizer.adapters.factors import factors_of, prefetched
 from seatrial_quantizer.preflight.companions import fetch_companions
@@ -52,7 +50,4 @@ def store_adapter(order: QuantizeRequest, on_step: StepSink) -> QuantizeResult:
 
 
 if __name__ == "__main__":
-    run_reporting(
-        "adapter-job",
-        lambda: store_adapter(QuantizeRequest.model_validate_json(os.environ["SEATRIAL_INPUT"]), report_step),
-    )
+    run_as_job("adapter-job", QuantizeRequest, lambda order: store_adapter(order, report_step))

@@ -1,9 +1,7 @@
-"""The fidelity job: an `QuantizeRequest` whose destination holds the artifact already, and a `FidelityResult`."""
-
-import os
+"""The fidelity job: a `QuantizeRequest` whose destination holds the artifact already, and a `FidelityResult`."""
 
 from seatrial_common.contract.results import FidelityResult
-from seatrial_common.process.reports import report_step, run_reporting
+from seatrial_common.process.reports import report_step, run_as_job
 from seatrial_common.settings import StoreSettings, load
 from seatrial_common.storage.store import Store
 from seatrial_models.bucket import Stored
@@ -33,6 +31,4 @@ def measure_artifact(order: QuantizeRequest) -> FidelityResult:
 
 
 if __name__ == "__main__":
-    run_reporting(
-        "fidelity-job", lambda: measure_artifact(QuantizeRequest.model_validate_json(os.environ["SEATRIAL_INPUT"]))
-    )
+    run_as_job("fidelity-job", QuantizeRequest, measure_artifact)

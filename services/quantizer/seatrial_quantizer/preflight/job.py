@@ -1,8 +1,6 @@
 """The preflight as a job: a `QuantizeRequest` in `SEATRIAL_INPUT`, a `Survey` in its last report."""
 
-import os
-
-from seatrial_common.process.reports import run_reporting
+from seatrial_common.process.reports import run_as_job
 from seatrial_models.files import Files
 from seatrial_quantizer.preflight.headers import StoredTensor
 from seatrial_quantizer.preflight.survey import Survey, survey
@@ -20,6 +18,4 @@ def survey_repo(order: QuantizeRequest) -> Survey:
 
 
 if __name__ == "__main__":
-    run_reporting(
-        "preflight-job", lambda: survey_repo(QuantizeRequest.model_validate_json(os.environ["SEATRIAL_INPUT"]))
-    )
+    run_as_job("preflight-job", QuantizeRequest, survey_repo)

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
+from seatrial_common.contract.manifest import ADAPTER_CONFIG
 from seatrial_common.errors import SubmissionError
 from seatrial_models.configs import parse_json
 from seatrial_models.files import Files
@@ -56,9 +57,7 @@ def select_files(source: Files) -> Selection:
         raise SubmissionError("missing_config", f"{place} has no {CONFIG}.", "Save the model with `save_pretrained`.")
     if names.isdisjoint(VOCABULARIES):
         raise SubmissionError("missing_tokenizer", f"{place} has no tokenizer.", "Save it beside the weights.")
-    notes = ["adapter_config.json is beside whole weights. The adapter is not applied."] * (
-        "adapter_config.json" in names
-    )
+    notes = [f"{ADAPTER_CONFIG} is beside whole weights. The adapter is not applied."] * (ADAPTER_CONFIG in names)
     return replace(chosen, companions=[name for name in COMPANIONS if name in names], notes=chosen.notes + notes)
 
 
@@ -121,7 +120,7 @@ def _whole_sets(shards: list[str], pattern: re.Pattern[str]) -> Iterator[list[st
 
 def _no_weights(source: Files) -> SubmissionError:
     place = source.place
-    if "adapter_config.json" in source.names:
+    if ADAPTER_CONFIG in source.names:
         return SubmissionError("adapter_only", f"{place} holds only an adapter.", "Name a whole model here.")
     if folders := source.model_folders():
         message = f"{place} has no weights itself, and has a config in {listed(folders, 8)}."

@@ -16,6 +16,7 @@ class WithTokenizerAbove(Files):
         self.repo = own.repo
         self.commit = own.commit
         self.subfolder = own.subfolder
+        self.private = own.private
         self.borrowed = top.names.intersection(COMPANIONS) - own.names
         self.names = own.names | self.borrowed
 

@@ -29,7 +29,9 @@ class Mirror:
             )
         await run.progress("Starting the job")
         known = await run.get(SurveyRecord)
-        hardware = run.hardware.for_light_job(disk=known.survey.source_bytes if known else 0)
+        hardware = run.hardware.for_light_job(
+            disk=(known.survey.adapter_bytes or known.survey.source_bytes) if known else 0
+        )
         job = workload_of(run.submission, run.number, run.stage)
         copy = mirror.Copy(
             repo=repo,

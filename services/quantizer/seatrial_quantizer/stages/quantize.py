@@ -103,9 +103,9 @@ class Quantizer:
             own["notes"] = [*([] if run.submission.merge_adapter else adapter.notes), *result.notes]
         return result.model_copy(update=own)
 
-    async def clean_up(self, run: Run, _outcome: Outcome) -> None:
+    async def clean_up(self, run: Run, outcome: Outcome) -> None:
         """Removes the jobs, and every upload but those that the records name."""
-        if _outcome.result and _outcome.result.get("gated"):
+        if outcome.result and outcome.result.get("gated"):
             await _unblock_fidelity(run)
         await self._clear_jobs(run)
         await self._budget.release(workload_of(run.submission, run.number, run.stage).owner)
@@ -169,7 +169,8 @@ class Quantizer:
         survey = await _served_before(run)
         artifact = await run.bus.get(Artifact, identity=survey.identity) if survey else None
         if not (survey and artifact and artifact.result and await self._is_whole(run, artifact.result)):
-            survey = await self._survey(run, survey.pin(order) if survey else order)
+            reward = survey.model_dump(include={"reward_commit", "reward_bytes"}) if survey else {}
+            survey = (await self._survey(run, survey.pin(order) if survey else order)).model_copy(update=reward)
         return (
             await run.bus.append_once(SurveyRecord(submission_id=run.id, run=run.number, survey=survey))
         ).event.survey

@@ -12,7 +12,7 @@ from seatrial_quantizer.preflight.survey import Survey
 from seatrial_quantizer.stages.records import Search, SurveyRecord
 from seatrial_quantizer.stages.specs import SMALLEST_FIRST
 
-_OF_THE_PROFILE = ("does_not_fit", "does_not_divide", "unsupported_by_engine", "cannot_calibrate")
+_OF_THE_PROFILE = ("does_not_fit", "does_not_divide", "unsupported_by_engine", "unsupported_by_gpu", "cannot_calibrate")
 """Refusals that another profile may escape."""
 
 

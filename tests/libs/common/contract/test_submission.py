@@ -109,3 +109,9 @@ def test_a_remedy_names_an_action_that_the_run_allows(stage, secret, stays_live,
     reason = Reason(code="c", message="m", remedy="Redeploy, or wait and redeploy.", stage=stage)
     usable = with_usable_remedy(reason, submission(hf_token_secret=secret), stays_live, repeatable=stage == "score")
     assert usable.remedy == expected
+
+
+@pytest.mark.parametrize("tail", ["tree/v2", "tree/main/best"])
+def test_a_reward_models_url_may_not_name_what_would_be_dropped(tail):
+    with pytest.raises(InvalidInputError, match="reward_repo: should name a repo"):
+        parse(Created, {"model_repo": "a/b", "reward_repo": f"https://huggingface.co/a/reward/{tail}"})
