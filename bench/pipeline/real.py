@@ -1,6 +1,7 @@
 """With real work, under `seatrial up`."""
 
 import asyncio
+import json
 import tempfile
 import time
 from collections import defaultdict
@@ -20,13 +21,14 @@ from seatrial_common.contract.generation import GenerationParams
 from seatrial_common.contract.predict import ChatMessage, PredictRequest
 from seatrial_common.messaging.bus import Bus
 from tests.support.stack import Stack
-from tests.support.waiting import eventually, status_is
+from tests.support.waiting import eventually, outcome_of, status_is
 
 _IDLE_SECONDS = 30
 _PATIENCE = 900
 _ROUNDS = {SMALL: 3, LARGE: 1}
-_USUAL = {f"SEATRIAL_{name}": "" for name in ("HARDWARE_PROFILES", "JUDGE_REPO", "ACK_WAIT", "RECONCILE_INTERVAL")}
+_USUAL = {f"SEATRIAL_{name}": "" for name in ("JUDGE_REPO", "ACK_WAIT", "RECONCILE_INTERVAL")}
 """Undoes what the tests' stack changes."""
+_PROFILES = json.dumps({"thorough": {"base": "cpu", "stress": {"brief_after": None}}})
 _SHORT = PredictRequest(
     chat_history=[ChatMessage(sender="user", message="Hello!")],
     generation_params=GenerationParams(best_of=1, max_output_tokens=16),
@@ -34,10 +36,10 @@ _SHORT = PredictRequest(
 )
 
 
-async def first_reply(bus: Bus, repo: str) -> tuple[float, float]:
-    """Seconds until the run's endpoint has answered, and until the stress check has let it be deployed."""
+async def first_reply(bus: Bus, repo: str, hardware: str = "cpu") -> tuple[float, ...]:
+    """Seconds until the run's endpoint has answered, and until it is deployed; and those of its stress check."""
     started = time.perf_counter()
-    given = (await submit(bus, {"model_repo": repo, "profile": "q4"})).submission_id or ""
+    given = (await submit(bus, {"model_repo": repo, "profile": "q4", "hardware": hardware})).submission_id or ""
     moved = await eventually(lambda: bus.get(EndpointMoved, submission_id=given), _PATIENCE)
     async with PredictClient(moved.endpoint) as client:
         assert (await client.predict(_SHORT, 60)).response
@@ -46,7 +48,7 @@ async def first_reply(bus: Bus, repo: str) -> tuple[float, float]:
     deployed = time.perf_counter() - started
     await request(bus, "teardown", given)
     await status_is(bus, given, "torndown")
-    return replied, deployed
+    return replied, deployed, (await outcome_of(bus, given, "stress-check")).seconds
 
 
 def idle(stack: Stack) -> None:
@@ -77,16 +79,19 @@ async def measure() -> None:
 
 async def _measure(repo: str, rounds: int) -> None:
     """Each round has a new stack, and so an empty bucket."""
-    times: dict[str, list[tuple[float, float]]] = defaultdict(list)
+    times: dict[str, list[tuple[float, ...]]] = defaultdict(list)
     for number in range(rounds):
         for warm in (False, True):
             with tempfile.TemporaryDirectory() as name:
                 scratch = Path(name)
                 how = "" if warm else ", no launcher"
-                with Stack(scratch / "home", scratch, SEATRIAL_WARM_START=str(warm), **_USUAL) as stack:
+                settings = {**_USUAL, "SEATRIAL_WARM_START": str(warm), "SEATRIAL_HARDWARE_PROFILES": _PROFILES}
+                with Stack(scratch / "home", scratch, **settings) as stack:
                     async with stack.connect() as bus:
                         for kind in ("new", "resubmitted"):
                             times[kind + how].append(await first_reply(bus, repo))
+                        if warm:
+                            times["resubmitted, no brief replies"].append(await first_reply(bus, repo, "thorough"))
                     if warm:
                         times["by hand"].append(await by_hand(stack, repo, scratch))
                     if warm and repo == SMALL and number == rounds - 1:
@@ -94,6 +99,6 @@ async def _measure(repo: str, rounds: int) -> None:
     medians = {kind: [median(column) for column in zip(*each, strict=True)] for kind, each in times.items()}
     whole, working = medians.pop("by hand")
     title = f"{repo}, to the first reply. By hand takes {whole:.1f} s, of which {whole - working:.1f} are imports"
-    heading(title, "Model", "Seconds", "Times sooner", "`deployed` s")
-    for kind, (replied, deployed) in sorted(medians.items(), key=lambda item: "," in item[0]):
-        row(kind, replied, whole / replied, deployed)
+    heading(title, "Model", "Seconds", "Times sooner", "`deployed` s", "Stress check s")
+    for kind, (replied, *later) in sorted(medians.items(), key=lambda item: "," in item[0]):
+        row(kind, replied, whole / replied, *later)

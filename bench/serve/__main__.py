@@ -6,6 +6,7 @@ import random
 import tempfile
 import time
 from functools import partial
+from itertools import product
 from pathlib import Path
 from statistics import fmean, median
 from typing import Any
@@ -13,9 +14,9 @@ from typing import Any
 import httpx2
 import torch
 
-from bench.checkpoints import MEDIUM, SMALL, downloaded
+from bench.checkpoints import LARGE, SMALL, downloaded
 from bench.predictors import THREADS, served
-from bench.serve import llama_cpp
+from bench.serve import llama_cpp, machine
 from bench.tables import heading, row
 from seatrial_common.contract.generation import GenerationParams
 from seatrial_models.loading import build_config, load_tokenizer, read_json
@@ -27,10 +28,12 @@ from seatrial_predictor.engines.port import GenerationRequest
 from seatrial_quantizer import texts
 from tests.support.artifacts import load, logits, quantize
 
-PARTS = ("speed", "turns", "limit", "memory", "divergence")
+PARTS = ("speed", "ceilings", "turns", "limit", "memory", "divergence")
 WIDTHS = {"q4": "Q4_0", "s0": "Q8_0"}
 WORKLOADS = {"1024 in, best of 8": (1024, 8), "128 in, one sample": (128, 1)}
 TOKENS = 64
+LONG_SECONDS = 5
+"""A run of this length evens out the noise by itself."""
 WORDS = [word for word in texts.held_out().split() if word.isalpha()]
 
 
@@ -72,27 +75,42 @@ def speed(sources: list[Path], scratch: Path) -> None:
     columns = ("Seatrial s", "llama.cpp s", "Times faster", "transformers s", "Times faster")
     heading(f"{TOKENS} new tokens", "Model", "Profile", "Workload", *columns)
     for source in sources:
-        slow = transformers(source)
+        slow = transformers(source) if source == sources[0] else None  # The larger would take ten minutes.
         for profile, kind in WIDTHS.items():
             gguf = llama_cpp.convert(source, kind, scratch)
             with served(artifact(source, profile)) as predictor:
                 for name, (prompt, candidates) in WORKLOADS.items():
                     theirs = partial(llama_cpp.seconds, gguf, prompt, candidates, TOKENS, THREADS)
-                    best = min(llama_cpp.SETTINGS, key=theirs)
-                    # In turn, so that whatever else slows the machine slows both.
-                    pairs = [(ours(predictor.url, prompt, candidates), theirs(best)) for _ in range(3)]
-                    (own, peer) = map(median, zip(*pairs, strict=True))
-                    settings = " ".join(best)
-                    against = (slow, slow / own) if candidates > 1 else ("", "")
+                    own = ours(predictor.url, prompt, candidates)
+                    peer, best = min((theirs(settings), settings) for settings in llama_cpp.SETTINGS)
+                    if own < LONG_SECONDS:  # In turn, so that whatever else slows the machine slows both.
+                        pairs = [(ours(predictor.url, prompt, candidates), theirs(best)) for _ in range(3)]
+                        own, peer = map(median, zip(*pairs, strict=True))
+                    beside = f"{own:.2f}", f"{peer:.2f} ({' '.join(best)})", f"{peer / own:.2f}"
                     row(
                         source.name,
                         profile,
                         name,
-                        f"{own:.2f}",
-                        f"{peer:.2f} ({settings})",
-                        f"{peer / own:.2f}",
-                        *against,
+                        *beside,
+                        *((slow, slow / own) if slow and candidates > 1 else ("", "")),
                     )
+
+
+def ceilings(sources: list[Path], _scratch: Path) -> None:
+    """One sample after 128 tokens. Each new token reads every weight, and each of the prompt's multiplies by them."""
+    bandwidth, multiply_adds = machine.bandwidth(), machine.multiply_adds()
+    title = f"The machine reads {bandwidth / 1e9:.1f} GB, and does {multiply_adds / 1e9:.0f} G multiply-adds, a second"
+    heading(title, "Model", "Profile", "Prompt s", "Of the multiply-adds", "Each token ms", "Of the bandwidth")
+    for source, profile in product(sources, WIDTHS):
+        with served(folder := artifact(source, profile)) as predictor:
+            timed = partial(predict, predictor.url, [prose(128)], max_input_tokens=128, best_of=1)
+            first, whole = (median(timed(max_output_tokens=n)[0] for _ in range(3)) for n in (1, TOKENS))
+        weights = Tensors(source)
+        products = 128 * sum(weights[name].numel() for name in weights if ".layers." in name)
+        token = (whole - first) / (TOKENS - 1)
+        size = sum(path.stat().st_size for path in folder.glob("*.safetensors"))
+        shares = f"{products / first / multiply_adds:.0%}", 1000 * token, f"{size / token / bandwidth:.0%}"
+        row(source.name, profile, f"{first:.2f}", *shares)
 
 
 def turns(sources: list[Path], _scratch: Path) -> None:
@@ -116,7 +134,7 @@ def limit(sources: list[Path], scratch: Path) -> None:
     steps = (1, 8, 16)
     heading("Mean seconds to the first token (tokens read)", "Model", *(f"Step {it}" for it in steps), "Times sooner")
     messages = [prose(20) for _ in range(61 + 60)]
-    for source in sources:
+    for source in sources[:1]:  # The larger would take a quarter of an hour.
         means, cells = [], []
         for step in steps:
             (formatter := scratch / "formatter.json").write_text(json.dumps({"truncation_step": step}))
@@ -164,6 +182,6 @@ if __name__ == "__main__":
     torch.set_num_threads(THREADS)
     random.seed(0)
     with tempfile.TemporaryDirectory() as name, httpx2.Client(timeout=300) as HTTP:
-        models = [downloaded(repo, Path(name) / size) for repo, size in ((SMALL, "135M"), (MEDIUM, "360M"))]
+        models = [downloaded(repo, Path(name) / size) for repo, size in ((SMALL, "135M"), (LARGE, "1.7B"))]
         for part in parts:
             globals()[part](models, Path(name))
