@@ -168,8 +168,9 @@ async def test_events_come_live_and_resume_where_they_stopped(api, managed):
         assert (await next_event(answer))[0] == "health"
 
 
-async def test_every_run_and_rerun_is_read_without_a_scan_of_the_stream(api, bus):
-    reads, run = await bus.client.subscribe("$JS.API.STREAM.MSG.GET.*"), {"submission_id": "model_v1", "run": 2}
+async def test_every_run_and_rerun_is_read_without_a_scan_of_the_stream(bus):
+    """Without the manager, whose own loops read the stream too."""
+    run = {"submission_id": "model_v1", "run": 2}
     await accept(bus)
     await end_stage(bus, "model_v1", "mirror")
     await set_status(bus, "model_v1", "pending", run=2)
@@ -179,12 +180,14 @@ async def test_every_run_and_rerun_is_read_without_a_scan_of_the_stream(api, bus
         await bus.append_once(Repeated(stage="profile", take=take, outcome="failed", seconds=take, **run))
     await bus.append_once(Progress(stage="deploy", message="Loading", **run))
 
-    assert (await api("GET", "/models/model_v1"))["stages"]["profile"]["seconds"] == 9
-    async with api.session.get(f"{api.url}/models/model_v1/events") as answer:
-        told = []
-        while len(told) < 7:
-            kind, _, data = await next_event(answer)
-            told += [] if kind == "log" else [f"{kind} {data['run']} {data.get('seconds', '')}".strip()]
+    async with gateway() as api:
+        reads = await bus.client.subscribe("$JS.API.STREAM.MSG.GET.*")
+        assert (await api("GET", "/models/model_v1"))["stages"]["profile"]["seconds"] == 9
+        async with api.session.get(f"{api.url}/models/model_v1/events") as answer:
+            told = []
+            while len(told) < 7:
+                kind, _, data = await next_event(answer)
+                told += [] if kind == "log" else [f"{kind} {data['run']} {data.get('seconds', '')}".strip()]
     assert told == ["status 1", "stage 1 0.0", "status 2", "stage 2 0.0", "stage 2 7.0", "stage 2 9.0", "progress 2"]
     asked = [(await reads.next_msg()).data for _ in range(reads.pending_msgs)]
     assert any(b"submission.repeated" in each for each in asked)
