@@ -27,7 +27,7 @@ def redeploy_failed(fault: str, since: datetime, dry_run: bool, as_json: bool, w
             failed = each.status is Status.FAILED or (each.reason and each.reason.code == UNRECOVERABLE)
             if failed and each.reason and each.reason.fault == fault and each.time >= since:
                 row = await ask(client, "redeploy", each, each.reason.code, dry_run, as_json)
-                rows.append({**row, "code": each.reason.code})
+                rows.append({"submission_id": each.submission_id, "code": each.reason.code, "verdict": row["verdict"]})
         return rows
 
     rows = with_client(work)
