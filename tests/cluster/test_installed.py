@@ -178,7 +178,10 @@ DROWSY = {"profiles": {"gpu": {**SMALL_CHECKS, "gpu_type": GPU_TYPE, "sleep_afte
 
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize("changes", [{"hardware": DROWSY}], ids=["Standard"])
-async def test_an_idle_server_gives_up_its_pod_and_its_gpu_until_a_request_comes(release, hub, models):
+async def test_an_idle_server_gives_up_its_gpu_and_wakes_on_the_image_that_was_checked(release, hub, models):
+    def images():
+        return [pod["spec"]["containers"][0]["image"] for pod in release.pods("seatrial/stage")]
+
     hub.repos["org/model"] = models / "tiny"
     for stage in ("score", "profile"):
         await release.cli("pause", stage)
@@ -189,6 +192,12 @@ async def test_an_idle_server_gives_up_its_pod_and_its_gpu_until_a_request_comes
         await eventually(lambda: 'seatrial_gpus{pool="default",state="held"} 0.0' in release.metrics())
         assert (await bus.get(HealthChanged)).health == "asleep"
         assert (await release.post(f"/models/{given}/chat", {"chat_history": []}))["model_name"] == given
+
+        (checked,) = images()
+        release.upgrade(image={"tag": "0.2.0"})
+        await eventually(lambda: release.rolled_out() and not images())
+        assert json.loads(await release.cli("chat", given, "Hello", "--json"))["predictions"]
+        assert images() == [checked]
 
 
 async def test_outside_clients_publish_only_the_inbound_subjects(release, tmp_path):
@@ -239,7 +248,7 @@ async def test_helm_test_passes_and_then_names_what_is_wrong(release, hub, model
 
     hub.repos["HuggingFaceTB/SmolLM2-135M-Instruct"] = models / "tiny"
     said = await asyncio.to_thread(run_tests)
-    assert re.findall(r"^✓ (\w+)", said, re.M)[:3] == ["bus", "runtime", "serving"]
+    assert re.findall(r"^✓ (\w+)", said, re.M)[:4] == ["bus", "bucket", "runtime", "serving"]
     assert "can be written, read and cleared" in said
     hub.down = True
     with pytest.raises(AssertionError, match="The Hub is not answering"):

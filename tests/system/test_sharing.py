@@ -151,6 +151,17 @@ async def test_an_idle_server_sleeps_and_many_requests_wake_it_once(user, root):
     assert set(told) == {"healthy", "asleep"}
 
 
+async def test_an_alias_rolls_back_to_a_model_that_sleeps_and_its_next_request_is_answered(user, root):
+    old, new = await user.deploy(root / "two", hardware="drowsy"), await user.deploy(root / "one")
+    for given in (old, new):
+        await user.api("PUT", "/aliases/prod", {"submission_id": given})
+    await user.health_is(old, "asleep")
+    await user.api("POST", "/aliases/prod/rollback")
+    assert (await user.ask("prod"))["predictions"]
+    assert user.api.headers["X-Seatrial-Model"] == old
+    await user.api("DELETE", "/aliases/prod")
+
+
 async def test_when_memory_is_full_the_server_that_was_idle_longest_makes_room(user, root):
     one, two = [await user.deploy(root / name) for name in ("one", "two")]
     await user.ask(one)

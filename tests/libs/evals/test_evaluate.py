@@ -83,6 +83,18 @@ async def test_gates_refuse_a_run_which_keeps_its_failing_cases_and_two_runs_com
     assert ("A is better" in shown, "case 13: it has no number" in shown, "\x00" in shown) == (True, True, False)
 
 
+async def test_a_baseline_that_is_an_alias_follows_it_and_gates_nothing_before_it_exists(bus, store, sums):
+    suites = {"sums": {"file": sums, "no_worse_than": "prod"}}
+    async with scripted(doubler) as (endpoint, _), platform(endpoint, suites) as client, evaluator(store, suites):
+        for repo in ("/models/n10", "/models/n20"):
+            assert (await client.wait(await client.submit(repo))).status == "deployed"
+        await client.promote("n10_v1", "prod")
+        assert (await client.wait(await client.submit("/models/n12"))).status == "deployed"
+        await client.promote("n20_v1", "prod")
+        refused = await client.wait(await client.submit("/models/n12"))
+    assert (refused.status, "loses 8 cases to n20_v1" in refused.reason.message) == ("failed", True)
+
+
 async def test_a_restart_repeats_no_finished_case_and_a_suite_that_is_no_gate_holds_nothing_up(bus, store, sums):
     async def answer(number, body):
         return await asyncio.Future() if number == 10 else await doubler(number, body)

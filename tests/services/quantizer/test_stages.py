@@ -10,9 +10,11 @@ from datetime import timedelta
 import pytest
 
 from seatrial_client.submissions import submit
-from seatrial_common.contract.events import Outcome, Progress, StageName
+from seatrial_common.contract.aliases import Alias
+from seatrial_common.contract.events import Outcome, Progress, Reason, StageName
 from seatrial_common.contract.hardware import BUILT_IN
 from seatrial_common.stages.attempts import Attempts
+from seatrial_common.views.aliases import AliasNames
 from seatrial_deployer import app as deployer
 from seatrial_deployer.settings import DeployerSettings
 from seatrial_deployment_manager import app as manager
@@ -155,6 +157,35 @@ async def test_two_at_once_and_a_later_one_do_the_work_once_until_gc(quantizer, 
         await set_status(bus, "a_v1", "pending", run=2)
         again = await quantized(bus, "a_v1", run=2)
         assert (again["reused"], again["commit"]) == (False, COMMIT)
+
+
+async def test_gc_spares_what_an_alias_would_roll_back_to(quantizer, bus, store):
+    async def point(**fields):
+        why = Reason(code="promoted", message="Promoted.", remedy="")
+        await bus.put(Alias(name="prod", submission_id="b_v1", action="promoted", reason=why, cause_seq=1, **fields))
+
+    async with quantizer():
+        await accept(bus, "a_v1")
+        await quantized(bus, "a_v1")
+        await drained(bus, "quantize")
+    await set_status(bus, "a_v1", "torndown")
+    await end_stage(bus, "a_v1", "teardown")
+    await bus.put(AliasNames(names=["prod"]))
+    await point(previous="a_v1")
+    assert await collect(bus, store) == []
+    await point(earlier=["a_v1"])
+    assert [each.kind for each in await collect(bus, store)] == ["unused"]
+
+
+async def test_a_redeploy_that_quantizes_again_keeps_the_reward_models_commit(quantizer, bus, hub, store, models):
+    hub.repos["org/reward"] = models / "reward"
+    async with quantizer():
+        await accept(bus, reward_repo="org/reward")
+        await asyncio.to_thread(store.remove, (await quantized(bus, "model_v1"))["artifact_uri"])
+        hub.commit = "1" * 40
+        await set_status(bus, "model_v1", "pending", run=2)
+        again = await quantized(bus, "model_v1", run=2)
+    assert (again["reused"], again["reward_commit"]) == (False, COMMIT)
 
 
 async def test_gc_takes_what_the_stream_does_not_know_only_if_it_is_an_old_unfinished_attempt(bus, store, monkeypatch):
