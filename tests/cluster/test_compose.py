@@ -14,7 +14,7 @@ import aiohttp
 import pytest
 from yarl import URL
 
-from seatrial_cli.services import PIPELINE
+from seatrial_cli.services import PIPELINE, SERVICES
 from seatrial_cli.stack import installer
 from seatrial_common.process.ports import free_port
 from seatrial_runtimes.local.process import Process
@@ -49,6 +49,20 @@ def test_the_dockerfile_is_sound_and_names_only_what_exists():
         assert set(extras) <= set(known)
         assert ("models" in extras) == (target != "light")
         assert "\nUSER 10001:10001" in stages[target]
+
+
+def test_each_service_finds_its_own_extra_in_its_image():
+    def packages(extras):
+        named = [each for extra in extras for each in known[extra]]
+        inner = [extra for each in named if each.startswith("seatrial[") for extra in each[9:-1].split(",")]
+        return {each for each in named if not each.startswith("seatrial[")} | (packages(inner) if inner else set())
+
+    known = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    stages = {stage.split()[2]: stage for stage in DOCKERFILE.read_text().split("\nFROM ")[1:]}
+    services = composed()
+    for name in SERVICES:
+        installed = re.search(r"\.whl\)\[(.+?)\]", stages[services[name]["build"]["target"]])[1].split(",")
+        assert (name, packages([name]) - packages(installed)) == (name, set())
 
 
 def test_compose_publishes_on_loopback_only_and_checks_all_that_stays_up():
