@@ -6,12 +6,13 @@ import pytest
 
 from tests.cluster.rig.chart import ROOT
 from tests.images import bases
+from tests.support.vllm import runs_four_bits
 
 WITH_TEST_TOOLS = """
 FROM {image}
 USER root
 RUN pip install --no-cache-dir -c /opt/seatrial/constraints.txt \\
-    pytest pytest-asyncio pytest-timeout hypothesis psutil compressed-tensors
+    pytest pytest-asyncio pytest-timeout hypothesis psutil compressed-tensors peft
 USER 10001:10001
 """
 
@@ -39,7 +40,7 @@ def test_the_predictors_contract_holds_in_it(engine, build, scratch):
         "no:cacheprovider",
         *chosen,
         "-k",
-        "vllm-llama-q4z or embedded-llama or tekken",
+        f"vllm-llama-{'q4z' if runs_four_bits() else 't0'} or embedded-llama or tekken",
     ]
     said = engine(*confined, *lent, "--workdir=/src", "--env=VLLM_UNDER_TEST=vllm", tested, *pytest_there)
     assert re.search(r"^\d+ passed, \d+ deselected", said, re.M), said

@@ -11,6 +11,7 @@ import os
 import sys
 from pathlib import Path
 
+import torch
 from aiohttp import web
 from prometheus_client import CollectorRegistry, Gauge, generate_latest
 
@@ -24,6 +25,10 @@ COMMAND = f"{sys.executable} -P {__file__}"
 NO_FOUR_BIT_KERNEL = "cpu_gemm_wna16"
 """What the real one's CPU build lacks without AVX-512."""
 SAMPLING = ("temperature", "top_p", "min_p", "presence_penalty", "frequency_penalty", "repetition_penalty")
+
+
+def runs_four_bits():
+    return torch.cuda.is_available() or torch.cpu.get_capabilities().get("avx512_f", False)
 
 
 def is_refused(body, context):

@@ -4,8 +4,10 @@ It follows model_executor/kernels/linear and model_executor/model_loader/default
 """
 
 import torch
+from vllm import _custom_ops as ops
 from vllm.model_executor.kernels import linear
 from vllm.model_executor.kernels.linear.mixed_precision.MPLinearKernel import MPLinearKernel
+from vllm.model_executor.kernels.linear.scaled_mm.cpu import CPUInt8ScaledMMLinearKernel
 from vllm.model_executor.layers.quantization.compressed_tensors.compressed_tensors_moe import (
     compressed_tensors_moe_wna16 as experts,
 )
@@ -37,6 +39,22 @@ class Int8Kernel(MPLinearKernel):
 
 
 linear._POSSIBLE_KERNELS[PlatformEnum.CPU].append(Int8Kernel)
+
+
+class Unsaturated(CPUInt8ScaledMMLinearKernel):
+    """For W8A8. Without VNNI, oneDNN's sums of two products saturate at 16 bits, which puts a layer off by a tenth."""
+
+    def process_weights_after_loading(self, layer):
+        self._weight = layer.weight.data.float() * layer.weight_scale.data
+
+    def apply_weights(self, layer, x, bias=None):
+        steps, scales, _ = ops.onednn_scaled_int8_quant(x.flatten(0, -2).contiguous())
+        product = ((steps * scales) @ self._weight.T).unflatten(0, x.shape[:-1])
+        return (product if bias is None else product + bias).to(x.dtype)
+
+
+if not any(map(torch.cpu.get_capabilities().get, ("avx_vnni", "avx512_vnni"))):
+    linear._POSSIBLE_INT8_KERNELS[PlatformEnum.CPU].insert(0, Unsaturated)
 
 
 class Expanding:

@@ -42,6 +42,8 @@ pytestmark += [pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning"
 @pytest_asyncio.fixture(scope="module", loop_scope="module", params=CASES, ids="-".join)
 async def served(request, tmp_path_factory):
     engine, family, profile = request.param
+    if REAL and engine == "vllm" and profile in ("q4", "q4z") and not vllm.runs_four_bits():
+        pytest.skip("vLLM's CPU build would load it, and needs AVX-512 to run it.")
     root = tmp_path_factory.mktemp("contract")
     widths = {"hidden_size": 256, "intermediate_size": 256, "head_dim": 64, "initializer_range": 0.05}
     quantize(tiny.causal_lm(root / "source", family, **widths), root / "artifact", profile)
@@ -54,7 +56,7 @@ async def served(request, tmp_path_factory):
         try:
             predictor = await stack.enter_async_context(opened(root / "artifact", engine=engine, **SHARED))
         except PlatformError as error:
-            if not (REAL and ("kernel" in error.message or vllm.NO_FOUR_BIT_KERNEL in error.message)):
+            if not (REAL and "kernel" in error.message):
                 raise
             pytest.skip(f"This build of vLLM cannot load {profile}. {error.message}")
         yield predictor, load(root / "artifact"), root
