@@ -1,5 +1,1 @@
-"""What every service shares: the contract, messaging, stages, views, storage and telemetry."""
-
-from seatrial_common import _deprecated
-
-_deprecated.install()
+"""What every service shares. Each folder imports only those that docs/architecture.md lists above it."""
