@@ -3,13 +3,13 @@
 import json
 from pathlib import Path
 
-from seatrial_client.submissions import submit
 from seatrial_common.contract.predict import PredictRequest
 from seatrial_common.contract.results import RESULTS
+from seatrial_common.records.artifacts import Artifact, FidelityRecord, SurveyRecord
 from seatrial_deployment_manager.app import lifespan
 from seatrial_deployment_manager.settings import ManagerSettings
+from seatrial_inference.submissions import submit
 from seatrial_predictor.artifact import fetch_artifact
-from seatrial_quantizer.stages.records import Artifact, FidelityRecord, SurveyRecord
 from tests.support.gateway import gateway
 from tests.support.services import QUICK, running
 from tests.support.serving import opened

@@ -18,13 +18,13 @@ from bench.gateway import battles, publish
 from bench.pipeline.hollow import STAGES
 from bench.platform import Platform, platform
 from bench.tables import heading, row
-from seatrial_client.submissions import request, submit
 from seatrial_common.contract.base import Event
 from seatrial_common.contract.events import LogLine, StatusChanged
 from seatrial_common.contract.feedback import Rating
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.process.ports import free_port
-from seatrial_common.views.roster import Snapshot
+from seatrial_common.records.indexes import LiveSnapshot
+from seatrial_inference.submissions import request, submit
 from tests.chaos.checker import whole
 from tests.support.waiting import MEASURES, drained, eventually, outcome_of, status_is
 
@@ -110,7 +110,7 @@ async def add_a_past(stack: Platform, submissions: int, battle_count: int) -> No
             return sum(each.battles for each in await bus.latest(Rating)) == 2 * battle_count
 
         await eventually(counted, 900)
-        await eventually(lambda: bus.get(Snapshot))
+        await eventually(lambda: bus.get(LiveSnapshot))
 
 
 async def _acknowledge_all(bus: Bus, config: ConsumerConfig) -> None:

@@ -10,7 +10,7 @@ from nats.aio.msg import Msg
 from nats.js import JetStreamContext
 
 from seatrial_cli.commands.platform import run
-from seatrial_client.predict import PredictClient
+from seatrial_inference.predict import PredictClient
 from seatrial_runtimes.local.runtime import LocalRuntime
 
 OUTSIDE = "outside-gate"

@@ -10,7 +10,7 @@ from contextlib import suppress
 
 from seatrial_cli.services import PIPELINE
 from seatrial_common.contract.events import Outcome, Wake
-from seatrial_common.views.roster import Roster
+from seatrial_common.queries.roster import Roster
 from seatrial_runtimes.local.process import Process
 from tests.chaos.doomed import OUTSIDE, POINTS
 from tests.chaos.outside_gate import REFUSED

@@ -6,12 +6,12 @@ from dataclasses import replace
 
 import pytest
 
-from seatrial_client.predict import PredictClient
 from seatrial_common.contract.events import StageName
 from seatrial_common.contract.hardware import resolve_profiles
 from seatrial_common.contract.predict import PredictRequest
 from seatrial_common.errors import FinalError, OutageError
 from seatrial_deployer.sweep import Sweeper
+from seatrial_inference.predict import PredictClient
 from seatrial_runtimes.budget import Budget
 from seatrial_runtimes.kubernetes import manifests
 from seatrial_runtimes.kubernetes.api import Api

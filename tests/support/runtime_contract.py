@@ -5,11 +5,12 @@ from dataclasses import replace
 
 import pytest
 
-from seatrial_client.predict import PredictClient
 from seatrial_common.contract.hardware import BUILT_IN
 from seatrial_common.contract.predict import PredictorConfig, PredictRequest
 from seatrial_common.errors import FinalError, PlatformError, SeatrialError, SubmissionError
-from seatrial_runtimes.port import JobSpec, Owner, ServiceSpec, Vitals, Workload
+from seatrial_common.records.workloads import Owner
+from seatrial_inference.predict import PredictClient
+from seatrial_runtimes.port import JobSpec, ServiceSpec, Vitals, Workload
 from tests.support.job import Script
 from tests.support.stack import listener_at
 from tests.support.waiting import eventually

@@ -24,7 +24,7 @@ from seatrial_common.contract.results import (
     TeardownResult,
 )
 from seatrial_common.contract.suites import CaseResult, EvaluateResult
-from seatrial_common.views.health import health_fields
+from seatrial_common.queries.health import health_fields
 
 _MOST_SHOWN = 200
 _LONGEST_ID = 40

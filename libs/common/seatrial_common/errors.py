@@ -4,7 +4,7 @@ import errno
 from typing import ClassVar
 
 from seatrial_common.contract.events import Fault, Reason
-from seatrial_common.telemetry.redaction import redact
+from seatrial_common.redaction import redact
 
 MAX_MESSAGE = 4000
 

@@ -8,9 +8,6 @@ from dataclasses import dataclass
 from functools import partial
 
 from seatrial import FinalError
-from seatrial_client.load import require_reachable
-from seatrial_client.openai import OpenAiClient
-from seatrial_client.predict import Exchange
 from seatrial_common.contract.base import Record
 from seatrial_common.contract.statistics import wilson
 from seatrial_common.contract.suites import CaseResult, SuiteResult
@@ -19,6 +16,9 @@ from seatrial_evals.cases import Case
 from seatrial_evals.harness import run_task
 from seatrial_evals.rubric import RubricSettings, fault_by_rubric, rubric_judge
 from seatrial_evals.suites import MAX_CASES, Suite
+from seatrial_inference.load import require_reachable
+from seatrial_inference.openai import OpenAiClient
+from seatrial_inference.predict import Exchange
 
 _KEPT_CHARACTERS = 20_000
 """Of a prompt, a reply or a fault, so that a case fits in a message."""

@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from seatrial import FinalError
-from seatrial_client.openai import OpenAiClient
-from seatrial_client.predict import unreachable
 from seatrial_common.contract.suites import CaseResult
 from seatrial_evals.suites import Suite
+from seatrial_inference.openai import OpenAiClient
+from seatrial_inference.predict import unreachable
 
 _CONTEXT = 4096
 """For a server that does not say what its own is."""

@@ -6,8 +6,8 @@ import re
 from pydantic import Field, SecretStr
 
 from seatrial import FinalError, PlatformError
-from seatrial_client.openai import OpenAiClient
 from seatrial_common.settings import Settings
+from seatrial_inference.openai import OpenAiClient
 
 _INSTRUCTIONS = (
     "You grade one reply against a rubric. You are given JSON with the question, the reply and the rubric. "

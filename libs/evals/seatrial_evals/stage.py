@@ -10,7 +10,6 @@ from pathlib import Path
 
 import seatrial
 from seatrial import Failed, FinalError, QuantizeResult, RetryAfter, Run, Stage, Status, SubmissionError
-from seatrial_client.openai import OpenAiClient
 from seatrial_common.contract.aliases import is_alias_name
 from seatrial_common.contract.repos import is_s3
 from seatrial_common.contract.suites import EVALUATE, EvaluateResult, SuitePolicy, SuiteResult, suites_for
@@ -19,6 +18,7 @@ from seatrial_common.storage.store import Store
 from seatrial_evals.evaluation import Evaluation, cut, first_within, held_to_gates
 from seatrial_evals.rubric import RubricSettings
 from seatrial_evals.suites import Suite, load_suite
+from seatrial_inference.openai import OpenAiClient
 
 _TIMEOUT = 4 * 3600
 _SHOWN_BYTES = 96 * 1024

@@ -15,9 +15,10 @@ from seatrial_common.contract.status import Status
 from seatrial_common.errors import FinalError
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.messaging.subscriptions import RetryAfter
+from seatrial_common.records.pools import MEMORY, Claim, Pool
+from seatrial_common.records.workloads import Owner
 from seatrial_common.stages.run import Run
-from seatrial_runtimes.pools import MEMORY, Claim, Pool
-from seatrial_runtimes.port import Owner, Runtime, ServiceSpec, Workload
+from seatrial_runtimes.port import Runtime, ServiceSpec, Workload
 from seatrial_runtimes.specs import workload_of
 
 log = structlog.get_logger()

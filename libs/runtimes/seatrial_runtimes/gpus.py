@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from seatrial_common.contract.placement import Placement, in_bytes
-from seatrial_runtimes.pools import MEMORY
+from seatrial_common.records.pools import MEMORY
 from seatrial_runtimes.settings import RuntimeSettings
 
 _GIBIBYTES = {"T4": 16, "L4": 24, "A10": 24, "A10G": 24, "A30": 24, "A40": 48, "L40": 48, "L40S": 48}

@@ -9,24 +9,15 @@ from typing import Literal, Protocol
 from pydantic import JsonValue
 
 from seatrial_common.contract.base import Record
-from seatrial_common.contract.events import StageName
 from seatrial_common.contract.hardware import HardwareProfile
 from seatrial_common.contract.names import UPLOADED_TOKEN
 from seatrial_common.contract.predict import PredictorConfig
 from seatrial_common.errors import FinalError, SubmissionError
 from seatrial_common.process.reports import Step
+from seatrial_common.records.workloads import Owner
 
 Kind = Literal["job", "service"]
 OnStep = Callable[[Step], Awaitable[None]]
-
-
-class Owner(Record):
-    """The stage of a run that a workload exists for."""
-
-    submission_id: str
-    uid: str
-    run: int
-    stage: StageName
 
 
 class Workload(Record):

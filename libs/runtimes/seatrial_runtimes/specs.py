@@ -6,8 +6,9 @@ from seatrial_common.contract.hardware import HardwareProfile
 from seatrial_common.contract.predict import PACKED_FAMILIES, PredictorConfig
 from seatrial_common.contract.results import QuantizeResult
 from seatrial_common.contract.submission import Submission
+from seatrial_common.records.workloads import Owner
 from seatrial_common.telemetry import tracing
-from seatrial_runtimes.port import Owner, ServiceSpec, Workload
+from seatrial_runtimes.port import ServiceSpec, Workload
 
 _BESIDE_THE_WEIGHTS = 2**30
 """Half for torch and the tokenizer, and half for keys and values."""

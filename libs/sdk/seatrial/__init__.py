@@ -36,15 +36,15 @@ from seatrial_common.contract.suites import EvaluateResult
 from seatrial_common.contract.usage import UsageReport
 from seatrial_common.errors import FinalError, OutageError, PlatformError, SeatrialError, SubmissionError
 from seatrial_common.messaging.subscriptions import RetryAfter
+from seatrial_common.queries.aliases import AliasState
+from seatrial_common.queries.comparison import Comparison
+from seatrial_common.queries.flow import StageState
+from seatrial_common.queries.leaderboard import Standing
+from seatrial_common.queries.listing import Summary
+from seatrial_common.queries.report import RunReport
 from seatrial_common.stages.run import Run
 from seatrial_common.stages.stage import Failed, Stage, stage
 from seatrial_common.stages.turns import check_turn as take_turn
-from seatrial_common.views.aliases import AliasState
-from seatrial_common.views.comparison import Comparison
-from seatrial_common.views.flow import StageState
-from seatrial_common.views.leaderboard import Standing
-from seatrial_common.views.listing import Summary
-from seatrial_common.views.report import RunReport
 
 __version__ = version("seatrial")
 __all__ = [

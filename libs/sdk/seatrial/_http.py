@@ -24,14 +24,14 @@ from seatrial_common.contract.predict import PredictRequest, PredictResponse
 from seatrial_common.contract.usage import UsageQuery, UsageReport
 from seatrial_common.errors import FinalError, OutageError, PlatformError, SeatrialError, SubmissionError
 from seatrial_common.messaging.bus import encode
+from seatrial_common.queries.aliases import AliasState
+from seatrial_common.queries.comparison import Comparison
+from seatrial_common.queries.flow import StageState
+from seatrial_common.queries.leaderboard import Standing
+from seatrial_common.queries.listing import Summary
+from seatrial_common.queries.report import RunReport
+from seatrial_common.queries.timeline import KINDS, SubmissionEvent
 from seatrial_common.telemetry import tracing
-from seatrial_common.views.aliases import AliasState
-from seatrial_common.views.comparison import Comparison
-from seatrial_common.views.flow import StageState
-from seatrial_common.views.leaderboard import Standing
-from seatrial_common.views.listing import Summary
-from seatrial_common.views.report import RunReport
-from seatrial_common.views.timeline import KINDS, SubmissionEvent
 
 _OUTAGE_SECONDS = 30
 """For how long a call that is safe to repeat waits for a gateway that has answered before."""

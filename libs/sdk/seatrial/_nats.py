@@ -7,10 +7,8 @@ from collections.abc import AsyncGenerator, Mapping
 from dataclasses import replace
 
 from seatrial.client import POLL_SECONDS, Client, accepted, checked_alias, checked_id, unknown_submission
-from seatrial_client import submissions
-from seatrial_client.predict import PredictClient
 from seatrial_common.contract.aliases import Alias, Move
-from seatrial_common.contract.control import DeadLetter, Pause, Replay
+from seatrial_common.contract.control import DeadLetter, Pause
 from seatrial_common.contract.events import Health, HealthChanged, LogLine, Receipt, StatusChanged
 from seatrial_common.contract.feedback import Rating
 from seatrial_common.contract.filters import Filter
@@ -19,17 +17,20 @@ from seatrial_common.contract.status import Status
 from seatrial_common.contract.usage import UsageQuery, UsageReport
 from seatrial_common.errors import FinalError, OutageError, PlatformError, SubmissionError
 from seatrial_common.messaging.bus import Bus
+from seatrial_common.queries.aliases import AliasState, alias_named, all_aliases, state_of, unknown_alias
+from seatrial_common.queries.comparison import Comparison, Side, compare
+from seatrial_common.queries.flow import StageState, stage_states
+from seatrial_common.queries.health import ask_to_wake, health_of
+from seatrial_common.queries.leaderboard import Standing, ranked, unrated_standing
+from seatrial_common.queries.listing import Summary, is_selected, summary_of
+from seatrial_common.queries.report import RunReport, endpoint_of, read_report
+from seatrial_common.queries.roster import Roster
+from seatrial_common.queries.timeline import SubmissionEvent, Timeline
+from seatrial_common.queries.usage import read_usage
+from seatrial_common.records.control import Replay
 from seatrial_common.stages import registry
-from seatrial_common.views.aliases import AliasState, alias_named, all_aliases, state_of, unknown_alias
-from seatrial_common.views.comparison import Comparison, Side, compare
-from seatrial_common.views.flow import StageState, stage_states
-from seatrial_common.views.health import ask_to_wake, health_of
-from seatrial_common.views.leaderboard import Standing, ranked, unrated_standing
-from seatrial_common.views.listing import Summary, is_selected, summary_of
-from seatrial_common.views.report import RunReport, endpoint_of, read_report
-from seatrial_common.views.roster import Roster
-from seatrial_common.views.timeline import SubmissionEvent, Timeline
-from seatrial_common.views.usage import read_usage
+from seatrial_inference import submissions
+from seatrial_inference.predict import PredictClient
 
 _REPLY_SECONDS = 300
 _REPLAY_SECONDS = 120

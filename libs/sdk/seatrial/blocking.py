@@ -8,7 +8,7 @@ from typing import Concatenate, ParamSpec, TypeVar
 from anyio.from_thread import BlockingPortal
 
 from seatrial.client import Client
-from seatrial_common.views.timeline import SubmissionEvent
+from seatrial_common.queries.timeline import SubmissionEvent
 
 P = ParamSpec("P")
 T = TypeVar("T")

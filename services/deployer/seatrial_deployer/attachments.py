@@ -14,10 +14,10 @@ from seatrial_common.contract.results import ArtifactExpected, DeployResult, Qua
 from seatrial_common.errors import FinalError, NotReadyError, PlatformError
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.process.reports import Failure
+from seatrial_common.queries.outcomes import current_outcome
 from seatrial_common.stages.run import Run
 from seatrial_common.stages.waking import Attachment
 from seatrial_common.storage.store import Store
-from seatrial_common.views.outcomes import current_outcome
 from seatrial_deployer.servers import Server, Servers, Tenant, change_servers, handover_of, records_of
 from seatrial_runtimes.budget import Budget
 from seatrial_runtimes.port import Runtime, ServiceSpec, Vitals

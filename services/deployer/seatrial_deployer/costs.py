@@ -7,8 +7,8 @@ from seatrial_common.contract.submission import Submission
 from seatrial_common.contract.usage import Amounts
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.messaging.leases import Lease
-from seatrial_common.telemetry.meter import Meter
-from seatrial_common.views.aliases import all_aliases, with_members
+from seatrial_common.messaging.meter import Meter
+from seatrial_common.queries.aliases import all_aliases, with_members
 from seatrial_deployer.servers import all_servers
 from seatrial_deployer.settings import DeployerSettings
 from seatrial_runtimes.port import Runtime

@@ -4,8 +4,8 @@ import asyncio
 
 from prometheus_client import Gauge
 
+from seatrial_common.records.pools import MEMORY
 from seatrial_runtimes.budget import Budget
-from seatrial_runtimes.pools import MEMORY
 
 GPUS = Gauge("seatrial_gpus", "A pool's budget, and the GPUs that runs hold and wait for.", ["pool", "state"])
 

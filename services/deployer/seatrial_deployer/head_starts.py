@@ -18,9 +18,9 @@ from seatrial_common.errors import SeatrialError
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.messaging.leases import Lease
 from seatrial_common.messaging.subscriptions import Delivery, RetryAfter
+from seatrial_common.queries.flow import pinned_flow
 from seatrial_common.stages.run import Run
 from seatrial_common.storage.store import Store
-from seatrial_common.views.flow import pinned_flow
 from seatrial_deployer.attachments import tenant_of
 from seatrial_deployer.servers import Server, handover_of, servers_of
 from seatrial_deployer.settings import DeployerSettings

@@ -28,9 +28,9 @@ from seatrial_common.errors import FinalError, OutageError, PlatformError, Seatr
 from seatrial_common.messaging.bus import Bus, is_outage
 from seatrial_common.messaging.retries import backoff, classify
 from seatrial_common.messaging.subscriptions import Delivery, RetryAfter
+from seatrial_common.queries.health import publish_health
 from seatrial_common.stages import turns
 from seatrial_common.stages.run import Run
-from seatrial_common.views.health import publish_health
 from seatrial_deployer.attachments import tenant_of
 from seatrial_deployer.servers import Server, as_it_stands
 from seatrial_deployer.settings import DeployerSettings

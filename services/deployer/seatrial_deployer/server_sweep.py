@@ -7,7 +7,7 @@ import structlog
 from seatrial_common.contract.events import StageName
 from seatrial_common.errors import SeatrialError
 from seatrial_common.messaging.bus import Bus
-from seatrial_common.views.outcomes import has_ended
+from seatrial_common.queries.outcomes import has_ended
 from seatrial_deployer.attachments import Attachments
 from seatrial_deployer.servers import Server, all_servers
 from seatrial_deployer.starts import Starts

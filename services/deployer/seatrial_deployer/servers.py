@@ -12,11 +12,12 @@ from seatrial_common.contract.hardware import HardwareProfile
 from seatrial_common.contract.names import service_name
 from seatrial_common.contract.predict import RUNS_PATH, PredictorConfig, variant_uri
 from seatrial_common.messaging.bus import Bus
+from seatrial_common.records.workloads import Owner
 from seatrial_common.stages.run import Run
 from seatrial_common.stages.waking import Attachment
 from seatrial_common.storage.store import Store
 from seatrial_common.telemetry import tracing
-from seatrial_runtimes.port import Owner, ServiceSpec, Workload
+from seatrial_runtimes.port import ServiceSpec, Workload
 
 MAX_RUNS = 1000
 """Of one server."""

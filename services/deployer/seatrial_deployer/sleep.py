@@ -10,12 +10,12 @@ import structlog
 from seatrial_common.contract.events import Reason
 from seatrial_common.errors import SeatrialError
 from seatrial_common.messaging.bus import Bus
+from seatrial_common.records.pools import MEMORY, Pool
 from seatrial_common.stages.waking import is_kept_awake
 from seatrial_deployer.servers import Server, all_servers
 from seatrial_deployer.settings import DeployerSettings
 from seatrial_deployer.starts import Starts
 from seatrial_runtimes.budget import SPARE, Budget
-from seatrial_runtimes.pools import MEMORY, Pool
 from seatrial_runtimes.port import Runtime
 
 log = structlog.get_logger()

@@ -10,8 +10,8 @@ from seatrial_common.errors import SeatrialError
 from seatrial_common.messaging.subscriptions import RetryAfter
 from seatrial_common.settings import StoreSettings, load
 from seatrial_common.stages import turns
+from seatrial_common.stages.integrity import reporting_damage
 from seatrial_common.stages.run import Run
-from seatrial_common.storage.integrity import reporting_damage
 from seatrial_common.storage.store import Store
 from seatrial_deployer.attachments import Attachments, tenant_of
 from seatrial_deployer.servers import Server

@@ -10,13 +10,14 @@ from seatrial_common.contract.events import EndpointMoved, Health, HealthChanged
 from seatrial_common.errors import PlatformError
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.messaging.leases import Lease, any_held
+from seatrial_common.queries.health import publish_health
+from seatrial_common.records.workloads import Owner
+from seatrial_common.stages.integrity import reporting_damage
 from seatrial_common.stages.run import Run
-from seatrial_common.storage.integrity import reporting_damage
 from seatrial_common.storage.store import Store
-from seatrial_common.views.health import publish_health
 from seatrial_deployer.servers import Server, Servers, Tenant, as_it_stands, change_servers
 from seatrial_runtimes.budget import Budget
-from seatrial_runtimes.port import Owner, Runtime, Service
+from seatrial_runtimes.port import Runtime, Service
 from seatrial_runtimes.progress import observed
 
 log = structlog.get_logger()

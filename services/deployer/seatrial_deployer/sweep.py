@@ -9,13 +9,14 @@ from prometheus_client import Gauge
 from seatrial_common.contract.events import StageName, StatusChanged
 from seatrial_common.contract.submission import Submission
 from seatrial_common.messaging.bus import Bus
+from seatrial_common.queries.outcomes import has_ended
+from seatrial_common.records.workloads import Owner
 from seatrial_common.stages.waking import Attachment
 from seatrial_common.telemetry import tracing
-from seatrial_common.views.outcomes import has_ended
 from seatrial_deployer.servers import Servers
 from seatrial_deployer.tokens import sweep_tokens
 from seatrial_runtimes.budget import Budget
-from seatrial_runtimes.port import Owner, Runtime
+from seatrial_runtimes.port import Runtime
 
 log = structlog.get_logger()
 

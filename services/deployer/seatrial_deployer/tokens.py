@@ -5,9 +5,7 @@ from datetime import timedelta
 
 import structlog
 
-from seatrial_client.submissions import INTAKE
 from seatrial_common.contract.base import Event, now
-from seatrial_common.contract.control import TokenUploaded
 from seatrial_common.contract.events import Outcome, Progress, StageName, StatusChanged
 from seatrial_common.contract.names import UPLOADED_TOKEN
 from seatrial_common.contract.status import LIVE
@@ -15,7 +13,9 @@ from seatrial_common.contract.submission import Submission
 from seatrial_common.errors import SeatrialError
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.messaging.subscriptions import Delivery, RetryAfter
-from seatrial_common.views.roster import Roster
+from seatrial_common.queries.roster import Roster
+from seatrial_common.records.control import TokenUploaded
+from seatrial_inference.submissions import INTAKE
 from seatrial_runtimes.port import Runtime
 
 log = structlog.get_logger()

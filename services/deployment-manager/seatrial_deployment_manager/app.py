@@ -3,13 +3,12 @@ from contextlib import asynccontextmanager
 
 import aiohttp
 
-from seatrial_client.submissions import INTAKE, REQUESTS
 from seatrial_common.contract.events import HealthChanged, Outcome, Repeated, StatusChanged
 from seatrial_common.contract.submission import Created
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.messaging.subscriptions import Subscription
 from seatrial_common.process.service import Component, run_service
-from seatrial_common.views.roster import Roster
+from seatrial_common.queries.roster import Roster
 from seatrial_deployment_manager.aliases.canaries import steer_canaries
 from seatrial_deployment_manager.aliases.requests import AliasRequests
 from seatrial_deployment_manager.blends import keep_blend_health
@@ -21,6 +20,7 @@ from seatrial_deployment_manager.ratings.keeper import keep_ratings
 from seatrial_deployment_manager.requests import Requests
 from seatrial_deployment_manager.settings import ManagerSettings
 from seatrial_deployment_manager.webhooks import webhook_subscriptions
+from seatrial_inference.submissions import INTAKE, REQUESTS
 
 
 @asynccontextmanager

@@ -6,8 +6,8 @@ from seatrial_common.contract.blends import Blend
 from seatrial_common.contract.events import Health, Reason, StatusChanged
 from seatrial_common.contract.status import Status
 from seatrial_common.messaging.bus import Bus
-from seatrial_common.views.health import has_required_score, health_of, publish_health
-from seatrial_common.views.roster import Roster
+from seatrial_common.queries.health import has_required_score, health_of, publish_health
+from seatrial_common.queries.roster import Roster
 
 _SECONDS = 2
 _NO_MEMBER = Reason(

@@ -12,11 +12,11 @@ from seatrial_common.contract.events import Outcome, Reason, RunEvent, StatusCha
 from seatrial_common.contract.flow import ACCEPTED, MILESTONES, Declaration, Flow, Unblocked
 from seatrial_common.contract.status import Status
 from seatrial_common.messaging.bus import Bus
+from seatrial_common.queries.flow import current_flow, flow_to_pin, pinned_flow
+from seatrial_common.queries.roster import Roster
 from seatrial_common.stages.triggers import triggers_of
 from seatrial_common.stages.waits import say_waiting
 from seatrial_common.telemetry import tracing
-from seatrial_common.views.flow import current_flow, flow_to_pin, pinned_flow
-from seatrial_common.views.roster import Roster
 
 log = structlog.get_logger()
 

@@ -7,8 +7,8 @@ from prometheus_client import Gauge
 from seatrial_common.contract.control import DeadLetter
 from seatrial_common.contract.status import Status
 from seatrial_common.messaging.bus import Bus
-from seatrial_common.views.flow import stage_states
-from seatrial_common.views.roster import Roster
+from seatrial_common.queries.flow import stage_states
+from seatrial_common.queries.roster import Roster
 
 SUBMISSIONS = Gauge("seatrial_submissions", "Submissions in each status.", ["status"])
 PAUSED = Gauge("seatrial_stage_paused", "1 while an operator has the stage paused.", ["stage"])

@@ -15,8 +15,8 @@ from seatrial_common.contract.submission import Submission
 from seatrial_common.errors import SubmissionError
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.messaging.subscriptions import Delivery
+from seatrial_common.queries.flow import flow_to_pin
 from seatrial_common.telemetry import tracing
-from seatrial_common.views.flow import flow_to_pin
 from seatrial_deployment_manager.duplicates import how_it_differs
 from seatrial_deployment_manager.registry import Registry
 from seatrial_deployment_manager.settings import ManagerSettings

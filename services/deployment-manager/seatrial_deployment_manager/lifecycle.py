@@ -24,10 +24,10 @@ from seatrial_common.contract.flow import ACCEPTED, DEPLOYED, Flow
 from seatrial_common.contract.status import LIVE, Release, Status, Trigger, decide
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.messaging.subscriptions import Delivery, RetryAfter
+from seatrial_common.queries.flow import current_flow, flow_to_pin, pinned_flow
+from seatrial_common.queries.outcomes import is_refusal
+from seatrial_common.queries.roster import Roster
 from seatrial_common.telemetry import tracing
-from seatrial_common.views.flow import current_flow, flow_to_pin, pinned_flow
-from seatrial_common.views.outcomes import is_refusal
-from seatrial_common.views.roster import Roster
 from seatrial_deployment_manager.gates import Gates
 from seatrial_deployment_manager.score_floor import under_the_floor
 from seatrial_deployment_manager.settings import ManagerSettings

@@ -10,8 +10,8 @@ from seatrial_common.contract.base import now
 from seatrial_common.contract.blends import Blend, BlendCreated
 from seatrial_common.contract.submission import Created, Submission
 from seatrial_common.messaging.bus import Bus
-from seatrial_common.views.listing import Claim as Claim
-from seatrial_common.views.listing import add_to_listing
+from seatrial_common.queries.listing import add_to_listing
+from seatrial_common.records.indexes import IndexEntry as IndexEntry
 
 
 class Registry:
@@ -23,7 +23,7 @@ class Registry:
     async def first_with_request_id(self, created: Created | BlendCreated) -> str | None:
         if created.request_id is None:
             return None
-        claim = await self._bus.get(Claim, index="request", key=_key(created.developer_uid, created.request_id))
+        claim = await self._bus.get(IndexEntry, index="request", key=_key(created.developer_uid, created.request_id))
         return claim.submission_id if claim else None
 
     async def next_id(self, created: Created | BlendCreated) -> str:
@@ -33,24 +33,24 @@ class Registry:
 
     async def _next_model_id(self, repo: str) -> str:
         """The slug's next version. One whose service name a different slug has already produced is passed over."""
-        last = await self._bus.get(Claim, index="slug", key=_key(names.slug(repo)))
+        last = await self._bus.get(IndexEntry, index="slug", key=_key(names.slug(repo)))
         version = _version(last.submission_id) if last else 0
         while True:
             version += 1
             candidate = names.submission_id(repo, version)
-            if await self._bus.get(Claim, index="name", key=names.service_name(candidate)) is None:
+            if await self._bus.get(IndexEntry, index="name", key=names.service_name(candidate)) is None:
                 return candidate
 
     async def _next_blend_id(self, name: str | None) -> str:
         number = 1
         day = now().date()
-        while await self._bus.get(Claim, index="name", key=names.service_name(names.blend_id(name, day, number))):
+        while await self._bus.get(IndexEntry, index="name", key=names.service_name(names.blend_id(name, day, number))):
             number += 1
         return names.blend_id(name, day, number)
 
     async def reserve(self, given: str, created_seq: int, developer: str | None) -> None:
         """Takes the id, and lists it."""
-        name = Claim(index="name", key=names.service_name(given), submission_id=given)
+        name = IndexEntry(index="name", key=names.service_name(given), submission_id=given)
         await asyncio.gather(self._bus.append_once(name), add_to_listing(self._bus, given, created_seq, developer))
 
     async def record(self, submission: Submission | Blend) -> None:
@@ -58,11 +58,11 @@ class Registry:
         given = submission.submission_id
         writes: list[Awaitable[object]] = [self.reserve(given, submission.created_seq, submission.developer_uid)]
         if isinstance(submission, Submission):
-            newest = Claim(index="slug", key=_key(names.slug(submission.model_repo)), submission_id=given)
+            newest = IndexEntry(index="slug", key=_key(names.slug(submission.model_repo)), submission_id=given)
             writes.append(bus.append_if_newer(newest, lambda claim: _version(claim.submission_id)))
         if submission.request_id is not None:
             key = _key(submission.developer_uid, submission.request_id)
-            writes.append(bus.append_once(Claim(index="request", key=key, submission_id=given)))
+            writes.append(bus.append_once(IndexEntry(index="request", key=key, submission_id=given)))
         await asyncio.gather(*writes)
 
 

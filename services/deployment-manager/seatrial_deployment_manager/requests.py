@@ -2,7 +2,6 @@
 
 import asyncio
 
-from seatrial_client.submissions import INTAKE
 from seatrial_common.contract.aliases import ALIAS_ACTIONS
 from seatrial_common.contract.base import Event
 from seatrial_common.contract.cloudevents import read_inbound
@@ -14,12 +13,13 @@ from seatrial_common.contract.submission import Submission
 from seatrial_common.errors import SubmissionError
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.messaging.subscriptions import Delivery
+from seatrial_common.queries.aliases import held_by_aliases
+from seatrial_common.queries.flow import current_flow
+from seatrial_common.queries.report import read_report
 from seatrial_common.telemetry import tracing
-from seatrial_common.views.aliases import held_by_aliases
-from seatrial_common.views.flow import current_flow
-from seatrial_common.views.report import read_report
 from seatrial_deployment_manager.aliases.requests import AliasRequests
 from seatrial_deployment_manager.lifecycle import Lifecycle
+from seatrial_inference.submissions import INTAKE
 
 _TRIGGERS = {trigger.value: trigger for trigger in (Trigger.DEACTIVATE, Trigger.TEARDOWN, Trigger.REDEPLOY)}
 _ACTIONS = (*_TRIGGERS, "rerun", "pin", "unpin")

@@ -13,10 +13,11 @@ from pydantic_core import to_json
 from standardwebhooks import Webhook
 
 from seatrial_common.contract.aliases import Alias
-from seatrial_common.contract.base import Event, now
+from seatrial_common.contract.base import now
 from seatrial_common.contract.events import HealthChanged, StatusChanged
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.messaging.subscriptions import Delivery, RetryAfter, Subscription
+from seatrial_common.records.webhooks import WebhookSubscription
 from seatrial_deployment_manager.settings import ManagerSettings, Receiver
 
 log = structlog.get_logger()
@@ -32,21 +33,13 @@ _TIMEOUT = aiohttp.ClientTimeout(15)
 _LONGEST_WAIT = 600
 
 
-class _Subscribed(Event):
-    """A receiver gets what has happened since it was first set, and not the stream's whole past."""
-
-    SUBJECT = "seatrial.index.webhook.{name}"
-
-    name: str
-
-
 async def webhook_subscriptions(
     bus: Bus, session: aiohttp.ClientSession, settings: ManagerSettings
 ) -> list[Subscription]:
     subscriptions = []
     for name, receiver in settings.webhooks.items():
         for kind in dict.fromkeys(receiver.events):
-            since = await bus.append_once(_Subscribed(name=(durable := f"webhook-{name}-{kind}")))
+            since = await bus.append_once(WebhookSubscription(name=(durable := f"webhook-{name}-{kind}")))
             post = _Sender(session, name, receiver, kind, settings.retry_delay).post
             subscriptions.append(Subscription(durable, _KINDS[kind].at(), post, after_seq=since.seq))
     return subscriptions

@@ -4,7 +4,7 @@ import re
 
 from seatrial_common.contract.events import StatusChanged
 from seatrial_common.messaging.bus import Bus
-from seatrial_common.views.listing import Claim
+from seatrial_common.records.indexes import IndexEntry
 from seatrial_gateway.access import Caller
 
 _FOLDER = re.compile(rb"/(artifacts|scores|profiles)/([a-z0-9-]+?-v\d+)(?:-r\d+)?-[0-9a-f]{12}/")
@@ -25,6 +25,6 @@ async def conceal_others(bus: Bus, caller: Caller, text: bytes) -> bytes:
 
 
 async def _may_see(bus: Bus, caller: Caller, service_name: str) -> bool:
-    claim = await bus.get(Claim, index="name", key=service_name)
+    claim = await bus.get(IndexEntry, index="name", key=service_name)
     status = await bus.get(StatusChanged, submission_id=claim.submission_id) if claim else None
     return status is not None and caller.may_see(status)

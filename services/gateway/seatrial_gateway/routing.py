@@ -21,7 +21,7 @@ from seatrial_common.contract.names import ID_PATTERN
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.messaging.stored import Stored
 from seatrial_common.process.http import HttpError, read_object
-from seatrial_common.views.aliases import alias_named
+from seatrial_common.queries.aliases import alias_named
 from seatrial_gateway.access import Access, Caller
 from seatrial_gateway.feedback_ids import FeedbackIds
 from seatrial_gateway.mesh.router import Router

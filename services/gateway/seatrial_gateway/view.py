@@ -19,12 +19,12 @@ from seatrial_common.contract.status import Status
 from seatrial_common.contract.submission import Submission
 from seatrial_common.messaging.bus import Bus, is_outage
 from seatrial_common.messaging.tail import Entry, tail
+from seatrial_common.queries.aliases import all_aliases
+from seatrial_common.queries.health import has_required_score, health_of
+from seatrial_common.queries.leaderboard import Standing, unrated_standing
+from seatrial_common.queries.report import endpoint_of
+from seatrial_common.queries.roster import Roster
 from seatrial_common.telemetry.metrics import HANDLER_ERRORS
-from seatrial_common.views.aliases import all_aliases
-from seatrial_common.views.health import has_required_score, health_of
-from seatrial_common.views.leaderboard import Standing, unrated_standing
-from seatrial_common.views.report import endpoint_of
-from seatrial_common.views.roster import Roster
 from seatrial_gateway.mesh.replicas import Replicas
 from seatrial_gateway.mesh.upstream import Upstream
 from seatrial_gateway.settings import GatewaySettings

@@ -4,19 +4,19 @@ import asyncio
 import uuid
 from functools import partial
 
-from seatrial_client.predict import PredictClient
 from seatrial_common.contract.base import Record
 from seatrial_common.contract.events import Outcome
 from seatrial_common.contract.results import DeployResult, ProfileResult, QuantizeResult
 from seatrial_common.errors import FinalError
 from seatrial_common.messaging.subscriptions import RetryAfter
+from seatrial_common.queries import outcomes
 from seatrial_common.stages import turns
+from seatrial_common.stages.integrity import reporting_damage
 from seatrial_common.stages.journal import Journal, measure_or_reuse, reusable
 from seatrial_common.stages.run import Run
 from seatrial_common.stages.stage import Reused
-from seatrial_common.storage.integrity import reporting_damage
 from seatrial_common.storage.store import Store
-from seatrial_common.views import outcomes
+from seatrial_inference.predict import PredictClient
 from seatrial_profiler.sweep import Sweep
 from seatrial_runtimes.budget import Budget
 from seatrial_runtimes.port import Runtime, ServiceSpec

@@ -10,10 +10,6 @@ from statistics import fmean, stdev
 
 import structlog
 
-from seatrial_client.chart import chart
-from seatrial_client.load import require_reachable, send_all
-from seatrial_client.percentiles import percentile
-from seatrial_client.predict import PredictClient
 from seatrial_common.contract.base import Record
 from seatrial_common.contract.generation import GenerationParams
 from seatrial_common.contract.hardware import SweepPolicy
@@ -22,6 +18,10 @@ from seatrial_common.contract.results import Latency, ProfileResult, Streaming
 from seatrial_common.errors import FinalError, PlatformError
 from seatrial_common.stages.journal import Journal
 from seatrial_common.telemetry import tracing
+from seatrial_inference.chart import chart
+from seatrial_inference.load import require_reachable, send_all
+from seatrial_inference.percentiles import percentile
+from seatrial_inference.predict import PredictClient
 from seatrial_profiler.curve import best_throughput_within, recommended_concurrency, saturation, throughput_at
 from seatrial_profiler.search import next_batch, samples_for
 

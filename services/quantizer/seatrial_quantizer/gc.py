@@ -12,9 +12,11 @@ from seatrial_common.contract.manifest import MANIFEST_NAME
 from seatrial_common.contract.names import service_name
 from seatrial_common.contract.submission import Submission
 from seatrial_common.messaging.bus import Bus
+from seatrial_common.queries.aliases import held_by_aliases
+from seatrial_common.queries.outcomes import has_ended
+from seatrial_common.records.artifacts import Artifact, RunRef
 from seatrial_common.storage.store import Listed, Store
-from seatrial_common.views.aliases import held_by_aliases
-from seatrial_quantizer.stages.records import Artifact, RunRef, compare_and_swap
+from seatrial_quantizer.stages.ownership import compare_and_swap
 from seatrial_quantizer.stages.specs import ARTIFACTS, attempts_prefix
 
 _STALE = timedelta(days=1)
@@ -60,7 +62,8 @@ async def _judge(
         users = {each.event.user async for each in bus.history(Artifact, identity=record.identity)}
         if (await held_by_aliases(bus)).keys() & {user.submission_id for user in users if user}:
             return None
-        return "unused" if all([await user.has_ended(bus, StageName.TEARDOWN) for user in users if user]) else None
+        torn_down = [await has_ended(bus, StageName.TEARDOWN, user.submission_id, user.run) for user in users if user]
+        return "unused" if all(torn_down) else None
     if ended is not None:
         return "abandoned" if ended else None
     whole = any(each.uri.endswith(f"/{MANIFEST_NAME}") for each in objects)
@@ -79,7 +82,7 @@ async def _ended_by_prefix(bus: Bus, bucket: str, wanted: set[str]) -> dict[str,
         for run in range(1, status.run + 1):
             if submission and (prefix := attempts_prefix(submission, run, bucket)) in wanted:
                 user = RunRef(submission_id=submission.submission_id, run=run)
-                ended[prefix] = await user.has_ended(bus, StageName.QUANTIZE)
+                ended[prefix] = await has_ended(bus, StageName.QUANTIZE, user.submission_id, user.run)
     return ended
 
 

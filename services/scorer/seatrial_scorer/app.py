@@ -7,8 +7,8 @@ from seatrial_common.contract.repos import is_s3
 from seatrial_common.contract.suites import EVALUATE
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.process.service import Component, run_service
+from seatrial_common.queries.flow import current_flow
 from seatrial_common.storage.store import Store
-from seatrial_common.views.flow import current_flow
 from seatrial_evals.stage import evaluate_stage
 from seatrial_scorer.judges.labelled import load_examples
 from seatrial_scorer.scenarios import load_scenarios

@@ -12,16 +12,16 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import count
 
-from seatrial_client.formats import BothFormats, both_formats, in_chat_format
-from seatrial_client.load import require_reachable
-from seatrial_client.openai import OpenAiClient
-from seatrial_client.predict import PredictClient
 from seatrial_common.contract.base import Record
 from seatrial_common.contract.hardware import ScorePolicy
 from seatrial_common.contract.predict import ChatMessage, PredictRequest
 from seatrial_common.contract.results import ScoreResult, Tally
 from seatrial_common.errors import FinalError
 from seatrial_common.stages.journal import Journal
+from seatrial_inference.formats import BothFormats, both_formats, in_chat_format
+from seatrial_inference.load import require_reachable
+from seatrial_inference.openai import OpenAiClient
+from seatrial_inference.predict import PredictClient
 from seatrial_scorer.judges.port import Judge, Turn, Verdict
 from seatrial_scorer.judges.trial import Trial, try_judge
 from seatrial_scorer.non_replies import ECHO, EMPTY, is_echo, is_empty

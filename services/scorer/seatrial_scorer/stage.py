@@ -5,7 +5,6 @@ import uuid
 from contextlib import AsyncExitStack
 from functools import partial
 
-from seatrial_client.discovery import deployed_client, require_health
 from seatrial_common.contract.base import Record
 from seatrial_common.contract.results import ScoreResult
 from seatrial_common.contract.submission import Submission
@@ -14,6 +13,7 @@ from seatrial_common.stages.journal import Journal, measure_or_reuse
 from seatrial_common.stages.run import Run
 from seatrial_common.stages.stage import Reused
 from seatrial_common.storage.store import Store
+from seatrial_inference.discovery import deployed_client, require_health
 from seatrial_scorer.judges.choice import choose, open_judge
 from seatrial_scorer.judges.deployed import guard_of, open_guard
 from seatrial_scorer.judges.labelled import trial_cases

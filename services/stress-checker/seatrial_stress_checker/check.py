@@ -6,15 +6,15 @@ from statistics import fmean
 
 import structlog
 
-from seatrial_client.discovery import deployed_client
-from seatrial_client.formats import BothFormats, both_formats, in_chat_format
-from seatrial_client.load import send_all
-from seatrial_client.percentiles import percentile, percentile_table
-from seatrial_client.predict import Exchange, PredictClient
 from seatrial_common.contract.results import Round, StressResult
 from seatrial_common.errors import PlatformError, SubmissionError
 from seatrial_common.stages import turns
 from seatrial_common.stages.run import Run
+from seatrial_inference.discovery import deployed_client
+from seatrial_inference.formats import BothFormats, both_formats, in_chat_format
+from seatrial_inference.load import send_all
+from seatrial_inference.percentiles import percentile, percentile_table
+from seatrial_inference.predict import Exchange, PredictClient
 from seatrial_stress_checker import proofs
 from seatrial_stress_checker.probes import CONVERSATIONS, IN_TURN, Probe, probes_for, says_nothing
 from seatrial_stress_checker.settings import StressSettings

@@ -4,10 +4,10 @@
 from dataclasses import dataclass
 from itertools import cycle, islice
 
-from seatrial_client.formats import in_chat_format
 from seatrial_common.contract.generation import GenerationParams
 from seatrial_common.contract.hardware import StressPolicy
 from seatrial_common.contract.predict import ChatMessage, PredictRequest
+from seatrial_inference.formats import in_chat_format
 
 IN_TURN = "in_turn"
 _REPEATS = 3

@@ -3,10 +3,10 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from seatrial_client.predict import Asker, Exchange
 from seatrial_common.contract.generation import GenerationParams
 from seatrial_common.contract.hardware import StressPolicy
 from seatrial_common.contract.predict import PredictRequest
+from seatrial_inference.predict import Asker, Exchange
 from seatrial_stress_checker.probes import IN_TURN, Probe, says_nothing
 
 _BRIEF_TOKENS = 8

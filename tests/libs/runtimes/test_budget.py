@@ -5,10 +5,10 @@ from hypothesis import strategies as st
 
 from seatrial_common.contract.events import Progress, StageName
 from seatrial_common.contract.results import TeardownResult
+from seatrial_common.records.pools import Claim, Pool
+from seatrial_common.records.workloads import Owner
 from seatrial_common.settings import ServiceSettings
 from seatrial_runtimes.budget import Budget
-from seatrial_runtimes.pools import Claim, Pool
-from seatrial_runtimes.port import Owner
 from seatrial_runtimes.specs import workload_of
 from tests.support.services import QUICK, accept, built_in, end_stage, running
 from tests.support.waiting import eventually, outcome_of

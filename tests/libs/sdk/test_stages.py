@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 
 import seatrial
 from seatrial_common.contract.events import Health, Outcome
-from seatrial_common.views.health import publish_health
+from seatrial_common.queries.health import publish_health
 from tests.support.platform import hollow_platform, worker
 from tests.support.stack import seatrial as cli
 from tests.support.waiting import drained, eventually, outcome_of, status_is

@@ -4,8 +4,8 @@ import pytest
 
 from seatrial_common.contract.aliases import Alias
 from seatrial_common.contract.usage import UsageQuery
-from seatrial_common.views.aliases import AliasNames
-from seatrial_common.views.usage import read_usage
+from seatrial_common.queries.usage import read_usage
+from seatrial_common.records.indexes import AliasNames
 from seatrial_deployer.costs import CostMeter
 from seatrial_deployer.servers import Servers
 from seatrial_deployer.settings import DeployerSettings

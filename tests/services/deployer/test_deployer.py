@@ -3,12 +3,12 @@ import signal
 
 import pytest
 
-from seatrial_client.predict import PredictClient
 from seatrial_common.contract.events import EndpointMoved, Released, StageName
 from seatrial_common.contract.hardware import BUILT_IN
 from seatrial_deployer.app import lifespan
 from seatrial_deployer.settings import DeployerSettings
 from seatrial_deployer.sweep import Ownership, Sweeper, reason_to_halt
+from seatrial_inference.predict import PredictClient
 from seatrial_runtimes.budget import Budget
 from seatrial_runtimes.local.runtime import LocalRuntime
 from seatrial_runtimes.port import JobSpec

@@ -6,8 +6,6 @@ import psutil
 import pytest
 
 import seatrial
-from seatrial_client.predict import PredictClient
-from seatrial_client.submissions import request, submit
 from seatrial_common.contract.events import EndpointMoved
 from seatrial_common.contract.predict import PredictRequest
 from seatrial_common.contract.results import ArtifactExpected, QuantizeResult
@@ -15,6 +13,8 @@ from seatrial_deployer.app import lifespan
 from seatrial_deployer.settings import DeployerSettings
 from seatrial_deployment_manager import app as manager
 from seatrial_deployment_manager.settings import ManagerSettings
+from seatrial_inference.predict import PredictClient
+from seatrial_inference.submissions import request, submit
 from seatrial_runtimes.budget import Budget
 from seatrial_runtimes.local.runtime import LocalRuntime
 from tests.support.artifacts import quantize

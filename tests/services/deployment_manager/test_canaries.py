@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from seatrial_common.contract.aliases import Canary
-from seatrial_common.contract.canaries import LATENCY_EDGES, Traffic
+from seatrial_common.records.canaries import LATENCY_EDGES, Traffic
 from seatrial_deployment_manager.aliases.evidence import Evidence, judge
 
 USUAL = {"errors": 0.002, "seconds": 1, "dislike": 0.2}

@@ -1,12 +1,13 @@
 import asyncio
 from functools import partial
 
-from seatrial_client.submissions import request
 from seatrial_common.contract.events import Released, StatusChanged
 from seatrial_common.contract.feedback import Rating
-from seatrial_common.views.roster import Roster, Snapshot
+from seatrial_common.queries.roster import Roster
+from seatrial_common.records.indexes import LiveSnapshot
 from seatrial_deployment_manager.ratings import keeper
 from seatrial_deployment_manager.ratings.snapshots import load_ledger
+from seatrial_inference.submissions import request
 from tests.support.gateway import deploy
 from tests.support.services import end_stage
 from tests.support.waiting import eventually, status_is
@@ -134,7 +135,7 @@ async def test_the_roster_is_the_same_from_a_snapshot_from_nothing_and_from_a_fa
     await request(managed, "deactivate", a)
     await deploy(managed, "c/c")
     rosters = [await loaded()]
-    await managed.update(Snapshot, lambda last: last.model_copy(update={"seq": 2, "live": []}))
+    await managed.update(LiveSnapshot, lambda last: last.model_copy(update={"seq": 2, "live": []}))
     rosters.append(await loaded())
     await managed.js.purge_stream("CONTROL")
     for roster in (*rosters, await loaded()):

@@ -6,8 +6,8 @@ import pytest
 from aiohttp import web
 
 from seatrial_common.contract.usage import Amounts, UsageQuery
-from seatrial_common.telemetry.meter import Meter
-from seatrial_common.views.usage import as_csv, read_usage
+from seatrial_common.messaging.meter import Meter
+from seatrial_common.queries.usage import as_csv, read_usage
 from tests.support.gateway import ANN, BO, HELLO, KEYS, ROOT, gateway
 from tests.support.predictors import reply
 

@@ -5,13 +5,13 @@ from xml.etree import ElementTree
 
 import pytest
 
-from seatrial_client.openai import OpenAiClient, client_for
-from seatrial_client.predict import Exchange, PredictClient
 from seatrial_common.contract.hardware import SweepPolicy
 from seatrial_common.contract.predict import PredictResponse
 from seatrial_common.contract.results import Latency
 from seatrial_common.errors import FinalError
 from seatrial_common.stages.journal import NullJournal
+from seatrial_inference.openai import OpenAiClient, client_for
+from seatrial_inference.predict import Exchange, PredictClient
 from seatrial_profiler.curve import recommended_concurrency, saturation, throughput_at
 from seatrial_profiler.sweep import Sweep
 from tests.support.predictors import chat_reply, reply, scripted

@@ -13,6 +13,7 @@ from seatrial_quantizer.adapters.repos import order_for_base
 from seatrial_quantizer.blockwise.job import measure_artifact
 from seatrial_quantizer.preflight import checkpoint
 from seatrial_quantizer.preflight.job import survey_repo
+from seatrial_quantizer.preflight.survey import pin_request
 from seatrial_quantizer.request import QuantizeRequest, Target
 from tests.support import families, tiny
 from tests.support.adapters import save_adapter, stored
@@ -110,7 +111,7 @@ def test_it_is_merged_as_peft_runs_it(bases, tmp_path, monkeypatch, kind, tied):
     monkeypatch.setattr(checkpoint, "SLICE_BYTES", 5000)
     reference = save_adapter(tmp_path / "adapter", bases[tied], **(MERGED | UNMERGED)[kind])
     found = survey_repo(order := order_of(tmp_path / "adapter", merge_adapter=kind in UNMERGED))
-    assert (found.adapter.identity, found.pin(order).merge_adapter) == (None, True)
+    assert (found.adapter.identity, pin_request(order, found).merge_adapter) == (None, True)
     assert kind in UNMERGED or kind in found.adapter.notes[0]
     assert "was merged" in " ".join(quantize(tmp_path / "adapter", tmp_path / "out", "none").notes)
     assert error(logits(load(tmp_path / "out")), logits(reference)) < 1e-5
@@ -129,7 +130,7 @@ def test_one_for_another_family_is_merged(tmp_path, family, targets):
 def test_fidelity_is_against_the_adapter_on_the_sources_base(bases, store, tmp_path, merged):
     save_adapter(tmp_path / "adapter", bases[False], spread=0.2, **EVERY_LAYER)
     order = order_of(tmp_path / "adapter", profile="s0", destination=store.uri("out/"), merge_adapter=merged)
-    order = survey_repo(order).pin(order)
+    order = pin_request(order, survey_repo(order))
     quantize((order if merged else order_for_base(order)).source, order.destination)
     whole = quantize(tmp_path / "adapter", tmp_path / "whole", "none", fidelity=True).fidelity
     found = measure_artifact(order)

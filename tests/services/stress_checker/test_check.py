@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from aiohttp import web
 
-from seatrial_client.predict import Exchange
+from seatrial_inference.predict import Exchange
 from seatrial_stress_checker.app import lifespan
 from seatrial_stress_checker.check import says_nothing, tabulate
 from seatrial_stress_checker.settings import StressSettings

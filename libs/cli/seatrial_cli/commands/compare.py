@@ -8,7 +8,7 @@ from seatrial_cli.commands.options import Json
 from seatrial_cli.connection import with_client
 from seatrial_cli.output import one_line, out, print_json, say
 from seatrial_cli.report import case_lines, table
-from seatrial_common.views.comparison import Figure
+from seatrial_common.queries.comparison import Figure
 
 _VERDICTS = {"a": "A is better", "b": "B is better", "noise": "within noise", "unknown": ""}
 

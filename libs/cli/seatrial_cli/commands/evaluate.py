@@ -13,7 +13,6 @@ from seatrial_cli.commands.measure import Model, Url
 from seatrial_cli.commands.options import Json, resolve_repo
 from seatrial_cli.connection import api_key
 from seatrial_cli.output import as_cli_error, out, print_error, print_json, say
-from seatrial_client.openai import OpenAiClient
 from seatrial_common.contract.inbound import InvalidInputError
 from seatrial_common.contract.suites import CaseResult, EvaluateResult, SuiteResult
 from seatrial_common.errors import FinalError
@@ -21,6 +20,7 @@ from seatrial_common.settings import load
 from seatrial_common.stages.journal import NullJournal
 from seatrial_common.userfiles.decoding import decode
 from seatrial_common.userfiles.locations import read_small
+from seatrial_inference.openai import OpenAiClient
 
 _COULD_NOT_RUN = 2
 

@@ -8,7 +8,7 @@ from seatrial_cli.commands.options import Json
 from seatrial_cli.connection import with_client
 from seatrial_cli.output import out, print_json, say
 from seatrial_common.contract.results import NARROW
-from seatrial_common.views.leaderboard import Standing
+from seatrial_common.queries.leaderboard import Standing
 
 _HEADERS = ("ID", "STATUS", "RATING", "95% INTERVAL", "BATTLES", "WON", "SAFE")
 

@@ -11,7 +11,6 @@ from seatrial_cli import report
 from seatrial_cli.commands.options import Hardware, Json, resolve_repo
 from seatrial_cli.connection import api_key
 from seatrial_cli.output import out, plain, print_json, say
-from seatrial_client.openai import client_for
 from seatrial_common.contract.base import R, Record
 from seatrial_common.contract.hardware import HardwareProfile
 from seatrial_common.contract.inbound import InvalidInputError, parse
@@ -19,6 +18,7 @@ from seatrial_common.contract.results import ProfileResult, ScoreResult
 from seatrial_common.errors import FinalError
 from seatrial_common.settings import HardwareSettings, load
 from seatrial_common.stages.journal import NullJournal
+from seatrial_inference.openai import client_for
 from seatrial_profiler.sweep import Sweep
 
 Url = Annotated[str, typer.Argument(help="A predictor, or any OpenAI-compatible server. Its key is SEATRIAL_API_KEY.")]

@@ -10,7 +10,7 @@ from seatrial_cli.connection import with_client
 from seatrial_cli.output import out, print_json, say
 from seatrial_cli.report import table
 from seatrial_common.contract.usage import Amounts
-from seatrial_common.views.usage import COLUMNS, as_csv
+from seatrial_common.queries.usage import COLUMNS, as_csv
 
 _FIGURES = ("REQUESTS", "ERRORS", "TOKENS IN", "TOKENS OUT", "GPU HOURS", "COST")
 

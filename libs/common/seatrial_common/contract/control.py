@@ -32,24 +32,3 @@ class DeadLetter(Event):
     message_subject: str
     error: str
     time: datetime = Field(default_factory=now)
-
-
-class Replay(Event):
-    """An operator wants a dead letter handled again, or forgotten."""
-
-    SUBJECT = "seatrial.control.replay.{consumer}.{seq}"
-    STREAM = "CONTROL"
-
-    consumer: str
-    seq: int
-    discard: bool = False
-
-
-class TokenUploaded(Event):
-    """The gateway is about to store a Hub token. No service may list a cluster's Secrets, so the sweep reads these."""
-
-    SUBJECT = "seatrial.control.token.{name}"
-    STREAM = "CONTROL"
-
-    name: str
-    time: datetime = Field(default_factory=now)

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, Field, model_validator
 
-from seatrial_common.contract.base import Event, Record, now
+from seatrial_common.contract.base import Record, now
 from seatrial_common.contract.filters import Moment, time_of
 
 MAX_DAYS = 400
@@ -39,18 +39,6 @@ class UsageRow(Amounts):
     """Whose key sent the requests."""
     day: str | None = None
     """In UTC."""
-
-
-class UsageSheet(Event):
-    """Some of what one process has counted in one hour. It replaces the last, so a repeat adds nothing."""
-
-    SUBJECT = "seatrial.usage.{day}.{hour}.{sheet}"
-    STREAM = "USAGE"
-
-    day: str
-    hour: int
-    sheet: str
-    rows: list[UsageRow]
 
 
 def _each_grouping(given: object) -> object:

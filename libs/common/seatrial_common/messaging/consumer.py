@@ -16,7 +16,7 @@ from nats.js.api import ConsumerConfig, DeliverPolicy
 from nats.js.errors import NotFoundError
 
 from seatrial_common.contract.base import Event
-from seatrial_common.contract.control import DeadLetter, Replay
+from seatrial_common.contract.control import DeadLetter
 from seatrial_common.messaging.acknowledgement import InFlight
 from seatrial_common.messaging.broker import Broker
 from seatrial_common.messaging.bus import Bus
@@ -24,6 +24,7 @@ from seatrial_common.messaging.dead_letters import FailurePolicy
 from seatrial_common.messaging.slots import Slots
 from seatrial_common.messaging.streams import declare_streams
 from seatrial_common.messaging.subscriptions import Delivery, RetryAfter, Subscription, UnreadableError
+from seatrial_common.records.control import Replay
 from seatrial_common.settings import ServiceSettings
 from seatrial_common.telemetry.metrics import HANDLER_ERRORS, QUEUE_LAG
 

@@ -7,11 +7,12 @@ from dataclasses import replace
 import structlog
 
 from seatrial_common.contract.base import Event
-from seatrial_common.contract.control import DeadLetter, Replay
+from seatrial_common.contract.control import DeadLetter
 from seatrial_common.errors import FinalError, OutageError, as_seatrial_error
 from seatrial_common.messaging.bus import Bus, is_outage
 from seatrial_common.messaging.retries import backoff, classify
 from seatrial_common.messaging.subscriptions import Delivery, RetryAfter, Subscription
+from seatrial_common.records.control import Replay
 from seatrial_common.settings import ServiceSettings
 from seatrial_common.telemetry.metrics import HANDLER_ERRORS
 

@@ -28,8 +28,8 @@ from seatrial_common.contract.events import (
 )
 from seatrial_common.contract.feedback import Battle, Rating
 from seatrial_common.contract.submission import Created, Submission
-from seatrial_common.contract.usage import UsageSheet
 from seatrial_common.errors import FinalError
+from seatrial_common.records.usage import UsageSheet
 
 log = structlog.get_logger()
 

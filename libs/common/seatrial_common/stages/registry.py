@@ -11,8 +11,8 @@ from seatrial_common.errors import SubmissionError
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.messaging.leases import Lease, any_held
 from seatrial_common.messaging.streams import LEASE_SECONDS
+from seatrial_common.queries.flow import current_flow, worker_lease
 from seatrial_common.stages.stage import invalid_stage
-from seatrial_common.views.flow import current_flow, worker_lease
 
 
 async def declare_stages(bus: Bus, declarations: Sequence[Declaration]) -> Flow:

@@ -21,14 +21,14 @@ from seatrial_common.contract.submission import Submission
 from seatrial_common.errors import MAX_MESSAGE, FinalError
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.messaging.subscriptions import UnreadableError
+from seatrial_common.queries.aliases import alias_named
+from seatrial_common.queries.outcomes import current_outcome
+from seatrial_common.queries.report import RunReport, read_report
+from seatrial_common.redaction import redact
 from seatrial_common.settings import HardwareSettings
 from seatrial_common.stages.saved import StreamJournal
 from seatrial_common.telemetry import tracing
 from seatrial_common.telemetry.metrics import STAGE_WAITING
-from seatrial_common.telemetry.redaction import redact
-from seatrial_common.views.aliases import alias_named
-from seatrial_common.views.outcomes import current_outcome
-from seatrial_common.views.report import RunReport, read_report
 
 log = structlog.get_logger()
 

@@ -9,8 +9,8 @@ from seatrial_common.contract.events import HealthChanged, RunEvent
 from seatrial_common.errors import NotReadyError
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.messaging.leases import Lease, any_held
+from seatrial_common.queries.health import ask_to_wake
 from seatrial_common.stages.run import Run
-from seatrial_common.views.health import ask_to_wake
 
 
 class Attachment(RunEvent):

@@ -15,6 +15,7 @@ from seatrial_common.messaging.bus import Bus
 from seatrial_common.messaging.slots import Slots
 from seatrial_common.messaging.stored import Stored
 from seatrial_common.messaging.subscriptions import Delivery, RetryAfter, Subscription, UnreadableError
+from seatrial_common.queries.flow import pinned_flow
 from seatrial_common.settings import ServiceSettings
 from seatrial_common.stages.attempt import WATCH_SECONDS, Attempt, Ending, Skip, reason_to_skip
 from seatrial_common.stages.attempts import AttemptLog
@@ -24,7 +25,6 @@ from seatrial_common.stages.stage import Failed, Stage
 from seatrial_common.stages.triggers import Trigger, triggers_of
 from seatrial_common.stages.waits import Wait, say_waiting
 from seatrial_common.telemetry.metrics import STAGE_OUTCOMES, STAGE_RETRIES, STAGE_WAITING
-from seatrial_common.views.flow import pinned_flow
 
 
 def subscriptions_of(stage: Stage, flow: Flow, bus: Bus, settings: ServiceSettings) -> list[Subscription]:

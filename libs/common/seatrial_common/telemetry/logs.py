@@ -10,8 +10,8 @@ import structlog
 from structlog.typing import EventDict, Processor, WrappedLogger
 
 from seatrial_common.contract.events import LogLine
+from seatrial_common.redaction import redact, secrets
 from seatrial_common.telemetry import tracing
-from seatrial_common.telemetry.redaction import redact, secrets
 
 MAX_FIELD = 8000
 

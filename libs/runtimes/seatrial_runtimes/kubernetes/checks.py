@@ -8,6 +8,7 @@ from seatrial_common.contract.events import StageName
 from seatrial_common.contract.hardware import HardwareProfile
 from seatrial_common.contract.predict import PredictorConfig
 from seatrial_common.errors import FinalError, PlatformError, SeatrialError
+from seatrial_common.records.workloads import Owner
 from seatrial_runtimes.kubernetes import manifests
 from seatrial_runtimes.kubernetes.api import Api
 from seatrial_runtimes.kubernetes.inventory import KnativeService, Namespace, Node, StorageContainer, VolumeClaim
@@ -15,7 +16,7 @@ from seatrial_runtimes.kubernetes.modes import check_kserve_mode, scaling_fault
 from seatrial_runtimes.kubernetes.nodes import advice_on_memory, require_node
 from seatrial_runtimes.kubernetes.objects import Deployment, InferenceService, Pod, ScaledObject, Secret
 from seatrial_runtimes.kubernetes.pods import Json
-from seatrial_runtimes.port import JobSpec, Owner, ServiceSpec
+from seatrial_runtimes.port import JobSpec, ServiceSpec
 from seatrial_runtimes.settings import RuntimeSettings
 
 Check = Callable[[Api], Awaitable[str]]

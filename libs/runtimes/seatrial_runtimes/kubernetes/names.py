@@ -7,7 +7,8 @@ from collections.abc import Mapping
 from pydantic import ValidationError
 
 from seatrial_common.contract.names import profiler_name
-from seatrial_runtimes.port import Kind, Owner, Workload
+from seatrial_common.records.workloads import Owner
+from seatrial_runtimes.port import Kind, Workload
 from seatrial_runtimes.settings import RuntimeSettings
 
 _DNS_LABEL = 63

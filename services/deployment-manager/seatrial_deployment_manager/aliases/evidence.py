@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from seatrial_common.contract.aliases import Canary
-from seatrial_common.contract.canaries import LATENCY_EDGES, SideFigures, Traffic
+from seatrial_common.contract.canaries import SideFigures
+from seatrial_common.records.canaries import LATENCY_EDGES, Traffic
 
 _RISKS = {"errors": 0.005, "latency": 0.001, "thumbs": 0.004}
 """Of rolling back an equal model. Together they are 1%."""

@@ -6,10 +6,10 @@ from seatrial_common.contract.status import Status
 from seatrial_common.contract.suites import EVALUATE, EvaluateResult
 from seatrial_common.errors import SubmissionError
 from seatrial_common.messaging.bus import Bus
-from seatrial_common.views.aliases import with_members
-from seatrial_common.views.flow import current_flow
-from seatrial_common.views.health import health_of
-from seatrial_common.views.report import RunReport, read_report
+from seatrial_common.queries.aliases import with_members
+from seatrial_common.queries.flow import current_flow
+from seatrial_common.queries.health import health_of
+from seatrial_common.queries.report import RunReport, read_report
 from seatrial_deployment_manager.settings import ManagerSettings
 
 

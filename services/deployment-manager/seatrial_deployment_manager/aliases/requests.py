@@ -9,9 +9,10 @@ from seatrial_common.contract.inbound import InvalidInputError, parse
 from seatrial_common.errors import SubmissionError
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.messaging.subscriptions import Delivery
+from seatrial_common.queries.aliases import unknown_alias, with_members
+from seatrial_common.queries.health import ask_to_wake, health_of
+from seatrial_common.records.indexes import AliasNames
 from seatrial_common.telemetry import tracing
-from seatrial_common.views.aliases import AliasNames, unknown_alias, with_members
-from seatrial_common.views.health import ask_to_wake, health_of
 from seatrial_deployment_manager.aliases import moves
 from seatrial_deployment_manager.aliases.canaries import thumbs_of
 from seatrial_deployment_manager.aliases.readiness import require_gates, require_in_service

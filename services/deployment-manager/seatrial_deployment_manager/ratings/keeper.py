@@ -8,7 +8,7 @@ import structlog
 from prometheus_client import Counter
 from pydantic import ValidationError
 
-from seatrial_common.contract.base import Event, now
+from seatrial_common.contract.base import now
 from seatrial_common.contract.cloudevents import read_inbound
 from seatrial_common.contract.events import Pinned, Reason, StatusChanged
 from seatrial_common.contract.feedback import Battle, Rating, Thumbs
@@ -17,9 +17,10 @@ from seatrial_common.contract.status import Trigger
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.messaging.leases import Lease
 from seatrial_common.messaging.tail import Entry, tail
+from seatrial_common.queries.aliases import held_by_aliases
+from seatrial_common.queries.roster import Roster
+from seatrial_common.records.ratings import FreshStart, Retired
 from seatrial_common.telemetry import tracing
-from seatrial_common.views.aliases import held_by_aliases
-from seatrial_common.views.roster import Roster
 from seatrial_deployment_manager.aliases.turn import alias_turn
 from seatrial_deployment_manager.lifecycle import Lifecycle
 from seatrial_deployment_manager.ratings.imports import ImportWatch
@@ -37,24 +38,6 @@ _SNAPSHOT_EVERY = 20_000
 _REST_SECONDS = 0.5
 _NOTICEABLE = 0.15
 """A rating that moves by less, and only through other models' battles, is not published again."""
-
-
-class Retired(Event):
-    SUBJECT = "seatrial.index.retired.{submission_id}"
-
-    submission_id: str
-    run: int
-    battles: int
-
-
-class FreshStart(Event):
-    """A retired model was redeployed, so only battles past `seq` rate it. Written once for each retirement."""
-
-    SUBJECT = "seatrial.index.fresh-start.{submission_id}.{retired_run}"
-
-    submission_id: str
-    retired_run: int
-    seq: int
 
 
 async def keep_ratings(bus: Bus, roster: Roster, lifecycle: Lifecycle, settings: ManagerSettings) -> None:

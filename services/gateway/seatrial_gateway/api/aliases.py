@@ -4,8 +4,8 @@ from seatrial._nats import NatsClient
 from seatrial_common.contract.aliases import Alias, Move, Promotion
 from seatrial_common.contract.inbound import parse
 from seatrial_common.process.http import HttpError
+from seatrial_common.queries.aliases import AliasState, alias_named, unknown_alias
 from seatrial_common.telemetry import tracing
-from seatrial_common.views.aliases import AliasState, alias_named, unknown_alias
 from seatrial_gateway.routing import Call, Operation
 
 

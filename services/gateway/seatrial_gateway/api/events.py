@@ -7,7 +7,7 @@ from aiohttp import web
 
 from seatrial_common.errors import OutageError
 from seatrial_common.process.http import HttpError
-from seatrial_common.views.timeline import Timeline
+from seatrial_common.queries.timeline import Timeline
 from seatrial_gateway.routing import Call, Operation
 
 _POLL_SECONDS = 0.5

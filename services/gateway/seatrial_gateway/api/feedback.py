@@ -10,7 +10,7 @@ from seatrial_common.contract.base import Record
 from seatrial_common.contract.cloudevents import read_inbound
 from seatrial_common.contract.feedback import Battle, Rating, Thumbs
 from seatrial_common.contract.inbound import InvalidInputError, parse
-from seatrial_common.views.leaderboard import Standing, ranked
+from seatrial_common.queries.leaderboard import Standing, ranked
 from seatrial_gateway.api.chaiverse import Opinion
 from seatrial_gateway.routing import Call, Operation, reply
 

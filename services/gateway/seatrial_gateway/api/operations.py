@@ -9,7 +9,7 @@ from seatrial_common.contract.base import Record
 from seatrial_common.contract.control import DeadLetter, Pause
 from seatrial_common.contract.inbound import InvalidInputError, parse
 from seatrial_common.contract.names import LABEL_PATTERN, TOKEN_PATTERN
-from seatrial_common.views.flow import StageState
+from seatrial_common.queries.flow import StageState
 from seatrial_gateway.routing import Call, Operation
 
 

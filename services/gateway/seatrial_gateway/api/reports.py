@@ -7,7 +7,6 @@ from aiohttp import web
 from pydantic import Field, PositiveInt
 
 from seatrial._nats import NatsClient
-from seatrial_client.chart import chart
 from seatrial_common.contract.base import Record
 from seatrial_common.contract.blends import Blend
 from seatrial_common.contract.events import LogLine, Outcome, Pinned, Progress, StageName, StatusChanged
@@ -17,11 +16,12 @@ from seatrial_common.contract.generation import Formatter, GenerationParams
 from seatrial_common.contract.results import ProfileResult
 from seatrial_common.contract.submission import Submission
 from seatrial_common.process.http import HttpError
-from seatrial_common.views.comparison import Comparison
-from seatrial_common.views.health import health_fields
-from seatrial_common.views.listing import Summary, is_selected, newest_first, summary_of
-from seatrial_common.views.outcomes import current_outcome
+from seatrial_common.queries.comparison import Comparison
+from seatrial_common.queries.health import health_fields
+from seatrial_common.queries.listing import Summary, is_selected, newest_first, summary_of
+from seatrial_common.queries.outcomes import current_outcome
 from seatrial_gateway.routing import Call, Operation, json_reply
+from seatrial_inference.chart import chart
 
 _MOST_SCANNED = 5000
 """After so many submissions a page ends, however few of them a filter has let through."""

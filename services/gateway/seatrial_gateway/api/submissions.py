@@ -9,12 +9,10 @@ from typing import Any
 
 from pydantic import Field, JsonValue, PositiveInt, SecretStr
 
-from seatrial_client import submissions
 from seatrial_common.contract.api import RECEIPT_HEADER
 from seatrial_common.contract.base import Record
 from seatrial_common.contract.blends import Member
 from seatrial_common.contract.cloudevents import unwrap
-from seatrial_common.contract.control import TokenUploaded
 from seatrial_common.contract.events import Reason, Receipt, StatusChanged
 from seatrial_common.contract.inbound import MAX_EVENT_BYTES, InvalidInputError, parse
 from seatrial_common.contract.names import TOKEN_PATTERN, UPLOADED_TOKEN, StageId
@@ -22,9 +20,11 @@ from seatrial_common.contract.status import Status
 from seatrial_common.contract.submission import Created, Labels
 from seatrial_common.errors import SubmissionError
 from seatrial_common.process.http import HttpError
+from seatrial_common.records.control import TokenUploaded
 from seatrial_common.telemetry import tracing
 from seatrial_gateway.refusals import refusal_of
 from seatrial_gateway.routing import Call, Operation
+from seatrial_inference import submissions
 
 _UNSEEN: set[asyncio.Task[Any]] = set()
 

@@ -5,7 +5,7 @@ from typing import Literal
 from aiohttp import web
 
 from seatrial_common.contract.usage import UsageQuery, UsageReport
-from seatrial_common.views.usage import as_csv, read_usage
+from seatrial_common.queries.usage import as_csv, read_usage
 from seatrial_gateway.routing import Call, Operation
 
 

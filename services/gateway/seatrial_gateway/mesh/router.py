@@ -13,8 +13,8 @@ from pydantic_core import from_json, to_json
 from seatrial_common.contract.openai import UNLIMITED, Serving
 from seatrial_common.contract.predict import PredictResponse
 from seatrial_common.contract.usage import Amounts
+from seatrial_common.messaging.meter import Meter
 from seatrial_common.process.http import HttpError
-from seatrial_common.telemetry.meter import Meter
 from seatrial_gateway.feedback_ids import FEEDBACK_HEADER
 from seatrial_gateway.mesh.relay import MAX_REPLY_BYTES, Relay, count_tokens
 from seatrial_gateway.mesh.upstream import Upstream, UpstreamError

@@ -4,8 +4,8 @@ import asyncio
 from collections import Counter
 
 from seatrial_common.contract.aliases import Canary
-from seatrial_common.contract.canaries import CanaryTraffic, Traffic
 from seatrial_common.messaging.tokens import unique_token
+from seatrial_common.records.canaries import CanaryTraffic, Traffic
 from seatrial_gateway.view import View
 
 _STORE_SECONDS = 0.5

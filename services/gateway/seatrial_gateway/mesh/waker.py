@@ -3,7 +3,7 @@
 import asyncio
 
 from seatrial_common.errors import SeatrialError
-from seatrial_common.views.health import ask_to_wake
+from seatrial_common.queries.health import ask_to_wake
 from seatrial_gateway.mesh.upstream import Upstream, UpstreamError
 from seatrial_gateway.view import View
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from seatrial_common.contract.predict import PredictorConfig
 from seatrial_common.errors import FinalError, OutageError, PlatformError, SeatrialError, SubmissionError
 from seatrial_common.process.ports import free_port
-from seatrial_common.telemetry.redaction import redact
+from seatrial_common.redaction import redact
 from seatrial_models.configs import context_of, parse_json
 from seatrial_predictor.engines.vllm import VllmEngine, connect
 from seatrial_predictor.settings import PredictorSettings

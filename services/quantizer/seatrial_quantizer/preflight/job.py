@@ -1,9 +1,10 @@
 """The preflight as a job: a `QuantizeRequest` in `SEATRIAL_INPUT`, a `Survey` in its last report."""
 
 from seatrial_common.process.reports import run_as_job
+from seatrial_common.records.artifacts import Survey
 from seatrial_models.files import Files
 from seatrial_quantizer.preflight.headers import StoredTensor
-from seatrial_quantizer.preflight.survey import Survey, survey
+from seatrial_quantizer.preflight.survey import survey
 from seatrial_quantizer.request import QuantizeRequest
 
 

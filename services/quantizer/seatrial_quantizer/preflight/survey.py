@@ -3,10 +3,11 @@
 import hashlib
 import json
 
-from seatrial_common.contract.base import FORMAT_VERSION, Record
+from seatrial_common.contract.base import FORMAT_VERSION
 from seatrial_common.contract.predict import LEAST_VLLM_CONTEXT
 from seatrial_common.contract.profiles import Profile
 from seatrial_common.errors import SubmissionError
+from seatrial_common.records.artifacts import AdapterSurvey, Survey
 from seatrial_models.configs import context_of, not_a_classifier, parse_json
 from seatrial_models.hub import TRIES
 from seatrial_models.sources import resolve
@@ -31,42 +32,13 @@ class NeedsTorchError(Exception):
     """An adapter cannot be held against its base until a job has listed their pickles."""
 
 
-class AdapterSurvey(Record):
-    identity: str | None
-    """Of the adapter as it is served. Null if it is merged."""
-    base_repo: str
-    base_commit: str | None
-    base_content: str | None
-    rank: int
-    notes: list[str]
-
-
-class Survey(Record):
-    identity: str
-    """Of the artifact, which is its base's for an adapter that is not merged."""
-    commit: str | None
-    content: str | None
-    """The digest of a folder or a prefix."""
-    reward_commit: str | None
-    reward_bytes: int = 0
-    source_bytes: int
-    quantize_memory: int
-    fidelity_memory: int
-    adapter: AdapterSurvey | None = None
-    adapter_bytes: int = 0
-    private: bool = False
-    model_type: str | None = None
-    parameters: int = 0
-    artifact_bytes: int = 0
-    """An estimate."""
-
-    def pin(self, order: QuantizeRequest) -> QuantizeRequest:
-        """So that it reads just what was surveyed."""
-        pins: dict[str, object] = {"revision": self.commit, "content": self.content}
-        if adapter := self.adapter:
-            pins |= {"base_repo": adapter.base_repo, "base_revision": adapter.base_commit}
-            pins |= {"base_content": adapter.base_content, "merge_adapter": adapter.identity is None}
-        return order.model_copy(update=pins)
+def pin_request(order: QuantizeRequest, found: Survey) -> QuantizeRequest:
+    """Return the request, changed to read exactly the files that were surveyed."""
+    pins: dict[str, object] = {"revision": found.commit, "content": found.content}
+    if adapter := found.adapter:
+        pins |= {"base_repo": adapter.base_repo, "base_revision": adapter.base_commit}
+        pins |= {"base_content": adapter.base_content, "merge_adapter": adapter.identity is None}
+    return order.model_copy(update=pins)
 
 
 def survey(order: QuantizeRequest, tries: int = TRIES, list_pickle: ListPickle | None = None) -> Survey:

@@ -2,8 +2,8 @@
 
 from seatrial_common.contract.results import ArtifactExpected, QuantizeResult
 from seatrial_common.process.reports import Step
+from seatrial_common.records.artifacts import Survey
 from seatrial_common.stages.run import Run
-from seatrial_quantizer.preflight.survey import Survey
 from seatrial_quantizer.request import QuantizeRequest
 
 _SOON_SECONDS = 300

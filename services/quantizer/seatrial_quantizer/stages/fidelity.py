@@ -8,12 +8,11 @@ from seatrial_common.contract.results import FidelityResult, QuantizeResult
 from seatrial_common.contract.status import Status
 from seatrial_common.errors import SubmissionError
 from seatrial_common.messaging.subscriptions import RetryAfter
+from seatrial_common.records.artifacts import FidelityRecord, Survey, SurveyRecord, artifact_key
 from seatrial_common.stages import turns
 from seatrial_common.stages.run import Run
-from seatrial_common.storage.integrity import artifact_key
-from seatrial_quantizer.preflight.survey import Survey
+from seatrial_quantizer.preflight.survey import pin_request
 from seatrial_quantizer.settings import QuantizerSettings
-from seatrial_quantizer.stages.records import FidelityRecord, SurveyRecord
 from seatrial_quantizer.stages.specs import job_spec, quantize_request
 from seatrial_runtimes.budget import Budget
 from seatrial_runtimes.port import Runtime, Workload
@@ -80,7 +79,7 @@ class Fidelity:
         order = quantize_request(run.submission, run.number, hardware, self._settings, quantized.profile)
         order = order.model_copy(update=pins)
         if survey:
-            order = survey.pin(order)
+            order = pin_request(order, survey)
             hardware = hardware.with_job_memory(survey.fidelity_memory)
         spec = job_spec(run.submission, job, hardware, "seatrial_quantizer.blockwise.job", order)
         result = FidelityResult.model_validate(await run_job(self._runtime, spec, run))

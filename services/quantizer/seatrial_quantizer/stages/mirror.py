@@ -4,10 +4,10 @@ from dataclasses import replace
 
 from seatrial_common.contract.events import Outcome, Reason
 from seatrial_common.contract.results import MirrorResult, QuantizeResult
+from seatrial_common.records.artifacts import SurveyRecord
 from seatrial_common.stages.run import Run
 from seatrial_quantizer import mirror
 from seatrial_quantizer.settings import QuantizerSettings
-from seatrial_quantizer.stages.records import SurveyRecord
 from seatrial_quantizer.stages.specs import job_spec
 from seatrial_runtimes.port import Runtime
 from seatrial_runtimes.progress import run_job

@@ -13,6 +13,8 @@ from seatrial_common.contract.results import AdapterResult, FidelityResult, Quan
 from seatrial_common.contract.submission import Submission
 from seatrial_common.errors import PlatformError, SubmissionError
 from seatrial_common.messaging.subscriptions import RetryAfter
+from seatrial_common.queries.outcomes import has_ended
+from seatrial_common.records.artifacts import Artifact, RunRef, Search, Survey, SurveyRecord
 from seatrial_common.stages import turns
 from seatrial_common.stages.run import Run
 from seatrial_common.storage.folders import is_under_prefix
@@ -20,12 +22,12 @@ from seatrial_common.storage.store import Store
 from seatrial_quantizer.adapters.repos import order_for_base
 from seatrial_quantizer.preflight import memory
 from seatrial_quantizer.preflight import survey as preflight
-from seatrial_quantizer.preflight.survey import NeedsTorchError, Survey
+from seatrial_quantizer.preflight.survey import NeedsTorchError, pin_request
 from seatrial_quantizer.request import QuantizeRequest
 from seatrial_quantizer.settings import QuantizerSettings
 from seatrial_quantizer.stages.expectation import Expectation
 from seatrial_quantizer.stages.fidelity import Fidelity
-from seatrial_quantizer.stages.records import Artifact, RunRef, Search, SurveyRecord, compare_and_swap
+from seatrial_quantizer.stages.ownership import compare_and_swap
 from seatrial_quantizer.stages.search import ProfileSearch
 from seatrial_quantizer.stages.specs import attempts_prefix, job_spec, quantize_request, quantizer_spec
 from seatrial_quantizer.stages.verification import is_whole
@@ -76,7 +78,7 @@ class Quantizer:
 
     async def _survey_in(self, run: Run, profile: Profile, earlier: Survey | None) -> Survey:
         order = self._order(run, profile)
-        return await self._survey(run, earlier.pin(order) if earlier else order)
+        return await self._survey(run, pin_request(order, earlier) if earlier else order)
 
     async def _measure(self, run: Run, made: QuantizeResult, survey: Survey) -> FidelityResult | RetryAfter:
         return await self._budget.admit(run) or await self._fidelity.of(run, made, survey, _side_job(run, "trial"))
@@ -135,7 +137,7 @@ class Quantizer:
             return later
         await self._budget.hold(run)
         await run.progress("Starting the job")
-        order = survey.pin(self._order(run, profile))
+        order = pin_request(self._order(run, profile), survey)
         order = order_for_base(order) if survey.adapter and survey.adapter.identity else order
         spec = quantizer_spec(run.submission, run.number, run.hardware.with_job_memory(survey.quantize_memory), order)
         may_be_passed_over = run.submission.profile == "auto"
@@ -145,7 +147,7 @@ class Quantizer:
 
     async def _store_adapter(self, run: Run, survey: Survey) -> Made:
         hardware = run.hardware.for_light_job().with_job_memory(memory.to_store_adapter(survey.adapter_bytes))
-        order = survey.pin(self._order(run))
+        order = pin_request(self._order(run), survey)
         spec = job_spec(run.submission, _side_job(run, "adapter"), hardware, "seatrial_quantizer.adapters.job", order)
         return await self._in_job(run, spec)
 
@@ -170,7 +172,9 @@ class Quantizer:
         artifact = await run.bus.get(Artifact, identity=survey.identity) if survey else None
         if not (survey and artifact and artifact.result and await self._is_whole(run, artifact.result)):
             reward = survey.model_dump(include={"reward_commit", "reward_bytes"}) if survey else {}
-            survey = (await self._survey(run, survey.pin(order) if survey else order)).model_copy(update=reward)
+            survey = (await self._survey(run, pin_request(order, survey) if survey else order)).model_copy(
+                update=reward
+            )
         return (
             await run.bus.append_once(SurveyRecord(submission_id=run.id, run=run.number, survey=survey))
         ).event.survey
@@ -214,10 +218,15 @@ async def _artifacts_of(run: Run) -> list[Artifact]:
 
 
 async def _behind_twin(run: Run, artifact: Artifact) -> RetryAfter | None:
-    if artifact.maker is None or artifact.maker == _user(run) or await artifact.maker.has_ended(run.bus, run.stage):
+    maker = artifact.maker
+    if maker is None or maker == _user(run) or await has_ended(run.bus, run.stage, maker.submission_id, maker.run):
         return None
-    maker = await run.bus.get(Submission, submission_id=artifact.maker.submission_id)
-    name = maker.submission_id if maker and maker.developer_uid == run.submission.developer_uid else "another run"
+    submission = await run.bus.get(Submission, submission_id=maker.submission_id)
+    name = (
+        maker.submission_id
+        if submission and submission.developer_uid == run.submission.developer_uid
+        else "another run"
+    )
     await run.progress(f"Waiting for {name}, which makes the same artifact", waiting="twin")
     return RetryAfter(1)
 

@@ -7,9 +7,8 @@ from seatrial_common.contract.profiles import Profile
 from seatrial_common.contract.results import FidelityResult, QuantizeResult, TriedProfile
 from seatrial_common.errors import SubmissionError
 from seatrial_common.messaging.subscriptions import RetryAfter
+from seatrial_common.records.artifacts import Search, Survey, SurveyRecord
 from seatrial_common.stages.run import Run
-from seatrial_quantizer.preflight.survey import Survey
-from seatrial_quantizer.stages.records import Search, SurveyRecord
 from seatrial_quantizer.stages.specs import SMALLEST_FIRST
 
 _OF_THE_PROFILE = ("does_not_fit", "does_not_divide", "unsupported_by_engine", "unsupported_by_gpu", "cannot_calibrate")

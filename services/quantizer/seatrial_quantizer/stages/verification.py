@@ -8,7 +8,8 @@ from pydantic import ValidationError
 from seatrial_common.contract.manifest import MANIFEST_NAME, Manifest
 from seatrial_common.errors import PlatformError
 from seatrial_common.messaging.bus import Bus
-from seatrial_common.storage.integrity import Integrity, artifact_key, record_integrity
+from seatrial_common.records.artifacts import Integrity, artifact_key
+from seatrial_common.stages.integrity import record_integrity
 from seatrial_common.storage.store import Listed, Store
 
 log = structlog.get_logger()

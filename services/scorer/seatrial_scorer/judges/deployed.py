@@ -5,12 +5,12 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
-from seatrial_client.discovery import deployed_client
 from seatrial_common.contract.events import StatusChanged
 from seatrial_common.contract.results import QuantizeResult
 from seatrial_common.contract.status import Status
 from seatrial_common.errors import FinalError, NotReadyError
 from seatrial_common.stages.run import Run
+from seatrial_inference.discovery import deployed_client
 from seatrial_scorer.judges.choice import endpoint_at
 from seatrial_scorer.judges.endpoint import Endpoint, open_endpoint
 from seatrial_scorer.judges.port import Judge, Turn, Verdict

@@ -10,7 +10,7 @@ import aiohttp
 
 from seatrial_common.contract.base import Record
 from seatrial_common.errors import FinalError, OutageError, PlatformError
-from seatrial_common.telemetry.redaction import redact
+from seatrial_common.redaction import redact
 from seatrial_scorer.judges.port import Turn, Verdict
 
 _PART = 4000

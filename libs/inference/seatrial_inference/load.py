@@ -3,8 +3,8 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 
-from seatrial_client.predict import Asker, Exchange, unreachable
 from seatrial_common.contract.predict import PredictRequest
+from seatrial_inference.predict import Asker, Exchange, unreachable
 
 
 async def send_all(

@@ -12,7 +12,7 @@ from seatrial_common.contract.feedback import Rating
 from seatrial_common.contract.results import RESULTS, FidelityResult, Latency, ProfileResult, ScoreResult
 from seatrial_common.contract.statistics import Z
 from seatrial_common.contract.suites import CaseResult, EvaluateResult, SuiteResult
-from seatrial_common.views.report import RunReport
+from seatrial_common.queries.report import RunReport
 
 _DRIFT = 0.05
 """Of a speed, from one sweep to the next. The requests of one sweep do not show it."""

@@ -6,9 +6,9 @@ from seatrial_common.contract.events import EndpointMoved, HealthChanged, Outcom
 from seatrial_common.contract.flow import RELEASED, Flow
 from seatrial_common.contract.status import LIVE, Status
 from seatrial_common.messaging.bus import Bus
-from seatrial_common.views.flow import current_flow, pinned_flow
-from seatrial_common.views.health import health_of
-from seatrial_common.views.outcomes import current_outcome, has_ended
+from seatrial_common.queries.flow import current_flow, pinned_flow
+from seatrial_common.queries.health import health_of
+from seatrial_common.queries.outcomes import current_outcome, has_ended
 
 
 @dataclass(frozen=True)

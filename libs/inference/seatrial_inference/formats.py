@@ -5,10 +5,10 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from seatrial_client.openai import OpenAiClient
-from seatrial_client.predict import Exchange, PredictClient
 from seatrial_common.contract.openai import Serving
 from seatrial_common.contract.predict import PredictRequest
+from seatrial_inference.openai import OpenAiClient
+from seatrial_inference.predict import Exchange, PredictClient
 
 
 class _ChatRoute(OpenAiClient):

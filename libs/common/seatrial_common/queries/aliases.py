@@ -3,23 +3,13 @@
 import asyncio
 from collections.abc import Iterable
 
-from pydantic import Field
-
 from seatrial_common.contract.aliases import Alias, is_alias_name
-from seatrial_common.contract.base import Event
 from seatrial_common.contract.blends import Blend
 from seatrial_common.contract.canaries import CanaryProgress
 from seatrial_common.contract.names import is_blend
 from seatrial_common.errors import SubmissionError
 from seatrial_common.messaging.bus import Bus
-
-
-class AliasNames(Event):
-    """It saves a scan of the stream. A name is added before its alias is stored, and taken out after it is removed."""
-
-    SUBJECT = "seatrial.index.aliases"
-
-    names: list[str] = Field(default=[])
+from seatrial_common.records.indexes import AliasNames
 
 
 class AliasState(Alias):

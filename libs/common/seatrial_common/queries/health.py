@@ -4,7 +4,7 @@ from seatrial_common.contract.events import Health, HealthChanged, Reason, Stage
 from seatrial_common.contract.results import ScoreResult
 from seatrial_common.contract.status import LIVE
 from seatrial_common.messaging.bus import Bus
-from seatrial_common.views.outcomes import current_outcome
+from seatrial_common.queries.outcomes import current_outcome
 
 
 async def health_of(bus: Bus, status: StatusChanged) -> HealthChanged | None:

@@ -5,8 +5,9 @@ import io
 import re
 from datetime import UTC, datetime, timedelta
 
-from seatrial_common.contract.usage import Amounts, Grouping, UsageQuery, UsageReport, UsageRow, UsageSheet
+from seatrial_common.contract.usage import Amounts, Grouping, UsageQuery, UsageReport, UsageRow
 from seatrial_common.messaging.bus import Bus
+from seatrial_common.records.usage import UsageSheet
 
 COLUMNS: dict[Grouping, str] = {
     "submission": "submission_id",

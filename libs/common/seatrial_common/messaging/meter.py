@@ -4,9 +4,10 @@ import asyncio
 from dataclasses import dataclass, field
 
 from seatrial_common.contract.base import now
-from seatrial_common.contract.usage import Amounts, UsageRow, UsageSheet
+from seatrial_common.contract.usage import Amounts, UsageRow
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.messaging.tokens import unique_token
+from seatrial_common.records.usage import UsageSheet
 
 _STORE_SECONDS = 5
 _ROWS_OF_A_SHEET = 200

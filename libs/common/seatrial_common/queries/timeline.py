@@ -6,8 +6,8 @@ from seatrial_common.contract.base import Event
 from seatrial_common.contract.events import HealthChanged, LogLine, Outcome, Progress, Repeated, StatusChanged
 from seatrial_common.contract.flow import Declaration
 from seatrial_common.messaging.bus import Bus
-from seatrial_common.views.flow import current_flow, pinned_flow
-from seatrial_common.views.outcomes import rerun_takes
+from seatrial_common.queries.flow import current_flow, pinned_flow
+from seatrial_common.queries.outcomes import rerun_takes
 
 SubmissionEvent = StatusChanged | Outcome | Progress | LogLine | HealthChanged
 

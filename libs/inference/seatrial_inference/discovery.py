@@ -6,11 +6,11 @@ from contextlib import asynccontextmanager
 
 from yarl import URL
 
-from seatrial_client.predict import PredictClient, unreachable
 from seatrial_common.contract.events import EndpointMoved, Health, HealthChanged
 from seatrial_common.errors import NotReadyError
 from seatrial_common.stages.run import Run
 from seatrial_common.stages.waking import kept_awake
+from seatrial_inference.predict import PredictClient, unreachable
 
 _RETURN_SECONDS = 120
 

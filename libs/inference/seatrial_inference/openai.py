@@ -6,10 +6,10 @@ from typing import Any, Self
 import aiohttp
 from pydantic_core import from_json
 
-from seatrial_client.predict import Exchange, PredictClient
 from seatrial_common.contract.openai import Serving
 from seatrial_common.contract.predict import PredictRequest, PredictResponse
 from seatrial_common.errors import FinalError
+from seatrial_inference.predict import Exchange, PredictClient
 
 _NAMES = {"best_of": "n", "max_output_tokens": "max_tokens", "temperature": "temperature", "top_p": "top_p"}
 _THOUGHT = re.compile(r"\s*<think>.*?(</think>|$)", re.DOTALL)

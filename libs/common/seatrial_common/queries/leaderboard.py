@@ -12,7 +12,7 @@ from seatrial_common.contract.results import DeployResult, Latency, ProfileResul
 from seatrial_common.contract.status import Status
 from seatrial_common.contract.submission import Submission
 from seatrial_common.messaging.bus import Bus
-from seatrial_common.views.outcomes import current_outcome
+from seatrial_common.queries.outcomes import current_outcome
 
 _Z = 1.96
 

@@ -1,12 +1,14 @@
-"""A pool's GPU claims, and who is next. These are pure functions over one record."""
+"""The claims on a pool of GPUs or memory, and the order in which they are granted."""
 
 from pydantic import Field
 
 from seatrial_common.contract.base import Event, Record
-from seatrial_runtimes.port import Owner
+from seatrial_common.records.workloads import Owner
 
 MEMORY = "_memory"
 """The pool of one machine's memory. No hardware profile can have this name for its own."""
+
+
 MAX_CLAIMS = 2000
 """Keeps the record within one NATS message. Later runs wait for a place in the queue."""
 

@@ -12,20 +12,10 @@ from seatrial_common.contract.events import StatusChanged
 from seatrial_common.contract.status import LIVE, Status
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.messaging.tail import Entry, tail
+from seatrial_common.records.indexes import LiveSnapshot
 
 _STATUS = StatusChanged.at(submission_id="")
 _MOST_IN_A_SNAPSHOT = 12_000
-
-
-class Snapshot(Event):
-    SUBJECT = "seatrial.control.roster"
-    STREAM = "CONTROL"
-
-    seq: int
-    time: datetime
-    """Of the status at that sequence. If it differs, the stream is another one."""
-    counts: dict[Status, int]
-    live: list[str]
 
 
 class Roster:
@@ -45,7 +35,7 @@ class Roster:
     async def load(self) -> None:
         bus = self._bus
         self._loaded_at = await bus.end_of(Event.STREAM)
-        snapshot = await bus.get(Snapshot)
+        snapshot = await bus.get(LiveSnapshot)
         mark = await anext(bus.history(StatusChanged, after=snapshot.seq - 1), None) if snapshot else None
         if snapshot and mark and (mark.seq, mark.event.time) == (snapshot.seq, snapshot.time):
             self.seq = snapshot.seq
@@ -70,7 +60,7 @@ class Roster:
 
     async def save(self) -> None:
         if self._time and len(self.live) <= _MOST_IN_A_SNAPSHOT:
-            snapshot = Snapshot(seq=self.seq, time=self._time, counts=self.counts, live=sorted(self.live))
+            snapshot = LiveSnapshot(seq=self.seq, time=self._time, counts=self.counts, live=sorted(self.live))
             await self._bus.put(snapshot)
 
     def _take(self, entries: list[Entry]) -> None:

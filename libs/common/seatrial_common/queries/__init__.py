@@ -1,0 +1,1 @@
+"""The one way to read state from the streams. The services, the SDK and the CLI all use it."""

@@ -1,1 +1,0 @@
-"""State that is read from the stream."""
