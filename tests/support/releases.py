@@ -6,8 +6,13 @@ import subprocess
 import tarfile
 from pathlib import Path
 
+from seatrial_common.contract.predict import PredictorConfig
+from seatrial_common.records.converters import read_record
+
 FORMAT_1 = "9eae7c7"
 ROOT = Path(__file__).parents[2]
+FORMAT_1_SETTINGS = read_record(PredictorConfig, '{"artifact": ""}').model_dump(include={"explicit", "chat_style"})
+"""What a submission of format 1 is converted to."""
 
 
 def unpack_first_release(folder):

@@ -5,13 +5,13 @@ import uuid
 from contextlib import asynccontextmanager
 
 from seatrial import Stage
-from seatrial_common.contract.base import now
 from seatrial_common.contract.events import Outcome, Reason, StatusChanged
 from seatrial_common.contract.flow import Flow
-from seatrial_common.contract.submission import Submission
+from seatrial_common.contract.submission import Created
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.messaging.streams import declare_streams
 from seatrial_common.process.service import run_components
+from seatrial_common.queries.flow import flow_to_pin
 
 QUICK = {"ack_wait": 1, "retry_delay": 0.01, "retry_delay_max": 0.05}
 SMALL_CHECKS = {
@@ -48,9 +48,10 @@ async def running(lifespan, settings):
         assert isinstance(ending, asyncio.CancelledError), ending
 
 
-def submission(submission_id="model_v1", **fields):
-    defaults = {"model_repo": "org/model", "hardware": "cpu", "created_seq": 1, "uid": uuid.uuid4().hex[:12]}
-    return Submission(submission_id=submission_id, time=now(), **{**defaults, **fields})
+def submission(submission_id="model_v1", uid=None, created_seq=1, **fields):
+    """As intake accepts it."""
+    created = Created.model_validate({"model_repo": "org/model", **fields})
+    return created.accepted(submission_id, uid or uuid.uuid4().hex[:12], "cpu", created_seq)
 
 
 async def accept(bus, submission_id="model_v1", status="pending", **fields):
@@ -60,8 +61,13 @@ async def accept(bus, submission_id="model_v1", status="pending", **fields):
 
 
 async def set_status(bus, submission_id, status, run=1):
+    """A run pins the flow with its first status, as it does in the deployment manager."""
+    last = await bus.get(StatusChanged, submission_id=submission_id)
+    flow_seq = last.flow_seq if last and last.run == run else await flow_to_pin(bus)
     nameless = dict.fromkeys(("request_id", "model_repo", "model_name", "developer_uid", "previous"))
-    event = StatusChanged(submission_id=submission_id, run=run, kind="model", status=status, cause_seq=0, **nameless)
+    event = StatusChanged(
+        submission_id=submission_id, run=run, kind="model", status=status, cause_seq=0, flow_seq=flow_seq, **nameless
+    )
     await bus.update(StatusChanged, lambda _: event, submission_id=submission_id)
 
 

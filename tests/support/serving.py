@@ -15,7 +15,7 @@ from seatrial_predictor.routes import Routes
 
 
 def configured(folder, **config):
-    """As for a new submission, unless `explicit` is None."""
+    """As for a new submission."""
     explicit = explicit_settings(PredictorConfig(artifact="", **config))
     return PredictorConfig(artifact=str(folder), **{"explicit": explicit, **config})
 

@@ -56,6 +56,7 @@ def service_spec(
             formatter=submission.formatter,
             chat_template_kwargs=submission.chat_template_kwargs,
             explicit=submission.explicit,
+            chat_style=submission.chat_style,
             reward_repo=submission.reward_repo,
             reward_commit=quantized.reward_commit,
             reward_formatter=submission.reward_formatter,

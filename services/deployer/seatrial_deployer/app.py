@@ -7,6 +7,7 @@ from seatrial_common.contract.events import Outcome, StageName, StatusChanged, W
 from seatrial_common.contract.results import ArtifactExpected
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.messaging.subscriptions import Subscription
+from seatrial_common.migration import migrate
 from seatrial_common.process.service import Component, run_service
 from seatrial_common.storage.store import Store
 from seatrial_deployer.costs import CostMeter
@@ -26,6 +27,7 @@ from seatrial_runtimes.gpus import budgets
 
 @asynccontextmanager
 async def lifespan(settings: DeployerSettings, bus: Bus) -> AsyncIterator[list[Component]]:
+    await migrate(bus, settings)
     async with open_runtime(settings) as runtime:
         budget = Budget(bus, budgets(settings))
         deployments = Deployments(runtime, budget, store := Store(settings))

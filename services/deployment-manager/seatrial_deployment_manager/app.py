@@ -7,6 +7,7 @@ from seatrial_common.contract.events import HealthChanged, Outcome, Repeated, St
 from seatrial_common.contract.submission import Created
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.messaging.subscriptions import Subscription
+from seatrial_common.migration import migrate
 from seatrial_common.process.service import Component, run_service
 from seatrial_common.queries.roster import Roster
 from seatrial_deployment_manager.aliases.canaries import steer_canaries
@@ -25,6 +26,7 @@ from seatrial_inference.submissions import INTAKE, REQUESTS
 
 @asynccontextmanager
 async def lifespan(settings: ManagerSettings, bus: Bus) -> AsyncIterator[list[Component]]:
+    await migrate(bus, settings)
     await (roster := Roster(bus)).load()
     lifecycle = Lifecycle(bus, settings, roster)
     intake = Intake(bus, settings)

@@ -54,7 +54,7 @@ class Lifecycle:
         if too_low := under_the_floor(outcome, self._settings):
             trigger = Trigger.DEACTIVATE
             reason = too_low
-        awaited = status.flow_seq is not None and flow.has_passed(outcome) and gates.is_awaited(outcome.stage)
+        awaited = flow.has_passed(outcome) and gates.is_awaited(outcome.stage)
         if trigger or awaited:
             with _status_span(delivery, outcome):
                 if awaited:
@@ -103,7 +103,7 @@ class Lifecycle:
     async def on_status(self, delivery: Delivery) -> RetryAfter | None:
         """A release follows from a stored status, so no crash loses one. JetStream is the grace period's timer."""
         status = delivery.read(StatusChanged)
-        if status.flow_seq is not None and status.kind == "model":
+        if status.kind == "model":
             await self._tell_the_stages(delivery, status)
         redeployed = status.status in LIVE and status.previous not in (
             None,
@@ -133,7 +133,7 @@ class Lifecycle:
             self._bus.last(StatusChanged, submission_id=submission_id),
         )
 
-        flow_seq = await flow_to_pin(self._bus) if trigger is Trigger.REDEPLOY else None
+        flow_seq = await flow_to_pin(self._bus) if trigger is Trigger.REDEPLOY else 0
         settings = self._settings
         is_judge = submission_id == settings.judge_submission
         is_held = trigger is Trigger.CHECK_PASSED and not is_judge

@@ -17,6 +17,7 @@ from seatrial_common.process.probes import serve_http
 from seatrial_common.process.reports import Report, Step, StepSink, report_step, run_reporting
 from seatrial_common.process.signals import run_until_signal
 from seatrial_common.process.threads import LOW_SPIN_ENV
+from seatrial_common.records.converters import read_record
 from seatrial_common.telemetry import tracing
 from seatrial_predictor.artifact import FETCHED_AHEAD, fetch_artifact
 from seatrial_predictor.compute import Compute
@@ -72,7 +73,7 @@ def main() -> None:
         Report(ready=True).send()
 
     def work() -> None:
-        config = PredictorConfig.model_validate_json(os.environ["SEATRIAL_INPUT"])
+        config = read_record(PredictorConfig, os.environ["SEATRIAL_INPUT"])
         spans = tracing.configure("predictor")
         try:
             serve(config, arguments.host, arguments.port, report_step, ready)

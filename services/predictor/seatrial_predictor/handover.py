@@ -8,6 +8,7 @@ from pathlib import Path, PurePosixPath
 
 from seatrial_common.contract.predict import PredictorConfig
 from seatrial_common.errors import SeatrialError
+from seatrial_common.records.converters import read_record
 from seatrial_common.settings import StoreSettings, load
 from seatrial_common.storage.store import Store
 
@@ -27,7 +28,7 @@ async def wait_for_handover(handover: str, artifact: str, shards: Path) -> Predi
             if time.monotonic() >= list_at and not await asyncio.to_thread(_fetch_next, store, artifact, shards):
                 list_at = time.monotonic() + _LIST_SECONDS
         await asyncio.sleep(_POLL_SECONDS)
-    config = PredictorConfig.model_validate_json(record)
+    config = read_record(PredictorConfig, record)
     if config.artifact != artifact:
         shutil.rmtree(shards)
     return config

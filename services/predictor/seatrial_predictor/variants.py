@@ -16,6 +16,7 @@ from seatrial_common.contract.predict import MAX_REQUEST_BYTES, RUNS_PATH, Predi
 from seatrial_common.errors import SeatrialError, SubmissionError, as_seatrial_error
 from seatrial_common.process.http import HttpError, error_body
 from seatrial_common.process.reports import Failure
+from seatrial_common.records.converters import read_record
 from seatrial_common.settings import StoreSettings, load
 from seatrial_common.storage.store import Store
 from seatrial_predictor.figures import OF_THE_SERVER
@@ -100,7 +101,7 @@ class Variants:
         variant = None
         try:
             if record := await asyncio.to_thread(self._store.get, variant_uri(self._prefix, name)):
-                config = PredictorConfig.model_validate_json(record)
+                config = read_record(PredictorConfig, record)
                 routes = Routes(config, self._vitals)
                 with self._vitals.in_use():
                     routes.predictor = await (resources := AsyncExitStack()).enter_async_context(

@@ -49,5 +49,5 @@ async def score(run: Run, settings: ScorerSettings, store: Store) -> Record | Re
 
 
 def _own_limit(submission: Submission) -> int | None:
-    is_set = submission.explicit is None or "max_output_tokens" in submission.explicit
+    is_set = "max_output_tokens" in submission.explicit
     return submission.generation_params.max_output_tokens if is_set else None

@@ -5,6 +5,7 @@ import json
 import openai
 import pytest
 
+from tests.support.releases import FORMAT_1_SETTINGS
 from tests.support.serving import official, say, serving
 from tests.support.templates import TOOLS, model_with
 
@@ -63,7 +64,7 @@ async def test_a_prompt_past_the_context_is_refused(served, stream):
 OLD_LIMITS = {"stopping_words": ["\n"], "max_input_tokens": 1024, "max_output_tokens": 64, "top_k": 40}
 
 
-@pytest.mark.parametrize("served", [{"explicit": None}, {"generation_params": OLD_LIMITS}], indirect=True, ids=str)
+@pytest.mark.parametrize("served", [FORMAT_1_SETTINGS, {"generation_params": OLD_LIMITS}], indirect=True, ids=str)
 async def test_the_first_releases_limits_hold_for_its_submissions_and_for_one_that_sets_them(served):
     client, predictor = served
     orders = say(predictor, LINES, "x" * 99)

@@ -18,6 +18,7 @@ from seatrial_predictor.front.formats import Formats
 from seatrial_predictor.front.prompting import Prompter
 from seatrial_predictor.front.prompts import Conversation
 from seatrial_predictor.front.vocabulary import Vocabulary
+from tests.support.releases import FORMAT_1_SETTINGS
 from tests.support.serving import configured
 from tests.support.templates import SPECIAL, STYLES, TOOLS, tokenizer_with
 
@@ -200,7 +201,7 @@ def test_a_broken_template_is_said_to_be_so_and_only_the_first_release_falls_bac
     with pytest.raises(InvalidInputError, match="TemplateSyntaxError") as refusal:
         Front("{% for").prompt(HELLO)
     assert refusal.value.code == "invalid_chat_template"
-    assert Front("{% for", explicit=None).prompt(HELLO).text.endswith("You: Hello.\nBot:")
+    assert Front("{% for", **FORMAT_1_SETTINGS).prompt(HELLO).text.endswith("You: Hello.\nBot:")
 
 
 def test_a_formatter_that_was_chosen_is_used_even_if_it_is_the_default():

@@ -107,8 +107,8 @@ class StatusChanged(RunEvent):
     allowed_unmeasured: list[str] = Field(default=[])
     """The categories of harm that the judge need not see for those two to be met."""
     labels: dict[str, str] = Field(default={})
-    flow_seq: int | None = None
-    """The sequence of the stage declarations that the run has pinned. Null for a run that format 1 began."""
+    flow_seq: int = 0
+    """The sequence of the stage declarations that the run has pinned. With 0 it has only the built-in stages."""
 
     def is_shown_to(self, developer: str | None) -> bool:
         """Of anyone else's submissions, a developer learns only of those that are deployed."""

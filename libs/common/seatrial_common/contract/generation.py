@@ -61,6 +61,10 @@ AnyFormatter = Annotated[
 
 PromptFormat = Literal["formatter", "chat_template"]
 
+ChatStyle = Literal["assistant", "roleplay"]
+"""How the chat route builds prompts. With `roleplay`, the system message is a persona, the model thinks only when a
+request asks for it, and the formatter stands in for a broken chat template."""
+
 _TRANSFORMERS_OWN = frozenset(
     {"add_generation_prompt", "chat_template", "continue_final_message", "conversations", "messages", "tools"}
     | {"return_assistant_tokens_mask"}

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from seatrial_common.contract.base import NotBool, Record
-from seatrial_common.contract.generation import AnyFormatter, Formatter, GenerationParams, TemplateVariables
+from seatrial_common.contract.generation import AnyFormatter, ChatStyle, Formatter, GenerationParams, TemplateVariables
 
 MAX_REQUEST_BYTES = 2**20
 LEAST_VLLM_CONTEXT = 4096 + 64
@@ -39,8 +39,9 @@ class PredictorConfig(Record):
     queue_limit: int | None = Field(default=None, ge=1)
     """Requests that may be open at once."""
     chat_template_kwargs: TemplateVariables = Field(default={}, exclude_if=lambda variables: not variables)
-    explicit: list[str] | None = Field(default=None, exclude_if=lambda names: names is None)
-    """As in a `Submission`."""
+    explicit: list[str] = Field(default=[])
+    """The names of the settings that the submitter chose, as in a `Submission`."""
+    chat_style: ChatStyle = "assistant"
     adapter: str | None = Field(default=None, exclude_if=lambda uri: uri is None)
     """The folder or prefix of one that is served unmerged."""
     max_adapter_rank: int = Field(default=0, exclude_if=lambda rank: not rank)

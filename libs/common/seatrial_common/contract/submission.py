@@ -8,8 +8,6 @@ from pydantic import (
     AfterValidator,
     Field,
     StringConstraints,
-    ValidationError,
-    ValidatorFunctionWrapHandler,
     field_validator,
     model_validator,
 )
@@ -17,6 +15,7 @@ from pydantic import (
 from seatrial_common.contract.base import Event, now
 from seatrial_common.contract.generation import (
     AnyFormatter,
+    ChatStyle,
     Formatter,
     GenerationParams,
     TemplateVariables,
@@ -168,14 +167,12 @@ class Submission(_Fields):
     hardware: str
     created_seq: int
     time: datetime
-    explicit: list[str] | None = None
+    explicit: list[str]
     """The generation parameters that the submitter set, and `formatter` if they chose one. Only those apply to
-    OpenAI's routes. Null in format 1, in which all of them do."""
-
-    @field_validator("model_repo", "reward_repo", mode="wrap")
-    @classmethod
-    def _as_accepted(cls, repo: object, normalise: ValidatorFunctionWrapHandler) -> object:
-        """Format 1 holds a few names that are refused today, such as `org/a-.git`. Their records must still open."""
-        with suppress(ValidationError):
-            return normalise(repo)
-        return repo if isinstance(repo, str) else normalise(repo)
+    OpenAI's routes."""
+    chat_style: ChatStyle = "assistant"
+    """With `roleplay`, the chat route treats the system message as a persona, and the model thinks only on request."""
+    model_repo: str
+    """As it was accepted. It is not checked again, so a record still opens if the rules for names get stricter."""
+    reward_repo: str | None = None
+    """A sequence classifier that picks the best candidate. Without one, mean log-probability does."""

@@ -30,6 +30,7 @@ from seatrial_common.messaging.client import TolerantClient
 from seatrial_common.messaging.inbox import InterruptedReadError, read_in_order, reader_config
 from seatrial_common.messaging.stored import Stored, stored_from
 from seatrial_common.messaging.tokens import unique_token
+from seatrial_common.records.converters import read_record
 from seatrial_common.settings import BusSettings
 from seatrial_common.storage.disk import full_disk
 from seatrial_common.telemetry import tracing
@@ -174,7 +175,7 @@ class Bus:
 
     async def at(self, kind: type[E], seq: int) -> E | None:
         data = await self.data_at(kind.STREAM, seq)
-        return None if data is None else kind.model_validate_json(data)
+        return None if data is None else read_record(kind, data)
 
     async def remembered_at(self, kind: type[E], seq: int) -> E | None:
         """The same for the few events that are read again and again. A new connection may find another stream."""
@@ -217,7 +218,7 @@ class Bus:
             if info.num_pending:
                 async with aclosing(read_in_order(self.client, kind.STREAM, info.name)) as batches:
                     async for batch in batches:
-                        events |= {entry.subject: kind.model_validate_json(entry.data) for entry in batch.entries}
+                        events |= {entry.subject: read_record(kind, entry.data) for entry in batch.entries}
                         seq = batch.entries[-1].seq if batch.entries else seq
                         if batch.caught_up or not batch.entries:
                             break

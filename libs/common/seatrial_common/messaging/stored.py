@@ -8,6 +8,7 @@ from nats.js.errors import APIError
 from pydantic_core import from_json
 
 from seatrial_common.contract.base import E
+from seatrial_common.records.converters import read_record
 
 _NOT_FOUND = 404
 
@@ -29,4 +30,4 @@ def stored_from(kind: type[E], answer: bytes) -> Stored[E] | None:
     message = said["message"]
     lines = a2b_base64(message.get("hdrs", "")).decode(errors="replace").split("\r\n")[1:]
     headers = {name: value.strip() for name, colon, value in (line.partition(":") for line in lines) if colon}
-    return Stored(kind.model_validate_json(a2b_base64(message.get("data", ""))), message["seq"], headers)
+    return Stored(read_record(kind, a2b_base64(message.get("data", ""))), message["seq"], headers)

@@ -9,6 +9,7 @@ from seatrial_common.contract.base import E
 from seatrial_common.contract.events import Reason
 from seatrial_common.contract.inbound import describe
 from seatrial_common.messaging.slots import Slots
+from seatrial_common.records.converters import read_record
 
 
 class UnreadableError(Exception):
@@ -27,7 +28,7 @@ class Delivery:
 
     def read(self, kind: type[E]) -> E:
         try:
-            return kind.model_validate_json(self.data)
+            return read_record(kind, self.data)
         except ValidationError as error:
             raise UnreadableError(describe(error)) from None
 

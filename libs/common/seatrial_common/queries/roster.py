@@ -12,6 +12,7 @@ from seatrial_common.contract.events import StatusChanged
 from seatrial_common.contract.status import LIVE, Status
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.messaging.tail import Entry, tail
+from seatrial_common.records.converters import read_record
 from seatrial_common.records.indexes import LiveSnapshot
 
 _STATUS = StatusChanged.at(submission_id="")
@@ -68,7 +69,7 @@ class Roster:
             if entry.seq <= self.seq or not entry.subject.startswith(_STATUS):
                 continue
             try:
-                status = StatusChanged.model_validate_json(entry.data)
+                status = read_record(StatusChanged, entry.data)
             except ValidationError:
                 continue  # The consumers that pass over it say so.
             self.seq = entry.seq

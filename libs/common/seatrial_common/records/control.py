@@ -26,3 +26,12 @@ class TokenUploaded(Event):
 
     name: str
     time: datetime = Field(default_factory=now)
+
+
+class Migrated(Event):
+    """A step of the start-up migration has finished."""
+
+    SUBJECT = "seatrial.control.migrated.{step}"
+    STREAM = "CONTROL"
+
+    step: str

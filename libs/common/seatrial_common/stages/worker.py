@@ -130,8 +130,8 @@ class _Worker:
         return flow.has(self._declared) and (not isinstance(event, Outcome) or flow.has_passed(event))
 
     def _is_blocked(self, event: RunEvent, status: StatusChanged, flow: Flow) -> bool:
-        """Then `Unblocked` starts it, and this event never does. A run of format 1 pinned nothing, and gets none."""
-        if isinstance(event, Rerun | Unblocked) or status.flow_seq is None:
+        """Then `Unblocked` starts it, and this event never does."""
+        if isinstance(event, Rerun | Unblocked):
             return False
         return self._stage.name in flow.blocked and status.run == event.run and status.status in self._wanted_while
 

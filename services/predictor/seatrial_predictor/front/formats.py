@@ -28,8 +28,8 @@ class Formats:
         self._tokenizer = vocabulary.tokenizer
         formatter = config.formatter
         self.own: Format = formatter if isinstance(formatter, Formatter) else self._repos_template()
-        self.is_format_1 = config.explicit is None
-        chosen = formatter != Formatter() or "formatter" in (config.explicit or ())
+        self.is_roleplay = config.chat_style == "roleplay"
+        chosen = formatter != Formatter() or "formatter" in config.explicit
         self._chat: Format | SubmissionError | None = self.own if chosen or not self._tokenizer.chat_template else None
         self._turn = threading.Lock()
 
@@ -39,7 +39,7 @@ class Formats:
             try:
                 self._chat = self._chat or self._repos_template()
             except SubmissionError as error:
-                self._chat = self.own if self.is_format_1 else error
+                self._chat = self.own if self.is_roleplay else error
         if isinstance(self._chat, SubmissionError):
             raise BrokenTemplateError(f"chat_template: {self._chat.message} {self._chat.remedy}")
         return self._chat
@@ -55,8 +55,7 @@ class Formats:
         return self._unless_explicit(_CONVERSATIONAL | ({"best_of": 8} if self._config.reward_repo else {}))
 
     def _unless_explicit(self, usual: dict[str, object]) -> GenerationParams:
-        explicit = usual if self._config.explicit is None else self._config.explicit
-        changes = {name: value for name, value in usual.items() if name not in explicit}
+        changes = {name: value for name, value in usual.items() if name not in self._config.explicit}
         return self._config.generation_params.model_copy(update=changes)
 
     def _repos_template(self) -> ChatTemplate:

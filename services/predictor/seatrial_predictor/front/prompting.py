@@ -76,11 +76,13 @@ class Prompter:
             encode = self._vocabulary.encode
             reply = replace(self._ending_at(turn_ends(chosen, conversation)), thoughts=THINK)
         else:
-            old = self._formats.is_format_1
-            variables = (NO_THINKING if old else {}) | chosen.variables | as_text(_variables(asked, chosen.mentions))
+            roleplay = self._formats.is_roleplay
+            variables = (
+                (NO_THINKING if roleplay else {}) | chosen.variables | as_text(_variables(asked, chosen.mentions))
+            )
             chat = replace(chat, messages=as_text(chat.messages), tools=as_text(chat.tools), variables=variables)
-            layout = chosen.lay_out_chat(replace(chat, persona=old))
-            if opens and (constrained or (old and not variables["enable_thinking"])):
+            layout = chosen.lay_out_chat(replace(chat, persona=roleplay))
+            if opens and (constrained or (roleplay and not variables["enable_thinking"])):
                 layout = _without_thinking(chosen, layout)
             encode = self._vocabulary.encode_exactly
             reply = replace(self._ending_at([chosen.turn_end]), thoughts=chosen.thoughts or THINK)

@@ -192,7 +192,7 @@ class Quantizer:
 
 async def _unblock_fidelity(run: Run) -> None:
     """A gate that was set after the run began still applies, though the run's flow defers the stage."""
-    if StageName.FIDELITY in run.flow.blocked and (await run.status()).flow_seq is not None:
+    if StageName.FIDELITY in run.flow.blocked:
         await run.bus.append_once(Unblocked(submission_id=run.id, run=run.number, stage=StageName.FIDELITY))
 
 
