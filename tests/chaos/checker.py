@@ -170,7 +170,6 @@ async def _of_workloads(world, deployed):
     if claims != {server.owner for server in servers if server.name in wanted}:
         found.append(f"{len(claims)} claims are held for {len(wanted)} servers")
     records = {variant_uri(it.config.variants, run.name) for it in servers if it.config.variants for run in it.runs}
-    records |= {server.handover for server in servers if server.handover}
     found += [f"{uri} is lost or left over" for uri in records ^ set(world.store.find(world.store.uri("servers/")))]
     return found
 

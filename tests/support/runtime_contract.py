@@ -100,13 +100,9 @@ class ServiceContract:
     def process_at(self, endpoint):
         return listener_at(endpoint)
 
-    async def test_a_service_is_handed_its_config_and_answers_until_it_is_deleted(self, store, runtime, artifact):
+    async def test_a_service_answers_until_it_is_deleted(self, runtime, artifact):
         spec = service(artifact, formatter={"response_template": AWKWARD}, generation_params={"best_of": 1})
         assert await runtime.inspect_service(spec.name) is None
-        store.ensure_bucket(handover := store.uri("handover.json"))
-        await runtime.start_service(service(store.uri("unfinished/"), handover=handover))
-        assert (await runtime.inspect_service(spec.name)).endpoint is None
-        store.put(handover, spec.config.model_dump_json().encode())
         first, second = await asyncio.gather(runtime.ensure_service(spec, ignore), runtime.ensure_service(spec, ignore))
         assert first == second == await runtime.inspect_service(spec.name)
         assert await runtime.list_workloads() == [SERVICE]

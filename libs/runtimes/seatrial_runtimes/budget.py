@@ -1,7 +1,7 @@
 """Shares each pool's GPUs, and one machine's memory, among all replicas of all services.
 
 Nothing can deadlock: a run that waits holds no slot, and the only GPUs that it can hold meanwhile are its service's.
-A head start gives those up, and a measurement that could never fit beside a deployed service is refused.
+A measurement that could never fit beside a deployed service is refused.
 """
 
 import asyncio
@@ -23,8 +23,6 @@ from seatrial_runtimes.specs import workload_of
 
 log = structlog.get_logger()
 
-SPARE = 0
-"""In place of a turn in the queue, for a claim that took what was spare."""
 _LONGEST_NAP = 30
 
 
@@ -57,19 +55,6 @@ class Budget:
             async with run.waiting(run.waiting_for or "gpus", "Waiting for room"):
                 while later := await self._ask(run, spec):
                     await asyncio.sleep(later.seconds)
-
-    async def take_spare(self, run: Run, spec: ServiceSpec) -> bool:
-        """Claims what the service needs if that is known to be free, and nobody waits. It never queues."""
-        name, gpus = self._need(run, spec)
-        if not gpus or name not in self.budgets:
-            return False
-        wanted = Claim(owner=spec.owner, gpus=gpus, since=SPARE)
-
-        def decide(pool: Pool) -> Pool:
-            return pool if pool.queue or pool.held + gpus > self.budgets[name] else pool.joined_by(wanted)
-
-        claim = (await self._change(name, decide)).claim_of(spec.owner)
-        return bool(claim and claim.granted)
 
     async def release(self, owner: Owner) -> None:
         """Looks in every pool, since the profile may have changed since the claim."""

@@ -93,11 +93,8 @@ class Runtime(Protocol):
         One that failed is removed, so that the next call starts afresh.
         """
 
-    async def start_service(self, spec: ServiceSpec) -> None:
-        """Starts the service unless it runs already."""
-
     async def ensure_service(self, spec: ServiceSpec, on_step: OnStep) -> Service:
-        """The same, and waits until it is ready."""
+        """Starts the service unless it runs already, and waits until it is ready."""
 
     async def inspect_service(self, name: str) -> Service | None: ...
 

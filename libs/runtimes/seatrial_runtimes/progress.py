@@ -25,7 +25,7 @@ def relay(run: Run) -> OnStep:
 
 
 @contextmanager
-def observed(run: Run, listener: OnStep | None = None) -> Iterator[OnStep]:
+def observed(run: Run) -> Iterator[OnStep]:
     """For one call of a runtime. Until the process first speaks, it is being scheduled, pulled and started."""
     started = now()
     phases: dict[str, datetime] = {}
@@ -34,8 +34,6 @@ def observed(run: Run, listener: OnStep | None = None) -> Iterator[OnStep]:
     async def on_step(step: Step) -> None:
         phases.update(step.phases)
         await pass_on(step)
-        if listener:
-            await listener(step)
 
     try:
         yield on_step
@@ -46,6 +44,6 @@ def observed(run: Run, listener: OnStep | None = None) -> Iterator[OnStep]:
                 tracing.record(name, min(max(begin, started), ended), min(end, ended))
 
 
-async def run_job(runtime: Runtime, spec: JobSpec, run: Run, listener: OnStep | None = None) -> dict[str, JsonValue]:
-    with observed(run, listener) as on_step:
+async def run_job(runtime: Runtime, spec: JobSpec, run: Run) -> dict[str, JsonValue]:
+    with observed(run) as on_step:
         return await runtime.run_job(spec, on_step)

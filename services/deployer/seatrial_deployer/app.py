@@ -4,7 +4,6 @@ from functools import partial
 
 from seatrial import stage
 from seatrial_common.contract.events import Outcome, StageName, StatusChanged, Wake
-from seatrial_common.contract.results import ArtifactExpected
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.messaging.subscriptions import Subscription
 from seatrial_common.migration import migrate
@@ -12,7 +11,6 @@ from seatrial_common.process.service import Component, run_service
 from seatrial_common.storage.store import Store
 from seatrial_deployer.costs import CostMeter
 from seatrial_deployer.gauges import report_pools
-from seatrial_deployer.head_starts import HeadStarts
 from seatrial_deployer.reconciler import Reconciler
 from seatrial_deployer.server_sweep import ServerSweeper
 from seatrial_deployer.settings import DeployerSettings
@@ -30,9 +28,8 @@ async def lifespan(settings: DeployerSettings, bus: Bus) -> AsyncIterator[list[C
     await migrate(bus, settings)
     async with open_runtime(settings) as runtime:
         budget = Budget(bus, budgets(settings))
-        deployments = Deployments(runtime, budget, store := Store(settings))
+        deployments = Deployments(runtime, budget, Store(settings))
         reconciler = Reconciler(bus, runtime, deployments, settings)
-        head_starts = HeadStarts(bus, runtime, budget, store, settings)
         deploy = stage(
             "deploy",
             after="quantize",
@@ -49,7 +46,6 @@ async def lifespan(settings: DeployerSettings, bus: Bus) -> AsyncIterator[list[C
             Subscription("reconcile", Outcome.at(stage=StageName.DEPLOY), reconciler.handle, slots=64),
             Subscription("tokens", StatusChanged.at(), partial(forget_token, bus, runtime), slots=4),
             Subscription("wake", Wake.at(), reconciler.handle_wake, slots=64),
-            Subscription("head-start", ArtifactExpected.at(), head_starts.handle, slots=16),
             Sleeper(bus, runtime, budget, deployments.starts, settings).run,
             Sweeper(bus, runtime, budget, settings.sweep_interval).run,
             ServerSweeper(bus, deployments.attachments, deployments.starts, settings.sweep_interval).run,

@@ -10,7 +10,7 @@ from pydantic_core import to_json
 
 from seatrial_common.contract.events import EndpointMoved, StageName
 from seatrial_common.contract.predict import LORA_FAMILIES, variant_uri
-from seatrial_common.contract.results import ArtifactExpected, DeployResult, QuantizeResult
+from seatrial_common.contract.results import DeployResult, QuantizeResult
 from seatrial_common.errors import FinalError, NotReadyError, PlatformError
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.process.reports import Failure
@@ -18,7 +18,7 @@ from seatrial_common.queries.outcomes import current_outcome
 from seatrial_common.stages.run import Run
 from seatrial_common.stages.waking import Attachment
 from seatrial_common.storage.store import Store
-from seatrial_deployer.servers import Server, Servers, Tenant, change_servers, handover_of, records_of
+from seatrial_deployer.servers import Server, Servers, Tenant, change_servers, records_of
 from seatrial_runtimes.budget import Budget
 from seatrial_runtimes.port import Runtime, ServiceSpec, Vitals
 from seatrial_runtimes.specs import service_spec, workload_of
@@ -47,8 +47,6 @@ class Attachments:
         chosen = Attachment(submission_id=run.id, run=run.number, key=_key_of(run, own, shares))
         key = (attachment or (await self._bus.append_once(chosen)).event).key
         founded = Server.of(await self._shared(run, own) if shares else own, key, run.submission.hardware)
-        if run.hardware.download == "s3" and await run.get(ArtifactExpected):
-            founded = founded.model_copy(update={"handover": handover_of(run, self._store)})
         group = await change_servers(self._bus, key, lambda group: group.joined_by(founded, own.config))
         if (server := group.serving(tenant_of(run))) is None:
             raise FinalError("released", "The run has been released.", "Redeploy.")
@@ -91,7 +89,7 @@ class Attachments:
 
     async def remove(self, server: Server) -> None:
         await self._budget.remove(self._runtime, server.workload)
-        if records := server.config.variants or server.handover:
+        if records := server.config.variants:
             await asyncio.to_thread(self._store.remove, records)
         if server.key:
             await change_servers(self._bus, server.key, lambda group: group.without(server))

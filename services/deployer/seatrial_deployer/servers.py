@@ -10,7 +10,7 @@ from seatrial_common.contract.base import Event, Record
 from seatrial_common.contract.events import Reason
 from seatrial_common.contract.hardware import HardwareProfile
 from seatrial_common.contract.names import service_name
-from seatrial_common.contract.predict import RUNS_PATH, PredictorConfig, variant_uri
+from seatrial_common.contract.predict import RUNS_PATH, PredictorConfig
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.records.workloads import Owner
 from seatrial_common.stages.run import Run
@@ -49,8 +49,6 @@ class Server(Record):
     runs: list[Tenant]
     state: Literal["awake", "asleep", "waking"] = "awake"
     why_asleep: Reason | None = None
-    handover: str | None = None
-    """Where its config is put, for a predictor that had a head start."""
 
     @classmethod
     def of(cls, spec: ServiceSpec, key: str | None, hardware: str) -> Self:
@@ -117,10 +115,6 @@ class Servers(Event):
 def records_of(run: Run, store: Store) -> str:
     """The prefix for what the server that this run starts must read."""
     return store.uri(f"servers/{run.name}-{run.submission.uid}/")
-
-
-def handover_of(run: Run, store: Store) -> str:
-    return variant_uri(records_of(run, store), "_server")  # No run can have that name.
 
 
 async def change_servers(bus: Bus, key: str, change: Callable[[Servers], Servers]) -> Servers:

@@ -15,7 +15,7 @@ from seatrial_common.stages.waking import is_kept_awake
 from seatrial_deployer.servers import Server, all_servers
 from seatrial_deployer.settings import DeployerSettings
 from seatrial_deployer.starts import Starts
-from seatrial_runtimes.budget import SPARE, Budget
+from seatrial_runtimes.budget import Budget
 from seatrial_runtimes.port import Runtime
 
 log = structlog.get_logger()
@@ -82,13 +82,11 @@ class Sleeper:
         return 0
 
     async def _make_room(self, pool: Pool, longest_idle_first: list[Server]) -> None:
-        """For the first in the queue, and only if that is enough for it. Head starts give way by themselves."""
+        """For the first in the queue, and only if that is enough for it."""
         budget = self._budget.budgets.get(pool.name, 0)
         if (first := next((claim for claim in pool.queue if claim.gpus <= budget), None)) is None:
             return
-        owners = {server.owner for server in await all_servers(self._bus)}
-        head_starts = [claim for claim in pool.claims if claim.since == SPARE and claim.owner not in owners]
-        lacking = pool.held - sum(claim.gpus for claim in head_starts) + first.gpus - budget
+        lacking = pool.held + first.gpus - budget
         chosen = []
         for server in longest_idle_first:
             if lacking > 0 and (claim := pool.claim_of(server.owner)) and claim.granted:

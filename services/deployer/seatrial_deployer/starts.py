@@ -64,9 +64,6 @@ class Starts:
         spec = server.spec(run.hardware)
         try:
             await self._budget.hold(run, spec)
-            if server.handover:
-                await self._drop_if_unplaced(server)
-                await asyncio.to_thread(self._store.put, server.handover, spec.config.model_dump_json().encode())
             async with reporting_damage(self._bus, spec.config.artifact):
                 await run.progress("Starting the predictor")
                 with observed(run) as on_step:
@@ -74,8 +71,6 @@ class Starts:
         finally:
             if await as_it_stands(self._bus, server) is None:  # It may have started just after its removal.
                 await self._stop(server)
-                if server.handover:
-                    await asyncio.to_thread(self._store.delete, server.handover)
         if service.endpoint is None:
             raise PlatformError("predictor_gone", "The predictor has ended.", "Redeploy.")
         if server.key and service.image and not server.image:  # So that it wakes as what was checked.
@@ -124,11 +119,6 @@ class Starts:
                 await publish_health(self._bus, tenant.submission_id, tenant.run, *standing)
 
         await asyncio.gather(*map(tell, tenants))
-
-    async def _drop_if_unplaced(self, server: Server) -> None:
-        """A head start may have waited for its own quantizer's node, which must not count towards `no_capacity`."""
-        if (service := await self._runtime.inspect_service(server.name)) and not (service.replicas or service.endpoint):
-            await self._runtime.delete(server.workload)
 
     async def _stop(self, server: Server) -> None:
         await self._budget.remove(self._runtime, server.workload)

@@ -19,9 +19,8 @@ from seatrial_common.process.signals import run_until_signal
 from seatrial_common.process.threads import LOW_SPIN_ENV
 from seatrial_common.records.converters import read_record
 from seatrial_common.telemetry import tracing
-from seatrial_predictor.artifact import FETCHED_AHEAD, fetch_artifact
+from seatrial_predictor.artifact import fetch_artifact
 from seatrial_predictor.compute import Compute
-from seatrial_predictor.handover import wait_for_handover
 from seatrial_predictor.routes import Routes
 from seatrial_predictor.variants import Variants
 
@@ -34,10 +33,6 @@ def serve(config: PredictorConfig, host: str, port: int, on_step: StepSink, on_r
     """Serves until SIGTERM, and then finishes the requests that it has."""
 
     async def run(config: PredictorConfig, scratch: Path, compute: Compute) -> None:
-        if config.handover:
-            compute.submit(import_module, _ASSEMBLY)
-            async with serve_http(Routes(config).app(), host, port):  # It answers that it is loading.
-                config = await wait_for_handover(config.handover, config.artifact, scratch / FETCHED_AHEAD)
         routes = Variants(config) if config.variants else Routes(config)
         # The engine is opened last and closed last, so that it outlives the requests that are drained.
         async with AsyncExitStack() as engine, serve_http(routes.app(), host, port) as bound:

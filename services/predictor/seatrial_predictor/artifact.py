@@ -1,6 +1,5 @@
 """Brings an artifact to the local disk, and checks it against its manifest."""
 
-import shutil
 from functools import partial
 from pathlib import Path
 
@@ -19,9 +18,6 @@ from seatrial_predictor.cache import FileCache
 from seatrial_predictor.settings import PredictorSettings
 
 log = structlog.get_logger()
-
-FETCHED_AHEAD = ".ahead"
-"""A folder in the scratch. Its files are checked like any that are downloaded."""
 
 _REMEDY = "Submit the model again, which makes the artifact anew. For `seatrial serve`, quantize it again."
 
@@ -60,7 +56,7 @@ def _download(prefix: str, folder: Path, on_step: StepSink, cached: bool = True)
     cache = place and FileCache(place, settings.artifact_cache_size)
     for done, (name, entry) in enumerate(files.items()):
         on_step(Step(message="Fetching the artifact", phase="fetching", done=done, total=len(files)))
-        download = partial(_fetch, store, prefix + name, folder / FETCHED_AHEAD / name)
+        download = partial(store.download, prefix + name)
         try:
             kept = cache.get(entry, download) if cache else None
         except OSError as error:
@@ -70,15 +66,7 @@ def _download(prefix: str, folder: Path, on_step: StepSink, cached: bool = True)
             (folder / name).symlink_to(kept)
         else:
             download(folder / name)
-    shutil.rmtree(folder / FETCHED_AHEAD, ignore_errors=True)
     return folder
-
-
-def _fetch(store: Store, uri: str, ahead: Path, path: Path) -> None:
-    if ahead.exists():
-        shutil.move(ahead, path)
-    else:
-        store.download(uri, path)
 
 
 def _manifest(folder: Path) -> Manifest:

@@ -14,7 +14,7 @@
 {{- $allow = append $allow (print . ".*.>") }}
 {{- end }}
 {{- $deny := list }}
-{{- $consumers := list "intake" "requests" "outcomes" "releases" "quantize" "fidelity" "mirror" "deploy" "reconcile" "teardown" "stress-check" "score" "profile" "score-rerun" "profile-rerun" "repeats" "tokens" "wake" "head-start" "health" "stage-evaluate" "stage-evaluate-Rerun" "stage-evaluate-Unblocked" }}
+{{- $consumers := list "intake" "requests" "outcomes" "releases" "quantize" "fidelity" "mirror" "deploy" "reconcile" "teardown" "stress-check" "score" "profile" "score-rerun" "profile-rerun" "repeats" "tokens" "wake" "health" "stage-evaluate" "stage-evaluate-Rerun" "stage-evaluate-Unblocked" }}
 {{- range list "quantize" "fidelity" "mirror" "deploy" "stress-check" }}
 {{- $consumers = append $consumers (print . "-unblocked") }}
 {{- end }}

@@ -50,8 +50,6 @@ class PredictorConfig(Record):
     """Set for a shared server: the `s3://` prefix of its runs' own configs, each as `<name>.json`."""
     founder: str | None = Field(default=None, exclude_if=lambda name: name is None)
     """The run that a shared server also serves at its root."""
-    handover: str | None = Field(default=None, exclude_if=lambda uri: uri is None)
-    """Set while `artifact` is still being written: where in S3 the config will be that takes this one's place."""
 
 
 def variant_uri(prefix: str, name: str) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from pydantic import Field
 
 from seatrial_common.contract.base import Record
-from seatrial_common.contract.events import RunEvent, StageName
+from seatrial_common.contract.events import StageName
 from seatrial_common.contract.openai import Serving
 from seatrial_common.contract.profiles import Profile
 from seatrial_common.contract.suites import EVALUATE, EvaluateResult
@@ -107,14 +107,6 @@ class QuantizeResult(Record):
     def weights(self) -> str:
         """Names all the weights that are served."""
         return self.artifact_uri + (self.adapter_uri or "")
-
-
-class ArtifactExpected(RunEvent):
-    """A job is writing the run's artifact, and should have it whole within minutes. Written once."""
-
-    SUBJECT = "seatrial.index.expected.{submission_id}.{run}"
-
-    estimate: QuantizeResult
 
 
 class DeployResult(Record):

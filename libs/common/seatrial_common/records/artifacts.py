@@ -35,10 +35,6 @@ class Survey(Record):
     adapter: AdapterSurvey | None = None
     adapter_bytes: int = 0
     private: bool = False
-    model_type: str | None = None
-    parameters: int = 0
-    artifact_bytes: int = 0
-    """An estimate."""
 
 
 class SurveyRecord(RunEvent):

@@ -63,9 +63,6 @@ class KubernetesRuntime:
                 await relay.tell(said.step or _stage_of(pods, error))
                 await change(_POLL_SECONDS)
 
-    async def start_service(self, spec: ServiceSpec) -> None:
-        await self._ensure_server(spec)
-
     async def ensure_service(self, spec: ServiceSpec, on_step: OnStep) -> Service:
         relay = _Relay(on_step)
         patience = _Patience(self._settings.cluster_patience)

@@ -69,11 +69,8 @@ class LocalRuntime:
             raise said.error(spec.name)
         return said.result
 
-    async def start_service(self, spec: ServiceSpec) -> None:
-        await _uninterrupted(lambda: self._start(spec))
-
     async def ensure_service(self, spec: ServiceSpec, on_step: OnStep) -> Service:
-        await self.start_service(spec)
+        await _uninterrupted(lambda: self._start(spec))
         silence = asyncio.create_task(self._until_silent(spec.name))
         try:
             said = await self._follow(spec.name, on_step, until=lambda said: said.ready or silence.done())

@@ -15,7 +15,7 @@ from seatrial_quantizer import texts
 from seatrial_quantizer.adapters.changes import reason_to_merge
 from seatrial_quantizer.preflight import memory
 from seatrial_quantizer.preflight.dimensions import Dimensions
-from seatrial_quantizer.preflight.fit import Serving, refuse_misfit, weight_bytes
+from seatrial_quantizer.preflight.fit import Serving, refuse_misfit
 from seatrial_quantizer.preflight.headers import read_headers
 from seatrial_quantizer.preflight.repo import ListPickle, Repo, contents_of, inspect_repo, refuse_changed, text_settings
 from seatrial_quantizer.preflight.selection import CONFIG, select_files
@@ -77,9 +77,6 @@ def survey(order: QuantizeRequest, tries: int = TRIES, list_pickle: ListPickle |
         reward_commit=reward_commit,
         reward_bytes=reward_bytes,
         source_bytes=repo.weight_bytes,
-        model_type=str(model.settings.get("model_type")),
-        parameters=model.projected + model.others,
-        artifact_bytes=weight_bytes(model, order.profile),
         quantize_memory=to_calibrate if text else memory.TO_ROUND,
         fidelity_memory=memory.beside_a_gpu(shape) if on_gpu else memory.to_measure(shape),
     )

@@ -25,14 +25,13 @@ from seatrial_quantizer.preflight import survey as preflight
 from seatrial_quantizer.preflight.survey import NeedsTorchError, pin_request
 from seatrial_quantizer.request import QuantizeRequest
 from seatrial_quantizer.settings import QuantizerSettings
-from seatrial_quantizer.stages.expectation import Expectation
 from seatrial_quantizer.stages.fidelity import Fidelity
 from seatrial_quantizer.stages.ownership import compare_and_swap
 from seatrial_quantizer.stages.search import ProfileSearch
 from seatrial_quantizer.stages.specs import attempts_prefix, job_spec, quantize_request, quantizer_spec
 from seatrial_quantizer.stages.verification import is_whole
 from seatrial_runtimes.budget import Budget
-from seatrial_runtimes.port import JobSpec, OnStep, Runtime, Workload
+from seatrial_runtimes.port import JobSpec, Runtime, Workload
 from seatrial_runtimes.progress import run_job
 from seatrial_runtimes.specs import workload_of
 
@@ -140,10 +139,8 @@ class Quantizer:
         order = pin_request(self._order(run, profile), survey)
         order = order_for_base(order) if survey.adapter and survey.adapter.identity else order
         spec = quantizer_spec(run.submission, run.number, run.hardware.with_job_memory(survey.quantize_memory), order)
-        may_be_passed_over = run.submission.profile == "auto"
-        listener = None if may_be_passed_over else Expectation(run, survey, order).on_step
         async with turns.shared_turn(run):
-            return await self._in_job(run, spec, listener)
+            return await self._in_job(run, spec)
 
     async def _store_adapter(self, run: Run, survey: Survey) -> Made:
         hardware = run.hardware.for_light_job().with_job_memory(memory.to_store_adapter(survey.adapter_bytes))
@@ -151,8 +148,8 @@ class Quantizer:
         spec = job_spec(run.submission, _side_job(run, "adapter"), hardware, "seatrial_quantizer.adapters.job", order)
         return await self._in_job(run, spec)
 
-    async def _in_job(self, run: Run, spec: JobSpec, listener: OnStep | None = None) -> QuantizeResult:
-        result = QuantizeResult.model_validate(await run_job(self._runtime, spec, run, listener))
+    async def _in_job(self, run: Run, spec: JobSpec) -> QuantizeResult:
+        result = QuantizeResult.model_validate(await run_job(self._runtime, spec, run))
         if not await self._is_whole(run, result):
             await self._runtime.delete(Workload(kind="job", name=spec.name, owner=spec.owner))
             remedy = "Give the service and its jobs the same SEATRIAL_S3_* settings."
