@@ -3,12 +3,12 @@
 import json
 from pathlib import Path
 
+from seatrial_common.commands.submissions import submit
 from seatrial_common.contract.predict import PredictRequest
 from seatrial_common.contract.results import RESULTS
 from seatrial_common.records.artifacts import Artifact, FidelityRecord, SurveyRecord
 from seatrial_deployment_manager.app import lifespan
 from seatrial_deployment_manager.settings import ManagerSettings
-from seatrial_inference.submissions import submit
 from seatrial_predictor.artifact import fetch_artifact
 from tests.support.gateway import gateway
 from tests.support.services import QUICK, running

@@ -14,12 +14,12 @@ from peft import LoraConfig, get_peft_model
 from transformers import AutoModelForCausalLM
 
 from bench.checkpoints import SMALL
+from seatrial_common.commands.submissions import request, submit
 from seatrial_common.contract.events import EndpointMoved
 from seatrial_common.contract.generation import GenerationParams
 from seatrial_common.contract.predict import ChatMessage, PredictRequest
 from seatrial_common.messaging.bus import Bus
 from seatrial_inference.predict import PredictClient
-from seatrial_inference.submissions import request, submit
 from tests.support.stack import Stack, listener_at
 from tests.support.waiting import eventually, status_is
 

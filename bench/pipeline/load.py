@@ -18,13 +18,13 @@ from bench.gateway import battles, publish
 from bench.pipeline.hollow import STAGES
 from bench.platform import Platform, platform
 from bench.tables import heading, row
+from seatrial_common.commands.submissions import request, submit
 from seatrial_common.contract.base import Event
 from seatrial_common.contract.events import LogLine, StatusChanged
 from seatrial_common.contract.feedback import Rating
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.process.ports import free_port
 from seatrial_common.records.indexes import LiveSnapshot
-from seatrial_inference.submissions import request, submit
 from tests.chaos.checker import whole
 from tests.support.waiting import MEASURES, drained, eventually, outcome_of, status_is
 

@@ -14,12 +14,12 @@ from bench.checkpoints import LARGE, SMALL
 from bench.quantize.runs import run
 from bench.tables import heading, row
 from seatrial_cli.stack.description import S3Access
+from seatrial_common.commands.submissions import request, submit
 from seatrial_common.contract.events import EndpointMoved
 from seatrial_common.contract.generation import GenerationParams
 from seatrial_common.contract.predict import ChatMessage, PredictRequest
 from seatrial_common.messaging.bus import Bus
 from seatrial_inference.predict import PredictClient
-from seatrial_inference.submissions import request, submit
 from tests.support.stack import Stack
 from tests.support.waiting import eventually, outcome_of, status_is
 

@@ -13,10 +13,10 @@ from types import SimpleNamespace
 import aiohttp
 import pytest
 
+from seatrial_common.commands.submissions import request, submit
 from seatrial_common.contract.events import StatusChanged
 from seatrial_common.settings import StoreSettings
 from seatrial_common.storage.store import Store
-from seatrial_inference.submissions import request, submit
 from tests.chaos.checker import settled, violations
 from tests.chaos.doomed import PLANTED
 from tests.chaos.nemesis import Nemesis, fill

@@ -4,11 +4,11 @@ from contextlib import asynccontextmanager
 
 import aiohttp
 
+from seatrial_common.commands.submissions import submit
 from seatrial_common.contract.events import EndpointMoved
 from seatrial_common.process.ports import free_port
 from seatrial_gateway.app import lifespan
 from seatrial_gateway.settings import GatewaySettings
-from seatrial_inference.submissions import submit
 from tests.support.services import QUICK, end_stage, running
 from tests.support.waiting import status_is
 

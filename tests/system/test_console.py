@@ -9,10 +9,10 @@ import pytest
 from axe_playwright_python.async_playwright import Axe
 from playwright.async_api import async_playwright, expect
 
+from seatrial_common.commands.submissions import request, submit
 from seatrial_common.contract.submission import Submission
 from seatrial_deployment_manager.app import lifespan
 from seatrial_deployment_manager.settings import ManagerSettings
-from seatrial_inference.submissions import request, submit
 from tests.support import greeting_gate
 from tests.support.adapters import save_adapter
 from tests.support.browser import QUIET, chromium

@@ -6,8 +6,8 @@ import os
 import shutil
 import signal
 
+from seatrial_common.commands.submissions import request, submit
 from seatrial_common.contract.events import Outcome, Progress, StatusChanged
-from seatrial_inference.submissions import request, submit
 from tests.support.services import SMALL_CHECKS
 from tests.support.stack import Stack, processes_in
 from tests.support.waiting import events, eventually, outcome_of, status_is

@@ -7,6 +7,7 @@ import random
 import aiohttp
 import pytest
 
+from seatrial_common.commands.submissions import request, submit
 from seatrial_common.contract.control import DeadLetter
 from seatrial_common.contract.events import Receipt
 from seatrial_common.contract.feedback import Rating
@@ -14,7 +15,6 @@ from seatrial_common.contract.submission import Created
 from seatrial_deployment_manager.app import lifespan
 from seatrial_deployment_manager.settings import ManagerSettings
 from seatrial_gateway.server import OPERATIONS
-from seatrial_inference.submissions import request, submit
 from tests.support import hostile
 from tests.support.gateway import ANN, HELLO, KEYS, ROOT, deploy, gateway
 from tests.support.services import QUICK, running

@@ -12,8 +12,8 @@ import aiohttp
 import psutil
 import pytest
 
+from seatrial_common.commands.submissions import submit
 from seatrial_common.contract.events import Receipt
-from seatrial_inference.submissions import submit
 from seatrial_runtimes.local.process import Process
 from tests.support.artifacts import configure
 from tests.support.stack import seatrial

@@ -14,8 +14,8 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from yarl import URL
 
 import seatrial
+from seatrial_common.commands.submissions import request, submit
 from seatrial_common.contract.events import EndpointMoved, HealthChanged, Wake
-from seatrial_inference.submissions import request, submit
 from tests.support import tiny
 from tests.support.gateway import Client
 from tests.support.services import SMALL_CHECKS

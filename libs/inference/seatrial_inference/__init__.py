@@ -1,1 +1,1 @@
-"""Clients of a predictor and of the platform, with load generation and its statistics."""
+"""Clients of predictors and OpenAI-compatible servers, with load generation and its statistics."""

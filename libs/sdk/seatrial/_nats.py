@@ -7,6 +7,7 @@ from collections.abc import AsyncGenerator, Mapping
 from dataclasses import replace
 
 from seatrial.client import POLL_SECONDS, Client, accepted, checked_alias, checked_id, unknown_submission
+from seatrial_common.commands import submissions
 from seatrial_common.contract.aliases import Alias, Move
 from seatrial_common.contract.control import DeadLetter, Pause
 from seatrial_common.contract.events import Health, HealthChanged, LogLine, Receipt, StatusChanged
@@ -29,7 +30,6 @@ from seatrial_common.queries.timeline import SubmissionEvent, Timeline
 from seatrial_common.queries.usage import read_usage
 from seatrial_common.records.control import Replay
 from seatrial_common.stages import registry
-from seatrial_inference import submissions
 from seatrial_inference.predict import PredictClient
 
 _REPLY_SECONDS = 300

@@ -5,6 +5,7 @@ from datetime import timedelta
 
 import structlog
 
+from seatrial_common.commands.submissions import INTAKE
 from seatrial_common.contract.base import Event, now
 from seatrial_common.contract.events import Outcome, Progress, StageName, StatusChanged
 from seatrial_common.contract.names import UPLOADED_TOKEN
@@ -15,7 +16,6 @@ from seatrial_common.messaging.bus import Bus
 from seatrial_common.messaging.subscriptions import Delivery, RetryAfter
 from seatrial_common.queries.roster import Roster
 from seatrial_common.records.control import TokenUploaded
-from seatrial_inference.submissions import INTAKE
 from seatrial_runtimes.port import Runtime
 
 log = structlog.get_logger()

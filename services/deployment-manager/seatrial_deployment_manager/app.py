@@ -3,6 +3,7 @@ from contextlib import asynccontextmanager
 
 import aiohttp
 
+from seatrial_common.commands.submissions import INTAKE, REQUESTS
 from seatrial_common.contract.events import HealthChanged, Outcome, Repeated, StatusChanged
 from seatrial_common.contract.submission import Created
 from seatrial_common.messaging.bus import Bus
@@ -21,7 +22,6 @@ from seatrial_deployment_manager.ratings.keeper import keep_ratings
 from seatrial_deployment_manager.requests import Requests
 from seatrial_deployment_manager.settings import ManagerSettings
 from seatrial_deployment_manager.webhooks import webhook_subscriptions
-from seatrial_inference.submissions import INTAKE, REQUESTS
 
 
 @asynccontextmanager

@@ -2,6 +2,7 @@
 
 import asyncio
 
+from seatrial_common.commands.submissions import INTAKE
 from seatrial_common.contract.aliases import ALIAS_ACTIONS
 from seatrial_common.contract.base import Event
 from seatrial_common.contract.cloudevents import read_inbound
@@ -19,7 +20,6 @@ from seatrial_common.queries.report import read_report
 from seatrial_common.telemetry import tracing
 from seatrial_deployment_manager.aliases.requests import AliasRequests
 from seatrial_deployment_manager.lifecycle import Lifecycle
-from seatrial_inference.submissions import INTAKE
 
 _TRIGGERS = {trigger.value: trigger for trigger in (Trigger.DEACTIVATE, Trigger.TEARDOWN, Trigger.REDEPLOY)}
 _ACTIONS = (*_TRIGGERS, "rerun", "pin", "unpin")

@@ -7,13 +7,13 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from seatrial_cli.commands.recovery import parse_time
+from seatrial_common.commands.submissions import submit
 from seatrial_common.contract.base import now
 from seatrial_common.contract.events import Progress, StageName
 from seatrial_common.contract.results import TeardownResult
 from seatrial_common.errors import FinalError, SubmissionError
 from seatrial_deployment_manager.app import lifespan
 from seatrial_deployment_manager.settings import ManagerSettings
-from seatrial_inference.submissions import submit
 from tests.support.services import QUICK, accept, built_in, running
 from tests.support.stack import seatrial
 from tests.support.waiting import eventually, outcome_of, status_is

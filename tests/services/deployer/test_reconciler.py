@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 import psutil
 import pytest
 
+from seatrial_common.commands.submissions import submit
 from seatrial_common.contract.events import EndpointMoved, HealthChanged
 from seatrial_common.errors import OutageError
 from seatrial_common.storage.store import Store
@@ -15,7 +16,6 @@ from seatrial_deployer.app import lifespan
 from seatrial_deployer.settings import DeployerSettings
 from seatrial_deployment_manager import app as manager
 from seatrial_deployment_manager.settings import ManagerSettings
-from seatrial_inference.submissions import submit
 from seatrial_runtimes.local import runtime as local
 from seatrial_runtimes.local.process import Process
 from seatrial_runtimes.local.runtime import LocalRuntime

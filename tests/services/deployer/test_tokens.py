@@ -3,6 +3,7 @@ from datetime import timedelta
 
 import pytest
 
+from seatrial_common.commands.submissions import submit
 from seatrial_common.contract.base import now
 from seatrial_common.contract.events import StatusChanged
 from seatrial_common.messaging.subscriptions import Delivery
@@ -11,7 +12,6 @@ from seatrial_deployer.settings import DeployerSettings
 from seatrial_deployer.tokens import forget_token, sweep_tokens
 from seatrial_deployment_manager.app import lifespan
 from seatrial_deployment_manager.settings import ManagerSettings
-from seatrial_inference.submissions import submit
 from seatrial_runtimes.local.runtime import LocalRuntime
 from tests.support.services import QUICK, accept, end_stage, running
 from tests.support.waiting import drained, events

@@ -3,11 +3,11 @@ import json
 
 import pytest
 
+from seatrial_common.commands.submissions import request, submit
 from seatrial_common.contract.control import DeadLetter
 from seatrial_common.contract.events import Receipt, Rejected, StatusChanged
 from seatrial_common.contract.submission import Submission
 from seatrial_deployment_manager.registry import Registry
-from seatrial_inference.submissions import request, submit
 from tests.support.waiting import drained, events, eventually, status_is
 
 

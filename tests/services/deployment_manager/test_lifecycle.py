@@ -2,8 +2,8 @@ import asyncio
 
 import pytest
 
+from seatrial_common.commands.submissions import request, submit
 from seatrial_common.contract.events import EndpointMoved, Receipt, Released, StatusChanged
-from seatrial_inference.submissions import request, submit
 from tests.support.services import end_stage
 from tests.support.waiting import drained, events, eventually, status_is
 

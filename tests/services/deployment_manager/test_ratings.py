@@ -1,13 +1,13 @@
 import asyncio
 from functools import partial
 
+from seatrial_common.commands.submissions import request
 from seatrial_common.contract.events import Released, StatusChanged
 from seatrial_common.contract.feedback import Rating
 from seatrial_common.queries.roster import Roster
 from seatrial_common.records.indexes import LiveSnapshot
 from seatrial_deployment_manager.ratings import keeper
 from seatrial_deployment_manager.ratings.snapshots import load_ledger
-from seatrial_inference.submissions import request
 from tests.support.gateway import deploy
 from tests.support.services import end_stage
 from tests.support.waiting import eventually, status_is

@@ -6,11 +6,11 @@ from collections import Counter
 import pytest
 from aiohttp import web
 
+from seatrial_common.commands.submissions import request
 from seatrial_common.contract.aliases import Alias
 from seatrial_common.contract.events import StatusChanged
 from seatrial_deployment_manager.app import lifespan
 from seatrial_deployment_manager.settings import ManagerSettings
-from seatrial_inference.submissions import request
 from tests.support.gateway import ANN, BO, HELLO, KEYS, ROOT, deploy, gateway
 from tests.support.predictors import chat_reply, reply, scripted
 from tests.support.services import QUICK, end_stage, running

@@ -2,9 +2,9 @@ import asyncio
 import random
 from collections import Counter
 
+from seatrial_common.commands.submissions import request
 from seatrial_common.contract.feedback import Battle, Rating
 from seatrial_gateway.pairing import pairing
-from seatrial_inference.submissions import request
 from tests.support.gateway import ANN, BO, HELLO, KEYS, ROOT, deploy, gateway
 from tests.support.waiting import eventually
 

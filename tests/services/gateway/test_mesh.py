@@ -6,10 +6,10 @@ import openai
 import pytest
 from aiohttp import web
 
+from seatrial_common.commands.submissions import request, submit
 from seatrial_common.contract.events import EndpointMoved, Reason, Wake
 from seatrial_common.queries.health import publish_health
 from seatrial_gateway.mesh import upstream
-from seatrial_inference.submissions import request, submit
 from tests.support.gateway import HELLO, deploy, gateway
 from tests.support.predictors import reply, scripted
 from tests.support.services import end_stage

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from seatrial_common.commands.submissions import request, submit
 from seatrial_gateway.server import OPERATIONS
-from seatrial_inference.submissions import request, submit
 from tests.support.gateway import ANN, BO, HELLO, KEYS, ROOT, deploy, gateway
 from tests.support.services import end_stage
 from tests.support.waiting import eventually, status_is

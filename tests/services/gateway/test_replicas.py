@@ -7,10 +7,10 @@ import pytest
 from aiohttp import ThreadedResolver
 from yarl import URL
 
+from seatrial_common.commands.submissions import submit
 from seatrial_common.contract.events import EndpointMoved
 from seatrial_common.process.ports import free_port
 from seatrial_gateway.mesh import replicas
-from seatrial_inference.submissions import submit
 from tests.support.gateway import gateway
 from tests.support.predictors import reply, scripted
 from tests.support.services import end_stage

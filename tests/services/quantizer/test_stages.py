@@ -9,6 +9,7 @@ from datetime import timedelta
 
 import pytest
 
+from seatrial_common.commands.submissions import submit
 from seatrial_common.contract.aliases import Alias
 from seatrial_common.contract.events import Outcome, Progress, Reason, StageName
 from seatrial_common.contract.hardware import BUILT_IN
@@ -18,7 +19,6 @@ from seatrial_deployer import app as deployer
 from seatrial_deployer.settings import DeployerSettings
 from seatrial_deployment_manager import app as manager
 from seatrial_deployment_manager.settings import ManagerSettings
-from seatrial_inference.submissions import submit
 from seatrial_quantizer.app import lifespan
 from seatrial_quantizer.gc import collect
 from seatrial_quantizer.preflight import memory

@@ -6,12 +6,12 @@ import pytest
 from aiohttp import web
 
 from seatrial_cli.commands.verdicts import has_failed
+from seatrial_common.commands.submissions import request
 from seatrial_common.contract.events import EndpointMoved, Repeated
 from seatrial_common.queries.health import has_required_score
 from seatrial_common.queries.report import read_report
 from seatrial_deployment_manager.app import lifespan as manager
 from seatrial_deployment_manager.settings import ManagerSettings
-from seatrial_inference.submissions import request
 from seatrial_scorer.app import lifespan
 from seatrial_scorer.settings import ScorerSettings
 from seatrial_scorer.statistics import interval

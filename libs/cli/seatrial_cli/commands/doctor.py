@@ -18,13 +18,13 @@ from seatrial_cli.commands.options import Json
 from seatrial_cli.connection import call_gateway, gateway_url, store_settings, with_bus, with_client
 from seatrial_cli.output import as_cli_error, one_line, out, print_json
 from seatrial_cli.services import SERVICES, package_of
+from seatrial_common.commands.submissions import INTAKE
 from seatrial_common.contract.base import Event
 from seatrial_common.contract.control import DeadLetter
 from seatrial_common.errors import FinalError
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.queries.flow import stage_states
 from seatrial_common.settings import HardwareSettings, load
-from seatrial_inference.submissions import INTAKE
 from seatrial_runtimes.factory import open_runtime
 from seatrial_runtimes.settings import RuntimeSettings
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from pydantic import Field, JsonValue, PositiveInt, SecretStr
 
+from seatrial_common.commands import submissions
 from seatrial_common.contract.api import RECEIPT_HEADER
 from seatrial_common.contract.base import Record
 from seatrial_common.contract.blends import Member
@@ -24,7 +25,6 @@ from seatrial_common.records.control import TokenUploaded
 from seatrial_common.telemetry import tracing
 from seatrial_gateway.refusals import refusal_of
 from seatrial_gateway.routing import Call, Operation
-from seatrial_inference import submissions
 
 _UNSEEN: set[asyncio.Task[Any]] = set()
 
