@@ -1,77 +1,97 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# How many processes run the tests. The default is one for each core, and 0 runs them in pytest's own process.
+WORKERS ?= logical
+PYTEST := $(BIN)/pytest --numprocesses $(WORKERS) --maxprocesses 8 --ignore tests/images --ignore tests/vllm
 
-.PHONY: install demo test test-cluster test-images test-vllm bench-quantize bench-serve bench-judge bench-profile bench-gateway bench-pipeline bench-density chaos lint format docs judge constraints
+# The tests start hundreds of processes, and each would otherwise compile the source anew.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: install install-dev demo test test-system test-all test-cluster test-images test-vllm bench-quantize bench-serve bench-judge bench-profile bench-gateway bench-pipeline bench-density chaos lint format docs judge constraints
 
 install: .venv/.installed
 
+# Adds the tools for tests, lint and benchmarks.
+install-dev: .venv/.installed-dev
+
 .venv/.installed: pyproject.toml constraints.txt scripts/install.py
-	$(PYTHON) scripts/install.py
+	$(PYTHON) scripts/install.py seatrial
+	@touch $@
+
+.venv/.installed-dev: .venv/.installed
+	$(PYTHON) scripts/install.py dev
 	@touch $@
 
 demo: install
 	$(BIN)/seatrial demo
 
-test: install
-	$(BIN)/pytest --ignore tests/cluster --ignore tests/images --ignore tests/vllm $(ARGS)
+# Every service, and one whole run. It needs no model hub.
+test: install-dev
+	$(PYTEST) -m "not system" $(ARGS)
 
-test-cluster: install
-	$(BIN)/pytest tests/cluster $(ARGS)
+# The rest: whole stacks, faults, the browser, the cluster, and a trained model from the Hub.
+test-system: install-dev
+	$(PYTEST) -m system $(ARGS)
+
+test-all: test test-system
+
+test-cluster: install-dev
+	$(PYTEST) tests/cluster $(ARGS)
 
 # With BASES=local, the base images are made on this machine instead of pulled.
-test-images: install
+test-images: install-dev
 	BASES=$(BASES) $(BIN)/pytest tests/images $(ARGS)
 
-test-vllm: install .venv-vllm/.installed
+test-vllm: install-dev .venv-vllm/.installed
 	VLLM_UNDER_TEST=$(CURDIR)/.venv-vllm/bin/vllm $(BIN)/pytest tests/vllm tests/services/predictor/test_contract.py -k "not embedded" -rs $(ARGS)
 
 .PRECIOUS: .venv-%/.installed
 .venv-%/.installed:
-	$(PYTHON) scripts/install.py .venv-$*
+	$(PYTHON) scripts/install.py $*
 	@touch $@
 
-bench-quantize: install .venv-peer/.installed
+bench-quantize: install-dev .venv-peer/.installed
 	$(BIN)/python -m bench.quantize $(ARGS)
 
-bench-serve: install
+bench-serve: install-dev
 	$(BIN)/python -m bench.serve $(ARGS)
 
-bench-judge: install
+bench-judge: install-dev
 	$(BIN)/python -m bench.judge $(DATA) $(ARGS)
 
-bench-profile: install .venv-guidellm/.installed
+bench-profile: install-dev .venv-guidellm/.installed
 	$(BIN)/python -m bench.guidellm
 
-bench-gateway: install
+bench-gateway: install-dev
 	$(BIN)/python -m bench.gateway $(ARGS)
 
-bench-pipeline: install .venv-peer/.installed
+bench-pipeline: install-dev .venv-peer/.installed
 	$(BIN)/python -m bench.pipeline $(ARGS)
 
-bench-density: install
+bench-density: install-dev
 	$(BIN)/python -m bench.density $(ARGS)
 
-chaos: install
+chaos: install-dev
 	CHAOS_FAULTS=$${CHAOS_FAULTS:-500} $(BIN)/pytest tests/chaos -s $(ARGS)
 
-lint: install
+lint: install-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-format: install
+format: install-dev
 	$(BIN)/ruff check --fix --exit-zero --silent .
 	$(BIN)/ruff format .
 
 # Rewrites the documents that are generated from the source.
-docs: install
+docs: install-dev
 	$(BIN)/python -m scripts.asyncapi
 	$(BIN)/python -m scripts.settings_tables
 	$(BIN)/python -m scripts.surface
 
 # Refits the default judge, after a change to its examples.
-judge: install
+judge: install-dev
 	$(BIN)/python -m scripts.fit_judge
 
 # Pins what .venv holds now.

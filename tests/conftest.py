@@ -1,6 +1,7 @@
 import asyncio
 import os
 import uuid
+from pathlib import Path
 
 import pytest
 import structlog
@@ -11,11 +12,13 @@ from seatrial_cli.stack.garage import Garage
 from seatrial_cli.stack.nats import Nats
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.messaging.streams import declare_streams
+from seatrial_common.process import ports
 from seatrial_common.process.threads import LOW_SPIN_ENV
 from seatrial_common.settings import BusSettings, StoreSettings
 from seatrial_common.storage.store import Store
 from seatrial_common.telemetry import tracing
 from tests.support.hub import Hub
+from tests.support.stack import Stack, processes_in
 
 # Whatever platform or collector the developer's shell points at, the tests must not reach it.
 for variable in [name for name in os.environ if name.startswith(("SEATRIAL_", "OTEL_"))]:
@@ -27,6 +30,35 @@ structlog.dev.ConsoleRenderer.get_active().exception_formatter = structlog.dev.p
 
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
 hypothesis_settings.load_profile("seeded")
+
+# A port is chosen some time before it is bound, so each xdist worker chooses from a range of its own.
+# The stacks that the tests start choose from 20000 up.
+if worker := os.getenv("PYTEST_XDIST_WORKER"):
+    first_port = 10000 + 800 * (int(worker.removeprefix("gw")) % 8)
+    ports._UNASSIGNED = range(first_port, first_port + 800)
+
+SYSTEM_FOLDERS = [Path(__file__).with_name(name) for name in ("system", "chaos", "cluster")]
+SHARED_SERVERS = ("plane", "stack")
+"""Session fixtures that are too costly to start in every xdist worker."""
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Mark the system tests, and send the tests that share a costly fixture to one xdist worker."""
+    for item in items:
+        if any(item.path.is_relative_to(folder) for folder in SYSTEM_FOLDERS):
+            item.add_marker(pytest.mark.system)
+        if group := xdist_group_of(item):
+            item.add_marker(pytest.mark.xdist_group(group))
+
+
+def xdist_group_of(item):
+    """Name the group by the shared server that the test uses, or else by its file if it uses a module's fixture."""
+    scopes = {name: definitions[-1].scope for name, definitions in item._fixtureinfo.name2fixturedefs.items()}
+    for name in SHARED_SERVERS:
+        if scopes.get(name) == "session":
+            return name
+    return f"{item.path.parent.name}.{item.path.stem}" if "module" in scopes.values() else None
 
 
 @pytest.fixture(autouse=True)
@@ -90,3 +122,14 @@ def models(tmp_path_factory):
     tiny.classifier(root / "judge", ["toxic", "obscene"])
     tiny.classifier(root / "reward", ["score"])
     return root
+
+
+@pytest.fixture(scope="session")
+def stack(tmp_path_factory, models):
+    """One running `seatrial up`, shared by every test that needs no settings of its own."""
+    home = tmp_path_factory.mktemp("stack") / 'my home\'s "folder"'
+    with Stack(home, models) as running:
+        yield running
+    assert running.process.returncode == 0
+    assert processes_in(home) == []
+    assert not (home / "stack.json").exists()

@@ -11,7 +11,9 @@ from pathlib import Path
 import psutil
 from yarl import URL
 
+from seatrial_cli.stack.ports import Ports
 from seatrial_common.messaging.bus import Bus
+from seatrial_common.process.ports import free_port
 from seatrial_common.settings import BusSettings
 from tests.support.services import SMALL_CHECKS
 
@@ -60,6 +62,9 @@ class Stack:
         }
 
     def __enter__(self):
+        if not (self.home / "ports.json").exists():
+            # Another test's stack could take the usual ports while this one restarts.
+            Ports(**{name: free_port() for name in Ports.model_fields}).save(self.home)
         before = self.description if (self.home / "stack.json").exists() else None
         self.process = subprocess.Popen([SEATRIAL, "up", *self.options], env={**os.environ, **self.env})
         while self._described() in (None, before):

@@ -14,9 +14,8 @@ import pytest
 
 from seatrial_common.commands.submissions import submit
 from seatrial_common.contract.events import Receipt
-from seatrial_runtimes.local.process import Process
 from tests.support.artifacts import configure
-from tests.support.stack import seatrial
+from tests.support.stack import listener_at, seatrial
 from tests.support.waiting import eventually, status_is
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux holds a process to RLIMIT_DATA")
@@ -25,9 +24,19 @@ ROOM, TERABYTE = 256 * 2**20, 2**40
 DEEP = b'{"model_repo": ' + b"[" * 30_000 + b"]" * 30_000 + b"}"
 
 
-def cap(pid):
-    limit = psutil.Process(pid).memory_info().data + ROOM
-    resource.prlimit(pid, resource.RLIMIT_DATA, (limit, limit))
+@pytest.fixture
+def cap():
+    """Leave a process little more memory than it has now, until the test ends."""
+    before = {}
+
+    def cap(pid):
+        _, hard = before[pid] = resource.prlimit(pid, resource.RLIMIT_DATA)
+        resource.prlimit(pid, resource.RLIMIT_DATA, (psutil.Process(pid).memory_info().data + ROOM, hard))
+
+    yield cap
+    for pid, limits in before.items():
+        with suppress(ProcessLookupError):
+            resource.prlimit(pid, resource.RLIMIT_DATA, limits)
 
 
 def refusal(*arguments, room=2 * ROOM):
@@ -49,12 +58,14 @@ def bomb():
     return first + again * 120
 
 
-async def test_every_server_refuses_a_body_past_its_limits_and_serves_on(stack, models):
+async def test_every_server_refuses_a_body_past_its_limits_and_serves_on(stack, models, cap):
     async with stack.connect() as bus:
-        given = (await submit(bus, {"model_repo": str(models / "tiny"), "fidelity": False})).submission_id
+        given = (
+            await submit(bus, {"model_repo": str(models / "tiny"), "profile": "none", "fidelity": False})
+        ).submission_id
         predictor, gateway = (await status_is(bus, given, "deployed")).endpoint, stack.description["gateway_url"]
         before = stack.description["pids"]
-        for pid in (before["gateway"], before["deployment-manager"], Process(stack.home / "workloads" / "tiny-v1").pid):
+        for pid in (before["gateway"], before["deployment-manager"], listener_at(predictor).pid):
             cap(pid)
 
         for body, named in ((b"[" + b"[]," * 330_000 + b"0]", "the limit is 65536"), (DEEP, "recursion limit")):
@@ -73,6 +84,7 @@ async def test_every_server_refuses_a_body_past_its_limits_and_serves_on(stack, 
         async with aiohttp.request("POST", url, json={"chat_history": []}) as answer:
             assert answer.status == 200
     assert stack.description["pids"] == before
+    stack.cli("teardown", given)
 
 
 def sparse(name, lead=b""):

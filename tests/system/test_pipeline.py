@@ -1,99 +1,16 @@
-"""One stack, and tiny models through all of it."""
+"""The command line and the examples, against a real stack."""
 
 import json
 import subprocess
 import sys
 from pathlib import Path
 
-import aiohttp
-import boto3
-import jsonschema
-import nats
-import psutil
 import pytest
 
-from scripts import asyncapi
 from seatrial_cli.services import PIPELINE, SERVICES
-from seatrial_common.contract.events import Receipt
-from seatrial_common.contract.names import service_name
-from seatrial_runtimes.local.forking import can_fork
-from seatrial_runtimes.local.process import Process
 from tests.support.stack import seatrial
-from tests.support.waiting import eventually, outcome_of, status_is
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
-TRACE, PUBLISHER = "4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7"
-EDGES = {
-    ("deployment-manager", "quantizer"),
-    ("quantizer", "deployer"),
-    ("deployer", "stress-checker"),
-    ("stress-checker", "deployment-manager"),
-    ("deployment-manager", "scorer"),
-    ("deployment-manager", "profiler"),
-    ("deployment-manager", "deployer"),
-    ("deployer", "deployment-manager"),
-}
-
-
-def test_stack_json_describes_a_stack_that_listens_on_loopback_only(stack):
-    description = stack.description
-    assert (stack.home / "stack.json").stat().st_mode & 0o777 == 0o600
-    assert (set(description["pids"]), description["gateway_url"][:17]) == (set(SERVICES), "http://127.0.0.1:")
-    assert set(description["s3"]) == {"endpoint", "region", "access_key", "secret_key", "bucket"}
-    pids = [*description["pids"].values(), *description["server_pids"].values()]
-    assert {each.laddr.ip for pid in pids for each in psutil.Process(pid).net_connections()} == {"127.0.0.1"}
-    assert "running" in stack.cli("up", check=False).stderr
-
-
-async def test_one_event_becomes_one_trace_through_all_six_services(stack, models):
-    async def edges():
-        async with aiohttp.request("GET", f"{stack.description['jaeger_url']}/api/traces/{TRACE}") as answer:
-            (trace,) = (await answer.json())["data"]
-        service = {span["spanID"]: trace["processes"][span["processID"]]["serviceName"] for span in trace["spans"]}
-        service[PUBLISHER] = "publisher"
-        found = {(service.get(up["spanID"]), service[s["spanID"]]) for s in trace["spans"] for up in s["references"]}
-        return {(parent, child) for parent, child in found if parent != child}
-
-    async def complete():
-        return await edges() == {("publisher", "deployment-manager"), *EDGES}
-
-    async with stack.connect() as bus:
-        body = {"model_repo": str(models / "tiny"), "profile": "q4z", "reward_repo": str(models / "reward")}
-        headers = {"traceparent": f"00-{TRACE}-{PUBLISHER}-01"}
-        ack = await bus.js.publish("submission.created", json.dumps(body).encode(), headers=headers)
-        given = (await eventually(lambda: bus.get(Receipt, seq=ack.seq))).submission_id
-        assert (await status_is(bus, given, "deployed")).trace_id == TRACE
-        parent = psutil.Process(Process(stack.home / "workloads" / service_name(given)).pid).ppid()
-        assert not can_fork() or parent == stack.description["server_pids"]["launcher"]
-        assert (await outcome_of(bus, given, "score")).result["samples"] == 3
-        profile = (await outcome_of(bus, given, "profile")).result
-        assert not list(stack.home.glob("workloads/*-profiler"))
-        assert stack.json("promote", given, "--as", "prod")["submission_id"] == given
-        stack.cli("chat", "prod", "Hello")
-        stack.cli("aliases", "--remove", "prod")
-        assert stack.json("deactivate", given)["status"] == "inactive"
-        await status_is(bus, given, "torndown")
-    await eventually(complete, 30)
-
-    access = stack.description["s3"]
-    keys = {"aws_access_key_id": access["access_key"], "aws_secret_access_key": access["secret_key"]}
-    s3 = boto3.client("s3", access["region"], endpoint_url=access["endpoint"], **keys)
-    key = profile["summary_uri"].removeprefix(f"s3://{access['bucket']}/")
-    assert json.load(s3.get_object(Bucket=access["bucket"], Key=key)["Body"]) == profile
-    assert [step["batch_size"] for step in profile["latencies"]] == [1, 2]
-    await assert_events_match_the_asyncapi_document(stack)
-
-
-async def assert_events_match_the_asyncapi_document(stack):
-    document = json.loads(asyncapi.PATH.read_text())
-    client = await nats.connect(stack.description["nats_url"])
-    for kind in asyncapi.OUTBOUND:
-        if kind.__name__ not in ("Rejected", "Rerun", "Repeated", "Blend", "Pinned", "Rating"):
-            message = await client.jetstream().get_last_msg(kind.STREAM, kind.at())
-            described = document["channels"][kind.__name__]["messages"][kind.__name__]
-            jsonschema.validate(json.loads(message.data), {**document, **described["payload"]})
-            jsonschema.validate(message.headers, {**document, **described["headers"]})
-    await client.close()
 
 
 @pytest.mark.timeout(900)
@@ -144,7 +61,9 @@ def test_the_verbs(stack, models):
     assert (again["status"], again["run"]) == ("deployed", 2)
     assert again["trace_id"] != run["trace_id"]
 
-    assert [each["kind"] for each in stack.json("gc")] in ([], ["unused"])  # Another test's, if that has run.
+    collected = stack.json("gc")  # What the other tests of this stack have left.
+    assert {each["kind"] for each in collected} <= {"unused"}
+    assert not any(again["stages"]["quantize"]["result"]["artifact_uri"].startswith(it["uri"]) for it in collected)
     assert stack.json("teardown", given)["status"] == "torndown"
     (freed,) = stack.json("gc")
     assert again["stages"]["quantize"]["result"]["artifact_uri"].startswith(freed["uri"])

@@ -10,6 +10,7 @@ from pathlib import Path
 import yaml
 
 from seatrial_cli.stack.installer import Program, cache_folder, ensure_installed
+from seatrial_runtimes.local.files import write_private
 
 KUBERNETES = "1.34"
 PROGRAMS = {
@@ -49,6 +50,5 @@ def download(url, sha256, folder):
     if not path.exists():
         data = urllib.request.urlopen(url, timeout=60).read()
         assert hashlib.sha256(data).hexdigest() == sha256, f"{url} does not have its checksum"
-        folder.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(data)
+        write_private(path, data.decode())
     return path

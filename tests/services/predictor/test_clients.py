@@ -25,7 +25,7 @@ QUESTIONS = [
     {"text": "Tides rise and fall. " * 70 + "That is the work of", "choices": ["the Moon", "café 🚢"], "gold": 0},
 ]
 
-pytestmark = [pytest.mark.asyncio(loop_scope="module"), pytest.mark.timeout(900)]
+pytestmark = [pytest.mark.system, pytest.mark.asyncio(loop_scope="module"), pytest.mark.timeout(900)]
 
 
 class Capital(BaseModel):
