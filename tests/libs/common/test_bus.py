@@ -1,13 +1,15 @@
 import asyncio
 import json
+from contextlib import aclosing
 
 import pytest
+from nats.js import JetStreamContext
 
 from seatrial_common.contract.events import EndpointMoved, Released
 from seatrial_common.errors import OutageError
 from seatrial_common.messaging.consumer import Consumer
-from seatrial_common.messaging.inbox import Inbox
 from seatrial_common.messaging.subscriptions import Delivery, Subscription
+from seatrial_common.messaging.tail import tail
 from seatrial_common.settings import ServiceSettings
 from tests.support.waiting import events
 
@@ -80,30 +82,50 @@ async def test_a_consumer_never_acts_on_an_event_outside_its_subject(bus):
 
     consumer = Consumer(bus, Subscription("deploy", "submission.stage.quantize.*.*", handle), ServiceSettings())
     for stage in ("score", "quantize"):
-        await consumer._answer(Delivery(f"submission.stage.{stage}.a_v1.1", b"", 1, {}))
+        await consumer._handle(Delivery(f"submission.stage.{stage}.a_v1.1", b"", 1, {}))
     assert handled == ["submission.stage.quantize.a_v1.1"]
 
 
-@pytest.mark.parametrize("trouble", ["restart", "lost consumer"])
-async def test_latest_is_whole_whatever_happens_in_mid_read(bus, nats_server, monkeypatch, trouble):
-    for number in range(30):
-        await bus.append_once(moved("here", f"a_v{number}"))
-    ask, asked = Inbox.ask, []
+async def read_by_latest(bus):
+    return [each.submission_id for each in await bus.latest(EndpointMoved)]
 
-    async def troubled(inbox, most):
-        asked.append(most)
-        if len(asked) == 2 and trouble == "restart":
-            await nats_server.stop()
-            await nats_server.start()
-        elif len(asked) == 2:
-            (reader,) = await bus.js.consumers_info("SUBMISSIONS")
-            await bus.js.delete_consumer("SUBMISSIONS", reader.name)
-        await ask(inbox, most)
 
-    monkeypatch.setattr(Inbox, "ask", troubled)
-    monkeypatch.setattr("seatrial_common.messaging.inbox._BATCH", 10)
-    assert len(await bus.latest(EndpointMoved)) == 30
-    assert len(asked) > 3
+async def read_by_tail(bus):
+    ids = []
+    async with aclosing(tail(bus, EndpointMoved.STREAM, EndpointMoved.at(), 0)) as batches:
+        async for batch in batches:
+            ids += [json.loads(entry.data)["submission_id"] for entry in batch.entries]
+            if batch.caught_up:
+                break
+    return ids
+
+
+@pytest.mark.parametrize("read", [read_by_latest, read_by_tail])
+@pytest.mark.parametrize("trouble", ["restart", "lost consumer", "lost batch", "lost last batch"])
+async def test_a_read_is_whole_whatever_happens_in_the_middle(bus, nats_server, monkeypatch, trouble, read):
+    ids = [f"a_v{number}" for number in range(30)]
+    for each in ids:
+        await bus.append_once(moved("here", each))
+    fetch, fetches = JetStreamContext.PullSubscription.fetch, []
+
+    async def troubled(subscription, *arguments):
+        fetches.append(arguments)
+        match trouble, len(fetches):
+            case "restart", 2:
+                await nats_server.stop()
+                await nats_server.start()
+            case "lost consumer", 2:
+                (reader,) = await bus.js.consumers_info("SUBMISSIONS")
+                await bus.js.delete_consumer("SUBMISSIONS", reader.name)
+            case ("lost batch", 2) | ("lost last batch", 3):
+                await fetch(subscription, *arguments)
+        return await fetch(subscription, *arguments)
+
+    monkeypatch.setattr(JetStreamContext.PullSubscription, "fetch", troubled)
+    monkeypatch.setattr("seatrial_common.messaging.reader._BATCH_SIZE", 10)
+    monkeypatch.setattr("seatrial_common.messaging.reader._FETCH_SECONDS", 0.2)
+    assert await read(bus) == ids
+    assert len(fetches) > 3
 
 
 async def test_a_caller_that_waits_learns_that_jetstream_is_away(bus, nats_server, monkeypatch):

@@ -1,13 +1,15 @@
-"""What FastStream, or nats-py under it, would do otherwise."""
+"""The delivery guarantees that FastStream and nats-py do not give by default."""
 
 import asyncio
 
 import pytest
-from faststream import AckPolicy
-from faststream.nats import JStream, NatsBroker, PullSub
+from faststream.nats.subscriber.usecases import PullStreamSubscriber
 
+from seatrial_common.messaging import broker
+from seatrial_common.messaging.slots import Slots
 from seatrial_common.messaging.subscriptions import Subscription
 from seatrial_common.settings import ServiceSettings
+from tests.support.hostile import HEADERS, publish_raw
 from tests.support.services import QUICK, running
 from tests.support.waiting import drained, eventually
 
@@ -18,22 +20,83 @@ def handling(handle, **settings):
     return running([Subscription("under-test", SUBJECT, handle)], ServiceSettings(**{**QUICK, **settings}))
 
 
-async def test_faststreams_own_pull_drops_a_message_with_a_status_header(bus, nats_server):
-    """Why `messaging/broker.py` has a pull of its own. Once this fails, see whether it still must."""
+async def test_no_subject_or_header_block_stops_an_ordered_consumer(bus, nats_server):
+    """Each of the patches in `nats_patches.py` is needed for one of these."""
     seen = []
-    broker = NatsBroker(nats_server.url, logger=None)
-    options = {"stream": JStream("SUBMISSIONS", declare=False), "pull_sub": PullSub(1), "ack_policy": AckPolicy.ACK}
 
-    @broker.subscriber(SUBJECT, durable="plain", **options)
-    async def handle(body: bytes):
-        seen.append(body)
+    async def handle(delivery):
+        seen.append(int(delivery.data))
 
-    await bus.js.publish(SUBJECT, b"first", headers={"Status": "408"})
-    await bus.js.publish(SUBJECT, b"second")
-    async with broker:
-        await broker.start()
+    messages = [(b"\xff", b""), (b"a\x0cb", b""), *((b"pin", block) for block in HEADERS), (b"pin", b"")]
+    for number, (action, block) in enumerate(messages):
+        await publish_raw(nats_server.url, b"submission.requested." + action, b"%d" % number, block)
+    subscription = Subscription("under-test", "submission.requested.>", handle, in_order=True)
+    async with running([subscription], ServiceSettings(**QUICK)):
+        await drained(bus, "under-test")
+    assert seen == list(range(len(messages)))
+
+
+async def test_a_worker_that_was_idle_takes_one_message_for_each_free_slot(bus, monkeypatch):
+    monkeypatch.setattr(broker, "_PULL_SECONDS", 0.3)
+    get_one, pulls, seen = PullStreamSubscriber.get_one, [], []
+
+    async def counted(subscriber, **options):
+        pulls.append(options)
+        return await get_one(subscriber, **options)
+
+    async def handle(delivery):
+        seen.append(delivery.seq)
+        await asyncio.Future()
+
+    monkeypatch.setattr(PullStreamSubscriber, "get_one", counted)
+    async with handling(handle, ack_wait=3600):
+        await eventually(lambda: len(pulls) > 3)
+        for _ in range(3):
+            await bus.js.publish(SUBJECT, b"")
         await eventually(lambda: seen)
-    assert seen == [b"second"]
+        durable = await bus.js.consumer_info("SUBMISSIONS", "under-test")
+    assert (durable.num_ack_pending, durable.num_pending) == (1, 2)
+
+
+async def test_subscriptions_that_share_slots_stay_within_them(bus):
+    working, most, handled = set(), [], []
+
+    async def handle(delivery):
+        working.add(delivery.seq)
+        await bus.client.flush()
+        most.append(len(working))
+        working.remove(delivery.seq)
+        handled.append(delivery.seq)
+
+    subjects, slots = {"one": SUBJECT, "other": "submission.requested.pin"}, Slots(2)
+    sent = [(await bus.js.publish(subject, b"")).seq for subject in [*subjects.values()] * 10]
+    subscriptions = [Subscription(name, subject, handle, shared_slots=slots) for name, subject in subjects.items()]
+    async with running(subscriptions, ServiceSettings(**QUICK)):
+        for name in subjects:
+            await drained(bus, name)
+    assert sorted(handled) == sent
+    assert max(most) <= 2
+
+
+async def test_a_durable_whose_configuration_changes_keeps_its_position(bus):
+    seen = []
+
+    async def handle(delivery):
+        seen.append(delivery.data)
+
+    async def consume(subject, **options):
+        async with running([Subscription("under-test", subject, handle, **options)], ServiceSettings(**QUICK)):
+            await drained(bus, "under-test")
+
+    first = await bus.js.publish("submission.requested.pin", b"first")
+    await bus.js.publish("submission.requested.pin", b"second")
+    await consume("submission.requested.pin", after_seq=first.seq)
+    await bus.js.publish("submission.requested.unpin", b"third")
+    await consume("submission.requested.*", in_order=True)
+    passed_over = await bus.js.publish("submission.requested.pin", b"fourth")
+    await bus.js.publish("submission.requested.pin", b"fifth")
+    await consume("submission.requested.*", after_seq=passed_over.seq)
+    assert seen == [b"second", b"third", b"fifth"]
 
 
 @pytest.mark.parametrize(

@@ -1,92 +1,111 @@
-"""FastStream's NATS broker, on the bus's own connection."""
+"""Receives a durable's messages through FastStream: one for each free slot, with heartbeats, acknowledged last.
+
+The subscriber is asked for each message with `get_one`, and has no registered handler. With one, FastStream would pull
+without regard to the slots, and on shutdown would neither wait for a handler's clean-up nor hand its message back.
+"""
 
 import asyncio
-from collections.abc import Mapping, Sequence
-from contextlib import AsyncExitStack, suppress
-from typing import Any, cast
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 
 import nats.errors
-from faststream.nats import NatsBroker, NatsRouter
-from nats.aio.client import Client
-from nats.aio.msg import Msg
-from nats.js import JetStreamContext
+from faststream import AckPolicy
+from faststream.nats import JStream, NatsBroker, PullSub
+from faststream.nats.message import NatsMessage
+from faststream.security import BaseSecurity, SASLPlaintext
 
+from seatrial_common.messaging.bus import Bus
 from seatrial_common.messaging.cancellation import preserve_cancellation
-from seatrial_common.messaging.inbox import PULL_SECONDS, Inbox, has_run_out
+from seatrial_common.messaging.connection import connection_options, credentials, log_connection_error
 from seatrial_common.messaging.slots import Slots
+from seatrial_common.messaging.subscriptions import Delivery, Handler, RetryAfter
 
-_GATHER_SECONDS = 0.02
-"""Under load, a request waits that long for all slots to be free, since messages cost less together."""
+_PULL_SECONDS = 5
+_PAUSE_SECONDS = 0.25
+"""After an empty pull. nats-py gives up just before the server's notice that the pull has expired, and would take that
+notice for the end of the next pull. Two would then be open, and a message could come for which there is no slot."""
 
 
-class Broker(NatsBroker):
-    def __init__(self, client: Client, routers: Sequence[NatsRouter], slots: Mapping[str, Slots]) -> None:
-        """`slots` has each durable's, by name."""
-        super().__init__(routers=routers, logger=None, apply_types=False, graceful_timeout=None)
-        self._client = client
+@asynccontextmanager
+async def connect_broker(bus: Bus) -> AsyncIterator[NatsBroker]:
+    """Connect a FastStream broker to the bus's servers. It has a connection of its own."""
+    user, password, tls = credentials(bus.settings)
+    broker = NatsBroker(
+        **connection_options(bus.settings, bus.source),
+        security=SASLPlaintext(user, password or "", tls) if user else BaseSecurity(tls),
+        error_cb=log_connection_error,
+        logger=None,
+    )
+    with preserve_cancellation():
+        connection = await broker.connect()
+    try:
+        yield broker
+    finally:
+        with suppress(OSError, nats.errors.Error):  # `broker.stop` would drain, which fails while the server is away.
+            await connection.close()
+
+
+class Receiver:
+    """Pulls the messages of one durable, and runs a handler on each."""
+
+    def __init__(self, durable: str, handle: Handler, slots: Slots, ack_wait: float) -> None:
+        self._durable = durable
+        self._handle = handle
         self._slots = slots
+        self._ack_wait = ack_wait
+        self._in_flight: dict[int, NatsMessage] = {}
+        """The messages that are being handled, by their sequence in the stream."""
 
-    async def stop(self, *error: Any, **named: Any) -> None:
-        self._connection = None  # Or it would be drained, and the handlers have yet to hand their messages back.
-        await super().stop(*error, **named)
+    async def run(self, broker: NatsBroker, stream: str, subject: str) -> None:
+        """Run until cancelled. Then cancel the handlers, wait for them, and hand their messages back."""
+        subscriber = broker.subscriber(
+            subject,
+            stream=JStream(stream, declare=False),
+            durable=self._durable,
+            pull_sub=PullSub(batch_size=1),
+            ack_policy=AckPolicy.MANUAL,
+        )
+        await subscriber.start()
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._send_heartbeats())
+            try:
+                while True:
+                    await self._slots.wait_until_free()
+                    message = None
+                    with suppress(nats.errors.Error), preserve_cancellation():
+                        message = await subscriber.get_one(timeout=_PULL_SECONDS)
+                    await (self._dispatch(message, tasks) if message else asyncio.sleep(_PAUSE_SECONDS))
+            finally:
+                # Before the handlers are cancelled, or our own open pull would take their messages straight back.
+                with suppress(nats.errors.Error):
+                    await subscriber.stop()
 
-    async def _connect(self) -> Client:
-        self.config.connect(self._client)
-        self.config.connection_state.connect(self._client, cast(JetStreamContext, _Pulls(self._client, self._slots)))
-        return self._client
+    async def _dispatch(self, message: NatsMessage, tasks: asyncio.TaskGroup) -> None:
+        raw = message.raw_message
+        seq, count = raw.metadata.sequence.stream, raw.metadata.num_delivered
+        if seq in self._in_flight:
+            return  # It was redelivered after an outage, while a slot here still works on it.
+        if not self._slots.free:  # A durable that shares the slots was quicker.
+            with suppress(nats.errors.Error), preserve_cancellation():
+                await message.nack()
+            return
+        self._in_flight[seq] = message
+        # The body stays bytes, since one that cannot be parsed must still reach its handler for an answer.
+        delivery = Delivery(raw.subject, raw.data, seq, message.headers, repeated=count > 1, number=count)
+        self._slots.occupy(tasks.create_task(self._handle_and_acknowledge(delivery)))
 
+    async def _handle_and_acknowledge(self, delivery: Delivery) -> None:
+        retry: RetryAfter | None = RetryAfter(0)
+        try:
+            retry = await self._handle(delivery)
+        finally:
+            message = self._in_flight.pop(delivery.seq)
+            with suppress(nats.errors.Error):  # A lost ack or nak only costs a redelivery.
+                await (message.nack(retry.seconds) if retry else message.ack())
 
-class _Pulls:
-    """What a FastStream pull subscriber uses of nats-py's JetStream context."""
-
-    def __init__(self, client: Client, slots: Mapping[str, Slots]) -> None:
-        self._client = client
-        self._slots = slots
-
-    async def pull_subscribe(self, *, stream: str, durable: str, **_unused: object) -> "_Pull":
-        pull = _Pull(self._client, Inbox(self._client, stream, durable), self._slots[durable])
-        await pull.subscribe()
-        return pull
-
-
-class _Pull:
-    """In place of nats-py's pull subscription, whose `fetch` cannot keep two guarantees.
-
-    It drops a message that has a `Status` header, which would block an ordered consumer for good. And it takes the end
-    of one request for the end of the next, so that two are open, and a message can come for which there is no slot.
-    """
-
-    def __init__(self, client: Client, inbox: Inbox, slots: Slots) -> None:
-        self._client = client
-        self._inbox = inbox
-        self._slots = slots
-        self._subscription = AsyncExitStack()
-        self._owed = 0
-        """Messages that the open request may still bring."""
-
-    async def subscribe(self) -> None:
-        await self._subscription.enter_async_context(self._inbox.opened())
-
-    async def unsubscribe(self) -> None:
-        await self._subscription.aclose()
-
-    async def fetch(self, batch: int, timeout: float | None) -> list[Msg]:
-        """At most one message for each free slot, whatever `batch` is. Empty if the request has ended."""
-        with preserve_cancellation():
-            arrived = [] if self._owed else await self._ask()
-            arrived = arrived or await self._inbox.take(self._owed or 1, PULL_SECONDS + 1 if self._owed else 0.25)
-        messages = [each for each in arrived if each.reply]
-        self._owed = max(0, self._owed - len(messages)) if arrived and len(messages) == len(arrived) else 0
-        if not (messages or all(map(has_run_out, arrived))):
-            await asyncio.sleep(0.5)
-        return messages
-
-    async def _ask(self) -> list[Msg]:
-        """Returns what came too late for the request before, and then asks for nothing."""
-        await self._slots.wait_for_room(_GATHER_SECONDS if self._inbox.is_busy else 0)
-        room = self._slots.free
-        if not (late := await self._inbox.take(room, 0)) and self._client.is_connected:
-            with suppress(nats.errors.OutboundBufferLimitError):
-                await self._inbox.ask(room)
-                self._owed = room
-        return late
+    async def _send_heartbeats(self) -> None:
+        while True:
+            await asyncio.sleep(self._ack_wait / 4)
+            for message in list(self._in_flight.values()):
+                with suppress(nats.errors.Error), preserve_cancellation():
+                    await message.in_progress()  # FastStream sends none for a message that has been settled since.

@@ -8,7 +8,10 @@ from contextlib import contextmanager
 
 @contextmanager
 def preserve_cancellation() -> Iterator[None]:
-    """For calls into nats-py. It drops one that comes during a flush, or on Python 3.11 together with an answer."""
+    """Raise a cancellation again if the enclosed call into nats-py swallowed it.
+
+    nats-py does so when one comes during a flush, or on Python 3.11 at the same moment as an answer.
+    """
     task = asyncio.current_task()
     assert task is not None
     before = task.cancelling()

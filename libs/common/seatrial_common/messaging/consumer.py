@@ -1,24 +1,18 @@
-"""Runs subscriptions as a FastStream application: a durable and a pull subscriber for each.
-
-FastStream's `max_workers` would prefetch a message that gets no heartbeats, and its default ack policy would
-terminate one on any exception. So a middleware of ours gives out the slots, and acknowledges.
-"""
+"""Runs a service's subscriptions, each on a durable JetStream consumer of its own."""
 
 import asyncio
 import re
-from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 import structlog
-from faststream import AckPolicy, FastStream
-from faststream.nats import JStream, NatsRouter, PullSub
+from faststream.nats import NatsBroker
 from nats.js.api import ConsumerConfig, DeliverPolicy
 from nats.js.errors import NotFoundError
 
 from seatrial_common.contract.base import Event
 from seatrial_common.contract.control import DeadLetter
-from seatrial_common.messaging.acknowledgement import InFlight
-from seatrial_common.messaging.broker import Broker
+from seatrial_common.messaging.broker import Receiver, connect_broker
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.messaging.dead_letters import FailurePolicy
 from seatrial_common.messaging.slots import Slots
@@ -30,89 +24,69 @@ from seatrial_common.telemetry.metrics import HANDLER_ERRORS, QUEUE_LAG
 
 log = structlog.get_logger()
 
-_LAG_SECONDS = 15
+_POLL_SECONDS = 15
 
 
 async def consume(bus: Bus, consumers: Sequence["Consumer"], on_ready: Callable[[], None] = lambda: None) -> None:
-    """Runs until cancelled, and then hands back the messages that it holds."""
-
-    @asynccontextmanager
-    async def lifespan() -> AsyncIterator[None]:
+    """Run the consumers until cancelled, and then hand back the messages that they hold."""
+    for consumer in consumers:
+        await consumer.declare()
+    async with connect_broker(bus) as broker, asyncio.TaskGroup() as tasks:
         for consumer in consumers:
-            await consumer.declare()
-        # It ends after the broker has stopped, or our own open pulls would take the handlers' messages straight back.
-        async with asyncio.TaskGroup() as tasks:
-            for consumer in consumers:
-                tasks.create_task(consumer.maintain())
-            yield
-
-    broker = Broker(bus.client, [each.router() for each in consumers], {each.name: each.slots for each in consumers})
-    app = FastStream(broker, lifespan=lifespan, logger=None)
-    # Not `app.run`, which takes over the process's signals.
-    async with app.lifespan_context(), app:
+            tasks.create_task(consumer.run(broker))
         on_ready()
         await asyncio.Future()
 
 
 class Consumer:
-    """One subscription's durable."""
+    """One subscription's durable, with its failure policy, its replays and its lag metric."""
 
     def __init__(
         self, bus: Bus, subscription: Subscription, settings: ServiceSettings, stream: str = Event.STREAM
     ) -> None:
         self.name = subscription.name
-        self.slots = subscription.shared_slots or Slots(subscription.slots)
+        self._slots = subscription.shared_slots or Slots(subscription.slots)
         self._bus = bus
         self._subscription = subscription
         self._settings = settings
         self._stream = stream
-        self._in_flight = InFlight(self.slots, settings.ack_wait)
         # A dead letter names its message by its place in the main stream, so a request for a replay cannot become one.
         self._policy = FailurePolicy(bus, subscription, settings) if stream == Event.STREAM else None
         self._subjects = re.compile(re.escape(subscription.subject).replace(r"\*", "[^.]+").replace(">", ".+"))
         HANDLER_ERRORS.labels(self.name)  # A series that starts at 1 shows no increase.
 
-    def router(self) -> NatsRouter:
-        async def handle(delivery: Delivery) -> RetryAfter | None:
-            return await self._answer(delivery)
-
-        router = NatsRouter(middlewares=[self._in_flight.middleware])
-        subscriber = router.subscriber(
-            self._subscription.subject,
-            stream=JStream(self._stream, declare=False),
-            durable=self.name,
-            pull_sub=PullSub(batch_size=1, timeout=None, batch=True),  # It passes on what a pull brings, at once.
-            ack_policy=AckPolicy.MANUAL,
-            no_reply=True,
-        )
-        subscriber(handle)
-        return router
-
     async def declare(self) -> None:
-        """Creates the durable, or brings an existing one's settings up to date."""
-        js = self._bus.js
+        """Create the durable, or bring an existing one up to date. It goes on from its first unacknowledged message."""
+        js, retry = self._bus.js, self._bus.retry_during_outage
+        start = self._subscription.after_seq + 1 if self._subscription.after_seq else None
+        with suppress(NotFoundError):
+            existing = await retry(lambda: js.consumer_info(self._stream, self.name))
+            start = existing.config.opt_start_seq  # The server refuses to change it.
+            if existing.config.filter_subject != self._subscription.subject:
+                # NATS 2.9 accepts a new filter, and then skips the messages that it matches by a wildcard.
+                start = max(start or 1, existing.ack_floor.stream_seq + 1 if existing.ack_floor else 1)
+                await retry(lambda: js.delete_consumer(self._stream, self.name))
         config = ConsumerConfig(
             durable_name=self.name,
             filter_subject=self._subscription.subject,
+            deliver_policy=DeliverPolicy.BY_START_SEQUENCE if start else DeliverPolicy.ALL,
+            opt_start_seq=start,
             ack_wait=self._settings.ack_wait,
             max_ack_pending=1 if self._subscription.in_order else -1,
         )
-        if after := self._subscription.after_seq:
-            config = config.evolve(deliver_policy=DeliverPolicy.BY_START_SEQUENCE, opt_start_seq=after + 1)
-            with suppress(NotFoundError):  # One that starts elsewhere is left over from a stage that was removed.
-                found = await self._bus.retry_during_outage(lambda: js.consumer_info(self._stream, self.name))
-                if found.config.opt_start_seq != config.opt_start_seq:
-                    await self._bus.retry_during_outage(lambda: js.delete_consumer(self._stream, self.name))
-        await self._bus.retry_during_outage(lambda: js.add_consumer(self._stream, config))
+        await retry(lambda: js.add_consumer(self._stream, config))
 
-    async def maintain(self) -> None:
+    async def run(self, broker: NatsBroker) -> None:
+        receiver = Receiver(self.name, self._handle, self._slots, self._settings.ack_wait)
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._in_flight.keep_alive())
+            tasks.create_task(receiver.run(broker, self._stream, self._subscription.subject))
             tasks.create_task(self._watch_lag())
             if self._policy:
-                tasks.create_task(self._serve_replays(self._policy))
+                tasks.create_task(self._serve_replays(broker, self._policy))
 
-    async def _answer(self, delivery: Delivery) -> RetryAfter | None:
+    async def _handle(self, delivery: Delivery) -> RetryAfter | None:
+        if delivery.seq <= self._subscription.after_seq:
+            return None
         if not self._subjects.fullmatch(delivery.subject):  # NATS 2.9 does this now and then after a failover.
             log.warning("Passed over another consumer's event", consumer=self.name, seq=delivery.seq)
             return None
@@ -125,18 +99,21 @@ class Consumer:
             log.exception("A message could not be settled; it will come again", consumer=self.name, seq=delivery.seq)
             return RetryAfter(self._settings.ack_wait)
 
-    async def _serve_replays(self, policy: FailurePolicy) -> None:
-        """Replays have a durable of their own, which is made only once something has been set aside."""
+    async def _serve_replays(self, broker: NatsBroker, policy: FailurePolicy) -> None:
+        """Handle requests to replay dead letters. Their durable is created only once something has been set aside."""
         while not any([await self._bus.exists(kind, consumer=self.name) for kind in (DeadLetter, Replay)]):
             with suppress(TimeoutError):
-                async with asyncio.timeout(_LAG_SECONDS):
+                async with asyncio.timeout(_POLL_SECONDS):
                     await policy.has_set_aside.wait()
                 policy.has_set_aside.clear()
         subject = Replay.at(consumer=self.name)
-        replays = Subscription(f"{self.name}-replay", subject, policy.replay, shared_slots=self.slots)
-        await consume(self._bus, [Consumer(self._bus, replays, self._settings, Replay.STREAM)])
+        replays = Subscription(f"{self.name}-replay", subject, policy.replay, shared_slots=self._slots)
+        consumer = Consumer(self._bus, replays, self._settings, Replay.STREAM)
+        await consumer.declare()
+        await consumer.run(broker)
 
     async def _watch_lag(self) -> None:
+        """Keep the lag metric current, and create the durable again if it has been deleted."""
         js = self._bus.js
         while True:
             try:
@@ -146,4 +123,4 @@ class Consumer:
                 log.error("The consumer is gone; creating it again", consumer=self.name)
                 await self._bus.retry_during_outage(lambda: declare_streams(js, self._settings.stream_replicas))
                 await self.declare()
-            await asyncio.sleep(_LAG_SECONDS)
+            await asyncio.sleep(_POLL_SECONDS)

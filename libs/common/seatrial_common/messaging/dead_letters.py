@@ -91,7 +91,7 @@ class FailurePolicy:
         except TimeoutError:
             if not limit.expired():
                 raise
-            if self._bus.troubled_at > began:
+            if self._bus.last_unavailable_at > began:
                 raise OutageError("bus_unreachable", "NATS was away.", "Check NATS.") from None
             raise RuntimeError(f"its handler did not end within {_IN_ORDER_SECONDS} s") from None
 

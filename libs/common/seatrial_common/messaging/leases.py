@@ -1,4 +1,4 @@
-"""An expiring lease on NATS KV, for work that must take turns."""
+"""An expiring lease on NATS KV, for work that only one process may do at a time."""
 
 import asyncio
 import uuid
@@ -17,7 +17,7 @@ from seatrial_common.messaging.streams import LEASE_BUCKET, LEASE_SECONDS
 
 
 async def any_held(bus: Bus, keys: str) -> bool:
-    """`keys` may have wildcards. A freed lease leaves an empty message."""
+    """Return whether any lease that matches `keys`, which may have wildcards, is held."""
     seq = 0
     subject = f"$KV.{LEASE_BUCKET}.{keys}"
     try:
@@ -25,7 +25,7 @@ async def any_held(bus: Bus, keys: str) -> bool:
             found = await bus.retry_during_outage(
                 partial(bus.js.get_msg, f"KV_{LEASE_BUCKET}", seq + 1, subject, next=True)
             )
-            if found.data:
+            if found.data:  # A released lease leaves an empty message.
                 return True
             seq = found.seq or 0
     except NotFoundError:
@@ -33,7 +33,7 @@ async def any_held(bus: Bus, keys: str) -> bool:
 
 
 class Lease:
-    """Held by one holder at a time. It frees itself `LEASE_SECONDS` after its holder's last sign of life."""
+    """A lock that one process holds at a time. It expires `LEASE_SECONDS` after it was last renewed."""
 
     def __init__(self, bus: Bus, key: str) -> None:
         self._bus = bus
@@ -41,7 +41,7 @@ class Lease:
         self._holder = uuid.uuid4().hex.encode()
 
     async def try_acquire(self) -> bool:
-        """Takes the lease if it is free, and renews it if it is ours."""
+        """Take the lease if it is free, or renew it if it is ours, and return whether we hold it."""
 
         async def claim() -> bool:
             bucket = await self._bucket()
@@ -62,7 +62,7 @@ class Lease:
 
     @asynccontextmanager
     async def held(self) -> AsyncIterator[None]:
-        """Keeps an acquired lease alive and frees it after. The body is interrupted if the lease runs out."""
+        """Keep renewing an acquired lease, and release it at the end. The body is interrupted if the lease expires."""
         clock = asyncio.get_running_loop().time
         expiry = asyncio.timeout(LEASE_SECONDS)
 
@@ -84,17 +84,17 @@ class Lease:
             raise OutageError("lease_lost", f"The lease {self._key} ran out.", "Check that NATS is up.") from None
         finally:
             renewal.cancel()
-            await self._free()
+            await self._release()
 
     @asynccontextmanager
     async def when_free(self, pause: float = 1) -> AsyncIterator[None]:
-        """Tries for it every so many seconds, and then holds it."""
+        """Try to take the lease every `pause` seconds until that succeeds, and then hold it."""
         while not await self.try_acquire():
             await asyncio.sleep(pause)
         async with self.held():
             yield
 
-    async def _free(self) -> None:
+    async def _release(self) -> None:
         with suppress(TimeoutError, nats.errors.Error), preserve_cancellation():  # It expires by itself.
             async with asyncio.timeout(1):
                 bucket = await self._bucket()

@@ -1,12 +1,12 @@
 """Counts usage in memory, and stores each hour's running sums."""
 
 import asyncio
+import uuid
 from dataclasses import dataclass, field
 
 from seatrial_common.contract.base import now
 from seatrial_common.contract.usage import Amounts, UsageRow
 from seatrial_common.messaging.bus import Bus
-from seatrial_common.messaging.tokens import unique_token
 from seatrial_common.records.usage import UsageSheet
 
 _STORE_SECONDS = 5
@@ -35,7 +35,7 @@ class Meter:
         hour = self._hours[when]
         if (key := (submission_id, alias, caller)) not in hour.rows:
             if hour.last_sheet is None or len(hour.last_sheet.rows) == _ROWS_OF_A_SHEET:
-                hour.last_sheet = UsageSheet(day=when[0], hour=when[1], sheet=unique_token(), rows=[])
+                hour.last_sheet = UsageSheet(day=when[0], hour=when[1], sheet=uuid.uuid4().hex, rows=[])
             row = UsageRow(submission_id=submission_id, developer_uid=developer, alias=alias, caller=caller)
             hour.last_sheet.rows.append(row)
             hour.rows[key] = hour.last_sheet, row

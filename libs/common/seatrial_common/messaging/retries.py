@@ -8,11 +8,11 @@ from seatrial_common.storage.disk import full_disk
 
 
 def backoff(failures: int, settings: ServiceSettings) -> float:
-    """Doubles with each failure up to a ceiling, less a random share so that retries spread out."""
+    """Return the seconds before a retry. They double with each failure up to a ceiling, less a random share."""
     ceiling = min(settings.retry_delay_max, settings.retry_delay * 2.0 ** min(failures - 1, 30))
     return ceiling * random.uniform(0.5, 1)
 
 
 def classify(error: Exception, settings: ServiceSettings) -> SeatrialError:
-    """While the disk is full anything may fail in any way, so every error is that outage."""
+    """Return the typed error for an exception. While the disk is full anything can fail, so it is that outage."""
     return full_disk(settings.home) or full_disk(settings.home / "workloads") or as_seatrial_error(error)

@@ -1,4 +1,4 @@
-"""What a service gives its consumers, and what they give it."""
+"""The types in which a service says what it subscribes to, and in which its handlers receive messages."""
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
@@ -18,13 +18,16 @@ class UnreadableError(Exception):
 
 @dataclass(frozen=True)
 class Delivery:
+    """One delivery of a stored message to a handler."""
+
     subject: str
     data: bytes
     seq: int
     headers: Mapping[str, str]
     repeated: bool = False
+    """Whether the message may have been handled before."""
     number: int = 1
-    """How often it has been delivered."""
+    """How many times the message has been delivered, this time included."""
 
     def read(self, kind: type[E]) -> E:
         try:
@@ -56,6 +59,6 @@ class Subscription:
     give_up: Callable[[Delivery, Reason], Awaitable[None]] | None = None
     """Answers whoever waits for a message that is being set aside."""
     shared_slots: Slots | None = None
-    """In place of slots of its own, for subscriptions that do the same work."""
+    """Replaces `slots`, for subscriptions that do the same work and share one limit."""
     after_seq: int = 0
-    """It is given nothing at or before this sequence of the stream."""
+    """The handler gets no message at or before this sequence of the stream."""

@@ -1,7 +1,6 @@
 """The shell of every service: settings, telemetry, the bus, health routes and a clean stop."""
 
 import asyncio
-import gc
 import sys
 import time
 from collections.abc import Callable, Coroutine, Sequence
@@ -30,9 +29,6 @@ from seatrial_common.telemetry.metrics import BUS_CONNECTED, BUS_STALLED
 from seatrial_common.variables import misspelt_variables
 
 log = structlog.get_logger()
-
-_YOUNG_OBJECTS = 10_000
-"""Between collections. At the default of 700, those of the messages in flight are walked again and again."""
 
 S = TypeVar("S", bound=ServiceSettings)
 BackgroundTask = Callable[[], Coroutine[Any, Any, None]]
@@ -102,8 +98,6 @@ async def _serve(name: str, settings: S, wire: Lifespan[S]) -> None:
         logs.configure(name, settings.log_level, _sink(bus))
         await bus.retry_during_outage(lambda: declare_streams(bus.js, settings.stream_replicas))
         async with wire(settings, bus) as components:
-            gc.freeze()  # What was imported never dies, and each full collection would walk it.
-            gc.set_threshold(_YOUNG_OBJECTS)
             log.info("Service started", health_port=port)
             await run_components(components, bus, settings, ready.set)
 

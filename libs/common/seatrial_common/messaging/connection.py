@@ -1,0 +1,37 @@
+"""The options with which the bus and FastStream's broker both connect to NATS."""
+
+import logging
+import ssl
+from typing import Any
+
+import structlog
+
+from seatrial_common.settings import BusSettings
+
+log = structlog.get_logger()
+
+# The way in which nats-py starts TLS makes asyncio warn whenever such a connection closes.
+logging.getLogger("asyncio").addFilter(lambda record: "eof_received() has no effect" not in str(record.msg))
+
+
+def connection_options(settings: BusSettings, name: str) -> dict[str, Any]:
+    """Return the arguments for a connection that reconnects for ever."""
+    servers = [url.strip() for url in settings.nats_url.split(",")]
+    return {
+        "servers": servers,
+        "name": name,
+        "max_reconnect_attempts": -1,
+        "reconnect_time_wait": 1,
+        "ping_interval": 10,
+    }
+
+
+def credentials(settings: BusSettings) -> tuple[str | None, str | None, ssl.SSLContext | None]:
+    """Return the user, the password and the TLS context."""
+    password = settings.nats_password.get_secret_value() if settings.nats_password else None
+    tls = ssl.create_default_context(cafile=settings.nats_ca_file) if settings.nats_ca_file else None
+    return settings.nats_user, password, tls
+
+
+async def log_connection_error(error: Exception) -> None:
+    log.warning("NATS connection trouble", error=str(error) or type(error).__name__)
