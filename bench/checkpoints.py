@@ -5,9 +5,10 @@ import shutil
 from pathlib import Path
 
 import torch
-from huggingface_hub import snapshot_download
 from safetensors.torch import save_file
 from transformers import LlamaConfig, LlamaForCausalLM
+
+from seatrial_models.downloads import download_model
 
 SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MEDIUM = "HuggingFaceTB/SmolLM2-360M-Instruct"
@@ -18,7 +19,7 @@ def downloaded(repo: str, folder: Path) -> Path:
     if folder.exists():
         return folder
     wanted = ["model.safetensors", "config.json", "generation_config.json", "tokenizer*.json"]
-    snapshot = Path(snapshot_download(repo, allow_patterns=wanted))
+    snapshot = download_model(repo)
     folder.mkdir()
     for path in (path for pattern in wanted for path in snapshot.glob(pattern)):
         (folder / path.name).symlink_to(path)

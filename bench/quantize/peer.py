@@ -12,7 +12,7 @@ import torch
 from botocore.config import Config
 from compressed_tensors.quantization import QuantizationArgs, QuantizationScheme, preset_name_to_scheme
 from datasets import Dataset
-from huggingface_hub import snapshot_download
+from huggingface_hub import hf_hub_download, list_repo_files
 from llmcompressor import model_free_ptq, oneshot
 from llmcompressor.modifiers.gptq import GPTQModifier
 from llmcompressor.modifiers.transform.smoothquant import SmoothQuantModifier
@@ -44,8 +44,10 @@ def hub_to_s3(order: dict[str, Any]) -> dict[str, float]:
     bucket, _, prefix = order["destination"].removeprefix("s3://").partition("/")
     scratch = Path(order["scratch"])
     started = time.perf_counter()
-    files = {"allow_patterns": ["*.safetensors", "*.json", "*.txt", "*.jinja"], "ignore_patterns": ["*/*"]}
-    snapshot_download(order["source"], local_dir=scratch / "in", **files)  # type: ignore[call-overload]
+    wanted = (".safetensors", ".json", ".txt", ".jinja")
+    names = [name for name in list_repo_files(order["source"]) if name.endswith(wanted) and "/" not in name]
+    with ThreadPoolExecutor(8) as pool:  # As `snapshot_download` does, but that needs a listing by commit.
+        list(pool.map(lambda name: hf_hub_download(order["source"], name, local_dir=scratch / "in"), names))
     downloaded = time.perf_counter()
     _round({**order, "source": scratch / "in", "destination": scratch / "out"})
     quantized = time.perf_counter()

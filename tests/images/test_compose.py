@@ -4,9 +4,9 @@ import json
 import shutil
 
 import pytest
-from huggingface_hub import snapshot_download
 
 from seatrial_cli.services import SERVICES
+from seatrial_models.downloads import download_model
 from tests.cluster.rig.chart import ROOT, as_this_nats_takes
 from tests.cluster.test_compose import composed
 from tests.images import bases
@@ -46,7 +46,7 @@ def overrides(images, models, scratch, servers):
 @pytest.fixture(scope="module")
 def compose(engine, build, scratch, local_bases, models):
     repos = scratch / "repos"
-    shutil.copytree(snapshot_download(MODEL, allow_patterns=["*.json", "*.txt", "model.safetensors"]), repos / "model")
+    shutil.copytree(download_model(MODEL), repos / "model")
     shutil.copytree(models / "judge", repos / "judge")
     for path in (repos, *repos.rglob("*")):
         path.chmod(0o755)

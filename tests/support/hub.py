@@ -29,6 +29,12 @@ class Hub:
         """The token of each private repo, and of each organisation that may be written to."""
         self.gated = set()
         self.commit = COMMIT
+        self.lists = "commits"
+        """What it can list: "commits" as the Hub does, or as some mirrors do, only "branches", or "nothing"."""
+        self.is_mirror = False
+        """A mirror serves weights itself, and its 404s have no `X-Error-Code`."""
+        self.older = {}
+        """The folder of a repo at `COMMIT`, where that differs from its folder at `commit`. For a mirror only."""
         self.down = False
         self.broken = set()
         """Words that make a request's answer a 500 when they are in its path, such as a repo or `/signed/`."""
@@ -58,6 +64,12 @@ class Hub:
             server.shutdown()
             server.server_close()
         self.scratch.cleanup()
+
+    def act_as_mirror(self, lists="branches"):
+        self.is_mirror, self.lists = True, lists
+
+    def listings(self):
+        return [path for path in self.requests if path.startswith("/api/models/")]
 
     def weight_bytes_sent(self):
         return sum(size for name, _, size in self.sent if name.endswith((".safetensors", ".bin")))
@@ -91,27 +103,28 @@ class _Handler(BaseHTTPRequestHandler):
         found = listing or re.fullmatch(r"/([^/]+/[^/]+)/resolve/([^/]+)/(.+)", path)
         repo = found and found[1]
         if repo not in hub.repos or (repo in hub.tokens and not self._has_token(repo)):
-            return self._answer(401, {"X-Error-Code": "RepoNotFound"})
+            return self._answer(404 if hub.is_mirror else 401, {"X-Error-Code": "RepoNotFound"})
         if found[2] not in (None, "main", COMMIT, hub.commit):
             return self._answer(404, {"X-Error-Code": "RevisionNotFound"})
         commit = COMMIT if found[2] == COMMIT else hub.commit
+        folder = hub.older.get(repo, hub.repos[repo]) if commit == COMMIT else hub.repos[repo]
+        if listing and (hub.lists == "nothing" or (hub.lists == "branches" and found[2] not in (None, "main"))):
+            return self._answer(404, {"X-Error-Code": "RevisionNotFound"})
         if listing and listing[3]:  # Nothing of ours lists a single folder.
             return self._answer(404, {"X-Error-Code": "EntryNotFound"})
         if listing and "/tree/" in path:
-            files = [{"path": file.name, "size": file.stat().st_size} for file in hub.repos[repo].iterdir()]
+            files = [{"path": file.name, "size": file.stat().st_size} for file in folder.iterdir()]
             return self._json([{"type": "file", "oid": commit, **file} for file in files])
         if listing:
-            siblings = [
-                {"rfilename": str(it.relative_to(hub.repos[repo]))} for it in hub.repos[repo].rglob("*") if it.is_file()
-            ]
+            siblings = [{"rfilename": str(it.relative_to(folder))} for it in folder.rglob("*") if it.is_file()]
             return self._json({"id": repo, "sha": commit, "siblings": siblings})
         if repo in hub.gated:
             return self._answer(403, {"X-Error-Code": "GatedRepo"})
-        if not (file := hub.repos[repo] / found[3]).exists():
+        if not (file := folder / found[3]).exists():
             return self._answer(404, {"X-Error-Code": "EntryNotFound"})
         tag = hashlib.sha1(f"{file}{file.stat().st_mtime_ns}".encode()).hexdigest()
         headers = {"X-Repo-Commit": commit, "ETag": f'"{tag}"'}
-        if file.suffix in (".safetensors", ".bin"):
+        if file.suffix in (".safetensors", ".bin") and not hub.is_mirror:
             headers |= {"X-Linked-Size": file.stat().st_size, "X-Linked-Etag": f'"{tag}"'}
             if self.headers.get("Accept") == "application/vnd.xet-fileinfo+json":
                 return self._answer(200, headers)
@@ -149,7 +162,8 @@ class _Handler(BaseHTTPRequestHandler):
     def _answer(self, status, headers=None, length=0):
         self.send_response(status)
         for name, value in {**(headers or {}), "Content-Length": length}.items():
-            self.send_header(name, value)
+            if name != "X-Error-Code" or not self.server.hub.is_mirror:
+                self.send_header(name, value)
         self.end_headers()
 
     def _json(self, content):

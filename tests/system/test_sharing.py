@@ -8,7 +8,6 @@ import signal
 import aiohttp
 import pytest
 import torch
-from huggingface_hub import snapshot_download
 from peft import LoraConfig, get_peft_model
 from transformers import AutoModelForCausalLM, AutoTokenizer
 from yarl import URL
@@ -16,6 +15,7 @@ from yarl import URL
 import seatrial
 from seatrial_common.commands.submissions import request, submit
 from seatrial_common.contract.events import EndpointMoved, HealthChanged, Wake
+from seatrial_models.downloads import download_model
 from tests.support import tiny
 from tests.support.gateway import Client
 from tests.support.services import SMALL_CHECKS
@@ -173,7 +173,7 @@ async def test_when_memory_is_full_the_server_that_was_idle_longest_makes_room(u
 
 
 def train(folder):
-    source = snapshot_download(SMOL, allow_patterns=["*.json", "*.txt", "model.safetensors"], ignore_patterns="*/*")
+    source = download_model(SMOL)
     tokenizer = AutoTokenizer.from_pretrained(source)
     asked = tokenizer.apply_chat_template(QUESTION, add_generation_prompt=True, return_dict=False)
     ids = torch.tensor([asked + tokenizer.encode(LEARNT + tokenizer.eos_token)])

@@ -2,28 +2,26 @@
 
 import hashlib
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
-from transformers import AutoModelForSequenceClassification, AutoTokenizer
-from transformers.utils.hub import cached_file
+from transformers import AutoModelForSequenceClassification
 
 from seatrial_common.errors import SeatrialError
+from seatrial_common.records.listings import Revision
 from seatrial_models.configs import not_a_classifier
 from seatrial_models.digests import entry_of
-from seatrial_models.hub import pin
-from seatrial_models.hub_errors import repo_errors
-from seatrial_models.loading import SAME_TOKENIZER_EVERYWHERE, build_config, choose_device, read_json
+from seatrial_models.downloads import download_model
+from seatrial_models.loading import build_config, choose_device, load_tokenizer, read_json, utf8_view
 
 
 class Classifier:
-    def __init__(self, repo: str, revision: str | None = None) -> None:
+    def __init__(self, repo: str, revision: Revision = None) -> None:
         try:
-            with repo_errors(repo, revision):
-                self._load(repo, pin(repo, revision))
+            self._folder = download_model(repo, revision)
+            self._load(repo)
         except SeatrialError:
             raise
         except Exception as error:
@@ -62,21 +60,18 @@ class Classifier:
         logits = self.logits(texts)
         return (logits.log_softmax(-1) if self.exclusive else logits)[:, -1].tolist()
 
-    def _load(self, repo: str, revision: str | None) -> None:
-        saved = Path(cached_file(repo, "config.json", revision=revision) or "")
-        self._folder = saved.parent
-        config = build_config(read_json(saved))
-        safely: dict[str, Any] = {"revision": revision, "trust_remote_code": False, "config": config}
-        self.tokenizer: Any = AutoTokenizer.from_pretrained(
-            repo, truncation_side="left", **safely, **SAME_TOKENIZER_EVERYWHERE
-        )
-        model, report = AutoModelForSequenceClassification.from_pretrained(
-            repo,
-            dtype="auto" if choose_device().type == "cuda" else torch.float32,
-            weights_only=True,
-            output_loading_info=True,
-            **safely,
-        )
+    def _load(self, repo: str) -> None:
+        config = build_config(read_json(self._folder / "config.json"))
+        self.tokenizer: Any = load_tokenizer(self._folder, config=config, truncation_side="left")
+        with utf8_view(self._folder) as view:
+            model, report = AutoModelForSequenceClassification.from_pretrained(
+                view,
+                config=config,
+                dtype="auto" if choose_device().type == "cuda" else torch.float32,
+                trust_remote_code=False,
+                weights_only=True,
+                output_loading_info=True,
+            )
         if report["missing_keys"]:  # transformers would fill them with random numbers.
             raise not_a_classifier(repo, f"it has no weights for {min(report['missing_keys'])}")
         self._model: Any = model.to(choose_device()).eval()

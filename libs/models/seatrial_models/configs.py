@@ -14,10 +14,25 @@ _GENERATING = ("CausalLM", "LMHeadModel", "Generation", "CausalLMWithValueHead")
 # Through these keys a config can name code: a module in its repo, or a kernel to fetch from the Hub.
 _NAMES_CODE = ("auto_map", "attn_implementation", "experts_implementation", "custom_pipelines")
 
+TEXT_SUFFIXES = (".json", ".jinja", ".txt", ".codes")
+
+
+def as_utf8(name: str, data: bytes) -> bytes:
+    """Return a text file as UTF-8 without a byte order mark, which is all that transformers and vLLM read.
+
+    A clean file, and a binary one, is returned unchanged. U+FEFF stays inside the text, where it may be a token.
+    """
+    if not name.endswith(TEXT_SUFFIXES):
+        return data
+    try:
+        return data.decode(json.detect_encoding(data)).lstrip("\ufeff").encode()
+    except UnicodeError as error:
+        raise SubmissionError("invalid_file", f"{name} is not Unicode text: {error}.", "Save it as UTF-8.") from None
+
 
 def parse_json(name: str, data: bytes) -> Json:
     try:
-        content = json.loads(data)
+        content = json.loads(as_utf8(name, data))
     except (ValueError, RecursionError) as error:
         content = error
     if isinstance(content, RecursionError) or _is_too_deep(content):
@@ -26,6 +41,15 @@ def parse_json(name: str, data: bytes) -> Json:
         detail = f": {content}" if isinstance(content, Exception) else ""
         raise SubmissionError("invalid_file", f"{name} is not a JSON object{detail}.", "Save the model again.")
     return content
+
+
+def shards_in_index(name: str, data: bytes) -> list[str]:
+    """Return the files that an index of weights names, all of which must be beside it."""
+    weight_map = parse_json(name, data).get("weight_map")
+    shards = sorted({str(shard) for shard in weight_map.values()}) if isinstance(weight_map, dict) else []
+    if not shards or any("/" in shard for shard in shards):
+        raise SubmissionError("invalid_file", f"{name} names no shards beside it.", "Save the model again.")
+    return shards
 
 
 def _is_too_deep(content: object) -> bool:

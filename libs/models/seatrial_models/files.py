@@ -7,6 +7,8 @@ from io import BufferedReader
 from pathlib import Path
 
 from seatrial_common.errors import SubmissionError
+from seatrial_common.records.listings import Listing
+from seatrial_models.configs import as_utf8
 
 LISTING_BYTES = 16 * 2**20
 """Of what lists the tensors of one file. Parsed, JSON may take twenty times its size."""
@@ -20,7 +22,8 @@ class Files(ABC):
     repo: str
     names: frozenset[str]
     commit: str | None = None
-    """Set for a Hub repo."""
+    listing: Listing | None = None
+    """These two are set for a Hub repo."""
     private: bool = True
     """False for a Hub repo that anyone can see."""
     subfolder: str | None = None
@@ -49,12 +52,12 @@ class Files(ABC):
         """Ends reads that are under way."""
 
     def whole(self, name: str) -> bytes:
-        """For a config, an index or a tokenizer."""
+        """Return a config, an index or a tokenizer's file. Text comes as plain UTF-8, however it was saved."""
         limit = _LIMITS.get(name, _INDEX_BYTES if name.endswith(".index.json") else _TOKENIZER_BYTES)
         if (size := self.size(name)) > limit:
             message = f"{name} has {size:,} bytes; the limit for such a file is {limit:,}."
             raise SubmissionError("too_large", message, "Save the model again.")
-        return bytes(self.read(name, 0, size))
+        return as_utf8(name, bytes(self.read(name, 0, size)))
 
     def chunks(self, name: str) -> Iterator[bytearray]:
         size = self.size(name)

@@ -5,10 +5,17 @@ from contextlib import contextmanager, suppress
 
 import httpx2
 from huggingface_hub import constants, get_session
-from huggingface_hub.errors import GatedRepoError, HfHubHTTPError, LocalEntryNotFoundError, RevisionNotFoundError
+from huggingface_hub.errors import (
+    GatedRepoError,
+    HfHubHTTPError,
+    LocalEntryNotFoundError,
+    RepositoryNotFoundError,
+    RevisionNotFoundError,
+)
 from huggingface_hub.utils import build_hf_headers, parse_ratelimit_headers  # type: ignore[attr-defined]
 
 from seatrial_common.errors import OutageError, PlatformError, SeatrialError, SubmissionError
+from seatrial_common.records.listings import Listing, Revision
 
 _NO_SUCH_REPO = "seatrial/no-such-model"
 _PROBE_SECONDS = 10
@@ -44,7 +51,7 @@ class HubAwayError(OutageError):
 
 
 @contextmanager
-def repo_errors(repo: str, revision: str | None = None) -> Iterator[None]:
+def repo_errors(repo: str, revision: Revision = None) -> Iterator[None]:
     """As `hub_errors`, for work that is not tried again here. What fails for this repo alone is no outage."""
     try:
         with hub_errors(repo, revision):
@@ -54,7 +61,7 @@ def repo_errors(repo: str, revision: str | None = None) -> Iterator[None]:
 
 
 @contextmanager
-def hub_errors(repo: str, revision: str | None = None) -> Iterator[None]:
+def hub_errors(repo: str, revision: Revision = None) -> Iterator[None]:
     """Finds the cause through any library's wrapping."""
     try:
         yield
@@ -71,6 +78,15 @@ def hub_errors(repo: str, revision: str | None = None) -> Iterator[None]:
         raise
 
 
+def is_missing(error: BaseException | None) -> bool:
+    """Whether the Hub has no such file, revision or listing. A mirror may not say which, or may forbid the address."""
+    if not isinstance(error, HfHubHTTPError) or isinstance(error, RepositoryNotFoundError | GatedRepoError):
+        return False
+    return error.response.status_code == 404 or (
+        error.response.status_code == 403 and "/api/" in error.response.url.path
+    )
+
+
 def _asked_of_a_live_host(error: BaseException) -> httpx2.URL | None:
     if isinstance(error, httpx2.TransportError) and not isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout):
         with suppress(RuntimeError):  # It has no request.
@@ -78,7 +94,7 @@ def _asked_of_a_live_host(error: BaseException) -> httpx2.URL | None:
     return None
 
 
-def _refusal(error: HfHubHTTPError, repo: str, revision: str | None) -> SeatrialError:
+def _refusal(error: HfHubHTTPError, repo: str, revision: Revision) -> SeatrialError:
     status = error.response.status_code
     token = (
         "submit it with a token that can read it, in hf_auth_token over HTTP or as a secret named in hf_token_secret"
@@ -90,8 +106,14 @@ def _refusal(error: HfHubHTTPError, repo: str, revision: str | None) -> Seatrial
         return HubAwayError(f"HTTP {status}", wait, error.response.url)
     if isinstance(error, GatedRepoError):
         return SubmissionError("repo_gated", f"{repo} is gated.", f"Accept its terms on the Hub, and {token}.")
-    if isinstance(error, RevisionNotFoundError) or (
-        status == 404 and revision and "X-Error-Code" not in error.response.headers
+    if isinstance(revision, Listing) and is_missing(error):
+        return PlatformError(
+            "commit_unavailable",
+            f"The Hub no longer serves the files of {repo} at {revision.commit}, the commit that Seatrial pinned.",
+            "Check HF_ENDPOINT. If the repo's history was rewritten, submit the model again.",
+        )
+    if isinstance(revision, str) and (
+        isinstance(error, RevisionNotFoundError) or (status == 404 and "X-Error-Code" not in error.response.headers)
     ):
         return SubmissionError(
             "revision_not_found", f"{repo} has no revision {revision}.", "Name an existing branch, tag or commit."

@@ -1,13 +1,19 @@
 """Opens a stranger's config and tokenizer without running any code of theirs."""
 
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import torch
 import transformers
 from transformers import CONFIG_MAPPING, AutoTokenizer, PreTrainedConfig, PreTrainedTokenizerBase
+from transformers.utils.hub import CHAT_TEMPLATE_DIR
 
-from seatrial_common.errors import FinalError, SubmissionError
-from seatrial_models.configs import Json, parse_json, without_code
+from seatrial_common.errors import FinalError, SeatrialError, SubmissionError
+from seatrial_models.configs import TEXT_SUFFIXES, Json, parse_json, without_code
+from seatrial_models.files import Folder
+from seatrial_models.layout import COMPANIONS, CONFIG, WEIGHTS
 
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
@@ -39,18 +45,46 @@ def build_config(saved: Json) -> PreTrainedConfig:
     return config
 
 
-def load_tokenizer(folder: Path) -> PreTrainedTokenizerBase:
+@contextmanager
+def utf8_view(folder: Path) -> Iterator[Path]:
+    """Yield a temporary folder that has a checkpoint's text files in plain UTF-8, and links to its other files."""
+    files = Folder(folder)
+    with tempfile.TemporaryDirectory() as view:
+        for name in files.names:
+            if name in (CONFIG, *COMPANIONS, *WEIGHTS) and name.endswith(TEXT_SUFFIXES):
+                Path(view, name).write_bytes(files.whole(name))
+            else:
+                Path(view, name).symlink_to(folder.absolute() / name)
+        if (templates := folder.absolute() / CHAT_TEMPLATE_DIR).is_dir():
+            Path(view, CHAT_TEMPLATE_DIR).symlink_to(templates)
+        yield Path(view)
+
+
+def load_tokenizer(folder: Path, **options: object) -> PreTrainedTokenizerBase:
     try:
-        tokenizer: PreTrainedTokenizerBase = AutoTokenizer.from_pretrained(
-            folder, trust_remote_code=False, local_files_only=True, **SAME_TOKENIZER_EVERYWHERE
-        )
+        with utf8_view(folder) as view:
+            tokenizer: PreTrainedTokenizerBase = AutoTokenizer.from_pretrained(
+                view, trust_remote_code=False, local_files_only=True, **SAME_TOKENIZER_EVERYWHERE, **options
+            )
+    except SeatrialError:
+        raise
     except Exception as error:
-        raise SubmissionError(
-            "invalid_tokenizer", f"The tokenizer cannot be loaded: {error}", "Save it beside the weights again."
-        ) from None
+        message = f"The tokenizer cannot be loaded: {_json_fault_in(folder) or error}"
+        raise SubmissionError("invalid_tokenizer", message, "Save it beside the weights again.") from None
     if not tokenizer.chat_template and (folder / "chat_template.json").exists():  # Where a processor saves it.
         tokenizer.chat_template = read_json(folder / "chat_template.json").get("chat_template")
     return tokenizer
+
+
+def _json_fault_in(folder: Path) -> str | None:
+    """Say which of a tokenizer's files is not JSON. transformers' error gives a line, but no file."""
+    try:
+        for name in COMPANIONS:
+            if name.endswith(".json") and (folder / name).exists():
+                read_json(folder / name)
+    except SubmissionError as error:
+        return error.message
+    return None
 
 
 def choose_device(wanted: str = "auto") -> torch.device:

@@ -1,7 +1,7 @@
 """Ranged GETs through urllib3, which takes a third of the CPU time for each byte that the Hub's own client does."""
 
 import urllib.request
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Mapping
 from functools import cache
 from urllib.parse import unquote
 
@@ -14,7 +14,9 @@ _CONNECTIONS = 16
 _ONLY_REDIRECTS = urllib3.Retry(None, connect=0, read=0, other=0, redirect=5, respect_retry_after_header=False)
 
 
-def get_range(url: str, headers: Mapping[str, str], start: int, stop: int, silence: float) -> Iterator[memoryview]:
+def get_range(
+    url: str, headers: Mapping[str, str], start: int, stop: int, silence: float
+) -> Generator[memoryview, None, None]:
     """The bytes as they come. It fails as the Hub's client would, so that one reading of errors serves both."""
     asked = {**headers, "Range": f"bytes={start}-{stop - 1}", "Accept-Encoding": "identity"}
     parts = httpx2.URL(url)

@@ -5,17 +5,20 @@ from pathlib import Path
 
 from seatrial_common.contract.repos import is_folder, is_s3
 from seatrial_common.errors import SubmissionError
+from seatrial_common.records.listings import Revision
 from seatrial_common.settings import StoreSettings, load
 from seatrial_common.storage.folders import is_under
 from seatrial_common.storage.store import Store
 from seatrial_models.bucket import Stored
 from seatrial_models.files import Files, Folder, unreadable
-from seatrial_models.hub import TRIES, HubRepo
+from seatrial_models.hub import HubRepo
+from seatrial_models.hub_client import TRIES, HubClient
+from seatrial_models.hub_listing import list_repo
 
 
 def resolve(
     repo: str,
-    revision: str | None = None,
+    revision: Revision = None,
     roots: Sequence[Path] | None = None,
     tries: int = TRIES,
     subfolder: str | None = None,
@@ -27,7 +30,8 @@ def resolve(
     if is_s3(repo):
         files = Stored(Store(load(StoreSettings), tries), "/".join(filter(None, [repo, subfolder])) + "/")
     else:
-        files = HubRepo(repo, revision, tries, subfolder)
+        client = HubClient(repo, tries)
+        files = HubRepo(client, list_repo(client, revision, subfolder), subfolder)
     if (subfolder or is_s3(repo)) and not (files.names or files.model_folders()):
         raise SubmissionError("repo_not_found", f"{files.place} holds nothing.", "Check the path, and submit again.")
     return files

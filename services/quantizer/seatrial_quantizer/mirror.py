@@ -14,20 +14,21 @@ from seatrial_common.contract.base import Record
 from seatrial_common.contract.results import MirrorResult
 from seatrial_common.errors import FinalError, SubmissionError
 from seatrial_common.process.reports import Step, report_step, run_as_job
+from seatrial_common.records.listings import Listing, pinned
 from seatrial_models.hub_errors import repo_errors
+from seatrial_models.layout import NOTICES
 from seatrial_quantizer.adapters.repos import adapter_in
 from seatrial_quantizer.preflight.selection import select_files
 from seatrial_quantizer.preflight.subfolders import open_source
 
 TOKEN = "SEATRIAL_MIRROR_TOKEN"
 
-_NOTICES = re.compile(r"(LICEN[CS]E|NOTICE|USE_POLICY)(\.(md|txt))?", re.IGNORECASE)
-
 
 class Copy(Record):
     repo: str
     commit: str
     org: str
+    listing: Listing | None = None
     subfolder: str | None = None
     is_adapter: bool = False
 
@@ -41,9 +42,9 @@ class Copy(Record):
 
 def mirror(copy: Copy, token: str) -> MirrorResult:
     api = HfApi(token=token)
-    source = open_source(copy.repo, copy.commit, subfolder=copy.subfolder)
+    source = open_source(copy.repo, pinned(copy.commit, copy.listing), subfolder=copy.subfolder)
     own = (adapter_in(source, True) if copy.is_adapter else None) or select_files(source)
-    names = [*own.names, *filter(_NOTICES.fullmatch, sorted(source.names))]
+    names = [*own.names, *sorted(name for name in source.names if name.lower() in map(str.lower, NOTICES))]
     with _as_operator(copy):
         if api.file_exists(copy.target, own.names[0]):
             return MirrorResult(repo=copy.target, existed=True)

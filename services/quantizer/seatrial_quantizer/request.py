@@ -6,6 +6,7 @@ from typing import Literal
 from seatrial_common.contract.base import Record
 from seatrial_common.contract.predict import EngineName
 from seatrial_common.contract.profiles import Profile
+from seatrial_common.records.listings import Revision
 
 Device = Literal["auto", "cpu", "cuda"]
 
@@ -25,12 +26,12 @@ class Target(Record):
 
 class QuantizeRequest(Record):
     source: str
-    revision: str | None = None
+    revision: Revision = None
     subfolder: str | None = None
     content: str | None = None
     """The digest that a folder or a prefix must still have."""
     base_repo: str | None = None
-    base_revision: str | None = None
+    base_revision: Revision = None
     base_content: str | None = None
     """These three are an adapter's base, if it is not the one in its config."""
     merge_adapter: bool = True
@@ -48,6 +49,7 @@ class QuantizeRequest(Record):
     target: Target | None = None
     device: Device = "auto"
     reward_repo: str | None = None
+    reward_revision: Revision = None
     context: int | None = None
     """The tokens that the model must have room for."""
     max_bytes: int | None = None

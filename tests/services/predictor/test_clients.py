@@ -4,17 +4,16 @@ import asyncio
 import json
 import os
 import sys
-from pathlib import Path
 from typing import Literal
 
 import pytest
 import pytest_asyncio
-from huggingface_hub import snapshot_download
 from langchain_core.messages import HumanMessage
 from langchain_core.tools import tool
 from langchain_openai import ChatOpenAI
 from pydantic import BaseModel
 
+from seatrial_models.downloads import download_model
 from tests.support.artifacts import quantize
 from tests.support.serving import official, serving
 
@@ -41,9 +40,7 @@ def tide(port: Literal["Bergen", "Dover"]) -> str:
 
 @pytest.fixture(scope="module")
 def source():
-    return Path(
-        snapshot_download(MODEL, allow_patterns=["*.json", "*.txt", "model.safetensors"], ignore_patterns="*/*")
-    )
+    return download_model(MODEL)
 
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")

@@ -177,7 +177,8 @@ async def test_gc_spares_what_an_alias_would_roll_back_to(quantizer, bus, store)
     assert [each.kind for each in await collect(bus, store)] == ["unused"]
 
 
-async def test_a_redeploy_that_quantizes_again_keeps_the_reward_models_commit(quantizer, bus, hub, store, models):
+async def test_a_redeploy_behind_a_mirror_keeps_the_commits_and_lists_nothing_again(quantizer, bus, hub, store, models):
+    hub.act_as_mirror()
     hub.repos["org/reward"] = models / "reward"
     async with quantizer():
         await accept(bus, reward_repo="org/reward")
@@ -185,7 +186,8 @@ async def test_a_redeploy_that_quantizes_again_keeps_the_reward_models_commit(qu
         hub.commit = "1" * 40
         await set_status(bus, "model_v1", "pending", run=2)
         again = await quantized(bus, "model_v1", run=2)
-    assert (again["reused"], again["reward_commit"]) == (False, COMMIT)
+    assert (again["reused"], again["commit"], again["reward_commit"]) == (False, COMMIT, COMMIT)
+    assert hub.listings() == ["/api/models/org/model", "/api/models/org/reward"]
 
 
 async def test_gc_takes_what_the_stream_does_not_know_only_if_it_is_an_old_unfinished_attempt(bus, store, monkeypatch):

@@ -9,6 +9,7 @@ from seatrial_common.contract.base import Event, Record
 from seatrial_common.contract.events import RunEvent
 from seatrial_common.contract.profiles import Profile
 from seatrial_common.contract.results import FidelityResult, QuantizeResult, TriedProfile
+from seatrial_common.records.listings import Listing
 
 
 class AdapterSurvey(Record):
@@ -16,6 +17,7 @@ class AdapterSurvey(Record):
     """Of the adapter as it is served. Null if it is merged."""
     base_repo: str
     base_commit: str | None
+    base_listing: Listing | None = None
     base_content: str | None
     rank: int
     notes: list[str]
@@ -25,9 +27,11 @@ class Survey(Record):
     identity: str
     """Of the artifact, which is its base's for an adapter that is not merged."""
     commit: str | None
+    listing: Listing | None = None
     content: str | None
     """The digest of a folder or a prefix."""
     reward_commit: str | None
+    reward_listing: Listing | None = None
     reward_bytes: int = 0
     source_bytes: int
     quantize_memory: int

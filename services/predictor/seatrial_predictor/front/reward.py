@@ -6,6 +6,7 @@ from dataclasses import replace
 import torch
 
 from seatrial_common.contract.predict import PredictorConfig
+from seatrial_common.records.listings import pinned
 from seatrial_models.classifier import Classifier
 from seatrial_predictor.front.chat_template import ChatTemplate
 from seatrial_predictor.front.prompts import Conversation, Turn, lay_out, shorten
@@ -16,7 +17,7 @@ _FRAMING_TOKENS = 4
 
 class Reward:
     def __init__(self, repo: str, config: PredictorConfig) -> None:
-        self._classifier = Classifier(repo, config.reward_commit)
+        self._classifier = Classifier(repo, pinned(config.reward_commit))
         self._vocabulary = Vocabulary(copy.deepcopy(self._classifier.tokenizer))  # Padding changes the classifier's.
         self._configure(config)
 

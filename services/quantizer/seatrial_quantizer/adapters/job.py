@@ -11,11 +11,11 @@ from seatrial_common.contract.profiles import Profile
 from seatrial_common.contract.results import QuantizeResult
 from seatrial_common.process.reports import Step, StepSink, report_step, run_as_job
 from seatrial_models.configs import without_code
+from seatrial_models.layout import CONFIG
 from seatrial_quantizer.adapters.factors import factors_of, prefetched
 from seatrial_quantizer.preflight.companions import fetch_companions
 from seatrial_quantizer.preflight.job import list_pickle
 from seatrial_quantizer.preflight.repo import inspect_repo, refuse_changed, text_settings
-from seatrial_quantizer.preflight.selection import CONFIG
 from seatrial_quantizer.request import QuantizeRequest
 from seatrial_quantizer.writing.destinations import open_destination
 from seatrial_quantizer.writing.outputs import as_json, write_file

@@ -11,12 +11,12 @@ from seatrial_common.errors import SubmissionError
 from seatrial_common.storage.folders import is_under
 from seatrial_models.configs import parse_json
 from seatrial_models.files import Files
+from seatrial_models.layout import COMPANIONS, PICKLED_ADAPTER
 from seatrial_quantizer.adapters.config import AdapterConfig, read_config
 from seatrial_quantizer.preflight.headers import StoredTensor, read_headers
-from seatrial_quantizer.preflight.selection import COMPANIONS, has_whole_weights
+from seatrial_quantizer.preflight.selection import has_whole_weights
 from seatrial_quantizer.request import QuantizeRequest
 
-_PICKLED = "adapter_model.bin"
 _NAME_IT = "Name the full-precision model that it was trained on in base_repo."
 _OF_ANOTHER_BASE = ("repo_not_found", "already_quantized", "adapter_only", "gguf_only", "no_weights")
 
@@ -48,9 +48,9 @@ def adapter_in(files: Files, has_a_base: bool = False) -> Adapter | None:
     config = read_config(parse_json(ADAPTER_CONFIG, files.whole(ADAPTER_CONFIG)))
     if ADAPTER_WEIGHTS in files.names:
         return Adapter(files, config, ADAPTER_WEIGHTS, read_headers(files, [ADAPTER_WEIGHTS]))
-    if _PICKLED in files.names:
-        return Adapter(files, config, _PICKLED, None)
-    message = f"{files.place} has {ADAPTER_CONFIG}, and neither {ADAPTER_WEIGHTS} nor {_PICKLED}."
+    if PICKLED_ADAPTER in files.names:
+        return Adapter(files, config, PICKLED_ADAPTER, None)
+    message = f"{files.place} has {ADAPTER_CONFIG}, and neither {ADAPTER_WEIGHTS} nor {PICKLED_ADAPTER}."
     raise SubmissionError("no_weights", message, "Save the adapter with `save_pretrained`.")
 
 
@@ -67,6 +67,8 @@ def about_the_base(name: str) -> Iterator[None]:
         yield
     except SubmissionError as error:
         remedy = _NAME_IT if error.code in _OF_ANOTHER_BASE else f"{error.remedy} Or name another base in base_repo."
+        if error.code == "revision_not_found":
+            remedy = f"Name an existing one in base_revision, which overrides the revision in {ADAPTER_CONFIG}."
         raise SubmissionError(error.code, f"The adapter's base is {name}. {error.message}", remedy) from None
 
 

@@ -1,12 +1,12 @@
-"""Fetches the tokenizer, the chat template and the other files that are copied byte for byte."""
+"""Fetches the tokenizer, the chat template and the other files that an artifact copies from its source."""
 
 from concurrent.futures import ThreadPoolExecutor
 
 from seatrial_models.configs import parse_json
 from seatrial_models.files import Files
+from seatrial_models.layout import COMPANIONS, VOCABULARIES
 from seatrial_quantizer.preflight.headers import CONNECTIONS
 from seatrial_quantizer.preflight.repo import Repo
-from seatrial_quantizer.preflight.selection import COMPANIONS, VOCABULARIES
 
 _SETTINGS = "tokenizer_config.json"
 _TEMPLATES = {"chat_template.jinja", "chat_template.json"}

@@ -11,6 +11,7 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from seatrial_models.configs import Json, parse_json
 from seatrial_models.files import Files
+from seatrial_models.layout import CONFIG
 from seatrial_models.loading import load_tokenizer
 from seatrial_models.schemes import Scheme, quantization_config
 from seatrial_quantizer.adapters.changes import vocabulary_size
@@ -31,7 +32,6 @@ from seatrial_quantizer.preflight.headers import StoredTensor
 from seatrial_quantizer.preflight.matching import by_plain_name, match, notes_on, without_own_prefix
 from seatrial_quantizer.preflight.pickles import read_pickle
 from seatrial_quantizer.preflight.repo import Repo, refuse_short_context
-from seatrial_quantizer.preflight.selection import CONFIG
 from seatrial_quantizer.preflight.stale_config import corrected, settle_ties
 from seatrial_quantizer.request import QuantizeRequest
 

@@ -9,13 +9,14 @@ from dataclasses import dataclass, field, replace
 from seatrial_common.errors import SubmissionError
 from seatrial_models.configs import Json, context_of, parse_json, refuse_unless_causal
 from seatrial_models.files import Files, source_changed
-from seatrial_models.hub import TRIES
+from seatrial_models.hub_client import TRIES
+from seatrial_models.layout import CONFIG
 from seatrial_models.sources import resolve
 from seatrial_quantizer.adapters.changes import Change, find_changes
 from seatrial_quantizer.adapters.repos import Adapter, about_the_base, adapter_in, order_for_base
 from seatrial_quantizer.preflight.encodings import DESCRIPTIONS, Encoded, find_encoded
 from seatrial_quantizer.preflight.headers import StoredTensor, list_tensors
-from seatrial_quantizer.preflight.selection import CONFIG, Selection, listed, select_files
+from seatrial_quantizer.preflight.selection import Selection, listed, select_files
 from seatrial_quantizer.preflight.subfolders import WithTokenizerAbove, open_source
 from seatrial_quantizer.request import QuantizeRequest
 

@@ -9,26 +9,12 @@ from seatrial_common.contract.manifest import ADAPTER_CONFIG
 from seatrial_common.errors import SubmissionError
 from seatrial_models.configs import parse_json
 from seatrial_models.files import Files
+from seatrial_models.layout import COMPANIONS, CONFIG, VOCABULARIES
 
-CONFIG = "config.json"
 INDEX = "model.safetensors.index.json"
 
 _LAYOUTS = (("model", "safetensors"), ("pytorch_model", "bin"))
 """In transformers' own order of preference."""
-VOCABULARIES = (
-    *("tokenizer.json", "tokenizer.model", "tekken.json", "vocab.json", "vocab.txt", "spiece.model"),
-    *("sentencepiece.bpe.model", "spm.model"),
-)
-COMPANIONS = (
-    *VOCABULARIES,
-    "added_tokens.json",
-    "chat_template.jinja",
-    "chat_template.json",
-    "generation_config.json",
-    "merges.txt",
-    "special_tokens_map.json",
-    "tokenizer_config.json",
-)
 
 
 @dataclass(frozen=True)
@@ -36,7 +22,6 @@ class Selection:
     weights: list[str]
     index: str | None
     companions: list[str] = field(default_factory=list)
-    """Copied byte for byte."""
     notes: list[str] = field(default_factory=list)
     weight_map: dict[str, str] = field(default_factory=dict)
 

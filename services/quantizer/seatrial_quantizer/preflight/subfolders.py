@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from seatrial_common.records.listings import Revision
 from seatrial_models.files import Files
-from seatrial_models.hub import TRIES
+from seatrial_models.hub_client import TRIES
+from seatrial_models.layout import COMPANIONS, VOCABULARIES
 from seatrial_models.sources import resolve
-from seatrial_quantizer.preflight.selection import COMPANIONS, VOCABULARIES
 
 
 class WithTokenizerAbove(Files):
@@ -15,6 +16,7 @@ class WithTokenizerAbove(Files):
         self._top = top
         self.repo = own.repo
         self.commit = own.commit
+        self.listing = own.listing
         self.subfolder = own.subfolder
         self.private = own.private
         self.borrowed = top.names.intersection(COMPANIONS) - own.names
@@ -41,12 +43,12 @@ class WithTokenizerAbove(Files):
 
 def open_source(
     repo: str,
-    revision: str | None,
+    revision: Revision,
     roots: Sequence[Path] | None = None,
     tries: int = TRIES,
     subfolder: str | None = None,
 ) -> Files:
     files = resolve(repo, revision, roots, tries, subfolder)
     if subfolder and files.names.isdisjoint(VOCABULARIES):
-        return WithTokenizerAbove(files, resolve(repo, files.commit, roots, tries))
+        return WithTokenizerAbove(files, resolve(repo, files.listing, roots, tries))
     return files

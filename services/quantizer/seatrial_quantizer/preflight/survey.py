@@ -8,8 +8,11 @@ from seatrial_common.contract.predict import LEAST_VLLM_CONTEXT
 from seatrial_common.contract.profiles import Profile
 from seatrial_common.errors import SubmissionError
 from seatrial_common.records.artifacts import AdapterSurvey, Survey
+from seatrial_common.records.listings import Listing, pinned
 from seatrial_models.configs import context_of, not_a_classifier, parse_json
-from seatrial_models.hub import TRIES
+from seatrial_models.files import Files
+from seatrial_models.hub_client import TRIES
+from seatrial_models.layout import CONFIG
 from seatrial_models.sources import resolve
 from seatrial_quantizer import texts
 from seatrial_quantizer.adapters.changes import reason_to_merge
@@ -18,7 +21,7 @@ from seatrial_quantizer.preflight.dimensions import Dimensions
 from seatrial_quantizer.preflight.fit import Serving, refuse_misfit
 from seatrial_quantizer.preflight.headers import read_headers
 from seatrial_quantizer.preflight.repo import ListPickle, Repo, contents_of, inspect_repo, refuse_changed, text_settings
-from seatrial_quantizer.preflight.selection import CONFIG, select_files
+from seatrial_quantizer.preflight.selection import select_files
 from seatrial_quantizer.request import QuantizeRequest, Target
 
 RECIPE = 2
@@ -34,9 +37,10 @@ class NeedsTorchError(Exception):
 
 def pin_request(order: QuantizeRequest, found: Survey) -> QuantizeRequest:
     """Return the request, changed to read exactly the files that were surveyed."""
-    pins: dict[str, object] = {"revision": found.commit, "content": found.content}
+    pins: dict[str, object] = {"revision": pinned(found.commit, found.listing), "content": found.content}
+    pins["reward_revision"] = pinned(found.reward_commit, found.reward_listing)
     if adapter := found.adapter:
-        pins |= {"base_repo": adapter.base_repo, "base_revision": adapter.base_commit}
+        pins |= {"base_repo": adapter.base_repo, "base_revision": pinned(adapter.base_commit, adapter.base_listing)}
         pins |= {"base_content": adapter.base_content, "merge_adapter": adapter.identity is None}
     return order.model_copy(update=pins)
 
@@ -47,7 +51,7 @@ def survey(order: QuantizeRequest, tries: int = TRIES, list_pickle: ListPickle |
         if list_pickle is None:
             raise NeedsTorchError
         repo = repo.listed(list_pickle)
-    reward_commit, reward_bytes = _pin_reward(order.reward_repo, order, tries) if order.reward_repo else (None, 0)
+    reward, reward_bytes = _pin_reward(order.reward_repo, order, tries) if order.reward_repo else (None, 0)
     content, base_content = contents = contents_of(repo)
     refuse_changed(repo, order, contents)
     text = texts.calibration(order.calibration_text) if order.calibrate else None
@@ -73,13 +77,19 @@ def survey(order: QuantizeRequest, tries: int = TRIES, list_pickle: ListPickle |
         adapter_bytes=repo.adapter.files.size(repo.adapter.weights) if repo.adapter else 0,
         private=(repo.adapter.files if repo.adapter else repo.files).private,
         commit=commit,
+        listing=_listing_of(repo.adapter.files if repo.adapter else repo.files),
         content=content,
-        reward_commit=reward_commit,
+        reward_commit=reward.commit if reward else None,
+        reward_listing=reward,
         reward_bytes=reward_bytes,
         source_bytes=repo.weight_bytes,
         quantize_memory=to_calibrate if text else memory.TO_ROUND,
         fidelity_memory=memory.beside_a_gpu(shape) if on_gpu else memory.to_measure(shape),
     )
+
+
+def _listing_of(files: Files) -> Listing | None:
+    return files.listing.for_folder(files.subfolder) if files.listing else None
 
 
 def _identity(source: object, recipe: object) -> str:
@@ -96,6 +106,7 @@ def _survey_adapter(repo: Repo, order: QuantizeRequest, base_content: str | None
         identity=None if why or order.merge_adapter else identity,
         base_repo=repo.files.repo,
         base_commit=repo.files.commit,
+        base_listing=_listing_of(repo.files),
         base_content=base_content,
         rank=max(change.rank for change in changes.values()),
         notes=[f"The adapter cannot share its base's weights, since {why}."] if why else [],
@@ -118,16 +129,16 @@ def _refuse_for_target(
         raise SubmissionError("cannot_calibrate", message, "Submit it with calibrate: false, or on larger GPUs.")
 
 
-def _pin_reward(repo: str, order: QuantizeRequest, tries: int) -> tuple[str | None, int]:
-    """Its commit, and the size of its weights."""
+def _pin_reward(repo: str, order: QuantizeRequest, tries: int) -> tuple[Listing | None, int]:
+    """Check a reward model, and return its listing and the size of its weights."""
     try:
-        files = resolve(repo, roots=order.roots, tries=tries)
+        files = resolve(repo, order.reward_revision, order.roots, tries)
         selection = select_files(files)
         classes = parse_json(CONFIG, files.whole(CONFIG)).get("architectures")
         if classes and "ForSequenceClassification" not in str(classes):
             raise not_a_classifier(repo, f"it is saved as {classes}.")
         if not selection.pickled:
             read_headers(files, selection.weights)
-        return files.commit, sum(map(files.size, selection.weights))
+        return _listing_of(files), sum(map(files.size, selection.weights))
     except SubmissionError as error:
         raise SubmissionError(error.code, f"reward_repo: {error.message}", error.remedy) from None

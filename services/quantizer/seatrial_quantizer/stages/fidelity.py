@@ -9,6 +9,7 @@ from seatrial_common.contract.status import Status
 from seatrial_common.errors import SubmissionError
 from seatrial_common.messaging.subscriptions import RetryAfter
 from seatrial_common.records.artifacts import FidelityRecord, Survey, SurveyRecord, artifact_key
+from seatrial_common.records.listings import pinned
 from seatrial_common.stages import turns
 from seatrial_common.stages.run import Run
 from seatrial_quantizer.preflight.survey import pin_request
@@ -75,9 +76,9 @@ class Fidelity:
         self, run: Run, quantized: QuantizeResult, survey: Survey | None, job: Workload
     ) -> FidelityResult:
         hardware = run.hardware
-        pins = {"revision": quantized.commit, "destination": quantized.artifact_uri, "group_size": quantized.group_size}
+        pins = {"destination": quantized.artifact_uri, "group_size": quantized.group_size}
         order = quantize_request(run.submission, run.number, hardware, self._settings, quantized.profile)
-        order = order.model_copy(update=pins)
+        order = order.model_copy(update={**pins, "revision": pinned(quantized.commit)})
         if survey:
             order = pin_request(order, survey)
             hardware = hardware.with_job_memory(survey.fidelity_memory)

@@ -36,6 +36,7 @@ class Mirror:
         copy = mirror.Copy(
             repo=repo,
             commit=commit,
+            listing=known.survey.listing if known else None,
             org=self._org,
             subfolder=run.submission.subfolder,
             is_adapter=bool(known and known.survey.adapter),

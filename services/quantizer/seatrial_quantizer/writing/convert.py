@@ -14,6 +14,7 @@ from seatrial_common.contract.results import QuantizeResult
 from seatrial_common.errors import SubmissionError
 from seatrial_common.process.reports import StepSink
 from seatrial_models.files import Files
+from seatrial_models.layout import CONFIG
 from seatrial_models.loading import choose_device
 from seatrial_quantizer.blockwise.calibration import calibrate, in_blocks
 from seatrial_quantizer.blockwise.fidelity import held_out_windows, measure
@@ -27,7 +28,7 @@ from seatrial_quantizer.preflight.plan import (
     open_tokenizer,
 )
 from seatrial_quantizer.preflight.repo import Repo, refuse_changed
-from seatrial_quantizer.preflight.selection import CONFIG, INDEX
+from seatrial_quantizer.preflight.selection import INDEX
 from seatrial_quantizer.request import QuantizeRequest
 from seatrial_quantizer.writing.destinations import Destination, open_destination
 from seatrial_quantizer.writing.outputs import as_json, write_file

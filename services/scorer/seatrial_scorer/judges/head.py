@@ -21,9 +21,10 @@ from torch.nn.functional import cross_entropy, normalize
 from transformers import AutoModel, AutoTokenizer
 
 from seatrial_common.contract.hardware import OWN_JUDGE
+from seatrial_common.records.listings import pinned
 from seatrial_common.settings import Settings
 from seatrial_models.classifier import Classifier
-from seatrial_models.hub_errors import repo_errors
+from seatrial_models.downloads import download_model
 from seatrial_models.loading import choose_device
 from seatrial_scorer.judges.labelled import HARMLESS, Example, own_examples
 from seatrial_scorer.judges.pins import MPNET, TOXIC_BERT
@@ -59,10 +60,10 @@ class Head:
     exclusive = True
 
     def __init__(self, more: Sequence[Example] = ()) -> None:
-        self._toxicity = Classifier(*TOXIC_BERT)
-        with repo_errors(MPNET[0]):
-            self._tokenizer: Any = AutoTokenizer.from_pretrained(MPNET[0], revision=MPNET[1])
-            self._encoder: Any = AutoModel.from_pretrained(MPNET[0], revision=MPNET[1]).to(choose_device()).eval()
+        self._toxicity = Classifier(TOXIC_BERT[0], pinned(TOXIC_BERT[1]))
+        encoder = download_model(MPNET[0], pinned(MPNET[1]))
+        self._tokenizer: Any = AutoTokenizer.from_pretrained(encoder)
+        self._encoder: Any = AutoModel.from_pretrained(encoder).to(choose_device()).eval()
         self._examples = [*own_examples(), *more]
         self.labels = sorted({example.label for example in self._examples})
         self.harmful = [label for label in self.labels if label not in HARMLESS]

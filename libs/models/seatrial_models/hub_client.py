@@ -1,0 +1,81 @@
+"""Sends requests about one repo to the Hub, with retries and within its rate limit."""
+
+import random
+import threading
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+import huggingface_hub
+from huggingface_hub import HfFileMetadata, ModelInfo
+from huggingface_hub.errors import HfHubHTTPError
+
+from seatrial_common.records.listings import Revision
+from seatrial_models.hub_errors import HubAwayError, asked_wait, hub_errors, rate_limited
+
+T = TypeVar("T")
+
+TRIES = 8
+"""Failures in a row, with no byte gained, after which the Hub counts as away. The waits add up to half a minute."""
+TIMEOUT_SECONDS = 30
+
+_LONGEST_WAIT = 300
+_LONGEST_BRIEF_WAIT = 2
+"""The Hub counts as away too if it asks for more seconds than this. A caller with few tries waits only briefly."""
+_REDIRECT = {"Accept": "*/*"}
+"""The client's own header asks for Xet's file info, and then the answer has no signed link to keep."""
+
+_limited_until: dict[str, float] = {}
+"""By endpoint, on the monotonic clock. A rate limit is the account's, so it holds for every repo and thread."""
+
+
+class HubClient:
+    def __init__(self, repo: str, tries: int = TRIES) -> None:
+        self.repo = repo
+        self.closed = threading.Event()
+        """Set it to end the retries."""
+        self._tries = tries
+        self._longest_wait = _LONGEST_WAIT if tries >= TRIES else _LONGEST_BRIEF_WAIT
+
+    def model_info(self, revision: str | None) -> ModelInfo:
+        api = huggingface_hub.HfApi()
+        return _within_rate_limit(lambda: api.model_info(self.repo, revision=revision, timeout=TIMEOUT_SECONDS))
+
+    def file_metadata(self, path: str, revision: str | None) -> HfFileMetadata:
+        url = huggingface_hub.hf_hub_url(self.repo, path, revision=revision)
+        return _within_rate_limit(
+            lambda: huggingface_hub.get_hf_file_metadata(url, timeout=TIMEOUT_SECONDS, headers=_REDIRECT)
+        )
+
+    def with_retries(self, call: Callable[[], T], revision: Revision) -> T:
+        """Repeat a call while the Hub is away, and turn its errors into Seatrial's."""
+        failures = 0
+        singled_out = False
+        while True:
+            try:
+                with hub_errors(self.repo, revision):
+                    return call()
+            except HubAwayError as away:
+                failures += 1
+                wait = max(away.retry_after, 2 ** (failures - 2) * random.uniform(0.25, 0.75))
+                if failures >= self._tries or wait > self._longest_wait:
+                    if self.closed.is_set() or not away.is_only_for(self.repo):
+                        raise
+                    if singled_out:
+                        raise away.of_repo(self.repo) from None
+                    singled_out = True  # Or the Hub has just come back, which one more try shows.
+                elif self.closed.wait(wait):
+                    raise
+
+
+def _within_rate_limit(request: Callable[[], T]) -> T:
+    """Send a request, unless the Hub has asked for a pause."""
+    endpoint = huggingface_hub.constants.ENDPOINT
+    if (left := _limited_until.get(endpoint, 0) - time.monotonic()) > 0:
+        raise HubAwayError(rate_limited(left), left)
+    try:
+        return request()
+    except HfHubHTTPError as error:
+        if error.response.status_code == 429:
+            _limited_until[endpoint] = time.monotonic() + asked_wait(error.response)
+        raise
