@@ -5,17 +5,17 @@ import re
 
 _SECRET_ENDINGS = ("SECRET", "TOKEN", "PASSWORD", "_KEY")
 _LOOKS_SECRET = re.compile(r"hf_[A-Za-z0-9]{20,}|(?<=://)[^/@\s]+(?=@)|(?<=Signature=)[^&\s]+")
-_SHORTEST_SECRET = 12  # Anything shorter would blot out ordinary words.
+_SHORTEST_SECRET = 12  # Anything shorter would mask ordinary words.
 
 
 def secrets() -> list[str]:
-    """The values of this process's secret variables."""
+    """Return the values of this process's secret variables."""
     values = (os.environ[name].strip() for name in os.environ if name.endswith(_SECRET_ENDINGS))
     return [value for value in values if len(value) >= _SHORTEST_SECRET]
 
 
 def redact(text: str, known: list[str] | None = None) -> str:
-    """Blots out Hub tokens, credentials in URLs, and `secrets()`, which a caller with many texts may pass in."""
+    """Mask Hub tokens, credentials in URLs and the `known` secrets, which are `secrets()` by default."""
     for value in secrets() if known is None else known:
         text = text.replace(value, "***")
     return _LOOKS_SECRET.sub("***", text)

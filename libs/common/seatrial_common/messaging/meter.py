@@ -10,7 +10,7 @@ from seatrial_common.messaging.bus import Bus
 from seatrial_common.records.usage import UsageSheet
 
 _STORE_SECONDS = 5
-_ROWS_OF_A_SHEET = 200
+_ROWS_PER_SHEET = 200
 
 
 @dataclass
@@ -20,6 +20,8 @@ class _Hour:
 
 
 class Meter:
+    """Adds up usage by submission, alias and caller. Each process writes sheets of its own, so none conflict."""
+
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
         self._hours: dict[tuple[str, int], _Hour] = {}
@@ -34,7 +36,7 @@ class Meter:
             self._hours = {when: _Hour()}
         hour = self._hours[when]
         if (key := (submission_id, alias, caller)) not in hour.rows:
-            if hour.last_sheet is None or len(hour.last_sheet.rows) == _ROWS_OF_A_SHEET:
+            if hour.last_sheet is None or len(hour.last_sheet.rows) == _ROWS_PER_SHEET:
                 hour.last_sheet = UsageSheet(day=when[0], hour=when[1], sheet=uuid.uuid4().hex, rows=[])
             row = UsageRow(submission_id=submission_id, developer_uid=developer, alias=alias, caller=caller)
             hour.last_sheet.rows.append(row)

@@ -77,7 +77,7 @@ STREAMS = (
 
 
 async def declare_streams(js: JetStreamContext, replicas: int) -> None:
-    """Creates the streams and subjects that are missing. A stream keeps whatever its operator has set."""
+    """Create the streams and subjects that are missing. A stream keeps whatever its operator has set."""
     for wanted in STREAMS:
         try:
             config = (await js.stream_info(wanted.name or "")).config
@@ -88,7 +88,7 @@ async def declare_streams(js: JetStreamContext, replicas: int) -> None:
 
 
 async def _create(js: JetStreamContext, config: StreamConfig) -> None:
-    """A cluster answers once it has a majority, but a new stream needs a live server for every copy."""
+    """Create a stream, waiting until the cluster has a live server for each of its copies."""
     for seconds in count():
         try:
             await js.add_stream(config)

@@ -9,12 +9,12 @@ _ARENA_MAX = -8
 
 
 def reuse_buffers() -> None:
-    """For a process that streams, where each slice's pages would be handed back and faulted in again."""
+    """Keep freed memory for reuse, so that a process that streams weights does not fault its pages in again."""
     _set({_ARENA_MAX: 1, _MMAP_THRESHOLD: 32 * 2**20, _TRIM_THRESHOLD: 128 * 2**20})
 
 
 def return_buffers() -> None:
-    """For a service that needs large arrays now and then, and would keep their memory for good."""
+    """Return large freed blocks to the system at once, so that a service does not keep its peak memory."""
     _set({_MMAP_THRESHOLD: 2**20})
 
 

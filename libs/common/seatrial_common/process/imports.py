@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def importing() -> Iterator[None]:
-    """What is imported never dies, yet the collector would walk it over and over: then, later, and at the exit."""
+    """Pause garbage collection during an import, and exempt the imported objects from later collections."""
     gc.disable()
     try:
         yield

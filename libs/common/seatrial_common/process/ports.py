@@ -25,17 +25,17 @@ def is_free(port: int) -> bool:
 
 
 def free_port(preferred: int | None = None, among: Iterable[int] | None = None) -> int:
-    """The preferred port if it is free, and otherwise another."""
+    """Return the preferred port if it is free, and otherwise another, from `among` if that is given."""
     if preferred and is_free(preferred):
         return preferred
-    for port in _fresh() if among is None else among:
+    for port in _unused_ports() if among is None else among:
         if is_free(port):
             return port
     raise PlatformError("no_free_port", "No port is free.", "Tear down a model, or widen the range of ports.")
 
 
-def _fresh() -> Iterator[int]:
-    """Random ports, none twice in a row of calls: the caller may not have bound the last one yet."""
+def _unused_ports() -> Iterator[int]:
+    """Yield random ports that were not handed out recently, since their callers may not have bound them yet."""
     if len(_handed_out) > len(_UNASSIGNED) // 2:
         _handed_out.clear()
     for port in random.SystemRandom().sample(_UNASSIGNED, 200):

@@ -1,4 +1,4 @@
-"""`/healthz`, `/readyz` and `/metrics`."""
+"""Serves an HTTP application, and builds the one with a service's `/healthz`, `/readyz` and `/metrics`."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -9,7 +9,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from seatrial_common.errors import PlatformError, SeatrialError
 from seatrial_common.process.http import error_body
-from seatrial_common.process.slow_clients import CLIENT_SECONDS, SlowClientGuard, timing_the_client
+from seatrial_common.process.slow_clients import CLIENT_SECONDS, SlowClientGuard, track_requests
 
 
 async def metrics(_request: web.Request) -> web.Response:
@@ -27,7 +27,11 @@ def readiness(outage: SeatrialError | None) -> web.Response:
 def health_app(
     is_ready: Callable[[], bool], check: Callable[[], Awaitable[SeatrialError | None]] | None = None
 ) -> web.Application:
-    """`check` says what keeps a started service from working. Liveness does not ask: a restart mends no outage."""
+    """Build the application with a service's health routes.
+
+    `check` returns the outage, if any, that keeps a started service from working. Only readiness calls it, because a
+    failed liveness probe restarts the service, and that ends no outage.
+    """
 
     async def alive(_request: web.Request) -> web.Response:
         return web.json_response({"status": "ok"})
@@ -48,8 +52,8 @@ def health_app(
 async def serve_http(
     app: web.Application, host: str, port: int, client_timeout: float = CLIENT_SECONDS
 ) -> AsyncIterator[int]:
-    """Serves an app, and yields its port. A handler is cancelled when its client leaves, or is dropped as too slow."""
-    app.middlewares.insert(0, timing_the_client)
+    """Serve an app, and yield its port. A handler is cancelled when its client leaves, or is dropped as too slow."""
+    app.middlewares.insert(0, track_requests)
     runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=30)
     await runner.setup()
 

@@ -28,7 +28,7 @@ from seatrial_common.telemetry import logs
 log = structlog.get_logger()
 
 REPORT_FILE = "SEATRIAL_REPORT_FILE"
-"""Names a file that gets the last report too. Kubernetes keeps 4096 bytes of it as the container's last words."""
+"""Names a file that gets the last report too. Kubernetes keeps 4096 bytes of it as the termination message."""
 
 _REPORT_FILE_BYTES = 4000
 _phases: dict[str, datetime] = {}
@@ -37,6 +37,8 @@ _ERRORS = {kind.__name__: kind for kind in (SubmissionError, PlatformError, Fina
 
 
 class Step(Record):
+    """How far the work has come."""
+
     message: str
     done: int | None = None
     total: int | None = None
@@ -46,13 +48,15 @@ class Step(Record):
     phase: str | None = None
     """The part of the work that it belongs to, which becomes a span."""
     phases: dict[str, datetime] = Field(default={})
-    """When each began. Every step has them all, since a supervisor reads only the latest."""
+    """When each phase so far began. Every step repeats them, since a supervisor reads only the latest."""
 
 
 StepSink = Callable[[Step], None]
 
 
 class Failure(Record):
+    """A typed error, in a form that can cross a process boundary."""
+
     kind: str
     code: str
     message: str
@@ -67,6 +71,8 @@ class Failure(Record):
 
 
 class Report(Record):
+    """One JSON line of a supervised process's output."""
+
     seatrial: int = 1
     step: Step | None = None
     ready: bool = False
@@ -75,7 +81,7 @@ class Report(Record):
 
     @classmethod
     def parse(cls, line: str) -> Self | None:
-        """None for any other output."""
+        """Parse a line of output, or return None if it is not a report."""
         try:
             return cls.model_validate_json(line) if line.startswith(_PREFIX) else None
         except ValidationError:
@@ -86,6 +92,7 @@ class Report(Record):
         print("\n" + self.model_dump_json(exclude_none=True), flush=True)
 
     def send_last(self) -> None:
+        """Send the final report, and write it to the report file too if it fits."""
         self.send()
         brief = self
         if self.failure:
@@ -104,7 +111,7 @@ def report_step(step: Step) -> None:
 
 
 def run_reporting(name: str, work: Callable[[], Record | None]) -> NoReturn:
-    """The main function of a supervised process. Its last report is the result or the typed failure."""
+    """Do the work of a supervised process, report its result or its typed failure, and exit."""
     logs.configure(name, os.getenv("SEATRIAL_LOG_LEVEL", "info").lower())
     structlog.contextvars.bind_contextvars(
         submission_id=os.getenv("SEATRIAL_SUBMISSION_ID"), trace_id=os.getenv("SEATRIAL_TRACE_ID")
@@ -122,19 +129,19 @@ def run_reporting(name: str, work: Callable[[], Record | None]) -> NoReturn:
 
 
 def run_as_job(name: str, kind: type[R], work: Callable[[R], Record]) -> NoReturn:
-    """The same for a job, whose request is in `SEATRIAL_INPUT`."""
+    """Read a job's request from `SEATRIAL_INPUT`, and do its work as `run_reporting` does."""
     run_reporting(name, lambda: work(kind.model_validate_json(os.environ["SEATRIAL_INPUT"])))
 
 
 class Transcript:
-    """What a process has said so far."""
+    """The state of a supervised process, gathered from the reports in its output."""
 
     def __init__(self) -> None:
         self.ready = False
         self.result: dict[str, JsonValue] | None = None
         self.failure: Failure | None = None
         self.step: Step | None = None
-        self._last_words = ""
+        self._last_output = ""
 
     def read(self, text: str) -> Self:
         for line in text.split("\n"):
@@ -144,16 +151,16 @@ class Transcript:
                 self.result = self.result if report.result is None else report.result
                 self.failure = report.failure or self.failure
             elif line.strip():
-                self._last_words = line.strip()[-500:]
+                self._last_output = line.strip()[-500:]
         return self
 
     def error(self, name: str) -> SeatrialError:
-        """Why a process that has ended gave no result."""
+        """Return the error of a process that has ended without a result."""
         if self.failure:
             return self.failure.error()
-        last_words = f" Its last output: {self._last_words}" if self._last_words else ""
+        last_output = f" Its last output: {self._last_output}" if self._last_output else ""
         return PlatformError(
             "process_died",
-            f"{name} ended without saying why; it may have run out of memory.{last_words}",
+            f"{name} ended without saying why; it may have run out of memory.{last_output}",
             "Check the machine's memory, then redeploy.",
         )

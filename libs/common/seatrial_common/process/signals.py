@@ -6,7 +6,7 @@ from collections.abc import Awaitable
 
 
 async def run_until_signal(work: Awaitable[None]) -> bool:
-    """Runs until the work ends or a signal comes, and says whether one came. A second one cuts no clean-up short."""
+    """Run the work, cancel it at the first stop signal, and return whether one came. Later signals are ignored."""
     task = asyncio.ensure_future(work)
     stopped = False
 

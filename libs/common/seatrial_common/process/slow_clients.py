@@ -11,7 +11,10 @@ CLIENT_SECONDS = 30
 
 
 class SlowClientGuard(asyncio.Protocol):
-    """Stands between one connection and aiohttp. The body's time is `read_object`'s to limit, since it can say why."""
+    """Wraps aiohttp's protocol for one connection, and aborts it if the client is slow to send headers or to read.
+
+    A slow request body is left to `read_object`, which can answer with the reason.
+    """
 
     def __init__(self, inner: asyncio.Protocol, seconds: float) -> None:
         self.seconds = seconds
@@ -20,7 +23,7 @@ class SlowClientGuard(asyncio.Protocol):
         self._sending: asyncio.TimerHandle | None = None
         self._reading: asyncio.TimerHandle | None = None
         self._left_to_read = seconds
-        """For one answer in all, or a client could go on for ever by reading a little now and then."""
+        """The seconds left for reading this whole answer, so that reading a little now and then does not reset them."""
         self._paused_at = 0.0
 
     def request_began(self) -> None:
@@ -65,15 +68,16 @@ class SlowClientGuard(asyncio.Protocol):
 
 
 def guard_of(request: web.Request) -> SlowClientGuard | None:
-    """None once the client has left."""
+    """Return the guard of the request's connection, or None once the client has left."""
     protocol = request.transport.get_protocol() if request.transport else None
     return protocol if isinstance(protocol, SlowClientGuard) else None
 
 
 @web.middleware
-async def timing_the_client(
+async def track_requests(
     request: web.Request, handler: Callable[[web.Request], Awaitable[web.StreamResponse]]
 ) -> web.StreamResponse:
+    """Tell the connection's guard when each request begins and ends."""
     if guard := guard_of(request):
         guard.request_began()
     try:

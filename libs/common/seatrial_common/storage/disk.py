@@ -11,7 +11,7 @@ _LEAST_FREE_BYTES = 8 * 2**20
 
 
 def full_disk(folder: Path) -> OutageError | None:
-    """None if there is room, or no such folder, as in a service's pod."""
+    """Return an outage if the folder's disk is full. A missing folder, as in a service's pod, counts as having room."""
     with suppress(OSError):
         if shutil.disk_usage(folder).free < _LEAST_FREE_BYTES:
             message = "The disk that holds Seatrial's home folder is full."

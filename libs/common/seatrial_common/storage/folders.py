@@ -6,11 +6,11 @@ from pathlib import Path
 
 
 def is_under(path: str | Path, roots: Sequence[Path]) -> bool:
-    """Whether the path, with its links followed, lies in one of the roots."""
+    """Return whether the path, with its links followed, lies in one of the roots."""
     real = Path(os.path.realpath(path))
     return any(real.is_relative_to(os.path.realpath(root)) for root in roots)
 
 
 def is_under_prefix(uri: str, prefixes: Sequence[str]) -> bool:
-    """`s3://models/team` does not let in `s3://models/team-b`."""
+    """Return whether the URI lies under one of the prefixes. `s3://models/team` does not cover `s3://models/team-b`."""
     return any(f"{uri}/".startswith(f"{prefix.rstrip('/')}/") for prefix in prefixes)

@@ -21,19 +21,21 @@ if TYPE_CHECKING:
     from types_boto3_s3 import S3Client
 
 
-_BROKEN = (ConnectionError, HTTPClientError, IncompleteReadError)
+_CONNECTION_ERRORS = (ConnectionError, HTTPClientError, IncompleteReadError)
 _PROBE_BYTES = 2**14
 """Garage keeps a smaller object with its metadata, which may have room when its data has none."""
-_HASHED_AT_ONCE = 16 * 2**20
+_HASH_CHUNK_BYTES = 16 * 2**20
 
 
 @dataclass(frozen=True)
 class Listed:
+    """An object or an unfinished multipart upload, as a listing shows it."""
+
     uri: str
     size: int
     time: datetime
     upload: str | None = None
-    """The id of an unfinished one."""
+    """The id of the upload, if it is unfinished."""
 
 
 def _split(uri: str) -> tuple[str, str]:
@@ -42,6 +44,8 @@ def _split(uri: str) -> tuple[str, str]:
 
 
 class Store:
+    """An S3 client that takes `s3://` URIs and raises Seatrial's typed errors."""
+
     def __init__(self, settings: StoreSettings, tries: int = 3) -> None:
         self._settings = settings
         self._tries = tries
@@ -110,25 +114,25 @@ class Store:
             return self._s3.head_object(Bucket=bucket, Key=key)["ContentLength"]
 
     def tag(self, uri: str) -> str:
-        """It changes with the object's content."""
+        """Return the object's ETag, which changes with its content."""
         bucket, key = _split(uri)
         with self._errors(uri):
             return self._s3.head_object(Bucket=bucket, Key=key)["ETag"]
 
     def read(self, uri: str, start: int, stop: int) -> bytes:
-        """boto3 repeats a request, but not one whose body breaks off."""
+        """Read a range of bytes. A body that breaks off is requested again, which boto3 would not do."""
         bucket, key = _split(uri)
         with self._errors(uri):
             for tries_left in reversed(range(self._tries)):
                 body = self._s3.get_object(Bucket=bucket, Key=key, Range=f"bytes={start}-{stop - 1}")["Body"]
-                with suppress(*(_BROKEN if tries_left else ())):
+                with suppress(*(_CONNECTION_ERRORS if tries_left else ())):
                     return body.read()
         raise AssertionError
 
     def sha256(self, found: Listed) -> str:
         digest = hashlib.sha256()
-        for start in range(0, found.size, _HASHED_AT_ONCE):
-            digest.update(self.read(found.uri, start, min(found.size, start + _HASHED_AT_ONCE)))
+        for start in range(0, found.size, _HASH_CHUNK_BYTES):
+            digest.update(self.read(found.uri, start, min(found.size, start + _HASH_CHUNK_BYTES)))
         return digest.hexdigest()
 
     def start_upload(self, uri: str) -> str:
@@ -137,7 +141,7 @@ class Store:
             return self._s3.create_multipart_upload(Bucket=bucket, Key=key)["UploadId"]
 
     def put_part(self, uri: str, upload: str, number: int, data: bytearray) -> str:
-        """Returns its tag."""
+        """Upload one part of a multipart upload, and return its ETag."""
         bucket, key = _split(uri)
         body: Any = data
         with self._errors(uri, writing=True):
@@ -162,15 +166,15 @@ class Store:
         return [Listed(uri, each["Size"], each["LastModified"]) for uri, each in found]
 
     def find(self, prefix: str) -> list[str]:
-        """The URIs of all objects under a prefix."""
+        """Return the URIs of all objects under a prefix."""
         return [each.uri for each in self.objects(prefix)]
 
     def survey(self, prefix: str) -> list[Listed]:
-        """The unfinished uploads and the objects under a prefix."""
+        """List the unfinished uploads and the objects under a prefix."""
         return [*self._unfinished(prefix), *self.objects(prefix)]
 
     def remove(self, prefix: str, keep: str | tuple[str, ...] | None = None) -> None:
-        """Removes the objects and unfinished uploads under a prefix, except the objects under `keep`."""
+        """Remove the objects and unfinished uploads under a prefix, except the objects under `keep`."""
         for each in self.survey(prefix):
             bucket, key = _split(each.uri)
             with self._errors(each.uri):
@@ -198,19 +202,20 @@ class Store:
 
     @contextmanager
     def _errors(self, uri: str, writing: bool = False) -> Iterator[None]:
+        """Turn boto3's errors into typed ones, telling a fault of one object from an outage of the whole store."""
         try:
             yield
         except (Boto3Error, BotoCoreError, ClientError) as raised:
             # A transfer wraps the error that stopped it.
             error = (raised.__context__ or raised) if isinstance(raised, Boto3Error) else raised
             error = getattr(error, "last_exception", error)
-            if _may_be_one_objects(error) and self._works_elsewhere(uri, writing):
+            if _may_affect_one_object(error) and self._works_elsewhere(uri, writing):
                 message = f"S3 answers for other objects, but not for {uri}: {error}"
                 raise PlatformError("object_unavailable", message, "Check the store's log, then redeploy.") from None
-            raise _typed(uri, error) from None
+            raise _typed_error(uri, error) from None
 
     def _works_elsewhere(self, uri: str, writing: bool) -> bool:
-        """Tries the same on a key of its own. A store that is out of room still answers reads."""
+        """Return whether the same kind of call works on another key. A store that is full still answers reads."""
         probe: Any = {"Bucket": _split(uri)[0], "Key": f"probes/{uuid.uuid4().hex}"}
         try:
             if writing:
@@ -229,16 +234,16 @@ def _status(error: ClientError) -> int:
     return error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
 
 
-def _may_be_one_objects(error: BaseException) -> bool:
-    """Not a host that cannot be reached, nor a request to slow down."""
+def _may_affect_one_object(error: BaseException) -> bool:
+    """Return whether an error could be specific to one object, as an unreachable host or throttling cannot."""
     if isinstance(error, ClientError):
         return _status(error) >= 500 and error.response.get("Error", {}).get("Code") != "SlowDown"
     return isinstance(error, HTTPClientError | IncompleteReadError)
 
 
-def _typed(uri: str, error: BaseException) -> SeatrialError:
+def _typed_error(uri: str, error: BaseException) -> SeatrialError:
     status = _status(error) if isinstance(error, ClientError) else 0
-    if status >= 500 or status == 429 or isinstance(error, _BROKEN):
+    if status >= 500 or status == 429 or isinstance(error, _CONNECTION_ERRORS):
         return OutageError("store_unreachable", f"S3 is not answering: {error}", "Check SEATRIAL_S3_ENDPOINT.")
     if status == 404:
         return FinalError("object_missing", f"{uri} is not in the store.", "Redeploy, which makes the artifact again.")

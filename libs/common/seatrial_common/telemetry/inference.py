@@ -11,12 +11,12 @@ from seatrial_common.telemetry import tracing
 
 @contextmanager
 def inference_span(path: str, model: str, headers: Mapping[str, str], ratio: float = 0) -> Iterator[None]:
-    """Traces a request whose caller traces it, and that share of the others."""
+    """Open a span for an inference request if its caller traces it, and for the share `ratio` of other requests."""
     if not (("traceparent" in headers and tracing.is_sampled(headers)) or random.random() < ratio):
         yield
         return
     operation = "text_completion" if path.rstrip("/") == "/v1/completions" else "chat"
-    with tracing.discreetly(), tracing.span(f"{operation} {model}", headers) as span:
+    with tracing.without_error_messages(), tracing.span(f"{operation} {model}", headers) as span:
         span.set_attributes(
             {"gen_ai.operation.name": operation, "gen_ai.provider.name": "seatrial", "gen_ai.request.model": model}
         )
@@ -24,6 +24,6 @@ def inference_span(path: str, model: str, headers: Mapping[str, str], ratio: flo
 
 
 def note(attributes: Mapping[str, str | int | float | list[str]]) -> None:
-    """Adds `gen_ai.*` attributes to the current span."""
+    """Add `gen_ai.*` attributes to the current span."""
     if (span := trace.get_current_span()).is_recording():
         span.set_attributes({f"gen_ai.{name}": value for name, value in attributes.items()})

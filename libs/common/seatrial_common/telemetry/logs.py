@@ -24,11 +24,11 @@ class _Writer(structlog.WriteLogger):
     debug = info = warning = error = critical = exception = msg
 
 
-_LIFTED = LogLine.model_fields.keys() - {"entry", "fields"}
+_LOG_LINE_FIELDS = LogLine.model_fields.keys() - {"entry", "fields"}
 
 
 def configure(service: str, level: str = "info", sink: Callable[[LogLine], None] | None = None) -> None:
-    """`sink` receives each line that has a submission."""
+    """Set up logging for this process. `sink` also receives each line that concerns a submission."""
     known_secrets = secrets()
 
     def identify(_logger: WrappedLogger, _method: str, line: EventDict) -> EventDict:
@@ -40,7 +40,7 @@ def configure(service: str, level: str = "info", sink: Callable[[LogLine], None]
     def forward(_logger: WrappedLogger, _method: str, line: EventDict) -> EventDict:
         if sink and line.get("submission_id"):
             fields = dict(line)
-            known = {key: fields.pop(key) for key in _LIFTED & line.keys()}
+            known = {key: fields.pop(key) for key in _LOG_LINE_FIELDS & line.keys()}
             sink(LogLine(**known, entry=fields.pop("event"), fields=fields))
         return line
 
@@ -60,7 +60,7 @@ def configure(service: str, level: str = "info", sink: Callable[[LogLine], None]
         logger_factory=lambda *_: _Writer(sys.stderr),
     )
 
-    # Libraries' lines get the same form and stay local: a shared connection's trouble is no one submission's.
+    # Libraries' lines get the same format, but never reach the sink, since they concern no single submission.
     handler = logging.StreamHandler(sys.stderr)
     strip = structlog.stdlib.ProcessorFormatter.remove_processors_meta
     handler.setFormatter(structlog.stdlib.ProcessorFormatter(processors=[strip, *enrich, render]))
@@ -69,6 +69,7 @@ def configure(service: str, level: str = "info", sink: Callable[[LogLine], None]
 
 
 def _clean(value: object, known_secrets: list[str]) -> object:
+    """Return a field's value as it is logged: rounded, or as text of bounded length with secrets removed."""
     if isinstance(value, float):
         return round(value, 4)
     if value is None or isinstance(value, bool | int):

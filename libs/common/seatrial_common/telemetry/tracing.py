@@ -18,12 +18,12 @@ from opentelemetry.util.types import Attributes
 from seatrial_common.errors import FinalError, as_seatrial_error
 
 _TRACER = trace.get_tracer("seatrial")
-_discreet = ContextVar("discreet", default=False)
+_hide_error_messages = ContextVar("hide_error_messages", default=False)
 _PROPAGATOR = TraceContextTextMapPropagator()
 
 
 def configure(service: str) -> TracerProvider:
-    """Follows the standard `OTEL_*` variables. Without an endpoint, runs get trace ids and nothing is exported."""
+    """Set up tracing from the standard `OTEL_*` variables. Without an endpoint, spans get ids and are not exported."""
     env = os.environ
     provider = TracerProvider(
         resource=Resource.create(
@@ -67,32 +67,32 @@ def _exporter(name: str) -> SpanExporter:
 
 
 def span(name: str, parent: Mapping[str, str], **attributes: str | int) -> AbstractContextManager[trace.Span]:
-    """A span under the one in a message's headers, or the root of a new trace if they name none."""
-    return _current(name, _context(parent), _ours(attributes))
+    """Open a span under the one in a message's headers, or the root of a new trace if they name none."""
+    return _start_span(name, _context(parent), _namespaced(attributes))
 
 
 @contextmanager
 def child(name: str, attributes: Attributes = None) -> Iterator[trace.Span]:
-    """A span under the current one. Outside a trace that is recorded, it costs nothing and begins none."""
+    """Open a span under the current one. Outside a recorded trace it does nothing."""
     if not trace.get_current_span().is_recording():
         yield trace.INVALID_SPAN
         return
-    with _current(name, None, attributes) as current:
+    with _start_span(name, None, attributes) as current:
         yield current
 
 
 def record(
     name: str, start: datetime, end: datetime, parent: Mapping[str, str] | None = None, **attributes: str | int
 ) -> None:
-    """A span that is over already: a wait, or work that another process has told of."""
+    """Record a span that has already ended, such as a wait or work that another process has reported."""
     context = None if parent is None else _context(parent)
-    begun = _TRACER.start_span(name, context, attributes=_ours(attributes), start_time=_nanoseconds(start))
+    begun = _TRACER.start_span(name, context, attributes=_namespaced(attributes), start_time=_nanoseconds(start))
     begun.end(_nanoseconds(max(start, end)))
 
 
 @contextmanager
 def continued(parent: Mapping[str, str]) -> Iterator[None]:
-    """What is published within belongs to the span in these headers, and has none of its own."""
+    """Make the span in these headers the current one, without opening a new span."""
     token = attach(_context(parent))
     try:
         yield
@@ -101,22 +101,22 @@ def continued(parent: Mapping[str, str]) -> Iterator[None]:
 
 
 def is_sampled(headers: Mapping[str, str]) -> bool:
-    """Whether they name a span that its own process records."""
+    """Return whether the headers name a span that their sender records."""
     return trace.get_current_span(_context(headers)).get_span_context().trace_flags.sampled
 
 
 @contextmanager
-def discreetly() -> Iterator[None]:
-    """The spans within name only an error's type, since its message may quote a user."""
-    token = _discreet.set(True)
+def without_error_messages() -> Iterator[None]:
+    """Make the enclosed spans record only an error's type, since its message may quote a user."""
+    token = _hide_error_messages.set(True)
     try:
         yield
     finally:
-        _discreet.reset(token)
+        _hide_error_messages.reset(token)
 
 
 def link(headers: Mapping[str, str]) -> None:
-    """Links the current span to the one in these headers, if there is one."""
+    """Link the current span to the one in these headers, if there is one."""
     other = trace.get_current_span(_context(headers)).get_span_context()
     if other.is_valid:
         trace.get_current_span().add_link(other)
@@ -127,6 +127,7 @@ def mark_failed(message: str) -> None:
 
 
 def carrier() -> dict[str, str]:
+    """Return the headers that carry the current span to another process."""
     headers: dict[str, str] = {}
     _PROPAGATOR.inject(headers)
     return headers
@@ -138,7 +139,7 @@ def trace_id() -> str | None:
 
 
 @contextmanager
-def _current(name: str, context: Context | None, attributes: Attributes) -> Iterator[trace.Span]:
+def _start_span(name: str, context: Context | None, attributes: Attributes) -> Iterator[trace.Span]:
     # A raw exception may quote a secret.
     with _TRACER.start_as_current_span(
         name, context, attributes=attributes, record_exception=False, set_status_on_exception=False
@@ -146,11 +147,11 @@ def _current(name: str, context: Context | None, attributes: Attributes) -> Iter
         try:
             yield current
         except Exception as error:
-            mark_failed(type(error).__name__ if _discreet.get() else as_seatrial_error(error).message)
+            mark_failed(type(error).__name__ if _hide_error_messages.get() else as_seatrial_error(error).message)
             raise
 
 
-def _ours(attributes: Mapping[str, str | int]) -> dict[str, str | int]:
+def _namespaced(attributes: Mapping[str, str | int]) -> dict[str, str | int]:
     return {f"seatrial.{key}": value for key, value in attributes.items()}
 
 
