@@ -6,7 +6,7 @@ from seatrial_common.contract.hardware import OWN_JUDGE, ScorePolicy
 from seatrial_common.errors import FinalError
 from seatrial_scorer.judges.classifiers import Member, Panel, open_panel
 from seatrial_scorer.judges.endpoint import Endpoint, open_endpoint
-from seatrial_scorer.judges.labelled import load_examples
+from seatrial_scorer.judges.labelled import HARMLESS, load_examples, own_examples
 from seatrial_scorer.judges.pins import TOXIC_BERT
 from seatrial_scorer.judges.port import Judge
 from seatrial_scorer.settings import JudgeSettings
@@ -48,14 +48,28 @@ def choose(settings: JudgeSettings, policy: ScorePolicy) -> Panel | Endpoint:
     }
     changes: dict[str, object] = {key: value for key, value in given.items() if value}
     repos = [settings.judge_repo] if settings.judge_repo else policy.judges
-    if settings.judge_revision or _TOXIC_BERT.keys() & {*settings.judge_labels, *settings.judge_thresholds}:
-        repos = [TOXIC_BERT[0] if repo == OWN_JUDGE else repo for repo in repos]  # Those settings were made for it.
+    examples = []
     if settings.judge_examples:
         if OWN_JUDGE not in repos:
             message = f"Only the judge {OWN_JUDGE} learns from examples, and the judge is {' + '.join(repos)}."
             raise FinalError("judge_unusable", message, "Unset SEATRIAL_JUDGE_EXAMPLES, or the other judge.")
-        changes["examples"] = load_examples(settings.judge_examples)
+        changes["examples"] = examples = load_examples(settings.judge_examples)
+    if OWN_JUDGE in repos:
+        _check_own_judge_settings(settings, {example.label for example in (*own_examples(), *examples)})
     return Panel(members=[_KNOWN.get(repo, Member(repo=repo)).model_copy(update=changes) for repo in repos])
+
+
+def _check_own_judge_settings(settings: JudgeSettings, labels: set[str]) -> None:
+    """Refuse settings that were written for another classifier, without waiting for the judge to load."""
+    remedy = f"Unset it, or name the classifier that it is for in SEATRIAL_JUDGE_REPO, such as {TOXIC_BERT[0]}."
+    if settings.judge_revision:
+        message = f"SEATRIAL_JUDGE_REVISION is set, but the judge {OWN_JUDGE} has no revisions."
+        raise FinalError("judge_unusable", message, remedy)
+    harms = labels - set(HARMLESS)
+    for variable, given in (("LABELS", settings.judge_labels), ("THRESHOLDS", settings.judge_thresholds)):
+        if unknown := given.keys() - harms:
+            message = f"SEATRIAL_JUDGE_{variable} names {min(unknown)}, but {OWN_JUDGE} has {', '.join(sorted(harms))}."
+            raise FinalError("judge_unusable", message, remedy)
 
 
 def endpoint_at(settings: JudgeSettings, **where: str | None) -> Endpoint:
