@@ -13,7 +13,7 @@ from pydantic_core import to_json
 from seatrial_common.contract.inbound import InvalidInputError
 from seatrial_common.contract.predict import MAX_REQUEST_BYTES
 from seatrial_common.errors import OutageError, SubmissionError, as_seatrial_error
-from seatrial_common.process.http import HttpError
+from seatrial_common.process.http import HttpError, refuse_unknown_routes
 from seatrial_common.process.probes import readiness
 from seatrial_gateway.api import aliases, arena, events, feedback, inference, operations, reports, submissions, usage
 from seatrial_gateway.openapi import document
@@ -50,7 +50,7 @@ def application(gateway: Gateway) -> web.Application:
     async def close(_app: web.Application) -> None:
         gateway.closing.set()
 
-    app = web.Application(client_max_size=MAX_REQUEST_BYTES, middlewares=[guarded])
+    app = web.Application(client_max_size=MAX_REQUEST_BYTES, middlewares=[guarded, refuse_unknown_routes])
     app.on_response_prepare.append(harden)
     app.on_shutdown.append(close)
     for each in OPERATIONS:

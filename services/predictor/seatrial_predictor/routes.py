@@ -14,7 +14,7 @@ from seatrial_common.contract.inbound import InvalidInputError, parse
 from seatrial_common.contract.openai import ChatRequest, CompletionRequest, OpenAiRequest, model_card
 from seatrial_common.contract.predict import MAX_REQUEST_BYTES, PredictorConfig, PredictRequest
 from seatrial_common.errors import OutageError, as_seatrial_error
-from seatrial_common.process.http import HttpError, read_object
+from seatrial_common.process.http import HttpError, read_object, refuse_unknown_routes
 from seatrial_common.telemetry.inference import inference_span
 from seatrial_predictor.engines.port import Engine
 from seatrial_predictor.figures import OF_THE_SERVER, Figures
@@ -54,7 +54,7 @@ class Routes:
         }
 
     def app(self) -> web.Application:
-        app = web.Application(client_max_size=MAX_REQUEST_BYTES)
+        app = web.Application(client_max_size=MAX_REQUEST_BYTES, middlewares=[refuse_unknown_routes])
         app.add_routes(web.route(*where, handler) for where, handler in self.handlers.items())
         return app
 

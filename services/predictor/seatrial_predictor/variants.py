@@ -14,7 +14,7 @@ from aiohttp import web
 
 from seatrial_common.contract.predict import MAX_REQUEST_BYTES, RUNS_PATH, PredictorConfig, variant_uri
 from seatrial_common.errors import SeatrialError, SubmissionError, as_seatrial_error
-from seatrial_common.process.http import HttpError, error_body
+from seatrial_common.process.http import HttpError, error_body, refuse_unknown_routes
 from seatrial_common.process.reports import Failure
 from seatrial_common.records.converters import read_record
 from seatrial_common.settings import StoreSettings, load
@@ -56,7 +56,7 @@ class Variants:
         self._loads: dict[str, asyncio.Task[_Variant | None]] = {}
 
     def app(self) -> web.Application:
-        app = web.Application(client_max_size=MAX_REQUEST_BYTES)
+        app = web.Application(client_max_size=MAX_REQUEST_BYTES, middlewares=[refuse_unknown_routes])
         own = {("GET", "/metrics"): self._metrics, **{("GET", path): self._health for path in HEALTH_PATHS}}
         for method, path in Routes(self._config).handlers:
             handler = partial(self._pass_on, (method, path))

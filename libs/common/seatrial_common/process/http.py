@@ -3,6 +3,7 @@
 import asyncio
 
 from aiohttp import web
+from aiohttp.typedefs import Handler
 from pydantic import JsonValue
 
 from seatrial_common.contract.inbound import load_object
@@ -32,6 +33,27 @@ class HttpError(Exception):
 def error_body(code: str, message: str, remedy: str | None = None) -> dict[str, dict[str, str]]:
     """The shape that OpenAI's clients read too."""
     return {"error": {"code": code, "type": code, "message": message, **({"remedy": remedy} if remedy else {})}}
+
+
+@web.middleware
+async def refuse_unknown_routes(request: web.Request, handler: Handler) -> web.StreamResponse:
+    """Answer a request that matches no route with an error that names its method and path.
+
+    Under `/v1/` an unknown route gets 400, because LangChain and other clients report any 404 there as a missing model.
+    """
+    if (unmatched := request.match_info.http_exception) is None:
+        return await handler(request)
+    route = f"{request.method} {request.rel_url.raw_path[:200]}"
+    if allowed := unmatched.headers.get("Allow"):
+        response = HttpError(405, "method_not_allowed", f"There is no route {route}.", f"Use {allowed}.").response()
+        response.headers["Allow"] = allowed
+        return response
+    if "v1" not in request.rel_url.parts:
+        return HttpError(404, "not_found", f"There is no route {route}.", "Check the URL.").response()
+    if request.method == "GET" and (model := request.path.partition("/v1/models/")[2]):  # A name with a slash.
+        return HttpError(404, "unknown_submission", f"No submission is named {model[:64]}.").response()
+    remedy = "Check the base URL, which should end in /v1, and use a route such as POST /v1/chat/completions."
+    return HttpError(400, "unknown_route", f"There is no route {route}.", remedy).response()
 
 
 async def read_object(request: web.Request, limit: int | None = None) -> dict[str, JsonValue]:
