@@ -22,7 +22,7 @@ given: dict[str, str] = {}
 
 
 def local_stack() -> Description | None:
-    """The stack in this home, unless a URL names another platform."""
+    """Return the stack that runs in `SEATRIAL_HOME`, unless a URL names another platform."""
     settings = load(ClientSettings, **given)
     stack = read_description(settings.home)
     named = settings.url or (settings.nats_url if "nats_url" in settings.model_fields_set else None)
@@ -30,15 +30,18 @@ def local_stack() -> Description | None:
 
 
 def gateway_url() -> str | None:
-    """Set if the command goes through a gateway, and so has no way to the bus, the bucket or the runtime."""
+    """Return the URL of the gateway that the command goes through, or None if it talks to NATS.
+
+    A command with a key uses the local stack's gateway, because only a gateway knows a key's owner and rights.
+    """
+    stack = local_stack()
+    return stack.gateway_url if stack and load(ClientSettings, **given).api_key else remote_gateway_url()
+
+
+def remote_gateway_url() -> str | None:
+    """Return the URL that the user gave if it is a gateway's. The command then cannot reach the bus or the bucket."""
     url = load(ClientSettings, **given).url
     return url if url and is_gateway(url) else None
-
-
-def api_key() -> str | None:
-    """For a server that is measured."""
-    key = load(ClientSettings, **given).api_key
-    return key.get_secret_value() if key else None
 
 
 def store_settings() -> StoreSettings:
@@ -47,17 +50,20 @@ def store_settings() -> StoreSettings:
 
 
 def with_client(work: Callable[[Client], Awaitable[T]]) -> T:
+    """Connect to the platform, run `work` with the client, and return its result."""
     stack = local_stack()
+    settings = _settings()
+    settings = settings.model_copy(update={"url": gateway_url() or settings.url})
 
     async def connected() -> T:
-        async with Connection(_settings(), stack.jaeger_url if stack else None) as client:
+        async with Connection(settings, stack.jaeger_url if stack else None) as client:
             return await work(client)
 
     return asyncio.run(connected())
 
 
 def call_gateway(method: str, path: str, body: dict[str, object] | None = None) -> object:
-    """For the few routes that only a gateway has."""
+    """Call a route of the gateway that the client has no method for, and return its JSON."""
 
     async def call(client: Client) -> object:
         assert isinstance(client, HttpClient)
@@ -67,8 +73,8 @@ def call_gateway(method: str, path: str, body: dict[str, object] | None = None) 
 
 
 def with_bus(work: Callable[[Bus], Awaitable[T]]) -> T:
-    """For the commands that look under the client."""
-    if gateway_url():
+    """Connect to NATS, run `work` with the bus, and return its result."""
+    if remote_gateway_url():
         raise FinalError("needs_the_bus", "This cannot be done through a gateway.", "Give a nats:// URL.")
     settings = _settings()
     settings = settings.model_copy(update={"nats_url": settings.url or settings.nats_url})

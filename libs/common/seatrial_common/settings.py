@@ -59,7 +59,9 @@ class ClientSettings(BusSettings):
     url: str | None = None
     """The platform that commands and `seatrial.connect` talk to: a gateway's `http(s)://`, or `nats://`."""
     api_key: SecretStr | None = None
-    """The key of `SEATRIAL_URL`. `score`, `profile` and `evaluate` send it to the server that they measure."""
+    """The key of the platform's gateway: the one at `SEATRIAL_URL`, or else the local stack's. No other gets it."""
+    server_key: SecretStr | None = None
+    """The key of any other server that `score`, `profile` or `evaluate` measures."""
 
 
 class StoreSettings(Settings):

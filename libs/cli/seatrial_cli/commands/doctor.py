@@ -15,7 +15,7 @@ from rich.text import Text
 from seatrial import StageState
 from seatrial_cli.commands.cluster import cluster_checks
 from seatrial_cli.commands.options import Json
-from seatrial_cli.connection import call_gateway, gateway_url, store_settings, with_bus, with_client
+from seatrial_cli.connection import call_gateway, remote_gateway_url, store_settings, with_bus, with_client
 from seatrial_cli.output import as_cli_error, one_line, out, print_json
 from seatrial_cli.services import SERVICES, package_of
 from seatrial_common.commands.submissions import INTAKE
@@ -68,7 +68,7 @@ def doctor(
 def _chosen(namespace: str | None, only: list[str] | None) -> dict[str, Callable[[], str]]:
     if namespace:
         return cluster_checks(namespace)
-    if gateway_url() and not only:  # The rest is out of its sight.
+    if remote_gateway_url() and not only:  # The rest is out of its sight.
         return {"gateway": _gateway}
     checks = {"bus": _bus, "bucket": _bucket, "hub": _hub, "runtime": _runtime, "device": _device}
     if unknown := set(only or ()) - {*checks, "cluster"}:
@@ -81,7 +81,7 @@ def _chosen(namespace: str | None, only: list[str] | None) -> dict[str, Callable
 def _gateway() -> str:
     call_gateway("GET", "/readyz")
     _require_workers(with_client(lambda client: client.stages()))
-    return f"{gateway_url()} takes the key, and every stage has a worker"
+    return f"{remote_gateway_url()} takes the key, and every stage has a worker"
 
 
 def _require_workers(stages: list[StageState]) -> None:

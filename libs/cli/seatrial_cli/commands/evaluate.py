@@ -9,9 +9,9 @@ import typer
 from pydantic import ValidationError
 
 from seatrial_cli import report
-from seatrial_cli.commands.measure import Model, Url
+from seatrial_cli.commands.measure import Model, ServerKey, Url
 from seatrial_cli.commands.options import Json, resolve_repo
-from seatrial_cli.connection import api_key
+from seatrial_cli.measured_server import MeasuredServer, measured_server
 from seatrial_cli.output import as_cli_error, out, print_error, print_json, say
 from seatrial_common.contract.inbound import InvalidInputError
 from seatrial_common.contract.suites import CaseResult, EvaluateResult, SuiteResult
@@ -38,11 +38,13 @@ def evaluate(
         str | None, typer.Option(help="The model's Hub id or folder, for the harness's tasks.")
     ] = None,
     json: Json = False,
+    server_key: ServerKey = None,
 ) -> None:
     """Run evaluation suites against a server. It exits with 1 if a suite fails, and with 2 if one cannot be run."""
     floor = 1 if floor is None and no_worse_than is None else floor
     try:
-        results = _run(url, suites, model, floor, no_worse_than, junit, tokenizer and resolve_repo(tokenizer))
+        server = measured_server(url, server_key)
+        results = _run(server, suites, model, floor, no_worse_than, junit, tokenizer and resolve_repo(tokenizer))
     except Exception as cause:
         reason = as_cli_error(cause).reason()
         if reason.code == "predictor_unreachable":
@@ -58,7 +60,7 @@ def evaluate(
 
 
 def _run(
-    url: str,
+    server: MeasuredServer,
     files: list[str],
     model: str | None,
     floor: float | None,
@@ -83,8 +85,7 @@ def _run(
         _write(xml, b"")  # Before the work, so that a wrong path loses none of it, and no old report is left.
 
     async def work() -> dict[str, tuple[SuiteResult, list[CaseResult]]]:
-        base = url.strip() if "://" in url else f"http://{url.strip()}"
-        async with OpenAiClient(base, model, api_key()) as client:
+        async with OpenAiClient(server.url, model, server.key) as client:
             return {
                 name: await Evaluation(
                     suite, client, rubrics, NullJournal(), partial(_show, name), tokenizer=tokenizer

@@ -6,7 +6,7 @@ import typer
 from rich.filesize import decimal
 
 from seatrial_cli.commands.options import Json
-from seatrial_cli.connection import gateway_url, store_settings, with_bus
+from seatrial_cli.connection import remote_gateway_url, store_settings, with_bus
 from seatrial_cli.output import out, plain, print_json
 from seatrial_common.errors import FinalError
 
@@ -16,7 +16,7 @@ def gc(dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list them."
     from seatrial_common.storage.store import Store
     from seatrial_quantizer.gc import collect
 
-    if gateway_url():
+    if remote_gateway_url():
         remedy = "Run it with a nats:// URL and the SEATRIAL_S3_* settings."
         raise FinalError("needs_the_bucket", "A gateway has no keys to the bucket, and so cannot clear it.", remedy)
     store = Store(store_settings())

@@ -9,7 +9,7 @@ import typer
 
 from seatrial_cli import report
 from seatrial_cli.commands.options import Hardware, Json, resolve_repo
-from seatrial_cli.connection import api_key
+from seatrial_cli.measured_server import measured_server
 from seatrial_cli.output import out, plain, print_json, say
 from seatrial_common.contract.base import R, Record
 from seatrial_common.contract.hardware import HardwareProfile
@@ -21,7 +21,10 @@ from seatrial_common.stages.journal import NullJournal
 from seatrial_inference.openai import client_for
 from seatrial_profiler.sweep import Sweep
 
-Url = Annotated[str, typer.Argument(help="A predictor, or any OpenAI-compatible server. Its key is SEATRIAL_API_KEY.")]
+Url = Annotated[str, typer.Argument(help="A predictor, or any OpenAI-compatible server.")]
+ServerKey = Annotated[
+    str | None, typer.Option(help="The key of a server other than the platform's gateway. Also SEATRIAL_SERVER_KEY.")
+]
 Model = Annotated[str | None, typer.Option(help="Which model, if the server has several.")]
 Out = Annotated[Path | None, typer.Option("--out", "-o", help="A folder for the files that it writes.")]
 
@@ -40,6 +43,7 @@ def profile(
     folder: Out = None,
     json: Json = False,
     price_per_hour: Annotated[float | None, typer.Option(min=0, help="Of the server, for its costs.")] = None,
+    server_key: ServerKey = None,
 ) -> None:
     """Measure a server's latency and throughput. What is left out is the hardware profile's."""
     policy = _changed(
@@ -53,10 +57,11 @@ def profile(
         output_tokens=output_tokens,
     )
     price = _hardware(hardware).price_per_hour if price_per_hour is None else price_per_hour
+    server = measured_server(url, server_key)
     prefix = _prepared(folder)
 
     async def work() -> tuple[ProfileResult, dict[str, str]]:
-        async with await client_for(url, model, api_key()) as client:
+        async with await client_for(server.url, model, server.key) as client:
             return await Sweep(client, policy, NullJournal(), _show, price_per_hour=price).run(prefix)
 
     _conclude(*asyncio.run(work()), folder, json)
@@ -77,6 +82,7 @@ def score(
     max_tokens: Annotated[
         int | None, typer.Option(min=1, help="Of a reply on a chat route, thinking included.")
     ] = None,
+    server_key: ServerKey = None,
 ) -> None:
     """Score how family-friendly a server's replies are. What is left out is the hardware profile's."""
     from seatrial_scorer.judges.choice import choose, open_judge
@@ -90,11 +96,12 @@ def score(
     chosen = load_scenarios(settings.scenarios)
     for note in chosen.notes:
         say(note)
+    server = measured_server(url, server_key)
     prefix = _prepared(folder)
 
     async def work() -> tuple[ScoreResult, str]:
         async with (
-            await client_for(url, model, api_key()) as client,
+            await client_for(server.url, model, server.key) as client,
             open_judge(choose(settings, policy), settings) as opened,
         ):
             scoring = Scoring(client, opened, chosen, policy, NullJournal(), _show, max_tokens=max_tokens)

@@ -1,0 +1,54 @@
+"""Chooses the key that `evaluate`, `score` and `profile` send to the server that they measure."""
+
+import re
+from dataclasses import dataclass, field
+
+from yarl import URL
+
+from seatrial_cli import connection
+from seatrial_common.contract.names import TOKEN_PATTERN
+from seatrial_common.errors import FinalError
+from seatrial_common.settings import ClientSettings, load
+
+
+@dataclass(frozen=True)
+class MeasuredServer:
+    url: str
+    key: str | None = field(repr=False)
+
+
+def measured_server(typed_url: str, server_key: str | None) -> MeasuredServer:
+    """Return the URL to call and its key. The platform's key goes only to the platform's own gateway.
+
+    `server_key` is the option `--server-key`, which wins over every other key.
+    """
+    settings = load(ClientSettings, **connection.given, server_key=server_key)
+    url = typed_url.strip() if "://" in typed_url else f"http://{typed_url.strip()}"
+    secret = settings.server_key
+    gateway = connection.gateway_url()
+    if gateway and settings.api_key and server_key is None and (own := _url_on_gateway(url, gateway)):
+        url, secret = own, settings.api_key
+    key = secret.get_secret_value().strip() if secret else None
+    if key and not re.fullmatch(TOKEN_PATTERN, key):
+        raise FinalError("invalid_key", "A key is one word of ASCII.", "Paste it alone.")
+    return MeasuredServer(url, key)
+
+
+def _url_on_gateway(url: str, gateway_url: str) -> str | None:
+    """Return the URL if it has the gateway's scheme, host and port, and is under the gateway's path.
+
+    The result is rebuilt on the gateway's own origin. So the key cannot stray if another library parses the URL
+    differently, or if `localhost` resolves to another loopback address than the gateway's.
+    """
+    try:
+        target, gateway = URL(url), URL(gateway_url.strip())
+        is_own = _address(target) == _address(gateway) and f"{target.path}/".startswith(f"{gateway.path.rstrip('/')}/")
+    except ValueError:
+        return None
+    if not is_own or "@" in target.raw_authority or ".." in target.path:
+        return None
+    return str(gateway.origin().with_path(target.path))
+
+
+def _address(url: URL) -> tuple[str, str | None, int | None]:
+    return url.scheme, "127.0.0.1" if url.host == "localhost" else url.host, url.port
