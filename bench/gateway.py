@@ -94,7 +94,7 @@ async def intake(stack: Platform) -> None:
 def refit() -> None:
     models = [f"m{index}" for index in range(MODELS)]
     ledger = Ledger()
-    ledger.take([(seq, Battle.model_validate(body)) for seq, body in enumerate(battles(models, 10**6))])
+    ledger.add([(seq, Battle.model_validate(body)) for seq, body in enumerate(battles(models, 10**6))])
     started = time.perf_counter()
     ratings = list(ledger.ratings(models, None, 1000))
     heading("A refit from nothing, with intervals", "Models", "Battles", "Seconds")

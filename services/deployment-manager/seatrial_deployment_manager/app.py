@@ -11,7 +11,7 @@ from seatrial_common.messaging.subscriptions import Subscription
 from seatrial_common.migration import migrate
 from seatrial_common.process.service import Component, run_service
 from seatrial_common.queries.roster import Roster
-from seatrial_deployment_manager.aliases.canaries import steer_canaries
+from seatrial_deployment_manager.aliases.canaries import run_canaries
 from seatrial_deployment_manager.aliases.requests import AliasRequests
 from seatrial_deployment_manager.blends import keep_blend_health
 from seatrial_deployment_manager.gates import skip_removed_stages
@@ -43,7 +43,7 @@ async def lifespan(settings: ManagerSettings, bus: Bus) -> AsyncIterator[list[Co
         lambda: follow_statuses(roster),
         lambda: report_gauges(bus, roster),
         lambda: keep_ratings(bus, roster, lifecycle, settings),
-        lambda: steer_canaries(bus),
+        lambda: run_canaries(bus, settings),
     ]
     async with aiohttp.ClientSession(cookie_jar=aiohttp.DummyCookieJar(), trust_env=True) as session:
         yield [*components, *await webhook_subscriptions(bus, session, settings)]

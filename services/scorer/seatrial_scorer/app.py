@@ -14,6 +14,7 @@ from seatrial_scorer.judges.labelled import load_examples
 from seatrial_scorer.scenarios import load_scenarios
 from seatrial_scorer.settings import ScorerSettings
 from seatrial_scorer.stage import score
+from seatrial_scorer.suite_versions import publish_suite_versions
 
 
 @asynccontextmanager
@@ -28,6 +29,7 @@ async def lifespan(settings: ScorerSettings, bus: Bus) -> AsyncIterator[list[Com
     # Once it is declared, runs wait for it, even if the last suite has been taken away.
     if settings.suites or EVALUATE in (await current_flow(bus)).by_name:
         stages.append(evaluate_stage(settings.suites, settings, store, settings.score_slots, settings.judge_submission))
+        stages.append(lambda: publish_suite_versions(bus, settings.suites))
     yield stages
 
 

@@ -87,7 +87,6 @@ RATINGS = {
         ({}, {}, {"bad": "rating_below_floor"}),
         ({"retire_min_battles": 5000}, {}, {}),
         ({}, {"pinned": ["bad"]}, {}),
-        ({}, {"battles_before": {"bad": 3950}}, {}),
         ({"rating_floor": 0, "keep_best": 2}, {}, {"bad": "outside_best"}),
         ({"max_deployed": 3}, {}, {"bad": "rating_below_floor", "apart": "max_deployed", "close": "max_deployed"}),
         ({"rating_floor": 0, "max_age": 4.5 * 3600}, {}, {"best": "max_age", "good": "max_age"}),

@@ -39,12 +39,12 @@ class World:
 
     def look(self, battles, seconds=1):
         """Whether `m` goes, once those are stored."""
-        self.ledger.take([(0, each) for each in battles])
+        self.ledger.add([(0, each) for each in battles])
         self.clock += seconds
         self.ratings = {it.submission_id: it for it in self.ledger.ratings(self.truth, None, 1000)}
         facts = {"kind": "model", "run": 1, "time": now()}
         models = [StatusChanged.model_construct(submission_id=name, **facts) for name in "mab"]
-        if self.watch.holds(self.ledger.arrivals, self.clock):
+        if self.watch.is_importing(self.ledger.arrivals, self.clock):
             return False
         return any(model.submission_id == "m" for model, _ in retirements(models, self.ratings, RULES, now()))
 
@@ -111,7 +111,7 @@ def test_a_model_with_one_battle_widens_no_other_interval():
 
 
 def test_ties_are_counted_and_survive_a_snapshot():
-    (ledger := Ledger()).take(
+    (ledger := Ledger()).add(
         [(0, Battle(battle_id=it, winner="a", loser="b", outcome=it)) for it in ("win", "tie", "both_bad")]
     )
     a, b = Ledger.parse(ledger.dump()).ratings([], None, 1000)

@@ -26,6 +26,7 @@ def promote(
     step_seconds: Annotated[float | None, typer.Option(help="The least that a step lasts. By default 60.")] = None,
     step_requests: Annotated[int | None, typer.Option(help="The least that a step needs. By default 200.")] = None,
     developer: Annotated[str | None, typer.Option(help="Who may move the alias, beside admins. '' for none.")] = None,
+    force: Annotated[bool, typer.Option("--force", help="Even if a suite shows it to be worse. For admins.")] = False,
     why: Why = None,
     wait: Annotated[bool, typer.Option(help="Follow a canary to its end, and exit with 1 if it fails.")] = False,
     json: Json = False,
@@ -35,7 +36,7 @@ def promote(
 
     async def work(client: Client) -> AliasState:
         fields = {name: value for name, value in given.items() if value is not None}
-        state = await client.promote(submission_id, alias, shadow=shadow, why=why, **fields)
+        state = await client.promote(submission_id, alias, shadow=shadow, force=force, why=why, **fields)
         return await _follow(client, state) if wait and not shadow else state
 
     _show(state := with_client(work), json)

@@ -67,6 +67,8 @@ class Promotion(Move):
     """The least that it must be asked in a step."""
     developer_uid: ShortText | Literal[""] | None = None
     """A developer who may move the alias from now on. Empty for none."""
+    force: bool = False
+    """Promote it even if a suite shows it to be worse than the incumbent or a baseline. For admins."""
 
     @model_validator(mode="after")
     def _one_kind_of_trial(self) -> Self:
@@ -102,6 +104,8 @@ class Canary(Record):
     step_requests: int
     thumbs_before: dict[str, tuple[int, int]] = Field(default={})
     """Each side's thumbs up and down as it began."""
+    forced: bool = False
+    """It was promoted with `force`, so no suite compares it with another model."""
 
     @property
     def percent(self) -> int:

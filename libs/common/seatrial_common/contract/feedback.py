@@ -58,7 +58,7 @@ class Thumbs(Event):
     thumbs_up: bool
     text: str = Field(default="", max_length=4000)
     feedback_id: Key | None = None
-    """Repeats of one count once. The mesh gives one with each reply."""
+    """Of the thumbs with one id, only the last counts. The mesh gives one with each reply."""
     user_id: Key | None = None
     conversation: Annotated[list[ChatMessage], Field(max_length=200), AfterValidator(_short)] = Field(default=[])
     """What the user judged, for the model's developer to read. The user's own messages have the sender `user`."""

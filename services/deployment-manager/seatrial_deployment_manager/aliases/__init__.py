@@ -1,1 +1,1 @@
-"""Aliases: who moves them, and how a canary is judged."""
+"""Moves aliases: it answers requests to promote and roll back, checks the gates, and runs canaries."""

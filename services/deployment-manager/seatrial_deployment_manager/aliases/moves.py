@@ -1,36 +1,41 @@
-"""What each move makes of an alias. Nothing here does I/O."""
+"""Pure functions that return an alias's next revision, one for each kind of move."""
 
 from seatrial_common.contract.aliases import Alias, Canary
 from seatrial_common.contract.base import now
 from seatrial_common.contract.events import Reason
 
-_MOST_EARLIER = 10
+_MAX_EARLIER = 10
 
 
-def moved(alias: Alias, action: str, code: str, message: str, /, **changes: object) -> Alias:
-    usual = {"action": action, "reason": Reason(code=code, message=message), "moved_by": None, "time": now()}
-    return alias.model_copy(update=usual | {"revision": alias.revision + 1} | changes)
+def next_revision(alias: Alias, action: str, code: str, message: str, /, **changes: object) -> Alias:
+    common = {"action": action, "reason": Reason(code=code, message=message), "moved_by": None, "time": now()}
+    return alias.model_copy(update=common | {"revision": alias.revision + 1} | changes)
 
 
-def pointed_at(alias: Alias, submission_id: str, code: str, message: str) -> Alias:
+def point_at(alias: Alias, submission_id: str, code: str, message: str) -> Alias:
+    """Give a submission all of the alias's traffic, and remember the incumbent for a rollback."""
     history = [each for each in (alias.submission_id, alias.previous, *alias.earlier) if each and each != submission_id]
-    return moved(alias, "promoted", code, message, submission_id=submission_id, canary=None, **_behind(history))
+    changes = {"submission_id": submission_id, "canary": None, **_history_fields(history)}
+    return next_revision(alias, "promoted", code, message, **changes)
 
 
-def with_canary(alias: Alias, canary: Canary, code: str, message: str) -> Alias:
-    return moved(alias, "canary_advanced" if canary.step else "canary_began", code, message, canary=canary)
+def set_canary(alias: Alias, canary: Canary, code: str, message: str) -> Alias:
+    return next_revision(alias, "canary_advanced" if canary.step else "canary_began", code, message, canary=canary)
 
 
-def rolled_back(alias: Alias, code: str, message: str) -> Alias:
-    """It ends a canary, or else goes back one step. What it leaves is forgotten, so no rollback returns to that."""
+def roll_back(alias: Alias, code: str, message: str) -> Alias:
+    """End the canary, or else return to the previous submission. No later rollback returns to the one it leaves."""
     if alias.canary:
-        return moved(alias, "rolled_back", code, message, canary=None)
-    return moved(alias, "rolled_back", code, message, submission_id=alias.previous, **_behind(alias.earlier))
+        return next_revision(alias, "rolled_back", code, message, canary=None)
+    changes = {"submission_id": alias.previous, **_history_fields(alias.earlier)}
+    return next_revision(alias, "rolled_back", code, message, **changes)
 
 
-def removed(alias: Alias, code: str, message: str) -> Alias:
-    return moved(alias, "removed", code, message, submission_id=None, canary=None, developer_uid=None, **_behind([]))
+def remove(alias: Alias, code: str, message: str) -> Alias:
+    changes = {"submission_id": None, "canary": None, "developer_uid": None, **_history_fields([])}
+    return next_revision(alias, "removed", code, message, **changes)
 
 
-def _behind(history: list[str]) -> dict[str, object]:
-    return {"previous": next(iter(history), None), "earlier": history[1 : 1 + _MOST_EARLIER]}
+def _history_fields(history: list[str]) -> dict[str, object]:
+    """Split the submissions that an alias pointed to, newest first, into its `previous` and `earlier` fields."""
+    return {"previous": next(iter(history), None), "earlier": history[1 : 1 + _MAX_EARLIER]}

@@ -1,19 +1,25 @@
-"""Whether a submission may get an alias's traffic."""
+"""Checks that a submission may get an alias's traffic."""
 
+from seatrial_common.contract.aliases import is_alias_name
+from seatrial_common.contract.blends import Blend
 from seatrial_common.contract.events import Health, StageName, StatusChanged
+from seatrial_common.contract.names import is_blend
 from seatrial_common.contract.results import ScoreResult
 from seatrial_common.contract.status import Status
 from seatrial_common.contract.suites import EVALUATE, EvaluateResult
 from seatrial_common.errors import SubmissionError
 from seatrial_common.messaging.bus import Bus
-from seatrial_common.queries.aliases import with_members
+from seatrial_common.queries.aliases import alias_named
 from seatrial_common.queries.flow import current_flow
 from seatrial_common.queries.health import health_of
 from seatrial_common.queries.report import RunReport, read_report
+from seatrial_common.records.suites import SuiteVersions
+from seatrial_deployment_manager.aliases.suite_checks import ServedModel, check_shared_suites, check_suite_gate
 from seatrial_deployment_manager.settings import ManagerSettings
 
 
 async def require_in_service(bus: Bus, submission_id: str) -> None:
+    """Raise a SubmissionError unless the submission is deployed, and not unhealthy."""
     status = await bus.get(StatusChanged, submission_id=submission_id)
     if status is None:
         raise SubmissionError(
@@ -30,32 +36,69 @@ async def require_in_service(bus: Bus, submission_id: str) -> None:
         raise SubmissionError("unhealthy", f"{submission_id} is unhealthy. {why}", "Wait for it, or promote another.")
 
 
-async def require_gates(bus: Bus, submission_id: str, settings: ManagerSettings) -> None:
-    """Those of today, which may be more than its run had. A blend answers for its deployed members."""
+async def require_promotable(
+    bus: Bus, settings: ManagerSettings, candidate: str, incumbent: str | None, force: bool
+) -> None:
+    """Raise a SubmissionError unless the candidate passes today's gates, and is no worse than the incumbent.
+
+    `force` skips the comparisons with other models. It skips no floor and no other gate.
+    """
+    await require_in_service(bus, candidate)
+    reports = await _served_reports(bus, candidate)
+    for report, _ in reports:
+        await _require_stage_gates(bus, report, settings)
+    models = [_served_model(*each) for each in reports]
+    versions = (await bus.get(SuiteVersions) or SuiteVersions()).versions
+    for name, policy in settings.suites.items():
+        if policy.is_gate:
+            baseline = await _baseline(bus, name, policy.no_worse_than) if policy.no_worse_than and not force else []
+            check_suite_gate(name, policy, versions.get(name), models, baseline)
+    if incumbent and not force:
+        check_shared_suites(models, [_served_model(*each) for each in await _served_reports(bus, incumbent)])
+
+
+async def _require_stage_gates(bus: Bus, report: RunReport, settings: ManagerSettings) -> None:
+    """Raise unless a run has passed the gate stages that were declared after it began, and meets the score's floor."""
+    submission_id = report.status.submission_id
     flow = await current_flow(bus)
-    for named in await with_members(bus, [submission_id]):
-        report = await read_report(bus, named)
-        if report is None or report.status.kind == "blend" or report.status.status is not Status.DEPLOYED:
-            continue
-        newer = [each for each in flow.gates - report.flow.gates if not flow.has_passed(report.outcomes.get(each))]
-        if stage := next(iter([*sorted(newer), *_unmet_bounds(report, settings)]), None):
-            is_repeatable = stage not in flow.by_name or flow.by_name[stage].repeatable
-            remedy = f"Wait for it, or run `seatrial rerun {named} {stage}`." if is_repeatable else "Redeploy it."
-            raise SubmissionError("gate_not_passed", f"{named} has not passed {stage}.", remedy)
+    missing = [it for it in sorted(flow.gates - report.flow.gates) if not flow.has_passed(report.outcomes.get(it))]
+    if (scored := report.outcomes.get(StageName.SCORE)) and scored.result:
+        if not ScoreResult.model_validate(scored.result).meets(settings.score_floor, settings.allow_unmeasured):
+            missing.append(StageName.SCORE)
+    elif settings.score_floor or settings.require_score or report.status.required_score is not None:
+        missing.append(StageName.SCORE)
+    if missing:
+        stage = missing[0]
+        is_repeatable = stage not in flow.by_name or flow.by_name[stage].repeatable
+        remedy = f"Wait for it, or run `seatrial rerun {submission_id} {stage}`." if is_repeatable else "Redeploy it."
+        raise SubmissionError("gate_not_passed", f"{submission_id} has not passed {stage}.", remedy)
 
 
-def _unmet_bounds(report: RunReport, settings: ManagerSettings) -> list[str]:
-    results = {name: outcome.result for name, outcome in report.outcomes.items()}
-    suites = EvaluateResult.model_validate(results.get(EVALUATE) or {}).suites
-    scored = results.get(StageName.SCORE)
-    is_met: dict[str, bool] = {
-        EVALUATE: all(
-            (found := suites.get(name)) and found.score >= (policy.floor or 0) and not found.refused
-            for name, policy in settings.suites.items()
-            if policy.is_gate and policy.is_required
-        ),
-        StageName.SCORE: ScoreResult.model_validate(scored).meets(settings.score_floor, settings.allow_unmeasured)
-        if scored
-        else not (settings.score_floor or settings.require_score or report.status.required_score is not None),
-    }
-    return [stage for stage, met in is_met.items() if not met]
+async def _baseline(bus: Bus, suite: str, no_worse_than: str) -> list[ServedModel]:
+    """Return the models that a suite's `no_worse_than` names now. An alias that does not exist yet names none."""
+    alias = await alias_named(bus, no_worse_than)
+    reports = await _served_reports(bus, alias.serving[0] if alias else no_worse_than)
+    if not reports and not is_alias_name(no_worse_than):
+        message = f"The baseline of the suite {suite}, {no_worse_than}, does not exist."
+        raise SubmissionError("gate_not_passed", message, "An operator must change no_worse_than.")
+    return [_served_model(*each) for each in reports]
+
+
+async def _served_reports(bus: Bus, submission_id: str) -> list[tuple[RunReport, float]]:
+    """Return the report of each model that answers for a submission, with its share of the traffic.
+
+    A blend is answered by its deployed members. If it has none, all of its members stand for it.
+    """
+    blend = await bus.get(Blend, submission_id=submission_id) if is_blend(submission_id) else None
+    weights = {it.submission_id: it.weight for it in blend.members} if blend else {submission_id: 1}
+    found = [(report, weight) for name, weight in weights.items() if (report := await read_report(bus, name))]
+    serving = [(report, weight) for report, weight in found if report.status.status is Status.DEPLOYED] or found
+    total = sum(weight for _, weight in serving)
+    return [(report, round(weight / total, 15)) for report, weight in serving]
+
+
+def _served_model(report: RunReport, share: float) -> ServedModel:
+    outcome = report.outcomes.get(EVALUATE)
+    evaluation = EvaluateResult.model_validate((outcome and outcome.result) or {})
+    is_being_evaluated = EVALUATE in report.awaited or EVALUATE in report.progress
+    return ServedModel(report.status.submission_id, evaluation, share, is_being_evaluated)

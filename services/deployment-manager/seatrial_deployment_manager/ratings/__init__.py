@@ -1,1 +1,1 @@
-"""From battles to ratings, and from ratings to who leaves."""
+"""Rates the models from battles and thumbs, and retires those that the rules no longer want deployed."""

@@ -1,4 +1,4 @@
-"""Bradley-Terry strengths on the Elo scale, by Newton's method.
+"""Fits Bradley-Terry strengths to battles by Newton's method, and gives them on the Elo scale.
 
 A wide normal prior keeps a model with only wins finite. Each step is solved by conjugate gradients over the pairs that
 have met, so the cost follows the battles and not the square of the models.
@@ -16,16 +16,18 @@ Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 
 _ELO = 400 / math.log(10)
-_PRECISION = (_ELO / 400) ** 2
-"""Of the prior, whose standard deviation is 400 points."""
-_MOST_EXACT = 1500
-"""Models of one group whose errors come from the inverse of the Hessian. The rest's come from its diagonal."""
+_PRIOR_PRECISION = (_ELO / 400) ** 2
+"""The precision of the prior, whose standard deviation is 400 points."""
+_MAX_EXACT_ERRORS = 1500
+"""How many models of a group get their errors from the inverse of the Hessian. The others use its diagonal."""
 _ESTABLISHED = 125
-"""The information in 500 even battles."""
+"""The Fisher information of 500 even battles. Past this, a model gains no more weight in its group's mean."""
 
 
 @dataclass(frozen=True)
 class Fit:
+    """The rating, standard error and connected group of each model, by its index."""
+
     ratings: Floats
     errors: Floats
     groups: Ints
@@ -33,11 +35,14 @@ class Fit:
 
 @dataclass(frozen=True)
 class _Pairs:
+    """The pairs that have met among `count` models, as the indexes of their winners and losers."""
+
     count: int
     winners: Ints
     losers: Ints
 
-    def summed(self, values: Floats, sign: int) -> Floats:
+    def sum_by_model(self, values: Floats, sign: int) -> Floats:
+        """Sum a value of each pair into its models: as it is for the winner, and times `sign` for the loser."""
         won, lost = (np.bincount(side, values, self.count) for side in (self.winners, self.losers))
         return np.asarray(won + sign * lost, np.float64)
 
@@ -53,15 +58,16 @@ def fit(
     anchor: tuple[int, float] | None = None,
     blends: NDArray[np.bool_] | None = None,
 ) -> Fit:
-    """`wins` says how often each winner beat its loser. A group's weighted mean is 1000, unless the anchor is in it.
+    """Rate the models, given how often each of `winners` beat the model at the same position in `losers`.
 
+    Models that battles connect form a group. Its weighted mean rating is 1000, unless the anchor is in it.
     The main group is the anchor's, or else the one with most models in service, and then with most battles.
     """
     pairs = _Pairs(len(serving), winners, losers)
     strengths, weights = _maximise(pairs, wins)
     labels = _connected(pairs)
-    information = pairs.summed(weights, 1) + _PRECISION
-    battles = np.bincount(labels, pairs.summed(wins, 1))
+    information = pairs.sum_by_model(weights, 1) + _PRIOR_PRECISION
+    battles = np.bincount(labels, pairs.sum_by_model(wins, 1))
     anchored = np.arange(len(battles)) == (labels[anchor[0]] if anchor else -1)
     order = np.lexsort((-battles, -np.bincount(labels, serving), ~anchored, battles == 0))
     ratings = np.full(pairs.count, MEAN_RATING)
@@ -69,11 +75,11 @@ def fit(
     for label in np.flatnonzero(battles):
         members = np.flatnonzero(labels == label)
         reference = anchor[0] if anchor and anchored[label] else None
-        exact = members[np.lexsort((-members, ~serving[members], members != reference))][:_MOST_EXACT]
+        exact = members[np.lexsort((-members, ~serving[members], members != reference))][:_MAX_EXACT_ERRORS]
         covariance = np.linalg.inv(_hessian(pairs, weights, information, exact))
         # A rating is a difference, from the anchor or from the mean, and so is its error.
         if reference is None:
-            shares = _shares(information[exact] - _PRECISION, None if blends is None else blends[exact])
+            shares = _mean_weights(information[exact] - _PRIOR_PRECISION, None if blends is None else blends[exact])
         else:
             shares = (exact == reference).astype(float)
         shared = covariance @ shares
@@ -83,10 +89,11 @@ def fit(
     return Fit(ratings, _ELO * np.sqrt(variances.clip(0)), np.argsort(order)[labels])
 
 
-def _shares(information: Floats, blends: NDArray[np.bool_] | None) -> Floats:
-    """Of each model in its group's mean. One that is little known has little say, or its error would be everyone's.
+def _mean_weights(information: Floats, blends: NDArray[np.bool_] | None) -> Floats:
+    """Return the weight of each model in its group's mean rating.
 
-    A blend has none, since anyone can make a weak one for nothing.
+    A model with few battles weighs little, or its error would spread to every rating. A blend weighs nothing, because
+    anyone can make a weak one at no cost.
     """
     weights = np.minimum(information, min(_ESTABLISHED, np.sort(information)[-2] / 2)).clip(1e-12)
     if blends is not None and not blends.all():
@@ -95,12 +102,12 @@ def _shares(information: Floats, blends: NDArray[np.bool_] | None) -> Floats:
 
 
 def _maximise(pairs: _Pairs, wins: Floats) -> tuple[Floats, Floats]:
-    """The strengths, and each pair's share of the Hessian there."""
+    """Return the most probable strengths, and each pair's contribution to the Hessian at that point."""
     strengths = np.zeros(pairs.count)
     for _ in range(100):
         upsets = 1 / (1 + np.exp(pairs.gaps(strengths).clip(-50, 50)))
         weights = wins * upsets * (1 - upsets)
-        step = _solve(pairs, weights, pairs.summed(wins * upsets, -1) - _PRECISION * strengths)
+        step = _solve(pairs, weights, pairs.sum_by_model(wins * upsets, -1) - _PRIOR_PRECISION * strengths)
         strengths += step / max(1, np.abs(pairs.gaps(step)).max(initial=0) / 4)  # A long step may overshoot.
         if np.abs(step).max(initial=0) < 1e-4:
             break
@@ -108,7 +115,8 @@ def _maximise(pairs: _Pairs, wins: Floats) -> tuple[Floats, Floats]:
 
 
 def _solve(pairs: _Pairs, weights: Floats, gradient: Floats) -> Floats:
-    diagonal = pairs.summed(weights, 1) + _PRECISION
+    """Return the Newton step for a gradient, by preconditioned conjugate gradients."""
+    diagonal = pairs.sum_by_model(weights, 1) + _PRIOR_PRECISION
     step = np.zeros(pairs.count)
     residual = gradient
     direction = residual / diagonal
@@ -116,7 +124,7 @@ def _solve(pairs: _Pairs, weights: Floats, gradient: Floats) -> Floats:
     for _ in range(1000):
         if size <= 1e-6 * first:
             break
-        curved = pairs.summed(weights * pairs.gaps(direction), -1) + _PRECISION * direction
+        curved = pairs.sum_by_model(weights * pairs.gaps(direction), -1) + _PRIOR_PRECISION * direction
         reach = size / float(direction @ curved)
         step = step + reach * direction
         residual = residual - reach * curved
@@ -126,7 +134,7 @@ def _solve(pairs: _Pairs, weights: Floats, gradient: Floats) -> Floats:
 
 
 def _connected(pairs: _Pairs) -> Ints:
-    """For each model, the lowest index that battles connect it to."""
+    """Label each model with the lowest index that battles connect it to."""
     labels = np.arange(pairs.count)
     while (apart := labels[pairs.winners] != labels[pairs.losers]).any():
         first = labels[pairs.winners[apart]]
@@ -138,6 +146,7 @@ def _connected(pairs: _Pairs) -> Ints:
 
 
 def _hessian(pairs: _Pairs, weights: Floats, information: Floats, models: Ints) -> Floats:
+    """Return the dense Hessian of the negative log posterior, for those models only."""
     places = np.full(pairs.count, -1)
     size = len(models)
     places[models] = np.arange(size)

@@ -1,4 +1,4 @@
-"""Tells when the battles so far are no fair sample, because an import is half stored. Nothing here does I/O.
+"""Detects an import of battles that is under way, during which no rating may retire a model. Nothing here does I/O.
 
 The retirement rule holds wherever a stream of battles in random order is cut. An export is often sorted, so its first
 half may have all of a good model's losses and none of its wins.
@@ -11,23 +11,26 @@ from itertools import pairwise
 from seatrial_common.contract.feedback import Battle
 
 _WINDOW = 64
-_FEWEST_CHANGES = 8
-"""Of the winner or of the loser, within the window. Chance gives fewer only if one model wins nine times in ten."""
+_MIN_CHANGES = 8
+"""A window of battles looks sorted if its winner, or its loser, changes fewer times than this.
+
+By chance that happens only if one model wins nine times in ten.
+"""
 LONGEST_HOLD = 3600
-"""Seconds. So an import that is never closed, or a model that loses every battle, puts off no decision for good."""
+"""The most seconds that retirements wait, in case an import is never closed or a model loses every battle."""
 
 
 @dataclass
 class Arrivals:
-    """How the last battles came."""
+    """What the latest battles show of an import: whether they came sorted, and whether more were announced."""
 
     count: int = 0
     sorted_at: int = 0
-    """The count after the last batch that had a sorted stretch."""
+    """What `count` was after the last batch that had a sorted window."""
     recent: list[tuple[str, str]] = field(default_factory=list)
     more_to_come: bool = False
 
-    def take(self, battles: Sequence[Battle]) -> None:
+    def add(self, battles: Sequence[Battle]) -> None:
         pairs = [*self.recent, *((each.winner, each.loser) for each in battles)]
         ends = range(len(pairs), max(len(self.recent), _WINDOW - 1), -_WINDOW)
         self.count += len(battles)
@@ -38,10 +41,12 @@ class Arrivals:
 
 
 def _look_sorted(pairs: Sequence[tuple[str, str]]) -> bool:
-    return any(sum(a != b for a, b in pairwise(side)) < _FEWEST_CHANGES for side in zip(*pairs, strict=True))
+    return any(sum(a != b for a, b in pairwise(side)) < _MIN_CHANGES for side in zip(*pairs, strict=True))
 
 
 class ImportWatch:
+    """Tracks whether an import is under way."""
+
     def __init__(self, pause: float) -> None:
         """A sorted stretch begins an unmarked import, and `pause` seconds without any battle end it."""
         self._pause = pause
@@ -49,8 +54,8 @@ class ImportWatch:
         self._sorted_until = 0.0
         self._held_since: float | None = None
 
-    def holds(self, arrivals: Arrivals, now: float) -> bool:
-        """Whether decisions must wait. It is asked at each look, with any monotonic clock."""
+    def is_importing(self, arrivals: Arrivals, now: float) -> bool:
+        """Return whether retirements must wait. Call it regularly, with the time of any monotonic clock."""
         seen = max(0, arrivals.count - 1) if self._count is None else self._count
         if arrivals.sorted_at > seen or (arrivals.count > seen and now < self._sorted_until):
             self._sorted_until = now + self._pause

@@ -1,4 +1,4 @@
-"""One replica at a time counts the feedback, publishes the ratings, and retires models."""
+"""Counts the feedback, publishes the ratings, and retires models. It runs on one replica at a time."""
 
 import asyncio
 import time
@@ -21,7 +21,7 @@ from seatrial_common.queries.aliases import held_by_aliases
 from seatrial_common.queries.roster import Roster
 from seatrial_common.records.ratings import FreshStart, Retired
 from seatrial_common.telemetry import tracing
-from seatrial_deployment_manager.aliases.turn import alias_turn
+from seatrial_deployment_manager.aliases.lease import alias_lease
 from seatrial_deployment_manager.lifecycle import Lifecycle
 from seatrial_deployment_manager.ratings.imports import ImportWatch
 from seatrial_deployment_manager.ratings.ledger import Ledger
@@ -35,19 +35,19 @@ FEEDBACK = Counter("seatrial_feedback", "Messages read from the feedback stream.
 RETIRED = Counter("seatrial_retirements", "Models that a rule has deactivated, or in a dry run would have.", ["code"])
 
 _SNAPSHOT_EVERY = 20_000
-_REST_SECONDS = 0.5
-_NOTICEABLE = 0.15
+_MIN_INTERVAL_SECONDS = 0.5
+_MIN_PUBLISHED_CHANGE = 0.15
 """A rating that moves by less, and only through other models' battles, is not published again."""
 
 
 async def keep_ratings(bus: Bus, roster: Roster, lifecycle: Lifecycle, settings: ManagerSettings) -> None:
     async with Lease(bus, "ratings").when_free(), asyncio.TaskGroup() as tasks:
-        keeper = _Keeper(bus, roster, lifecycle, settings, await load_ledger(bus), await bus.latest(FreshStart))
-        tasks.create_task(keeper.count())
-        await keeper.judge()
+        loop = _RatingLoop(bus, roster, lifecycle, settings, await load_ledger(bus), await bus.latest(FreshStart))
+        tasks.create_task(loop.read_feedback())
+        await loop.rate_and_retire()
 
 
-class _Keeper:
+class _RatingLoop:
     def __init__(
         self,
         bus: Bus,
@@ -63,33 +63,36 @@ class _Keeper:
         self._settings = settings
         self._ledger = ledger
         self._starts = sorted(starts, key=lambda start: start.seq)
-        """Those that the ledger has not reached."""
-        self._looked_up: set[tuple[str, int]] = set()
+        """The stored fresh starts whose sequence the ledger has not reached yet."""
+        self._checked_runs: set[tuple[str, int]] = set()
         self._imports = ImportWatch(settings.import_pause)
-        self._using = asyncio.Lock()
+        self._ledger_lock = asyncio.Lock()
         self._caught_up = asyncio.Event()
-        self._announced: set[tuple[str, int]] = set()
+        self._retired_runs: set[tuple[str, int]] = set()
 
-    async def count(self) -> None:
+    async def read_feedback(self) -> None:
+        """Follow the feedback stream for ever, and add each batch to the ledger."""
         async with aclosing(tail(self._bus, Battle.STREAM, None, self._ledger.seq)) as batches:
             async for batch in batches:
                 if batch.entries:
-                    feedback = await self._readable(batch.entries)
-                    async with self._using:
-                        self._take(feedback, batch.entries[-1].seq)
+                    feedback = await self._parse_valid(batch.entries)
+                    async with self._ledger_lock:
+                        self._add_to_ledger(feedback, batch.entries[-1].seq)
                 if batch.caught_up:
                     self._caught_up.set()
 
-    def _take(self, feedback: list[tuple[int, Battle | Thumbs]], last: int) -> None:
+    def _add_to_ledger(self, feedback: list[tuple[int, Battle | Thumbs]], last: int) -> None:
+        """Add a batch that ends at the sequence `last`, and replay each fresh start at its place in the batch."""
         while self._starts and self._starts[0].seq <= last:
             start = self._starts.pop(0)
-            self._ledger.take([each for each in feedback if each[0] <= start.seq])
+            self._ledger.add([each for each in feedback if each[0] <= start.seq])
             self._ledger.start_afresh(start.submission_id, start.subject)
             feedback = [each for each in feedback if each[0] > start.seq]
-        self._ledger.take(feedback)
+        self._ledger.add(feedback)
         self._ledger.seq = last
 
-    async def judge(self) -> None:
+    async def rate_and_retire(self) -> None:
+        """For ever: fit the ratings if anything has changed, publish them, and apply the retirement rules."""
         published = {each.submission_id: each for each in await self._bus.latest(Rating)}
         ratings = dict[str, Rating]()
         fitted = None
@@ -100,9 +103,9 @@ class _Keeper:
             started = time.monotonic()
             deployed = self._roster.deployed
             serving = {each.submission_id for each in deployed}
-            async with self._using:
+            async with self._ledger_lock:
                 await self._give_fresh_starts(deployed)
-                importing = self._imports.holds(self._ledger.arrivals, started)
+                importing = self._imports.is_importing(self._ledger.arrivals, started)
                 state = self._ledger.seq, serving & self._ledger.models.keys(), len(self._ledger.fresh_starts)
                 if changed := fitted != state:
                     found = self._ledger.ratings(serving, settings.anchor, settings.anchor_rating)
@@ -116,30 +119,36 @@ class _Keeper:
                     await self._bus.put(rating)
                     published[rating.submission_id] = rating
             await self._retire(deployed, ratings, importing)
-            await asyncio.sleep(max(_REST_SECONDS, 2 * (time.monotonic() - started)))
+            await asyncio.sleep(max(_MIN_INTERVAL_SECONDS, 2 * (time.monotonic() - started)))
 
     async def _give_fresh_starts(self, deployed: list[StatusChanged]) -> None:
-        """Only a retirement earns one, or an owner could wipe a bad record by redeploying."""
+        """Reset the rating of each model that was retired and has been redeployed since.
+
+        Other redeployments keep their rating, or an owner could erase a bad one by redeploying.
+        """
         for model in deployed:
-            if model.run > 1 and (model.submission_id, model.run) not in self._looked_up:
+            if model.run > 1 and (model.submission_id, model.run) not in self._checked_runs:
                 last = await self._bus.get(Retired, submission_id=model.submission_id)
                 if last and last.run < model.run:
                     start = FreshStart(submission_id=model.submission_id, retired_run=last.run, seq=self._ledger.seq)
                     self._ledger.start_afresh(model.submission_id, (await self._bus.append_once(start)).event.subject)
-                self._looked_up.add((model.submission_id, model.run))
+                self._checked_runs.add((model.submission_id, model.run))
 
-    async def _readable(self, entries: list[Entry]) -> list[tuple[int, Battle | Thumbs]]:
+    async def _parse_valid(self, entries: list[Entry]) -> list[tuple[int, Battle | Thumbs]]:
+        """Parse a batch, and leave out the messages that are malformed or name an unknown submission."""
         feedback = []
         known = dict[str, bool]()
         faults = []
         for entry in entries:
             try:
-                each = _read(entry.data)
-                for named in (each.winner, each.loser) if isinstance(each, Battle) else (each.submission_id,):
-                    if named not in self._ledger.models and named not in known:
-                        known[named] = await self._bus.get(StatusChanged, submission_id=named) is not None
-                    if not known.get(named, True):
-                        raise ValueError(f"no submission is named {named}")
+                each = _parse(entry.data)
+                for submission_id in (each.winner, each.loser) if isinstance(each, Battle) else (each.submission_id,):
+                    if submission_id not in self._ledger.models and submission_id not in known:
+                        known[submission_id] = (
+                            await self._bus.get(StatusChanged, submission_id=submission_id) is not None
+                        )
+                    if not known.get(submission_id, True):
+                        raise ValueError(f"no submission is named {submission_id}")
                 feedback.append((entry.seq, each))
             except ValueError as fault:
                 faults.append((entry.seq, fault))
@@ -150,7 +159,7 @@ class _Keeper:
         return feedback
 
     async def _retire(self, deployed: list[StatusChanged], ratings: dict[str, Rating], importing: bool) -> None:
-        """Pins and aliases are read only for those that would otherwise go."""
+        """Deactivate the models that the rules retire. Pins and aliases are read only if some model would go."""
         pinned = set(filter(None, [self._settings.judge_submission]))
         checked = set[str]()
         while True:
@@ -160,32 +169,34 @@ class _Keeper:
                 break
             pinned |= set() if checked else set(await held_by_aliases(self._bus))
             checked |= unchecked
-            for named in unchecked:
-                pin = await self._bus.get(Pinned, submission_id=named)
-                pinned |= {named} if pin and pin.pinned else set()
+            for submission_id in unchecked:
+                pin = await self._bus.get(Pinned, submission_id=submission_id)
+                pinned |= {submission_id} if pin and pin.pinned else set()
         for model, reason in leaving:
-            if (model.submission_id, model.run) not in self._announced:
-                async with alias_turn(self._bus):
+            if (model.submission_id, model.run) not in self._retired_runs:
+                async with alias_lease(self._bus):
                     if model.submission_id in await held_by_aliases(self._bus):  # It has just been promoted.
                         return
                     await self._deactivate(model, reason, ratings.get(model.submission_id))
-                self._announced.add((model.submission_id, model.run))
+                self._retired_runs.add((model.submission_id, model.run))
 
     async def _deactivate(self, model: StatusChanged, reason: Reason, rating: Rating | None) -> None:
-        named = model.submission_id
+        submission_id = model.submission_id
         status = await self._bus.last(StatusChanged, submission_id=model.submission_id)
         RETIRED.labels(reason.code).inc()
-        with tracing.span("retire", status.headers if status else {}, submission_id=named, run=model.run):
+        with tracing.span("retire", status.headers if status else {}, submission_id=submission_id, run=model.run):
             if self._settings.retire_dry_run:
-                log.warning("In a dry run; it would be retired", submission_id=named, why=reason.message)
+                log.warning("In a dry run; it would be retired", submission_id=submission_id, why=reason.message)
                 return
-            record = Retired(submission_id=named, run=model.run, battles=rating.battles if rating else 0)
+            record = Retired(submission_id=submission_id, run=model.run, battles=rating.battles if rating else 0)
             await self._bus.put(record)
-            await self._lifecycle.apply(named, model.run, Trigger.DEACTIVATE, status.seq if status else 0, reason)
+            await self._lifecycle.apply(
+                submission_id, model.run, Trigger.DEACTIVATE, status.seq if status else 0, reason
+            )
 
 
-def _read(data: bytes) -> Battle | Thumbs:
-    """Unknown fields are let through: a publisher gets no receipt, so a refusal would lose the battle in silence."""
+def _parse(data: bytes) -> Battle | Thumbs:
+    """Parse one message. Unknown fields are allowed, because a publisher would never learn of a refusal."""
     try:
         return Battle.model_validate_json(data)
     except ValidationError:
@@ -202,10 +213,12 @@ def _read(data: bytes) -> Battle | Thumbs:
 
 
 def _differs(rating: Rating, last: Rating | None) -> bool:
-    def counts(each: Rating) -> tuple[int, ...]:
-        return each.battles, each.group, each.thumbs_up, each.thumbs_down
+    """Return whether a rating has changed enough to be published again."""
+
+    def counts(each: Rating) -> tuple[object, ...]:
+        return each.battles, each.group, each.thumbs_up, each.thumbs_down, each.recent_thumbs
 
     if last is None or counts(rating) != counts(last):
         return True
     moves = (rating.rating or 0) - (last.rating or 0), (rating.standard_error or 0) - (last.standard_error or 0)
-    return max(map(abs, moves)) > _NOTICEABLE
+    return max(map(abs, moves)) > _MIN_PUBLISHED_CHANGE

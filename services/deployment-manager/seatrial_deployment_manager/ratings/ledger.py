@@ -1,4 +1,7 @@
-"""All feedback up to a sequence, counted. It takes 8 bytes for each battle and 16 for each pair that has met."""
+"""The running totals of all feedback up to one sequence of the stream, from which ratings are computed.
+
+It takes 8 bytes for each battle, 16 for each thumb, and 16 for each pair of models that has met.
+"""
 
 import hashlib
 import io
@@ -18,66 +21,57 @@ _RECENT_THUMBS = 100
 
 
 @dataclass
-class _Opinions:
+class _Counts:
+    """One model's thumbs and ties."""
+
     up: int = 0
     down: int = 0
     recent: list[int] = field(default_factory=list)
+    """The sequences of its latest thumbs."""
     ties: int = 0
     both_bad: int = 0
 
 
-_RECORDS = TypeAdapter(tuple[int, list[str], dict[str, _Opinions], Arrivals, set[str]])
+_RECORDS = TypeAdapter(tuple[int, list[str], dict[str, _Counts], Arrivals, set[str]])
 
 
 class Ledger:
     def __init__(self) -> None:
         self.seq = 0
         self.models: dict[str, int] = {}
-        """The index of each model's present record."""
+        """Maps each submission to the index under which its battles are now counted."""
         self.arrivals = Arrivals()
         self.fresh_starts: set[str] = set()
-        """Those that have been applied."""
+        """The subjects of the `FreshStart` records that have been applied."""
         self._names: list[str] = []
-        """By index. A model that has started afresh stands here more than once."""
-        self._opinions: dict[str, _Opinions] = {}
+        """The submission of each index. A model that has had a fresh start has several."""
+        self._counts: dict[str, _Counts] = {}
         self._seen: Ints = np.empty(0, np.int64)
-        """Digests of ids, in order."""
+        """The digests of the battles' ids, sorted."""
+        self._thumb_ids: Ints = np.empty(0, np.int64)
+        """The digests of the thumbs' ids, sorted."""
+        self._thumb_seqs: Ints = np.empty(0, np.int64)
+        """For each of those, the sequence of the thumb that counts. It is negated for a thumb down."""
         self._pairs: Ints = np.empty(0, np.int64)
-        """The winner's index above the loser's, in order."""
+        """The pairs that have met, sorted. The winner's index is in the high 32 bits, and the loser's in the low."""
         self._wins: Floats = np.empty(0)
-        """A tie is half a win for each side."""
+        """The wins of each pair. A tie is half a win for each side."""
 
-    def take(self, feedback: Sequence[tuple[int, Battle | Thumbs]]) -> None:
-        """Each with its sequence. Of those with one id, the first counts."""
-        self.arrivals.take([each for _, each in feedback if isinstance(each, Battle)])
-        digests, firsts = np.unique(np.array([_digest(*each) for each in feedback], np.int64), return_index=True)
-        places, known = _find(self._seen, digests)
-        self._seen = np.insert(self._seen, places[~known], digests[~known])
-        halves = []
-        for seq, each in (feedback[index] for index in sorted(firsts[~known].tolist())):
-            if isinstance(each, Battle):
-                halves += self._halves_of(each)
-            else:
-                self._index(each.submission_id)
-                opinions = self._opinions.setdefault(each.submission_id, _Opinions())
-                opinions.up = opinions.up + each.thumbs_up
-                opinions.down = opinions.down + (not each.thumbs_up)
-                opinions.recent = [*opinions.recent, seq][-_RECENT_THUMBS:]
-        met, counts = np.unique(np.array(halves, np.int64), return_counts=True)
-        places, known = _find(self._pairs, met)
-        self._wins[places[known]] += counts[known] / 2
-        self._pairs = np.insert(self._pairs, places[~known], met[~known])
-        self._wins = np.insert(self._wins, places[~known], counts[~known] / 2)
+    def add(self, feedback: Sequence[tuple[int, Battle | Thumbs]]) -> None:
+        """Count a batch of feedback, each message with its sequence in the stream."""
+        self._add_battles([each for _, each in feedback if isinstance(each, Battle)])
+        self._add_thumbs([(seq, each) for seq, each in feedback if isinstance(each, Thumbs)])
 
     def start_afresh(self, submission_id: str, name: str) -> None:
-        """Its battles so far still rate its opponents, and no longer rate it. Each `name` is applied once."""
+        """Reset a model's rating, once for each `name`. Its earlier battles still count for its opponents."""
         if name not in self.fresh_starts and self.models.pop(submission_id, None) is not None:
             self._index(submission_id)
-            opinions = self._opinions.setdefault(submission_id, _Opinions())
-            opinions.ties = opinions.both_bad = 0
+            counts = self._counts.setdefault(submission_id, _Counts())
+            counts.ties = counts.both_bad = 0
         self.fresh_starts.add(name)
 
     def ratings(self, serving: Collection[str], anchor: str | None, anchor_rating: float) -> Iterator[Rating]:
+        """Fit and yield the rating of every model that has had feedback. `serving` names the deployed ones."""
         if not (count := len(self._names)):
             return
         winners = self._pairs >> 32
@@ -88,7 +82,7 @@ class Ledger:
         in_service = np.array([name in serving and self.models[name] == at for at, name in enumerate(self._names)])
         found = fit(winners, losers, self._wins, in_service, fixed, np.array(list(map(is_blend, self._names))))
         for submission_id, index in self.models.items():
-            opinions = self._opinions.get(submission_id) or _Opinions()
+            counts = self._counts.get(submission_id) or _Counts()
             fought = bool(battles[index])
             yield Rating(
                 submission_id=submission_id,
@@ -96,18 +90,26 @@ class Ledger:
                 standard_error=round(float(found.errors[index]), 2) if fought else None,
                 group=int(found.groups[index]) if fought else 0,
                 battles=int(battles[index]),
-                wins=int(wins[index] - opinions.ties / 2),
-                ties=opinions.ties,
-                both_bad=opinions.both_bad,
-                thumbs_up=opinions.up,
-                thumbs_down=opinions.down,
-                recent_thumbs=opinions.recent,
+                wins=int(wins[index] - counts.ties / 2),
+                ties=counts.ties,
+                both_bad=counts.both_bad,
+                thumbs_up=counts.up,
+                thumbs_down=counts.down,
+                recent_thumbs=counts.recent,
             )
 
     def dump(self) -> bytes:
-        records = _RECORDS.dump_json((self.seq, self._names, self._opinions, self.arrivals, self.fresh_starts))
+        records = _RECORDS.dump_json((self.seq, self._names, self._counts, self.arrivals, self.fresh_starts))
         file = io.BytesIO()
-        np.savez(file, models=np.frombuffer(records, np.uint8), seen=self._seen, pairs=self._pairs, wins=self._wins)
+        np.savez(
+            file,
+            models=np.frombuffer(records, np.uint8),
+            seen=self._seen,
+            pairs=self._pairs,
+            wins=self._wins,
+            thumb_ids=self._thumb_ids,
+            thumb_seqs=self._thumb_seqs,
+        )
         return file.getvalue()
 
     @classmethod
@@ -115,22 +117,55 @@ class Ledger:
         ledger = cls()
         arrays = np.load(io.BytesIO(data))
         records = _RECORDS.validate_json(arrays["models"].tobytes())
-        ledger.seq, ledger._names, ledger._opinions, ledger.arrivals, ledger.fresh_starts = records
+        ledger.seq, ledger._names, ledger._counts, ledger.arrivals, ledger.fresh_starts = records
         ledger.models = {submission_id: index for index, submission_id in enumerate(ledger._names)}
         ledger._seen = arrays["seen"]
+        ledger._thumb_ids = arrays["thumb_ids"]
+        ledger._thumb_seqs = arrays["thumb_seqs"]
         ledger._pairs = arrays["pairs"]
         ledger._wins = arrays["wins"]
         return ledger
 
-    def _halves_of(self, battle: Battle) -> list[int]:
-        """The pair to which each half of the battle goes."""
+    def _add_battles(self, battles: Sequence[Battle]) -> None:
+        """Count each battle whose id has not been seen before."""
+        self.arrivals.add(battles)
+        digests = np.array([_digest(f"b{each.battle_id}") for each in battles], np.int64)
+        digests, firsts = np.unique(digests, return_index=True)
+        places, known = _find(self._seen, digests)
+        self._seen = np.insert(self._seen, places[~known], digests[~known])
+        halves = [half for index in sorted(firsts[~known].tolist()) for half in self._half_wins(battles[index])]
+        pairs, counts = np.unique(np.array(halves, np.int64), return_counts=True)
+        places, known = _find(self._pairs, pairs)
+        self._wins[places[known]] += counts[known] / 2
+        self._pairs = np.insert(self._pairs, places[~known], pairs[~known])
+        self._wins = np.insert(self._wins, places[~known], counts[~known] / 2)
+
+    def _add_thumbs(self, thumbs: Sequence[tuple[int, Thumbs]]) -> None:
+        """Count each thumb. One with the `feedback_id` of an earlier thumb replaces it."""
+        keys = [f"t{it.submission_id} {it.feedback_id}" if it.feedback_id else f"s{seq}" for seq, it in thumbs]
+        digests = np.array(list(map(_digest, keys)), np.int64)
+        new = np.unique(digests[~_find(self._thumb_ids, digests)[1]])
+        places = np.searchsorted(self._thumb_ids, new)
+        self._thumb_ids = np.insert(self._thumb_ids, places, new)
+        self._thumb_seqs = np.insert(self._thumb_seqs, places, 0)
+        for place, (seq, thumb) in zip(np.searchsorted(self._thumb_ids, digests), thumbs, strict=True):
+            self._index(thumb.submission_id)
+            counts = self._counts.setdefault(thumb.submission_id, _Counts())
+            replaced = int(self._thumb_seqs[place])
+            self._thumb_seqs[place] = seq if thumb.thumbs_up else -seq
+            counts.up += thumb.thumbs_up - (replaced > 0)
+            counts.down += (not thumb.thumbs_up) - (replaced < 0)
+            counts.recent = [*(each for each in counts.recent if each != abs(replaced)), seq][-_RECENT_THUMBS:]
+
+    def _half_wins(self, battle: Battle) -> list[int]:
+        """Return the pair that each half of a battle's win goes to, and count a tie for both models."""
         winner, loser = self._index(battle.winner), self._index(battle.loser)
         if battle.outcome == "win":
             return [winner << 32 | loser] * 2
         for side in (battle.winner, battle.loser):
-            opinions = self._opinions.setdefault(side, _Opinions())
-            opinions.ties += 1
-            opinions.both_bad += battle.outcome == "both_bad"
+            counts = self._counts.setdefault(side, _Counts())
+            counts.ties += 1
+            counts.both_bad += battle.outcome == "both_bad"
         return [winner << 32 | loser, loser << 32 | winner]
 
     def _index(self, submission_id: str) -> int:
@@ -140,15 +175,11 @@ class Ledger:
         return self.models[submission_id]
 
 
-def _digest(seq: int, each: Battle | Thumbs) -> int:
-    if isinstance(each, Battle):
-        key = f"b{each.battle_id}"
-    else:
-        key = f"t{each.submission_id} {each.feedback_id}" if each.feedback_id else f"s{seq}"
+def _digest(key: str) -> int:
     return int.from_bytes(hashlib.blake2b(key.encode(), digest_size=8).digest(), signed=True)
 
 
 def _find(ordered: Ints, wanted: Ints) -> tuple[Ints, np.typing.NDArray[np.bool_]]:
-    """Where each belongs, and whether it is there."""
+    """Return the position of each wanted value in a sorted array, and whether it is there already."""
     places = np.searchsorted(ordered, wanted)
     return places, np.searchsorted(ordered, wanted, "right") > places

@@ -1,4 +1,4 @@
-"""Which deployed models should leave, and why. Nothing here does I/O."""
+"""Decides which deployed models to retire, and why. Nothing here does I/O."""
 
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -9,14 +9,15 @@ from seatrial_common.contract.feedback import MEAN_RATING, Rating
 from seatrial_deployment_manager.settings import RetirementSettings
 
 _RISKS = {50: 0.009, 400: 0.001}
-"""The 1% of wrong retirements, shared out among gaps in points. The wide one catches a model that never wins."""
+"""The 1% chance of a wrong retirement, split between two gaps in Elo points. The wide one is for a hopeless model."""
 _REMEDY = "Submit a better model, or pin this one and redeploy it."
 
 
 def margin(error: float) -> float:
-    """By how much a rating must fall short, so that chance does it to under 1% of models however often it is looked at.
+    """Return how far below a limit a rating with this standard error must be before the model is retired.
 
-    It is the nearer of two of Robbins's normal-mixture boundaries. A fixed 2.3 errors would be crossed by many.
+    Chance takes under 1% of models that far, however often they are checked. The margin is the nearer of two of
+    Robbins's normal-mixture boundaries. A fixed margin of 2.3 standard errors would hold only for a single check.
     """
     if error <= 0:
         return 0
@@ -30,9 +31,8 @@ def retirements(
     rules: RetirementSettings,
     now: datetime,
     pinned: Collection[str] = (),
-    battles_before: Mapping[str, int] | None = None,
 ) -> Iterator[tuple[StatusChanged, Reason]]:
-    """Worst first. `battles_before` has any battles that do not count toward the least number."""
+    """Yield each model to retire with its reason, worst first."""
     models = [each for each in deployed if each.kind == "model"]
     rated = {
         each.submission_id: rating
@@ -40,44 +40,45 @@ def retirements(
         if (rating := ratings.get(each.submission_id)) and rating.rating is not None and rating.group == 0
     }
 
-    def place(model: StatusChanged) -> tuple[float, datetime]:
+    def rank(model: StatusChanged) -> tuple[float, datetime]:
         rating = rated.get(model.submission_id)
         return (rating.rating or 0) if rating else rules.anchor_rating if rules.anchor else MEAN_RATING, model.time
 
     newest = max(models, key=lambda each: each.time, default=None)
-    left = len(models)
-    spared = []
-    for model in sorted((each for each in models if each.submission_id not in pinned), key=place):
+    count = len(models)
+    remaining = []
+    for model in sorted((each for each in models if each.submission_id not in pinned), key=rank):
         rating = rated.get(model.submission_id)
-        before = (battles_before or {}).get(model.submission_id, 0)
-        tried = rating and rating.battles >= before + rules.retire_min_battles
-        reason = (_outrated(rating, rated.values(), rules) if rating and tried else None) or _too_old(model, rules, now)
-        if reason and left > 1:
-            left -= 1
+        reason = None
+        if rating and rating.battles >= rules.retire_min_battles:
+            reason = _rated_too_low(rating, rated.values(), rules)
+        reason = reason or _too_old(model, rules, now)
+        if reason and count > 1:
+            count -= 1
             yield model, reason
         elif model is not newest:  # It has had no chance yet.
-            spared.append(model)
-    for model in spared[: max(0, left - (rules.max_deployed or left))]:
+            remaining.append(model)
+    for model in remaining[: max(0, count - (rules.max_deployed or count))]:
         rating = rated.get(model.submission_id)
-        standing = _figures(rating) if rating else "It has no rating."
+        summary = _describe(rating) if rating else "It has no rating."
         message = (
-            f"{left} models are deployed, the limit is {rules.max_deployed}, and this one stands lowest. {standing}"
+            f"{count} models are deployed, the limit is {rules.max_deployed}, and this one stands lowest. {summary}"
         )
         yield model, Reason(code="max_deployed", message=message, remedy=_REMEDY)
 
 
-def _outrated(own: Rating, everyone: Collection[Rating], rules: RetirementSettings) -> Reason | None:
+def _rated_too_low(own: Rating, everyone: Collection[Rating], rules: RetirementSettings) -> Reason | None:
     rating = own.rating or 0
     error = own.standard_error or 0
     if rules.rating_floor and rating + margin(error) < rules.rating_floor:
-        message = f"{_figures(own)} That is confidently below the floor of {rules.rating_floor:g}."
+        message = f"{_describe(own)} That is confidently below the floor of {rules.rating_floor:g}."
         return Reason(code="rating_below_floor", message=message, remedy=_REMEDY, fault="submission")
     if rules.keep_best:
         # Two errors may be correlated either way, and their sum bounds the error of the difference.
         above = (each for each in everyone if (each.rating or 0) > rating)
         better = sum((each.rating or 0) - rating > margin(error + (each.standard_error or 0)) for each in above)
         if better >= rules.keep_best:
-            message = f"{_figures(own)} {better} models are confidently better, and the best {rules.keep_best} stay."
+            message = f"{_describe(own)} {better} models are confidently better, and the best {rules.keep_best} stay."
             return Reason(code="outside_best", message=message, remedy=_REMEDY, fault="submission")
     return None
 
@@ -90,6 +91,6 @@ def _too_old(model: StatusChanged, rules: RetirementSettings, now: datetime) -> 
     return None
 
 
-def _figures(rating: Rating) -> str:
+def _describe(rating: Rating) -> str:
     record = f"{rating.battles} battles, {rating.wins} won"
     return f"Its rating is {rating.rating:.0f} ± {rating.standard_error:.0f} after {record}."

@@ -1,4 +1,7 @@
-"""The ledger's snapshot, in NATS's object store. It only saves a replay, so any doubt about it discards it."""
+"""Saves and loads a snapshot of the ledger in NATS's object store.
+
+A snapshot only saves replaying the feedback stream, so one that is unreadable or of another stream is ignored.
+"""
 
 import io
 from zipfile import BadZipFile
@@ -24,7 +27,7 @@ async def load_ledger(bus: Bus) -> Ledger:
         with preserve_cancellation():
             stored = await (await bus.js.object_store(_BUCKET)).get(_NAME, writeinto=(file := io.BytesIO()))
             ledger = Ledger.parse(file.getvalue())
-            if stored.info.description == await _mark(bus, ledger.seq):
+            if stored.info.description == await _stream_fingerprint(bus, ledger.seq):
                 return ledger
     except NotFoundError:
         pass
@@ -40,11 +43,13 @@ async def save_ledger(bus: Bus, ledger: Ledger, replicas: int) -> None:
                 bucket = await bus.js.object_store(_BUCKET)
             except BucketNotFoundError:
                 bucket = await bus.js.create_object_store(_BUCKET, ObjectStoreConfig(replicas=replicas))
-            await bucket.put(_NAME, ledger.dump(), ObjectMeta(name=_NAME, description=await _mark(bus, ledger.seq)))
+            await bucket.put(
+                _NAME, ledger.dump(), ObjectMeta(name=_NAME, description=await _stream_fingerprint(bus, ledger.seq))
+            )
     except (nats.errors.Error, TimeoutError) as error:
         log.warning("The ratings' snapshot was not saved; the next start will replay more", error=repr(error))
 
 
-async def _mark(bus: Bus, seq: int) -> str:
-    """Tells this stream from a new or restored one that has reached the same sequence."""
+async def _stream_fingerprint(bus: Bus, seq: int) -> str:
+    """Return the time of a feedback message. It differs in a new or restored stream that has the same sequence."""
     return str((await bus.retry_during_outage(lambda: bus.js.get_msg(Battle.STREAM, seq))).time)

@@ -2,11 +2,17 @@
 
 from seatrial._nats import NatsClient
 from seatrial_common.contract.aliases import Alias, Move, Promotion
+from seatrial_common.contract.base import Record
 from seatrial_common.contract.inbound import parse
 from seatrial_common.process.http import HttpError
 from seatrial_common.queries.aliases import AliasState, alias_named, unknown_alias
 from seatrial_common.telemetry import tracing
 from seatrial_gateway.routing import Call, Operation
+
+
+class PromotionQuery(Record):
+    force: bool = False
+    """The same as `force` in the body."""
 
 
 async def aliases(call: Call) -> dict[str, AliasState]:
@@ -28,6 +34,10 @@ async def history(call: Call) -> list[Alias]:
 async def promote(call: Call) -> AliasState:
     """Point it at a submission: at once, by a canary, or with a shadow first. Only an admin makes a new one."""
     asked = parse(Promotion, await call.json())
+    if call.query(PromotionQuery).force:
+        asked = asked.model_copy(update={"force": True})
+    if asked.force:
+        call.caller.require_admin("use force")
     if not call.caller.admin:
         await _require_mover(call)
         await call.own(asked.submission_id)
@@ -94,7 +104,7 @@ OPERATIONS = [
     Operation("GET", "/aliases", aliases, dict[str, AliasState]),
     Operation("GET", "/aliases/{name}", alias, AliasState),
     Operation("GET", "/aliases/{name}/history", history, list[Alias]),
-    Operation("PUT", "/aliases/{name}", promote, AliasState, Promotion),
+    Operation("PUT", "/aliases/{name}", promote, AliasState, Promotion, query=PromotionQuery),
     Operation("POST", "/aliases/{name}/rollback", rollback, AliasState, Move, needs_body=False),
     Operation("DELETE", "/aliases/{name}", remove, AliasState, Move, needs_body=False),
 ]

@@ -1,7 +1,7 @@
 // The form that points an alias at a model. `?id=` and `?as=` fill it in.
 import {directory, get, send} from "./api.js";
 import {h} from "./dom.js";
-import {field, form, input, select} from "./forms.js";
+import {checkbox, field, form, input, select} from "./forms.js";
 import {card, empty, heading, submitLink} from "./widgets.js";
 import {titleOf} from "./words.js";
 
@@ -36,7 +36,7 @@ export async function promote({me, query, signal}) {
     const fields = ["submission_id", "why", "developer_uid", ...(chosen === "canary" ? ["canary", "step_requests", "step_seconds"] : [])];
     if (chosen === "canary" && !typed.canary.trim()) throw new Error("A canary needs steps, such as 5, 25, 50.");
     const body = Object.fromEntries(fields.filter((each) => typed[each]?.trim()).map((each) => [each, typed[each].trim()]));
-    const moved = await send("PUT", `/aliases/${encodeURIComponent(typed.alias.trim())}`, {...body, shadow: chosen === "shadow"});
+    const moved = await send("PUT", `/aliases/${encodeURIComponent(typed.alias.trim())}`, {...body, shadow: chosen === "shadow", force: "force" in typed});
     location.hash = `#/aliases/${moved.name}`;
   }
 
@@ -48,5 +48,6 @@ export async function promote({me, query, signal}) {
     trial,
     field("Why", input("why"), "Optional. It is kept with the move."),
     me.admin && field("Developer", input("developer_uid"), "Optional. Who may move the alias from now on, beside the admins."),
+    me.admin && checkbox("force", "Even if a suite shows it to be worse", false),
     h("div", h("button.primary", "Promote")))))];
 }

@@ -6,15 +6,14 @@ import {card} from "./widgets.js";
 
 export const replyText = (text) => text || h("em", "An empty reply");
 
+// The buttons stay, so that a thumb can be changed.
 function thumbs(feedbackId) {
-  const element = form("form.row.thumbs", give, h("button", {value: "up"}, "Good reply"), h("button", {value: "down"}, "Bad reply"));
+  const given = h("small", {role: "status"});
   async function give(_typed, {value}) {
     await post("/feedback", {feedback_id: feedbackId, thumbs_up: value === "up"});
-    const thanks = h("small", {role: "status", tabindex: -1}, `You gave it a thumb ${value}.`);
-    fill(element, thanks);
-    thanks.focus();
+    fill(given, `You gave it a thumb ${value}.`);
   }
-  return element;
+  return form("form.row.thumbs", give, h("button", {value: "up"}, "Good reply"), h("button", {value: "down"}, "Bad reply"), given);
 }
 
 // `answer` gets a request's body, and a function with which to add a reply and its feedback id.

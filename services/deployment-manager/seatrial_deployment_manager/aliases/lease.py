@@ -1,4 +1,4 @@
-"""Aliases are moved, and models retired, one at a time over all replicas. So neither crosses the other."""
+"""The lease that lets one replica at a time move an alias or retire a model, so that a promoted model never retires."""
 
 from contextlib import AbstractAsyncContextManager
 
@@ -6,5 +6,5 @@ from seatrial_common.messaging.bus import Bus
 from seatrial_common.messaging.leases import Lease
 
 
-def alias_turn(bus: Bus) -> AbstractAsyncContextManager[None]:
+def alias_lease(bus: Bus) -> AbstractAsyncContextManager[None]:
     return Lease(bus, "aliases").when_free(pause=0.02)
