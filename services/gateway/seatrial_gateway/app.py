@@ -43,7 +43,7 @@ async def lifespan(settings: GatewaySettings, bus: Bus) -> AsyncIterator[list[Co
         try:
             async with serve_http(app, host, settings.gateway_port, client_timeout) as port:
                 log.info("The gateway listens", port=port)
-                yield [view.follow, view.follow_ratings, meter.keep_storing, gateway.splitter.tally.keep_storing]
+                yield [view.follow, view.follow_ratings, meter.keep_storing, gateway.router.canaries.keep_storing]
         finally:
             with suppress(TimeoutError, SeatrialError):  # After the last request has ended.
                 await asyncio.wait_for(meter.store(), _LAST_STORE_SECONDS)

@@ -1,4 +1,4 @@
-"""Who meets whom in the arena. Nothing here does I/O."""
+"""Chooses which models meet in the arena. Nothing here does I/O."""
 
 import random
 from collections import Counter
@@ -14,6 +14,8 @@ _UNRATED_ERROR = 200
 
 @dataclass(frozen=True)
 class Entrant:
+    """A model or a blend that can enter a battle."""
+
     name: str
     models: frozenset[str]
     """Those that may answer for it: itself, or a blend's members."""
@@ -25,7 +27,7 @@ class Entrant:
 
 
 def shares_of(entrants: Sequence[Entrant]) -> dict[str, float]:
-    """All the blends of one model together are drawn no more than one would be, however many someone makes."""
+    """Weight each entrant for the draw, so that all the blends of one model together count as one entrant."""
     blends = Counter(model for each in entrants if each.name not in each.models for model in each.models)
     return {it.name: 1 if it.name in it.models else 1 / max(blends[model] for model in it.models) for it in entrants}
 
@@ -36,7 +38,7 @@ def pairing(
     chance: random.Random,
     shares: Mapping[str, float] | None = None,
 ) -> list[str]:
-    """The first two fight, and the rest stand by.
+    """Order the models for a battle: the first two meet, and the rest are replacements.
 
     The first is drawn by the variance of its rating. Its opponent is drawn by what a battle would tell, which is most
     when they are evenly matched, or in groups that have never met.
@@ -64,6 +66,6 @@ def pairing(
 
 
 def eligible(entrants: Sequence[Entrant], voter: str | None) -> Sequence[Entrant]:
-    """A developer meets her own models only if the others can make no battle."""
+    """Leave out the voter's own models, unless the others can make no battle."""
     others = [each for each in entrants if voter is None or voter not in each.owners]
     return others if any(a.may_meet(b) for a, b in combinations(others, 2)) else entrants

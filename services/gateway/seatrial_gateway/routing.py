@@ -1,7 +1,6 @@
-"""A route's handler with what the OpenAPI document says of it, and what every handler is given."""
+"""Defines an API operation, and the context that its handler is given."""
 
 import asyncio
-import re
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
@@ -17,15 +16,14 @@ from seatrial_common.contract.api import USER_HEADER
 from seatrial_common.contract.base import R
 from seatrial_common.contract.events import StatusChanged
 from seatrial_common.contract.inbound import parse
-from seatrial_common.contract.names import ID_PATTERN
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.messaging.stored import Stored
 from seatrial_common.process.http import HttpError, read_object
 from seatrial_common.queries.aliases import alias_named
+from seatrial_common.queries.submissions import find_status, unknown_submission
 from seatrial_gateway.access import Access, Caller
 from seatrial_gateway.feedback_ids import FeedbackIds
 from seatrial_gateway.mesh.router import Router
-from seatrial_gateway.mesh.splitter import Splitter
 from seatrial_gateway.privacy import conceal_others
 from seatrial_gateway.settings import GatewaySettings
 from seatrial_gateway.view import Route, View
@@ -34,6 +32,8 @@ from seatrial_runtimes.port import Runtime
 
 @dataclass(frozen=True)
 class Gateway:
+    """The parts and the state that all requests share."""
+
     settings: GatewaySettings
     bus: Bus
     runtime: Runtime
@@ -49,21 +49,19 @@ class Gateway:
     """Until when, on the monotonic clock, the arena draws each slow model last."""
 
     @cached_property
-    def splitter(self) -> Splitter:
-        return Splitter(self.view)
-
-    @cached_property
     def feedback_ids(self) -> FeedbackIds:
         return FeedbackIds(self.access.shared_secret)
 
 
 @dataclass(frozen=True)
 class Call:
+    """One authenticated HTTP request."""
+
     gateway: Gateway
     request: web.Request
     caller: Caller
     headers: dict[str, str] = field(default_factory=dict)
-    """For the answer."""
+    """Headers to add to the response."""
 
     @property
     def named(self) -> str:
@@ -71,41 +69,39 @@ class Call:
 
     @property
     def user(self) -> str | None:
-        """Which of the caller's own users it acts for."""
+        """The caller's own end user, if the request names one."""
         return self.request.headers.get(USER_HEADER)
 
     async def json(self, limit: int | None = None) -> dict[str, JsonValue]:
         return await read_object(self.request, limit)
 
     def query(self, kind: type[R]) -> R:
-        """A parameter that is a list may be repeated."""
+        """Parse the query string. A parameter that is a list may be repeated."""
         query = self.request.query
         lists = {key for key, field in kind.model_fields.items() if get_origin(field.annotation) is list}
         known = query.keys() & kind.model_fields.keys()
         return parse(kind, {key: query.getall(key) if key in lists else query[key] for key in known})
 
     async def status_of(self, submission_id: str) -> Stored[StatusChanged]:
-        """One that the caller may not see is refused as if it did not exist."""
-        # An id becomes part of a subject only after it is checked.
-        checked = re.fullmatch(ID_PATTERN, submission_id)
-        stored = await self.gateway.bus.last(StatusChanged, submission_id=submission_id) if checked else None
+        """Return a submission's status. One that the caller may not see is refused as if it did not exist."""
+        stored = await find_status(self.gateway.bus, submission_id)
         if stored is None or not self.caller.may_see(stored.event):
-            raise HttpError(404, "unknown_submission", f"No submission is named {submission_id[:64]}.")
+            raise unknown_submission(submission_id)
         return stored
 
     async def own(self, submission_id: str | None = None) -> StatusChanged:
-        """That submission, or else the one in the path, if it is the caller's."""
+        """Return the status of that submission, or of the one in the path. Refuse unless it is the caller's."""
         status = (await self.status_of(self.named if submission_id is None else submission_id)).event
         if not self.caller.admin and status.developer_uid != self.caller.name:
             raise HttpError(403, "not_yours", f"{status.submission_id} is another developer's.")
         return status
 
     async def concealed(self, value: object) -> bytes:
-        """Its JSON, without the names of submissions that the caller may not see."""
+        """Serialize a value as JSON, without the names of submissions that the caller may not see."""
         return await conceal_others(self.gateway.bus, self.caller, to_json(value))
 
     async def alias(self, name: str) -> Alias | None:
-        """Another replica may have made it a moment ago."""
+        """Return the alias of that name, even if another replica made it only a moment ago."""
         view = self.gateway.view
         if name in view.routes or not is_alias_name(name):
             return None
@@ -114,6 +110,7 @@ class Call:
         return view.aliases.get(name)
 
     async def route_to(self, submission_id: str) -> Route:
+        """Return a deployed submission's route, or refuse with 404."""
         view = self.gateway.view
         if submission_id not in view.routes:
             stored = await self.status_of(submission_id)
@@ -131,6 +128,8 @@ Handler = Callable[[Call], Awaitable[object]]
 
 @dataclass(frozen=True)
 class Operation:
+    """A method and a path, with its handler and what the OpenAPI document says of it."""
+
     method: str
     path: str
     handler: Handler
@@ -139,7 +138,7 @@ class Operation:
     body: Any = None
     query: type[BaseModel] | None = None
     acts: bool = False
-    """Though it is a GET, it changes something."""
+    """It changes something, even when it is sent as a GET."""
     needs_body: bool = True
 
 

@@ -1,4 +1,8 @@
-"""What the gateway keeps of the stream: who is live, where each answers, the aliases and the ratings."""
+"""The gateway's cache of the streams: the routes, the aliases and the ratings.
+
+It is filled by `seatrial_common.queries`, and follows the streams. So inference reads nothing from NATS, and goes on
+while NATS is away.
+"""
 
 import asyncio
 import time
@@ -11,8 +15,8 @@ from prometheus_client import Gauge
 from pydantic import ValidationError
 
 from seatrial_common.contract.aliases import Alias
-from seatrial_common.contract.blends import Blend, Member
-from seatrial_common.contract.events import Health, Outcome, StageName, StatusChanged
+from seatrial_common.contract.blends import Member
+from seatrial_common.contract.events import Health, StageName, StatusChanged
 from seatrial_common.contract.feedback import Rating
 from seatrial_common.contract.openai import Serving
 from seatrial_common.contract.status import Status
@@ -22,8 +26,10 @@ from seatrial_common.messaging.tail import Entry, tail
 from seatrial_common.queries.aliases import all_aliases
 from seatrial_common.queries.health import has_required_score, health_of
 from seatrial_common.queries.leaderboard import Standing, unrated_standing
+from seatrial_common.queries.outcomes import current_outcome
 from seatrial_common.queries.report import endpoint_of
 from seatrial_common.queries.roster import Roster
+from seatrial_common.queries.submissions import find_status, members_of, read_submission
 from seatrial_common.telemetry.metrics import HANDLER_ERRORS
 from seatrial_gateway.mesh.replicas import Replicas
 from seatrial_gateway.mesh.upstream import Upstream
@@ -35,7 +41,7 @@ UNHEALTHY = Gauge("seatrial_unhealthy_models", "Deployed models whose predictor 
 
 _CONSUMER = "gateway-view"
 _ID_AT = {"status": 2, "endpoint": 2, "health": 2, "pinned": 2, "stage": 3, "repeated": 3}
-"""Which token of a subject is the id."""
+"""The position of the submission's id in each kind of subject."""
 _CACHED_STANDINGS = 2000
 _DEFAULT_TIMEOUT = 60
 _SWITCH_SECONDS = 1800
@@ -44,10 +50,13 @@ _SWITCH_SECONDS = 1800
 
 @dataclass(frozen=True)
 class Route:
+    """A deployed submission, with the models that answer for it."""
+
     status: StatusChanged
-    upstream: Upstream | None = None
-    """A model's, once it may have traffic."""
-    members: tuple[Member, ...] = ()
+    members: list[Member]
+    """A blend's members, or else the model itself."""
+    upstream: Upstream | None
+    """Its own predictor. None for a blend, and for a model that may have no traffic yet."""
 
 
 class View:
@@ -57,11 +66,12 @@ class View:
         self.roster = Roster(bus)
         self.routes: dict[str, Route] = {}
         self.aliases: dict[str, Alias] = {}
-        self._left: dict[str, tuple[str | None, float]] = {}
+        self._previous: dict[str, tuple[str | None, float]] = {}
+        """What each alias pointed to before its last move, and when it moved."""
         self.ratings: dict[str, Rating] = {}
         self._standings: OrderedDict[str, Standing] = OrderedDict()
         self._developers: dict[str, str | None] = {}
-        """Of rated models. It never changes."""
+        """The developer of each rated model that was asked about."""
         self._seq = self._changes = 0
         HANDLER_ERRORS.labels(_CONSUMER)
         UNHEALTHY.set_function(lambda: sum(it.upstream.unhealthy for it in self.routes.values() if it.upstream))
@@ -78,13 +88,13 @@ class View:
             moved = set[str]()
             for tokens in (entry.subject.split(".") for entry in entries):
                 if at := _ID_AT.get(tokens[1]):
-                    self._outdate(tokens[at])
+                    self._invalidate(tokens[at])
                     if tokens[1] in ("status", "endpoint", "health") or tokens[2] == StageName.SCORE:
                         moved.add(tokens[at])
             await asyncio.gather(*map(self._refresh, moved))
             for entry in entries:  # After the routes, so that an alias never points to one that is not there yet.
                 if entry.subject.startswith(Alias.at(name="")):
-                    self._move(entry)
+                    self._apply_alias(entry)
             self._seq = entries[-1].seq if entries else self._seq
 
     async def follow_ratings(self) -> None:
@@ -99,21 +109,30 @@ class View:
                         log.error("Passed over an unreadable rating", seq=entry.seq)
 
     async def reach(self, seq: int) -> None:
-        """So that a caller sees the effect of its own request."""
+        """Wait briefly until the cache has read that sequence, so that a caller sees the effect of its own request."""
         with suppress(TimeoutError):
             async with asyncio.timeout(2):
                 while self._seq < seq:
                     await asyncio.sleep(0.005)
 
-    def just_left(self, alias: str) -> str | None:
-        """What it pointed to before a move that is recent."""
-        submission_id, moved_at = self._left.get(alias, (None, 0))
+    def members(self, route: Route) -> list[tuple[Member, Upstream]]:
+        """Return the route's members that are deployed and may have traffic, each with its predictor."""
+        routes = ((member, self.routes.get(member.submission_id)) for member in route.members)
+        return [(member, own.upstream) for member, own in routes if own and own.upstream]
+
+    def is_in_service(self, route: Route) -> bool:
+        """Return whether any member may have traffic and is not unhealthy, however busy it is."""
+        return any(not upstream.unhealthy for _, upstream in self.members(route))
+
+    def previous_submission(self, alias: str) -> str | None:
+        """Return what the alias pointed to before its last move, if that move is recent."""
+        submission_id, moved_at = self._previous.get(alias, (None, 0))
         return submission_id if time.monotonic() - moved_at < _SWITCH_SECONDS else None
 
     async def developer_of(self, submission_id: str) -> str | None:
         if submission_id not in self._developers:
-            status = await self.bus.get(StatusChanged, submission_id=submission_id)
-            self._developers[submission_id] = status.developer_uid if status else None
+            stored = await find_status(self.bus, submission_id)
+            self._developers[submission_id] = stored.event.developer_uid if stored else None
         return self._developers[submission_id]
 
     async def standing(self, submission_id: str) -> Standing | None:
@@ -127,7 +146,7 @@ class View:
                 self._standings.popitem(last=False)
         return found.rated(self.ratings.get(submission_id))
 
-    def _move(self, entry: Entry) -> None:
+    def _apply_alias(self, entry: Entry) -> None:
         try:
             alias = Alias.model_validate_json(entry.data)
         except ValidationError:
@@ -138,16 +157,16 @@ class View:
             return
         if alias.submission_id is None:
             self.aliases.pop(alias.name, None)
-            self._left.pop(alias.name, None)
+            self._previous.pop(alias.name, None)
             return
         if known and known.submission_id != alias.submission_id:
-            self._left[alias.name] = known.submission_id, time.monotonic()
+            self._previous[alias.name] = known.submission_id, time.monotonic()
         self.aliases[alias.name] = alias
 
     async def _refresh(self, submission_id: str) -> None:
-        """A submission whose records cannot be read loses its own route, and the view moves on."""
+        """Rebuild a submission's route. If its records cannot be read, only that one route is lost."""
         try:
-            await self._route(submission_id)
+            await self._build_route(submission_id)
         except Exception as error:
             if is_outage(error):
                 raise
@@ -155,17 +174,15 @@ class View:
             log.exception("No route could be made", submission_id=submission_id)
             self.routes.pop(submission_id, None)
 
-    async def _route(self, submission_id: str) -> None:
+    async def _build_route(self, submission_id: str) -> None:
         status = self.roster.live.get(submission_id)
         if status is None or status.status is not Status.DEPLOYED:
             self.routes.pop(submission_id, None)
-        elif status.kind == "blend":
-            blend = await self.bus.get(Blend, submission_id=submission_id)
-            self.routes[submission_id] = Route(status, members=tuple(blend.members if blend else ()))
         else:
-            self.routes[submission_id] = Route(status, await self._upstream(status))
+            members = await members_of(self.bus, submission_id)
+            self.routes[submission_id] = Route(status, members, await self._upstream(status))
 
-    def _outdate(self, submission_id: str) -> None:
+    def _invalidate(self, submission_id: str) -> None:
         self._standings.pop(submission_id, None)
         self._changes += 1
 
@@ -184,15 +201,18 @@ class View:
         return upstream
 
     async def _connect(self, status: StatusChanged, endpoint: str) -> Upstream:
-        named = status.submission_id
-        submission = await self.bus.get(Submission, submission_id=named)
+        submission_id = status.submission_id
+        submission = await read_submission(self.bus, submission_id)
         settings = self._settings
-        hardware = settings.profiles.get(submission.hardware) if submission else None
+        hardware = settings.profiles.get(submission.hardware) if isinstance(submission, Submission) else None
         timeout = hardware.mesh_timeout if hardware else _DEFAULT_TIMEOUT
-        upstream = Upstream(named, endpoint, timeout, settings.mesh_connections, settings.predictor_host)
-        checked = await self.bus.get(Outcome, stage=StageName.STRESS_CHECK, submission_id=named, run=status.run)
-        upstream.serving = Serving.model_validate((checked and checked.result and checked.result.get("serving")) or {})
-        deployed = await self.bus.get(Outcome, stage=StageName.DEPLOY, submission_id=named, run=status.run)
-        if url := deployed and deployed.result and deployed.result.get("replicas_url"):
+        upstream = Upstream(submission_id, endpoint, timeout, settings.mesh_connections, settings.predictor_host)
+        upstream.serving = Serving.model_validate(await self._result(status, StageName.STRESS_CHECK, "serving") or {})
+        if url := await self._result(status, StageName.DEPLOY, "replicas_url"):
             upstream.replicas = Replicas(str(url))
         return upstream
+
+    async def _result(self, status: StatusChanged, stage: str, field: str) -> object:
+        """Return one field of a stage's result for the current run, or None."""
+        stored = await current_outcome(self.bus, stage, status.submission_id, status.run)
+        return (stored.event.result or {}).get(field) if stored else None

@@ -17,8 +17,7 @@ async def test_a_blind_vote_counts_once_on_any_replica(api, managed, model):
     duel = await api("POST", "/arena", HELLO)
     assert ({duel["a"], duel["b"]}, "_v1" in str(duel) + str(api.headers)) == ({"a/a", "b/b"}, False)
     side, other = "ab" if duel["a"] == "a/a" else "ba"
-    nonce, *seals = duel["battle_id"].split(".")
-    await api("POST", "/arena/vote", {"battle_id": ".".join([nonce[::-1], *seals]), "winner": side}, status=404)
+    await api("POST", "/arena/vote", {"battle_id": duel["battle_id"][::-1], "winner": side}, status=404)
     async with gateway() as replica:
         for winner in (side, other):
             revealed = await replica("POST", "/arena/vote", {"battle_id": duel["battle_id"], "winner": winner})

@@ -17,13 +17,12 @@ from seatrial_common.contract.feedback import Battle
 from seatrial_common.contract.inbound import parse
 from seatrial_common.contract.predict import PredictRequest
 from seatrial_common.process.http import HttpError
-from seatrial_gateway.mesh.router import Ticket
+from seatrial_gateway.mesh.calls import PredictCall
 from seatrial_gateway.pairing import Entrant, eligible, pairing, shares_of
 from seatrial_gateway.routing import Call, Gateway, Operation
-from seatrial_gateway.view import Route
 
 _BENCH_SECONDS = 60
-"""For which a model that kept a voter waiting is drawn last."""
+"""For this long, a model that kept a voter waiting is drawn last."""
 
 
 class Duel(Record):
@@ -33,7 +32,7 @@ class Duel(Record):
 
 
 class Vote(Record):
-    battle_id: str = Field(pattern=r"^[0-9a-f]{32}(\.[0-9a-f]{24}){0,2}$")
+    battle_id: str = Field(pattern=r"^[0-9a-f]{32}$")
     winner: Literal["a", "b", "tie", "both_bad"]
 
 
@@ -60,18 +59,16 @@ class _Ballot(Event):
 async def duel(call: Call) -> Duel:
     """Get two unnamed models' replies to a conversation."""
     gateway = call.gateway
-    asked = parse(PredictRequest, await call.json())
+    request = parse(PredictRequest, await call.json())
     # Each answers as it would anyone: a parameter of the voter's could favour one.
-    body = asked.model_dump(include={"memory", "prompt", "chat_history", "bot_name", "user_name"})
-    body |= {"prefer_chat_template": True} if asked.prefer_chat_template else {}
-    routes = {named: route for named, route in gateway.view.routes.items() if gateway.router.answers(route)}
-    routes.pop(gateway.settings.judge_submission or "", None)
-    entrants = {it.name: it for it in eligible([_entrant(gateway, it) for it in routes.values()], call.caller.name)}
+    body = request.model_dump(include={"memory", "prompt", "chat_history", "bot_name", "user_name"})
+    body |= {"prefer_chat_template": True} if request.prefer_chat_template else {}
+    entrants = {entrant.name: entrant for entrant in eligible(_available_entrants(gateway), call.caller.name)}
     if len(entrants) < 2:
         raise _too_few()
-    order = pairing(list(entrants), gateway.view.ratings, random.Random(), shares_of(list(entrants.values())))
-    order.sort(key=lambda named: time.monotonic() < gateway.benched.get(named, 0))
-    sides = await _first_two(call, [entrants[named] for named in order], routes, body)
+    draw = pairing(list(entrants), gateway.view.ratings, random.Random(), shares_of(list(entrants.values())))
+    draw.sort(key=lambda name: time.monotonic() < gateway.benched.get(name, 0))
+    sides = await _first_two(call, [entrants[name] for name in draw], body)
     (a, reply_a), (b, reply_b) = random.sample(sides, 2)
     revealed = Revealed(
         a=a.name,
@@ -85,71 +82,78 @@ async def duel(call: Call) -> Duel:
 
 async def vote(call: Call) -> Revealed:
     """Say which reply was better, if either, and learn whose they were. Only a battle's first vote counts."""
-    cast = parse(Vote, await call.json())
-    ballot = await call.gateway.bus.get(_Ballot, nonce=cast.battle_id.partition(".")[0])
+    choice = parse(Vote, await call.json())
+    ballot = await call.gateway.bus.get(_Ballot, nonce=choice.battle_id)
     if ballot is None or ballot.voter != _voter(call):
         raise HttpError(404, "unknown_battle", "The arena gave this voter no such battle in the last week.")
     sides = ballot.revealed
-    winner, loser = (sides.b, sides.a) if cast.winner == "b" else (sides.a, sides.b)
-    outcome = cast.winner if cast.winner in ("tie", "both_bad") else "win"
+    winner, loser = (sides.b, sides.a) if choice.winner == "b" else (sides.a, sides.b)
+    outcome = choice.winner if choice.winner in ("tie", "both_bad") else "win"
     battle = Battle(battle_id=f"arena-{ballot.nonce}", winner=winner, loser=loser, outcome=outcome)
     if sides.counted:
         await call.gateway.bus.send(battle.subject, battle.model_dump(exclude_none=True))
     return sides
 
 
-async def _first_two(
-    call: Call, waiting: list[Entrant], routes: dict[str, Route], body: dict[str, Any]
-) -> Sequence[tuple[Entrant, str]]:
-    """Another is asked for each that fails, and whenever the arena's patience runs out."""
+async def _first_two(call: Call, waiting: list[Entrant], body: dict[str, Any]) -> Sequence[tuple[Entrant, str]]:
+    """Return the first two entrants that answer and may meet, with their replies.
+
+    One that fails, or does not answer within the arena's timeout, is replaced by the next that is waiting.
+    """
     gateway = call.gateway
     answered = list[tuple[Entrant, str]]()
-    asked = dict[asyncio.Task[str | None], Entrant]()
+    pending = dict[asyncio.Task[str | None], Entrant]()
     late = set[Entrant]()
+    inference = PredictCall(body, gateway.feedback_ids)
 
     async def ask(entrant: Entrant) -> str | None:
         try:
-            _, answer = await gateway.router.predict(routes[entrant.name], body, Ticket(call.caller.name))
-            return answer.predictions[0]
+            _, response = await gateway.router.serve(entrant.name, inference, call.caller.name)
+            return response.predictions[0]
         except HttpError:
             return None
 
     try:
         while not (pair := next((it for it in combinations(answered, 2) if it[0][0].may_meet(it[1][0])), None)):
-            hopeful = [each for each, _ in answered] + [each for each in asked.values() if each not in late]
-            while len(hopeful) < 2 and (entrant := _next_to_meet(hopeful, waiting)):
+            contenders = [each for each, _ in answered] + [each for each in pending.values() if each not in late]
+            while len(contenders) < 2 and (entrant := _next_to_meet(contenders, waiting)):
                 waiting.remove(entrant)
-                hopeful.append(entrant)
-                asked[asyncio.create_task(ask(entrant))] = entrant
-            if not asked:
+                contenders.append(entrant)
+                pending[asyncio.create_task(ask(entrant))] = entrant
+            if not pending:
                 raise _too_few()
-            patience = gateway.settings.arena_patience
-            done, _ = await asyncio.wait(asked, timeout=patience, return_when=asyncio.FIRST_COMPLETED)
+            timeout = gateway.settings.arena_patience
+            done, _ = await asyncio.wait(pending, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
             for task in done:
-                if (said := task.result()) is not None:
-                    answered.append((asked[task], said))
-                del asked[task]
+                if (text := task.result()) is not None:
+                    answered.append((pending[task], text))
+                del pending[task]
             if not done:
-                late.update(asked.values())
-                gateway.benched.update({each.name: time.monotonic() + _BENCH_SECONDS for each in asked.values()})
+                late.update(pending.values())
+                gateway.benched.update({each.name: time.monotonic() + _BENCH_SECONDS for each in pending.values()})
         return pair
     finally:
-        for task in asked:
+        for task in pending:
             task.cancel()
 
 
-def _next_to_meet(hopeful: list[Entrant], waiting: list[Entrant]) -> Entrant | None:
-    """A blend of all the others can meet nobody, and is passed over."""
-    if hopeful:
-        return next((each for each in waiting if each.may_meet(hopeful[0])), None)
+def _next_to_meet(contenders: list[Entrant], waiting: list[Entrant]) -> Entrant | None:
+    """Return the next waiting entrant that can make a battle. A blend of all the others never can."""
+    if contenders:
+        return next((each for each in waiting if each.may_meet(contenders[0])), None)
     return next((each for each in waiting if any(map(each.may_meet, waiting))), None)
 
 
-def _entrant(gateway: Gateway, route: Route) -> Entrant:
-    members = (gateway.view.routes.get(member.submission_id) for member in route.members)
-    statuses = [each.status for each in members if each]
-    models = frozenset(each.submission_id for each in statuses or [route.status])
-    return Entrant(route.status.submission_id, models, frozenset(it.developer_uid for it in (route.status, *statuses)))
+def _available_entrants(gateway: Gateway) -> list[Entrant]:
+    """Return an entrant for each route that can take a request now, except the safety judge."""
+    view = gateway.view
+    entrants = []
+    for name, route in view.routes.items():
+        if name != gateway.settings.judge_submission and any(it.available for _, it in view.members(route)):
+            members = [own.status for member in route.members if (own := view.routes.get(member.submission_id))]
+            owners = frozenset(status.developer_uid for status in (route.status, *members))
+            entrants.append(Entrant(name, frozenset(status.submission_id for status in members), owners))
+    return entrants
 
 
 def _voter(call: Call) -> str:

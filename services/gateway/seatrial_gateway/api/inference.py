@@ -1,23 +1,20 @@
-"""The mesh's routes. Any key may talk to any deployed model, and to any alias."""
+"""The inference routes. Any key may talk to any deployed model, and to any alias."""
 
 from typing import Any, TypeVar
 
 from aiohttp import web
 from pydantic import JsonValue
 
-from seatrial_common.contract import predict as of_the_predictor
-from seatrial_common.contract.aliases import Alias
 from seatrial_common.contract.base import Record
 from seatrial_common.contract.inbound import InvalidInputError
-from seatrial_common.contract.openai import ChatRequest, CompletionRequest, model_card
+from seatrial_common.contract.openai import ChatRequest, CompletionRequest, Serving, model_card
 from seatrial_common.contract.predict import PredictRequest
 from seatrial_common.process.http import HttpError
 from seatrial_common.telemetry.inference import inference_span
 from seatrial_gateway.feedback_ids import FEEDBACK_HEADER
-from seatrial_gateway.mesh.router import ANSWERED_BY, Ticket
-from seatrial_gateway.mesh.splitter import Asking
+from seatrial_gateway.mesh.calls import MODEL_HEADER, InferenceCall, OpenAiCall, PredictCall, PredictResponse
 from seatrial_gateway.routing import Call, Operation, reply
-from seatrial_gateway.view import Route
+from seatrial_gateway.view import Route, View
 
 T = TypeVar("T")
 
@@ -32,91 +29,77 @@ class ChatResponse(Record):
     """For a thumb on this reply."""
 
 
-class PredictResponse(of_the_predictor.PredictResponse):
-    feedback_id: str
-    """For a thumb on this reply."""
-
-
 async def predict(call: Call) -> web.Response:
     """Get the model's best reply to a conversation."""
-    member, answer = await _ask(call)
-    return reply(answer, {ANSWERED_BY: member, FEEDBACK_HEADER: answer.feedback_id})
+    model_id, response = await _predict(call)
+    return reply(response, {MODEL_HEADER: model_id, FEEDBACK_HEADER: response.feedback_id})
 
 
 async def chat(call: Call) -> web.Response:
-    """The same, in the shape of Chaiverse's chat."""
-    member, answer = await _ask(call)
-    kept = answer.model_dump(include={"model_input", "reward_input", "feedback_id"})
-    said = ChatResponse(**kept, model_output=answer.predictions[0], model_name=member)
-    return reply(said, {ANSWERED_BY: member, FEEDBACK_HEADER: answer.feedback_id})
+    """Get the model's best reply to a conversation, in the shape of Chaiverse's chat."""
+    model_id, response = await _predict(call)
+    shared = response.model_dump(include={"model_input", "reward_input", "feedback_id"})
+    body = ChatResponse(**shared, model_output=response.predictions[0], model_name=model_id)
+    return reply(body, {MODEL_HEADER: model_id, FEEDBACK_HEADER: response.feedback_id})
 
 
-async def _ask(call: Call) -> tuple[str, PredictResponse]:
-    target = await _target(call, call.named)
+async def _predict(call: Call) -> tuple[str, PredictResponse]:
+    name = call.named
+    await _require_known(call, name)
     body = await call.json()
-    if body.get("submission_id", call.named) != call.named:
-        raise HttpError(404, "wrong_submission", f"This route serves {call.named}.")
-
-    async def ask(route: Route, ticket: Ticket) -> tuple[str, PredictResponse]:
-        member, answer = await call.gateway.router.predict(route, body, ticket)
-        return member, PredictResponse(
-            **vars(answer), feedback_id=call.gateway.feedback_ids.new(route.status.submission_id)
-        )
-
-    return await _answer(call, target, Asking(call.caller.name, call.user, ask, ask))
+    if body.get("submission_id", name) != name:
+        raise HttpError(404, "wrong_submission", f"This route serves {name}.")
+    return await _serve(call, name, PredictCall(body, call.gateway.feedback_ids), call.user)
 
 
 async def complete(call: Call) -> web.StreamResponse:
-    """As OpenAI's, with a submission's id or an alias as `model`."""
+    """Complete a prompt or a chat as OpenAI does, with a submission's id or an alias as `model`."""
     body = await call.json()
-    if not isinstance(named := body.get("model"), str):
+    if not isinstance(name := body.get("model"), str):
         raise InvalidInputError("model: should be a submission's id, or an alias")
-    router = call.gateway.router
-
-    async def ask(route: Route, ticket: Ticket) -> web.StreamResponse:
-        feedback_id = call.gateway.feedback_ids.new(route.status.submission_id)
-        return await router.openai(route, call.request, body, feedback_id, ticket)
-
-    async def copy(route: Route, ticket: Ticket) -> object:
-        unstreamed = {key: body[key] for key in body.keys() - {"stream", "stream_options"}}
-        return await router.openai(route, call.request, unstreamed, ticket=ticket)
-
+    await _require_known(call, name)
+    # The predictor gets the route's own path, however the client spelt it.
+    resource = call.request.match_info.route.resource
+    path = (resource.canonical if resource else call.request.path).rstrip("/")
     user = call.user or (given if isinstance(given := body.get("user"), str) else None)
-    return await _answer(call, await _target(call, named), Asking(call.caller.name, user or None, ask, copy))
+    return await _serve(call, name, OpenAiCall(call.request, path, body, call.gateway.feedback_ids), user)
 
 
-async def _target(call: Call, named: str) -> Alias | Route:
-    return await call.alias(named) or await call.route_to(named)
+async def _require_known(call: Call, name: str) -> None:
+    """Refuse a name that is neither an alias nor the id of a deployed submission."""
+    if await call.alias(name) is None:
+        await call.route_to(name)
 
 
-async def _answer(call: Call, target: Alias | Route, asking: Asking[T]) -> T:
+async def _serve(call: Call, name: str, inference: InferenceCall[T], user: str | None) -> T:
     gateway = call.gateway
-    named = target.name if isinstance(target, Alias) else target.status.submission_id
-    with inference_span(call.request.path, named, call.request.headers, gateway.settings.inference_trace_ratio):
-        if isinstance(target, Alias):  # It may have moved while the body came.
-            return await gateway.splitter.answer(gateway.view.aliases.get(named, target), asking)
-        return await asking.ask(target, Ticket(asking.caller))
+    with inference_span(call.request.path, name, call.request.headers, gateway.settings.inference_trace_ratio):
+        return await gateway.router.serve(name, inference, call.caller.name, user or None)
 
 
 async def models(call: Call) -> dict[str, Any]:
-    """List what has traffic, as OpenAI does: the models, the blends and the aliases."""
+    """List the models, blends and aliases that are in service, as OpenAI does."""
     view = call.gateway.view
     routes = view.routes | {name: view.routes.get(alias.serving[0]) for name, alias in view.aliases.items()}
-    cards = [_card(call, name, it) for name, it in routes.items() if it and call.gateway.router.offers(it)]
+    cards = [_card(view, name, route) for name, route in routes.items() if route and view.is_in_service(route)]
     return {"object": "list", "data": cards}
 
 
 async def model(call: Call) -> dict[str, Any]:
-    """Show one of those."""
+    """Show one model, blend or alias, as OpenAI does."""
+    view = call.gateway.view
     alias = await call.alias(call.named)
     route = await call.route_to(alias.serving[0] if alias else call.named)
-    if route.members and not call.gateway.router.offers(route):
+    if route.status.kind == "blend" and not view.is_in_service(route):
         raise HttpError(404, "no_member", f"{call.named} has no member in service.")
-    return _card(call, call.named, route)
+    return _card(view, call.named, route)
 
 
-def _card(call: Call, name: str, route: Route) -> dict[str, Any]:
-    return model_card(name, int(route.status.time.timestamp()), call.gateway.router.serving(route))
+def _card(view: View, name: str, route: Route) -> dict[str, Any]:
+    """Describe a route by its members. If they differ, it has the shortest of their contexts and no one format."""
+    members = [upstream.serving for _, upstream in view.members(route)]
+    shortest = Serving(max_model_len=min((member.max_model_len or 0 for member in members), default=0) or None)
+    return model_card(name, int(route.status.time.timestamp()), members[0] if len(set(members)) == 1 else shortest)
 
 
 OPERATIONS = [

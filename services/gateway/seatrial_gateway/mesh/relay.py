@@ -21,7 +21,10 @@ _MAX_STREAM_BYTES = 2**30
 
 
 class Relay:
-    """It never waits for the client. So one that reads slowly holds a buffer, and nothing of the model's."""
+    """Copies one streamed reply to the client, and counts its tokens.
+
+    It never waits for the client, so a client that reads slowly holds only a buffer, and not the model.
+    """
 
     def __init__(
         self, request: web.Request, headers: dict[str, str], name: str | None, amounts: Amounts, hides_usage: bool
@@ -34,7 +37,7 @@ class Relay:
         self.response = web.StreamResponse(headers={**headers, "Content-Type": "text/event-stream"})
 
     async def copy(self, upstream: Upstream, answer: aiohttp.ClientResponse) -> web.StreamResponse:
-        """Until its first line has come, another member may still take over."""
+        """Copy the stream to its end. The response begins with the first line, so until then a fallback can answer."""
         size = 0
         unfinished = b""
         last = b""
@@ -42,7 +45,7 @@ class Relay:
             if (size := size + len(chunk)) > _MAX_STREAM_BYTES or len(unfinished) > MAX_REPLY_BYTES:
                 raise upstream.malformed(f"its stream is over 1 GiB, or an event over {MAX_REPLY_BYTES // 2**20} MiB")
             lines, newline, unfinished = (unfinished + chunk).rpartition(b"\n")
-            if newline and not await self._write(b"".join(map(self._passed_on, lines.split(b"\n")))):
+            if newline and not await self._write(b"".join(map(self._rewrite, lines.split(b"\n")))):
                 return self.response  # The client has left, which is not the model's fault.
             last = lines.rstrip() or last
         if not (unfinished.rstrip() or last).endswith(b"[DONE]"):
@@ -51,11 +54,12 @@ class Relay:
         return self.response
 
     async def fail(self, failure: HttpError) -> web.StreamResponse:
+        """End a stream that has begun with an error event."""
         await self._write(b"\n\ndata: %s\n\n" % to_json(error_body(failure.code, failure.message)))
         return self.response
 
     async def _write(self, data: bytes) -> bool:
-        """Says whether the client is still there. One that has fallen too far behind is dropped."""
+        """Write to the client, and return whether it is still there. One that falls too far behind is dropped."""
         try:
             await self.response.prepare(self._request)
             await cast(StreamWriter, self._request.writer).write(data, drain=False)
@@ -66,8 +70,11 @@ class Relay:
             return False
         return True
 
-    def _passed_on(self, line: bytes) -> bytes:
-        """Until the usage has come, each event counts as a token: a client may leave before the end."""
+    def _rewrite(self, line: bytes) -> bytes:
+        """Count one line's tokens, and return the line as the client should get it.
+
+        Until the usage has come each event counts as one token, because the client may leave before the end.
+        """
         is_event = line.startswith(b"data: {")
         self._amounts.completion_tokens += is_event
         with suppress(ValueError):
@@ -81,7 +88,7 @@ class Relay:
 
 
 def count_tokens(amounts: Amounts, reply: Mapping[str, Any]) -> bool:
-    """Whether an OpenAI reply or event has its usage."""
+    """Copy the token counts of a reply or an event into `amounts`, and return whether it had any."""
     if reply.get("usage") is None:  # As in nearly every event, which should not each cost an exception.
         return False
     try:

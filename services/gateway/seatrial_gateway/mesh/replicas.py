@@ -13,10 +13,10 @@ from aiohttp import ThreadedResolver
 from yarl import URL
 
 _FRESH_SECONDS = 2
-"""Less than a pod drains for."""
+"""How long a DNS answer is used. It is less than the time for which a stopping pod still takes requests."""
 _RESOLVE_SECONDS = 1
-_LEEWAY = 1.25
-_OPENING = 2
+_MAX_LOAD_FACTOR = 1.25
+_OPENING_MESSAGES = 2
 
 
 class Replicas:
@@ -27,11 +27,14 @@ class Replicas:
         self._stale_at = 0.0
 
     async def choose(self, conversation: bytes) -> URL | None:
-        """By rendezvous hashing, so a new replica takes only its share. One with far more to do is passed over."""
+        """Choose the conversation's replica, skipping any that has far more open requests than the others.
+
+        This is rendezvous hashing, so a new replica takes only its own share of the conversations.
+        """
         if self._lookup is None or time.monotonic() > self._stale_at:
             self._lookup, self._stale_at = asyncio.create_task(self._resolve()), time.monotonic() + _FRESH_SECONDS
         ready = await asyncio.shield(self._lookup)
-        most = _LEEWAY * self._open.total() / max(1, len(ready)) + 2
+        most = _MAX_LOAD_FACTOR * self._open.total() / max(1, len(ready)) + 2
         with_room = (each for each in ready if self._open[each] < most)
         return max(with_room, key=lambda each: hashlib.sha256(conversation + bytes(each)).digest(), default=None)
 
@@ -52,7 +55,7 @@ class Replicas:
 
 
 def conversation_of(body: Mapping[str, Any]) -> bytes:
-    """What stays the same from turn to turn: its persona and its first messages."""
+    """Hash what stays the same as a conversation grows: its persona and its first messages."""
     history = body.get("chat_history") or body.get("messages")
-    opening = history[:_OPENING] if isinstance(history, list) else str(body.get("prompt"))[:256]
+    opening = history[:_OPENING_MESSAGES] if isinstance(history, list) else str(body.get("prompt"))[:256]
     return hashlib.sha256(ascii([body.get("memory"), body.get("user"), opening]).encode()).digest()

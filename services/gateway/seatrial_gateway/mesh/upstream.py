@@ -1,4 +1,4 @@
-"""One model, with its own timeout, connection budget and circuit breaker."""
+"""Calls one model's predictor, within that model's own timeout, connection limit and circuit breaker."""
 
 import asyncio
 import time
@@ -9,6 +9,7 @@ from typing import Any
 
 import aiohttp
 from prometheus_client import Counter
+from pydantic_core import to_json
 from yarl import URL
 
 from seatrial_common.contract.events import HealthChanged
@@ -29,23 +30,26 @@ _TOKENS_PER_TIMEOUT = 1024
 
 
 class UpstreamError(HttpError):
-    """Another model might answer."""
+    """A model has failed to answer a request that another model might answer."""
 
 
 class Upstream:
-    """A failure may be of the request's making, so the breaker opens only if the predictor's own probe fails too."""
+    """The gateway's connection to one model.
 
-    def __init__(self, name: str, endpoint: str, timeout: float, budget: int, host: str | None = None) -> None:
+    A request may cause its own failure, so the circuit breaker opens only if the predictor's health check fails too.
+    """
+
+    def __init__(self, name: str, endpoint: str, timeout: float, max_open: int, host: str | None = None) -> None:
         self.name = name
         self.endpoint = endpoint
-        self._budget = budget
+        self._max_open = max_open
         self._base = str(URL(endpoint).with_host(host) if host else endpoint).rstrip("/")
         self.timeout = timeout
         self.serving = Serving()
         self.replicas: Replicas | None = None
         self._open = self._failures = 0
         self._next_trial: float | None = None
-        """Set while the breaker is open."""
+        """When the next test request may pass. Set only while the circuit breaker is open."""
         self._probe: asyncio.Task[None] | None = None
         self.unhealthy = False
         self.asleep: HealthChanged | None = None
@@ -53,7 +57,7 @@ class Upstream:
 
     @property
     def available(self) -> bool:
-        return not self.unhealthy and self._open < self._budget and time.monotonic() >= (self._next_trial or 0)
+        return not self.unhealthy and self._open < self._max_open and time.monotonic() >= (self._next_trial or 0)
 
     def set_health(self, *, unhealthy: bool) -> None:
         if self.unhealthy and not unhealthy:  # What failed was the predictor before this one.
@@ -62,7 +66,7 @@ class Upstream:
 
     @contextmanager
     def holding(self) -> Iterator[None]:
-        """A request that waits for the model to wake counts as open."""
+        """Count a request as open while it waits for the model to wake."""
         self._refuse_if_full()
         self._open += 1
         try:
@@ -75,36 +79,33 @@ class Upstream:
 
     @asynccontextmanager
     async def call(
-        self,
-        session: aiohttp.ClientSession,
-        path: str,
-        body: bytes,
-        reply_tokens: int = 0,
-        asked: Mapping[str, Any] | None = None,
+        self, session: aiohttp.ClientSession, path: str, body: Mapping[str, Any], reply_tokens: int = 0
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        """Yields an answer with status 200. What goes wrong while it is read is a failure too.
+        """Post a request, and yield the response if its status is 200.
 
-        `asked` is the body as an object, by which a replica is chosen.
+        An error while the caller reads the response counts as the model's failure too. `reply_tokens` is the most that
+        the reply may have, and lengthens the timeout.
         """
         seconds = self.timeout * max(1, min(reply_tokens, self.serving.max_model_len or 0) / _TOKENS_PER_TIMEOUT)
         timeout = aiohttp.ClientTimeout(seconds, sock_connect=_CONNECT_SECONDS, ceil_threshold=seconds + 1)
+        data = to_json(body)
         trial = self._admit()
         self._open += 1
         try:
-            post = partial(session.post, data=body, headers=tracing.carrier(), timeout=timeout, allow_redirects=False)
+            post = partial(session.post, data=data, headers=tracing.carrier(), timeout=timeout, allow_redirects=False)
             async with AsyncExitStack() as held:
-                answer = None
-                if self.replicas and (replica := await self.replicas.choose(conversation_of(asked or {}))):
+                response = None
+                if self.replicas and (replica := await self.replicas.choose(conversation_of(body))):
                     held.enter_context(self.replicas.using(replica))
                     with suppress(aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError):  # It has just left.
-                        answer = await held.enter_async_context(post(replica.with_path(URL(self._base + path).path)))
-                answer = answer or await held.enter_async_context(post(self._base + path))
-                if answer.status != 200:
-                    raise await self._refusal(answer)
+                        response = await held.enter_async_context(post(replica.with_path(URL(self._base + path).path)))
+                response = response or await held.enter_async_context(post(self._base + path))
+                if response.status != 200:
+                    raise await self._error_from(response)
                 note({"response.model": self.name})
-                yield answer
+                yield response
         except (aiohttp.ClientError, TimeoutError, UpstreamError) as error:
-            failure = self._typed(error, seconds)
+            failure = self._as_upstream_error(error, seconds)
             CALLS.labels(failure.code).inc()
             if failure.code != "overloaded":
                 trial = None
@@ -119,7 +120,10 @@ class Upstream:
                 self._next_trial = time.monotonic()
 
     def _admit(self) -> float | None:
-        """If this request is the breaker's trial, returns the time until which the others wait for it."""
+        """Raise if the model takes no request now.
+
+        While the breaker is open one test request passes. For that one, return the time until which the others wait.
+        """
         if self.unhealthy:
             raise UpstreamError(
                 503, "unhealthy", f"{self.name} is not answering, and is being restored.", retry_after=10
@@ -133,10 +137,10 @@ class Upstream:
         return self._next_trial
 
     def _refuse_if_full(self) -> None:
-        if self._open >= self._budget:
-            raise UpstreamError(503, "overloaded", f"{self.name} has {self._budget} requests open.", retry_after=1)
+        if self._open >= self._max_open:
+            raise UpstreamError(503, "overloaded", f"{self.name} has {self._max_open} requests open.", retry_after=1)
 
-    def _typed(self, error: Exception, seconds: float) -> UpstreamError:
+    def _as_upstream_error(self, error: Exception, seconds: float) -> UpstreamError:
         if isinstance(error, UpstreamError):
             return error
         if isinstance(error, TimeoutError) and not isinstance(error, aiohttp.ConnectionTimeoutError):
@@ -152,8 +156,8 @@ class Upstream:
 
     async def _open_breaker_unless_it_generates(self, session: aiohttp.ClientSession) -> None:
         with suppress(aiohttp.ClientError, TimeoutError, ValueError, LookupError, TypeError):
-            async with session.get(f"{self._base}/healthz", timeout=aiohttp.ClientTimeout(_PROBE_SECONDS)) as answer:
-                if (said := await answer.json())["generates"] and said["submission_id"] == self.name:
+            async with session.get(f"{self._base}/healthz", timeout=aiohttp.ClientTimeout(_PROBE_SECONDS)) as response:
+                if (health := await response.json())["generates"] and health["submission_id"] == self.name:
                     return self._close_breaker()
         if self._failures >= _FAILURES_TO_OPEN:  # Unless a request has succeeded meanwhile.
             self._next_trial = time.monotonic() + _OPEN_SECONDS
@@ -163,15 +167,15 @@ class Upstream:
         self._failures = 0
         self._next_trial = None
 
-    async def _refusal(self, answer: aiohttp.ClientResponse) -> HttpError:
+    async def _error_from(self, response: aiohttp.ClientResponse) -> HttpError:
         try:
-            error = (await answer.json(content_type=None))["error"]
+            error = (await response.json(content_type=None))["error"]
             code = str(error["code"])
             message = str(error["message"])
         except (ValueError, LookupError, TypeError):
-            return self.malformed(f"HTTP {answer.status}")
-        if answer.status in (400, 413):
-            return HttpError(answer.status, code, message)
-        if answer.status == 503:
+            return self.malformed(f"HTTP {response.status}")
+        if response.status in (400, 413):
+            return HttpError(response.status, code, message)
+        if response.status == 503:
             return UpstreamError(503, code, f"{self.name}: {message}", retry_after=1)
-        return UpstreamError(502, "model_failed", f"{self.name} answered HTTP {answer.status}: {message}")
+        return UpstreamError(502, "model_failed", f"{self.name} answered HTTP {response.status}: {message}")

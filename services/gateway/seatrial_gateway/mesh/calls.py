@@ -1,0 +1,126 @@
+"""The two kinds of request that a predictor takes, each in a form that can be sent to any target."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Protocol, Self, TypeVar
+
+import aiohttp
+from aiohttp import web
+from pydantic_core import from_json
+
+from seatrial_common.contract import predict
+from seatrial_common.contract.openai import UNLIMITED
+from seatrial_gateway.feedback_ids import FEEDBACK_HEADER, FeedbackIds
+from seatrial_gateway.mesh.record import Attempt
+from seatrial_gateway.mesh.relay import MAX_REPLY_BYTES, Relay, count_tokens
+from seatrial_gateway.mesh.upstream import Upstream, UpstreamError
+
+T_co = TypeVar("T_co", covariant=True)
+
+MODEL_HEADER = "X-Seatrial-Model"
+"""Names the model that answered."""
+
+_OPENAI_NAMES = {"max_output_tokens": "max_tokens", "stopping_words": "stop"}
+_NOT_IN_OPENAI = ("best_of", "max_input_tokens")
+_MAX_COMPLETION_BYTES = 64 * 2**20
+"""Log-probabilities take much room."""
+
+
+class InferenceCall(Protocol[T_co]):
+    async def send(self, session: aiohttp.ClientSession, upstream: Upstream, attempt: Attempt) -> T_co:
+        """Call one predictor, and count the reply's tokens in the attempt."""
+
+    def for_shadow(self) -> "InferenceCall[object]":
+        """Return the same request in a form that writes nothing to the client."""
+
+
+class PredictResponse(predict.PredictResponse):
+    feedback_id: str
+    """For a thumb on this reply."""
+
+
+@dataclass(frozen=True)
+class PredictCall:
+    """A request to `/predict`. Its result is the id of the model that answered, and the reply."""
+
+    body: dict[str, Any]
+    feedback_ids: FeedbackIds
+
+    async def send(
+        self, session: aiohttp.ClientSession, upstream: Upstream, attempt: Attempt
+    ) -> tuple[str, PredictResponse]:
+        body = {**self.body, "submission_id": upstream.name}
+        if attempt.target.params and isinstance(own := body.get("generation_params", {}), dict):
+            body["generation_params"] = attempt.target.params | own
+        async with upstream.call(session, "/predict", body) as response:
+            try:
+                reply = predict.PredictResponse.model_validate_json(await _read(response, MAX_REPLY_BYTES))
+            except ValueError:
+                raise upstream.malformed("it is not JSON with `predictions`") from None
+        count_tokens(attempt.usage, vars(reply))
+        feedback_id = self.feedback_ids.new(attempt.target.submission_id)
+        return upstream.name, PredictResponse(**vars(reply), feedback_id=feedback_id)
+
+    def for_shadow(self) -> Self:
+        return self
+
+
+@dataclass(frozen=True)
+class OpenAiCall:
+    """A request to one of OpenAI's routes. The reply's `model` is the name that the client asked for."""
+
+    request: web.Request
+    path: str
+    body: dict[str, Any]
+    feedback_ids: FeedbackIds
+
+    async def send(self, session: aiohttp.ClientSession, upstream: Upstream, attempt: Attempt) -> web.StreamResponse:
+        params = attempt.target.params
+        defaults = {_OPENAI_NAMES.get(key, key): value for key, value in params.items() if key not in _NOT_IN_OPENAI}
+        body = {**defaults, **self.body, "model": upstream.name}
+        # A stream's tokens are counted from its usage event, so ask for one even if the client has not.
+        options = {} if body.get("stream_options") is None else body["stream_options"]
+        hides_usage = body.get("stream") is True and isinstance(options, dict) and not options.get("include_usage")
+        if hides_usage:
+            body["stream_options"] = {**options, "include_usage": True}
+        limit = body.get("max_completion_tokens", body.get("max_tokens"))
+        reply_tokens = limit if isinstance(limit, int) and limit >= 0 else UNLIMITED
+
+        name = self.body["model"]
+        feedback_id = self.feedback_ids.new(attempt.target.submission_id)
+        headers = {MODEL_HEADER: upstream.name, FEEDBACK_HEADER: feedback_id}
+        relay = Relay(self.request, headers, name if name != upstream.name else None, attempt.usage, hides_usage)
+        try:
+            async with upstream.call(session, self.path, body, reply_tokens) as response:
+                if response.content_type == "text/event-stream":
+                    return await relay.copy(upstream, response)
+                completion = await _read_completion(upstream, response)
+        except UpstreamError as error:
+            if not relay.response.prepared:
+                raise
+            attempt.error = error  # The client has had part of this reply, so no other target can take over.
+            return await relay.fail(error)
+        count_tokens(attempt.usage, completion)
+        return web.json_response({**completion, "model": name, "feedback_id": feedback_id}, headers=headers)
+
+    def for_shadow(self) -> Self:
+        return replace(self, body={key: self.body[key] for key in self.body.keys() - {"stream", "stream_options"}})
+
+
+async def _read_completion(upstream: Upstream, response: aiohttp.ClientResponse) -> dict[str, Any]:
+    try:
+        completion: dict[str, Any] = from_json(await _read(response, _MAX_COMPLETION_BYTES))
+        if not completion["choices"][0]:
+            raise ValueError
+    except (ValueError, LookupError, TypeError):
+        raise upstream.malformed("it is not JSON with `choices`") from None
+    return completion
+
+
+async def _read(response: aiohttp.ClientResponse, limit: int) -> bytearray:
+    """Read a whole body. Raises ValueError as soon as it has more than `limit` bytes."""
+    data = bytearray()
+    async for chunk in response.content.iter_any():
+        data += chunk
+        if len(data) > limit:
+            raise ValueError
+    return data

@@ -1,0 +1,32 @@
+"""The record of one inference request, from which usage and a canary's figures are both counted."""
+
+from dataclasses import dataclass, field
+
+from seatrial_common.contract.usage import Amounts
+from seatrial_common.process.http import HttpError
+from seatrial_gateway.mesh.targets import Plan, Target
+from seatrial_gateway.view import Route
+
+
+@dataclass
+class Attempt:
+    """One call to one target. If the client left meanwhile, it has neither `seconds` nor an `error`."""
+
+    target: Target
+    route: Route | None
+    """The model's route as the attempt began. None if it was not deployed."""
+    usage: Amounts = field(default_factory=lambda: Amounts(requests=1))
+    seconds: float | None = None
+    """How long the whole reply took, without any wait for the model to wake."""
+    error: HttpError | None = None
+    """Why it failed. A stream that breaks off has an error too, though the client has had part of the reply."""
+
+
+@dataclass
+class RequestRecord:
+    plan: Plan
+    caller: str | None
+    """The name of the key that sent the request."""
+    user: str | None
+    """The caller's own end user."""
+    attempts: list[Attempt] = field(default_factory=list)
