@@ -1,4 +1,4 @@
-"""The client, through a gateway."""
+"""The implementation of the client that talks to a gateway over HTTP."""
 
 import asyncio
 import time
@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from pydantic_core import from_json
 from yarl import URL
 
-from seatrial.client import Client, checked_alias, checked_id
+from seatrial.client import Client, checked_id
 from seatrial_common.contract.aliases import Alias, Move
 from seatrial_common.contract.api import RECEIPT_HEADER, Error
 from seatrial_common.contract.control import DeadLetter, Pause
@@ -24,7 +24,7 @@ from seatrial_common.contract.predict import PredictRequest, PredictResponse
 from seatrial_common.contract.usage import UsageQuery, UsageReport
 from seatrial_common.errors import FinalError, OutageError, PlatformError, SeatrialError, SubmissionError
 from seatrial_common.messaging.bus import encode
-from seatrial_common.queries.aliases import AliasState
+from seatrial_common.queries.aliases import AliasState, checked_alias
 from seatrial_common.queries.comparison import Comparison
 from seatrial_common.queries.flow import StageState
 from seatrial_common.queries.leaderboard import Standing
@@ -72,28 +72,28 @@ class HttpClient(Client):
         return (await self.report(submission_id)).status
 
     async def report(self, submission_id: str) -> RunReport:
-        said = await self.call("GET", f"/models/{checked_id(submission_id)}?logs=false")
-        status = StatusChanged.model_validate(said)
-        health = {**said, "reason": said["health_reason"], "time": said["health_since"]}
+        details = await self.call("GET", f"/models/{checked_id(submission_id)}?logs=false")
+        status = StatusChanged.model_validate(details)
+        health = {**details, "reason": details["health_reason"], "time": details["health_since"]}
         return RunReport(
             status,
             status.endpoint,
-            {name: _event("stage", outcome) for name, outcome in said["stages"].items()},
-            said["ended_at"],
-            {name: _event("progress", step) for name, step in said["progress"].items()},
-            HealthChanged.model_validate(health) if said["health"] else None,
-            Flow(stages=said["flow"]),
-            said["trace_url"],
+            {name: _event("stage", outcome) for name, outcome in details["stages"].items()},
+            details["ended_at"],
+            {name: _event("progress", step) for name, step in details["progress"].items()},
+            HealthChanged.model_validate(health) if details["health"] else None,
+            Flow(stages=details["flow"]),
+            details["trace_url"],
         )
 
     async def events(self, submission_id: str) -> AsyncGenerator[SubmissionEvent]:
         path = f"/models/{checked_id(submission_id)}/events"
         cursor = ""
         while True:  # A stream that breaks goes on from its last event.
-            async with await self._send("GET", path, headers={"Last-Event-ID": cursor}) as answer:
+            async with await self._send("GET", path, headers={"Last-Event-ID": cursor}) as response:
                 fields: dict[str, str] = {}
                 try:
-                    async for line in answer.content:
+                    async for line in response.content:
                         name, _, value = line.decode().rstrip("\r\n").partition(": ")
                         fields[name] = value
                         if not line.strip() and "data" in fields:
@@ -106,8 +106,8 @@ class HttpClient(Client):
             await asyncio.sleep(0.5)
 
     async def logs(self, submission_id: str) -> list[LogLine]:
-        said = await self.call("GET", f"/models/{checked_id(submission_id)}")
-        return [LogLine.model_validate(line) for line in said["logs"]]
+        details = await self.call("GET", f"/models/{checked_id(submission_id)}")
+        return [LogLine.model_validate(line) for line in details["logs"]]
 
     async def select(self, wanted: Filter) -> list[Summary]:
         query = URL().with_query({**wanted.model_dump(mode="json", exclude_none=True), "limit": _PAGE})
@@ -122,7 +122,7 @@ class HttpClient(Client):
 
     async def leaderboard(self, limit: int = 200) -> dict[str, Standing]:
         rows = self._rows(f"/leaderboard?limit={min(limit, _PAGE)}", limit)
-        return {named: Standing.model_validate(row) async for named, row in rows}
+        return {name: Standing.model_validate(row) async for name, row in rows}
 
     async def compare(self, a: str, b: str) -> Comparison:
         return Comparison.model_validate(await self.call("GET", f"/compare?a={checked_id(a)}&b={checked_id(b)}"))
@@ -142,8 +142,8 @@ class HttpClient(Client):
         return AliasState.model_validate(await self.call(method, f"/aliases/{checked_alias(name)}{ending}", body))
 
     async def sum_usage(self, query: UsageQuery) -> UsageReport:
-        asked = URL().with_query(query.model_dump(mode="json"))
-        return UsageReport.model_validate(await self.call("GET", f"/usage{asked}"))
+        parameters = URL().with_query(query.model_dump(mode="json"))
+        return UsageReport.model_validate(await self.call("GET", f"/usage{parameters}"))
 
     async def stages(self) -> list[StageState]:
         return [StageState.model_validate(each) for each in await self.call("GET", "/stages")]
@@ -163,33 +163,33 @@ class HttpClient(Client):
         return [DeadLetter.model_validate(each) for each in letters]
 
     async def call(self, method: str, path: str, body: Mapping[str, object] | None = None) -> Any:
-        """The JSON of any route's answer."""
+        """Call any route, and return its JSON."""
         return await self._json(await self._send(method, path, body))
 
     async def _receipt(self, path: str, body: Mapping[str, object] | None = None) -> Receipt:
         try:
-            answer = await self._send("POST", path, body, repeatable=body is not None)
+            response = await self._send("POST", path, body, repeatable=body is not None)
         except SubmissionError as refusal:
             return Receipt(seq=0, verdict="rejected", reason=refusal.reason())
-        warning = (await self._json(answer)).get("warning")
-        return Receipt.model_validate({**from_json(answer.headers[RECEIPT_HEADER]), "reason": warning})
+        warning = (await self._json(response)).get("warning")
+        return Receipt.model_validate({**from_json(response.headers[RECEIPT_HEADER]), "reason": warning})
 
     async def _rows(self, path: str | None, limit: float = float("inf")) -> AsyncIterator[tuple[str, Any]]:
-        """Of a list that comes in pages."""
+        """Yield the keys and values of a list that comes in pages."""
         while path and limit > 0:
-            answer = await self._send("GET", path)
-            for row in (await self._json(answer)).items():
+            response = await self._send("GET", path)
+            for row in (await self._json(response)).items():
                 if (limit := limit - 1) >= 0:
                     yield row
-            path = answer.headers.get("Link", "").partition("<")[2].partition(">")[0]
+            path = response.headers.get("Link", "").partition("<")[2].partition(">")[0]
 
-    async def _json(self, answer: aiohttp.ClientResponse) -> Any:
+    async def _json(self, response: aiohttp.ClientResponse) -> Any:
         try:
-            return from_json(await answer.read())
+            return from_json(await response.read())
         except (aiohttp.ClientError, TimeoutError) as error:
             raise self._unreachable(error) from None
         except ValueError:
-            raise self._not_a_gateway(answer.status) from None
+            raise self._not_a_gateway(response.status) from None
 
     async def _send(
         self,
@@ -199,22 +199,22 @@ class HttpClient(Client):
         headers: Mapping[str, str] | None = None,
         repeatable: bool = False,
     ) -> aiohttp.ClientResponse:
-        """An answer of 200. It waits out a rate limit, and a short outage if the call can be repeated."""
-        give_up = time.monotonic() + _OUTAGE_SECONDS
+        """Return a response with status 200. Waits out a rate limit, and a short outage if the call is repeatable."""
+        deadline = time.monotonic() + _OUTAGE_SECONDS
         data = None if body is None else encode(body)
         while True:
             try:
-                answer = await self._session.request(
+                response = await self._session.request(
                     method, self._url + path, data=data, headers={**(headers or {}), **tracing.carrier()}
                 )
-                if answer.status == 200:
+                if response.status == 200:
                     self._has_answered = True
-                    return answer
-                error = self._error(answer.status, await answer.read())
+                    return response
+                error = self._error(response.status, await response.read())
             except (aiohttp.ClientError, TimeoutError) as cause:
                 error = self._unreachable(cause)
-            may_pass = isinstance(error, OutageError) and self._has_answered and (repeatable or method == "GET")
-            if not (error.code == "rate_limited" or may_pass) or time.monotonic() > give_up:
+            may_retry = isinstance(error, OutageError) and self._has_answered and (repeatable or method == "GET")
+            if not (error.code == "rate_limited" or may_retry) or time.monotonic() > deadline:
                 raise error
             await asyncio.sleep(1)
 

@@ -9,23 +9,25 @@ from datetime import datetime, timedelta
 
 from pydantic_core import to_jsonable_python
 
-from seatrial_common.contract.aliases import Alias, AliasRequested, Move, Promotion
+from seatrial_common.commands.receipts import require_accepted
+from seatrial_common.contract.aliases import Alias, Move, Promotion
 from seatrial_common.contract.base import R, Record
 from seatrial_common.contract.control import DeadLetter, Pause
-from seatrial_common.contract.events import LogLine, Reason, Receipt, Repeated, StatusChanged
+from seatrial_common.contract.events import LogLine, Receipt, Repeated, StatusChanged
 from seatrial_common.contract.filters import Filter
 from seatrial_common.contract.inbound import InvalidInputError, parse
 from seatrial_common.contract.names import ID_PATTERN
 from seatrial_common.contract.predict import PredictRequest, PredictResponse
 from seatrial_common.contract.status import Status
 from seatrial_common.contract.usage import UsageQuery, UsageReport
-from seatrial_common.errors import FinalError, SeatrialError, SubmissionError
+from seatrial_common.errors import SubmissionError
 from seatrial_common.queries.aliases import AliasState
 from seatrial_common.queries.comparison import Comparison
 from seatrial_common.queries.flow import StageState
 from seatrial_common.queries.leaderboard import Standing
 from seatrial_common.queries.listing import Summary
 from seatrial_common.queries.report import RunReport
+from seatrial_common.queries.submissions import unknown_submission
 from seatrial_common.queries.timeline import SubmissionEvent
 
 POLL_SECONDS = 0.25
@@ -34,12 +36,15 @@ Age = str | datetime | timedelta | None
 
 
 class Client(ABC):
-    """Made by `seatrial.connect`. A refusal is raised as a `SeatrialError`, with its `code` and its `remedy`."""
+    """A client of the platform, made by `seatrial.connect`.
+
+    A refusal is raised as a `SeatrialError`, with its `code` and its `remedy`.
+    """
 
     async def submit(self, /, model_repo: str, **fields: object) -> str:
         """Submits a model with any of a submission's fields, and returns its id."""
         given = {key: it.model_dump(exclude_unset=True) if isinstance(it, Record) else it for key, it in fields.items()}
-        receipt = accepted(await self.publish(to_jsonable_python({"model_repo": model_repo, **given})))
+        receipt = require_accepted(await self.publish(to_jsonable_python({"model_repo": model_repo, **given})))
         assert receipt.submission_id is not None
         return receipt.submission_id
 
@@ -77,7 +82,7 @@ class Client(ABC):
         older_than: Age = None,
         newer_than: Age = None,
     ) -> list[Summary]:
-        """Those that meet every filter, by the time of their last change. A label of None stands for any value."""
+        """The submissions that meet every filter, by the time of their last change. A label of None is any value."""
         wanted = {
             "status": [status] if isinstance(status, str) else list(status),
             "developer_uid": developer_uid,
@@ -95,45 +100,45 @@ class Client(ABC):
         return (await self.predict(submission_id, request)).predictions[0]
 
     async def deactivate(self, submission_id: str, run: int | None = None, force: bool = False) -> Receipt:
-        """Takes it out of service. Like the other verbs, with `run` it is refused unless that run is current."""
-        return accepted(await self.request("deactivate", submission_id, run, force=force))
+        """Takes a submission out of service. With `run` it is refused unless that run is current."""
+        return require_accepted(await self.request("deactivate", submission_id, run, force=force))
 
     async def teardown(self, submission_id: str, run: int | None = None, force: bool = False) -> Receipt:
-        """Takes it out of service, and removes its predictor at once. One that an alias holds needs `force`."""
-        return accepted(await self.request("teardown", submission_id, run, force=force))
+        """Takes a submission out of service and removes its predictor. One that an alias holds needs `force`."""
+        return require_accepted(await self.request("teardown", submission_id, run, force=force))
 
     async def redeploy(self, submission_id: str, run: int | None = None) -> Receipt:
-        """Starts its next run."""
-        return accepted(await self.request("redeploy", submission_id, run))
+        """Starts a submission's next run."""
+        return require_accepted(await self.request("redeploy", submission_id, run))
 
     async def pin(self, submission_id: str, run: int | None = None) -> Receipt:
-        """Keeps it from being retired."""
-        return accepted(await self.request("pin", submission_id, run))
+        """Keeps a submission from being retired."""
+        return require_accepted(await self.request("pin", submission_id, run))
 
     async def unpin(self, submission_id: str, run: int | None = None) -> Receipt:
-        return accepted(await self.request("unpin", submission_id, run))
+        return require_accepted(await self.request("unpin", submission_id, run))
 
     async def rerun(self, submission_id: str, stage: str, run: int | None = None) -> Receipt:
         """Applies a stage to a deployed model, again or for the first time."""
-        return accepted(await self.request("rerun", submission_id, run, stage))
+        return require_accepted(await self.request("rerun", submission_id, run, stage))
 
     async def wait_for_rerun(self, receipt: Receipt, timeout: float | None = None) -> Repeated:
         async with asyncio.timeout(timeout), aclosing(self.events(receipt.submission_id or "")) as events:
             return await anext(it async for it in events if isinstance(it, Repeated) and it.take == receipt.seq)
 
     async def promote(self, /, submission_id: str, alias: str, **fields: object) -> AliasState:
-        """Points an alias at it. The fields are `canary`, `shadow`, `why` and the others of `PUT /aliases/{name}`."""
+        """Points an alias at a submission. The fields are those of `PUT /aliases/{name}`, such as `canary`."""
         return await self.move_alias("promote", alias, checked(Promotion, {"submission_id": submission_id, **fields}))
 
     async def rollback(self, alias: str, why: str | None = None) -> AliasState:
-        """Ends its canary, or else points it back at what it pointed to before."""
+        """Ends an alias's canary, or else points the alias back at what it pointed to before."""
         return await self.move_alias("rollback", alias, checked(Move, {"why": why}))
 
     async def remove_alias(self, alias: str, why: str | None = None) -> AliasState:
         return await self.move_alias("unalias", alias, checked(Move, {"why": why}))
 
     async def usage(self, since: Age = None, until: Age = None, by: str | Sequence[str] = ()) -> UsageReport:
-        """Sums over a period, by any of `submission`, `alias`, `developer`, `caller` and `day`."""
+        """Sums the usage over a period, by any of `submission`, `alias`, `developer`, `caller` and `day`."""
         given = {"since": since, "until": until, "by": by}
         return await self.sum_usage(checked(UsageQuery, {name: value for name, value in given.items() if value}))
 
@@ -159,21 +164,22 @@ class Client(ABC):
 
     @abstractmethod
     async def report(self, submission_id: str) -> RunReport:
-        """How its current run stands, with each stage's outcome."""
+        """The report of a submission's current run, with each stage's outcome."""
 
     @abstractmethod
     def events(self, submission_id: str) -> AsyncGenerator[SubmissionEvent]:
-        """Its statuses, outcomes, progress, health and log lines, from the first. It never ends by itself."""
+        """A submission's statuses, outcomes, progress, health and log lines, from the first. It never ends."""
 
     @abstractmethod
     async def logs(self, submission_id: str) -> list[LogLine]: ...
 
     @abstractmethod
     async def select(self, wanted: Filter) -> list[Summary]:
-        """What `submissions` does, for filters that are already checked."""
+        """The submissions that meet a filter that is already validated."""
 
     @abstractmethod
-    async def predict(self, submission_id: str, request: PredictRequest) -> PredictResponse: ...
+    async def predict(self, submission_id: str, request: PredictRequest) -> PredictResponse:
+        """The reply of a model, a blend or an alias. The request goes through the gateway, over NATS too."""
 
     @abstractmethod
     async def leaderboard(self, limit: int = 200) -> dict[str, Standing]:
@@ -185,22 +191,22 @@ class Client(ABC):
 
     @abstractmethod
     async def aliases(self) -> list[AliasState]:
-        """By name, each with how its canary stands."""
+        """Every alias in the order of their names, each with its canary's progress."""
 
     @abstractmethod
     async def alias(self, name: str) -> AliasState: ...
 
     @abstractmethod
     async def alias_history(self, name: str) -> list[Alias]:
-        """Its last 100 moves, newest first."""
+        """An alias's last 100 moves, newest first."""
 
     @abstractmethod
     async def move_alias(self, action: str, name: str, asked: Move) -> AliasState:
-        """What `promote`, `rollback` and `remove_alias` do."""
+        """Sends the request behind `promote`, `rollback` and `remove_alias`."""
 
     @abstractmethod
     async def sum_usage(self, query: UsageQuery) -> UsageReport:
-        """What `usage` does."""
+        """Sums the usage for a query that is already validated."""
 
     @abstractmethod
     async def stages(self) -> list[StageState]:
@@ -212,7 +218,7 @@ class Client(ABC):
 
     @abstractmethod
     async def switch(self, wanted: Pause) -> Pause:
-        """What `pause` and `resume` do."""
+        """Sends the request behind `pause` and `resume`."""
 
     @abstractmethod
     async def dead_letters(self) -> list[DeadLetter]:
@@ -220,10 +226,11 @@ class Client(ABC):
 
     @abstractmethod
     async def replay(self, seq: int, discard: bool = False) -> list[DeadLetter]:
-        """Has one handled again, or forgotten. Returns when its letters are gone."""
+        """Has a message that was set aside handled again, or forgotten. Returns once its dead letters are gone."""
 
 
 def checked(kind: type[R], fields: Mapping[str, object]) -> R:
+    """Parse a caller's fields as a record, and raise every fault in one `SubmissionError`."""
     try:
         return parse(kind, fields)
     except InvalidInputError as faults:
@@ -231,26 +238,7 @@ def checked(kind: type[R], fields: Mapping[str, object]) -> R:
 
 
 def checked_id(typed: str) -> str:
-    """An id becomes part of a subject or a path only after this, or `*` would name every submission."""
+    """Validate an id that a user gave, before it becomes part of a path or a subject."""
     if not re.fullmatch(ID_PATTERN, typed.strip()):
         raise unknown_submission(typed)
     return typed.strip()
-
-
-def checked_alias(typed: str) -> str:
-    return checked(AliasRequested, {"alias": typed}).alias
-
-
-def unknown_submission(typed: str) -> SubmissionError:
-    return SubmissionError("unknown_submission", f"No submission is named {typed}.", "See `seatrial status`.")
-
-
-def error_of(reason: Reason) -> SeatrialError:
-    kind = FinalError if reason.fault == "platform" else SubmissionError
-    return kind(reason.code, reason.message, reason.remedy or "")
-
-
-def accepted(receipt: Receipt) -> Receipt:
-    if receipt.verdict == "rejected" and receipt.reason:
-        raise error_of(receipt.reason)
-    return receipt

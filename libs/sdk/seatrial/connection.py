@@ -1,17 +1,16 @@
-"""`seatrial.connect`."""
+"""`seatrial.connect`, which opens a client over HTTP or NATS according to the URL."""
 
-import re
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
 from typing import Any
 
 from anyio.from_thread import start_blocking_portal
 
+from seatrial._gateway import checked_key
 from seatrial._http import HttpClient
 from seatrial._nats import NatsClient
 from seatrial.blocking import BlockingClient
 from seatrial.client import Client
-from seatrial_common.contract.names import TOKEN_PATTERN
 from seatrial_common.errors import FinalError
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.settings import ClientSettings, load
@@ -25,7 +24,8 @@ def connect(url: str | None = None, *, key: str | None = None) -> "Connection":
 
     Args:
         url: A gateway's `http://` or `https://`, or `nats://`. By default SEATRIAL_URL, or else SEATRIAL_NATS_URL.
-        key: The gateway's key. By default SEATRIAL_API_KEY. NATS takes its user from the URL or SEATRIAL_NATS_*.
+        key: The gateway's key. By default SEATRIAL_API_KEY. Over NATS only `chat` and `predict` need it, and the
+            home's key is the last resort. NATS itself takes its user from the URL or SEATRIAL_NATS_*.
     """
     return Connection(load(ClientSettings, url=url, api_key=key))
 
@@ -57,15 +57,12 @@ class Connection:
     async def _opened(self) -> AsyncIterator[Client]:
         url = (self._settings.url or self._settings.nats_url).strip()
         if is_gateway(url):
-            key = self._settings.api_key.get_secret_value().strip() if self._settings.api_key else None
-            if key and not re.fullmatch(TOKEN_PATTERN, key):
-                raise FinalError("invalid_key", "A key is one word of ASCII.", "Paste it alone.")
-            async with HttpClient.connect(url, key) as client:
+            async with HttpClient.connect(url, checked_key(self._settings.api_key)) as client:
                 yield client
         elif self._settings.url is None or url.startswith(("nats://", "tls://")):
             settings = self._settings.model_copy(update={"nats_url": url})
             async with Bus.connect(settings, "client", _OUTAGE_SECONDS, _CONNECT_SECONDS) as bus:
-                yield NatsClient(bus, self._jaeger_url, settings.nats_user)
+                yield NatsClient(bus, settings, self._jaeger_url)
         else:
             raise FinalError(
                 "invalid_url", f"{url} is no URL of Seatrial.", "Begin it with http://, https:// or nats://."

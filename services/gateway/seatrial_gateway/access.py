@@ -1,4 +1,4 @@
-"""Who is calling, and how often."""
+"""Authenticates each request by its key, checks its origin, and applies the rate limit."""
 
 import hashlib
 import math
@@ -10,7 +10,8 @@ from yarl import URL
 
 from seatrial_common.contract.events import StatusChanged
 from seatrial_common.process.http import HttpError
-from seatrial_gateway.settings import GatewaySettings, is_loopback
+from seatrial_common.records.gateway import is_loopback
+from seatrial_gateway.settings import GatewaySettings
 
 _BURST_SECONDS = 4
 
@@ -40,10 +41,10 @@ class Access:
         self._spent_until: dict[str | None, float] = {}
         password = settings.nats_password.get_secret_value() if settings.nats_password else ""
         self.shared_secret = hashlib.sha256(b"".join([*sorted(self._callers), password.encode()])).digest()
-        """The same in every replica."""
+        """Signs feedback ids. Every replica derives the same one."""
 
     def check_origin(self, request: web.Request) -> None:
-        """A page elsewhere must not reach a gateway on loopback, be it directly or by a name that it points there."""
+        """Refuse a request from another site's page, whether it comes directly or by DNS rebinding."""
         if not (self._settings.on_loopback or self._settings.gateway_names):
             return
         try:
@@ -68,10 +69,10 @@ class Access:
         if (caller := self._callers.get(_digest(key.strip()))) is None:
             raise HttpError(401, "unknown_key", "That key is not known here.")
         if not caller.admin:
-            self._spend(caller)
+            self._apply_rate_limit(caller)
         return caller
 
-    def _spend(self, caller: Caller) -> None:
+    def _apply_rate_limit(self, caller: Caller) -> None:
         now = time.monotonic()
         rate = self._settings.rate_limit
         ahead = max(0.0, self._spent_until.get(caller.name, now) - now)

@@ -1,3 +1,5 @@
+"""Wires the gateway together."""
+
 import asyncio
 import resource
 from collections.abc import AsyncIterator
@@ -12,6 +14,7 @@ from seatrial_common.process.probes import serve_http
 from seatrial_common.process.service import Component, run_service
 from seatrial_common.process.slow_clients import CLIENT_SECONDS
 from seatrial_gateway.access import Access
+from seatrial_gateway.announcement import announce, keep_announcing, own_address
 from seatrial_gateway.mesh.router import Router
 from seatrial_gateway.routing import Gateway
 from seatrial_gateway.server import application
@@ -43,7 +46,14 @@ async def lifespan(settings: GatewaySettings, bus: Bus) -> AsyncIterator[list[Co
         try:
             async with serve_http(app, host, settings.gateway_port, client_timeout) as port:
                 log.info("The gateway listens", port=port)
-                yield [view.follow, view.follow_ratings, meter.keep_storing, gateway.router.canaries.keep_storing]
+                await announce(bus, address := own_address(settings, port))
+                yield [
+                    view.follow,
+                    view.follow_ratings,
+                    meter.keep_storing,
+                    gateway.router.canaries.keep_storing,
+                    lambda: keep_announcing(bus, address),
+                ]
         finally:
             with suppress(TimeoutError, SeatrialError):  # After the last request has ended.
                 await asyncio.wait_for(meter.store(), _LAST_STORE_SECONDS)

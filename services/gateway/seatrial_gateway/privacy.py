@@ -1,10 +1,9 @@
-"""An artifact, a measurement or a server that is shared is named after the run that made it."""
+"""Hides other developers' submissions in a response. A shared artifact or server may be named after one of them."""
 
 import re
 
-from seatrial_common.contract.events import StatusChanged
 from seatrial_common.messaging.bus import Bus
-from seatrial_common.records.indexes import IndexEntry
+from seatrial_common.queries.submissions import status_by_service_name
 from seatrial_gateway.access import Caller
 
 _FOLDER = re.compile(rb"/(artifacts|scores|profiles)/([a-z0-9-]+?-v\d+)(?:-r\d+)?-[0-9a-f]{12}/")
@@ -14,7 +13,7 @@ _RUN_SUFFIX = re.compile(rb"(-r\d+)?(-predictor)?$")
 
 
 async def conceal_others(bus: Bus, caller: Caller, text: bytes) -> bytes:
-    """Puts `shared` for each such name of a submission that the caller may not see."""
+    """Replace each name of a submission that the caller may not see with `shared`."""
     if caller.admin:
         return text
     hidden = {name for _, name in set(_FOLDER.findall(text)) if not await _may_see(bus, caller, name.decode())}
@@ -25,6 +24,5 @@ async def conceal_others(bus: Bus, caller: Caller, text: bytes) -> bytes:
 
 
 async def _may_see(bus: Bus, caller: Caller, service_name: str) -> bool:
-    claim = await bus.get(IndexEntry, index="name", key=service_name)
-    status = await bus.get(StatusChanged, submission_id=claim.submission_id) if claim else None
+    status = await status_by_service_name(bus, service_name)
     return status is not None and caller.may_see(status)

@@ -1,9 +1,11 @@
-import ipaddress
+"""The gateway's settings."""
+
 from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt, SecretStr, model_validator
 
 from seatrial_common.contract.submission import ShortText
+from seatrial_common.records.gateway import GatewayUrl, is_loopback
 from seatrial_common.settings import CheckSettings, GuardSettings, ServiceSettings, Settings, SuitesSettings
 from seatrial_runtimes.settings import RuntimeSettings
 
@@ -34,9 +36,18 @@ class AccessSettings(Settings):
     def on_loopback(self) -> bool:
         return is_loopback(self.gateway_host)
 
+    @property
+    def reachable_host(self) -> str:
+        """The host at which a client on this machine reaches the gateway."""
+        return {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.gateway_host, self.gateway_host)
+
+    @property
+    def all_keys(self) -> list[str]:
+        return [key.get_secret_value() for key in (*self.api_keys.values(), *self.admin_keys.values())]
+
     @model_validator(mode="after")
     def _guarded(self) -> Self:
-        keys = [key.get_secret_value() for key in (*self.api_keys.values(), *self.admin_keys.values())]
+        keys = self.all_keys
         if not keys and not self.on_loopback:
             raise ValueError("gateway_host: off loopback it needs SEATRIAL_API_KEYS or SEATRIAL_ADMIN_KEYS")
         if len(set(keys)) < len(keys):
@@ -45,6 +56,8 @@ class AccessSettings(Settings):
 
 
 class GatewaySettings(ServiceSettings, RuntimeSettings, CheckSettings, GuardSettings, SuitesSettings, AccessSettings):
+    advertised_url: GatewayUrl | None = None
+    """The URL to which clients on NATS are told to send `chat` and `predict`. By default, where the gateway listens."""
     rate_limit: PositiveFloat = 50
     """Requests a second from one developer to one replica. Four seconds' worth may come at once."""
     max_pending: PositiveInt = 10
@@ -57,10 +70,3 @@ class GatewaySettings(ServiceSettings, RuntimeSettings, CheckSettings, GuardSett
     """The share of inference requests that are traced. One with a sampled `traceparent` always is."""
     jaeger_url: str | None = Field(default=None, pattern=r"^https?://")
     """Where the console's links to traces lead."""
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"

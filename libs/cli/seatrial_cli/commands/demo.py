@@ -47,7 +47,7 @@ def demo(
         settings = shared.model_copy(update={"home": home})
         async with running_stack(settings, programs, say) as stack:
             say(f"Traces are at {stack.jaeger_url} while the demo runs")
-            async with connect(stack.nats_url) as client:
+            async with connect(stack.nats_url, key=next(iter(settings.all_keys), None)) as client:
                 await _tour(client, resolve_repo(repo), stack.jaeger_url)
 
     with tempfile.TemporaryDirectory(prefix="seatrial-demo-") as home:

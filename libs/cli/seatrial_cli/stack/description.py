@@ -23,6 +23,8 @@ class S3Access(Record):
 class Description(Record):
     nats_url: str
     gateway_url: str | None = None
+    admin_key: str | None = Field(default=None, repr=False)
+    """One of the gateway's admin keys, if it has any. Clients in this home use it for inference."""
     jaeger_url: str
     s3: S3Access
     pids: dict[str, int]

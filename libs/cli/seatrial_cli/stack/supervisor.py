@@ -93,7 +93,8 @@ class _Stack:
         """Also brings `stack.json` up to date."""
         description = Description(
             nats_url=self._nats.url,
-            gateway_url=str(URL.build(scheme="http", host=self._reachable_host(), port=self._gateway_port)),
+            gateway_url=str(URL.build(scheme="http", host=self._settings.reachable_host, port=self._gateway_port)),
+            admin_key=next((key.get_secret_value() for key in self._settings.admin_keys.values()), None),
             jaeger_url=self._jaeger.url,
             s3=self._garage.access,
             pids={member.name: member.pid for member in (*self.services, *self.workers)},
@@ -102,9 +103,6 @@ class _Stack:
         )
         write_private(self._settings.home / STACK_FILE, description.model_dump_json(indent=2) + "\n")
         return description
-
-    def _reachable_host(self) -> str:
-        return "127.0.0.1" if self._settings.gateway_host in ("0.0.0.0", "::") else self._settings.gateway_host
 
     def _worker(self, module: str) -> Member:
         """It runs in a folder of the home, and must still find what the user's own folder has."""

@@ -1,23 +1,39 @@
-"""The aliases, and the submissions that they hold in service."""
+"""Reads the aliases, their history, and the submissions that they hold in service."""
 
 import asyncio
+from collections import deque
 from collections.abc import Iterable
 
-from seatrial_common.contract.aliases import Alias, is_alias_name
-from seatrial_common.contract.blends import Blend
+from seatrial_common.contract.aliases import Alias, AliasRequested, is_alias_name
 from seatrial_common.contract.canaries import CanaryProgress
-from seatrial_common.contract.names import is_blend
+from seatrial_common.contract.inbound import InvalidInputError, parse
 from seatrial_common.errors import SubmissionError
 from seatrial_common.messaging.bus import Bus
+from seatrial_common.queries.submissions import members_of
 from seatrial_common.records.indexes import AliasNames
+
+_HISTORY_LENGTH = 100
 
 
 class AliasState(Alias):
     progress: CanaryProgress | None = None
-    """How its canary stands."""
+    """The progress of its canary, if it has one."""
+
+
+def checked_alias(name: str) -> str:
+    """Validate a name that a user gave, before it becomes part of a subject or a path."""
+    try:
+        return parse(AliasRequested, {"alias": name}).alias
+    except InvalidInputError as fault:
+        raise SubmissionError("invalid_request", str(fault), "Correct each fault named.") from None
+
+
+def unknown_alias(name: str) -> SubmissionError:
+    return SubmissionError("unknown_alias", f"No alias is named {name[:64]}.", "See `seatrial aliases`.")
 
 
 async def alias_named(bus: Bus, name: str) -> Alias | None:
+    """Return the alias, or None if it never existed or has been removed."""
     alias = await bus.get(Alias, name=name) if is_alias_name(name) else None
     return alias if alias and alias.submission_id else None
 
@@ -28,26 +44,41 @@ async def all_aliases(bus: Bus) -> list[Alias]:
 
 
 async def state_of(bus: Bus, alias: Alias) -> AliasState:
+    """Return the alias together with its canary's progress."""
     progress = await bus.get(CanaryProgress, trial=alias.canary.trial) if alias.canary else None
     return AliasState(**vars(alias), progress=progress)
 
 
+async def read_alias_state(bus: Bus, name: str) -> AliasState:
+    if (alias := await alias_named(bus, name.strip())) is None:
+        raise unknown_alias(name)
+    return await state_of(bus, alias)
+
+
+async def all_alias_states(bus: Bus) -> list[AliasState]:
+    return [await state_of(bus, alias) for alias in await all_aliases(bus)]
+
+
+async def read_alias_history(bus: Bus, name: str) -> list[Alias]:
+    """Return the alias's last 100 moves, newest first."""
+    moves = deque([stored.event async for stored in bus.history(Alias, name=checked_alias(name))], _HISTORY_LENGTH)
+    if not moves:
+        raise unknown_alias(name)
+    return list(reversed(moves))
+
+
 async def with_members(bus: Bus, submission_ids: Iterable[str]) -> list[str]:
+    """Return these ids and those of their members, each once."""
     found = []
-    for named in submission_ids:
-        blend = await bus.get(Blend, submission_id=named) if is_blend(named) else None
-        found += [named, *(member.submission_id for member in (blend.members if blend else ()))]
-    return found
+    for submission_id in submission_ids:
+        found += [submission_id, *(member.submission_id for member in await members_of(bus, submission_id))]
+    return list(dict.fromkeys(found))
 
 
 async def held_by_aliases(bus: Bus) -> dict[str, list[str]]:
-    """Each submission that an alias serves from or would roll back to, with the names of those aliases."""
+    """Map each submission that an alias serves from, or would roll back to, to the names of those aliases."""
     held = dict[str, list[str]]()
     for alias in await all_aliases(bus):
-        for named in set(await with_members(bus, filter(None, [*alias.serving, alias.previous]))):
-            held.setdefault(named, []).append(alias.name)
+        for submission_id in await with_members(bus, filter(None, [*alias.serving, alias.previous])):
+            held.setdefault(submission_id, []).append(alias.name)
     return held
-
-
-def unknown_alias(name: str) -> SubmissionError:
-    return SubmissionError("unknown_alias", f"No alias is named {name[:64]}.", "See `seatrial aliases`.")

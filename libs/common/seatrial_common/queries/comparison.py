@@ -1,4 +1,4 @@
-"""Two submissions side by side. Nothing here does I/O."""
+"""Compares two submissions' results, and says which differences are more than noise."""
 
 import math
 from collections.abc import Iterator
@@ -8,14 +8,16 @@ from typing import Literal
 from pydantic import Field
 
 from seatrial_common.contract.base import R, Record
+from seatrial_common.contract.events import StatusChanged
 from seatrial_common.contract.feedback import Rating
 from seatrial_common.contract.results import RESULTS, FidelityResult, Latency, ProfileResult, ScoreResult
 from seatrial_common.contract.statistics import Z
 from seatrial_common.contract.suites import CaseResult, EvaluateResult, SuiteResult
-from seatrial_common.queries.report import RunReport
+from seatrial_common.messaging.bus import Bus
+from seatrial_common.queries.report import RunReport, report_of
 
 _DRIFT = 0.05
-"""Of a speed, from one sweep to the next. The requests of one sweep do not show it."""
+"""How much a speed varies from one sweep to the next, which the requests of one sweep do not show."""
 _MOST_CHANGES = 100
 
 Verdict = Literal["a", "b", "noise", "unknown"]
@@ -67,6 +69,15 @@ class Side:
     @property
     def suites(self) -> dict[str, SuiteResult]:
         return (self.result(EvaluateResult) or EvaluateResult()).suites
+
+
+async def read_comparison(bus: Bus, a: StatusChanged, b: StatusChanged) -> Comparison:
+    """Read the reports and ratings of two submissions, and compare them."""
+
+    async def read_side(status: StatusChanged) -> Side:
+        return Side(await report_of(bus, status), await bus.get(Rating, submission_id=status.submission_id))
+
+    return compare(await read_side(a), await read_side(b))
 
 
 def compare(a: Side, b: Side) -> Comparison:
@@ -135,7 +146,7 @@ def _safety(a: ScoreResult | None, b: ScoreResult | None) -> Difference:
 
 
 def _speed(a: ProfileResult | None, b: ProfileResult | None) -> Iterator[Difference]:
-    """Each figure's error is taken from the latency at the batch size that it rests on."""
+    """Compare speed and cost. Each figure's error is taken from the latency at the batch size that it rests on."""
     workloads = {(it.best_of, it.input_tokens, it.output_tokens, it.target_latency) for it in (a, b) if it}
     note = "They were profiled under different loads." if len(workloads) > 1 else None
     ours, theirs = _speeds(a), _speeds(b)
@@ -155,7 +166,7 @@ def _speed(a: ProfileResult | None, b: ProfileResult | None) -> Iterator[Differe
 
 
 def _speeds(result: ProfileResult | None) -> dict[str, tuple[float | None, float | None]]:
-    """Each with its relative error."""
+    """Return each speed and cost figure with its relative error."""
     if result is None:
         return {}
 

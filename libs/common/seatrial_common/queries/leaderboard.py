@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from pydantic import Field
 
 from seatrial_common.contract.base import OffsetTime, Record
-from seatrial_common.contract.events import Outcome, Pinned, StageName, StatusChanged
+from seatrial_common.contract.events import Outcome, StageName, StatusChanged
 from seatrial_common.contract.feedback import Rating
 from seatrial_common.contract.repos import is_on_the_hub
 from seatrial_common.contract.results import DeployResult, Latency, ProfileResult, ScoreResult
@@ -13,12 +13,14 @@ from seatrial_common.contract.status import Status
 from seatrial_common.contract.submission import Submission
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.queries.outcomes import current_outcome
+from seatrial_common.queries.roster import Roster
+from seatrial_common.queries.submissions import is_pinned, read_submission, submitted_at
 
 _Z = 1.96
 
 
 class Standing(Record):
-    """One row."""
+    """One submission's row on the leaderboard."""
 
     developer_uid: str | None
     model_name: str | None
@@ -63,6 +65,7 @@ class Standing(Record):
     """Its repo is not public, so other developers are not shown it."""
 
     def for_others(self) -> "Standing":
+        """Return the row as other developers see it, without the repos that are not public."""
         hidden = self.private or not is_on_the_hub(self.reward_repo or "")
         repos = {
             "model_repo": None if self.private else self.model_repo,
@@ -71,6 +74,7 @@ class Standing(Record):
         return self.model_copy(update=repos)
 
     def rated(self, rating: Rating | None) -> "Standing":
+        """Return the row with its rating, battles and thumbs filled in."""
         if rating is None:
             return self
         figures: dict[str, object] = {"thumbs_up": rating.thumbs_up, "thumbs_down": rating.thumbs_down}
@@ -91,7 +95,7 @@ class Standing(Record):
 
 
 def ranked(deployed: Iterable[str], ratings: Mapping[str, Rating]) -> list[str]:
-    """Whatever is deployed or has had feedback. Best first within each group, and those without a battle last."""
+    """Order the ids that are deployed or rated: best first within each group, and those without a battle last."""
 
     def place(submission_id: str) -> tuple[bool, int, float, str]:
         rating = ratings.get(submission_id) or Rating(submission_id=submission_id)
@@ -100,15 +104,22 @@ def ranked(deployed: Iterable[str], ratings: Mapping[str, Rating]) -> list[str]:
     return sorted({*deployed, *ratings}, key=place)
 
 
+async def read_leaderboard(bus: Bus, limit: int) -> dict[str, Standing]:
+    """Return the best rows by id, in order."""
+    await (roster := Roster(bus)).load()
+    ratings = {rating.submission_id: rating for rating in await bus.latest(Rating)}
+    best = ranked((status.submission_id for status in roster.deployed), ratings)[:limit]
+    return {name: row.rated(ratings.get(name)) for name in best if (row := await unrated_standing(bus, name))}
+
+
 async def unrated_standing(bus: Bus, submission_id: str) -> Standing | None:
+    """Return a submission's row without its rating, which changes far more often than the rest."""
     if (status := await bus.get(StatusChanged, submission_id=submission_id)) is None:
         return None
-    pin = await bus.get(Pinned, submission_id=submission_id)
     run = {"submission_id": submission_id, "run": status.run}
-    facts = status.model_dump(include=set(Standing.model_fields)) | {"pinned": bool(pin and pin.pinned)}
-    first = await anext(bus.history(StatusChanged, submission_id=submission_id), None)
-    facts["timestamp"] = first.event.time if first else status.time
-    if status.kind != "blend" and (submission := await bus.get(Submission, submission_id=submission_id)):
+    facts = status.model_dump(include=set(Standing.model_fields)) | {"pinned": await is_pinned(bus, submission_id)}
+    facts["timestamp"] = await submitted_at(bus, status)
+    if isinstance(submission := await read_submission(bus, submission_id), Submission):
         facts |= {"reward_repo": submission.reward_repo, "is_custom_reward": submission.reward_repo is not None}
         facts["private"] = bool(submission.hf_token_secret) or not is_on_the_hub(submission.model_repo)
     if (quantize := await bus.get(Outcome, stage=StageName.QUANTIZE, **run)) and quantize.result:

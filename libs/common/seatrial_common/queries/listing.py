@@ -1,4 +1,8 @@
-"""The submissions, newest first, as chains of links in the stream. A page costs the same at any size."""
+"""Lists submissions by a filter, either all at once or in pages.
+
+Pages come from linked lists in the stream, one of all submissions and one for each developer. So a page costs the same
+however many submissions there are.
+"""
 
 import asyncio
 import hashlib
@@ -11,7 +15,11 @@ from seatrial_common.contract.filters import Filter
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.queries.health import health_fields, health_of
 from seatrial_common.queries.report import endpoint_of
+from seatrial_common.queries.submissions import submitted_at
 from seatrial_common.records.indexes import ListingLink
+
+_MAX_SCANNED = 5000
+"""A page ends after this many submissions, however few of them the filter has let through."""
 
 
 def chain_of(developer: str | None) -> str:
@@ -19,7 +27,10 @@ def chain_of(developer: str | None) -> str:
 
 
 async def add_to_listing(bus: Bus, submission_id: str, created_seq: int, developer: str | None) -> None:
-    """Intake takes submissions in order, so one that is no newer than a chain's last link is in it already."""
+    """Append a submission to the list of all, and to its developer's.
+
+    Intake takes submissions in order, so one that is no newer than a list's last link is in it already.
+    """
 
     async def extend(chain: str) -> None:
         end = await bus.last(ListingLink, chain=chain)
@@ -31,8 +42,8 @@ async def add_to_listing(bus: Bus, submission_id: str, created_seq: int, develop
     await asyncio.gather(*map(extend, {chain_of(None), chain_of(developer)}))
 
 
-async def newest_first(bus: Bus, developer: str | None, cursor: int | None = None) -> AsyncIterator[ListingLink]:
-    """`cursor` is a link's `previous`."""
+async def _newest_first(bus: Bus, developer: str | None, cursor: int | None = None) -> AsyncIterator[ListingLink]:
+    """Walk a list from its newest link, or from `cursor`, which is a link's `previous`."""
     chain = chain_of(developer)
     try:
         link = await (bus.at(ListingLink, cursor) if cursor else bus.get(ListingLink, chain=chain))
@@ -51,15 +62,31 @@ class Summary(StatusChanged):
     health_reason: Reason | None = None
 
 
-async def summary_of(bus: Bus, status: StatusChanged) -> Summary:
+async def select_submissions(bus: Bus, wanted: Filter) -> list[Summary]:
+    """Return every submission that meets the filter, by the time of its last change."""
+    statuses = sorted(await bus.latest(StatusChanged), key=lambda status: status.time)
+    return [summary for status in statuses if (summary := await _summary_if_selected(bus, wanted, status))]
+
+
+async def read_page(
+    bus: Bus, wanted: Filter, developer: str | None, limit: int, cursor: int | None
+) -> tuple[list[Summary], int | None]:
+    """Return one page of a developer's submissions, or of everyone's, newest first, and the next page's cursor."""
+    page = []
+    scanned = 0
+    async for link in _newest_first(bus, developer, cursor):
+        status = await bus.get(StatusChanged, submission_id=link.submission_id)
+        if status and (summary := await _summary_if_selected(bus, wanted, status)):
+            page.append(summary)
+        if (scanned := scanned + 1) == _MAX_SCANNED or len(page) == limit:
+            return page, link.previous or None
+    return page, None
+
+
+async def _summary_if_selected(bus: Bus, wanted: Filter, status: StatusChanged) -> Summary | None:
+    if not wanted.admits(status):
+        return None
+    if (wanted.older_than or wanted.newer_than) and not wanted.admits_age(await submitted_at(bus, status)):
+        return None
     endpoint = await endpoint_of(bus, status) if status.endpoint else None
     return Summary(**vars(status) | {"endpoint": endpoint} | health_fields(await health_of(bus, status)))
-
-
-async def is_selected(bus: Bus, wanted: Filter, status: StatusChanged) -> bool:
-    if not wanted.admits(status):
-        return False
-    if not (wanted.older_than or wanted.newer_than):
-        return True
-    first = await anext(bus.history(StatusChanged, submission_id=status.submission_id), None)
-    return wanted.admits_age(first.event.time if first else status.time)

@@ -1,4 +1,4 @@
-"""How a submission's current run stands."""
+"""Reads the report of a submission's current run: its status, endpoint, outcomes, progress and health."""
 
 from dataclasses import dataclass, field
 
@@ -9,6 +9,7 @@ from seatrial_common.messaging.bus import Bus
 from seatrial_common.queries.flow import current_flow, pinned_flow
 from seatrial_common.queries.health import health_of
 from seatrial_common.queries.outcomes import current_outcome, has_ended
+from seatrial_common.queries.submissions import find_status
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,7 @@ class RunReport:
     ended_at: dict[str, int]
     """The sequence of each outcome."""
     progress: dict[str, Progress]
-    """The last word of each stage that has not ended."""
+    """The latest progress of each stage that has not ended."""
     health: HealthChanged | None = None
     flow: Flow = field(default_factory=Flow)
     """The stages that the run has pinned."""
@@ -33,7 +34,7 @@ class RunReport:
 
     @property
     def awaited(self) -> list[str]:
-        """For a deployed run, the stages whose turn has come and which have not ended."""
+        """For a deployed run, the stages that may start and have not ended."""
         flow = self.flow
         return [
             name
@@ -51,11 +52,18 @@ class RunReport:
 
 
 async def read_report(bus: Bus, submission_id: str) -> RunReport | None:
-    status = await bus.get(StatusChanged, submission_id=submission_id)
-    if status is None:
-        return None
+    """Return the report of a submission's current run, or None for an unknown id."""
+    stored_status = await find_status(bus, submission_id)
+    return await report_of(bus, stored_status.event) if stored_status else None
+
+
+async def report_of(bus: Bus, status: StatusChanged, jaeger_url: str | None = None) -> RunReport:
+    """Return the report of the run that this status belongs to. With `jaeger_url` it links to the run's trace."""
+    submission_id = status.submission_id
     flow = await pinned_flow(bus, status)
-    report = RunReport(status, await endpoint_of(bus, status), {}, {}, {}, await health_of(bus, status), flow)
+    trace_url = f"{jaeger_url.rstrip('/')}/trace/{status.trace_id}" if jaeger_url and status.trace_id else None
+    endpoint = await endpoint_of(bus, status)
+    report = RunReport(status, endpoint, {}, {}, {}, await health_of(bus, status), flow, trace_url)
     # A rerun can apply a stage that is newer than the run.
     newest = await current_flow(bus)
     for name, stage in (flow.by_name | newest.by_name).items():
@@ -71,7 +79,7 @@ async def read_report(bus: Bus, submission_id: str) -> RunReport | None:
 
 
 async def endpoint_of(bus: Bus, status: StatusChanged) -> str | None:
-    """Where a deployed run answers now. Its predictor may have moved since the status was stored."""
+    """Return the URL at which a deployed run answers now. Its predictor may have moved since the status was stored."""
     if status.status is not Status.DEPLOYED:
         return None
     moved = await bus.get(EndpointMoved, submission_id=status.submission_id, run=status.run)

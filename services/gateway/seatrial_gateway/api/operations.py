@@ -1,15 +1,18 @@
-"""What an operator does: stages, messages that were set aside, and stored Hub tokens."""
+"""The operator's routes: stages, dead letters, and stored Hub tokens."""
 
 import re
 
 from pydantic import Field, SecretStr
 
-from seatrial._nats import NatsClient
+from seatrial_common.commands import operations
 from seatrial_common.contract.base import Record
 from seatrial_common.contract.control import DeadLetter, Pause
 from seatrial_common.contract.inbound import InvalidInputError, parse
 from seatrial_common.contract.names import LABEL_PATTERN, TOKEN_PATTERN
-from seatrial_common.queries.flow import StageState
+from seatrial_common.messaging.bus import Bus
+from seatrial_common.queries.dead_letters import all_dead_letters
+from seatrial_common.queries.flow import StageState, stage_states
+from seatrial_common.stages import registry
 from seatrial_gateway.routing import Call, Operation
 
 
@@ -28,40 +31,40 @@ class Named(Record):
 
 async def stages(call: Call) -> list[StageState]:
     """List the stages, in the order in which a run meets them, and say which have a worker."""
-    return await NatsClient(call.gateway.bus).stages()
+    return await stage_states(call.gateway.bus)
 
 
 async def remove_stage(call: Call) -> Named:
     """Remove an outside stage whose worker has stopped. For admins."""
-    await _as_admin(call, "remove a stage").remove_stage(name := call.request.match_info["name"])
+    await registry.remove_stage(_admin_bus(call, "remove a stage"), name := call.request.match_info["name"])
     return Named(name=name)
 
 
 async def pause(call: Call) -> Pause:
     """Let a stage finish what it has begun, and begin nothing more. For admins."""
-    client = _as_admin(call, "pause a stage")
-    asked = parse(PauseRequest, await call.json() if call.request.body_exists else {})
-    return await client.pause(call.request.match_info["name"], asked.why)
+    bus = _admin_bus(call, "pause a stage")
+    request = parse(PauseRequest, await call.json() if call.request.body_exists else {})
+    return await operations.set_pause(bus, _pause(call, paused=True, why=request.why))
 
 
 async def resume(call: Call) -> Pause:
     """Let a paused stage go on. For admins."""
-    return await _as_admin(call, "resume a stage").resume(call.request.match_info["name"])
+    return await operations.set_pause(_admin_bus(call, "resume a stage"), _pause(call, paused=False))
 
 
 async def dead_letters(call: Call) -> list[DeadLetter]:
     """List the messages that a service kept failing on, and has set aside. For admins."""
-    return await _as_admin(call, "see what is set aside").dead_letters()
+    return await all_dead_letters(_admin_bus(call, "see what is set aside"))
 
 
 async def replay(call: Call) -> list[DeadLetter]:
     """Have a message that was set aside handled again. For admins."""
-    return await _as_admin(call, "replay a message").replay(_seq(call))
+    return await operations.replay(_admin_bus(call, "replay a message"), _seq(call))
 
 
 async def discard(call: Call) -> list[DeadLetter]:
     """Forget a message that was set aside. For admins."""
-    return await _as_admin(call, "discard a message").replay(_seq(call), discard=True)
+    return await operations.replay(_admin_bus(call, "discard a message"), _seq(call), discard=True)
 
 
 async def put_secret(call: Call) -> Named:
@@ -81,9 +84,14 @@ async def delete_secret(call: Call) -> Named:
     return Named(name=name)
 
 
-def _as_admin(call: Call, what: str) -> NatsClient:
-    call.caller.require_admin(what)
-    return NatsClient(call.gateway.bus)
+def _admin_bus(call: Call, action: str) -> Bus:
+    """Return the bus, or refuse the action if the caller is not an admin."""
+    call.caller.require_admin(action)
+    return call.gateway.bus
+
+
+def _pause(call: Call, **fields: object) -> Pause:
+    return parse(Pause, {"stage": call.request.match_info["name"].lower(), **fields})
 
 
 def _seq(call: Call) -> int:

@@ -1,30 +1,27 @@
-"""How submissions stand: the list, one in full, and its chart."""
+"""The routes that read submissions: the list, one in full, a comparison of two, and a profile's chart."""
 
 from datetime import datetime
-from typing import Any
 
 from aiohttp import web
 from pydantic import Field, PositiveInt
 
-from seatrial._nats import NatsClient
 from seatrial_common.contract.base import Record
 from seatrial_common.contract.blends import Blend
-from seatrial_common.contract.events import LogLine, Outcome, Pinned, Progress, StageName, StatusChanged
+from seatrial_common.contract.events import LogLine, Outcome, Progress, StageName
 from seatrial_common.contract.filters import Filter
 from seatrial_common.contract.flow import Declaration
 from seatrial_common.contract.generation import Formatter, GenerationParams
 from seatrial_common.contract.results import ProfileResult
 from seatrial_common.contract.submission import Submission
 from seatrial_common.process.http import HttpError
-from seatrial_common.queries.comparison import Comparison
+from seatrial_common.queries.comparison import Comparison, read_comparison
 from seatrial_common.queries.health import health_fields
-from seatrial_common.queries.listing import Summary, is_selected, newest_first, summary_of
+from seatrial_common.queries.listing import Summary, read_page
 from seatrial_common.queries.outcomes import current_outcome
+from seatrial_common.queries.report import report_of
+from seatrial_common.queries.submissions import is_pinned, last_log_line, read_logs, read_submission
 from seatrial_gateway.routing import Call, Operation, json_reply
 from seatrial_inference.chart import chart
-
-_MOST_SCANNED = 5000
-"""After so many submissions a page ends, however few of them a filter has let through."""
 
 
 class Page(Filter):
@@ -86,39 +83,29 @@ async def listing(call: Call) -> web.Response:
     """List the caller's submissions by id, newest first, by any filters. An admin gets everyone's."""
     bus = call.gateway.bus
     page = call.query(Page)
-    found = dict[str, Listed]()
-    headers = {}
-    scanned = 0
-    async for link in newest_first(bus, page.developer_uid if call.caller.admin else call.caller.name, page.cursor):
-        status = await bus.get(StatusChanged, submission_id=link.submission_id)
-        if status and call.caller.may_see(status) and await is_selected(bus, page, status):
-            line = await bus.get(LogLine, submission_id=link.submission_id)
-            found[link.submission_id] = Listed(**vars(await summary_of(bus, status)), logs=[line] if line else [])
-        if (scanned := scanned + 1) == _MOST_SCANNED or len(found) == page.limit:
-            if link.previous:
-                headers["Link"] = f'<{call.request.rel_url.update_query(cursor=link.previous)}>; rel="next"'
-            break
+    developer = page.developer_uid if call.caller.admin else call.caller.name
+    summaries, cursor = await read_page(bus, page, developer, page.limit, page.cursor)
+    found = {}
+    for summary in filter(call.caller.may_see, summaries):
+        line = await last_log_line(bus, summary.submission_id)
+        found[summary.submission_id] = Listed(**vars(summary), logs=[line] if line else [])
+    headers = {"Link": f'<{call.request.rel_url.update_query(cursor=cursor)}>; rel="next"'} if cursor else {}
     return json_reply(await call.concealed(found), headers)
 
 
 async def details(call: Call) -> web.Response:
     """Show one submission, with its stages and its log."""
-    named = (await call.own()).submission_id
+    status = await call.own()
     bus = call.gateway.bus
-    run = await NatsClient(bus, call.gateway.settings.jaeger_url).report(named)
-    pin = await bus.get(Pinned, submission_id=named)
-    kind: Any = Blend if run.status.kind == "blend" else Submission
-    lines = (
-        [it.event async for it in bus.history(LogLine, submission_id=named)] if call.query(DetailsQuery).logs else []
-    )
+    run = await report_of(bus, status, call.gateway.settings.jaeger_url)
     shown = Details(
         **vars(run.status) | {"endpoint": run.endpoint} | health_fields(run.health),
         health_since=run.health.time if run.health else None,
-        submission=await bus.get(kind, submission_id=named),
+        submission=await read_submission(bus, status.submission_id),
         stages=run.outcomes,
         progress=run.progress,
-        logs=lines,
-        pinned=bool(pin and pin.pinned),
+        logs=await read_logs(bus, status.submission_id) if call.query(DetailsQuery).logs else [],
+        pinned=await is_pinned(bus, status.submission_id),
         trace_url=run.trace_url,
         flow=list(run.flow.by_name.values()),
         ended_at=run.ended_at,
@@ -129,7 +116,7 @@ async def details(call: Call) -> web.Response:
 async def comparison(call: Call) -> Comparison:
     """Put two of the caller's submissions side by side."""
     pair = call.query(Pair)
-    return await NatsClient(call.gateway.bus).compare(*[(await call.own(it)).submission_id for it in (pair.a, pair.b)])
+    return await read_comparison(call.gateway.bus, await call.own(pair.a), await call.own(pair.b))
 
 
 async def profile_chart(call: Call) -> web.Response:

@@ -21,12 +21,14 @@ from seatrial_common.contract.status import Status
 from seatrial_common.contract.submission import Created, Labels
 from seatrial_common.errors import SubmissionError
 from seatrial_common.process.http import HttpError
+from seatrial_common.queries.submissions import find_status
 from seatrial_common.records.control import TokenUploaded
 from seatrial_common.telemetry import tracing
 from seatrial_gateway.refusals import refusal_of
 from seatrial_gateway.routing import Call, Operation
 
-_UNSEEN: set[asyncio.Task[Any]] = set()
+_RUNNING: set[asyncio.Task[Any]] = set()
+"""Holds the tasks whose clients may have left, so that they are not garbage collected."""
 
 
 class SubmitRequest(Created):
@@ -80,19 +82,21 @@ async def submit(call: Call) -> Submitted:
     if isinstance(platform, str) and platform.lower() in call.gateway.settings.profiles:
         body.setdefault("hardware", platform)
     parse(Created, body)  # So that a token in a misspelt field never reaches the stream.
-    return await _to_its_end(_publish(call, body, token.strip()))
+    return await _run_to_completion(_publish(call, body, token.strip()))
 
 
 async def submit_blend(call: Call) -> Submitted:
     """Submit a blend of deployed models."""
-    asked = parse(BlendRequest, await call.json(MAX_EVENT_BYTES))
-    members: list[Any] = [{"submission_id": it} if isinstance(it, str) else it.model_dump() for it in asked.submissions]
+    request = parse(BlendRequest, await call.json(MAX_EVENT_BYTES))
+    members: list[Any] = [
+        {"submission_id": it} if isinstance(it, str) else it.model_dump() for it in request.submissions
+    ]
     ids = {member["submission_id"] for member in members}
-    shared = {key: value for key, value in asked.override.items() if key not in ids}
+    shared = {key: value for key, value in request.override.items() if key not in ids}
     for member in members:
-        own = _params(asked.override.get(member["submission_id"], {}))
+        own = _params(request.override.get(member["submission_id"], {}))
         member["generation_params"] = _params(shared) | own | (member.get("generation_params") or {}) or None
-    return await _publish(call, {**asked.model_dump(exclude={"submissions", "override"}), "members": members})
+    return await _publish(call, {**request.model_dump(exclude={"submissions", "override"}), "members": members})
 
 
 def _params(override: JsonValue) -> dict[str, JsonValue]:
@@ -108,7 +112,7 @@ async def _publish(call: Call, body: dict[str, Any], token: str = "") -> Submitt
     if body.get("developer_uid") not in (None, caller.name):
         caller.require_admin("submit in another's name")
     body = {**body, "developer_uid": body.get("developer_uid") or caller.name}
-    async with _within_the_limit(call, counted="members" not in body):
+    async with _pending_limit(call, counted="members" not in body):
         if token:
             await gateway.bus.append_once(TokenUploaded(name=secret))
             await gateway.runtime.put_secret(secret, token)
@@ -124,19 +128,20 @@ async def _publish(call: Call, body: dict[str, Any], token: str = "") -> Submitt
         finally:
             if token and unused:
                 await gateway.runtime.delete_secret(secret)
-        return Submitted(submission_id=(await _seen(call, receipt)).submission_id, warning=receipt.reason)
+        return Submitted(submission_id=(await _status_after(call, receipt)).submission_id, warning=receipt.reason)
 
 
-async def _to_its_end(work: Awaitable[Submitted]) -> Submitted:
-    """A client that leaves halfway must not strand its token."""
+async def _run_to_completion(work: Awaitable[Submitted]) -> Submitted:
+    """Finish the work even if the client leaves, so that its uploaded token is never stranded."""
     task = asyncio.ensure_future(work)
-    _UNSEEN.add(task)
-    task.add_done_callback(_UNSEEN.discard)
+    _RUNNING.add(task)
+    task.add_done_callback(_RUNNING.discard)
     return await asyncio.shield(task)
 
 
 @asynccontextmanager
-async def _within_the_limit(call: Call, counted: bool) -> AsyncIterator[None]:
+async def _pending_limit(call: Call, counted: bool) -> AsyncIterator[None]:
+    """Refuse a developer who has too many submissions pending, and count this one while it is being sent."""
     gateway = call.gateway
     name = call.caller.name
     limit = call.gateway.settings.max_pending
@@ -152,12 +157,12 @@ async def _within_the_limit(call: Call, counted: bool) -> AsyncIterator[None]:
         gateway.submitting[name] -= counted
 
 
-async def _seen(call: Call, receipt: Receipt) -> StatusChanged:
-    """The submission's status, once this replica's routes follow it."""
+async def _status_after(call: Call, receipt: Receipt) -> StatusChanged:
+    """Raise the receipt's rejection, or return the submission's status once this replica's routes reflect it."""
     if receipt.verdict == "rejected" and (reason := receipt.reason):
         raise refusal_of(reason)
     call.headers[RECEIPT_HEADER] = receipt.model_dump_json(exclude={"reason"})
-    stored = await call.gateway.bus.last(StatusChanged, submission_id=receipt.submission_id)
+    stored = await find_status(call.gateway.bus, receipt.submission_id or "")
     assert stored is not None
     await call.gateway.view.reach(stored.seq)
     return stored.event
@@ -171,17 +176,17 @@ def _action(action: str, summary: str, route: str | None = None, of_stage: str |
             call.caller.require_admin(action)
         before = await call.own()
         stage = call.query(RerunQuery).stage if asks_for_stage else of_stage
-        asked = call.query(ActionQuery)
-        if asked.force:
+        request = call.query(ActionQuery)
+        if request.force:
             call.caller.require_admin("use force")
-        async with _within_the_limit(call, counted=action == "redeploy"):
+        async with _pending_limit(call, counted=action == "redeploy"):
             with tracing.span(action, call.request.headers, submission_id=before.submission_id):
                 receipt = await submissions.request(
-                    call.gateway.bus, action, before.submission_id, asked.run, stage, asked.force
+                    call.gateway.bus, action, before.submission_id, request.run, stage, request.force
                 )
             if receipt.verdict == "accepted":
                 await submissions.wait_until_applied(call.gateway.bus, receipt)
-            return Done(**(await _seen(call, receipt)).model_dump(include=set(Done.model_fields)))
+            return Done(**(await _status_after(call, receipt)).model_dump(include=set(Done.model_fields)))
 
     act.__doc__ = summary
     query = RerunQuery if asks_for_stage else ActionQuery

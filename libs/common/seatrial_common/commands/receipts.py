@@ -1,0 +1,48 @@
+"""Publishes an inbound event, and waits for the deployment manager's receipt."""
+
+import asyncio
+import time
+from collections.abc import Mapping
+
+from seatrial_common.contract.base import E
+from seatrial_common.contract.events import Receipt
+from seatrial_common.contract.inbound import MAX_EVENT_BYTES
+from seatrial_common.errors import FinalError, OutageError, SubmissionError
+from seatrial_common.messaging.bus import Bus, encode
+
+_RECEIPT_SECONDS = 60
+
+
+async def publish_for_receipt(bus: Bus, subject: str, body: Mapping[str, object]) -> Receipt:
+    if (size := len(encode(body))) > MAX_EVENT_BYTES:
+        raise SubmissionError(
+            "too_large", f"The event has {size} bytes; the limit is {MAX_EVENT_BYTES}.", "Shorten it."
+        )
+    if outage := bus.outage():
+        raise outage
+    seq = await bus.send(subject, body)
+    return await wait_for_response(bus, seq, Receipt, seq=seq)
+
+
+async def wait_for_response(bus: Bus, seq: int, kind: type[E], /, **tokens: object) -> E:
+    """Wait for an event that the manager publishes in response to the message at `seq`."""
+    deadline = time.monotonic() + _RECEIPT_SECONDS
+    stored = f"The message is stored at sequence {seq}"
+    try:
+        while (event := await bus.get(kind, **tokens)) is None and time.monotonic() < deadline:
+            await asyncio.sleep(0.02)
+    except OutageError as error:
+        remedy = f"{error.remedy} {stored}, so do not send it again."
+        raise OutageError(error.code, error.message, remedy) from None
+    if event is None:
+        message = f"{stored}, but no deployment manager has answered it."
+        raise OutageError("no_receipt", message, "Start one, and it will. Do not send the message again.")
+    return event
+
+
+def require_accepted(receipt: Receipt) -> Receipt:
+    """Return the receipt, or raise the reason for which it was rejected."""
+    if receipt.verdict == "rejected" and (reason := receipt.reason):
+        kind = FinalError if reason.fault == "platform" else SubmissionError
+        raise kind(reason.code, reason.message, reason.remedy or "")
+    return receipt
