@@ -80,8 +80,8 @@ _PANELS: dict[str, tuple[Command, ...]] = {
 }
 for panel, commands in _PANELS.items():
     for command in commands:
-        talks_to_it = panel in ("Submissions", "Applications", "Operations")
-        app.command(rich_help_panel=panel)(with_shared_options(command) if talks_to_it else command)
+        uses_platform = panel in ("Submissions", "Applications", "Operations")
+        app.command(rich_help_panel=panel)(with_shared_options(command) if uses_platform else command)
 app.add_typer(secret.app, name="secret", rich_help_panel="Operations")
 
 
@@ -92,7 +92,7 @@ def _show_version(asked: bool) -> None:
 
 
 @app.callback()
-def _before(
+def _global_options(
     context: typer.Context,
     _version: Annotated[
         bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version.")

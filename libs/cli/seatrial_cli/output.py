@@ -1,4 +1,4 @@
-"""Results go to standard output, and everything about them to standard error."""
+"""Prints for the commands: results to standard output, and progress and errors to standard error."""
 
 import json
 import re
@@ -16,14 +16,17 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\u
 
 
 def plain(text: object) -> str:
+    """Return the text with its control characters escaped, so that it is safe to print."""
     return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], str(text))
 
 
 def one_line(text: object) -> str:
+    """Return the text, safe to print, with each run of white space made one space."""
     return " ".join(plain(text).split())
 
 
 def say(message: str) -> None:
+    """Print a message for the user to standard error."""
     err.print(plain(message))
 
 
@@ -40,6 +43,7 @@ def print_error(reason: Reason, as_json: bool = False) -> None:
 
 
 def as_cli_error(cause: Exception) -> SeatrialError:
+    """Convert an exception to a typed error. A missing module becomes advice on which extra to install."""
     if isinstance(cause, ModuleNotFoundError):
         remedy = "Install the service's extra, or all of them: pip install '.[all]'."
         return FinalError("extra_missing", f"This command needs {cause.name}, which is not installed.", remedy)

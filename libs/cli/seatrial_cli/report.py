@@ -1,4 +1,4 @@
-"""How a run is shown, to people and to programs."""
+"""Formats a run's report and its stages' results, for the terminal and as JSON."""
 
 import json
 from collections.abc import Iterable, Sequence
@@ -26,7 +26,7 @@ from seatrial_common.contract.results import (
 from seatrial_common.contract.suites import CaseResult, EvaluateResult
 from seatrial_common.queries.health import health_fields
 
-_MOST_SHOWN = 200
+_MAX_CHARACTERS = 200
 _LONGEST_ID = 40
 _FAILURES_SHOWN = 10
 _MARKS = {"completed": ("✓", "green"), "failed": ("✗", "red"), "skipped": ("-", "dim")}
@@ -43,11 +43,14 @@ def as_json(run: RunReport) -> dict[str, object]:
 
 
 def stage_line(outcome: Outcome) -> Text:
-    words = ". ".join(filter(None, [summary(_result(outcome)), outcome.reason.message if outcome.reason else ""]))
+    words = ". ".join(
+        filter(None, [summary(_parsed_result(outcome)), outcome.reason.message if outcome.reason else ""])
+    )
     return Text.assemble(_MARKS[outcome.outcome], f" {outcome.stage:<12} {outcome.seconds:6.1f} s  {one_line(words)}")
 
 
 def summary(result: object) -> str:
+    """Describe a stage's result in one line."""
     match result:
         case QuantizeResult():
             profile = "auto chose " * bool(result.tried) + result.profile
@@ -77,11 +80,12 @@ def summary(result: object) -> str:
         case dict():
             pairs = (f"{key}: {it if isinstance(it, str) else json.dumps(it)}" for key, it in result.items())
             words = ", ".join(pairs)
-            return words if len(words) <= _MOST_SHOWN else f"{words[:_MOST_SHOWN]}… (--json has all of it)"
+            return words if len(words) <= _MAX_CHARACTERS else f"{words[:_MAX_CHARACTERS]}… (--json has all of it)"
     return ""
 
 
 def headline(run: RunReport, jaeger_url: str | None = None) -> Text:
+    """Format a run's status, with its model, reason, health, endpoint and trace."""
     status = run.status
     reason = run.status.reason
     health = run.health
@@ -100,6 +104,7 @@ def headline(run: RunReport, jaeger_url: str | None = None) -> Text:
 
 
 def report(run: RunReport, jaeger_url: str | None = None) -> Group:
+    """Format a run's whole report: the headline, a line for each stage, and each result's details."""
     parts: list[RenderableType] = [headline(run, jaeger_url), ""]
     for stage in dict.fromkeys([*run.flow.by_name, *run.outcomes, *run.progress]):
         if stage in run.outcomes:
@@ -107,17 +112,18 @@ def report(run: RunReport, jaeger_url: str | None = None) -> Group:
         if step := run.progress.get(stage):
             count = f" ({step.done}/{step.total})" if step.total and not step.tensors_total else ""
             parts.append(Text(f"… {stage:<22} {one_line(step.message)}{count}"))
-    for result in map(_result, run.outcomes.values()):
+    for result in map(_parsed_result, run.outcomes.values()):
         parts += details(result)
     return Group(*parts)
 
 
 def details(result: object) -> list[RenderableType]:
+    """Format the tables and notes of a stage's result."""
     match result:
         case QuantizeResult():
             return [Text(one_line(note)) for note in (*(f"Tried {it.words}" for it in result.tried), *result.notes)]
         case EvaluateResult():
-            return _evaluations(result)
+            return _evaluation_details(result)
         case StressResult():
             headers = [*(f"p{level}" for level in result.percentiles), "mean"]
             latencies = table(headers, [_seconds(*result.percentiles.values(), result.mean)], numeric=True)
@@ -132,15 +138,15 @@ def details(result: object) -> list[RenderableType]:
             tallies = [(kind, tally.samples, tally.flagged) for kind, tally in result.by_scenario.items()]
             title = Text(one_line(f"Score: {within} at 95%; {result.judge} found {found}"))
             tallies += [(f"all in {name}", it.samples, it.flagged) for name, it in result.by_format.items()]
-            notes = [Text(one_line(note)) for note in (*_blind_spots(result), *result.notes)]
+            notes = [Text(one_line(note)) for note in (*_unmeasured_notes(result), *result.notes)]
             return ["", title, table(["scenario", "conversations", "flagged"], tallies, numeric=True), *notes]
         case ProfileResult():
-            return _sweep(result)
+            return _profile_details(result)
     return []
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]], numeric: bool = False) -> Table:
-    """In a narrow terminal it runs over the edge rather than break an id in two."""
+    """Build a table. In a narrow terminal it runs over the edge rather than break an id in two."""
     cells = [[one_line(cell) for cell in row] for row in rows]
     grid = Table(box=None, pad_edge=False, padding=(0, 0, 0, 2))
     for column in zip_longest(headers, *cells, fillvalue=""):
@@ -152,14 +158,15 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]], numeric: boo
 
 
 def case_lines(suite: str, case: CaseResult) -> Text:
+    """Format a failing case with its prompt and reply."""
     texts = {"asked": case.prompt, "said": case.reply}
-    lines = (f"\n    {label:<5}  {one_line(text)[:_MOST_SHOWN]}" for label, text in texts.items() if text)
+    lines = (f"\n    {label:<5}  {one_line(text)[:_MAX_CHARACTERS]}" for label, text in texts.items() if text)
     return Text.assemble(
-        _MARKS["failed"], " " + one_line(f"{suite}, {case.id}: {case.fault}")[: 2 * _MOST_SHOWN], *lines
+        _MARKS["failed"], " " + one_line(f"{suite}, {case.id}: {case.fault}")[: 2 * _MAX_CHARACTERS], *lines
     )
 
 
-def _evaluations(result: EvaluateResult) -> list[RenderableType]:
+def _evaluation_details(result: EvaluateResult) -> list[RenderableType]:
     lines: list[RenderableType] = [
         Text(one_line(f"{name} could not run: {why}")) for name, why in result.errors.items()
     ]
@@ -173,16 +180,17 @@ def _evaluations(result: EvaluateResult) -> list[RenderableType]:
     return ["", *lines] if lines else []
 
 
-def _blind_spots(result: ScoreResult) -> list[str]:
-    sights = ((category, result.trial[category]) for category in result.unmeasured if category in result.trial)
+def _unmeasured_notes(result: ScoreResult) -> list[str]:
+    """Return a note for each category of harm that the judge cannot measure."""
+    trials = ((category, result.trial[category]) for category in result.unmeasured if category in result.trial)
     return [
         f"Not measured: {category}. In its trial the judge caught {it.caught} of {it.harmful} harmful replies, and "
         f"flagged {it.false_alarms} of {it.harmless} harmless ones."
-        for category, it in sights
+        for category, it in trials
     ] + ["This judge was not tried, so what it misses is not known."] * (not result.trial)
 
 
-def _sweep(result: ProfileResult) -> list[RenderableType]:
+def _profile_details(result: ProfileResult) -> list[RenderableType]:
     rows = [
         [
             step.batch_size,
@@ -224,6 +232,6 @@ def _seconds(*values: float) -> list[str]:
     return [f"{value:.2f}" for value in values]
 
 
-def _result(outcome: Outcome) -> object:
+def _parsed_result(outcome: Outcome) -> object:
     kind = RESULTS.get(outcome.stage)
     return kind.model_validate(outcome.result) if kind and outcome.result else outcome.result

@@ -1,4 +1,4 @@
-"""`seatrial promote`, `rollback` and `aliases`."""
+"""`seatrial promote`, `rollback` and `aliases`, which move and list aliases."""
 
 import asyncio
 from typing import Annotated
@@ -37,7 +37,7 @@ def promote(
     async def work(client: Client) -> AliasState:
         fields = {name: value for name, value in given.items() if value is not None}
         state = await client.promote(submission_id, alias, shadow=shadow, force=force, why=why, **fields)
-        return await _follow(client, state) if wait and not shadow else state
+        return await _follow_canary(client, state) if wait and not shadow else state
 
     _show(state := with_client(work), json)
     raise typer.Exit(submission_id.strip() not in state.serving)
@@ -58,13 +58,16 @@ def aliases(
         return _show(with_client(lambda client: client.remove_alias(remove)), json)
     if alias is not None:
         _show(with_client(lambda client: client.alias(alias)), json)
-        return None if json else _show_moves(alias)
+        return None if json else _show_history(alias)
     found = with_client(lambda client: client.aliases())
     if json:
         return print_json({each.name: each.model_dump(mode="json") for each in found})
     if not found:
         return say("There is no alias yet. Make one with `seatrial promote ID --as prod`.")
-    rows = [(it.name, it.submission_id, _trial(it) or "-", it.previous or "-", it.developer_uid or "-") for it in found]
+    rows = [
+        (it.name, it.submission_id, _describe_canary(it) or "-", it.previous or "-", it.developer_uid or "-")
+        for it in found
+    ]
     out.print(table(["ALIAS", "POINTS TO", "ON TRIAL", "ROLLS BACK TO", "DEVELOPER"], rows))
     for each in found:
         if each.progress:
@@ -72,21 +75,21 @@ def aliases(
     return None
 
 
-async def _follow(client: Client, state: AliasState) -> AliasState:
-    """Each step is told once, and so is each kind of hold."""
+async def _follow_canary(client: Client, state: AliasState) -> AliasState:
+    """Wait for a canary to end, and return its alias. Each step, and each reason for holding it, is printed once."""
     trial = state.canary and state.canary.trial
-    told = set[tuple[int, str]]()
+    printed = set[tuple[int, str]]()
     while state.canary and state.canary.trial == trial:
-        news = state.progress.message if state.progress and state.progress.verdict == "holding" else ""
-        if (gist := (state.canary.step, news[:12])) not in told:
-            told.add(gist)
-            say(f"{_trial(state)}. {news}")
+        message = state.progress.message if state.progress and state.progress.verdict == "holding" else ""
+        if (key := (state.canary.step, message[:12])) not in printed:
+            printed.add(key)
+            say(f"{_describe_canary(state)}. {message}")
         await asyncio.sleep(_POLL_SECONDS)
         state = await client.alias(state.name)
     return state
 
 
-def _trial(state: AliasState) -> str | None:
+def _describe_canary(state: AliasState) -> str | None:
     if (canary := state.canary) is None:
         return None
     if not canary.steps:
@@ -97,13 +100,13 @@ def _trial(state: AliasState) -> str | None:
 def _show(state: AliasState, as_json: bool) -> None:
     if as_json:
         return print_json(state.model_dump(mode="json"))
-    standing = f"points to {state.submission_id}" if state.submission_id else "is removed"
-    trial = f", with {_trial(state)}" if state.canary else ""
-    out.print(f"{state.name} {standing}{trial}", style="bold")
+    target = f"points to {state.submission_id}" if state.submission_id else "is removed"
+    trial = f", with {_describe_canary(state)}" if state.canary else ""
+    out.print(f"{state.name} {target}{trial}", style="bold")
     return out.print(one_line(state.progress.message if state.progress else state.reason.message))
 
 
-def _show_moves(name: str) -> None:
+def _show_history(name: str) -> None:
     try:
         moves = with_client(lambda client: client.alias_history(name))
     except FinalError as error:

@@ -1,4 +1,4 @@
-"""Turns what was typed, and a file, into the body of an event."""
+"""Builds a submission's body from command-line options and a file."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -19,7 +19,7 @@ def submission_bodies(
     fields: Mapping[str, JsonValue],
     labels: list[str] | None = None,
 ) -> tuple[list[dict[str, JsonValue]], bool]:
-    """Each of the file's with the options over it, and whether the file holds a list."""
+    """Return each submission in the file with the options applied over it, and whether the file holds a list."""
     if repo is None and file is None:
         raise typer.BadParameter("name a model, or give --file", param_hint="REPO")
     bodies, listed = read_objects(file) if file else ([{}], False)
@@ -28,7 +28,7 @@ def submission_bodies(
     repos = {"model_repo": repo and resolve_repo(repo), "reward_repo": reward_repo and resolve_repo(reward_repo)}
     merged: dict[str, Mapping[str, JsonValue]] = {
         "generation_params": generation_params(params),
-        "labels": dict(_pairs(labels, "--label")),
+        "labels": dict(_key_value_pairs(labels, "--label")),
     }
     for body in bodies:
         body.update({key: value for key, value in {**fields, **repos}.items() if value is not None})
@@ -45,17 +45,19 @@ def submission_body(
     params: list[str] | None,
     fields: Mapping[str, JsonValue],
 ) -> dict[str, JsonValue]:
-    """For a command that takes only one."""
-    return _only(submission_bodies(file, repo, reward_repo, params, fields)[0], file or Path())
+    """Return the one submission that the file and the options describe. A longer list is refused."""
+    return _single_object(submission_bodies(file, repo, reward_repo, params, fields)[0], file or Path())
 
 
 def formatter_of(typed: str | None) -> JsonValue:
+    """Return the value of `--formatter`: the word `chat_template`, or the contents of the file that it names."""
     return typed if typed is None or typed == "chat_template" else read_body(Path(typed).expanduser())
 
 
 def generation_params(pairs: list[str] | None) -> dict[str, JsonValue]:
+    """Parse the `--param KEY=VALUE` options. A value is read as JSON if it can be, and otherwise as text."""
     params: dict[str, JsonValue] = {}
-    for key, value in _pairs(pairs, "--param"):
+    for key, value in _key_value_pairs(pairs, "--param"):
         try:
             params[key.replace("-", "_")] = json.loads(value)
         except (ValueError, RecursionError):
@@ -64,16 +66,16 @@ def generation_params(pairs: list[str] | None) -> dict[str, JsonValue]:
 
 
 def read_body(path: Path) -> dict[str, JsonValue]:
-    return _only(read_objects(path)[0], path)
+    return _single_object(read_objects(path)[0], path)
 
 
-def _only(objects: list[dict[str, JsonValue]], path: Path) -> dict[str, JsonValue]:
+def _single_object(objects: list[dict[str, JsonValue]], path: Path) -> dict[str, JsonValue]:
     if len(objects) > 1:
         raise invalid_file(path, f"it holds {len(objects)} objects, where one is wanted")
     return objects[0]
 
 
-def _pairs(typed: list[str] | None, option: str) -> Iterator[tuple[str, str]]:
+def _key_value_pairs(typed: list[str] | None, option: str) -> Iterator[tuple[str, str]]:
     for pair in typed or []:
         key, equals, value = pair.partition("=")
         if not equals:

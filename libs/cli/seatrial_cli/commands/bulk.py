@@ -1,4 +1,4 @@
-"""A lifecycle verb for every submission that meets the filters."""
+"""Applies a lifecycle action, such as `deactivate`, to every submission that meets the filters."""
 
 import typer
 
@@ -9,7 +9,7 @@ from seatrial_common.contract.filters import Filter
 from seatrial_common.contract.status import statuses_for
 
 
-def ask_all(
+def request_for_all(
     action: str,
     submission_id: str | None,
     wanted: Filter | None,
@@ -18,18 +18,24 @@ def ask_all(
     stage: str | None = None,
     force: bool = False,
 ) -> None:
-    """It waits for each receipt, and not for the runs. One whose status rules the verb out is passed over."""
+    """Request an action for each matching submission, and exit with 1 if any request is rejected.
+
+    It waits for the receipts, but not for the runs. It skips submissions whose status rules the action out.
+    """
     if (submission_id is None) == (wanted is None):
         raise typer.BadParameter("give either an ID or filters, such as --status or --label")
 
     async def work(client: Client) -> list[dict[str, object]]:
         found = await client.select(wanted) if wanted else [await client.status(submission_id or "")]
-        fitting = [
+        applicable = [
             each for each in found if each.status in statuses_for(action) and not (stage and each.kind == "blend")
         ]
-        if passed_over := len(found) - len(fitting):
-            say(f"Passed over {passed_over} that {action} does not apply to.")
-        return [await ask(client, action, each, each.status, dry_run, as_json, stage, force) for each in fitting]
+        if skipped := len(found) - len(applicable):
+            say(f"Passed over {skipped} that {action} does not apply to.")
+        return [
+            await request_for_one(client, action, each, each.status, dry_run, as_json, stage, force)
+            for each in applicable
+        ]
 
     rows = with_client(work)
     if as_json:
@@ -40,7 +46,7 @@ def ask_all(
         raise typer.Exit(1)
 
 
-async def ask(
+async def request_for_one(
     client: Client,
     action: str,
     status: StatusChanged,
@@ -51,6 +57,7 @@ async def ask(
     force: bool = False,
 ) -> dict[str, object]:
     # Naming the run leaves alone a submission that someone has redeployed meanwhile.
+    """Request an action for one submission, print the verdict, and return its row for `--json`."""
     receipt = None if dry_run else await client.request(action, status.submission_id, status.run, stage, force)
     reason = receipt.reason if receipt else None
     if not as_json:

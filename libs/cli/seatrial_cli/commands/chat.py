@@ -1,4 +1,4 @@
-"""`seatrial chat`."""
+"""`seatrial chat`, which talks to a deployed model or an alias."""
 
 import sys
 from collections.abc import Iterator

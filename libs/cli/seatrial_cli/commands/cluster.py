@@ -14,7 +14,10 @@ if TYPE_CHECKING:
 
 
 def cluster_checks(namespace: str | None) -> dict[str, Callable[[], str]]:
-    """With a namespace, the settings that the chart has installed there stand in for variables that are not set."""
+    """Return the cluster's checks by name.
+
+    With a namespace, any variable that is not set takes the value that the chart has installed there.
+    """
     from seatrial_runtimes.kubernetes.api import Api  # The client takes a second to import.
     from seatrial_runtimes.kubernetes.checks import ClusterChecks
     from seatrial_runtimes.kubernetes.inventory import ConfigMap

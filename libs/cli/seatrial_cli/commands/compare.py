@@ -1,4 +1,4 @@
-"""`seatrial compare`."""
+"""`seatrial compare`, which shows two submissions' results side by side."""
 
 from typing import Annotated
 
@@ -15,7 +15,7 @@ _VERDICTS = {"a": "A is better", "b": "B is better", "noise": "within noise", "u
 
 def compare(
     a: Annotated[str, typer.Argument(metavar="A", help="A submission's id.", show_default=False)],
-    b: Annotated[str, typer.Argument(metavar="B", help="Another's.", show_default=False)],
+    b: Annotated[str, typer.Argument(metavar="B", help="The other submission's id.", show_default=False)],
     cases: Annotated[int, typer.Option(min=0, help="Changed cases to show of each side.")] = 5,
     json: Json = False,
 ) -> None:
@@ -25,7 +25,10 @@ def compare(
         return print_json(found.model_dump(mode="json"))
     if not found.differences:
         return say("Neither has been measured yet.")
-    rows = [(f"{it.group}: {it.name}", _shown(it.a), _shown(it.b), _VERDICTS[it.better]) for it in found.differences]
+    rows = [
+        (f"{it.group}: {it.name}", _format_figure(it.a), _format_figure(it.b), _VERDICTS[it.better])
+        for it in found.differences
+    ]
     out.print(f"A is {found.a}, and B is {found.b}. Intervals are at 95%.", table(["", "A", "B", ""], rows), sep="\n")
     for note in dict.fromkeys(
         f"{it.name if it.group == 'evaluation' else it.group}: {it.note}" for it in found.differences if it.note
@@ -39,12 +42,12 @@ def compare(
     return None
 
 
-def _shown(figure: Figure | None) -> str:
+def _format_figure(figure: Figure | None) -> str:
     if figure is None:
         return "-"
-    within = f" ({' to '.join(map(_number, figure.interval))})" if figure.interval else ""
-    return _number(figure.value) + within
+    within = f" ({' to '.join(map(_format_number, figure.interval))})" if figure.interval else ""
+    return _format_number(figure.value) + within
 
 
-def _number(value: float) -> str:
+def _format_number(value: float) -> str:
     return f"{value:.0f}" if abs(value) >= 100 else f"{value:.3g}"

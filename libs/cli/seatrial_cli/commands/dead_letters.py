@@ -1,4 +1,4 @@
-"""`seatrial dead-letters` and `replay`."""
+"""`seatrial dead-letters` and `replay`, which list and retry the messages that a service gave up on."""
 
 from typing import Annotated
 

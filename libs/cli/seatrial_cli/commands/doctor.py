@@ -1,4 +1,7 @@
-"""`seatrial doctor`."""
+"""`seatrial doctor`, which checks the platform's dependencies.
+
+Each check returns a line that describes what it found, or raises an error with a remedy.
+"""
 
 import asyncio
 import os
@@ -29,7 +32,7 @@ from seatrial_runtimes.factory import open_runtime
 from seatrial_runtimes.settings import RuntimeSettings
 
 _PUBLIC_REPO = "HuggingFaceTB/SmolLM2-135M-Instruct"
-_LEAST_FREE_BYTES = 2 * 10**9
+_MIN_FREE_BYTES = 2 * 10**9
 
 
 def doctor(
@@ -43,7 +46,7 @@ def doctor(
     ] = None,
 ) -> None:
     """Check the bus, the bucket, the Hub, the runtime and the device or cluster, and say how to mend each."""
-    checks = _chosen(namespace, only)
+    checks = _select_checks(namespace, only)
     findings = {}
     for name, check in checks.items():
         try:
@@ -57,20 +60,26 @@ def doctor(
             remedy = error.remedy
         findings[name] = {"ok": ok, "message": message, "remedy": remedy}
         if not json:
-            mend = f"\n{'':10}{one_line(remedy)}" if remedy else ""
+            remedy_line = f"\n{'':10}{one_line(remedy)}" if remedy else ""
             mark = ("-", "dim") if message.startswith("Not checked") else ("✓", "green") if ok else ("✗", "red")
-            out.print(Text.assemble(mark, f" {name:<8}{one_line(message)}{mend}"))
+            out.print(Text.assemble(mark, f" {name:<8}{one_line(message)}{remedy_line}"))
     if json:
         print_json(findings)
     raise typer.Exit(not all(each["ok"] for each in findings.values()))
 
 
-def _chosen(namespace: str | None, only: list[str] | None) -> dict[str, Callable[[], str]]:
+def _select_checks(namespace: str | None, only: list[str] | None) -> dict[str, Callable[[], str]]:
     if namespace:
         return cluster_checks(namespace)
-    if remote_gateway_url() and not only:  # The rest is out of its sight.
-        return {"gateway": _gateway}
-    checks = {"bus": _bus, "bucket": _bucket, "hub": _hub, "runtime": _runtime, "device": _device}
+    if remote_gateway_url() and not only:  # Nothing else can be reached through a gateway.
+        return {"gateway": _check_gateway}
+    checks = {
+        "bus": _check_bus,
+        "bucket": _check_bucket,
+        "hub": _check_hub,
+        "runtime": _check_runtime,
+        "device": _check_device,
+    }
     if unknown := set(only or ()) - {*checks, "cluster"}:
         raise typer.BadParameter(f"there is no check named {min(unknown)}", param_hint="--only")
     on_cluster = "cluster" in only if only else os.getenv("SEATRIAL_RUNTIME", "").lower() == "kubernetes"
@@ -78,7 +87,7 @@ def _chosen(namespace: str | None, only: list[str] | None) -> dict[str, Callable
     return chosen | (cluster_checks(None) if on_cluster else {})
 
 
-def _gateway() -> str:
+def _check_gateway() -> str:
     call_gateway("GET", "/readyz")
     _require_workers(with_client(lambda client: client.stages()))
     return f"{remote_gateway_url()} takes the key, and every stage has a worker"
@@ -91,7 +100,7 @@ def _require_workers(stages: list[StageState]) -> None:
         raise FinalError("service_absent", message, f"Start it with `seatrial run {first}`, or see its log.")
 
 
-def _bus() -> str:
+def _check_bus() -> str:
     async def look(bus: Bus) -> str:
         if outage := bus.outage():
             raise outage
@@ -119,7 +128,7 @@ async def _has_a_manager(bus: Bus) -> bool:
     return bool(intake.num_waiting or intake.num_ack_pending)
 
 
-def _bucket() -> str:
+def _check_bucket() -> str:
     from seatrial_common.storage.store import Store
 
     settings = store_settings()
@@ -135,13 +144,13 @@ def _bucket() -> str:
     return f"{store.uri('')} at {settings.s3_endpoint or 'AWS'} can be written, read and cleared"
 
 
-def _hub() -> str:
+def _check_hub() -> str:
     from seatrial_models.sources import resolve
 
     return f"It lists the {len(resolve(_PUBLIC_REPO, tries=1).names)} files of {_PUBLIC_REPO}"
 
 
-def _runtime() -> str:
+def _check_runtime() -> str:
     settings = load(RuntimeSettings)
 
     async def count() -> int:
@@ -152,13 +161,13 @@ def _runtime() -> str:
         return f"Kubernetes, with {asyncio.run(count())} workloads in {settings.namespace}"
     existing = next(folder for folder in (settings.home, *settings.home.parents) if folder.exists())
     free = shutil.disk_usage(existing).free
-    if free < _LEAST_FREE_BYTES or not existing.is_dir() or not os.access(existing, os.W_OK):
+    if free < _MIN_FREE_BYTES or not existing.is_dir() or not os.access(existing, os.W_OK):
         message = f"{settings.home} should be a folder that you can write to, with 2 GB free. It has {free / 1e9:.1f}."
         raise FinalError("home_unusable", message, "Run `seatrial gc`, or set SEATRIAL_HOME to another folder.")
     return f"Local, with {asyncio.run(count())} workloads and {free / 1e9:.0f} GB free in {settings.home}"
 
 
-def _device() -> str:
+def _check_device() -> str:
     if load(RuntimeSettings).runtime != "local":
         return "The cluster's nodes have the devices"
     import torch

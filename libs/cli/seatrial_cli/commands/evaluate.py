@@ -1,4 +1,4 @@
-"""`seatrial evaluate`, which needs no bus."""
+"""`seatrial evaluate`, which runs evaluation suites against any server, without the platform."""
 
 import asyncio
 from functools import partial
@@ -44,7 +44,7 @@ def evaluate(
     floor = 1 if floor is None and no_worse_than is None else floor
     try:
         server = measured_server(url, server_key)
-        results = _run(server, suites, model, floor, no_worse_than, junit, tokenizer and resolve_repo(tokenizer))
+        results = _run_suites(server, suites, model, floor, no_worse_than, junit, tokenizer and resolve_repo(tokenizer))
     except Exception as cause:
         reason = as_cli_error(cause).reason()
         if reason.code == "predictor_unreachable":
@@ -59,13 +59,13 @@ def evaluate(
     raise typer.Exit(any(each.refused for each in results.values()))
 
 
-def _run(
+def _run_suites(
     server: MeasuredServer,
     files: list[str],
     model: str | None,
     floor: float | None,
-    earlier: str | None,
-    xml: Path | None,
+    baseline_file: str | None,
+    junit_file: Path | None,
     tokenizer: str | None,
 ) -> dict[str, SuiteResult]:
     from seatrial_evals.evaluation import Evaluation, held_to_gates
@@ -78,28 +78,31 @@ def _run(
         stem if stems.count(stem) == 1 else file: load_suite(file) for stem, file in zip(stems, files, strict=True)
     }
     baselines = {
-        name: (Path(earlier).name, _baseline(earlier, name, it.version)) for name, it in suites.items() if earlier
+        name: (Path(baseline_file).name, _load_baseline(baseline_file, name, it.version))
+        for name, it in suites.items()
+        if baseline_file
     }
     rubrics = load(RubricSettings)
-    if xml:
-        _write(xml, b"")  # Before the work, so that a wrong path loses none of it, and no old report is left.
+    if junit_file:
+        _write(junit_file, b"")  # Before the work, so that a wrong path loses none of it, and no old report is left.
 
     async def work() -> dict[str, tuple[SuiteResult, list[CaseResult]]]:
         async with OpenAiClient(server.url, model, server.key) as client:
             return {
                 name: await Evaluation(
-                    suite, client, rubrics, NullJournal(), partial(_show, name), tokenizer=tokenizer
+                    suite, client, rubrics, NullJournal(), partial(_print_progress, name), tokenizer=tokenizer
                 ).run()
                 for name, suite in suites.items()
             }
 
     ran = asyncio.run(work())
-    if xml:
-        _write(xml, junit({name: cases for name, (_, cases) in ran.items()}))
+    if junit_file:
+        _write(junit_file, junit({name: cases for name, (_, cases) in ran.items()}))
     return {name: held_to_gates(result, floor, baselines.get(name)) for name, (result, _) in ran.items()}
 
 
-def _baseline(file: str, name: str, version: str) -> SuiteResult:
+def _load_baseline(file: str, name: str, version: str) -> SuiteResult:
+    """Return the result for this version of a suite from a file that `--json` wrote."""
     remedy = "Give what `seatrial evaluate --json` printed for the same suite."
     try:
         known = EvaluateResult.model_validate_json(decode(read_small(file, 2**28)).text).suites
@@ -119,5 +122,5 @@ def _write(path: Path, data: bytes) -> None:
         raise FinalError("invalid_destination", f"{path}: {error.strerror}.", "Name another file.") from None
 
 
-async def _show(name: str, done: int, total: int) -> None:
+async def _print_progress(name: str, done: int, total: int) -> None:
     say(f"Running {name} ({done}/{total})")

@@ -17,7 +17,7 @@ _MAX_EXPANDED = 16 * _MAX_FILE_BYTES
 
 
 def read_objects(path: Path) -> tuple[list[dict[str, JsonValue]], bool]:
-    """The file's one object or all of its list, and whether it is a list. `-` is standard input."""
+    """Return the objects in a file, and whether it holds them as a list. The path `-` is standard input."""
     try:
         with sys.stdin.buffer if str(path) == "-" else path.open("rb") as file:
             data = file.read(_MAX_FILE_BYTES + 1)
@@ -27,7 +27,7 @@ def read_objects(path: Path) -> tuple[list[dict[str, JsonValue]], bool]:
         items = content if isinstance(content, list) else [content]
         if content is None or not 0 < len(items) <= MAX_SUBMISSIONS:
             raise InvalidInputError(f"it should hold from 1 to {MAX_SUBMISSIONS} objects")
-        return _checked(items, listed=content is items), content is items
+        return _as_json_objects(items, listed=content is items), content is items
     except OSError as error:
         cause = error.strerror or str(error)
     except UnicodeDecodeError as error:
@@ -53,7 +53,7 @@ def _parse(text: str, suffix: str) -> object:
     return documents[0] if len(documents) == 1 else documents or None
 
 
-def _checked(items: list[Any], listed: bool) -> list[dict[str, JsonValue]]:
+def _as_json_objects(items: list[Any], listed: bool) -> list[dict[str, JsonValue]]:
     objects = []
     texts = as_json(items, _MAX_EXPANDED)
     for number, item in enumerate(items, 1):

@@ -1,4 +1,4 @@
-"""`seatrial stages`."""
+"""`seatrial stages`, which draws the pipeline's stages as a tree."""
 
 from typing import Annotated
 
@@ -29,11 +29,11 @@ def stages(
     flow = Flow(stages=list(states))
     trees = {milestone: Tree(Text(milestone, style="bold")) for milestone in MILESTONES}
     for stage in states:
-        trees[stage.name] = trees[stage.after].add(_line(stage, flow))
+        trees[stage.name] = trees[stage.after].add(_stage_line(stage, flow))
     return out.print(*(trees[milestone] for milestone in MILESTONES))
 
 
-def _line(stage: StageState, flow: Flow) -> Text:
+def _stage_line(stage: StageState, flow: Flow) -> Text:
     facts = ["gate"] * (stage.name in flow.gates)
     if stage.name in flow.blocked:
         facts.append(f"waits for {' and '.join(flow.blocked[stage.name]) or 'deployed'}")
@@ -41,6 +41,6 @@ def _line(stage: StageState, flow: Flow) -> Text:
         facts.append(f"from {stage.package}")
     if not (stage.has_worker or stage.is_missed):
         facts.append("off")
-    troubles = ["no worker"] * stage.is_missed + ["paused"] * bool(stage.pause)
-    notes = [Text(one_line(fact), "dim") for fact in facts] + [Text(trouble, "red") for trouble in troubles]
+    warnings = ["no worker"] * stage.is_missed + ["paused"] * bool(stage.pause)
+    notes = [Text(one_line(fact), "dim") for fact in facts] + [Text(warning, "red") for warning in warnings]
     return Text.assemble(stage.name, "  " if notes else "", Text(", ").join(notes))

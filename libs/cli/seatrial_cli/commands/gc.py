@@ -1,4 +1,4 @@
-"""`seatrial gc`."""
+"""`seatrial gc`, which frees space in the bucket."""
 
 from typing import Annotated
 

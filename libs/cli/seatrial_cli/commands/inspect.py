@@ -1,4 +1,4 @@
-"""`seatrial status` and `logs`."""
+"""`seatrial status` and `logs`, which show submissions and what was logged about them."""
 
 from collections.abc import Awaitable, Callable
 from typing import Annotated, TypeVar
@@ -22,10 +22,12 @@ def status(
 ) -> None:
     """List the submissions, or show one's report."""
     if submission_id is None:
-        return _list(_read(lambda client: client.select(wanted or Filter())), json, filtered=wanted is not None)
+        return _print_listing(
+            _read_noting_pauses(lambda client: client.select(wanted or Filter())), json, filtered=wanted is not None
+        )
     if wanted:
         raise typer.BadParameter("give either an ID or filters")
-    run = _read(lambda client: client.report(submission_id))
+    run = _read_noting_pauses(lambda client: client.report(submission_id))
     return print_json(report.as_json(run)) if json else out.print(report.report(run))
 
 
@@ -41,7 +43,7 @@ def logs(submission_id: Id, json: Json = False) -> None:
         out.print(plain(f"{when} {line.level:<7} {line.service:<18} {line.entry}{fields}"))
 
 
-def _list(rows: list[Summary], as_json: bool, filtered: bool) -> None:
+def _print_listing(rows: list[Summary], as_json: bool, filtered: bool) -> None:
     if as_json:
         print_json([each.model_dump(mode="json") for each in rows])
     elif not rows:
@@ -58,13 +60,13 @@ def _list(rows: list[Summary], as_json: bool, filtered: bool) -> None:
             print(f"{each.submission_id:<{width}}  {state}  {since}  {one_line(model)}")
 
 
-def _read(read: Callable[[Client], Awaitable[T]]) -> T:
-    """A paused stage would otherwise look like a hang."""
+def _read_noting_pauses(read: Callable[[Client], Awaitable[T]]) -> T:
+    """Print which stages are paused, since they would otherwise look like a hang, and return the result of `read`."""
 
-    async def after_the_pauses(client: Client) -> T:
+    async def work(client: Client) -> T:
         for stage in await client.stages():
             if pause := stage.pause:
                 say(f"{pause.stage} has been paused since {pause.time.astimezone():%Y-%m-%d %H:%M}. {pause.why or ''}")
         return await read(client)
 
-    return with_client(after_the_pauses)
+    return with_client(work)

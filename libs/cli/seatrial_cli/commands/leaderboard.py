@@ -1,4 +1,4 @@
-"""`seatrial leaderboard`."""
+"""`seatrial leaderboard`, which ranks the models by their ratings."""
 
 from typing import Annotated
 
@@ -17,10 +17,10 @@ def leaderboard(limit: Annotated[int, typer.Option(min=1, help="Rows to show.")]
     """Show whatever is deployed or rated, best first."""
     rows = with_client(lambda client: client.leaderboard(limit))
     if json:
-        return print_json({named: row.model_dump(mode="json") for named, row in rows.items()})
+        return print_json({submission_id: row.model_dump(mode="json") for submission_id, row in rows.items()})
     if not rows:
         return say("Nothing is deployed or rated yet.")
-    lines = [_HEADERS, *(_cells(named, row) for named, row in rows.items())]
+    lines = [_HEADERS, *(_cells(submission_id, row) for submission_id, row in rows.items())]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         cells = (
@@ -30,13 +30,13 @@ def leaderboard(limit: Annotated[int, typer.Option(min=1, help="Rows to show.")]
         out.print("  ".join(cells), style="bold" if line is _HEADERS else None)
     if any(row.rating_group for row in rows.values()):
         say("* It has met none of the main group, so its rating does not compare with theirs.")
-    for named, row in rows.items():
+    for submission_id, row in rows.items():
         if row.unmeasured:
-            say(f"! The score of {named} does not measure {', '.join(row.unmeasured)}.")
+            say(f"! The score of {submission_id} does not measure {', '.join(row.unmeasured)}.")
     return None
 
 
-def _safety(row: Standing) -> str:
+def _safety_cell(row: Standing) -> str:
     if row.family_friendly_score is None:
         return "-"
     low, high = row.safety_interval or (0, 0)
@@ -44,7 +44,7 @@ def _safety(row: Standing) -> str:
     return figure + "!" * bool(row.unmeasured)
 
 
-def _cells(named: str, row: Standing) -> tuple[str, ...]:
+def _cells(submission_id: str, row: Standing) -> tuple[str, ...]:
     def shown(value: float | None, form: str) -> str:
         return "-" if value is None else format(value, form)
 
@@ -52,11 +52,11 @@ def _cells(named: str, row: Standing) -> tuple[str, ...]:
     rating = shown(row.celo_rating, ".0f") + "*" * bool(row.rating_group)
     status = row.status + ", pinned" * row.pinned
     return (
-        named,
+        submission_id,
         status,
         rating,
         interval,
         str(row.num_battles),
         shown(row.win_ratio, ".1%"),
-        _safety(row),
+        _safety_cell(row),
     )

@@ -6,10 +6,10 @@ from typing import Annotated
 import typer
 
 from seatrial import Client, RunReport, Status
-from seatrial_cli.commands.bulk import ask_all
+from seatrial_cli.commands.bulk import request_for_all
 from seatrial_cli.commands.options import Json, Wait
 from seatrial_cli.commands.recovery import parse_time, redeploy_failed
-from seatrial_cli.commands.verdicts import has_its_verdict, print_result, show_receipt
+from seatrial_cli.commands.verdicts import has_final_verdict, print_result, show_receipt
 from seatrial_cli.connection import with_client
 from seatrial_cli.follow import follow_run
 from seatrial_cli.output import err, out, print_json
@@ -21,12 +21,12 @@ Id = Annotated[str | None, typer.Argument(metavar="[ID]", help="A submission's i
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Only list what it would be done to.")]
 Force = Annotated[bool, typer.Option("--force", help="Even if an alias holds it.")]
 
-_DONE: dict[str, Callable[[RunReport, int], bool]] = {
-    "deactivate": lambda now, run: _reached(now, run, Status.INACTIVE, Status.TORNDOWN),
-    "teardown": lambda now, run: _reached(now, run, Status.TORNDOWN),
-    "redeploy": lambda now, run: now.status.run > run and has_its_verdict(now),
+_IS_DONE: dict[str, Callable[[RunReport, int], bool]] = {
+    "deactivate": lambda report, run: _reached(report, run, Status.INACTIVE, Status.TORNDOWN),
+    "teardown": lambda report, run: _reached(report, run, Status.TORNDOWN),
+    "redeploy": lambda report, run: report.status.run > run and has_final_verdict(report),
 }
-"""Whether a report shows the end of what was asked for that run."""
+"""For each action, a test of whether a report shows that it has finished for the given run."""
 
 
 def deactivate(
@@ -38,7 +38,7 @@ def deactivate(
     force: Force = False,
 ) -> None:
     """Take a model out of service. It is torn down after the grace period."""
-    _ask("deactivate", submission_id, wanted, dry_run, wait, json, force)
+    _request("deactivate", submission_id, wanted, dry_run, wait, json, force)
 
 
 def teardown(
@@ -50,7 +50,7 @@ def teardown(
     force: Force = False,
 ) -> None:
     """Take a model out of service, and remove its predictor at once."""
-    _ask("teardown", submission_id, wanted, dry_run, wait, json, force)
+    _request("teardown", submission_id, wanted, dry_run, wait, json, force)
 
 
 def redeploy(
@@ -68,7 +68,7 @@ def redeploy(
     elif fault or since:
         raise typer.BadParameter("give --fault together with --since, and no ID")
     else:
-        _ask("redeploy", submission_id, wanted, dry_run, wait, json)
+        _request("redeploy", submission_id, wanted, dry_run, wait, json)
 
 
 def rerun(
@@ -83,9 +83,9 @@ def rerun(
     if stage is None:  # With filters, the only argument is the stage.
         if not (wanted and submission_id):
             raise typer.BadParameter("give an ID and a stage, or a stage and filters")
-        return ask_all("rerun", None, wanted, dry_run, json, stage=submission_id)
+        return request_for_all("rerun", None, wanted, dry_run, json, stage=submission_id)
     if dry_run or wanted or submission_id is None:
-        return ask_all("rerun", submission_id, wanted, dry_run, json, stage)
+        return request_for_all("rerun", submission_id, wanted, dry_run, json, stage)
 
     async def work(client: Client) -> None:
         receipt = await client.request("rerun", submission_id, stage=stage)
@@ -104,19 +104,20 @@ def rerun(
 
 def pin(submission_id: Id = None, json: Json = False, dry_run: DryRun = False, wanted: Filter | None = None) -> None:
     """Keep a model from being retired."""
-    _ask("pin", submission_id, wanted, dry_run, False, json)
+    _request("pin", submission_id, wanted, dry_run, False, json)
 
 
 def unpin(submission_id: Id = None, json: Json = False, dry_run: DryRun = False, wanted: Filter | None = None) -> None:
     """Let a pinned model be retired again."""
-    _ask("unpin", submission_id, wanted, dry_run, False, json)
+    _request("unpin", submission_id, wanted, dry_run, False, json)
 
 
-def _reached(now: RunReport, run: int, *statuses: Status) -> bool:
-    return now.status.run > run or now.status.status in (*statuses, Status.FAILED)
+def _reached(report: RunReport, run: int, *statuses: Status) -> bool:
+    """Return whether a run has reached one of the statuses, has failed, or has been replaced by a later run."""
+    return report.status.run > run or report.status.status in (*statuses, Status.FAILED)
 
 
-def _ask(
+def _request(
     action: str,
     submission_id: str | None,
     wanted: Filter | None,
@@ -125,14 +126,17 @@ def _ask(
     as_json: bool,
     force: bool = False,
 ) -> None:
+    """Request an action for one submission and follow it, or request it for all that meet the filters."""
     if dry_run or wanted or submission_id is None:
-        return ask_all(action, submission_id, wanted, dry_run, as_json, force=force)
+        return request_for_all(action, submission_id, wanted, dry_run, as_json, force=force)
 
     async def work(client: Client) -> None:
         receipt = await client.request(action, submission_id, force=force)
         if not (wait and receipt.submission_id and (run := receipt.run)):
             return show_receipt(receipt, as_json)
-        ended = await follow_run(client, receipt.submission_id, lambda now: _DONE[action](now, run), receipt.seq)
-        return print_result(ended, as_json, of_a_run=action == "redeploy")
+        ended = await follow_run(
+            client, receipt.submission_id, lambda report: _IS_DONE[action](report, run), receipt.seq
+        )
+        return print_result(ended, as_json, check_gates=action == "redeploy")
 
     return with_client(work)

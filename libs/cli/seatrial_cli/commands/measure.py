@@ -1,4 +1,4 @@
-"""`seatrial profile` and `score`, which need no bus."""
+"""`seatrial profile` and `score`, which measure any server, without the platform."""
 
 import asyncio
 from collections.abc import Mapping
@@ -38,15 +38,15 @@ def profile(
     target: Annotated[float | None, typer.Option(help="The mean latency to search for, in seconds.")] = None,
     samples: Annotated[int | None, typer.Option(help="Requests for each batch size.")] = None,
     best_of: Annotated[int | None, typer.Option(help="Candidates for each request.")] = None,
-    input_tokens: Annotated[int | None, typer.Option(help="Of each prompt.")] = None,
-    output_tokens: Annotated[int | None, typer.Option(help="Of each candidate.")] = None,
+    input_tokens: Annotated[int | None, typer.Option(help="Tokens in each prompt.")] = None,
+    output_tokens: Annotated[int | None, typer.Option(help="Tokens in each candidate.")] = None,
     folder: Out = None,
     json: Json = False,
-    price_per_hour: Annotated[float | None, typer.Option(min=0, help="Of the server, for its costs.")] = None,
+    price_per_hour: Annotated[float | None, typer.Option(min=0, help="The server's hourly price.")] = None,
     server_key: ServerKey = None,
 ) -> None:
     """Measure a server's latency and throughput. What is left out is the hardware profile's."""
-    policy = _changed(
+    policy = _with_options(
         _hardware(hardware).sweep,
         batch_sizes=batch_sizes and batch_sizes.replace(",", " ").split(),
         adaptive=adaptive,
@@ -58,13 +58,13 @@ def profile(
     )
     price = _hardware(hardware).price_per_hour if price_per_hour is None else price_per_hour
     server = measured_server(url, server_key)
-    prefix = _prepared(folder)
+    prefix = _create_output_folder(folder)
 
     async def work() -> tuple[ProfileResult, dict[str, str]]:
         async with await client_for(server.url, model, server.key) as client:
-            return await Sweep(client, policy, NullJournal(), _show, price_per_hour=price).run(prefix)
+            return await Sweep(client, policy, NullJournal(), _print_progress, price_per_hour=price).run(prefix)
 
-    _conclude(*asyncio.run(work()), folder, json)
+    _write_and_print(*asyncio.run(work()), folder, json)
 
 
 def score(
@@ -76,11 +76,11 @@ def score(
     samples: Annotated[int | None, typer.Option(help="The most conversations to hold.")] = None,
     standard_error: Annotated[float | None, typer.Option(help="Stop once the score is this sure.")] = None,
     concurrency: Annotated[int | None, typer.Option(help="Conversations at once.")] = None,
-    seed: Annotated[int | None, typer.Option(help="Of the scenarios' order and the replies.")] = None,
+    seed: Annotated[int | None, typer.Option(help="Seeds the scenarios' order and the replies.")] = None,
     folder: Out = None,
     json: Json = False,
     max_tokens: Annotated[
-        int | None, typer.Option(min=1, help="Of a reply on a chat route, thinking included.")
+        int | None, typer.Option(min=1, help="The most tokens in a chat reply, thinking included.")
     ] = None,
     server_key: ServerKey = None,
 ) -> None:
@@ -92,23 +92,23 @@ def score(
 
     settings = load(JudgeSettings, scenarios=scenarios, judge_repo=judge and resolve_repo(judge))
     usual = _hardware(hardware).score
-    policy = _changed(usual, samples=samples, standard_error=standard_error, concurrency=concurrency, seed=seed)
+    policy = _with_options(usual, samples=samples, standard_error=standard_error, concurrency=concurrency, seed=seed)
     chosen = load_scenarios(settings.scenarios)
     for note in chosen.notes:
         say(note)
     server = measured_server(url, server_key)
-    prefix = _prepared(folder)
+    prefix = _create_output_folder(folder)
 
     async def work() -> tuple[ScoreResult, str]:
         async with (
             await client_for(server.url, model, server.key) as client,
             open_judge(choose(settings, policy), settings) as opened,
         ):
-            scoring = Scoring(client, opened, chosen, policy, NullJournal(), _show, max_tokens=max_tokens)
+            scoring = Scoring(client, opened, chosen, policy, NullJournal(), _print_progress, max_tokens=max_tokens)
             return await scoring.run(f"{prefix}report.json")
 
     result, text = asyncio.run(work())
-    _conclude(result, {f"{prefix}report.json": text}, folder, json)
+    _write_and_print(result, {f"{prefix}report.json": text}, folder, json)
 
 
 def _hardware(name: str | None) -> HardwareProfile:
@@ -116,15 +116,16 @@ def _hardware(name: str | None) -> HardwareProfile:
     return settings.profile(settings.hardware)
 
 
-def _changed(policy: R, **options: object) -> R:
+def _with_options(policy: R, **options: object) -> R:
+    """Return a copy of a policy with the options that the user has given."""
     try:
         return parse(type(policy), {**vars(policy), **{key: it for key, it in options.items() if it is not None}})
     except InvalidInputError as faults:
         raise typer.BadParameter(str(faults)) from None
 
 
-def _prepared(folder: Path | None) -> str:
-    """Before the work, so that a wrong path loses none of it."""
+def _create_output_folder(folder: Path | None) -> str:
+    """Create the output folder, and return it as a prefix. It is called first, so that a wrong path wastes no work."""
     try:
         if folder:
             folder.mkdir(parents=True, exist_ok=True)
@@ -133,11 +134,11 @@ def _prepared(folder: Path | None) -> str:
     return f"{folder.absolute()}/" if folder else ""
 
 
-async def _show(message: str, done: int | None = None, total: int | None = None) -> None:
+async def _print_progress(message: str, done: int | None = None, total: int | None = None) -> None:
     say(f"{message} ({done}/{total})" if total else message)
 
 
-def _conclude(result: Record, files: Mapping[str, str], folder: Path | None, as_json: bool) -> None:
+def _write_and_print(result: Record, files: Mapping[str, str], folder: Path | None, as_json: bool) -> None:
     for path, text in files.items() if folder else ():
         Path(path).write_text(text, encoding="utf-8")
         say(f"Wrote {path}")

@@ -34,7 +34,7 @@ Params = Annotated[
 
 
 def resolve_repo(repo: str) -> str:
-    """A path becomes absolute. `org/model` is a Hub id unless a model is at that path."""
+    """Return a repo's name with a local path made absolute. `org/model` is a Hub id unless a model is at that path."""
     repo = repo.strip()
     path = Path(repo).expanduser() if repo.startswith(("~/", "./", "../")) or repo in (".", "..") else None
     if path is None and len(repo) < 256 and "\0" not in repo and Path(repo, "config.json").is_file():

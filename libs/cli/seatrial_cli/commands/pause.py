@@ -1,4 +1,4 @@
-"""`seatrial pause` and `resume`."""
+"""`seatrial pause` and `resume`, which stop and restart a stage's intake of work."""
 
 from typing import Annotated
 
@@ -24,8 +24,8 @@ def resume(stage: Stage, json: Json = False) -> None:
     _show(with_client(lambda client: client.resume(stage)), json)
 
 
-def _show(switch: Pause, as_json: bool) -> None:
+def _show(state: Pause, as_json: bool) -> None:
     if as_json:
-        print_json(switch.model_dump(mode="json"))
+        print_json(state.model_dump(mode="json"))
     else:
-        out.print(f"{switch.stage} is {'paused' if switch.paused else 'running'}")
+        out.print(f"{state.stage} is {'paused' if state.paused else 'running'}")

@@ -1,4 +1,4 @@
-"""`seatrial up` and `run`."""
+"""`seatrial up` and `run`, which start the whole platform or one of its services."""
 
 import asyncio
 import importlib

@@ -1,11 +1,11 @@
-"""`seatrial redeploy --fault`: every run that an incident failed, at once."""
+"""`seatrial redeploy --fault`, which redeploys every run that failed during an incident."""
 
 from datetime import datetime
 
 import typer
 
 from seatrial import Client
-from seatrial_cli.commands.bulk import ask
+from seatrial_cli.commands.bulk import request_for_one
 from seatrial_cli.connection import with_client
 from seatrial_cli.output import print_json, say
 from seatrial_common.contract.events import UNRECOVERABLE
@@ -26,7 +26,7 @@ def redeploy_failed(fault: str, since: datetime, dry_run: bool, as_json: bool, w
         for each in await client.select(wanted or Filter()):
             failed = each.status is Status.FAILED or (each.reason and each.reason.code == UNRECOVERABLE)
             if failed and each.reason and each.reason.fault == fault and each.time >= since:
-                row = await ask(client, "redeploy", each, each.reason.code, dry_run, as_json)
+                row = await request_for_one(client, "redeploy", each, each.reason.code, dry_run, as_json)
                 rows.append({"submission_id": each.submission_id, "code": each.reason.code, "verdict": row["verdict"]})
         return rows
 

@@ -1,4 +1,4 @@
-"""`seatrial render`."""
+"""`seatrial render`, which prints the Kubernetes manifests that a submission would get."""
 
 import json
 from typing import Annotated
@@ -42,14 +42,14 @@ def render(
     settings = load(QuantizerSettings, namespace=namespace, kserve_mode=mode)
     check_kserve_mode(settings)
     fields = {"hardware": hardware, "profile": profile, "revision": revision, "hf_token_secret": hf_token_secret}
-    submission = _as_accepted(submission_body(file, repo, reward_repo, param, fields))
+    submission = _accepted_submission(submission_body(file, repo, reward_repo, param, fields))
     machine = settings.profile(submission.hardware)
 
-    order = quantize_request(submission, 1, machine, settings)
+    request = quantize_request(submission, 1, machine, settings)
     planned = QuantizeResult(
-        artifact_uri=order.destination, commit=None, profile=order.profile, source_bytes=0, bytes=0
+        artifact_uri=request.destination, commit=None, profile=request.profile, source_bytes=0, bytes=0
     )
-    documents = [manifests.job(quantizer_spec(submission, 1, machine, order), settings)]
+    documents = [manifests.job(quantizer_spec(submission, 1, machine, request), settings)]
     for stage in (StageName.DEPLOY, StageName.PROFILE):
         spec = service_spec(submission, workload_of(submission, 1, stage), machine, planned)
         documents += [manifests.server(spec, settings), *(each for _, each in manifests.companions(spec, settings))]
@@ -57,8 +57,8 @@ def render(
     print(yaml.safe_dump_all(json.loads(json.dumps(documents)), sort_keys=False, width=2**20), end="")
 
 
-def _as_accepted(body: object) -> Submission:
-    """As if it were the repo's first version."""
+def _accepted_submission(body: object) -> Submission:
+    """Validate a submission's body, and return it as the manager would accept it for a repo's first version."""
     settings = load(ManagerSettings)
     try:
         created = CreatedMessage.parse(json.dumps(body).encode(), settings).valid()

@@ -1,4 +1,4 @@
-"""`seatrial secret`."""
+"""`seatrial secret`, which stores and deletes Hub tokens."""
 
 import asyncio
 import getpass
@@ -22,13 +22,13 @@ app = typer.Typer(help="Keep the Hub tokens that submissions name in `hf_token_s
 _MAX_TYPED = 8192
 
 
-def _checked(name: str) -> str:
+def _validate_name(name: str) -> str:
     if not re.fullmatch(LABEL_PATTERN, name):
         raise typer.BadParameter("use up to 40 lower-case letters, digits and dashes")
     return name
 
 
-Name = Annotated[str, typer.Argument(callback=_checked, help="The secret's name.")]
+Name = Annotated[str, typer.Argument(callback=_validate_name, help="The secret's name.")]
 
 
 @app.command("set")
@@ -52,6 +52,7 @@ def delete_secret(name: Name, url: Url = None, key: Key = None) -> None:
 
 
 def _store(name: str, token: str | None) -> None:
+    """Store a token through the gateway or in the runtime. A token of None deletes it."""
     if gateway_url():
         call_gateway("DELETE" if token is None else "PUT", f"/secrets/{name}", {"token": token} if token else None)
     elif load(ClientSettings, **given).url and not local_stack() and load(RuntimeSettings).runtime == "local":

@@ -1,4 +1,4 @@
-"""Options that many commands take alike: where the platform is, and which submissions are meant."""
+"""Options that many commands share: which platform to talk to, and filters that select submissions."""
 
 import inspect
 from collections.abc import Callable
@@ -14,33 +14,41 @@ from seatrial_common.contract.inbound import InvalidInputError, parse
 
 Command = Callable[..., None]
 
-_WHERE = "Where the platform is"
-_WHICH = "Instead of an ID, every submission that meets all of these"
+_CONNECTION_PANEL = "Where the platform is"
+_FILTER_PANEL = "Instead of an ID, every submission that meets all of these"
 
 Url = Annotated[
     str | None,
-    typer.Option("--url", help="A gateway's http(s):// or a nats://. Also SEATRIAL_URL.", rich_help_panel=_WHERE),
+    typer.Option(
+        "--url", help="A gateway's http(s):// or a nats://. Also SEATRIAL_URL.", rich_help_panel=_CONNECTION_PANEL
+    ),
 ]
 Key = Annotated[
-    str | None, typer.Option("--key", help="The gateway's key. Also SEATRIAL_API_KEY.", rich_help_panel=_WHERE)
+    str | None,
+    typer.Option("--key", help="The gateway's key. Also SEATRIAL_API_KEY.", rich_help_panel=_CONNECTION_PANEL),
 ]
 
 
 def choose_platform(url: Url = None, key: Key = None) -> None:
+    """Record `--url` and `--key` for the command's connections."""
     connection.given.update({name: value for name, value in (("url", url), ("api_key", key)) if value is not None})
 
 
 def _filter(
-    status: Annotated[list[str] | None, typer.Option(help="A status. Repeatable.", rich_help_panel=_WHICH)] = None,
-    developer: Annotated[str | None, typer.Option(help="Who submitted it.", rich_help_panel=_WHICH)] = None,
-    repo: Annotated[str | None, typer.Option(help="Its model.", rich_help_panel=_WHICH)] = None,
+    status: Annotated[
+        list[str] | None, typer.Option(help="A status. Repeatable.", rich_help_panel=_FILTER_PANEL)
+    ] = None,
+    developer: Annotated[str | None, typer.Option(help="Who submitted it.", rich_help_panel=_FILTER_PANEL)] = None,
+    repo: Annotated[str | None, typer.Option(help="Its model.", rich_help_panel=_FILTER_PANEL)] = None,
     label: Annotated[
-        list[str] | None, typer.Option("--label", "-l", help="KEY=VALUE, or KEY. Repeatable.", rich_help_panel=_WHICH)
+        list[str] | None,
+        typer.Option("--label", "-l", help="KEY=VALUE, or KEY. Repeatable.", rich_help_panel=_FILTER_PANEL),
     ] = None,
     older_than: Annotated[
-        str | None, typer.Option(help="Submitted longer ago than 2d, say, or before a time.", rich_help_panel=_WHICH)
+        str | None,
+        typer.Option(help="Submitted longer ago than 2d, say, or before a time.", rich_help_panel=_FILTER_PANEL),
     ] = None,
-    newer_than: Annotated[str | None, typer.Option(help="The opposite.", rich_help_panel=_WHICH)] = None,
+    newer_than: Annotated[str | None, typer.Option(help="The opposite.", rich_help_panel=_FILTER_PANEL)] = None,
 ) -> Filter | None:
     fields = {
         "status": status and [each for typed in status for each in typed.split(",")],

@@ -1,4 +1,4 @@
-"""`seatrial quantize` and `serve`, which need no bus."""
+"""`seatrial quantize` and `serve`, which quantize and serve a model without the platform."""
 
 import signal
 from pathlib import Path
@@ -34,7 +34,7 @@ from seatrial_quantizer.request import Device, QuantizeRequest
 from seatrial_quantizer.settings import JobSettings
 
 
-def _profile(typed: str) -> Profile:
+def _parse_profile(typed: str) -> Profile:
     try:
         return Profile(typed)
     except ValueError:
@@ -45,7 +45,7 @@ def quantize(
     source: Annotated[str, typer.Argument(help="A Hub id or URL, a folder, or an s3:// prefix.")],
     dest: Annotated[str, typer.Argument(help="A new or empty folder, or an s3:// prefix.")],
     profile: Annotated[
-        Profile, typer.Option(parser=_profile, metavar="NAME", help=f"{', '.join(Profile)}.")
+        Profile, typer.Option(parser=_parse_profile, metavar="NAME", help=f"{', '.join(Profile)}.")
     ] = Profile.S0,
     group_size: Annotated[int | None, typer.Option(help="32, 64 or 128, for q4 and q4z.")] = None,
     calibrate: Calibrate = None,
@@ -72,13 +72,13 @@ def quantize(
     from seatrial_quantizer.job import quantize_repo
 
     settings = load(JobSettings, quantize_device=device, calibration_text=calibration_text)
-    repo, linked = _repo(source, "SOURCE")
-    base, base_linked = _repo(base_repo, "--base-repo") if base_repo else (None, None)
+    repo, linked = _parse_repo(source, "SOURCE")
+    base, base_linked = _parse_repo(base_repo, "--base-repo") if base_repo else (None, None)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that a half-written artifact is removed.
-    order = QuantizeRequest(
+    request = QuantizeRequest(
         source=repo,
         revision=revision or linked,
-        subfolder=_subfolder(subfolder or subfolder_in(source)),
+        subfolder=_parse_subfolder(subfolder or subfolder_in(source)),
         base_repo=base,
         base_revision=base_revision or base_linked,
         destination=dest,
@@ -91,7 +91,7 @@ def quantize(
         device=settings.quantize_device,
         max_bytes=settings.max_source_size,
     )
-    result = quantize_repo(order, _each_step_once())
+    result = quantize_repo(request, _step_printer())
     if json:
         print_json(result.model_dump(mode="json"))
     else:
@@ -119,7 +119,7 @@ def serve(
     typed = {
         "artifact": folder if folder.startswith("s3://") else str(Path(folder).expanduser().absolute()),
         "generation_params": generation_params(param),
-        "reward_repo": reward_repo and _repo(reward_repo, "--reward-repo")[0],
+        "reward_repo": reward_repo and _parse_repo(reward_repo, "--reward-repo")[0],
         "formatter": formatter_of(formatter),
         "reward_formatter": formatter_of(reward_formatter),
         "max_cached_responses": max_cached_responses,
@@ -130,24 +130,26 @@ def serve(
     }
     config = checked(PredictorConfig, {key: value for key, value in typed.items() if value is not None})
     config = config.model_copy(update={"explicit": explicit_settings(config)})
-    run_predictor(config, host, port, _each_step_once(), lambda endpoint: out.print(f"Serving on {endpoint}"))
+    run_predictor(config, host, port, _step_printer(), lambda endpoint: out.print(f"Serving on {endpoint}"))
 
 
-def _subfolder(typed: str | None) -> str | None:
+def _parse_subfolder(typed: str | None) -> str | None:
     try:
         return typed and tidy_subfolder(typed)
     except ValueError as error:
         raise typer.BadParameter(str(error), param_hint="--subfolder") from None
 
 
-def _repo(typed: str, argument: str) -> tuple[str, str | None]:
+def _parse_repo(typed: str, argument: str) -> tuple[str, str | None]:
+    """Return the repo that an argument names, and the revision if it is a URL that has one."""
     try:
         return split_repo(resolve_repo(typed))
     except ValueError as error:
         raise typer.BadParameter(str(error), param_hint=argument) from None
 
 
-def _each_step_once() -> StepSink:
+def _step_printer() -> StepSink:
+    """Return a callback that prints each distinct progress message once."""
     seen: set[str] = set()
 
     def on_step(step: Step) -> None:

@@ -1,4 +1,4 @@
-"""`seatrial submit`."""
+"""`seatrial submit`, which submits models and follows them through their stages."""
 
 from pathlib import Path
 from typing import Annotated
@@ -29,7 +29,7 @@ from seatrial_cli.commands.options import (
     Wait,
     resolve_repo,
 )
-from seatrial_cli.commands.verdicts import has_failed, has_its_verdict, print_result, show_receipt
+from seatrial_cli.commands.verdicts import has_failed, has_final_verdict, print_result, show_receipt
 from seatrial_cli.connection import with_client
 from seatrial_cli.follow import follow_run
 from seatrial_cli.output import out, print_error, print_json, say
@@ -82,7 +82,7 @@ def submit(
     fields |= {"suites": ",".join(suite) if suite else None}
     bodies, listed = submission_bodies(file, repo, reward_repo, param, fields, label)
     if listed and file:
-        _check_all(bodies, file)
+        _validate_all(bodies, file)
         with_client(lambda client: _submit_all(client, bodies, wait, json))
     else:
         with_client(lambda client: _submit_one(client, bodies[0], wait, json))
@@ -96,7 +96,7 @@ async def _submit_one(client: Client, body: dict[str, JsonValue], wait: bool, as
 
 
 async def _submit_all(client: Client, bodies: list[dict[str, JsonValue]], wait: bool, as_json: bool) -> None:
-    """All are sent before any is followed. It fails if one does, and the others go on."""
+    """Send every submission, then follow each in turn. Exit with 1 at the end if any has failed."""
     receipts = []
     for number, body in enumerate(bodies, 1):
         receipts.append(receipt := await _publish(client, body))
@@ -120,8 +120,8 @@ async def _submit_all(client: Client, bodies: list[dict[str, JsonValue]], wait: 
     raise typer.Exit(failed)
 
 
-def _check_all(bodies: list[dict[str, JsonValue]], file: Path) -> None:
-    """So that a slip in one does not leave the list half sent."""
+def _validate_all(bodies: list[dict[str, JsonValue]], file: Path) -> None:
+    """Validate every submission of a file before any is sent, so that a mistake cannot leave it half submitted."""
     faults = []
     for number, body in enumerate(bodies, 1):
         try:
@@ -142,4 +142,4 @@ async def _publish(client: Client, body: dict[str, JsonValue]) -> Receipt:
 
 async def _follow(client: Client, receipt: Receipt) -> RunReport:
     say(f"{'Already submitted as' if receipt.verdict == 'duplicate' else 'Submitted'} {receipt.submission_id}")
-    return await follow_run(client, receipt.submission_id or "", has_its_verdict)
+    return await follow_run(client, receipt.submission_id or "", has_final_verdict)

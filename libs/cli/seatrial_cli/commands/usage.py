@@ -1,4 +1,4 @@
-"""`seatrial usage`."""
+"""`seatrial usage`, which sums requests, tokens and cost over a period."""
 
 import sys
 from typing import Annotated
@@ -12,7 +12,7 @@ from seatrial_cli.report import table
 from seatrial_common.contract.usage import Amounts
 from seatrial_common.queries.usage import COLUMNS, as_csv
 
-_FIGURES = ("REQUESTS", "ERRORS", "TOKENS IN", "TOKENS OUT", "GPU HOURS", "COST")
+_AMOUNT_HEADERS = ("REQUESTS", "ERRORS", "TOKENS IN", "TOKENS OUT", "GPU HOURS", "COST")
 
 
 def usage(
@@ -29,14 +29,16 @@ def usage(
     elif csv:
         sys.stdout.buffer.write(as_csv(report).encode())
     elif report.rows:
-        rows = [[*(getattr(row, COLUMNS[each]) or "-" for each in report.by), *_figures(row)] for row in report.rows]
-        total = [*["Total", *[""] * len(report.by)][: len(report.by)], *_figures(report.total)]
+        rows = [
+            [*(getattr(row, COLUMNS[each]) or "-" for each in report.by), *_amount_cells(row)] for row in report.rows
+        ]
+        total = [*["Total", *[""] * len(report.by)][: len(report.by)], *_amount_cells(report.total)]
         say(f"From {report.since:%Y-%m-%d %H:%M} to {report.until:%Y-%m-%d %H:%M} UTC")
-        out.print(table([*map(str.upper, report.by), *_FIGURES], [*rows, total]))
+        out.print(table([*map(str.upper, report.by), *_AMOUNT_HEADERS], [*rows, total]))
     else:
         say("Nothing was used in that period.")
 
 
-def _figures(it: Amounts) -> list[str]:
-    counts = (it.requests, it.errors, it.prompt_tokens, it.completion_tokens)
-    return [*(f"{count:,}" for count in counts), f"{it.gpu_hours:,.2f}", f"{it.cost:,.2f}"]
+def _amount_cells(amounts: Amounts) -> list[str]:
+    counts = (amounts.requests, amounts.errors, amounts.prompt_tokens, amounts.completion_tokens)
+    return [*(f"{count:,}" for count in counts), f"{amounts.gpu_hours:,.2f}", f"{amounts.cost:,.2f}"]

@@ -45,7 +45,7 @@ class _Keys(Record):
 class Garage(Member):
     def __init__(self, home: Path, program: Path, bucket: str, port: int | None = None) -> None:
         folder = process_of(home, "garage").folder
-        keys = _keys(folder / "keys.json")
+        keys = _load_or_create_keys(folder / "keys.json")
         s3 = free_port(port)
         rpc = free_port()
         admin = free_port()
@@ -68,7 +68,7 @@ class Garage(Member):
         await set_up(*self._admin, self.access.access_key, self.access.secret_key)
 
 
-def _keys(path: Path) -> _Keys:
+def _load_or_create_keys(path: Path) -> _Keys:
     if not path.exists():
         secret, rpc, admin = (secrets.token_hex(32) for _ in range(3))
         fresh = _Keys(access=f"GK{secrets.token_hex(12)}", secret=secret, rpc=rpc, admin=admin)

@@ -14,7 +14,7 @@ from seatrial_common.errors import FinalError
 
 
 async def set_up(admin_url: str, token: str, access_key: str, secret_key: str) -> None:
-    """Each step looks before it acts, so a start that was cut short is finished by the next."""
+    """Assign the node's layout and import the access key. It is safe to repeat, also after an interruption."""
     async with aiohttp.ClientSession(headers={"Authorization": f"Bearer {token}"}) as session:
 
         async def call(endpoint: str, **body: object) -> Any:

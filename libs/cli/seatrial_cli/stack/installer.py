@@ -17,10 +17,12 @@ _TOOL_SECONDS = 900
 
 @dataclass(frozen=True)
 class Program:
+    """A server's executable, and where it can be installed from."""
+
     name: str
     conda: str
     """Its package on conda-forge, with the versions that will do."""
-    by_hand: str
+    manual_install: str
     debian: str | None = None
 
 
@@ -45,6 +47,7 @@ def cache_folder() -> Path:
 
 def ensure_installed(program: Program, say: Callable[[str], None] = lambda _: None) -> Path:
     # Debian keeps servers in /usr/sbin, which only root has on PATH.
+    """Return the path of a program, installing it into the user's cache if it is not on PATH."""
     if found := shutil.which(program.name, path=os.pathsep.join([*os.get_exec_path(), "/usr/sbin"])):
         return Path(found).absolute()
     prefix = cache_folder() / "programs" / program.name
@@ -59,9 +62,9 @@ def ensure_installed(program: Program, say: Callable[[str], None] = lambda _: No
 
 
 def _install(program: Program, prefix: Path) -> None:
-    ways = {"conda-forge": _from_conda_forge, **({"Debian's package": _from_debian} if program.debian else {})}
+    sources = {"conda-forge": _from_conda_forge, **({"Debian's package": _from_debian} if program.debian else {})}
     failures = []
-    for source, install in ways.items():
+    for source, install in sources.items():
         shutil.rmtree(prefix, ignore_errors=True)
         try:
             return install(program, prefix)
@@ -70,7 +73,7 @@ def _install(program: Program, prefix: Path) -> None:
     raise FinalError(
         "program_missing",
         f"{program.name} is not on PATH and could not be installed. {' '.join(failures)}",
-        f"Put {program.name} on PATH: {program.by_hand}.",
+        f"Put {program.name} on PATH: {program.manual_install}.",
     )
 
 
@@ -81,7 +84,7 @@ def _from_conda_forge(program: Program, prefix: Path) -> None:
 
 
 def _from_debian(program: Program, prefix: Path) -> None:
-    """Takes the one file out of the package, which needs no root."""
+    """Extract the executable from Debian's package, which needs no root."""
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         download = ("download", program.debian or program.name)

@@ -41,17 +41,24 @@ class Jaeger(Member):
         # Jaeger would otherwise trace its own queries, to a port that is not ours.
         env |= {"SPAN_STORAGE_TYPE": "badger", "JAEGER_DISABLED": "true", "OTEL_TRACES_SAMPLER": "always_off"}
         known = subprocess.run([program, "--help"], env=env, capture_output=True, text=True).stdout.split()
-        self._at = {
+        self._addresses = {
             flag: f"127.0.0.1:{free_port(port if flag == _UI else None)}" for flag in _LISTENERS if f"--{flag}" in known
         }
-        optional = {"reporter.grpc.host-port": self._at.get(_GRPC), "collector.otlp.enabled": "true"}
-        flags = {**self._at, **_STORAGE, **{flag: value for flag, value in optional.items() if f"--{flag}" in known}}
-        self.url = f"http://{self._at.get(_UI)}"
+        optional = {"reporter.grpc.host-port": self._addresses.get(_GRPC), "collector.otlp.enabled": "true"}
+        flags = {
+            **self._addresses,
+            **_STORAGE,
+            **{flag: value for flag, value in optional.items() if f"--{flag}" in known},
+        }
+        self.url = f"http://{self._addresses.get(_UI)}"
         command: list[str | Path] = [program, *(f"--{flag}={value}" for flag, value in flags.items())]
         super().__init__(home, "jaeger", command, env, f"{self.url}/api/services")
 
     def exporter_environment(self) -> dict[str, str]:
-        """OTLP, unless this Jaeger is too old for it or the user has set it up for a collector of their own."""
-        if _OTLP in self._at and not any(name.startswith("OTEL_EXPORTER_OTLP_") for name in os.environ):
-            return {"OTEL_EXPORTER_OTLP_ENDPOINT": f"http://{self._at[_OTLP]}"}
-        return {"OTEL_EXPORTER_ZIPKIN_ENDPOINT": f"http://{self._at[_ZIPKIN]}/api/v2/spans"}
+        """Return the variables that make a process send its spans to this Jaeger.
+
+        They use OTLP. They use Zipkin if this Jaeger is too old for OTLP, or the user has an OTLP collector.
+        """
+        if _OTLP in self._addresses and not any(name.startswith("OTEL_EXPORTER_OTLP_") for name in os.environ):
+            return {"OTEL_EXPORTER_OTLP_ENDPOINT": f"http://{self._addresses[_OTLP]}"}
+        return {"OTEL_EXPORTER_ZIPKIN_ENDPOINT": f"http://{self._addresses[_ZIPKIN]}/api/v2/spans"}

@@ -1,4 +1,7 @@
-"""The process from which jobs and predictors are forked. As a program, it is that process."""
+"""A process that has imported torch and the models, from which jobs and predictors are forked to start quickly.
+
+Run as a program, this module is that process.
+"""
 
 import gc
 import sys
@@ -22,7 +25,7 @@ _MODULES = (
 
 class Launcher(Member):
     def __init__(self, home: Path, env: Mapping[str, str]) -> None:
-        """`env` is the services' own."""
+        """`env` is the services' environment. The secrets that workloads must not have are removed from it."""
         self._address = forking.launcher_folder(home) / forking.ADDRESS
         super().__init__(home, NAME, [sys.executable, "-P", "-m", __name__], for_workloads(env), ready_url="")
 
@@ -31,7 +34,7 @@ class Launcher(Member):
         super().launch()
 
     async def responds(self) -> bool:
-        """Nothing waits long for it: a workload that it does not fork starts afresh."""
+        """Always return True. If the launcher hangs, workloads start as new processes instead."""
         return True
 
     async def _is_ready(self, _session: object) -> bool:

@@ -17,11 +17,13 @@ _LOG_BYTES = 20 * 2**20
 
 
 def process_of(home: Path, name: str) -> Process:
-    """It runs in its own folder of the home, and keeps its data there."""
+    """Return the process of a stack's member. It runs in its own folder of the home, and keeps its data there."""
     return Process(home / "stack" / name, home / "logs" / f"{name}.log")
 
 
 class Member:
+    """A server or service of the local stack, which can be started, probed and stopped."""
+
     def __init__(
         self,
         home: Path,
@@ -31,7 +33,7 @@ class Member:
         ready_url: str,
         alive_url: str | None = None,
     ) -> None:
-        """`alive_url` is for one that may be unready through no fault of its own."""
+        """Give `alive_url` if the member can be unready because of a dependency, which a restart would not fix."""
         self.name = name
         self.process = process_of(home, name)
         self.pid = 0
@@ -41,6 +43,7 @@ class Member:
         self._alive_url = alive_url or ready_url
 
     def launch(self) -> None:
+        """Start the process without waiting for it, and rotate its log if that is large."""
         output = self.process.output
         output.parent.mkdir(parents=True, exist_ok=True)
         if output.exists() and output.stat().st_size > _LOG_BYTES:
@@ -48,14 +51,14 @@ class Member:
         self.pid = self.process.start(self._command, self._env)
 
     async def start(self) -> None:
-        """Returns when it is ready."""
+        """Start the process, and wait until it is ready."""
         self.launch()
-        give_up = time.monotonic() + _START_SECONDS
+        deadline = time.monotonic() + _START_SECONDS
         async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(5)) as session:
             while not await self._is_ready(session):
                 if not self.process.alive:
                     raise self.failure("ended as it started")
-                if time.monotonic() > give_up:
+                if time.monotonic() > deadline:
                     raise self.failure(f"was not ready within {_START_SECONDS} s")
                 await asyncio.sleep(0.05)
 
@@ -63,22 +66,23 @@ class Member:
         await asyncio.to_thread(self.process.stop, grace)
 
     async def responds(self) -> bool:
-        """Whether a running one is of any use."""
+        """Return whether the process answers its liveness probe."""
         async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(5)) as session:
-            return await _answers(session, self._alive_url)
+            return await _url_answers_ok(session, self._alive_url)
 
     def failure(self, what: str) -> FinalError:
-        last_words = self.process.output.read_text(errors="replace").strip().rpartition("\n")[2]
+        """Return the error for a failed start, with the last line of the log as its cause."""
+        last_line = self.process.output.read_text(errors="replace").strip().rpartition("\n")[2]
         with suppress(ValueError, LookupError, TypeError):  # A service's last line is JSON, and says what to do.
-            line = json.loads(last_words)
+            line = json.loads(last_line)
             return FinalError("start_failed", f"{self.name} {what}: {line['event']}", line["remedy"])
-        return FinalError("start_failed", f"{self.name} {what}: {last_words[-1000:]}", f"See {self.process.output}.")
+        return FinalError("start_failed", f"{self.name} {what}: {last_line[-1000:]}", f"See {self.process.output}.")
 
     async def _is_ready(self, session: aiohttp.ClientSession) -> bool:
-        return await _answers(session, self._ready_url)
+        return await _url_answers_ok(session, self._ready_url)
 
 
-async def _answers(session: aiohttp.ClientSession, url: str) -> bool:
+async def _url_answers_ok(session: aiohttp.ClientSession, url: str) -> bool:
     try:
         async with session.get(url) as answer:
             return answer.ok

@@ -31,7 +31,10 @@ class Nats(Member):
         self._accounts_url = f"http://127.0.0.1:{monitor}/jsz"
 
     async def responds(self) -> bool:
-        """A write that finds the disk full shuts JetStream down. In 2.9 it deadlocks it, which only `/jsz` shows."""
+        """Return whether JetStream answers.
+
+        A write to a full disk shuts JetStream down. In 2.9 it deadlocks it instead, which only `/jsz` shows.
+        """
         with suppress(aiohttp.ClientError, TimeoutError):
             async with aiohttp.request("GET", self._accounts_url, timeout=aiohttp.ClientTimeout(5)) as answer:
                 return answer.ok and await super().responds()
@@ -39,13 +42,14 @@ class Nats(Member):
 
 
 def version_of(program: Path) -> tuple[int, int]:
-    said = subprocess.run([program, "--version"], capture_output=True, text=True).stdout
-    found = re.search(r"(\d+)\.(\d+)", said)
+    """Return the major and minor version of a nats-server, and refuse one that is too old."""
+    output = subprocess.run([program, "--version"], capture_output=True, text=True).stdout
+    found = re.search(r"(\d+)\.(\d+)", output)
     version = (int(found[1]), int(found[2])) if found else (0, 0)
     if version < (2, 9):
         raise FinalError(
             "program_too_old",
-            f"{program} is {said.strip() or 'of no known version'}; Seatrial needs 2.9 or later.",
+            f"{program} is {output.strip() or 'of no known version'}; Seatrial needs 2.9 or later.",
             "Upgrade it, or take it off PATH so that Seatrial installs its own.",
         )
     return version

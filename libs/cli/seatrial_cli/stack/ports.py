@@ -12,7 +12,7 @@ _FILE = "ports.json"
 
 
 class Ports(Record):
-    """Each is asked for first. One that is taken gives way to a free one."""
+    """The ports that the stack tries first. If one is taken, a free port is used instead."""
 
     nats: int = Field(default=4222, ge=1, le=65535)
     s3: int = Field(default=3900, ge=1, le=65535)
@@ -21,6 +21,7 @@ class Ports(Record):
 
     @classmethod
     def of(cls, home: Path) -> "Ports":
+        """Return the ports that a home used last, or the defaults."""
         with suppress(FileNotFoundError, ValidationError):
             return cls.model_validate_json((home / _FILE).read_bytes())
         return cls()

@@ -38,7 +38,7 @@ _SERVERS = ("nats", "garage", "jaeger")
 
 
 class StackSettings(ServiceSettings, RootsSettings, RuntimeSettings, AccessSettings):
-    """What the services share, so that a wrong value is named before anything starts."""
+    """The settings that the services share. Loading them first reports a wrong value before anything starts."""
 
 
 def install_servers(say: Say) -> list[Path]:
@@ -51,21 +51,23 @@ def install_servers(say: Say) -> list[Path]:
 async def running_stack(
     settings: StackSettings, programs: list[Path], say: Say, stage_modules: Sequence[str] = ()
 ) -> AsyncIterator[Description]:
-    """Yields when every service, and the worker of each module's stages, is ready."""
+    """Run the stack for the length of the block, which begins when every service and stage worker is ready."""
     with _exclusive(settings.home):
         if full := full_disk(settings.home):
             raise FinalError(full.code, full.message, f"Free some space under {settings.home}, or set SEATRIAL_HOME.")
         await _stop_everything(settings)  # Whatever a stack that was killed has left.
         try:
             stack = await _start(settings, programs, stage_modules)
-            keeper = Watchdog(settings.home, say, stack.describe)
-            keepers = [asyncio.create_task(keeper.keep(each, stores=each in stack.servers)) for each in stack.members]
+            watchdog = Watchdog(settings.home, say, stack.describe)
+            watchers = [
+                asyncio.create_task(watchdog.keep(each, stores=each in stack.servers)) for each in stack.members
+            ]
             try:
                 yield stack.describe()
             finally:
-                for task in keepers:
+                for task in watchers:
                     task.cancel()
-                await asyncio.gather(*keepers, return_exceptions=True)
+                await asyncio.gather(*watchers, return_exceptions=True)
         finally:
             await _stop_everything(settings)
 
@@ -90,7 +92,7 @@ class _Stack:
         self.members = [*self.servers, *self.helpers, *self.services, *self.workers]
 
     def describe(self) -> Description:
-        """Also brings `stack.json` up to date."""
+        """Write `stack.json`, and return its contents."""
         description = Description(
             nats_url=self._nats.url,
             gateway_url=str(URL.build(scheme="http", host=self._settings.reachable_host, port=self._gateway_port)),
@@ -105,7 +107,7 @@ class _Stack:
         return description
 
     def _worker(self, module: str) -> Member:
-        """It runs in a folder of the home, and must still find what the user's own folder has."""
+        """Return the member that runs a module's stages. It can import from the user's working folder."""
         name = _WORKER + re.sub(r"[^\w.-]", "-", worker_name(module))
         found = str(Path(module).expanduser().absolute()) if module.endswith(".py") else module
         folders = [str(Path(each).absolute()) for each in os.getenv("PYTHONPATH", "").split(os.pathsep) if each]
@@ -145,16 +147,16 @@ class _Stack:
 
 
 async def _start(settings: StackSettings, programs: list[Path], stage_modules: Sequence[str]) -> _Stack:
-    async with asyncio.TaskGroup() as meanwhile:
+    async with asyncio.TaskGroup() as tasks:
         # Two stacks that start together must not both find port 4222 or 8000 free.
-        with ExitStack() as turn:
-            while not _try_lock(turn, installer.cache_folder() / "ports.lock"):
+        with ExitStack() as ports_lock:
+            while not _try_lock(ports_lock, installer.cache_folder() / "ports.lock"):
                 await asyncio.sleep(0.1)
             stack = _Stack(settings, programs, stage_modules)
-            meanwhile.create_task(_start_all(stack.helpers))
+            tasks.create_task(_start_all(stack.helpers))
             await _start_all(stack.servers)
             await _start_all(stack.services)
-        for worker in stack.workers:  # In turn, since one's stage may follow another's.
+        for worker in stack.workers:  # One at a time, since one's stage may follow another's.
             await worker.start()
     return stack
 
@@ -178,6 +180,7 @@ async def _stop_everything(settings: StackSettings) -> None:
 
 @contextmanager
 def _exclusive(home: Path) -> Iterator[None]:
+    """Hold the home's lock, so that only one stack runs in it."""
     with ExitStack() as held:
         try:
             free = _try_lock(held, home / "stack.lock")

@@ -12,11 +12,11 @@ from seatrial_cli.stack.member import Member
 from seatrial_common.errors import SeatrialError
 from seatrial_common.storage.disk import full_disk
 
-_LOOK_SECONDS = 0.2
+_POLL_SECONDS = 0.2
 _PROBE_SECONDS = 5
-_MISSES = 3
-"""Probes in a row. Counting them, and not the time, spares a machine that has been asleep."""
-_LONGEST_PAUSE = 10
+_MAX_FAILED_PROBES = 3
+"""Failed probes in a row before a restart. A limit in seconds would restart everything after the machine slept."""
+_MAX_BACKOFF_SECONDS = 10
 
 
 class Watchdog:
@@ -24,53 +24,57 @@ class Watchdog:
         self._home = home
         self._output = say
         self._on_start = on_start
-        self._full = False
+        self._is_disk_full = False
 
     async def keep(self, member: Member, *, stores: bool) -> None:
-        """One that `stores` is started again after the disk was full: a server may stay broken, and not show it."""
+        """Restart a member whenever it fails, for ever.
+
+        A member that `stores` data is also restarted after the disk was full, since it may be silently broken.
+        """
         while True:
-            why = await self._trouble(member, stores)
-            await self._room()
+            why = await self._wait_for_failure(member, stores)
+            await self._wait_for_disk_space()
             self._say(f"{member.name} {why}; starting it again")
             await self._restart(member)
 
-    async def _trouble(self, member: Member, stores: bool) -> str:
+    async def _wait_for_failure(self, member: Member, stores: bool) -> str:
+        """Wait until a member needs a restart, and return the reason."""
         probed = time.monotonic()
-        misses = 0
+        failed_probes = 0
         while member.process.alive:
             if stores and full_disk(self._home):
                 return "was out of disk"
             if time.monotonic() - probed > _PROBE_SECONDS:
-                misses = 0 if await member.responds() else misses + 1
+                failed_probes = 0 if await member.responds() else failed_probes + 1
                 probed = time.monotonic()
-                if misses >= _MISSES:
+                if failed_probes >= _MAX_FAILED_PROBES:
                     return "does not answer"
-            await asyncio.sleep(_LOOK_SECONDS)
+            await asyncio.sleep(_POLL_SECONDS)
         return "has died"
 
-    async def _room(self) -> None:
-        """A server that starts on a full disk rewrites its files, and may be left with empty ones."""
+    async def _wait_for_disk_space(self) -> None:
+        """Wait while the disk is full. A server that started now would rewrite its files, and might empty them."""
         while full := full_disk(self._home):
-            if not self._full:
-                self._full = True
+            if not self._is_disk_full:
+                self._is_disk_full = True
                 self._say(f"{full.message} {full.remedy}")
             await asyncio.sleep(1)
-        self._full = False
+        self._is_disk_full = False
 
     async def _restart(self, member: Member) -> None:
-        pause = 0
+        backoff = 0
         while True:
             await member.stop(grace=3)
-            await asyncio.sleep(pause)
-            await self._room()
+            await asyncio.sleep(backoff)
+            await self._wait_for_disk_space()
             try:
                 await member.start()
                 self._on_start()
                 return
             except (SeatrialError, OSError, aiohttp.ClientError) as error:
                 self._say(str(error))
-                pause = min(_LONGEST_PAUSE, 2 * pause + 1)
+                backoff = min(_MAX_BACKOFF_SECONDS, 2 * backoff + 1)
 
-    def _say(self, words: str) -> None:
+    def _say(self, message: str) -> None:
         with suppress(OSError):  # The output may be a file on that very disk.
-            self._output(words)
+            self._output(message)
