@@ -23,10 +23,14 @@ async def test_a_recorded_stream_opens_whole_and_is_carried_on(bus):
     for line in (RECORDED / "streams.jsonl").read_text().splitlines():
         message = json.loads(line)
         await bus.js.publish(message["subject"], json.dumps(message["body"]).encode())
-    stored = (await bus.js.stream_info("SUBMISSIONS")).state.messages
+
+    async def public_events():
+        return (await bus.js.stream_info("SUBMISSIONS", subjects_filter="submission.>")).state.subjects
+
+    stored = await public_events()
     async with running(lifespan, ManagerSettings(**QUICK)), gateway() as api:
         await drained(bus, "intake", "requests", "outcomes", "releases")
-        assert (await bus.js.stream_info("SUBMISSIONS")).state.messages == stored
+        assert await public_events() == stored
         assert {name: each["status"] for name, each in (await api("GET", "/models/")).items()} == EXPECTED["statuses"]
         for name in EXPECTED["statuses"]:
             for stage, outcome in (await api("GET", f"/models/{name}"))["stages"].items():

@@ -32,4 +32,4 @@ async def hollow_platform(endpoint="http://127.0.0.1:1"):
 
 
 def worker(*stages, **settings):
-    return running(list(stages), WorkerSettings(**{**QUICK, "max_attempts": 3, **settings}))
+    return running(list(stages), WorkerSettings(**{**QUICK, "max_attempts": 3, **settings}), announce=False)

@@ -2,18 +2,21 @@
 
 import asyncio
 import uuid
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 
 from seatrial import Stage
-from seatrial_common.contract.events import Outcome, Reason, StatusChanged
+from seatrial_common.contract.events import Outcome, Reason, Released, Rerun, RunEvent, StatusChanged
 from seatrial_common.contract.flow import Flow
 from seatrial_common.contract.submission import Created
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.messaging.streams import declare_streams
+from seatrial_common.messaging.subscriptions import Subscription
 from seatrial_common.process.service import run_components
 from seatrial_common.queries.flow import flow_to_pin
+from seatrial_common.stages.announcements import announce_ready_stages, announce_rerun
 
 QUICK = {"ack_wait": 1, "retry_delay": 0.01, "retry_delay_max": 0.05}
+ANNOUNCERS = {"test-statuses": StatusChanged, "test-outcomes": Outcome, "test-releases": Released}
 SMALL_CHECKS = {
     "engine": "embedded",
     "stress": {"timeout": 60},
@@ -23,17 +26,20 @@ SMALL_CHECKS = {
 
 
 @asynccontextmanager
-async def running(lifespan, settings):
-    """`lifespan` is a service's own, or a list of components. Each has a connection of its own, as a replica would."""
+async def running(lifespan, settings, announce=True):
+    """`lifespan` is a service's own, or a list of components. Each has a connection of its own, as a replica would.
+
+    With `announce`, stages are told when they are ready even though no deployment manager runs.
+    """
     ready = asyncio.Event()
 
     async def serve():
         async with Bus.connect(settings, "under-test") as bus:
             await declare_streams(bus.js, 1)
-            if isinstance(lifespan, list):
-                return await run_components(lifespan, bus, settings, ready.set)
-            async with lifespan(settings, bus) as components:
-                return await run_components(components, bus, settings, ready.set)
+            async with nullcontext(lifespan) if isinstance(lifespan, list) else lifespan(settings, bus) as components:
+                has_stages = any(isinstance(each, Stage) for each in components)
+                announcer = _announcer(bus) if announce and has_stages else []
+                return await run_components([*components, *announcer], bus, settings, ready.set)
 
     service = asyncio.create_task(serve())
     service.add_done_callback(lambda _: ready.set())
@@ -46,6 +52,19 @@ async def running(lifespan, settings):
         service.cancel()
         (ending,) = await asyncio.gather(service, return_exceptions=True)
         assert isinstance(ending, asyncio.CancelledError), ending
+
+
+def _announcer(bus):
+    """The one part of the deployment manager that a stage cannot do without."""
+
+    async def announce(delivery):
+        event = delivery.read(RunEvent)
+        await announce_ready_stages(bus, event.submission_id, event.run)
+
+    return [
+        Subscription("test-reruns", Rerun.at(), lambda delivery: announce_rerun(bus, delivery.read(Rerun))),
+        *(Subscription(name, kind.at(), announce) for name, kind in ANNOUNCERS.items()),
+    ]
 
 
 def submission(submission_id="model_v1", uid=None, created_seq=1, **fields):
@@ -88,4 +107,13 @@ async def deployed(bus, submission_id="model_v1", **fields):
 
 def built_in(name, work, slots=1, cleanup=None, admit=None):
     """A built-in stage with other work."""
-    return Stage(name, Flow().by_name[name], work, slots, cleanup=cleanup, admit=admit)
+    return Stage(
+        name,
+        Flow().by_name[name],
+        work,
+        slots,
+        cleanup=cleanup,
+        admit=admit,
+        uses_model=False,
+        retry_until_done=name == "teardown",
+    )

@@ -5,6 +5,9 @@ import inspect
 import time
 
 from seatrial_common.contract.events import Outcome, StatusChanged
+from seatrial_common.queries.flow import current_flow
+from seatrial_common.records.readiness import consumer_name
+from tests.support.services import ANNOUNCERS
 
 MEASURES = ("fidelity", "score", "profile")
 
@@ -37,10 +40,18 @@ async def status_is(bus, submission_id, wanted, run=1, seconds=120):
 
 
 async def drained(bus, *consumers):
-    """Returns when the consumers have acknowledged everything."""
+    """Returns when the consumers have acknowledged everything.
+
+    A stage's name stands for its consumer, and for those that announce that it is ready.
+    """
+    stages = (await current_flow(bus)).by_name.keys() & consumers
+    names = [consumer_name(name) if name in stages else name for name in consumers]
+    if stages:
+        existing = {each.name for each in await bus.js.consumers_info("SUBMISSIONS")}
+        names = [*existing & {*ANNOUNCERS, "outcomes", "releases"}, *names]
 
     async def probe():
-        infos = [await bus.js.consumer_info("SUBMISSIONS", name) for name in consumers]
+        infos = [await bus.js.consumer_info("SUBMISSIONS", name) for name in names]
         return not any(info.num_pending or info.num_ack_pending for info in infos)
 
     await eventually(probe)

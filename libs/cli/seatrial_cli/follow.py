@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from datetime import timedelta
 from operator import itemgetter
 
 from rich.live import Live
@@ -13,7 +14,10 @@ from rich.text import Text
 from seatrial import Client, RunReport
 from seatrial_cli.output import err, one_line
 from seatrial_cli.report import stage_line
+from seatrial_common.contract.base import now
 
+_BRIEF_WAIT = timedelta(seconds=3)
+"""Every stage waits a moment for its worker, which is not worth a line."""
 _POLL_SECONDS = 0.25
 
 
@@ -41,7 +45,8 @@ def _lines(run: RunReport, after: int) -> list[tuple[object, Text]]:
     ended = [run.outcomes[stage] for stage, seq in sorted(run.ended_at.items(), key=itemgetter(1)) if seq > after]
     lines: list[tuple[object, Text]] = [((each.run, each.stage), stage_line(each)) for each in ended]
     for stage, step in run.progress.items():
-        if step.waiting not in (None, "turn") and not err.is_terminal:
+        is_brief = step.waiting == "worker" and now() - step.time < _BRIEF_WAIT
+        if step.waiting not in (None, "turn") and not is_brief and not err.is_terminal:
             lines.append(((step.run, stage, step.waiting), Text(f"… {stage:<12}  {one_line(step.message)}")))
     return lines
 

@@ -34,12 +34,21 @@ async def lifespan(settings: DeployerSettings, bus: Bus) -> AsyncIterator[list[C
             "deploy",
             after="quantize",
             gate=True,
+            waits_for_gates=True,
+            uses_model=False,
             repeatable=False,
             slots=settings.deploy_slots,
             admit=deployments.admit,
             cleanup=deployments.after_deploy,
         )
-        teardown = stage("teardown", after="released", repeatable=False, slots=settings.teardown_slots)
+        teardown = stage(
+            "teardown",
+            after="released",
+            repeatable=False,
+            uses_model=False,
+            retry_until_done=True,
+            slots=settings.teardown_slots,
+        )
         yield [
             deploy(deployments.deploy),
             teardown(deployments.teardown),

@@ -34,13 +34,6 @@ class Deployments:
         self.starts = Starts(budget.bus, runtime, budget, store)
 
     async def admit(self, run: Run) -> RetryAfter | None:
-        """A pinned gate holds the stage back before it gets here. This waits for one that was set after the run began.
-
-        A gate that fails also fails the run, and so ends the wait.
-        """
-        if StageName.FIDELITY not in run.flow.gates and await _awaits_fidelity(run):
-            await run.progress("Waiting for the fidelity gate", waiting="gate")
-            return RetryAfter(1)
         try:
             server = await self.attachments.server_of(run)
         except SeatrialError:
@@ -88,14 +81,6 @@ class Deployments:
             await self.budget.hold(run, (server := await self.starts.rouse(server)).spec(run.hardware))
             async with turns.shared_turn(run):
                 return await self.starts.start(run, server)
-
-
-async def _awaits_fidelity(run: Run) -> bool:
-    quantized = await run.get(Outcome, stage=StageName.QUANTIZE)
-    if not (quantized and quantized.result and quantized.result.get("gated")):
-        return False
-    measured = await run.get(Outcome, stage=StageName.FIDELITY)
-    return not (measured and measured.result)
 
 
 async def publish_endpoint(run: Run, endpoint: str) -> None:

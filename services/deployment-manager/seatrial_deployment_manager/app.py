@@ -1,10 +1,12 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 
 import aiohttp
 
 from seatrial_common.commands.submissions import INTAKE, REQUESTS
 from seatrial_common.contract.events import HealthChanged, Outcome, Repeated, StatusChanged
+from seatrial_common.contract.flow import Flow
 from seatrial_common.contract.submission import Created
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.messaging.subscriptions import Subscription
@@ -14,11 +16,11 @@ from seatrial_common.queries.roster import Roster
 from seatrial_deployment_manager.aliases.canaries import run_canaries
 from seatrial_deployment_manager.aliases.requests import AliasRequests
 from seatrial_deployment_manager.blends import keep_blend_health
-from seatrial_deployment_manager.gates import skip_removed_stages
 from seatrial_deployment_manager.gauges import follow_statuses, report_gauges
 from seatrial_deployment_manager.intake import Intake
 from seatrial_deployment_manager.lifecycle import Lifecycle
 from seatrial_deployment_manager.ratings.keeper import keep_ratings
+from seatrial_deployment_manager.removed_stages import on_flow_changed
 from seatrial_deployment_manager.requests import Requests
 from seatrial_deployment_manager.settings import ManagerSettings
 from seatrial_deployment_manager.webhooks import webhook_subscriptions
@@ -28,7 +30,7 @@ from seatrial_deployment_manager.webhooks import webhook_subscriptions
 async def lifespan(settings: ManagerSettings, bus: Bus) -> AsyncIterator[list[Component]]:
     await migrate(bus, settings)
     await (roster := Roster(bus)).load()
-    lifecycle = Lifecycle(bus, settings, roster)
+    lifecycle = Lifecycle(bus, settings)
     intake = Intake(bus, settings)
     requests = Requests(bus, lifecycle, AliasRequests(bus, settings))
     components: list[Component] = [
@@ -37,9 +39,9 @@ async def lifespan(settings: ManagerSettings, bus: Bus) -> AsyncIterator[list[Co
         Subscription("outcomes", Outcome.at(), lifecycle.on_outcome, slots=8, give_up=lifecycle.give_up_on_outcome),
         Subscription("repeats", Repeated.at(), lifecycle.on_repeated),
         Subscription("releases", StatusChanged.at(), lifecycle.on_status, slots=8),
+        Subscription("flow", Flow.SUBJECT, partial(on_flow_changed, bus)),
         Subscription("health", HealthChanged.at(), lifecycle.on_health, slots=8),
         lambda: keep_blend_health(bus, roster),
-        lambda: skip_removed_stages(bus, roster),
         lambda: follow_statuses(roster),
         lambda: report_gauges(bus, roster),
         lambda: keep_ratings(bus, roster, lifecycle, settings),

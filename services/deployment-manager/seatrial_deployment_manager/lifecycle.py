@@ -20,15 +20,15 @@ from seatrial_common.contract.events import (
     StageName,
     StatusChanged,
 )
-from seatrial_common.contract.flow import ACCEPTED, DEPLOYED, Flow
 from seatrial_common.contract.status import LIVE, Release, Status, Trigger, decide
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.messaging.subscriptions import Delivery, RetryAfter
 from seatrial_common.queries.flow import current_flow, flow_to_pin, pinned_flow
 from seatrial_common.queries.outcomes import is_refusal
-from seatrial_common.queries.roster import Roster
+from seatrial_common.queries.runs import RunState
+from seatrial_common.stages.announcements import announce_ready_stages
+from seatrial_common.stages.readiness import has_passed_its_gates
 from seatrial_common.telemetry import tracing
-from seatrial_deployment_manager.gates import Gates
 from seatrial_deployment_manager.score_floor import under_the_floor
 from seatrial_deployment_manager.settings import ManagerSettings
 
@@ -36,31 +36,22 @@ log = structlog.get_logger()
 
 
 class Lifecycle:
-    def __init__(self, bus: Bus, settings: ManagerSettings, roster: Roster | None = None) -> None:
-        self._roster = roster
+    def __init__(self, bus: Bus, settings: ManagerSettings) -> None:
         self._bus = bus
         self._settings = settings
         self._delays = {Release.NOW: timedelta(0), Release.AFTER_GRACE: timedelta(seconds=settings.grace_period)}
 
     async def on_outcome(self, delivery: Delivery) -> None:
         outcome = delivery.read(Outcome)
-        status = await self._status_of(outcome.submission_id, outcome.run)
-        if status is None:
-            return
-        flow = await pinned_flow(self._bus, status)
-        gates = Gates(self._bus, outcome, flow)
-        trigger = await self._trigger_of(outcome, flow, gates)
+        state = await announce_ready_stages(self._bus, outcome.submission_id, outcome.run)
+        trigger = _trigger_of(outcome, state) if state else None
         reason = outcome.reason if trigger is Trigger.STAGE_FAILED else None
         if too_low := under_the_floor(outcome, self._settings):
             trigger = Trigger.DEACTIVATE
             reason = too_low
-        awaited = flow.has_passed(outcome) and gates.is_awaited(outcome.stage)
-        if trigger or awaited:
+        if trigger:
             with _status_span(delivery, outcome):
-                if awaited:
-                    await gates.announce(outcome.stage)
-                if trigger:
-                    await self.apply(outcome.submission_id, outcome.run, trigger, delivery.seq, reason)
+                await self.apply(outcome.submission_id, outcome.run, trigger, delivery.seq, reason)
 
     async def on_repeated(self, delivery: Delivery) -> None:
         """A model that a gate now refuses, or whose new score is too low, goes out of service."""
@@ -71,26 +62,12 @@ class Lifecycle:
                 await self.apply(outcome.submission_id, outcome.run, Trigger.DEACTIVATE, delivery.seq, reason)
 
     async def give_up_on_outcome(self, delivery: Delivery, reason: Reason) -> None:
-        """A run whose gate's outcome cannot be acted on would stay pending for ever."""
+        """Fail the run if the outcome that is being set aside is a gate's, or the run would stay pending for ever."""
         stage, submission_id, run = delivery.subject.split(".")[2:]
-        status = await self._status_of(submission_id, int(run))
-        if status and _fails_a_pending_run(stage, await pinned_flow(self._bus, status)):
+        status = await self._bus.get(StatusChanged, submission_id=submission_id)
+        if status and stage in (await pinned_flow(self._bus, status)).gates:
             reason = reason.model_copy(update={"remedy": f"{reason.remedy} Once the cause is mended, redeploy."})
             await self.apply(submission_id, int(run), Trigger.STAGE_FAILED, delivery.seq, reason)
-
-    async def _status_of(self, submission_id: str, run: int) -> StatusChanged | None:
-        """One of that run's statuses, perhaps not its last. None once a later run has begun."""
-        status = self._roster.live.get(submission_id) if self._roster else None
-        if status is None or status.run != run:
-            status = await self._bus.get(StatusChanged, submission_id=submission_id)
-        return status if status and status.run == run else None
-
-    async def _trigger_of(self, outcome: Outcome, flow: Flow, gates: Gates) -> Trigger | None:
-        if outcome.outcome == "failed":
-            return Trigger.STAGE_FAILED if _fails_a_pending_run(outcome.stage, flow) else None
-        if outcome.stage == StageName.TEARDOWN and outcome.outcome == "completed":
-            return Trigger.TORN_DOWN
-        return Trigger.CHECK_PASSED if await gates.all_passed(outcome) else None
 
     async def on_health(self, delivery: Delivery) -> None:
         """Takes a run out of service once its predictor cannot be brought back."""
@@ -103,12 +80,8 @@ class Lifecycle:
     async def on_status(self, delivery: Delivery) -> RetryAfter | None:
         """A release follows from a stored status, so no crash loses one. JetStream is the grace period's timer."""
         status = delivery.read(StatusChanged)
-        if status.kind == "model":
-            await self._tell_the_stages(delivery, status)
-        redeployed = status.status in LIVE and status.previous not in (
-            None,
-            Status.PENDING,
-        )
+        await announce_ready_stages(self._bus, status.submission_id, status.run)
+        redeployed = status.status in LIVE and status.previous not in (None, Status.PENDING)
         if redeployed:
             await self._release(status.submission_id, status.run - 1)
         elif status.release_at is not None:
@@ -116,15 +89,6 @@ class Lifecycle:
                 return RetryAfter(left)
             await self._release(status.submission_id, status.run)
         return None
-
-    async def _tell_the_stages(self, delivery: Delivery, status: StatusChanged) -> None:
-        gates = Gates(self._bus, status, await pinned_flow(self._bus, status))
-        milestone = {Status.PENDING: ACCEPTED, Status.DEPLOYED: DEPLOYED}.get(status.status)
-        with tracing.continued(delivery.headers):
-            if milestone and gates.is_awaited(milestone):
-                await gates.announce(milestone)
-            if status.previous is Status.PENDING:
-                await gates.open_all()
 
     async def apply(self, submission_id: str, run: int, trigger: Trigger, cause: int, reason: Reason | None) -> None:
         """Idempotent: no trigger does anything in the status that it leads to, or in a later run."""
@@ -182,14 +146,20 @@ class Lifecycle:
             kind = history[0].event.kind if history else "model"
             with tracing.span("release", parent, submission_id=submission_id, run=run):
                 released = await self._bus.append_once(Released(submission_id=submission_id, run=run, kind=kind))
+        await announce_ready_stages(self._bus, submission_id, run)
         if released.event.kind == "blend":
             with tracing.span("update status", released.headers, submission_id=submission_id, run=run):
                 await self.apply(submission_id, run, Trigger.TORN_DOWN, released.seq, None)
 
 
-def _fails_a_pending_run(stage: str, flow: Flow) -> bool:
-    """A deferred stage works while its run is pending only as a gate, even one that the run has not pinned."""
-    return stage in flow.gates or (stage in flow.by_name and flow.by_name[stage].deferred)
+def _trigger_of(outcome: Outcome, state: RunState) -> Trigger | None:
+    """Return what an outcome means for its run's status, if anything."""
+    if outcome.outcome == "failed":
+        return Trigger.STAGE_FAILED if outcome.stage in state.flow.gates else None
+    if outcome.stage == StageName.TEARDOWN and outcome.outcome == "completed":
+        return Trigger.TORN_DOWN
+    passed = outcome.stage in state.flow.last_gates and has_passed_its_gates(state.flow, state.outcomes)
+    return Trigger.CHECK_PASSED if passed else None
 
 
 def _status_span(delivery: Delivery, event: RunEvent) -> AbstractContextManager[object]:

@@ -17,6 +17,7 @@ from seatrial_common.messaging.subscriptions import Delivery
 from seatrial_common.queries.aliases import held_by_aliases
 from seatrial_common.queries.flow import current_flow
 from seatrial_common.queries.report import read_report
+from seatrial_common.stages.announcements import announce_rerun
 from seatrial_common.telemetry import tracing
 from seatrial_deployment_manager.aliases.requests import AliasRequests
 from seatrial_deployment_manager.lifecycle import Lifecycle
@@ -49,6 +50,7 @@ class Requests:
                 stage = parse(Requested, read_inbound(delivery.data).body).stage or ""
                 rerun = Rerun(submission_id=receipt.submission_id, run=receipt.run, stage=stage, take=delivery.seq)
                 await self._bus.append_if_newer(rerun, lambda each: each.take)
+                await announce_rerun(self._bus, rerun)
             elif action in ("pin", "unpin"):
                 pin = Pinned(submission_id=receipt.submission_id, pinned=action == "pin", cause_seq=delivery.seq)
                 await self._bus.append_if_newer(pin, lambda each: each.cause_seq)

@@ -17,8 +17,14 @@ async def lifespan(settings: ProfilerSettings, bus: Bus) -> AsyncIterator[list[C
     async with open_runtime(settings) as runtime:
         budget = Budget(bus, budgets(settings))
         profiler = Profiler(runtime, budget, Store(settings))
+        # It may measure a predictor of its own, so it wakes the deployed one only if it needs it.
         profile = stage(
-            "profile", after="deployed", slots=settings.profile_slots, admit=profiler.admit, cleanup=profiler.clean_up
+            "profile",
+            after="deployed",
+            uses_model=False,
+            slots=settings.profile_slots,
+            admit=profiler.admit,
+            cleanup=profiler.clean_up,
         )
         yield [profile(profiler.profile)]
 

@@ -20,8 +20,15 @@ async def lifespan(settings: QuantizerSettings, bus: Bus) -> AsyncIterator[list[
         budget = Budget(bus, gpu_budgets(settings))
         quantizer = Quantizer(runtime, budget, settings)
         fidelity = Fidelity(runtime, budget, settings)
-        job = partial(stage, slots=settings.quantize_slots, repeatable=False)
-        quantize = job("quantize", after="accepted", gate=True, admit=quantizer.admit, cleanup=quantizer.clean_up)
+        job = partial(stage, slots=settings.quantize_slots, repeatable=False, uses_model=False)
+        quantize = job(
+            "quantize",
+            after="accepted",
+            gate=True,
+            waits_for_gates=True,
+            admit=quantizer.admit,
+            cleanup=quantizer.clean_up,
+        )
         measure = job(
             "fidelity",
             after="quantize",
@@ -33,7 +40,8 @@ async def lifespan(settings: QuantizerSettings, bus: Bus) -> AsyncIterator[list[
         stages: list[Component] = [quantize(quantizer.quantize), measure(fidelity.measure)]
         if settings.mirror_org:
             mirror = Mirror(runtime, settings)
-            stages.append(job("mirror", after="quantize", optional=True, cleanup=mirror.clean_up)(mirror.copy))
+            copy = job("mirror", after="quantize", optional=True, waits_for_gates=True, cleanup=mirror.clean_up)
+            stages.append(copy(mirror.copy))
         yield stages
 
 

@@ -11,7 +11,9 @@ from seatrial_stress_checker.settings import StressSettings
 
 @asynccontextmanager
 async def lifespan(settings: StressSettings, _bus: Bus) -> AsyncIterator[list[Component]]:
-    @stage("stress-check", after="deploy", gate=True, repeatable=False, slots=settings.stress_slots)
+    @stage(
+        "stress-check", after="deploy", gate=True, waits_for_gates=True, repeatable=False, slots=settings.stress_slots
+    )
     async def stress_check(run: Run) -> StressResult:
         return await check(run, settings)
 

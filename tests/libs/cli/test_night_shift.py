@@ -34,7 +34,12 @@ async def test_a_paused_stage_begins_nothing_and_says_why(bus):
     async with running([built_in(StageName.QUANTIZE, work, 1)], ManagerSettings(**QUICK)):
         for name in ("a_v1", "b_v1"):
             await accept(bus, name)
-        said = await eventually(lambda: bus.get(Progress, submission_id="a_v1"))
+
+        async def paused():
+            step = await bus.get(Progress, submission_id="a_v1")
+            return step and step.waiting == "paused" and step
+
+        said = await eventually(paused)
         assert (said.message, begun) == ("Paused by an operator: new GPUs", [])
         await cli("resume", "quantize")
         await outcome_of(bus, "b_v1", "quantize")

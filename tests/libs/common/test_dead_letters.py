@@ -13,6 +13,7 @@ from seatrial_common.errors import OutageError
 from seatrial_common.messaging import dead_letters
 from seatrial_common.messaging.dead_letters import Failures
 from seatrial_common.messaging.subscriptions import RetryAfter, Subscription
+from seatrial_common.records.readiness import StageReady
 from seatrial_common.settings import ServiceSettings
 from tests.support.services import QUICK, accept, built_in, running
 from tests.support.stack import seatrial
@@ -129,9 +130,9 @@ async def test_a_stage_that_cannot_begin_fails_and_a_teardown_waits_for_its_repl
     stages = [built_in(name, work, 1, admit=admit) for name in (StageName.QUANTIZE, StageName.TEARDOWN)]
     async with running(stages, ServiceSettings(**QUICK)):
         await accept(bus)
-        released = await bus.append_once(Released(submission_id="model_v1", run=1))
+        await bus.append_once(Released(submission_id="model_v1", run=1))
         assert (await outcome_of(bus, "model_v1", "quantize")).reason.code == "set_aside"
         await drained(bus, "teardown")
         broken = False
-        await cli("replay", released.seq)
+        await cli("replay", (await bus.last(StageReady, stage="teardown")).seq)
         assert (await outcome_of(bus, "model_v1", "teardown")).outcome == "completed"

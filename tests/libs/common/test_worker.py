@@ -9,9 +9,11 @@ import pytest
 from seatrial_common.contract.events import Outcome, Progress, Released, Repeated, Rerun, StageName
 from seatrial_common.contract.results import TeardownResult
 from seatrial_common.errors import FinalError, NotReadyError, OutageError, PlatformError, SubmissionError
+from seatrial_common.records.readiness import StageReady
 from seatrial_common.settings import ServiceSettings
 from seatrial_common.stages import turns
-from tests.support.services import QUICK, accept, built_in, end_stage, running, set_status
+from seatrial_common.stages.announcements import announce_ready_stages
+from tests.support.services import ANNOUNCERS, QUICK, accept, built_in, end_stage, running, set_status
 from tests.support.waiting import drained, events, eventually, outcome_of
 
 DONE = TeardownResult(name="done")
@@ -104,7 +106,8 @@ async def test_a_run_waits_out_an_outage_visibly_without_its_slot_or_an_attempt(
         await outcome_of(bus, "second_v1", "quantize")
         away = False
         assert (await outcome_of(bus, "first_v1", "quantize")).outcome == "completed"
-    assert (await bus.get(Progress, submission_id="first_v1")).message == "Paused: S3 is away."
+    said = [each.message for each in await events(bus, Progress, submission_id="first_v1", stage="quantize")]
+    assert said[-2:] == ["Paused: S3 is away.", "Working"]
 
 
 async def test_a_wait_for_what_never_comes_ends_in_a_failure(bus):
@@ -113,7 +116,7 @@ async def test_a_wait_for_what_never_comes_ends_in_a_failure(bus):
         await accept(bus)
         assert (await outcome_of(bus, "model_v1", "quantize")).reason.code == "absent"
     assert len(calls) > 1
-    assert (await bus.get(Progress)).waiting == "predictor"
+    assert (await events(bus, Progress))[-2].waiting == "predictor"
 
 
 async def test_reruns_share_the_stages_slots(bus):
@@ -123,12 +126,10 @@ async def test_reruns_share_the_stages_slots(bus):
         await eventually(lambda: gate.entered)
         await bus.append_once(Rerun(submission_id="first_v1", run=1, stage="score", take=7))
 
-        async def is_handed_back():
-            info = await bus.js.consumer_info("SUBMISSIONS", "score-rerun")
-            return not info.num_waiting
+        async def is_queued():
+            return (await bus.js.consumer_info("SUBMISSIONS", "ready-score")).num_pending
 
-        await eventually(is_handed_back)
-        await bus.client.flush()
+        await eventually(is_queued)
         assert gate.entered == ["first_v1"]
         gate.open.set()
         await eventually(lambda: bus.get(Repeated))
@@ -162,7 +163,8 @@ async def test_a_worker_takes_no_more_than_its_free_slots(bus):
         for number in range(5):
             await accept(bus, f"model_v{number}")
         await eventually(lambda: len(gate.entered) == 2)
-        assert (await bus.js.consumer_info("SUBMISSIONS", "quantize")).num_pending == 3
+        await drained(bus, *ANNOUNCERS)
+        assert (await bus.js.consumer_info("SUBMISSIONS", "ready-quantize")).num_pending == 3
 
 
 async def test_restarts_spend_no_attempt(bus):
@@ -180,6 +182,7 @@ async def test_restarts_spend_no_attempt(bus):
 async def test_work_that_keeps_killing_its_worker_fails_in_the_end(bus, lasts, deaths):
     """A death in the first moment of the first delivery is not counted."""
     await accept(bus)
+    await announce_ready_stages(bus, "model_v1", 1)
     env = {**os.environ, "SEATRIAL_ACK_WAIT": "1", "SEATRIAL_MAX_CRASHES": "2"}
 
     async def start():
@@ -239,7 +242,7 @@ async def test_the_deadline_counts_work_and_not_waiting(bus):
 
 async def test_an_unreadable_event_does_not_hold_up_the_next(bus):
     async with worker(failing(None, times=0)[0]):
-        await bus.js.publish("submission.status.junk", b"\xff")
+        await bus.js.publish(StageReady.at(stage="quantize", submission_id="junk", run=1, take=0), b"\xff")
         await accept(bus)
         await drained(bus, "quantize")
     assert [each.submission_id for each in await events(bus, Outcome)] == ["model_v1"]

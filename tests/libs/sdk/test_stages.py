@@ -70,7 +70,7 @@ async def test_a_run_waits_for_every_gate_whose_worker_is_away_and_says_for_whom
     assert await progress_of(client, given, "deploy") == "Waiting for the first and second gates"
     async with worker(second):
         await outcome_of(bus, given, "second")
-        await drained(bus, "outcomes", "deploy", "deploy-unblocked")
+        await drained(bus, "outcomes", "deploy")
     assert "deploy" not in (await client.report(given)).stages
     async with worker(first):
         assert await progress_of(client, given, "last") == "Waiting for the last gate's worker"

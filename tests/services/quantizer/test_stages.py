@@ -265,9 +265,13 @@ async def test_a_private_repo_is_read_measured_and_mirrored_with_named_secrets(q
         assert 0 < measured["kl_divergence"] < 0.01
 
         await accept(bus, "b_v1", hf_token_secret="mine")
+        await quantized(bus, "b_v1")
+        await set_status(bus, "b_v1", "deployed")
         assert (await outcome_of(bus, "b_v1", "fidelity")).result == {**measured, "reused": True}
         assert (await outcome_of(bus, "b_v1", "mirror")).result["existed"]
         await accept(bus, "c_v1", hf_token_secret="mine", fidelity=False)
+        await quantized(bus, "c_v1")
+        await set_status(bus, "c_v1", "deployed")
         assert (await outcome_of(bus, "c_v1", "fidelity")).outcome == "skipped"
         await accept(bus, "stranger_v1")
         assert (await outcome_of(bus, "stranger_v1", "quantize")).reason.code == "repo_not_found"
@@ -300,6 +304,12 @@ async def test_a_gate_fails_a_run_before_it_is_deployed_and_a_reused_artifact_to
             assert not await _said(bus, name, "Starting the predictor")
         assert (await quantized(bus, name))["reused"]
         assert (await outcome_of(bus, await run(profile="s0"), "deploy")).outcome == "completed"
+
+
+async def test_a_bound_holds_a_run_that_was_accepted_before_the_quantizer_declared_its_gate(quantizer, bus):
+    await accept(bus, profile="q4")
+    async with quantizer(fidelity_max_kl=0.005):
+        assert (await outcome_of(bus, "model_v1", "quantize")).reason.code == "fidelity_too_low"
 
 
 async def test_auto_takes_the_smallest_faithful_profile_and_a_redeploy_keeps_it(quantizer, bus, store):

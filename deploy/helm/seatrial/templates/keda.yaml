@@ -2,7 +2,7 @@
 {{- $name := include "seatrial.name" . }}
 {{- $bundled := ternary "" (printf "%s-nats-peers.%s.svc:8222" $name .Release.Namespace) (ne .Values.nats.externalUrl "") }}
 {{- $endpoint := .Values.keda.monitoringEndpoint | default $bundled | required "An external NATS needs keda.monitoringEndpoint." }}
-{{- range $service, $consumer := dict "quantizer" "quantize" "deployer" "deploy" "stress-checker" "stress-check" "scorer" "score" "profiler" "profile" }}
+{{- range $service, $stage := dict "quantizer" "quantize" "deployer" "deploy" "stress-checker" "stress-check" "scorer" "score" "profiler" "profile" }}
 {{- $own := include "seatrial.service" (list $ $service) | fromJson }}
 ---
 apiVersion: keda.sh/v1alpha1
@@ -14,15 +14,12 @@ spec:
   minReplicaCount: {{ max 1 $own.replicas }}
   maxReplicaCount: {{ max $own.maxReplicas $own.replicas }}
   triggers:
-    {{- /* Behind a gate, a stage's runs queue on a consumer of their own. */}}
-    {{- range ternary (list $consumer) (list $consumer (print $consumer "-unblocked")) (has $consumer (list "score" "profile")) }}
     - type: nats-jetstream
       metadata:
         natsServerMonitoringEndpoint: {{ quote $endpoint }}
         account: {{ quote $.Values.keda.account }}
         stream: SUBMISSIONS
-        consumer: {{ . }}
+        consumer: ready-{{ $stage }}
         lagThreshold: {{ quote $.Values.keda.lagThreshold }}
-    {{- end }}
 {{- end }}
 {{- end }}

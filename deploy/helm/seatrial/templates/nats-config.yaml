@@ -14,13 +14,13 @@
 {{- $allow = append $allow (print . ".*.>") }}
 {{- end }}
 {{- $deny := list }}
-{{- $consumers := list "intake" "requests" "outcomes" "releases" "quantize" "fidelity" "mirror" "deploy" "reconcile" "teardown" "stress-check" "score" "profile" "score-rerun" "profile-rerun" "repeats" "tokens" "wake" "health" "stage-evaluate" "stage-evaluate-Rerun" "stage-evaluate-Unblocked" }}
-{{- range list "quantize" "fidelity" "mirror" "deploy" "stress-check" }}
-{{- $consumers = append $consumers (print . "-unblocked") }}
+{{- $consumers := list "intake" "requests" "outcomes" "releases" "flow" "reconcile" "repeats" "tokens" "wake" "health" }}
+{{- range list "quantize" "fidelity" "mirror" "deploy" "stress-check" "score" "profile" "evaluate" "teardown" }}
+{{- $consumers = append $consumers (print "ready-" .) }}
 {{- end }}
 {{- range $name, $values := .Values.stages }}
 {{- range $values.names | default (list $name) }}
-{{- $consumers = concat $consumers (list (print "stage-" .) (print "stage-" . "-Rerun") (print "stage-" . "-Unblocked")) }}
+{{- $consumers = append $consumers (print "ready-" .) }}
 {{- end }}
 {{- end }}
 {{- range $receiver := .Values.webhooks }}

@@ -1,12 +1,12 @@
 """The flow: which stages exist, what each follows, and what each holds back. It is the sum of their declarations."""
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 from pydantic import Field
 
 from seatrial_common.contract.base import Event, Record
-from seatrial_common.contract.events import NO_LONGER_WANTED, Outcome, RunEvent
+from seatrial_common.contract.events import NO_LONGER_WANTED, Outcome
 from seatrial_common.contract.inbound import InvalidInputError
 from seatrial_common.contract.status import LIVE, Status
 
@@ -20,7 +20,7 @@ MAX_STAGES = 64
 
 
 class Declaration(Record):
-    """What a stage says of itself."""
+    """A stage's name, and its place in the flow."""
 
     name: str
     after: str
@@ -32,6 +32,8 @@ class Declaration(Record):
     optional: bool = False
     """It runs only where the operator has set it up, so no report waits for it."""
     repeatable: bool = True
+    waits_for_gates: bool = False
+    """It starts only after the other gates that follow the same stage, directly or through others, have passed."""
     package: str
     """The Python package that owns the name."""
     since: int = 0
@@ -43,27 +45,29 @@ class Declaration(Record):
 
     @property
     def essential(self) -> bool:
-        """One of the built-in steps on the way to `deployed`."""
-        return self.built_in and self.gate and not self.deferred
+        """Whether it is a step on the main path to `deployed`: a gate that waits for the gates beside it."""
+        return self.gate and self.waits_for_gates
 
 
 _QUANTIZER = "seatrial_quantizer"
 _DEPLOYER = "seatrial_deployer"
-_FORMAT_1 = (
-    Declaration(name="quantize", after=ACCEPTED, gate=True, repeatable=False, package=_QUANTIZER),
-    Declaration(name="fidelity", after="quantize", deferred=True, repeatable=False, package=_QUANTIZER),
-    Declaration(name="mirror", after="quantize", optional=True, repeatable=False, package=_QUANTIZER),
-    Declaration(name="deploy", after="quantize", gate=True, repeatable=False, package=_DEPLOYER),
-    Declaration(name="stress-check", after="deploy", gate=True, repeatable=False, package="seatrial_stress_checker"),
+_once = partial(Declaration, repeatable=False)
+_step = partial(_once, gate=True, waits_for_gates=True)
+_DEFAULT_STAGES = (
+    _step(name="quantize", after=ACCEPTED, package=_QUANTIZER),
+    _once(name="fidelity", after="quantize", deferred=True, package=_QUANTIZER),
+    _once(name="mirror", after="quantize", optional=True, waits_for_gates=True, package=_QUANTIZER),
+    _step(name="deploy", after="quantize", package=_DEPLOYER),
+    _step(name="stress-check", after="deploy", package="seatrial_stress_checker"),
     Declaration(name="score", after=DEPLOYED, package="seatrial_scorer"),
     Declaration(name="profile", after=DEPLOYED, package="seatrial_profiler"),
-    Declaration(name="teardown", after=RELEASED, repeatable=False, package=_DEPLOYER),
+    _once(name="teardown", after=RELEASED, package=_DEPLOYER),
 )
-"""What a stream implies that holds no declaration, as format 1's do not. A new stage is never added here.
+"""The flow of a stream that holds no declarations yet. Stored runs rely on this list, so never add a stage to it.
 
-It also keeps a run that is accepted before the services have first started from being deployed unchecked.
+It keeps a run that is accepted before the services have first started from being deployed unchecked.
 """
-_OUR_PACKAGES = {each.package for each in _FORMAT_1}
+_OUR_PACKAGES = {each.package for each in _DEFAULT_STAGES}
 
 
 class Flow(Event):
@@ -71,7 +75,7 @@ class Flow(Event):
 
     SUBJECT = "seatrial.index.flow"
 
-    stages: list[Declaration] = Field(default=list(_FORMAT_1))
+    stages: list[Declaration] = Field(default=list(_DEFAULT_STAGES))
 
     @cached_property
     def by_name(self) -> dict[str, Declaration]:
@@ -85,21 +89,24 @@ class Flow(Event):
 
     @cached_property
     def last_gates(self) -> frozenset[str]:
-        """Once these have passed, all have."""
+        """The gates that no other gate follows. Once these have passed, all have."""
         return self.gates - {self.by_name[name].after for name in self.gates}
 
     @cached_property
     def blocked(self) -> dict[str, list[str]]:
-        """The stages that wait for more than they follow, each with its gates. One with none waits for `deployed`."""
+        """Maps each stage that is held back in a pending run to the gates that it waits for.
+
+        A deferred stage has an empty list, since it waits until the run is no longer pending.
+        """
         found: dict[str, list[str]] = {}
         side_gates = [name for name, each in self.by_name.items() if name in self.gates and not each.essential]
         for stage in self.stages:
             if stage.name in side_gates:
                 continue
             gates = [gate for gate in side_gates if self._last_essential(gate) == stage.after]
-            if stage.deferred and self.milestone(stage.name) == ACCEPTED:
+            if stage.deferred and stage.name not in self.gates and self.milestone(stage.name) == ACCEPTED:
                 found[stage.name] = []
-            elif stage.built_in and gates:
+            elif stage.waits_for_gates and gates:
                 found[stage.name] = gates
         return found
 
@@ -116,7 +123,7 @@ class Flow(Event):
         return self.lineage(name)[-1].after
 
     def wanted_while(self, name: str) -> tuple[Status, ...]:
-        """The stage is skipped once its run leaves these statuses. With none it is never skipped."""
+        """Return the statuses outside of which a stage is skipped. With none, it is never skipped."""
         if self.by_name[name].essential:
             return (Status.PENDING,)
         return {ACCEPTED: LIVE, DEPLOYED: (Status.DEPLOYED,)}.get(self.milestone(name), ())
@@ -126,14 +133,13 @@ class Flow(Event):
         return (known := self.by_name.get(declaration.name)) is not None and known.since == declaration.since
 
     def has_passed(self, outcome: Outcome | None) -> bool:
-        """Whether what follows may start. A stage that was skipped as needless has passed."""
-        if outcome is None or outcome.outcome != "skipped":
-            return outcome is not None and outcome.outcome == "completed"
-        stage = self.by_name.get(outcome.stage)
-        return not (stage and stage.essential) and not (outcome.reason and outcome.reason.code == NO_LONGER_WANTED)
+        """Return whether the stage completed, or was skipped for another reason than that its run had ended."""
+        if outcome is None or outcome.outcome == "failed":
+            return False
+        return not (outcome.reason and outcome.reason.code == NO_LONGER_WANTED)
 
     def declaring(self, declarations: Sequence[Declaration]) -> "Flow":
-        """With these added or brought up to date. Raises InvalidInputError, naming the stage and the cause."""
+        """Return a flow with these stages added or updated. Raises InvalidInputError, which names the cause."""
         stages = {each.name: each for each in self.stages}
         for new in declarations:
             if sum(each.name == new.name for each in declarations) > 1:
@@ -148,7 +154,7 @@ class Flow(Event):
         return Flow(stages=list(stages.values()))
 
     def without(self, name: str) -> "Flow":
-        """Raises InvalidInputError if the stage must stay."""
+        """Return a flow without that stage. Raises InvalidInputError if the stage must stay."""
         if self.by_name[name].built_in:
             raise InvalidInputError(f"{name} is built in, and cannot be removed.")
         if followers := self.followers(name):
@@ -162,14 +168,6 @@ class Flow(Event):
 
     def _last_essential(self, name: str) -> str:
         return next((each.name for each in self.lineage(name) if each.essential), ACCEPTED)
-
-
-class Unblocked(RunEvent):
-    """Nothing holds a blocked stage back any more: its gates have passed, or the run is past pending. Written once."""
-
-    SUBJECT = "seatrial.index.unblocked.{stage}.{submission_id}.{run}"
-
-    stage: str
 
 
 def _check_same_stage(old: Declaration, new: Declaration) -> None:

@@ -23,7 +23,7 @@ from seatrial_common.process.signals import run_until_signal
 from seatrial_common.settings import ServiceSettings, load
 from seatrial_common.stages.registry import Presence, declare_stages
 from seatrial_common.stages.stage import Stage
-from seatrial_common.stages.worker import subscriptions_of
+from seatrial_common.stages.worker import subscription_of
 from seatrial_common.telemetry import logs, tracing
 from seatrial_common.telemetry.metrics import BUS_CONNECTED, BUS_STALLED
 from seatrial_common.variables import misspelt_variables
@@ -65,7 +65,7 @@ async def run_components(
     if stages:
         flow = await declare_stages(bus, [stage.declaration for stage in stages])
         for stage in stages:
-            subscriptions += subscriptions_of(stage, flow, bus, settings)
+            subscriptions.append(subscription_of(stage, flow, bus, settings))
             await (presence := Presence(bus, stage.name)).announce()
             background.append(presence.keep)
     async with asyncio.TaskGroup() as tasks:

@@ -33,7 +33,12 @@ async def flow_to_pin(bus: Bus) -> int:
 
 
 async def pinned_flow(bus: Bus, status: StatusChanged) -> Flow:
-    return (await bus.remembered_at(Flow, status.flow_seq) if status.flow_seq else None) or _IMPLIED
+    return await flow_at(bus, status.flow_seq)
+
+
+async def flow_at(bus: Bus, seq: int) -> Flow:
+    """Return the flow that is stored at a sequence. Sequence 0 stands for the default flow."""
+    return (await bus.at(Flow, seq) if seq else None) or _IMPLIED
 
 
 def worker_lease(stage: str, worker: str = "*") -> str:

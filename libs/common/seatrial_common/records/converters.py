@@ -12,6 +12,7 @@ from pydantic_core import from_json, to_json
 
 from seatrial_common.contract.base import M
 from seatrial_common.contract.events import StatusChanged
+from seatrial_common.contract.flow import Flow
 from seatrial_common.contract.generation import GenerationParams
 from seatrial_common.contract.predict import PredictorConfig
 from seatrial_common.contract.submission import Submission
@@ -31,7 +32,14 @@ def _with_pinned_flow(stored: Fields) -> Fields:
     return stored | {"flow_seq": stored.get("flow_seq") or 0}
 
 
+def _with_gate_waits(stored: Fields) -> Fields:
+    """Declarations did not say which stages wait for gates. It was the built-in ones that do so today."""
+    waiting = {stage.name for stage in Flow().stages if stage.waits_for_gates}
+    return stored | {"stages": [{"waits_for_gates": each["name"] in waiting} | each for each in stored["stages"]]}
+
+
 _CONVERTERS: dict[type[BaseModel], Callable[[Fields], Fields]] = {
+    Flow: _with_gate_waits,
     PredictorConfig: _with_explicit_settings,
     StatusChanged: _with_pinned_flow,
     Submission: _with_explicit_settings,

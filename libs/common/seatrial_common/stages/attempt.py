@@ -32,7 +32,7 @@ Skip = Stored[Outcome] | Reason
 Ending = Skip | Result | Reused | Failed | SeatrialError
 
 
-def reason_to_skip(run: Run, status: StatusChanged, wanted_while: tuple[Status, ...]) -> Reason | None:
+def _reason_to_skip(run: Run, status: StatusChanged, wanted_while: tuple[Status, ...]) -> Reason | None:
     if not wanted_while or (status.run == run.number and status.status in wanted_while):
         return None
     why = f"The submission is {status.status}." if status.run == run.number else f"Run {status.run} has begun."
@@ -46,13 +46,12 @@ class Attempt:
     attempts: AttemptLog
     settings: ServiceSettings
     wanted_while: tuple[Status, ...]
-    gives_up: bool
 
     async def make(self, repeated: bool) -> Ending | RetryAfter:
         try:
             # A first delivery has spent nothing, so it goes on record only if it lasts or fails.
             crashes = (await self.attempts.open()).crashes if repeated else 0
-            if crashes >= self.settings.max_crashes and self.gives_up:
+            if crashes >= self.settings.max_crashes and not self.stage.retry_until_done:
                 raise FinalError(
                     "crash_loop",
                     f"The {self.run.stage} worker died {crashes} times on this run.",
@@ -74,7 +73,7 @@ class Attempt:
         where = {"stage": run.stage, "submission_id": run.id, "run": run.number, "take": run.take}
         kind: type[Outcome] = Outcome if run.take is None else Repeated
         stored, status = await asyncio.gather(run.bus.last(kind, **where), run.status())
-        return stored or reason_to_skip(run, status, self.wanted_while)
+        return stored or _reason_to_skip(run, status, self.wanted_while)
 
     async def _work_while_wanted(self) -> Ending | RetryAfter:
         work = asyncio.create_task(self._work())
@@ -90,8 +89,7 @@ class Attempt:
 
     async def _work(self) -> Ending | RetryAfter:
         log.info("Stage started")
-        if not self.stage.declaration.built_in:  # It may say nothing itself, and its progress says that it waits.
-            await self.run.progress("Working")
+        await self.run.progress("Working")  # The last progress says that it waits, and the stage may report none.
         may_use_the_model = self.run.endpoint and self.wanted_while  # After its release, nothing would wake it.
         try:
             async with kept_awake(self.run) if may_use_the_model else nullcontext(), self.run.timed():
@@ -116,7 +114,7 @@ class Attempt:
             log.error("Unexpected error", exc_info=cause)
         failures = (await self.attempts.close(failed=True)).failures
         mendable = isinstance(error, PlatformError) and failures < self.settings.max_attempts
-        if self.gives_up and not mendable:
+        if not (mendable or self.stage.retry_until_done):
             return error
         delay = backoff(failures, self.settings)
         STAGE_RETRIES.labels(self.run.stage).inc()

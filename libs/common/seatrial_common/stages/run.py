@@ -13,7 +13,7 @@ from structlog.typing import FilteringBoundLogger
 
 from seatrial_common.contract import names
 from seatrial_common.contract.base import E, M, R
-from seatrial_common.contract.events import Progress, Rerun, RunEvent, StatusChanged
+from seatrial_common.contract.events import Progress, RunEvent, StatusChanged
 from seatrial_common.contract.flow import Flow
 from seatrial_common.contract.hardware import HardwareProfile
 from seatrial_common.contract.results import RESULTS
@@ -67,9 +67,7 @@ class Run:
         submission = await bus.get(Submission, submission_id=event.submission_id)
         if submission is None:
             raise UnreadableError(f"no submission {event.submission_id} was accepted")
-        run = cls(bus, settings, submission, event.run, stage)
-        run.take = event.take if isinstance(event, Rerun) else None
-        return run
+        return cls(bus, settings, submission, event.run, stage)
 
     @property
     def hardware(self) -> HardwareProfile:

@@ -50,6 +50,8 @@ class Stage:
     timeout: float = DEFAULT_TIMEOUT
     cleanup: Cleanup | None = None
     admit: Admit | None = None
+    uses_model: bool = True
+    retry_until_done: bool = False
 
     def __call__(self, run: Run) -> Awaitable[Answer]:
         return self.work(run)
@@ -65,6 +67,9 @@ def stage(
     repeatable: bool = True,
     deferred: bool = False,
     optional: bool = False,
+    waits_for_gates: bool = False,
+    uses_model: bool = True,
+    retry_until_done: bool = False,
     admit: Admit | None = None,
     cleanup: Cleanup | None = None,
 ) -> Callable[[Work], Stage]:
@@ -73,12 +78,15 @@ def stage(
     Args:
         name: Up to 32 lower-case letters, digits, dashes and underscores.
         after: A stage, or `accepted`, `deployed` or `released`.
-        gate: Whether a run must pass it. A gate holds back the next built-in stage, and `deployed`.
+        gate: Whether a run must pass it. A gate holds back `deployed`, and the stages that wait for gates.
         slots: Runs that one worker takes at once.
         timeout: Seconds that one attempt may work, unless the hardware profile's `deadlines` names the stage.
         repeatable: Whether `seatrial rerun` may apply it to a deployed run.
         deferred: Unless a gate needs it, it starts only once the run is deployed.
         optional: No report waits for it.
+        waits_for_gates: It starts only after the other gates that follow the same stage have passed.
+        uses_model: Whether it gets `run.endpoint`, and the model is woken and kept awake while it works.
+        retry_until_done: It is retried after any error, without limit, and so never fails.
         admit: Asked before each attempt. A run that it sends away holds no slot and spends no attempt.
         cleanup: Runs at least once after the outcome is stored, whatever that is.
     """
@@ -100,9 +108,10 @@ def stage(
             deferred=deferred,
             optional=optional,
             repeatable=repeatable,
+            waits_for_gates=waits_for_gates,
             package=getattr(work, "func", work).__module__.partition(".")[0],
         )
-        return Stage(name, declaration, work, slots, timeout, cleanup, admit)
+        return Stage(name, declaration, work, slots, timeout, cleanup, admit, uses_model, retry_until_done)
 
     return declare
 

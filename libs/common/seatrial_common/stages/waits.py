@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from seatrial_common.contract.base import now
-from seatrial_common.contract.events import Progress, RunEvent
-from seatrial_common.messaging.bus import Bus
 from seatrial_common.stages.run import Run
 from seatrial_common.telemetry import tracing
 
@@ -21,9 +19,3 @@ class Wait:
         """Gives it a span beside the attempts'. It may have begun in another process, which is why none was open."""
         name = f"{run.stage} waits: {self.cause}"
         tracing.record(name, self.since, now(), parent, submission_id=run.id, run=run.number, waiting=self.cause)
-
-
-async def say_waiting(bus: Bus, event: RunEvent, stage: str, cause: str, message: str) -> None:
-    """Only as the stage's first word, so that it never covers what a worker has said since."""
-    where = {"submission_id": event.submission_id, "run": event.run, "stage": stage}
-    await bus.append_once(Progress.model_validate({**where, "message": message, "waiting": cause}))

@@ -2,10 +2,9 @@
 
 from typing import assert_never
 
-from seatrial_common.contract.events import Outcome, Reason
+from seatrial_common.contract.events import Outcome, Reason, StageName
 from seatrial_common.contract.profiles import CALIBRATED, Profile
 from seatrial_common.contract.results import FidelityResult, QuantizeResult
-from seatrial_common.contract.status import Status
 from seatrial_common.errors import SubmissionError
 from seatrial_common.messaging.subscriptions import RetryAfter
 from seatrial_common.records.artifacts import FidelityRecord, Survey, SurveyRecord, artifact_key
@@ -28,24 +27,21 @@ class Fidelity:
         self._settings = settings
 
     async def admit(self, run: Run) -> RetryAfter | None:
-        """A run of format 1 has pinned no flow that would defer the stage, so it waits for its deployment here."""
+        """Wait for GPUs, unless there is nothing to measure."""
         quantized = await run.result(QuantizeResult)
-        if self._unwanted(run, quantized) or await run.bus.get(FidelityRecord, artifact=_key(quantized)):
+        if self._is_turned_off(run) or await run.bus.get(FidelityRecord, artifact=_key(quantized)):
             return None
-        is_gate = quantized.gated or run.stage in run.flow.gates
-        if not is_gate and (await run.status()).status is Status.PENDING:
-            return RetryAfter(2)
         return await self._budget.admit(run)
 
     async def measure(self, run: Run) -> FidelityResult | Reason:
         quantized = await run.result(QuantizeResult)
-        if self._unwanted(run, quantized):
+        if self._is_turned_off(run):
             return Reason(code="not_asked_for", message="Fidelity is turned off.", stage=run.stage)
         known = await run.get(SurveyRecord)
         job = workload_of(run.submission, run.number, run.stage)
         result = await self.of(run, quantized, known.survey if known else None, job)
-        if quantized.gated:
-            self._hold_to_gate(result, quantized)
+        if is_fidelity_gate(run):
+            self.refuse_if_beyond_bounds(result, quantized)
         return result
 
     async def of(self, run: Run, quantized: QuantizeResult, survey: Survey | None, job: Workload) -> FidelityResult:
@@ -69,8 +65,8 @@ class Fidelity:
         await self._runtime.delete(job)
         await self._budget.release(job.owner)
 
-    def _unwanted(self, run: Run, quantized: QuantizeResult) -> bool:
-        return not quantized.gated and not (self._settings.fidelity and run.submission.fidelity)
+    def _is_turned_off(self, run: Run) -> bool:
+        return not is_fidelity_gate(run) and not (self._settings.fidelity and run.submission.fidelity)
 
     async def _in_job(
         self, run: Run, quantized: QuantizeResult, survey: Survey | None, job: Workload
@@ -86,7 +82,7 @@ class Fidelity:
         result = FidelityResult.model_validate(await run_job(self._runtime, spec, run))
         return (await run.bus.append_once(FidelityRecord(artifact=_key(quantized), result=result))).event.result
 
-    def _hold_to_gate(self, result: FidelityResult, quantized: QuantizeResult) -> None:
+    def refuse_if_beyond_bounds(self, result: FidelityResult, quantized: QuantizeResult) -> None:
         if self._settings.gated and (broken := self.unmet_bounds(result)):
             closer = _next_closer(quantized.profile)
             calibrate = " and calibrate: true" if closer in CALIBRATED else ""
@@ -96,6 +92,11 @@ class Fidelity:
                 f"{quantized.profile} has {result.figures}. The operator asks for {broken}.",
                 f"Submit it again with {again}profile {closer}{calibrate}.",
             )
+
+
+def is_fidelity_gate(run: Run) -> bool:
+    """Return whether the run's pinned flow holds it to the operator's bounds."""
+    return run.flow.by_name[StageName.FIDELITY].gate
 
 
 def _next_closer(profile: Profile) -> Profile:

@@ -5,8 +5,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 
-from seatrial_common.contract.events import Outcome, StageName
-from seatrial_common.contract.flow import Unblocked
+from seatrial_common.contract.events import Outcome
 from seatrial_common.contract.profiles import Profile
 from seatrial_common.contract.repos import is_folder, is_s3
 from seatrial_common.contract.results import AdapterResult, FidelityResult, QuantizeResult
@@ -25,7 +24,7 @@ from seatrial_quantizer.preflight import survey as preflight
 from seatrial_quantizer.preflight.survey import NeedsTorchError, pin_request
 from seatrial_quantizer.request import QuantizeRequest
 from seatrial_quantizer.settings import QuantizerSettings
-from seatrial_quantizer.stages.fidelity import Fidelity
+from seatrial_quantizer.stages.fidelity import Fidelity, is_fidelity_gate
 from seatrial_quantizer.stages.ownership import compare_and_swap
 from seatrial_quantizer.stages.search import ProfileSearch
 from seatrial_quantizer.stages.specs import attempts_prefix, job_spec, quantize_request, quantizer_spec
@@ -66,14 +65,23 @@ class Quantizer:
                 message = f"{repo} is outside SEATRIAL_MODEL_PREFIXES."
                 raise SubmissionError("outside_roots", message, "Copy the model under one of those prefixes.")
         if (profile := run.submission.profile) != "auto":
-            return await self._in_profile(run, profile, await self._surveyed(run, self._order(run, profile)))
+            survey = await self._surveyed(run, self._order(run, profile))
+            return await self._within_bounds(run, await self._in_profile(run, profile, survey), survey)
         if before := await _made_before(run):  # One id is one model, so a redeploy does not choose again.
-            made = await self._in_profile(
-                run, before.profile, await self._surveyed(run, self._order(run, before.profile))
-            )
+            survey = await self._surveyed(run, self._order(run, before.profile))
+            made = await self._within_bounds(run, await self._in_profile(run, before.profile, survey), survey)
             return made if isinstance(made, RetryAfter) else made.model_copy(update={"tried": before.tried})
         steps = partial(self._survey_in, run), partial(self._in_profile, run), partial(self._measure, run)
         return await ProfileSearch(run, *steps, self._fidelity.unmet_bounds, partial(self._clear_jobs, run)).result()
+
+    async def _within_bounds(self, run: Run, made: Made, survey: Survey) -> Made:
+        """Apply the operator's bounds on fidelity to a run that was accepted before they were declared as a gate."""
+        if isinstance(made, RetryAfter) or not self._settings.gated or is_fidelity_gate(run):
+            return made
+        if isinstance(measured := await self._measure(run, made, survey), RetryAfter):
+            return measured
+        self._fidelity.refuse_if_beyond_bounds(measured, made)
+        return made
 
     async def _survey_in(self, run: Run, profile: Profile, earlier: Survey | None) -> Survey:
         order = self._order(run, profile)
@@ -83,7 +91,8 @@ class Quantizer:
         return await self._budget.admit(run) or await self._fidelity.of(run, made, survey, _side_job(run, "trial"))
 
     async def _clear_jobs(self, run: Run) -> None:
-        for role in ("preflight", "adapter", *(["trial"] if run.submission.profile == "auto" else [])):
+        may_have_measured = run.submission.profile == "auto" or self._settings.gated
+        for role in ("preflight", "adapter", *(["trial"] if may_have_measured else [])):
             await self._runtime.delete(_side_job(run, role))
         await self._runtime.delete(workload_of(run.submission, run.number, run.stage))
 
@@ -104,10 +113,8 @@ class Quantizer:
             own["notes"] = [*([] if run.submission.merge_adapter else adapter.notes), *result.notes]
         return result.model_copy(update=own)
 
-    async def clean_up(self, run: Run, outcome: Outcome) -> None:
+    async def clean_up(self, run: Run, _outcome: Outcome) -> None:
         """Removes the jobs, and every upload but those that the records name."""
-        if outcome.result and outcome.result.get("gated"):
-            await _unblock_fidelity(run)
         await self._clear_jobs(run)
         await self._budget.release(workload_of(run.submission, run.number, run.stage).owner)
         winners = tuple(each.result.artifact_uri for each in await _artifacts_of(run) if each.result)
@@ -185,12 +192,6 @@ class Quantizer:
         job = _side_job(run, "preflight")
         spec = job_spec(run.submission, job, run.hardware.for_light_job(), "seatrial_quantizer.preflight.job", order)
         return Survey.model_validate(await run_job(self._runtime, spec, run))
-
-
-async def _unblock_fidelity(run: Run) -> None:
-    """A gate that was set after the run began still applies, though the run's flow defers the stage."""
-    if StageName.FIDELITY in run.flow.blocked:
-        await run.bus.append_once(Unblocked(submission_id=run.id, run=run.number, stage=StageName.FIDELITY))
 
 
 def _user(run: Run) -> RunRef:
