@@ -31,11 +31,9 @@ from seatrial_common.stages import registry
 
 
 class NatsClient(Client):
-    def __init__(
-        self, bus: Bus, settings: ClientSettings | None = None, jaeger_url: str | None = None, name: str | None = None
-    ) -> None:
+    def __init__(self, bus: Bus, settings: ClientSettings, jaeger_url: str | None = None) -> None:
         self._bus = bus
-        self._settings = settings or ClientSettings(nats_user=name)
+        self._settings = settings
         self._jaeger_url = jaeger_url
 
     async def publish(self, body: Mapping[str, object]) -> Receipt:

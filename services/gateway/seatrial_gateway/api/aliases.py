@@ -1,11 +1,19 @@
-"""Aliases. An admin makes and removes one, and may name a developer who can move it."""
+"""The alias routes. An admin makes and removes one, and may name a developer who can move it."""
 
-from seatrial._nats import NatsClient
+from seatrial_common.commands.aliases import move_alias
 from seatrial_common.contract.aliases import Alias, Move, Promotion
 from seatrial_common.contract.base import Record
 from seatrial_common.contract.inbound import parse
 from seatrial_common.process.http import HttpError
-from seatrial_common.queries.aliases import AliasState, alias_named, unknown_alias
+from seatrial_common.queries.aliases import (
+    AliasState,
+    alias_named,
+    alias_sequence,
+    all_alias_states,
+    read_alias_history,
+    read_alias_state,
+    unknown_alias,
+)
 from seatrial_common.telemetry import tracing
 from seatrial_gateway.routing import Call, Operation
 
@@ -16,57 +24,58 @@ class PromotionQuery(Record):
 
 
 async def aliases(call: Call) -> dict[str, AliasState]:
-    """List the aliases by name, each with how its canary stands."""
-    return {it.name: _shown(call, it) for it in await NatsClient(call.gateway.bus).aliases()}
+    """List the aliases by name, each with its canary's progress."""
+    return {it.name: _as_seen_by_caller(call, it) for it in await all_alias_states(call.gateway.bus)}
 
 
 async def alias(call: Call) -> AliasState:
-    """Show one."""
-    return _shown(call, await NatsClient(call.gateway.bus).alias(_name(call)))
+    """Show one alias."""
+    return _as_seen_by_caller(call, await read_alias_state(call.gateway.bus, _name(call)))
 
 
 async def history(call: Call) -> list[Alias]:
-    """List its last 100 moves, newest first. For admins, and the developer who may move it."""
+    """List an alias's last 100 moves, newest first. For admins, and the developer who may move it."""
     await _require_mover(call)
-    return await NatsClient(call.gateway.bus).alias_history(_name(call))
+    return await read_alias_history(call.gateway.bus, _name(call))
 
 
 async def promote(call: Call) -> AliasState:
-    """Point it at a submission: at once, by a canary, or with a shadow first. Only an admin makes a new one."""
-    asked = parse(Promotion, await call.json())
+    """Point an alias at a submission: at once, by a canary, or with a shadow first. Only an admin makes a new one."""
+    move = parse(Promotion, await call.json())
     if call.query(PromotionQuery).force:
-        asked = asked.model_copy(update={"force": True})
-    if asked.force:
+        move = move.model_copy(update={"force": True})
+    if move.force:
         call.caller.require_admin("use force")
     if not call.caller.admin:
         await _require_mover(call)
-        await call.own(asked.submission_id)
-        if asked.developer_uid not in (None, call.caller.name):
+        await call.own(move.submission_id)
+        if move.developer_uid not in (None, call.caller.name):
             call.caller.require_admin("say who may move an alias")
-    return await _move(call, "promote", asked)
+    return await _move(call, "promote", move)
 
 
 async def rollback(call: Call) -> AliasState:
-    """End its canary, or else point it back at what it pointed to before."""
+    """End an alias's canary, or else point the alias back at what it pointed to before."""
     await _require_mover(call)
-    return await _move(call, "rollback", await _reasons(call))
+    return await _move(call, "rollback", await _read_move(call))
 
 
 async def remove(call: Call) -> AliasState:
-    """Remove it, and so let go of what it holds. For admins."""
+    """Remove an alias, which releases the submissions that it holds. For admins."""
     call.caller.require_admin("remove an alias")
-    return await _move(call, "unalias", await _reasons(call))
+    return await _move(call, "unalias", await _read_move(call))
 
 
 def _name(call: Call) -> str:
     return call.request.match_info["name"]
 
 
-async def _reasons(call: Call) -> Move:
+async def _read_move(call: Call) -> Move:
     return parse(Move, await call.json() if call.request.body_exists else {})
 
 
 async def _require_mover(call: Call) -> None:
+    """Refuse unless the caller is an admin, or the developer whom the alias names."""
     if call.caller.admin:
         return
     if (found := await alias_named(call.gateway.bus, _name(call))) is None:
@@ -77,17 +86,16 @@ async def _require_mover(call: Call) -> None:
         raise HttpError(403, "not_yours", f"Only an admin, or the developer whom one has named, may move {found.name}.")
 
 
-async def _move(call: Call, action: str, asked: Move) -> AliasState:
+async def _move(call: Call, action: str, move: Move) -> AliasState:
     bus = call.gateway.bus
     with tracing.span(action, call.request.headers):
-        state = await NatsClient(bus, name=call.caller.name).move_alias(action, _name(call), asked)
-    if stored := await bus.last(Alias, name=state.name):
-        await call.gateway.view.reach(stored.seq)
-    return _shown(call, state)
+        state = await move_alias(bus, action, _name(call), move, call.caller.name)
+    await call.gateway.view.reach(await alias_sequence(bus, state.name))
+    return _as_seen_by_caller(call, state)
 
 
-def _shown(call: Call, state: AliasState) -> AliasState:
-    """Its past may name submissions that are no longer deployed, which are not for every developer to know of."""
+def _as_seen_by_caller(call: Call, state: AliasState) -> AliasState:
+    """Hide from a developer the alias's past submissions that are no longer deployed, and others' reasons."""
     if call.caller.admin:
         return state
     routes = call.gateway.view.routes

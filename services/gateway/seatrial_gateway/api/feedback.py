@@ -7,14 +7,14 @@ from aiohttp import web
 from pydantic import AwareDatetime, Field, NonNegativeInt
 
 from seatrial_common.contract.base import Record
-from seatrial_common.contract.cloudevents import read_inbound
-from seatrial_common.contract.feedback import Battle, Rating, Thumbs
+from seatrial_common.contract.feedback import Battle, Thumbs
 from seatrial_common.contract.inbound import InvalidInputError, parse
+from seatrial_common.queries.feedback import read_rating, recent_thumbs
 from seatrial_common.queries.leaderboard import Standing, ranked
 from seatrial_gateway.api.chaiverse import Opinion
 from seatrial_gateway.routing import Call, Operation, reply
 
-_AT_ONCE = 250
+_PUBLISH_CONCURRENCY = 250
 
 
 class Battles(Record):
@@ -23,7 +23,7 @@ class Battles(Record):
     """More batches of the same import follow."""
 
     def marked(self) -> list[Battle]:
-        """So that nothing is decided on half of them."""
+        """Return the battles with `more` set on all but an import's last, so that no rule acts on half an import."""
         last = len(self.battles) - 1
         return [each.model_copy(update={"more": self.more or at < last}) for at, each in enumerate(self.battles)]
 
@@ -57,25 +57,28 @@ async def give(call: Call) -> Stored:
     origin = call.gateway.feedback_ids.origin(body.get("feedback_id"))
     if origin or body.get("kind") == "thumbs":
         thumbs = parse(Thumbs, body | ({"submission_id": origin} if origin else {}))
-        feedback.append(_of_its_side(call, thumbs))
+        feedback.append(_resolve_alias(call, thumbs))
     else:
         call.caller.require_admin("report battles; others vote in the arena")
         feedback += parse(Battles, body).marked() if "battles" in body else [parse(Battle, body)]
-    for named in {
+    for name in {
         it
         for each in feedback
         for it in ((each.winner, each.loser) if each.kind == "battle" else (each.submission_id,))
     }:
-        if named not in call.gateway.view.routes and origin is None:  # A reply may be judged after its model has left.
-            await call.status_of(named)
+        if name not in call.gateway.view.routes and origin is None:  # A reply may be judged after its model has left.
+            await call.status_of(name)
     *first, last = feedback  # The last may close an import, so it must be stored last.
-    for chunk in (*(first[start : start + _AT_ONCE] for start in range(0, len(first), _AT_ONCE)), [last]):
+    for chunk in (
+        *(first[start : start + _PUBLISH_CONCURRENCY] for start in range(0, len(first), _PUBLISH_CONCURRENCY)),
+        [last],
+    ):
         await asyncio.gather(*(call.gateway.bus.send(it.subject, it.model_dump(exclude_none=True)) for it in chunk))
     return Stored(stored=len(feedback))
 
 
-def _of_its_side(call: Call, thumbs: Thumbs) -> Thumbs:
-    """A thumb for an alias counts for the submission that answers that user."""
+def _resolve_alias(call: Call, thumbs: Thumbs) -> Thumbs:
+    """If the thumb names an alias, credit it to the submission that answers that user."""
     if (alias := call.gateway.view.aliases.get(thumbs.submission_id)) is None:
         return thumbs
     user = call.user or thumbs.user_id
@@ -87,14 +90,9 @@ def _of_its_side(call: Call, thumbs: Thumbs) -> Thumbs:
 
 async def opinions(call: Call) -> Opinions:
     """Show a submission's thumbs and comments."""
-    named = (await call.own()).submission_id
-    bus = call.gateway.bus
-    rating = await bus.get(Rating, submission_id=named) or Rating(submission_id=named)
-    recent = {}
-    for seq in rating.recent_thumbs:
-        if (stored := await bus.message_at(Thumbs.STREAM, seq)) and stored.data and stored.time:
-            opinion = Opinion.of(Thumbs.as_published(read_inbound(stored.data).body), seq, stored.time)
-            recent[opinion.conversation_id] = opinion
+    rating = await read_rating(call.gateway.bus, (await call.own()).submission_id)
+    found = [Opinion.of(thumbs, seq, time) async for thumbs, seq, time in recent_thumbs(call.gateway.bus, rating)]
+    recent = {opinion.conversation_id: opinion for opinion in found}
     return Opinions(thumbs_up=rating.thumbs_up, thumbs_down=rating.thumbs_down, feedback=recent)
 
 
@@ -102,16 +100,16 @@ async def leaderboard(call: Call) -> web.Response:
     """List whatever is deployed or rated by id, best first. Of other developers' models, only the deployed."""
     view = call.gateway.view
     window = call.query(Window)
-    order = ranked(view.routes, view.ratings)
+    ranking = ranked(view.routes, view.ratings)
     end = window.offset + window.limit
     if not call.caller.admin:
-        order = [named for named in order if named in view.routes or await view.developer_of(named) == call.caller.name]
-    rows = {named: row for named in order[window.offset : end] if (row := await view.standing(named))}
+        ranking = [name for name in ranking if name in view.routes or await view.developer_of(name) == call.caller.name]
+    rows = {name: row for name in ranking[window.offset : end] if (row := await view.standing(name))}
     if not call.caller.admin:
-        rows = {named: it if it.developer_uid == call.caller.name else it.for_others() for named, it in rows.items()}
-    rows = {named: row for named, row in rows.items() if window.covers(row.timestamp)}
+        rows = {name: it if it.developer_uid == call.caller.name else it.for_others() for name, it in rows.items()}
+    rows = {name: row for name, row in rows.items() if window.covers(row.timestamp)}
     more = {"Link": f'<{call.request.rel_url.update_query(offset=end)}>; rel="next"'}
-    return reply(rows, more if end < len(order) else None)
+    return reply(rows, more if end < len(ranking) else None)
 
 
 OPERATIONS = [
