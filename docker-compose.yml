@@ -5,6 +5,7 @@ name: seatrial
 x-shared-settings: &shared-settings
   AWS_EC2_METADATA_DISABLED: "true"
   OTEL_EXPORTER_OTLP_ENDPOINT: http://jaeger:4318
+  SEATRIAL_GATEWAY_URL: http://gateway:8000  # The URL that the gateway announces is the Docker host's.
   SEATRIAL_HEALTH_PORT: "8080"
   SEATRIAL_NATS_URL: nats://nats:4222
   # Passed on when your shell or .env sets them.
@@ -157,8 +158,9 @@ services:
     environment:
       <<: *settings
       SEATRIAL_ADMIN_KEYS: '{"admin": "only-on-this-machine"}'
+      SEATRIAL_ADVERTISED_URL: http://127.0.0.1:8000
       SEATRIAL_GATEWAY_HOST: 0.0.0.0
-      SEATRIAL_GATEWAY_NAMES: '["localhost"]'
+      SEATRIAL_GATEWAY_NAMES: '["localhost", "gateway"]'
       SEATRIAL_GATEWAY_PORT: "8000"
       SEATRIAL_JAEGER_URL: http://localhost:16686
       SEATRIAL_PREDICTOR_HOST: deployer

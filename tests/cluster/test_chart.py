@@ -51,6 +51,22 @@ def test_a_load_balancer_reaches_the_gateway_and_knative_its_sidecars():
     assert ("knative-serving" in peers["any"], "stress-checker" in peers[8012]) == (True, True)
 
 
+@pytest.mark.parametrize(
+    ("gateway", "url"),
+    [
+        ({}, "http://seatrial-gateway.models.svc"),
+        ({"ingress": {"enabled": True, "host": "m.example.com"}}, "http://seatrial-gateway.models.svc"),
+        ({"ingress": {"enabled": True, "host": "m.example.com", "tlsSecret": "tls"}}, "https://m.example.com"),
+        ({"advertisedUrl": "https://lb.example.com"}, "https://lb.example.com"),
+    ],
+)
+def test_the_gateway_advertises_a_url_that_clients_reach(gateway, url):
+    (container,) = rendered({"gateway": gateway})["Deployment", "seatrial-gateway"]["spec"]["template"]["spec"][
+        "containers"
+    ]
+    assert {"name": "SEATRIAL_ADVERTISED_URL", "value": url} in container["env"]
+
+
 def test_with_a_role_no_pod_has_keys_and_the_initializer_finds_s3_on_the_account():
     role = {"eks.amazonaws.com/role-arn": "arn:aws:iam::1:role/seatrial"}
     objects = rendered({"s3": {"serviceAccountAnnotations": role, "endpoint": "http://s3.example.com:9000/"}})

@@ -142,6 +142,8 @@ async def test_composes_commands_and_environments_do_the_main_job(tmp_path, hub,
             url = f"http://127.0.0.1:{project.ports['8000']}/models/{run['submission_id']}/predict"
             async with aiohttp.request("POST", url, **asked) as answer:
                 assert answer.status == 200
+            chat = ("chat", run["submission_id"], "Hello", "--key", "only-on-this-machine", "--json")
+            assert json.loads((await asyncio.to_thread(seatrial, *chat, env=env)).stdout)["predictions"]
             await eventually(lambda: collector.services == {*PIPELINE, "greeting_gate"})
         finally:
             project.stop()

@@ -65,14 +65,23 @@ class Release:
             name for each in self.kube.all("Secret", self.namespace) if ".token." in (name := each["metadata"]["name"])
         ]
 
-    async def post(self, path, body):
+    def gateway_access(self):
+        """The gateway's own port, as `kubectl port-forward` would give it, and the admin's key."""
         (gateway,) = (each for each in psutil.Process().children() if each.name().startswith("seatrial-gatewa"))
         (port,) = {each.laddr.port for each in gateway.net_connections() if not each.raddr} - {
             *self.node.ports.values()
         }
-        url = f"http://127.0.0.1:{port}{path}"
-        headers = {"Authorization": f"Bearer {json.loads(self.secret('keys')['admins'])['admin']}"}
-        async with aiohttp.request("POST", url, json=body, headers=headers) as answer:
+        return f"http://127.0.0.1:{port}", json.loads(self.secret("keys")["admins"])["admin"]
+
+    async def chat(self, submission_id):
+        """Over NATS."""
+        url, key = self.gateway_access()
+        reply = await self.cli("chat", submission_id, "Hello", "--key", key, "--json", gateway_url=url)
+        return json.loads(reply)["predictions"]
+
+    async def post(self, path, body):
+        url, key = self.gateway_access()
+        async with aiohttp.request("POST", url + path, json=body, headers={"Authorization": f"Bearer {key}"}) as answer:
             assert answer.ok, await answer.text()
             return await answer.json()
 
@@ -83,8 +92,9 @@ class Release:
         settings = {name.removeprefix("SEATRIAL_").lower(): value for name, value in self.account(user).items()}
         return Bus.connect(BusSettings(**settings), "tests")
 
-    async def cli(self, *arguments, **options):
+    async def cli(self, *arguments, gateway_url="", **options):
         env = {**self.account("operator"), "SEATRIAL_RUNTIME": "kubernetes", "SEATRIAL_NAMESPACE": self.namespace}
+        env["SEATRIAL_GATEWAY_URL"] = gateway_url
         env["PYTHONPATH"] = str(DNS)  # As from within the cluster.
         done = await asyncio.to_thread(seatrial, *arguments, env=env, **options)
         assert "ssl" not in done.stderr.lower()
@@ -153,7 +163,7 @@ async def test_a_submission_is_deployed_outlives_an_upgrade_and_is_torn_down(rel
         release.upgrade(image={"tag": "0.2.0"})
         await eventually(release.rolled_out)
         assert release.secret("nats-users") == passwords
-        assert json.loads(await release.cli("chat", given, "Hello", "--json"))["predictions"]
+        assert await release.chat(given)
         assert release.pods("seatrial/stage") == [before]
 
         await release.cli("pause", "score")
@@ -196,7 +206,7 @@ async def test_an_idle_server_gives_up_its_gpu_and_wakes_on_the_image_that_was_c
         (checked,) = images()
         release.upgrade(image={"tag": "0.2.0"})
         await eventually(lambda: release.rolled_out() and not images())
-        assert json.loads(await release.cli("chat", given, "Hello", "--json"))["predictions"]
+        assert await release.chat(given)
         assert images() == [checked]
 
 

@@ -75,6 +75,9 @@ webhooks: []
 gateway:
   # A Secret with `developers` and `admins`, each a JSON object of names and keys. Without one, an admin's key is generated.
   existingSecret: ""
+  # The URL to which clients on NATS send `chat` and `predict`. By default the Ingress if it has a tlsSecret, and
+  # otherwise the Service.
+  advertisedUrl: ""
   drainSeconds: 5  # A pod that is to stop still takes requests for that long, while load balancers drop it.
   service:
     type: ClusterIP

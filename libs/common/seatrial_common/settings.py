@@ -59,7 +59,9 @@ class ClientSettings(BusSettings):
     url: str | None = None
     """The platform that commands and `seatrial.connect` talk to: a gateway's `http(s)://`, or `nats://`."""
     api_key: SecretStr | None = None
-    """The key of the platform's gateway: the one at `SEATRIAL_URL`, or else the local stack's. No other gets it."""
+    """The key of the platform's gateway. No other server gets it."""
+    gateway_url: str | None = Field(default=None, pattern=r"^https?://")
+    """Where a client on NATS sends `chat` and `predict`, if it cannot reach the URL that the gateway announces."""
     server_key: SecretStr | None = None
     """The key of any other server that `score`, `profile` or `evaluate` measures."""
 

@@ -27,6 +27,8 @@ async def find_gateway(bus: Bus, settings: ClientSettings) -> tuple[str, str | N
     Whoever can publish on the bus may have written the address that is stored there. So a key goes only to an address
     that is signed with that same key. A gateway without keys signs nothing, gets no key, and must be on loopback.
     """
+    if settings.gateway_url:
+        return settings.gateway_url, checked_key(settings.api_key)
     if (address := await read_gateway_address(bus)) is None:
         remedy = "Start the gateway, or set SEATRIAL_GATEWAY_URL."
         raise OutageError("no_gateway", "Inference goes through the gateway, and none has announced itself.", remedy)

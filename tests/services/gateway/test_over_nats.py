@@ -91,6 +91,8 @@ async def test_an_address_that_the_gateway_did_not_sign_gets_no_key(managed, mod
             assert await chat(given, ANN) == code
         await managed.js.publish(GatewayAddress.SUBJECT, b"junk")
         assert await chat(given, ANN) == "no_gateway"
+        monkeypatch.setenv("SEATRIAL_GATEWAY_URL", api.url)
+        assert await chat(given, ANN) == "a/a"
 
 
 async def test_the_gateway_announces_its_advertised_url_again_after_it_was_replaced(bus, monkeypatch):

@@ -55,6 +55,13 @@ spec:
             {{- end }}
             {{- if eq $service "gateway" }}
             - {name: SEATRIAL_GATEWAY_HOST, value: 0.0.0.0}
+            {{- $url := printf "http://%s-gateway.%s.svc" $name $.Release.Namespace }}
+            {{- with $.Values.gateway.ingress }}
+            {{- if and .enabled .tlsSecret }}
+            {{- $url = print "https://" .host }}
+            {{- end }}
+            {{- end }}
+            - {name: SEATRIAL_ADVERTISED_URL, value: {{ $.Values.gateway.advertisedUrl | default $url | quote }}}
             {{- range $variable, $key := dict "SEATRIAL_API_KEYS" "developers" "SEATRIAL_ADMIN_KEYS" "admins" }}
             - name: {{ $variable }}
               valueFrom: {secretKeyRef: {name: {{ include "seatrial.keysSecret" $ | quote }}, key: {{ $key }}, optional: true}}
