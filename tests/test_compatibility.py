@@ -5,8 +5,9 @@ from pathlib import Path
 
 from seatrial_common.commands.submissions import submit
 from seatrial_common.contract.predict import PredictRequest
-from seatrial_common.contract.results import RESULTS
-from seatrial_common.records.artifacts import Artifact, FidelityRecord, SurveyRecord
+from seatrial_common.contract.results import RESULTS, FidelityResult
+from seatrial_common.messaging.saved_work import SavedWork
+from seatrial_common.records.artifacts import Artifact, SurveyRecord, artifact_key
 from seatrial_deployment_manager.app import lifespan
 from seatrial_deployment_manager.settings import ManagerSettings
 from seatrial_predictor.artifact import fetch_artifact
@@ -35,7 +36,11 @@ async def test_a_recorded_stream_opens_whole_and_is_carried_on(bus):
         for name in EXPECTED["statuses"]:
             for stage, outcome in (await api("GET", f"/models/{name}"))["stages"].items():
                 assert outcome["reason"] or RESULTS[stage].model_validate(outcome["result"])
-        assert all([await bus.latest(kind) for kind in (Artifact, FidelityRecord, SurveyRecord)])
+        assert all([await bus.latest(kind) for kind in (Artifact, SurveyRecord)])
+        stages = (await api("GET", "/models/org-model_v1"))["stages"]
+        key = artifact_key(stages["quantize"]["result"]["artifact_uri"])
+        saved = await SavedWork(bus, "fidelity", permanent=True).get(key, FidelityResult)
+        assert saved.kl_divergence == stages["fidelity"]["result"]["kl_divergence"]
 
         async def wins():
             return {name: row["num_wins"] for name, row in (await api("GET", "/leaderboard")).items()} == EXPECTED[

@@ -11,8 +11,8 @@ from seatrial_common.contract.events import Released, StageName
 from seatrial_common.contract.results import TeardownResult
 from seatrial_common.errors import OutageError
 from seatrial_common.messaging import dead_letters
-from seatrial_common.messaging.dead_letters import Failures
 from seatrial_common.messaging.subscriptions import RetryAfter, Subscription
+from seatrial_common.records.attempts import Attempts
 from seatrial_common.records.readiness import StageReady
 from seatrial_common.settings import ServiceSettings
 from tests.support.services import QUICK, accept, built_in, running
@@ -97,6 +97,15 @@ async def test_what_does_not_count(bus, errors):
     assert (handler.handled, await events(bus, DeadLetter)) == ([b"bad", b"good"], [])
 
 
+async def test_the_counts_of_an_earlier_release_do_no_harm(bus):
+    seq, _ = await publish(bus, b"bad", b"good")
+    old = {"consumer": "under-test", "seq": seq, "failures": 2, "failed_delivery": 2, "unfinished": 1}
+    await bus.send(f"seatrial.attempts.under-test.{seq}", old)
+    async with (handler := Handler(KeyError(), None)).running():
+        await drained(bus, "under-test")
+    assert handler.handled == [b"bad", b"good"]
+
+
 async def test_a_handler_that_hangs_does_not_hold_the_queue(bus, monkeypatch):
     monkeypatch.setattr(dead_letters, "_IN_ORDER_SECONDS", 0.1)
     async with (handler := Handler(asyncio.Future)).running():
@@ -114,7 +123,7 @@ async def test_a_message_that_keeps_ending_its_process_does_not_hold_the_queue(b
             await eventually(lambda death=death: handler.tries == death)
     async with handler.running():
         await drained(bus, "under-test")
-    assert (handler.handled, await events(bus, Failures)) == ([b"good"], [])
+    assert (handler.handled, await events(bus, Attempts)) == ([b"good"], [])
     assert f"died {most} times" in (await bus.get(DeadLetter)).error
 
 

@@ -13,8 +13,8 @@ from seatrial_common.commands.submissions import submit
 from seatrial_common.contract.aliases import Alias
 from seatrial_common.contract.events import Outcome, Progress, Reason, StageName
 from seatrial_common.contract.hardware import BUILT_IN
+from seatrial_common.records.attempts import Attempts
 from seatrial_common.records.indexes import AliasNames
-from seatrial_common.stages.attempts import Attempts
 from seatrial_deployer import app as deployer
 from seatrial_deployer.settings import DeployerSettings
 from seatrial_deployment_manager import app as manager
@@ -79,7 +79,7 @@ async def test_an_outage_pauses_the_stage_and_a_redeploy_keeps_the_commit(quanti
         store.put(store.uri(f"artifacts/model-v1-{uid}/abandoned/cpu/config.json"), b"{}")
         hub.down = False
         first = await quantized(bus, "model_v1")
-        assert (await bus.get(Attempts, stage="quantize")).failures == 0
+        assert (await bus.get(Attempts, consumer="ready-quantize")).failures == 0
 
         hub.commit = "1" * 40
         await set_status(bus, "model_v1", "pending", run=2)

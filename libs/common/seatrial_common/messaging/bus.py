@@ -169,8 +169,6 @@ class Bus:
         data = await self.data_at(kind.STREAM, seq)
         return None if data is None else read_record(kind, data)
 
-    remembered_at = at
-
     async def data_at(self, stream: str, seq: int) -> bytes | None:
         message = await self.message_at(stream, seq)
         return message.data if message else None
@@ -252,7 +250,7 @@ class Bus:
             type(event), lambda last: None if last and cause(last) >= cause(event) else event, **vars(event)
         )
 
-    async def tell(self, event: Event) -> None:
+    async def publish_best_effort(self, event: Event) -> None:
         """Publish a log line or progress report, without waiting for an acknowledgement and without ever failing."""
         with suppress(nats.errors.Error), preserve_cancellation():
             await self.client.publish(event.subject, event.model_dump_json().encode(), headers=self._headers(event))

@@ -9,6 +9,7 @@ import structlog
 from seatrial_common.contract.base import Event
 from seatrial_common.contract.control import DeadLetter
 from seatrial_common.errors import FinalError, OutageError, as_seatrial_error
+from seatrial_common.messaging.attempts import AttemptCounter
 from seatrial_common.messaging.bus import Bus, is_outage
 from seatrial_common.messaging.retries import backoff, classify
 from seatrial_common.messaging.subscriptions import Delivery, RetryAfter, Subscription
@@ -19,28 +20,13 @@ from seatrial_common.telemetry.metrics import HANDLER_ERRORS
 log = structlog.get_logger()
 
 SET_ASIDE = "set_aside"
-"""The code of the answer to such a message."""
+"""The error code with which a message that was set aside is answered."""
 
 _IN_ORDER_SECONDS = 20
-"""An ordered consumer's handler takes milliseconds, unless NATS is away."""
-_IN_ORDER_HASTE = 10
-"""Its retries come that many times sooner, since everything waits behind them."""
-_SUBJECT_SHOWN = 200
-
-
-class Failures(Event):
-    """JetStream's delivery count cannot stand in for these: waits, outages and restarts raise it too."""
-
-    SUBJECT = "seatrial.attempts.{consumer}.{seq}"
-    STREAM = "ATTEMPTS"
-
-    consumer: str
-    seq: int
-    failures: int = 0
-    """Only those in a row count, since some messages come round for as long as their run lives."""
-    failed_delivery: int = 0
-    unfinished: int = 0
-    """Redeliveries that an ordered consumer began, and that came to no end."""
+"""The time limit of an ordered consumer's handler, which takes milliseconds unless NATS is away."""
+_IN_ORDER_SPEEDUP = 10
+"""An ordered consumer's retries come that many times sooner, since everything waits behind them."""
+_MAX_SUBJECT_LENGTH = 200
 
 
 class FailurePolicy:
@@ -59,7 +45,7 @@ class FailurePolicy:
             return await self._after_failure(delivery, error)
 
     async def replay(self, request: Delivery) -> RetryAfter | None:
-        """Handles a dead letter's message again. If it still fails, it is set aside anew."""
+        """Handle a dead letter's message again. If it still fails, it is set aside anew."""
         asked = request.read(Replay)
         letter = await self._bus.get(DeadLetter, consumer=self._subscription.name, seq=asked.seq)
         later = None
@@ -76,14 +62,17 @@ class FailurePolicy:
         return later
 
     async def _call(self, delivery: Delivery) -> RetryAfter | None:
-        """On an ordered consumer, a handler that hangs or kills its process is as bad as one that raises."""
+        """Call the handler. On an ordered consumer, one that hangs or keeps killing its process raises here too."""
         if not self._subscription.in_order:
             return await self._subscription.handle(delivery)
-        if delivery.repeated:
-            record = await self._failures(delivery)
-            if record.unfinished >= self._settings.max_crashes:
-                raise RuntimeError(f"its handler died {record.unfinished} times")
-            await self._bus.put(record.model_copy(update={"unfinished": record.unfinished + 1}))
+        counter = self._counter(delivery)
+        if delivery.repeated and (crashes := (await counter.begin()).crashes) >= self._settings.max_crashes:
+            raise RuntimeError(f"its handler died {crashes} times")
+        if retry := await self._call_with_time_limit(delivery):
+            await counter.end()
+        return retry
+
+    async def _call_with_time_limit(self, delivery: Delivery) -> RetryAfter | None:
         began = time.monotonic()
         try:
             async with asyncio.timeout(_IN_ORDER_SECONDS) as limit:
@@ -97,30 +86,27 @@ class FailurePolicy:
 
     async def _after_failure(self, delivery: Delivery, error: Exception) -> RetryAfter | None:
         where = {"consumer": self._subscription.name, "seq": delivery.seq}
-        record = await self._failures(delivery)
-        in_a_row = record.failures if record.failed_delivery == delivery.number - 1 else 0
+        counter = self._counter(delivery)
         outage = self._is_outage(error)
-        failures = in_a_row + (not outage)
-        hopeless = failures >= self._settings.max_attempts or record.unfinished >= self._settings.max_crashes
+        attempts = await counter.handler_raised(counts=not outage)
+        keeps_crashing = self._subscription.in_order and attempts.crashes >= self._settings.max_crashes
         if outage:
             log.warning("An outage interrupted a handler", error=as_seatrial_error(error).message, **where)
         else:
             HANDLER_ERRORS.labels(self._subscription.name).inc()
             log.error("A handler failed", exc_info=error, **where)
-            if hopeless:
+            if keeps_crashing or attempts.errors_in_a_row >= self._settings.max_attempts:
                 await self._set_aside(delivery, error)
-                await self._bus.forget(record)
+                await counter.reset()
                 return None
-        counted = {"failures": failures, "failed_delivery": delivery.number, "unfinished": 0}
-        await self._bus.put(record.model_copy(update=counted))
-        delay = self._settings.ack_wait if outage else backoff(failures, self._settings)
-        return RetryAfter(delay / _IN_ORDER_HASTE if self._subscription.in_order else delay)
+        delay = self._settings.ack_wait if outage else backoff(attempts.errors_in_a_row, self._settings)
+        return RetryAfter(delay / _IN_ORDER_SPEEDUP if self._subscription.in_order else delay)
 
     async def _set_aside(self, delivery: Delivery, error: Exception) -> None:
         name = self._subscription.name
         why = as_seatrial_error(error).message
         letter = DeadLetter(
-            consumer=name, seq=delivery.seq, message_subject=delivery.subject[:_SUBJECT_SHOWN], error=why
+            consumer=name, seq=delivery.seq, message_subject=delivery.subject[:_MAX_SUBJECT_LENGTH], error=why
         )
         await self._bus.put(letter)
         self.has_set_aside.set()
@@ -141,7 +127,7 @@ class FailurePolicy:
         return Delivery(stored.subject or "", stored.data or b"", seq, stored.headers or {})
 
     async def _publish_again(self, original: Delivery) -> None:
-        """Its receipt is written and its turn has passed, so it joins the queue as a new message."""
+        """Replay an ordered consumer's message as a new one, since it has a receipt and the queue has moved on."""
         headers = {"Nats-Msg-Id": f"replay-{original.seq}"}
         await self._bus.retry_during_outage(
             lambda: self._bus.js.publish(original.subject, original.data, headers=headers)
@@ -150,6 +136,5 @@ class FailurePolicy:
     def _is_outage(self, error: Exception) -> bool:
         return is_outage(error) or isinstance(classify(error, self._settings), OutageError)
 
-    async def _failures(self, delivery: Delivery) -> Failures:
-        blank = Failures(consumer=self._subscription.name, seq=delivery.seq)
-        return await self._bus.get(Failures, **vars(blank)) or blank
+    def _counter(self, delivery: Delivery) -> AttemptCounter:
+        return AttemptCounter(self._bus, self._subscription.name, delivery)

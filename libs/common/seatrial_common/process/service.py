@@ -38,7 +38,7 @@ Lifespan = Callable[[S, Bus], AbstractAsyncContextManager[Sequence[Component]]]
 
 
 def run_service(name: str, settings_type: type[S], wire: Lifespan[S]) -> None:
-    """Runs a service until SIGTERM."""
+    """Run a service until SIGTERM."""
     logs.configure(name)
     return_buffers()
     for warning in misspelt_variables():
@@ -56,12 +56,12 @@ def run_service(name: str, settings_type: type[S], wire: Lifespan[S]) -> None:
 
 
 async def run_components(
-    duties: Sequence[Component], bus: Bus, settings: ServiceSettings, on_ready: Callable[[], None] = lambda: None
+    components: Sequence[Component], bus: Bus, settings: ServiceSettings, on_ready: Callable[[], None] = lambda: None
 ) -> None:
-    """Declares the stages and the durables, then runs everything until cancelled."""
-    stages = [each for each in duties if isinstance(each, Stage)]
-    subscriptions = [each for each in duties if isinstance(each, Subscription)]
-    background = [each for each in duties if not isinstance(each, Stage | Subscription)]
+    """Declare the stages and the durables, and then run everything until cancelled."""
+    stages = [each for each in components if isinstance(each, Stage)]
+    subscriptions = [each for each in components if isinstance(each, Subscription)]
+    background = [each for each in components if not isinstance(each, Stage | Subscription)]
     if stages:
         flow = await declare_stages(bus, [stage.declaration for stage in stages])
         for stage in stages:
@@ -70,11 +70,11 @@ async def run_components(
             background.append(presence.keep)
     async with asyncio.TaskGroup() as tasks:
         for each in background:
-            tasks.create_task(_persist(each, settings))
+            tasks.create_task(_restart_on_failure(each, settings))
         await consume(bus, [Consumer(bus, each, settings) for each in subscriptions], on_ready)
 
 
-async def _persist(task: BackgroundTask, settings: ServiceSettings) -> None:
+async def _restart_on_failure(task: BackgroundTask, settings: ServiceSettings) -> None:
     failures = 0
     while True:
         started = time.monotonic()
@@ -95,24 +95,24 @@ async def _serve(name: str, settings: S, wire: Lifespan[S]) -> None:
     ):
         BUS_CONNECTED.set_function(lambda: bus.client.is_connected)
         BUS_STALLED.set_function(lambda: bus.outage() is not None)
-        logs.configure(name, settings.log_level, _sink(bus))
+        logs.configure(name, settings.log_level, _log_sink(bus))
         await bus.retry_during_outage(lambda: declare_streams(bus.js, settings.stream_replicas))
         async with wire(settings, bus) as components:
             log.info("Service started", health_port=port)
             await run_components(components, bus, settings, ready.set)
 
 
-def _sink(bus: Bus) -> Callable[[LogLine], None]:
-    """Lines may be logged on any thread."""
+def _log_sink(bus: Bus) -> Callable[[LogLine], None]:
+    """Return a function that publishes a log line, and that may be called from any thread."""
     loop = asyncio.get_running_loop()
-    telling = set[asyncio.Task[None]]()
+    publishing = set[asyncio.Task[None]]()
 
-    def tell(line: LogLine) -> None:
-        telling.add(task := loop.create_task(bus.tell(line)))
-        task.add_done_callback(telling.discard)
+    def publish(line: LogLine) -> None:
+        publishing.add(task := loop.create_task(bus.publish_best_effort(line)))
+        task.add_done_callback(publishing.discard)
 
     def sink(line: LogLine) -> None:
         if not loop.is_closed():
-            loop.call_soon_threadsafe(tell, line)
+            loop.call_soon_threadsafe(publish, line)
 
     return sink

@@ -8,7 +8,7 @@ from pydantic import Field
 from seatrial_common.contract.base import Event, Record
 from seatrial_common.contract.events import RunEvent
 from seatrial_common.contract.profiles import Profile
-from seatrial_common.contract.results import FidelityResult, QuantizeResult, TriedProfile
+from seatrial_common.contract.results import QuantizeResult, TriedProfile
 from seatrial_common.records.listings import Listing
 
 
@@ -75,14 +75,6 @@ class Artifact(Event):
     result: QuantizeResult | None = None
     user: RunRef | None = None
     """The last run to take it. The subject's history has the others."""
-
-
-class FidelityRecord(Event):
-    SUBJECT = "seatrial.index.fidelity.{artifact}"
-
-    artifact: str
-    """A digest of its URI."""
-    result: FidelityResult
 
 
 class Integrity(Event):

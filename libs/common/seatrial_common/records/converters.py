@@ -16,8 +16,12 @@ from seatrial_common.contract.flow import Flow
 from seatrial_common.contract.generation import GenerationParams
 from seatrial_common.contract.predict import PredictorConfig
 from seatrial_common.contract.submission import Submission
+from seatrial_common.records.saved_work import PermanentResult, SavedResult
 
 Fields = dict[str, Any]
+
+_SAVED_WORK_KEYS = {"result": "fingerprint", "fidelity": "artifact", "ballot": "nonce", "proof": "key"}
+"""For each scope of saved work, the field that held its key."""
 
 
 def _with_explicit_settings(stored: Fields) -> Fields:
@@ -38,8 +42,19 @@ def _with_gate_waits(stored: Fields) -> Fields:
     return stored | {"stages": [{"waits_for_gates": each["name"] in waiting} | each for each in stored["stages"]]}
 
 
+def _as_saved_result(stored: Fields) -> Fields:
+    """Earlier releases had a record type for each kind of saved work, on the subjects that are still used."""
+    for scope, key_field in _SAVED_WORK_KEYS.items():
+        if key_field in stored and "record" not in stored:
+            record = stored["result"] if scope == "fidelity" else stored
+            return {"scope": scope, "key": stored[key_field], "record": record}
+    return stored
+
+
 _CONVERTERS: dict[type[BaseModel], Callable[[Fields], Fields]] = {
     Flow: _with_gate_waits,
+    PermanentResult: _as_saved_result,
+    SavedResult: _as_saved_result,
     PredictorConfig: _with_explicit_settings,
     StatusChanged: _with_pinned_flow,
     Submission: _with_explicit_settings,

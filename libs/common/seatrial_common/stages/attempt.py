@@ -10,12 +10,12 @@ import structlog
 from seatrial_common.contract.events import NO_LONGER_WANTED, Outcome, Reason, Repeated, StatusChanged
 from seatrial_common.contract.status import Status
 from seatrial_common.errors import FinalError, NotReadyError, OutageError, PlatformError, SeatrialError
+from seatrial_common.messaging.attempts import AttemptCounter
 from seatrial_common.messaging.bus import is_outage
 from seatrial_common.messaging.retries import backoff, classify
 from seatrial_common.messaging.stored import Stored
 from seatrial_common.messaging.subscriptions import RetryAfter
 from seatrial_common.settings import ServiceSettings
-from seatrial_common.stages.attempts import AttemptLog
 from seatrial_common.stages.outcomes import Result, checked_result
 from seatrial_common.stages.run import Run
 from seatrial_common.stages.stage import Failed, Reused, Stage
@@ -41,16 +41,19 @@ def _reason_to_skip(run: Run, status: StatusChanged, wanted_while: tuple[Status,
 
 @dataclass(frozen=True)
 class Attempt:
+    """Runs a stage's function once, for one delivery of the event that made the stage ready."""
+
     stage: Stage
     run: Run
-    attempts: AttemptLog
+    attempts: AttemptCounter
     settings: ServiceSettings
     wanted_while: tuple[Status, ...]
 
     async def make(self, repeated: bool) -> Ending | RetryAfter:
+        """Do the work, and return how the stage ended or when to try again. `repeated` is set for a redelivery."""
         try:
-            # A first delivery has spent nothing, so it goes on record only if it lasts or fails.
-            crashes = (await self.attempts.open()).crashes if repeated else 0
+            # A first delivery has no crashes to read, so it is recorded only if it lasts or fails.
+            crashes = (await self.attempts.begin()).crashes if repeated else 0
             if crashes >= self.settings.max_crashes and not self.stage.retry_until_done:
                 raise FinalError(
                     "crash_loop",
@@ -58,17 +61,18 @@ class Attempt:
                     "Check the service's memory limit and logs, then redeploy.",
                 )
             if isinstance(ending := await self._work_while_wanted(), RetryAfter):
-                await self.attempts.close()
+                await self.attempts.end()
             return ending
         except asyncio.CancelledError:
             with suppress(TimeoutError):  # A shutdown is no crash, but it cannot wait for an absent bus.
-                await asyncio.wait_for(self.attempts.close(), 2)
+                await asyncio.wait_for(self.attempts.end(), 2)
             raise
         except Exception as error:
             # Work often fails because its run was stopped under it.
             return await self.reason_to_stop() or await self._after_failure(error)
 
     async def reason_to_stop(self) -> Skip | None:
+        """Return the stage's outcome if it has one already, or the reason why the run no longer wants it."""
         run = self.run
         where = {"stage": run.stage, "submission_id": run.id, "run": run.number, "take": run.take}
         kind: type[Outcome] = Outcome if run.take is None else Repeated
@@ -79,7 +83,7 @@ class Attempt:
         work = asyncio.create_task(self._work())
         try:
             while not (await asyncio.wait([work], timeout=WATCH_SECONDS))[0]:
-                await self.attempts.open()
+                await self.attempts.begin()
                 if skip := await self.reason_to_stop():
                     return skip
             return work.result()
@@ -103,18 +107,21 @@ class Attempt:
         return answer if isinstance(answer, Reason | Reused | RetryAfter) else checked_result(self.run.stage, answer)
 
     async def _after_failure(self, cause: Exception) -> SeatrialError | RetryAfter:
+        """Return when to try again, or the error if the stage must fail."""
         error = classify(cause, self.settings)
-        spent = await self.attempts.open()
+        blocked = (await self.attempts.begin()).blocked
         if isinstance(error, OutageError) or is_outage(cause):
             return await self._wait("outage", f"Paused: {error.message}")
-        if isinstance(error, NotReadyError) and (spent.waiting != error.waiting or spent.waited < error.seconds):
+        if isinstance(error, NotReadyError) and not (
+            blocked and blocked.cause == error.waiting and blocked.seconds >= error.seconds
+        ):
             return await self._wait(error.waiting, f"Waiting: {error.message}")
         tracing.mark_failed(error.message)
         if error.code == "internal_error" and not isinstance(cause, SeatrialError):
             log.error("Unexpected error", exc_info=cause)
-        failures = (await self.attempts.close(failed=True)).failures
-        mendable = isinstance(error, PlatformError) and failures < self.settings.max_attempts
-        if not (mendable or self.stage.retry_until_done):
+        failures = (await self.attempts.end(failed=True)).failures
+        may_retry = isinstance(error, PlatformError) and failures < self.settings.max_attempts
+        if not (may_retry or self.stage.retry_until_done):
             return error
         delay = backoff(failures, self.settings)
         STAGE_RETRIES.labels(self.run.stage).inc()
@@ -123,8 +130,9 @@ class Attempt:
         return RetryAfter(delay)
 
     async def _wait(self, cause: str, message: str) -> RetryAfter:
-        """The run gives up its slot and spends no attempt. It comes back after as long again as it has waited."""
-        waited = (await self.attempts.close(waiting=cause)).waited
+        """Give up the slot without counting a failure, and come back after about as long as the run has waited."""
+        blocked = (await self.attempts.end(blocked_on=cause)).blocked
+        waited = blocked.seconds if blocked else 0
         delay = min(self.settings.retry_delay_max, max(self.settings.retry_delay, waited)) * random.uniform(0.5, 1)
         log.info(message)
         await self.run.progress(message, waiting=cause)

@@ -1,17 +1,15 @@
-"""What the long stages remember: the work of a stage that is under way, and results that need no second measuring."""
+"""Lets a long stage resume after a restart, and reuse an earlier run's measurement of the same model."""
 
-import hashlib
 from collections.abc import Awaitable, Callable
 from typing import Protocol
 
 from pydantic import JsonValue
-from pydantic_core import to_json
 
-from seatrial_common.contract.base import Event, R, Record
+from seatrial_common.contract.base import R, Record
 from seatrial_common.contract.events import Reason
 from seatrial_common.contract.results import DeployResult, QuantizeResult
+from seatrial_common.messaging.saved_work import SavedWork, key_of
 from seatrial_common.stages.run import Run
-from seatrial_common.stages.saved import StreamJournal
 from seatrial_common.stages.stage import Reused
 
 _SHAPES_REPLIES = {
@@ -24,23 +22,21 @@ _SHAPES_REPLIES = {
 }
 
 
-class KnownResult(Event):
-    SUBJECT = "seatrial.index.result.{fingerprint}"
-
-    fingerprint: str
+class _Measurement(Record):
     scope: str
-    submission_id: str
-    run: int
+    """Identifies the run and rerun that measured it."""
     result: dict[str, JsonValue]
 
 
 class Journal(Protocol):
+    """Where a long piece of work saves its steps. `SavedWork` and `Run` are both one."""
+
     async def once(self, key: str, kind: type[R], work: Callable[[], Awaitable[R]]) -> R:
-        """What the work gave before, if it has been done."""
+        """Return the result that is saved under the key, or do the work and save its result."""
 
 
 class NullJournal:
-    """The journal of a command that runs without the bus."""
+    """A journal that saves nothing, for a command that runs without the bus."""
 
     async def once(self, key: str, kind: type[R], work: Callable[[], Awaitable[R]]) -> R:
         return await work()
@@ -49,19 +45,22 @@ class NullJournal:
 async def measure_or_reuse(
     run: Run, method: object, measure: Callable[[Journal], Awaitable[Record]]
 ) -> Record | Reused:
-    """`method` is all that decides the result, beside the model and how it is served. A rerun always measures."""
+    """Return an earlier run's result for the same model and method, or measure and save the result for later runs.
+
+    `method` is all that decides the result, besides the model and how it is served. A rerun always measures.
+    """
     if reused := await reusable(run, method):
         return reused
     fingerprint, scope = await _keys(run, method)
-    result = await measure(StreamJournal(run.bus, scope))
-    where = {"fingerprint": fingerprint, "scope": scope, "submission_id": run.id, "run": run.number}
-    await run.bus.put(KnownResult.model_validate({**where, "result": result.model_dump(mode="json")}))
+    result = await measure(SavedWork(run.bus, scope))
+    await _measurements(run).put(fingerprint, _Measurement(scope=scope, result=result.model_dump(mode="json")))
     return result
 
 
 async def reusable(run: Run, method: object) -> Reused | None:
+    """Return the result that another run measured for the same model and method, if there is one."""
     fingerprint, scope = await _keys(run, method)
-    known = await run.bus.get(KnownResult, fingerprint=fingerprint)
+    known = await _measurements(run).get(fingerprint, _Measurement)
     if known is None or known.scope == scope or run.take is not None:
         return None
     message = "An earlier run measured the same model in the same way."
@@ -70,13 +69,13 @@ async def reusable(run: Run, method: object) -> Reused | None:
 
 
 async def _keys(run: Run, method: object) -> tuple[str, str]:
-    """Of the measurement, and of this run's work on it."""
+    """Return the key of the measurement, and the scope in which this run saves its steps towards it."""
     quantized = await run.result(QuantizeResult)
     deployed = await run.result(DeployResult)
     model = (quantized.weights, quantized.reward_commit, deployed.image, run.hardware.engine)
-    fingerprint = _digest(run.stage, model, run.submission.model_dump(include=_SHAPES_REPLIES), method)
-    return fingerprint, _digest(fingerprint, run.submission.uid, run.number, run.take)
+    fingerprint = key_of(run.stage, model, run.submission.model_dump(include=_SHAPES_REPLIES), method)
+    return fingerprint, key_of(fingerprint, run.submission.uid, run.number, run.take)
 
 
-def _digest(*parts: object) -> str:
-    return hashlib.sha256(to_json(parts)).hexdigest()[:32]
+def _measurements(run: Run) -> SavedWork:
+    return SavedWork(run.bus, "result", permanent=True)

@@ -20,13 +20,13 @@ from seatrial_common.contract.results import RESULTS
 from seatrial_common.contract.submission import Submission
 from seatrial_common.errors import MAX_MESSAGE, FinalError
 from seatrial_common.messaging.bus import Bus
+from seatrial_common.messaging.saved_work import SavedWork
 from seatrial_common.messaging.subscriptions import UnreadableError
 from seatrial_common.queries.aliases import alias_named
 from seatrial_common.queries.outcomes import current_outcome
 from seatrial_common.queries.report import RunReport, read_report
 from seatrial_common.redaction import redact
 from seatrial_common.settings import HardwareSettings
-from seatrial_common.stages.saved import StreamJournal
 from seatrial_common.telemetry import tracing
 from seatrial_common.telemetry.metrics import STAGE_WAITING
 
@@ -115,7 +115,7 @@ class Run:
     async def once(self, key: str, kind: type[M], work: Callable[[], Awaitable[M]]) -> M:
         """What the work gave under that key before a restart or a retry, if it has been done. A rerun starts anew."""
         scope = f"{self.submission.uid}-{self.number}-{self.stage}-{self.take or 0}"
-        return await StreamJournal(self.bus, scope).once(hashlib.sha256(key.encode()).hexdigest()[:32], kind, work)
+        return await SavedWork(self.bus, scope).once(hashlib.sha256(key.encode()).hexdigest()[:32], kind, work)
 
     async def progress(
         self,
@@ -192,4 +192,4 @@ class Run:
         return stored.event.result if stored else None
 
     async def _publish(self, progress: Progress) -> None:
-        await self.bus.tell(progress)
+        await self.bus.publish_best_effort(progress)

@@ -11,18 +11,19 @@ from seatrial_common.contract.flow import Flow
 from seatrial_common.contract.remedies import with_usable_remedy
 from seatrial_common.contract.status import Status
 from seatrial_common.errors import SeatrialError
+from seatrial_common.messaging.attempts import AttemptCounter
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.messaging.stored import Stored
 from seatrial_common.messaging.subscriptions import Delivery, RetryAfter, Subscription
 from seatrial_common.queries.flow import flow_at
+from seatrial_common.records.attempts import Wait
 from seatrial_common.records.readiness import StageReady, consumer_name
 from seatrial_common.settings import ServiceSettings
 from seatrial_common.stages.attempt import WATCH_SECONDS, Attempt, Ending, Skip
-from seatrial_common.stages.attempts import AttemptLog
 from seatrial_common.stages.outcomes import count_outcome, outcome_of
 from seatrial_common.stages.run import Run
 from seatrial_common.stages.stage import Failed, Stage
-from seatrial_common.stages.waits import Wait
+from seatrial_common.telemetry import tracing
 from seatrial_common.telemetry.metrics import STAGE_OUTCOMES, STAGE_RETRIES, STAGE_WAITING
 
 
@@ -54,26 +55,26 @@ class _Worker:
     async def handle(self, delivery: Delivery) -> RetryAfter | None:
         ready = delivery.read(StageReady)
         run = await self._run_of(ready)
-        attempts = AttemptLog(run)
+        attempts = AttemptCounter(self._bus, consumer_name(run.stage), delivery)
         attempt = Attempt(self._stage, run, attempts, self._settings, self._wanted_while)
         skip, pause = await asyncio.gather(attempt.reason_to_stop(), self._bus.get(Pause, stage=run.stage))
-        wait = (await attempts.wait_on_record() if delivery.repeated else None) or Wait("queue", ready.time)
+        wait = ((await attempts.read()).idle if delivery.repeated else None) or Wait(cause="queue", since=ready.time)
         if pause and pause.paused and not skip:
-            wait.end(run, delivery.headers)
+            _trace_wait(wait, run, delivery)
             with run.traced("paused", delivery.headers):
                 skip = await self._wait_until_resumed(pause, run, attempt)
-            wait = Wait("queue", now())
+            wait = Wait(cause="queue")
         if self._stage.admit and not skip and (retry := await self._stage.admit(run)):
             if wait.cause != (cause := run.waiting_for or "admission"):
-                wait.end(run, delivery.headers)
-                await attempts.begin_wait(cause)
+                _trace_wait(wait, run, delivery)
+                await attempts.begin_idle(cause)
             return retry
         if not skip:
-            wait.end(run, delivery.headers)
+            _trace_wait(wait, run, delivery)
         with run.traced(str(run.stage), delivery.headers):
             ending = skip or await attempt.make(delivery.repeated)
             if isinstance(ending, RetryAfter):
-                await attempts.begin_wait(run.waiting_for or "retry")
+                await attempts.begin_idle(run.waiting_for or "retry")
                 return ending
             outcome = await self._store_outcome(run, ending)
             if self._stage.cleanup:
@@ -128,3 +129,9 @@ class _Worker:
         if (outcome := (await self._bus.append_once(ours)).event) == ours:
             count_outcome(outcome)
         return outcome
+
+
+def _trace_wait(wait: Wait, run: Run, delivery: Delivery) -> None:
+    """Record a span for a wait that ends now. No span was open for it, since it may have begun in another process."""
+    name = f"{run.stage} waits: {wait.cause}"
+    tracing.record(name, wait.since, now(), delivery.headers, submission_id=run.id, run=run.number, waiting=wait.cause)

@@ -12,15 +12,17 @@ from typing import Any, Literal
 from pydantic import Field
 from pydantic_core import to_json
 
-from seatrial_common.contract.base import Event, Record
+from seatrial_common.contract.base import Record
 from seatrial_common.contract.feedback import Battle
 from seatrial_common.contract.inbound import parse
 from seatrial_common.contract.predict import PredictRequest
+from seatrial_common.messaging.saved_work import SavedWork
 from seatrial_common.process.http import HttpError
 from seatrial_gateway.mesh.calls import PredictCall
 from seatrial_gateway.pairing import Entrant, eligible, pairing, shares_of
 from seatrial_gateway.routing import Call, Gateway, Operation
 
+_BALLOTS = "ballot"
 _BENCH_SECONDS = 60
 """For this long, a model that kept a voter waiting is drawn last."""
 
@@ -47,11 +49,7 @@ class Revealed(Record):
     """For a thumb on each reply."""
 
 
-class _Ballot(Event):
-    SUBJECT = "seatrial.saved.ballot.{nonce}"
-    STREAM = "SAVED"
-
-    nonce: str
+class _Ballot(Record):
     voter: str
     revealed: Revealed
 
@@ -76,20 +74,21 @@ async def duel(call: Call) -> Duel:
         counted=call.caller.name is None or call.caller.name not in a.owners | b.owners,
         feedback_ids={"a": gateway.feedback_ids.new(a.name), "b": gateway.feedback_ids.new(b.name)},
     )
-    await gateway.bus.append_once(ballot := _Ballot(nonce=uuid.uuid4().hex, voter=_voter(call), revealed=revealed))
-    return Duel(battle_id=ballot.nonce, a=reply_a, b=reply_b)
+    battle_id = uuid.uuid4().hex
+    await SavedWork(gateway.bus, _BALLOTS).put(battle_id, _Ballot(voter=_voter(call), revealed=revealed))
+    return Duel(battle_id=battle_id, a=reply_a, b=reply_b)
 
 
 async def vote(call: Call) -> Revealed:
     """Say which reply was better, if either, and learn whose they were. Only a battle's first vote counts."""
     choice = parse(Vote, await call.json())
-    ballot = await call.gateway.bus.get(_Ballot, nonce=choice.battle_id)
+    ballot = await SavedWork(call.gateway.bus, _BALLOTS).get(choice.battle_id, _Ballot)
     if ballot is None or ballot.voter != _voter(call):
         raise HttpError(404, "unknown_battle", "The arena gave this voter no such battle in the last week.")
     sides = ballot.revealed
     winner, loser = (sides.b, sides.a) if choice.winner == "b" else (sides.a, sides.b)
     outcome = choice.winner if choice.winner in ("tie", "both_bad") else "win"
-    battle = Battle(battle_id=f"arena-{ballot.nonce}", winner=winner, loser=loser, outcome=outcome)
+    battle = Battle(battle_id=f"arena-{choice.battle_id}", winner=winner, loser=loser, outcome=outcome)
     if sides.counted:
         await call.gateway.bus.send(battle.subject, battle.model_dump(exclude_none=True))
     return sides

@@ -1,10 +1,10 @@
 """Counts the requests on both sides of each canary, and stores the counts for the deployment manager to judge."""
 
 import asyncio
+import uuid
 from collections import Counter
 
 from seatrial_common.contract.aliases import Canary
-from seatrial_common.messaging.tokens import unique_token
 from seatrial_common.records.canaries import CanaryTraffic, Traffic
 from seatrial_gateway.mesh.record import Attempt, RequestRecord
 from seatrial_gateway.mesh.upstream import UpstreamError
@@ -61,7 +61,7 @@ class CanaryCounter:
     def _traffic(self, canary: Canary) -> tuple[Traffic, Traffic]:
         """Return the incumbent's and the candidate's counts in the canary's current step."""
         if canary.trial not in self._records:
-            self._records[canary.trial] = CanaryTraffic(trial=canary.trial, writer=unique_token(), steps={})
+            self._records[canary.trial] = CanaryTraffic(trial=canary.trial, writer=uuid.uuid4().hex, steps={})
         return self._records[canary.trial].steps.setdefault(canary.step, (Traffic(), Traffic()))
 
     def _may_be_timed(self, key: int) -> bool:

@@ -6,8 +6,9 @@ from seatrial_common.contract.events import Outcome, Reason, StageName
 from seatrial_common.contract.profiles import CALIBRATED, Profile
 from seatrial_common.contract.results import FidelityResult, QuantizeResult
 from seatrial_common.errors import SubmissionError
+from seatrial_common.messaging.saved_work import SavedWork
 from seatrial_common.messaging.subscriptions import RetryAfter
-from seatrial_common.records.artifacts import FidelityRecord, Survey, SurveyRecord, artifact_key
+from seatrial_common.records.artifacts import Survey, SurveyRecord, artifact_key
 from seatrial_common.records.listings import pinned
 from seatrial_common.stages import turns
 from seatrial_common.stages.run import Run
@@ -29,7 +30,7 @@ class Fidelity:
     async def admit(self, run: Run) -> RetryAfter | None:
         """Wait for GPUs, unless there is nothing to measure."""
         quantized = await run.result(QuantizeResult)
-        if self._is_turned_off(run) or await run.bus.get(FidelityRecord, artifact=_key(quantized)):
+        if self._is_turned_off(run) or await _on_record(run, quantized):
             return None
         return await self._budget.admit(run)
 
@@ -79,8 +80,11 @@ class Fidelity:
             order = pin_request(order, survey)
             hardware = hardware.with_job_memory(survey.fidelity_memory)
         spec = job_spec(run.submission, job, hardware, "seatrial_quantizer.blockwise.job", order)
-        result = FidelityResult.model_validate(await run_job(self._runtime, spec, run))
-        return (await run.bus.append_once(FidelityRecord(artifact=_key(quantized), result=result))).event.result
+
+        async def measure() -> FidelityResult:
+            return FidelityResult.model_validate(await run_job(self._runtime, spec, run))
+
+        return await _saved_figures(run).once(_key(quantized), FidelityResult, measure)
 
     def refuse_if_beyond_bounds(self, result: FidelityResult, quantized: QuantizeResult) -> None:
         if self._settings.gated and (broken := self.unmet_bounds(result)):
@@ -111,10 +115,14 @@ def _next_closer(profile: Profile) -> Profile:
     assert_never(profile)
 
 
+def _saved_figures(run: Run) -> SavedWork:
+    return SavedWork(run.bus, "fidelity", permanent=True)
+
+
 def _key(quantized: QuantizeResult) -> str:
     return artifact_key(quantized.weights)
 
 
 async def _on_record(run: Run, quantized: QuantizeResult) -> FidelityResult | None:
-    known = await run.bus.get(FidelityRecord, artifact=_key(quantized))
-    return known.result.model_copy(update={"reused": True}) if known else None
+    known = await _saved_figures(run).get(_key(quantized), FidelityResult)
+    return known.model_copy(update={"reused": True}) if known else None
