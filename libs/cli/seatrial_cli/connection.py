@@ -5,11 +5,13 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from seatrial import Client
+from seatrial._gateway import find_gateway
 from seatrial._http import HttpClient
 from seatrial.connection import Connection, is_gateway
 from seatrial_cli.stack.description import Description, read_description
 from seatrial_common.errors import FinalError
 from seatrial_common.messaging.bus import Bus
+from seatrial_common.queries.gateway import read_gateway_address
 from seatrial_common.settings import ClientSettings, StoreSettings, load
 
 T = TypeVar("T")
@@ -42,6 +44,21 @@ def remote_gateway_url() -> str | None:
     """Return the URL that the user gave if it is a gateway's. The command then cannot reach the bus or the bucket."""
     url = load(ClientSettings, **given).url
     return url if url and is_gateway(url) else None
+
+
+def act_as_key_owner() -> None:
+    """Switch a command that has a key and a NATS URL to the gateway that is announced there.
+
+    The commands that record who ran them call this first, because NATS does not know whose key it is.
+    """
+    settings = load(ClientSettings, **given)
+
+    async def switch(bus: Bus) -> None:
+        if (address := await read_gateway_address(bus)) and address.signatures:
+            given["url"], _ = await find_gateway(bus, settings)
+
+    if settings.api_key and not gateway_url():
+        with_bus(switch)
 
 
 def store_settings() -> StoreSettings:

@@ -24,24 +24,30 @@ _POLL_SECONDS = 0.25
 async def follow_run(
     client: Client, submission_id: str, until: Callable[[RunReport], bool], after: int = 0
 ) -> RunReport:
-    """Leaves out the stages that had ended by the stream's sequence `after`."""
+    """Print a run's progress until `until` holds, and return its report.
+
+    Stages that ended at or before the stream's sequence `after` are not printed.
+    """
     shown: set[object] = set()
     spinner = Spinner("dots")
     with Live(console=err, transient=True, refresh_per_second=8, redirect_stdout=False) as live:
         while True:
             run = await client.report(submission_id)
-            for key, line in _lines(run, after):
+            for key, line in _permanent_lines(run, after):
                 if key not in shown:
                     shown.add(key)
                     err.print(line)
             if until(run):
                 return run
-            live.update(_working(run, spinner))
+            live.update(_progress_table(run, spinner))
             await asyncio.sleep(_POLL_SECONDS)
 
 
-def _lines(run: RunReport, after: int) -> list[tuple[object, Text]]:
-    """What stays on the screen. Off a terminal that includes a long wait, which would otherwise look like a hang."""
+def _permanent_lines(run: RunReport, after: int) -> list[tuple[object, Text]]:
+    """Return the lines that stay on the screen, each with a key by which it is printed only once.
+
+    Without a terminal they include long waits, which would otherwise look like a hang.
+    """
     ended = [run.outcomes[stage] for stage, seq in sorted(run.ended_at.items(), key=itemgetter(1)) if seq > after]
     lines: list[tuple[object, Text]] = [((each.run, each.stage), stage_line(each)) for each in ended]
     for stage, step in run.progress.items():
@@ -51,7 +57,7 @@ def _lines(run: RunReport, after: int) -> list[tuple[object, Text]]:
     return lines
 
 
-def _working(run: RunReport, spinner: Spinner) -> Table:
+def _progress_table(run: RunReport, spinner: Spinner) -> Table:
     table = Table.grid(padding=(0, 1))
     for stage, step in run.progress.items():
         bar = ProgressBar(step.total, step.done or 0, width=20) if step.total else ""

@@ -1,13 +1,11 @@
 """Chooses the key that `evaluate`, `score` and `profile` send to the server that they measure."""
 
-import re
 from dataclasses import dataclass, field
 
 from yarl import URL
 
+from seatrial._gateway import checked_key
 from seatrial_cli import connection
-from seatrial_common.contract.names import TOKEN_PATTERN
-from seatrial_common.errors import FinalError
 from seatrial_common.settings import ClientSettings, load
 
 
@@ -28,10 +26,7 @@ def measured_server(typed_url: str, server_key: str | None) -> MeasuredServer:
     gateway = connection.gateway_url()
     if gateway and settings.api_key and server_key is None and (own := _url_on_gateway(url, gateway)):
         url, secret = own, settings.api_key
-    key = secret.get_secret_value().strip() if secret else None
-    if key and not re.fullmatch(TOKEN_PATTERN, key):
-        raise FinalError("invalid_key", "A key is one word of ASCII.", "Paste it alone.")
-    return MeasuredServer(url, key)
+    return MeasuredServer(url, checked_key(secret))
 
 
 def _url_on_gateway(url: str, gateway_url: str) -> str | None:

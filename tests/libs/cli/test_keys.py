@@ -11,7 +11,7 @@ from seatrial_cli.connection import gateway_url, remote_gateway_url
 from seatrial_cli.measured_server import measured_server
 from seatrial_cli.stack.description import STACK_FILE, Description, S3Access
 from seatrial_common.process.probes import serve_http
-from tests.support.gateway import KEYS, ROOT, gateway
+from tests.support.gateway import ANN, KEYS, ROOT, gateway
 from tests.support.platform import hollow_platform
 from tests.support.predictors import chat_reply
 from tests.support.stack import seatrial
@@ -109,10 +109,14 @@ async def test_local_commands_act_as_the_keys_owner(bus, nats_server, home, monk
     async with hollow_platform(), gateway(**KEYS) as api:
         describe_stack(home, api.url, nats_server.url)
         assert (gateway_url(), remote_gateway_url()) == (api.url, None)  # So `gc` and `doctor` still reach the bus.
-        first, second = [json.loads((await cli("submit", "org/a", "--json")).stdout) for _ in range(2)]
+        first = json.loads((await cli("submit", "org/a", "--json")).stdout)
+        second = await api("POST", "/models/submit_blend", {"submissions": [first["submission_id"]]}, ANN)
         assert first["developer_uid"] == "ann"
         await api("PUT", "/aliases/prod", {"submission_id": first["submission_id"], "developer_uid": "ann"}, ROOT)
         moved = await cli("promote", second["submission_id"], "--as", "prod", "--json")
         assert json.loads(moved.stdout)["moved_by"] == "ann"
+        (home / STACK_FILE).unlink()
+        over_nats = await cli("submit", "org/a", "--json", "--url", nats_server.url)
+        assert json.loads(over_nats.stdout)["developer_uid"] == "ann"
         refused = await cli("submit", "org/a", "--key", "a-key-that-nobody-has", "--json", check=False)
         assert json.loads(refused.stdout)["error"]["code"] == "unknown_key"

@@ -33,7 +33,7 @@ def trial(seed, candidate, incumbent=USUAL, between_looks=400):
         evidence = Evidence(steps, thumbs.tolist())
         verdict, words = judge(canary, evidence, 0)
         if verdict == "worse" or (verdict == "passed" and canary.step == 2):
-            return verdict, words, evidence.figures(1).requests
+            return verdict, words, evidence.totals(1).requests
         canary = canary.model_copy(update={"step": canary.step + (verdict == "passed")})
 
 

@@ -7,7 +7,7 @@ import typer
 
 from seatrial import AliasState, Client
 from seatrial_cli.commands.options import Id, Json
-from seatrial_cli.connection import with_client
+from seatrial_cli.connection import act_as_key_owner, with_client
 from seatrial_cli.output import one_line, out, print_json, say
 from seatrial_cli.report import table
 from seatrial_common.errors import FinalError
@@ -39,12 +39,14 @@ def promote(
         state = await client.promote(submission_id, alias, shadow=shadow, force=force, why=why, **fields)
         return await _follow_canary(client, state) if wait and not shadow else state
 
+    act_as_key_owner()
     _show(state := with_client(work), json)
     raise typer.Exit(submission_id.strip() not in state.serving)
 
 
 def rollback(alias: Name, why: Why = None, json: Json = False) -> None:
     """End an alias's canary, or else point it back at what it pointed to before."""
+    act_as_key_owner()
     _show(with_client(lambda client: client.rollback(alias, why)), json)
 
 
@@ -55,6 +57,7 @@ def aliases(
 ) -> None:
     """List the aliases with their canaries, show one's moves, or remove one."""
     if remove is not None:
+        act_as_key_owner()
         return _show(with_client(lambda client: client.remove_alias(remove)), json)
     if alias is not None:
         _show(with_client(lambda client: client.alias(alias)), json)

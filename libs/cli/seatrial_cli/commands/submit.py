@@ -30,7 +30,7 @@ from seatrial_cli.commands.options import (
     resolve_repo,
 )
 from seatrial_cli.commands.verdicts import has_failed, has_final_verdict, print_result, show_receipt
-from seatrial_cli.connection import with_client
+from seatrial_cli.connection import act_as_key_owner, with_client
 from seatrial_cli.follow import follow_run
 from seatrial_cli.output import out, print_error, print_json, say
 from seatrial_common.contract.blends import BlendCreated
@@ -83,6 +83,8 @@ def submit(
     bodies, listed = submission_bodies(file, repo, reward_repo, param, fields, label)
     if listed and file:
         _validate_all(bodies, file)
+    act_as_key_owner()
+    if listed:
         with_client(lambda client: _submit_all(client, bodies, wait, json))
     else:
         with_client(lambda client: _submit_one(client, bodies[0], wait, json))
