@@ -46,7 +46,7 @@ class Hub:
         self.limited_until = 0
         self.requests = []
         self.sent = []
-        """The name, first byte and length of each answer with a file."""
+        """The name, first byte and bytes sent so far of each answer with a file."""
         self.tokens_at_cdn = []
         self.pace = lambda _size: None
         self._servers = [ThreadingHTTPServer((host, port), _Handler) for port in ports]
@@ -178,8 +178,9 @@ class _Handler(BaseHTTPRequestHandler):
         self._answer(206 if asked else 200, headers | ranged, stop - start)
         if self.command == "GET":
             stop, self.close_connection = (start + stop) // 2 if drop else stop, drop
-            hub.sent.append((path.name, start, stop - start))
+            hub.sent.append(record := [path.name, start, 0])
             with path.open("rb") as file:
                 for at in range(start, stop, 2**20):
                     hub.pace(count := min(2**20, stop - at))
+                    record[2] += count
                     self.connection.sendfile(file, at, count)

@@ -46,7 +46,11 @@ class Files(ABC):
 
     @abstractmethod
     def read(self, name: str, start: int, stop: int) -> bytearray:
-        """Exactly those bytes."""
+        """Return exactly those bytes. On the Hub this is quickest when each read follows the last."""
+
+    def peek(self, name: str, start: int, stop: int) -> bytes:
+        """Return those bytes, such as a header, without starting to download what follows them."""
+        return bytes(self.read(name, start, stop))
 
     def close(self) -> None:  # noqa: B027 - most have nothing to end
         """Ends reads that are under way."""
@@ -57,7 +61,7 @@ class Files(ABC):
         if (size := self.size(name)) > limit:
             message = f"{name} has {size:,} bytes; the limit for such a file is {limit:,}."
             raise SubmissionError("too_large", message, "Save the model again.")
-        return as_utf8(name, bytes(self.read(name, 0, size)))
+        return as_utf8(name, self.peek(name, 0, size))
 
     def chunks(self, name: str) -> Iterator[bytearray]:
         size = self.size(name)

@@ -19,6 +19,7 @@ from seatrial_models.files import Files, folders_with_config
 from seatrial_models.hub_client import TIMEOUT_SECONDS, HubClient
 from seatrial_models.hub_errors import HubAwayError
 from seatrial_models.ranges import get_range
+from seatrial_models.streams import Streams
 
 Chunks = Generator[memoryview, None, None]
 
@@ -36,6 +37,7 @@ class HubRepo(Files):
         self._paths = [path.removeprefix(prefix) for path in listing.paths or () if path.startswith(prefix)]
         self.names = frozenset(path for path in self._paths if "/" not in path)
         self._client = client
+        self._streams = Streams(lambda name, start: self._download(name, start, self.size(name)))
         self._known: dict[str, HfFileMetadata] = {}
         self._resolving = defaultdict[str, threading.Lock](threading.Lock)
 
@@ -49,7 +51,10 @@ class HubRepo(Files):
         return size
 
     def read(self, name: str, start: int, stop: int) -> bytearray:
-        return bytearray().join(self._download(name, start, stop))
+        return self._streams.read(name, start, stop)
+
+    def peek(self, name: str, start: int, stop: int) -> bytes:
+        return b"".join(self._download(name, start, stop))
 
     def close(self) -> None:
         self._client.closed.set()
@@ -57,13 +62,15 @@ class HubRepo(Files):
     def _download(self, name: str, start: int, stop: int) -> Chunks:
         """Yield the bytes of a range as they come. After a break, a new request asks for the rest."""
         while start < stop:
+            if self._client.closed.is_set():
+                raise HubAwayError(f"the download of {name} was stopped")
             first, rest = self._client.with_retries(partial(self._request, name, start, stop), self.listing)
             with closing(rest), suppress(httpx2.TransportError):
                 for chunk in chain([first], rest):
-                    if self._client.closed.is_set():
-                        raise HubAwayError(f"the download of {name} was stopped")
                     start += len(chunk)
                     yield chunk
+                    if self._client.closed.is_set():
+                        break
 
     def _request(self, name: str, start: int, stop: int) -> tuple[memoryview, Chunks]:
         """Ask for a range, and return its first chunk and the others. Only a request that gains nothing has failed."""

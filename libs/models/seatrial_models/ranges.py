@@ -9,7 +9,7 @@ import httpx2
 import urllib3
 from huggingface_hub.utils import hf_raise_for_status  # type: ignore[attr-defined]
 
-_CHUNK_BYTES = 2**18
+CHUNK_BYTES = 2**18
 _CONNECTIONS = 16
 _ONLY_REDIRECTS = urllib3.Retry(None, connect=0, read=0, other=0, redirect=5, respect_retry_after_header=False)
 
@@ -29,7 +29,7 @@ def get_range(
             request = httpx2.Request("GET", url)
             hf_raise_for_status(httpx2.Response(answer.status, headers=dict(answer.headers), request=request))
         at = start if answer.status == 206 else 0  # A mirror may ignore the range.
-        while at < stop and (chunk := answer.read(_CHUNK_BYTES)):
+        while at < stop and (chunk := answer.read(CHUNK_BYTES)):
             yield memoryview(chunk)[max(0, start - at) : stop - at]
             at += len(chunk)
     except urllib3.exceptions.HTTPError as error:

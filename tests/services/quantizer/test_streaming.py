@@ -8,10 +8,12 @@ from botocore.exceptions import ConnectionClosedError
 
 from seatrial_common.errors import OutageError
 from seatrial_common.storage.store import Store
+from seatrial_models import ranges, streams
 from seatrial_models.sources import resolve
 from seatrial_quantizer.preflight import checkpoint
 from seatrial_quantizer.writing import rounding, uploads
 from tests.support import tiny
+from tests.support.adapters import save_adapter
 from tests.support.artifacts import quantize, same_tensors
 from tests.support.hub import COMMIT
 
@@ -78,8 +80,36 @@ def test_a_slow_upload_holds_back_the_download(hub, store, large, monkeypatch):
     monkeypatch.setattr(Store, "put_part", stall)
     with pytest.raises(OutageError):
         quantize("org/large", store.uri("out"))
-    assert hub.weight_bytes_sent() < 30 * 2**16
+    assert hub.weight_bytes_sent() < (large / "model.safetensors").stat().st_size / 3  # Socket buffers take a few MB.
     assert store.survey(store.uri("")) == []
+
+
+@pytest.mark.parametrize(
+    ("work", "most"),
+    [("round", 1), ("merge", 1), ("calibrate", 5), ("measure", 5)],
+)
+def test_weights_are_read_in_a_few_long_ranges(hub, tmp_path, monkeypatch, small_slices, work, most):
+    for module in (ranges, streams):
+        monkeypatch.setattr(module, "CHUNK_BYTES", 1024)
+    monkeypatch.setattr(streams, "MAX_SKIP_BYTES", 2**15)  # Less than a layer, as for a large model.
+    hub.act_as_mirror()
+    hub.repos["org/model"] = source = tiny.causal_lm(tmp_path / "in", num_hidden_layers=12)
+    order = {
+        "profile": "q4z",
+        "calibrate": work == "calibrate",
+        "calibration_tokens": 64,
+        "fidelity": work == "measure",
+    }
+    if work == "merge":
+        save_adapter(tmp_path / "adapter", source)
+        quantize(tmp_path / "adapter", tmp_path / "out", base_repo="org/model", **order)
+        quantize(tmp_path / "adapter", tmp_path / "local", base_repo=str(source), **order)
+    else:
+        quantize("org/model", tmp_path / "out", **order)
+        quantize(source, tmp_path / "local", **order | {"fidelity": False})
+    assert same_tensors(tmp_path / "out", tmp_path / "local")
+    after_the_header = [start for name, start, _ in hub.sent if name == "model.safetensors" and start > 8]
+    assert 1 <= len(after_the_header) <= most
 
 
 def test_a_refusal_or_a_break_is_retried_from_where_it_stopped(hub, models, tmp_path, monkeypatch):

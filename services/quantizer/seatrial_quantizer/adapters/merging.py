@@ -1,6 +1,7 @@
 """Merges an adapter into its base as the base is read, so that nothing after it needs to know of it."""
 
 import math
+import threading
 from collections.abc import Mapping
 from functools import lru_cache
 
@@ -25,12 +26,13 @@ class Merging(Files):
         self._base = base
         self._adapter = adapter
         self._factors = lru_cache(2 * CONNECTIONS)(lambda change: tensors_of(adapter, change))
+        self._reading_factors = threading.Lock()
         self.repo = base.repo
         self.commit = base.commit
         self.names = base.names
-        # Each lies in a file of its own, whose name keeps it in the order of the real one.
+        # Each lies in a file of its own.
         self.tensors = {
-            name: StoredTensor(name, f"{it.base.file}#{it.base.offset:020}+{name}", 0, it.base.dtype, it.shape)
+            name: StoredTensor(name, f"{it.base.file}#{name}", 0, it.base.dtype, it.shape, computed_from=it.base)
             for name, it in changes.items()
         }
         self._changes = {self.tensors[name].file: change for name, change in changes.items()}
@@ -56,7 +58,8 @@ class Merging(Files):
         files = self._adapter.files if change.replacement else self._base
         values = read(files, (change.replacement or change.base).rows(first, last - first)).float()
         if change.down:
-            down, up = self._factors(change)
+            with self._reading_factors:  # Or each slice of a tensor would download them.
+                down, up = self._factors(change)
             values = values + (down.T[first:last] @ up.T if change.is_transposed else up[first:last] @ down)
         if change.magnitude:
             magnitudes = read(self._adapter.files, change.magnitude.rows(first, last - first)).float()

@@ -14,7 +14,7 @@ from seatrial_models.schemes import encode, quantized_inputs
 from seatrial_quantizer.blockwise.forward import Forward, Runner, blocks_of, copy_rows, rows_of, running_errors
 from seatrial_quantizer.blockwise.gptq import Inputs, solve
 from seatrial_quantizer.blockwise.products import Intercepting, quantized_weights
-from seatrial_quantizer.blockwise.smoothing import norms_to_smooth, smooth
+from seatrial_quantizer.blockwise.smoothing import smooth
 from seatrial_quantizer.preflight.checkpoint import DTYPES
 from seatrial_quantizer.preflight.plan import Entry, Plan
 
@@ -22,8 +22,12 @@ Take = Callable[[Entry, Mapping[str, Tensor]], None]
 
 
 def in_blocks(plan: Plan) -> list[Entry]:
-    """The entries that calibration decides, in the order in which it hands them on."""
-    return [entry for block in blocks_of(plan.model) for entry in _entries_of(plan, block)]
+    """Return the entries that calibration hands on, in order. There are none unless some block is quantized.
+
+    Those that stay unquantized are among them, which saves a second pass over the source to copy them.
+    """
+    entries = [entry for block in blocks_of(plan.model) for entry in _entries_of(plan, block)]
+    return entries if any(entry.scheme for entry in entries) else []
 
 
 def calibrate(source: Files, plan: Plan, ids: Tensor, device: torch.device, take: Take) -> None:
@@ -44,8 +48,8 @@ def calibrate(source: Files, plan: Plan, ids: Tensor, device: torch.device, take
         with solver:
             quantized = _states(forward(quantized.clone(), *args, **kwargs))
         for entry in _entries_of(plan, block):
-            norm = None if entry.scheme else rows_of(plan.model, entry).to("cpu", DTYPES[entry.stored.dtype])
-            take(entry, solver.tensors_of(entry) if norm is None else {"": norm})
+            plain = None if entry.scheme else rows_of(plan.model, entry).to("cpu", DTYPES[entry.stored.dtype])
+            take(entry, solver.tensors_of(entry) if plain is None else {"": plain})
         return output
 
     with running_errors("cannot_calibrate", "Submit it with calibrate: false."):
@@ -150,8 +154,8 @@ def _writers(outputs: Mapping[Entry, Tensor], change: Tensor) -> Sequence[Entry]
 
 
 def _entries_of(plan: Plan, block: str) -> list[Entry]:
-    quantized = [entry for entry in plan.entries if entry.scheme and entry.slot.parameter.startswith(f"{block}.")]
-    return [*quantized, *norms_to_smooth(plan, block)]
+    entries = [entry for entry in plan.entries if entry.slot.parameter.startswith(f"{block}.")]
+    return sorted(entries, key=lambda entry: entry.scheme is None)
 
 
 def _states(output: Any) -> Tensor:

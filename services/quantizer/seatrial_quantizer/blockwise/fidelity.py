@@ -63,7 +63,7 @@ def measure(
         outputs = []
         for done, fill in enumerate(fills):
             on_step(Step(message="Measuring fidelity", phase="measuring", done=done, total=len(fills)))
-            runner = Runner(plan, device, _adapted(fill, unmerged or {}))
+            runner = Runner(plan, device, _adapted(fill, unmerged or {}), threads=2 if done else 1)
             in_block = (lambda block: partial(as_served, block)) if done and with_activations else None
             outputs.append(runner.hidden_states(ids, in_block))
         # The head is never quantized, so the artifact's serves both.

@@ -106,7 +106,9 @@ def running_errors(code: str, remedy: str) -> Iterator[None]:
 class Runner:
     """Everything is computed in float32."""
 
-    def __init__(self, plan: Plan, device: torch.device, fill: Fill) -> None:
+    def __init__(self, plan: Plan, device: torch.device, fill: Fill, threads: int = 1) -> None:
+        """With one thread, a block's tensors are filled in the order in which the source stores them."""
+        self._threads = threads
         self.model = plan.model
         self.device = device
         self._fill = fill
@@ -143,7 +145,8 @@ class Runner:
                 full = f"{name}.{own}".lstrip(".")
                 for entry in self._entries[full if full in self._entries else tied[full]]:
                     jobs.append((entry, _part_of(values, entry)))
-            with ThreadPoolExecutor(2) as pool:
+            jobs.sort(key=lambda job: (job[0].stored.position, job[0].stored.offset))
+            with ThreadPoolExecutor(self._threads) as pool:
                 list(pool.map(lambda job: self._fill(*job), jobs))
             del jobs, values
             yield

@@ -23,10 +23,6 @@ _STRENGTH = 0.7
 _MOST_OCTAVES = 6
 
 
-def norms_to_smooth(plan: Plan, block: str) -> list[Entry]:
-    return [source for source, _ in _pairs(plan, block) if source.scheme is None]
-
-
 def smooth(plan: Plan, block: str, run: Callable[[], Tensor]) -> None:
     """Changes the loaded block's weights, and not what it computes."""
     if not (pairs := list(_pairs(plan, block))):

@@ -109,5 +109,4 @@ def _block_size(length: int, count: int, description: Json) -> int:
 
 
 def _expanded(name: str, values: StoredTensor, dtype: str, shape: tuple[int, ...]) -> StoredTensor:
-    """Its file's name keeps it in the order of the real one."""
-    return StoredTensor(name, f"{values.file}#{values.offset:020}", 0, dtype, shape)
+    return StoredTensor(name, f"{values.file}#{values.offset}", 0, dtype, shape, computed_from=values)

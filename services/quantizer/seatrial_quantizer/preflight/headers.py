@@ -38,6 +38,13 @@ class StoredTensor:
     shape: tuple[int, ...]
     strides: tuple[int, ...] | None = None
     """Set only for a pickled view whose elements are not stored in order."""
+    computed_from: "StoredTensor | None" = None
+    """Set for a tensor that is expanded or merged as it is read, and whose file is therefore not a real one."""
+
+    @property
+    def position(self) -> tuple[str, int]:
+        """The real file and offset that are read for it. Tensors are best read in this order."""
+        return self.computed_from.position if self.computed_from else (self.file, self.offset)
 
     @property
     def size(self) -> int:
@@ -77,7 +84,7 @@ def _read(source: Files, file: str) -> list[StoredTensor]:
     size = source.size(file)
     if size < 8:
         raise truncated(file, size)
-    lead = source.read(file, 0, 8)
+    lead = source.peek(file, 0, 8)
     if lead == b"version ":
         raise SubmissionError("lfs_pointer", f"{file} is only a Git LFS pointer.", "Run `git lfs pull`.")
     start = 8 + int.from_bytes(lead, "little")
@@ -86,7 +93,7 @@ def _read(source: Files, file: str) -> list[StoredTensor]:
     if start > size:
         raise truncated(file, size)
     try:
-        header = dict(json.loads(source.read(file, 8, start)))
+        header = dict(json.loads(source.peek(file, 8, start)))
         header.pop("__metadata__", None)
         entries = _HEADER.validate_python(header)
     except (ValueError, TypeError, RecursionError):

@@ -28,6 +28,9 @@ class WithTokenizerAbove(Files):
     def read(self, name: str, start: int, stop: int) -> bytearray:
         return self._holder(name).read(name, start, stop)
 
+    def peek(self, name: str, start: int, stop: int) -> bytes:
+        return self._holder(name).peek(name, start, stop)
+
     def witness(self, name: str) -> Iterable[bytes | bytearray]:
         return self._holder(name).witness(name)
 

@@ -49,7 +49,7 @@ def convert(order: QuantizeRequest, repo: Repo, on_step: StepSink) -> QuantizeRe
     fidelity = None
     with open_destination(order.destination) as destination:
         shards = _write_weights(order, source, plan, calibration, device, destination, on_step)
-        config = source.whole(CONFIG) if plan.config == repo.config else as_json(plan.config)
+        config = repo.files.whole(CONFIG) if plan.config == repo.config else as_json(plan.config)
         small = {**companions, CONFIG: config, INDEX: as_json(shards.index)}
         files = shards.files | {name: write_file(destination, name, data) for name, data in small.items()}
         artifact = destination.settle()
@@ -120,6 +120,6 @@ def _write_weights(
 def _in_reading_order(entries: set[Entry]) -> list[Entry]:
     """As they lie in the source, but layers that share a divisor come together."""
     together = defaultdict[object, list[Entry]](list)
-    for entry in sorted(entries, key=lambda it: (it.stored.file, it.stored.offset, it.slot.name)):
+    for entry in sorted(entries, key=lambda it: (it.stored.position, it.stored.offset, it.slot.name)):
         together[entry.divisor or entry].append(entry)
     return [entry for each in together.values() for entry in each]
