@@ -1,6 +1,7 @@
 """A repo's JSON files as they were saved. Importing this loads no torch."""
 
 import json
+import re
 from itertools import chain
 from typing import Any
 
@@ -25,9 +26,12 @@ def as_utf8(name: str, data: bytes) -> bytes:
     if not name.endswith(TEXT_SUFFIXES):
         return data
     try:
-        return data.decode(json.detect_encoding(data)).lstrip("\ufeff").encode()
+        text = data.decode(json.detect_encoding(data)).lstrip("\ufeff")
     except UnicodeError as error:
         raise SubmissionError("invalid_file", f"{name} is not Unicode text: {error}.", "Save it as UTF-8.") from None
+    if name == "merges.txt":  # tokenizers refuses a blank line.
+        text = re.sub(r"(?m)^[ \t]*\r?\n", "", text)
+    return text.encode()
 
 
 def parse_json(name: str, data: bytes) -> Json:

@@ -34,7 +34,7 @@ def resolves(hub):
 
 def read_at_once(source):
     with ThreadPoolExecutor(8) as pool:
-        return b"".join(pool.map(lambda at: source.read("model.safetensors", at, at + 100), range(0, 6400, 100)))
+        return b"".join(pool.map(lambda at: source.peek("model.safetensors", at, at + 100), range(0, 6400, 100)))
 
 
 def test_a_file_is_resolved_once_and_again_only_when_its_link_expires(hub, models):
