@@ -1,9 +1,7 @@
 """Checks that a submission may get an alias's traffic."""
 
 from seatrial_common.contract.aliases import is_alias_name
-from seatrial_common.contract.blends import Blend
-from seatrial_common.contract.events import Health, StageName, StatusChanged
-from seatrial_common.contract.names import is_blend
+from seatrial_common.contract.events import Health, StageName
 from seatrial_common.contract.results import ScoreResult
 from seatrial_common.contract.status import Status
 from seatrial_common.contract.suites import EVALUATE, EvaluateResult
@@ -13,6 +11,7 @@ from seatrial_common.queries.aliases import alias_named
 from seatrial_common.queries.flow import current_flow
 from seatrial_common.queries.health import health_of
 from seatrial_common.queries.report import RunReport, read_report
+from seatrial_common.queries.submissions import members_of, read_status
 from seatrial_common.records.suites import SuiteVersions
 from seatrial_deployment_manager.aliases.suite_checks import ServedModel, check_shared_suites, check_suite_gate
 from seatrial_deployment_manager.settings import ManagerSettings
@@ -20,11 +19,7 @@ from seatrial_deployment_manager.settings import ManagerSettings
 
 async def require_in_service(bus: Bus, submission_id: str) -> None:
     """Raise a SubmissionError unless the submission is deployed, and not unhealthy."""
-    status = await bus.get(StatusChanged, submission_id=submission_id)
-    if status is None:
-        raise SubmissionError(
-            "unknown_submission", f"No submission is named {submission_id}.", "See `seatrial status`."
-        )
+    status = await read_status(bus, submission_id)
     if status.status is Status.PENDING:
         raise SubmissionError("gate_not_passed", f"{submission_id} has not passed its gates yet.", "Wait for it.")
     if status.status is not Status.DEPLOYED:
@@ -89,8 +84,7 @@ async def _served_reports(bus: Bus, submission_id: str) -> list[tuple[RunReport,
 
     A blend is answered by its deployed members. If it has none, all of its members stand for it.
     """
-    blend = await bus.get(Blend, submission_id=submission_id) if is_blend(submission_id) else None
-    weights = {it.submission_id: it.weight for it in blend.members} if blend else {submission_id: 1}
+    weights = {member.submission_id: member.weight for member in await members_of(bus, submission_id)}
     found = [(report, weight) for name, weight in weights.items() if (report := await read_report(bus, name))]
     serving = [(report, weight) for report, weight in found if report.status.status is Status.DEPLOYED] or found
     total = sum(weight for _, weight in serving)
