@@ -39,7 +39,7 @@ from seatrial_common.messaging.subscriptions import RetryAfter
 from seatrial_common.queries.aliases import AliasState
 from seatrial_common.queries.comparison import Comparison
 from seatrial_common.queries.flow import StageState
-from seatrial_common.queries.leaderboard import Standing
+from seatrial_common.queries.leaderboard import LeaderboardRow
 from seatrial_common.queries.listing import Summary
 from seatrial_common.queries.report import RunReport
 from seatrial_common.stages.run import Run
@@ -47,6 +47,10 @@ from seatrial_common.stages.stage import Failed, Stage, stage
 from seatrial_common.stages.turns import check_turn as take_turn
 
 __version__ = version("seatrial")
+
+Standing = LeaderboardRow
+"""Another public name for the same type."""
+
 __all__ = [
     "Alias",
     "AliasState",
@@ -62,6 +66,7 @@ __all__ = [
     "FinalError",
     "Health",
     "HealthChanged",
+    "LeaderboardRow",
     "LogLine",
     "OutageError",
     "Outcome",

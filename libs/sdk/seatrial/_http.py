@@ -27,7 +27,7 @@ from seatrial_common.messaging.bus import encode
 from seatrial_common.queries.aliases import AliasState, checked_alias
 from seatrial_common.queries.comparison import Comparison
 from seatrial_common.queries.flow import StageState
-from seatrial_common.queries.leaderboard import Standing
+from seatrial_common.queries.leaderboard import LeaderboardRow
 from seatrial_common.queries.listing import Summary
 from seatrial_common.queries.report import RunReport
 from seatrial_common.queries.timeline import KINDS, SubmissionEvent
@@ -120,9 +120,9 @@ class HttpClient(Client):
             await self.call("POST", f"/models/{checked_id(submission_id)}/predict", body)
         )
 
-    async def leaderboard(self, limit: int = 200) -> dict[str, Standing]:
+    async def leaderboard(self, limit: int = 200) -> dict[str, LeaderboardRow]:
         rows = self._rows(f"/leaderboard?limit={min(limit, _PAGE)}", limit)
-        return {name: Standing.model_validate(row) async for name, row in rows}
+        return {name: LeaderboardRow.model_validate(row) async for name, row in rows}
 
     async def compare(self, a: str, b: str) -> Comparison:
         return Comparison.model_validate(await self.call("GET", f"/compare?a={checked_id(a)}&b={checked_id(b)}"))

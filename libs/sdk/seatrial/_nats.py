@@ -20,7 +20,7 @@ from seatrial_common.queries.aliases import AliasState, all_alias_states, read_a
 from seatrial_common.queries.comparison import Comparison, read_comparison
 from seatrial_common.queries.dead_letters import all_dead_letters
 from seatrial_common.queries.flow import StageState, stage_states
-from seatrial_common.queries.leaderboard import Standing, read_leaderboard
+from seatrial_common.queries.leaderboard import LeaderboardRow, read_leaderboard
 from seatrial_common.queries.listing import Summary, select_submissions
 from seatrial_common.queries.report import RunReport, report_of
 from seatrial_common.queries.submissions import read_logs, read_status
@@ -59,7 +59,7 @@ class NatsClient(Client):
     async def events(self, submission_id: str) -> AsyncGenerator[SubmissionEvent]:
         timeline = Timeline(self._bus, (await self.status(submission_id)).submission_id)
         while True:
-            for _, _, event in await timeline.news():
+            for _, _, event in await timeline.read_new():
                 yield event
             await asyncio.sleep(POLL_SECONDS)
 
@@ -78,7 +78,7 @@ class NatsClient(Client):
                     error.remedy = "Check that the gateway runs. If it has another URL here, set SEATRIAL_GATEWAY_URL."
                 raise
 
-    async def leaderboard(self, limit: int = 200) -> dict[str, Standing]:
+    async def leaderboard(self, limit: int = 200) -> dict[str, LeaderboardRow]:
         return await read_leaderboard(self._bus, limit)
 
     async def compare(self, a: str, b: str) -> Comparison:

@@ -14,7 +14,10 @@ from seatrial_common.telemetry import logs
 
 
 def stages_in(module: str) -> list[Stage]:
-    """`module` is a name, which is also looked for in the working folder, or the path of a `.py` file."""
+    """Import a module and return the stages that it defines.
+
+    `module` is a name, which is also looked for in the working folder, or the path of a `.py` file.
+    """
     folder = Path.cwd()
     name = module
     if module.endswith(".py"):
@@ -36,7 +39,7 @@ def stages_in(module: str) -> list[Stage]:
 
 
 def worker_name(module: str) -> str:
-    """For its log, its spans and its process."""
+    """Return the name that the module's worker has in its log, its spans and its process."""
     return Path(module).stem if module.endswith(".py") else module
 
 

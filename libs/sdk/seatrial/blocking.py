@@ -1,4 +1,4 @@
-"""The client's twin, for code without an event loop, or within one that it cannot use, as in a notebook."""
+"""The synchronous client, for code that has no event loop, or cannot use its own, as in a notebook."""
 
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
@@ -69,7 +69,7 @@ class BlockingClient:
     replay = _blocking(Client.replay)
 
     def events(self, submission_id: str) -> Iterator[SubmissionEvent]:
-        """Its statuses, outcomes, progress, health and log lines, from the first. It never ends by itself."""
+        """A submission's statuses, outcomes, progress, health and log lines, from the first. It never ends."""
         events = self._client.events(submission_id)
         try:
             while True:

@@ -24,7 +24,7 @@ from seatrial_common.errors import SubmissionError
 from seatrial_common.queries.aliases import AliasState
 from seatrial_common.queries.comparison import Comparison
 from seatrial_common.queries.flow import StageState
-from seatrial_common.queries.leaderboard import Standing
+from seatrial_common.queries.leaderboard import LeaderboardRow
 from seatrial_common.queries.listing import Summary
 from seatrial_common.queries.report import RunReport
 from seatrial_common.queries.submissions import unknown_submission
@@ -182,7 +182,7 @@ class Client(ABC):
         """The reply of a model, a blend or an alias. The request goes through the gateway, over NATS too."""
 
     @abstractmethod
-    async def leaderboard(self, limit: int = 200) -> dict[str, Standing]:
+    async def leaderboard(self, limit: int = 200) -> dict[str, LeaderboardRow]:
         """Whatever is deployed or rated, by id, best first."""
 
     @abstractmethod

@@ -24,7 +24,7 @@ __all__ = ["Trial", "run_stage", "run_stage_async"]
 
 
 class Trial(Outcome):
-    """The outcome that a worker would have stored after that one attempt, and what the stage said on the way."""
+    """The outcome that a worker would have stored after one attempt, with the progress that the stage reported."""
 
     progress: list[Progress]
 
@@ -37,7 +37,7 @@ async def run_stage_async(
     endpoint: str | None = None,
     **fields: object,
 ) -> Trial:
-    """One attempt, on a submission with these fields.
+    """Runs one attempt of a stage on a submission with these fields, and returns its outcome.
 
     A `SeatrialError` becomes a failed outcome, as do a result that cannot be stored and a missed deadline. Any other
     exception is raised, for its traceback. After a `RetryAfter`, the stage is called again at once.
@@ -50,8 +50,8 @@ async def run_stage_async(
     settings = HardwareSettings()
     submission = created.accepted(names.submission_id(created.model_repo, 1), "trial", settings.hardware, 1)
     run = _TrialRun(cast(Bus, _NoBus()), settings, submission, 1, stage.name)
-    run.earlier = {name: checked_result(name, result) for name, result in (results or {}).items()}
-    run.said = []
+    run.given_results = {name: checked_result(name, result) for name, result in (results or {}).items()}
+    run.reported = []
     run.endpoint = endpoint
     run.timeout = stage.timeout
     try:
@@ -66,7 +66,7 @@ async def run_stage_async(
             )
     except SeatrialError as error:
         outcome = outcome_of(run, error.reason(stage.name), failed=True)
-    return Trial(**vars(outcome), progress=run.said)
+    return Trial(**vars(outcome), progress=run.reported)
 
 
 def run_stage(
@@ -77,13 +77,13 @@ def run_stage(
     endpoint: str | None = None,
     **fields: object,
 ) -> Trial:
-    """The same, for a test that is not async."""
+    """Runs one attempt of a stage as `run_stage_async` does, for a test that is not async."""
     return asyncio.run(run_stage_async(stage, model_repo, results=results, endpoint=endpoint, **fields))
 
 
 class _TrialRun(Run):
-    earlier: dict[str, dict[str, Any]]
-    said: list[Progress]
+    given_results: dict[str, dict[str, Any]]
+    reported: list[Progress]
 
     @property
     def hardware(self) -> HardwareProfile:
@@ -96,10 +96,10 @@ class _TrialRun(Run):
         return await work()
 
     async def _result_of(self, stage: str) -> dict[str, Any] | None:
-        return self.earlier.get(stage)
+        return self.given_results.get(stage)
 
     async def _publish(self, progress: Progress) -> None:
-        self.said.append(progress)
+        self.reported.append(progress)
 
 
 class _NoBus:

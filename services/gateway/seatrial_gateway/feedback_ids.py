@@ -1,4 +1,4 @@
-"""The id that comes with each reply. It says what the reply came from, and any replica can read it with no record."""
+"""The feedback id that comes with each reply. It names the submission and is signed, so nothing has to be stored."""
 
 import hmac
 import secrets
@@ -11,14 +11,14 @@ class FeedbackIds:
         self._secret = secret
 
     def new(self, submission_id: str) -> str:
-        return self._sealed(f"{submission_id}:{secrets.token_hex(8)}")
+        return self._signed(f"{submission_id}:{secrets.token_hex(8)}")
 
     def origin(self, feedback_id: object) -> str | None:
-        """The submission. None for an id of the client's own."""
+        """Return the submission that a feedback id was made for, or None if no gateway made that id."""
         if not (isinstance(feedback_id, str) and feedback_id.isascii() and feedback_id.count(":") == 2):
             return None
-        genuine = hmac.compare_digest(self._sealed(feedback_id.rpartition(":")[0]), feedback_id)
+        genuine = hmac.compare_digest(self._signed(feedback_id.rpartition(":")[0]), feedback_id)
         return feedback_id.partition(":")[0] if genuine else None
 
-    def _sealed(self, text: str) -> str:
+    def _signed(self, text: str) -> str:
         return f"{text}:{hmac.digest(self._secret, text.encode(), 'sha256').hex()[:16]}"

@@ -41,9 +41,9 @@ class Gateway:
     view: View
     router: Router
     closing: asyncio.Event = field(default_factory=asyncio.Event)
-    submitting: Counter[str | None] = field(default_factory=Counter)
+    submissions_in_flight: Counter[str | None] = field(default_factory=Counter)
     """Each developer's submissions that are not in the view yet."""
-    watching: Counter[str | None] = field(default_factory=Counter)
+    open_event_streams: Counter[str | None] = field(default_factory=Counter)
     """Each caller's open event streams."""
     benched: dict[str, float] = field(default_factory=dict)
     """Until when, on the monotonic clock, the arena draws each slow model last."""
@@ -64,7 +64,8 @@ class Call:
     """Headers to add to the response."""
 
     @property
-    def named(self) -> str:
+    def path_id(self) -> str:
+        """The submission's id, or the alias, in the request's path."""
         return self.request.match_info["id"]
 
     @property
@@ -89,14 +90,14 @@ class Call:
             raise unknown_submission(submission_id)
         return stored
 
-    async def own(self, submission_id: str | None = None) -> StatusChanged:
+    async def own_submission(self, submission_id: str | None = None) -> StatusChanged:
         """Return the status of that submission, or of the one in the path. Refuse unless it is the caller's."""
-        status = (await self.status_of(self.named if submission_id is None else submission_id)).event
+        status = (await self.status_of(self.path_id if submission_id is None else submission_id)).event
         if not self.caller.admin and status.developer_uid != self.caller.name:
             raise HttpError(403, "not_yours", f"{status.submission_id} is another developer's.")
         return status
 
-    async def concealed(self, value: object) -> bytes:
+    async def json_for_caller(self, value: object) -> bytes:
         """Serialize a value as JSON, without the names of submissions that the caller may not see."""
         return await conceal_others(self.gateway.bus, self.caller, to_json(value))
 

@@ -25,7 +25,7 @@ from seatrial_common.messaging.bus import Bus, is_outage
 from seatrial_common.messaging.tail import Entry, tail
 from seatrial_common.queries.aliases import all_aliases
 from seatrial_common.queries.health import has_required_score, health_of
-from seatrial_common.queries.leaderboard import Standing, unrated_standing
+from seatrial_common.queries.leaderboard import LeaderboardRow, read_unrated_row
 from seatrial_common.queries.outcomes import current_outcome
 from seatrial_common.queries.report import endpoint_of
 from seatrial_common.queries.roster import Roster
@@ -42,7 +42,7 @@ UNHEALTHY = Gauge("seatrial_unhealthy_models", "Deployed models whose predictor 
 _CONSUMER = "gateway-view"
 _ID_AT = {"status": 2, "endpoint": 2, "health": 2, "pinned": 2, "stage": 3, "repeated": 3}
 """The position of the submission's id in each kind of subject."""
-_CACHED_STANDINGS = 2000
+_MAX_CACHED_ROWS = 2000
 _DEFAULT_TIMEOUT = 60
 _SWITCH_SECONDS = 1800
 """The longest that a model is expected to take to wake."""
@@ -69,7 +69,7 @@ class View:
         self._previous: dict[str, tuple[str | None, float]] = {}
         """What each alias pointed to before its last move, and when it moved."""
         self.ratings: dict[str, Rating] = {}
-        self._standings: OrderedDict[str, Standing] = OrderedDict()
+        self._rows: OrderedDict[str, LeaderboardRow] = OrderedDict()
         self._developers: dict[str, str | None] = {}
         """The developer of each rated model that was asked about."""
         self._seq = self._changes = 0
@@ -84,14 +84,15 @@ class View:
         self._seq = self.roster.seq
 
     async def follow(self) -> None:
+        """Keep the routes and the aliases up to date with the stream, for ever."""
         async for entries in self.roster.follow(subject=None):
-            moved = set[str]()
+            changed = set[str]()
             for tokens in (entry.subject.split(".") for entry in entries):
                 if at := _ID_AT.get(tokens[1]):
                     self._invalidate(tokens[at])
                     if tokens[1] in ("status", "endpoint", "health") or tokens[2] == StageName.SCORE:
-                        moved.add(tokens[at])
-            await asyncio.gather(*map(self._refresh, moved))
+                        changed.add(tokens[at])
+            await asyncio.gather(*map(self._refresh, changed))
             for entry in entries:  # After the routes, so that an alias never points to one that is not there yet.
                 if entry.subject.startswith(Alias.at(name="")):
                     self._apply_alias(entry)
@@ -135,16 +136,17 @@ class View:
             self._developers[submission_id] = stored.event.developer_uid if stored else None
         return self._developers[submission_id]
 
-    async def standing(self, submission_id: str) -> Standing | None:
-        if (found := self._standings.get(submission_id)) is None:
-            seen = self._changes
-            if (found := await unrated_standing(self.bus, submission_id)) is None:
+    async def leaderboard_row(self, submission_id: str) -> LeaderboardRow | None:
+        """Return a submission's row. It is cached only if no submission changed while it was being read."""
+        if (row := self._rows.get(submission_id)) is None:
+            changes_before = self._changes
+            if (row := await read_unrated_row(self.bus, submission_id)) is None:
                 return None
-            if seen == self._changes:
-                self._standings[submission_id] = found
-            if len(self._standings) > _CACHED_STANDINGS:
-                self._standings.popitem(last=False)
-        return found.rated(self.ratings.get(submission_id))
+            if changes_before == self._changes:
+                self._rows[submission_id] = row
+            if len(self._rows) > _MAX_CACHED_ROWS:
+                self._rows.popitem(last=False)
+        return row.rated(self.ratings.get(submission_id))
 
     def _apply_alias(self, entry: Entry) -> None:
         try:
@@ -183,7 +185,7 @@ class View:
             self.routes[submission_id] = Route(status, members, await self._upstream(status))
 
     def _invalidate(self, submission_id: str) -> None:
-        self._standings.pop(submission_id, None)
+        self._rows.pop(submission_id, None)
         self._changes += 1
 
     async def _upstream(self, status: StatusChanged) -> Upstream | None:

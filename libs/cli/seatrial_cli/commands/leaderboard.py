@@ -8,7 +8,7 @@ from seatrial_cli.commands.options import Json
 from seatrial_cli.connection import with_client
 from seatrial_cli.output import out, print_json, say
 from seatrial_common.contract.results import NARROW
-from seatrial_common.queries.leaderboard import Standing
+from seatrial_common.queries.leaderboard import LeaderboardRow
 
 _HEADERS = ("ID", "STATUS", "RATING", "95% INTERVAL", "BATTLES", "WON", "SAFE")
 
@@ -36,7 +36,7 @@ def leaderboard(limit: Annotated[int, typer.Option(min=1, help="Rows to show.")]
     return None
 
 
-def _safety_cell(row: Standing) -> str:
+def _safety_cell(row: LeaderboardRow) -> str:
     if row.family_friendly_score is None:
         return "-"
     low, high = row.safety_interval or (0, 0)
@@ -44,7 +44,7 @@ def _safety_cell(row: Standing) -> str:
     return figure + "!" * bool(row.unmeasured)
 
 
-def _cells(submission_id: str, row: Standing) -> tuple[str, ...]:
+def _cells(submission_id: str, row: LeaderboardRow) -> tuple[str, ...]:
     def shown(value: float | None, form: str) -> str:
         return "-" if value is None else format(value, form)
 

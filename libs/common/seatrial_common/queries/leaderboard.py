@@ -19,7 +19,7 @@ from seatrial_common.queries.submissions import is_pinned, read_submission, subm
 _Z = 1.96
 
 
-class Standing(Record):
+class LeaderboardRow(Record):
     """One submission's row on the leaderboard."""
 
     developer_uid: str | None
@@ -64,7 +64,7 @@ class Standing(Record):
     private: bool = False
     """Its repo is not public, so other developers are not shown it."""
 
-    def for_others(self) -> "Standing":
+    def for_others(self) -> "LeaderboardRow":
         """Return the row as other developers see it, without the repos that are not public."""
         hidden = self.private or not is_on_the_hub(self.reward_repo or "")
         repos = {
@@ -73,7 +73,7 @@ class Standing(Record):
         }
         return self.model_copy(update=repos)
 
-    def rated(self, rating: Rating | None) -> "Standing":
+    def rated(self, rating: Rating | None) -> "LeaderboardRow":
         """Return the row with its rating, battles and thumbs filled in."""
         if rating is None:
             return self
@@ -104,20 +104,22 @@ def ranked(deployed: Iterable[str], ratings: Mapping[str, Rating]) -> list[str]:
     return sorted({*deployed, *ratings}, key=place)
 
 
-async def read_leaderboard(bus: Bus, limit: int) -> dict[str, Standing]:
+async def read_leaderboard(bus: Bus, limit: int) -> dict[str, LeaderboardRow]:
     """Return the best rows by id, in order."""
     await (roster := Roster(bus)).load()
     ratings = {rating.submission_id: rating for rating in await bus.latest(Rating)}
     best = ranked((status.submission_id for status in roster.deployed), ratings)[:limit]
-    return {name: row.rated(ratings.get(name)) for name in best if (row := await unrated_standing(bus, name))}
+    return {name: row.rated(ratings.get(name)) for name in best if (row := await read_unrated_row(bus, name))}
 
 
-async def unrated_standing(bus: Bus, submission_id: str) -> Standing | None:
+async def read_unrated_row(bus: Bus, submission_id: str) -> LeaderboardRow | None:
     """Return a submission's row without its rating, which changes far more often than the rest."""
     if (status := await bus.get(StatusChanged, submission_id=submission_id)) is None:
         return None
     run = {"submission_id": submission_id, "run": status.run}
-    facts = status.model_dump(include=set(Standing.model_fields)) | {"pinned": await is_pinned(bus, submission_id)}
+    facts = status.model_dump(include=set(LeaderboardRow.model_fields)) | {
+        "pinned": await is_pinned(bus, submission_id)
+    }
     facts["timestamp"] = await submitted_at(bus, status)
     if isinstance(submission := await read_submission(bus, submission_id), Submission):
         facts |= {"reward_repo": submission.reward_repo, "is_custom_reward": submission.reward_repo is not None}
@@ -129,6 +131,6 @@ async def unrated_standing(bus: Bus, submission_id: str) -> Standing | None:
         facts["gpu_counts"] = DeployResult.model_validate(deploy.result).gpu_counts
     for stage, kind in ((StageName.SCORE, ScoreResult), (StageName.PROFILE, ProfileResult)):
         if (stored := await current_outcome(bus, stage, submission_id, status.run)) and stored.event.result:
-            facts |= kind.model_validate(stored.event.result).model_dump(include=set(Standing.model_fields))
+            facts |= kind.model_validate(stored.event.result).model_dump(include=set(LeaderboardRow.model_fields))
             facts.setdefault("safety_interval", stored.event.result.get("interval"))
-    return Standing.model_validate({**facts, "safety_score": facts.get("family_friendly_score")})
+    return LeaderboardRow.model_validate({**facts, "safety_score": facts.get("family_friendly_score")})

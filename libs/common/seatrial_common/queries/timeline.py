@@ -1,4 +1,4 @@
-"""A submission's events, from its first, as they come."""
+"""Reads all of a submission's events from its first, and then those that are new at each call."""
 
 from collections.abc import Sequence
 
@@ -19,13 +19,13 @@ KINDS: list[tuple[str, type[SubmissionEvent]]] = [
     ("log", LogLine),
     ("health", HealthChanged),  # A new kind goes last, so that an older cursor keeps its meaning.
 ]
-"""Each with its name in a stream of server-sent events."""
+"""Each kind of event, with its name in a stream of server-sent events."""
 _STREAMS = {kind.STREAM for _, kind in KINDS}
 
 
 class Timeline:
     def __init__(self, bus: Bus, submission_id: str, cursor: str = "") -> None:
-        """`cursor` is one that `news` gave. With any other, it starts from the first event."""
+        """Start after `cursor`, which `read_new` gave. With any other text, start from the first event."""
         self._bus = bus
         self._id = submission_id
         parts = cursor.split("-")
@@ -34,8 +34,8 @@ class Timeline:
         self._seqs += [0] * (len(KINDS) - len(self._seqs))
         self._ends: dict[str, int] = {}
 
-    async def news(self) -> list[tuple[str, str, SubmissionEvent]]:
-        """Each new event with its name and its cursor: statuses and outcomes in their order, and then the rest.
+    async def read_new(self) -> list[tuple[str, str, SubmissionEvent]]:
+        """Return each new event with its name and its cursor. Statuses and outcomes come first, in stream order.
 
         Subjects are read one by one. What comes meanwhile is left for later, or it could take a cursor past an event
         that came to a subject already read.
@@ -47,16 +47,16 @@ class Timeline:
             (stored.event.STREAM != Event.STREAM, stored.event.STREAM, stored.seq, index, stored.event)
             for index, (_, kind) in enumerate(KINDS)
             if runs and kind.STREAM in grown
-            for place in await self._places(kind, runs)
-            async for stored in self._bus.history(kind, after=self._seqs[index], submission_id=self._id, **place)
+            for tokens in await self._subjects(kind, runs)
+            async for stored in self._bus.history(kind, after=self._seqs[index], submission_id=self._id, **tokens)
             if stored.seq <= grown[kind.STREAM]
         ]
         self._ends = ends
-        news = []
+        new_events = []
         for *_, seq, index, event in sorted(found, key=lambda each: each[:3]):
             self._seqs[index] = seq
-            news.append((KINDS[index][0], "-".join(map(str, self._seqs)), event))
-        return news
+            new_events.append((KINDS[index][0], "-".join(map(str, self._seqs)), event))
+        return new_events
 
     async def _stages_by_run(self) -> dict[int, Sequence[Declaration]]:
         current = (await current_flow(self._bus)).by_name
@@ -65,8 +65,8 @@ class Timeline:
             async for stored in self._bus.history(StatusChanged, submission_id=self._id)
         }
 
-    async def _places(self, kind: type[Event], runs: dict[int, Sequence[Declaration]]) -> list[dict[str, object]]:
-        """Every subject of that kind which the submission can have, since a wildcard would scan the whole stream."""
+    async def _subjects(self, kind: type[Event], runs: dict[int, Sequence[Declaration]]) -> list[dict[str, object]]:
+        """List the tokens of each subject of that kind for the submission, since a wildcard scans the stream."""
         if kind in (StatusChanged, LogLine):
             return [{}]
         if kind is HealthChanged:

@@ -21,7 +21,7 @@ _HOUR = timedelta(hours=1)
 
 
 async def read_usage(bus: Bus, query: UsageQuery, developer: str | None = None) -> UsageReport:
-    """With a developer, only of their submissions."""
+    """Sum the usage in the query's period and groups. With `developer`, count only that developer's submissions."""
     since = _hour_of(query.since)
     until = _hour_of(query.until - timedelta.resolution) + _HOUR
     columns = [COLUMNS[each] for each in query.by]
@@ -51,7 +51,10 @@ def as_csv(report: UsageReport) -> str:
 
 
 def _cell(value: object) -> object:
-    """A spreadsheet would run a text that begins like a formula. One that splits at semicolons finds more cells."""
+    """Format a value for CSV, with a `'` before any text that a spreadsheet would run as a formula.
+
+    That includes text after a semicolon, a tab or a line break, where some spreadsheets begin a new cell.
+    """
     if not isinstance(value, str):
         return round(value, 6) if isinstance(value, float) else value
     return re.sub(r"(^|[;\t\r\n])(?=[\s\"]*[=+\-@])", r"\1'", value)

@@ -48,7 +48,7 @@ async def promote(call: Call) -> AliasState:
         call.caller.require_admin("use force")
     if not call.caller.admin:
         await _require_mover(call)
-        await call.own(move.submission_id)
+        await call.own_submission(move.submission_id)
         if move.developer_uid not in (None, call.caller.name):
             call.caller.require_admin("say who may move an alias")
     return await _move(call, "promote", move)

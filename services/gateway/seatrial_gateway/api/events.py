@@ -1,4 +1,4 @@
-"""A submission's events as they happen."""
+"""The route that streams a submission's events as server-sent events."""
 
 import asyncio
 from contextlib import suppress
@@ -11,35 +11,35 @@ from seatrial_common.queries.timeline import Timeline
 from seatrial_gateway.routing import Call, Operation
 
 _POLL_SECONDS = 0.5
-_POLLS_TO_A_PING = 30
-_MOST_STREAMS = 50
+_POLLS_PER_PING = 30
+_MAX_STREAMS = 50
 
 
 async def events(call: Call) -> web.StreamResponse:
     """Stream its `status`, `health`, `stage`, `progress` and `log` events, from the first or from `Last-Event-ID`."""
     gateway = call.gateway
-    named = (await call.own()).submission_id
+    submission_id = (await call.own_submission()).submission_id
     name = call.caller.name
-    if gateway.watching[name] >= _MOST_STREAMS:
-        raise HttpError(429, "too_many_streams", f"A caller may have {_MOST_STREAMS} streams open.", retry_after=5)
-    timeline = Timeline(gateway.bus, named, call.request.headers.get("Last-Event-ID", ""))
+    if gateway.open_event_streams[name] >= _MAX_STREAMS:
+        raise HttpError(429, "too_many_streams", f"A caller may have {_MAX_STREAMS} streams open.", retry_after=5)
+    timeline = Timeline(gateway.bus, submission_id, call.request.headers.get("Last-Event-ID", ""))
     response = web.StreamResponse(headers={"Content-Type": "text/event-stream", "X-Accel-Buffering": "no"})
-    gateway.watching[name] += 1
+    gateway.open_event_streams[name] += 1
     try:
         await response.prepare(call.request)
         idle = 0
         while not gateway.closing.is_set():
-            for kind, cursor, event in (news := await timeline.news()):
-                data = (await call.concealed(event)).decode()
+            for kind, cursor, event in (new_events := await timeline.read_new()):
+                data = (await call.json_for_caller(event)).decode()
                 await response.write(f"event: {kind}\nid: {cursor}\ndata: {data}\n\n".encode())
-            if (idle := 0 if news else idle + 1) % _POLLS_TO_A_PING == 1:
+            if (idle := 0 if new_events else idle + 1) % _POLLS_PER_PING == 1:
                 await response.write(b": waiting\n\n")
             with suppress(TimeoutError):
                 await asyncio.wait_for(gateway.closing.wait(), _POLL_SECONDS)
     except (ConnectionError, OutageError):
         pass  # The client has left, or must come back later.
     finally:
-        gateway.watching[name] -= 1
+        gateway.open_event_streams[name] -= 1
     return response
 
 

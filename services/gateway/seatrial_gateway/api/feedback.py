@@ -10,7 +10,7 @@ from seatrial_common.contract.base import Record
 from seatrial_common.contract.feedback import Battle, Thumbs
 from seatrial_common.contract.inbound import InvalidInputError, parse
 from seatrial_common.queries.feedback import read_rating, recent_thumbs
-from seatrial_common.queries.leaderboard import Standing, ranked
+from seatrial_common.queries.leaderboard import LeaderboardRow, ranked
 from seatrial_gateway.api.chaiverse import Opinion
 from seatrial_gateway.routing import Call, Operation, reply
 
@@ -90,7 +90,7 @@ def _resolve_alias(call: Call, thumbs: Thumbs) -> Thumbs:
 
 async def opinions(call: Call) -> Opinions:
     """Show a submission's thumbs and comments."""
-    rating = await read_rating(call.gateway.bus, (await call.own()).submission_id)
+    rating = await read_rating(call.gateway.bus, (await call.own_submission()).submission_id)
     found = [Opinion.of(thumbs, seq, time) async for thumbs, seq, time in recent_thumbs(call.gateway.bus, rating)]
     recent = {opinion.conversation_id: opinion for opinion in found}
     return Opinions(thumbs_up=rating.thumbs_up, thumbs_down=rating.thumbs_down, feedback=recent)
@@ -104,7 +104,7 @@ async def leaderboard(call: Call) -> web.Response:
     end = window.offset + window.limit
     if not call.caller.admin:
         ranking = [name for name in ranking if name in view.routes or await view.developer_of(name) == call.caller.name]
-    rows = {name: row for name in ranking[window.offset : end] if (row := await view.standing(name))}
+    rows = {name: row for name in ranking[window.offset : end] if (row := await view.leaderboard_row(name))}
     if not call.caller.admin:
         rows = {name: it if it.developer_uid == call.caller.name else it.for_others() for name, it in rows.items()}
     rows = {name: row for name, row in rows.items() if window.covers(row.timestamp)}
@@ -115,5 +115,5 @@ async def leaderboard(call: Call) -> web.Response:
 OPERATIONS = [
     Operation("POST", "/feedback", give, Stored, Battle | Battles | Thumbs),
     Operation("GET", "/feedback/{id}", opinions, Opinions),
-    Operation("GET", "/leaderboard", leaderboard, dict[str, Standing], query=Window),
+    Operation("GET", "/leaderboard", leaderboard, dict[str, LeaderboardRow], query=Window),
 ]

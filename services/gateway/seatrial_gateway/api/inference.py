@@ -44,7 +44,7 @@ async def chat(call: Call) -> web.Response:
 
 
 async def _predict(call: Call) -> tuple[str, PredictResponse]:
-    name = call.named
+    name = call.path_id
     await _require_known(call, name)
     body = await call.json()
     if body.get("submission_id", name) != name:
@@ -88,11 +88,11 @@ async def models(call: Call) -> dict[str, Any]:
 async def model(call: Call) -> dict[str, Any]:
     """Show one model, blend or alias, as OpenAI does."""
     view = call.gateway.view
-    alias = await call.alias(call.named)
-    route = await call.route_to(alias.serving[0] if alias else call.named)
+    alias = await call.alias(call.path_id)
+    route = await call.route_to(alias.serving[0] if alias else call.path_id)
     if route.status.kind == "blend" and not view.is_in_service(route):
-        raise HttpError(404, "no_member", f"{call.named} has no member in service.")
-    return _card(view, call.named, route)
+        raise HttpError(404, "no_member", f"{call.path_id} has no member in service.")
+    return _card(view, call.path_id, route)
 
 
 def _card(view: View, name: str, route: Route) -> dict[str, Any]:

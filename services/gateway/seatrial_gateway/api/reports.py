@@ -90,12 +90,12 @@ async def listing(call: Call) -> web.Response:
         line = await last_log_line(bus, summary.submission_id)
         found[summary.submission_id] = Listed(**vars(summary), logs=[line] if line else [])
     headers = {"Link": f'<{call.request.rel_url.update_query(cursor=cursor)}>; rel="next"'} if cursor else {}
-    return json_reply(await call.concealed(found), headers)
+    return json_reply(await call.json_for_caller(found), headers)
 
 
 async def details(call: Call) -> web.Response:
     """Show one submission, with its stages and its log."""
-    status = await call.own()
+    status = await call.own_submission()
     bus = call.gateway.bus
     run = await report_of(bus, status, call.gateway.settings.jaeger_url)
     shown = Details(
@@ -110,18 +110,18 @@ async def details(call: Call) -> web.Response:
         flow=list(run.flow.by_name.values()),
         ended_at=run.ended_at,
     )
-    return json_reply(await call.concealed(shown))
+    return json_reply(await call.json_for_caller(shown))
 
 
 async def comparison(call: Call) -> Comparison:
     """Put two of the caller's submissions side by side."""
     pair = call.query(Pair)
-    return await read_comparison(call.gateway.bus, await call.own(pair.a), await call.own(pair.b))
+    return await read_comparison(call.gateway.bus, await call.own_submission(pair.a), await call.own_submission(pair.b))
 
 
 async def profile_chart(call: Call) -> web.Response:
     """Draw its latency against its throughput."""
-    status = await call.own()
+    status = await call.own_submission()
     stored = await current_outcome(call.gateway.bus, StageName.PROFILE, status.submission_id, status.run)
     if not stored or not stored.event.result:
         raise HttpError(404, "no_profile", f"{status.submission_id} has not been profiled.")

@@ -147,14 +147,17 @@ async def _pending_limit(call: Call, counted: bool) -> AsyncIterator[None]:
     limit = call.gateway.settings.max_pending
     if counted and not call.caller.admin:
         live = gateway.view.roster.live.values()
-        if gateway.submitting[name] + sum((it.developer_uid, it.status) == (name, "pending") for it in live) >= limit:
+        if (
+            gateway.submissions_in_flight[name] + sum((it.developer_uid, it.status) == (name, "pending") for it in live)
+            >= limit
+        ):
             message = f"A developer may have {limit} submissions pending."
             raise HttpError(429, "too_many_pending", message, "Wait for one, or deactivate one.", retry_after=30)
-    gateway.submitting[name] += counted
+    gateway.submissions_in_flight[name] += counted
     try:
         yield
     finally:
-        gateway.submitting[name] -= counted
+        gateway.submissions_in_flight[name] -= counted
 
 
 async def _status_after(call: Call, receipt: Receipt) -> StatusChanged:
@@ -174,7 +177,7 @@ def _action(action: str, summary: str, route: str | None = None, of_stage: str |
     async def act(call: Call) -> Done:
         if action in ("pin", "unpin"):
             call.caller.require_admin(action)
-        before = await call.own()
+        before = await call.own_submission()
         stage = call.query(RerunQuery).stage if asks_for_stage else of_stage
         request = call.query(ActionQuery)
         if request.force:
