@@ -85,6 +85,7 @@ class FailurePolicy:
             raise RuntimeError(f"its handler did not end within {_IN_ORDER_SECONDS} s") from None
 
     async def _after_failure(self, delivery: Delivery, error: Exception) -> RetryAfter | None:
+        """Count the error, and return when to try again, or None if the message has been set aside."""
         where = {"consumer": self._subscription.name, "seq": delivery.seq}
         counter = self._counter(delivery)
         outage = self._is_outage(error)
@@ -103,6 +104,7 @@ class FailurePolicy:
         return RetryAfter(delay / _IN_ORDER_SPEEDUP if self._subscription.in_order else delay)
 
     async def _set_aside(self, delivery: Delivery, error: Exception) -> None:
+        """Store a dead letter for the message, and answer whoever waits for it."""
         name = self._subscription.name
         why = as_seatrial_error(error).message
         letter = DeadLetter(

@@ -11,6 +11,8 @@ from seatrial_common.process.slow_clients import CLIENT_SECONDS, guard_of
 
 
 class HttpError(Exception):
+    """A refusal of a request, which `response` turns into our JSON error."""
+
     def __init__(
         self, status: int, code: str, message: str, remedy: str | None = None, retry_after: int | None = None
     ) -> None:
@@ -31,7 +33,7 @@ class HttpError(Exception):
 
 
 def error_body(code: str, message: str, remedy: str | None = None) -> dict[str, dict[str, str]]:
-    """The shape that OpenAI's clients read too."""
+    """Return an error's JSON body, in a shape that OpenAI's clients also read."""
     return {"error": {"code": code, "type": code, "message": message, **({"remedy": remedy} if remedy else {})}}
 
 
@@ -57,6 +59,7 @@ async def refuse_unknown_routes(request: web.Request, handler: Handler) -> web.S
 
 
 async def read_object(request: web.Request, limit: int | None = None) -> dict[str, JsonValue]:
+    """Read the request's body as a JSON object, refusing one that is over `limit` bytes or too slow to arrive."""
     limit = limit or request.client_max_size
     guard = guard_of(request)
     seconds = guard.seconds if guard else CLIENT_SECONDS

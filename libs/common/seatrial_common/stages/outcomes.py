@@ -22,7 +22,7 @@ _RESULT = TypeAdapter(Result)
 
 
 def checked_result(stage: str, answer: object) -> Result:
-    """What a stage's function returned, as it will be stored."""
+    """Return a stage's result as the JSON object that will be stored, or raise if it is not one or is too large."""
 
     def invalid(cause: str) -> FinalError:
         remedy = f"Have it return a dict of JSON values or a pydantic model, of at most {MAX_RESULT_BYTES} bytes."
@@ -45,7 +45,7 @@ def checked_result(stage: str, answer: object) -> Result:
 
 
 def outcome_of(run: Run, ending: Result | Reused | Reason, failed: bool = False, found: object = None) -> Outcome:
-    """`found` is the result that a stage which failed has all the same."""
+    """Build a stage's outcome from its result, or from why it was skipped or failed. A failure may have `found`."""
     details: dict[str, object]
     if isinstance(ending, Reason):
         details = {"outcome": "failed" if failed else "skipped", "reason": ending, "result": found}
@@ -58,7 +58,7 @@ def outcome_of(run: Run, ending: Result | Reused | Reason, failed: bool = False,
 
 
 def count_outcome(outcome: Outcome) -> None:
-    """In the metrics and the log."""
+    """Count an outcome in the metrics, and log it."""
     reason = outcome.reason
     STAGE_OUTCOMES.labels(outcome.stage, outcome.outcome, (reason and reason.fault) or "").inc()
     if reason is None:

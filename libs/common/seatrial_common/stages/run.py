@@ -79,11 +79,11 @@ class Run:
         return 0.0 if self._started is None else round(time.monotonic() - self._started, 3)
 
     async def get(self, kind: type[E], /, **tokens: object) -> E | None:
-        """The last event of a kind about this run."""
+        """Return the last event of a kind about this run."""
         return await self.bus.get(kind, **{"submission_id": self.id, "run": self.number, **tokens})
 
     async def status(self) -> StatusChanged:
-        """The submission's status, which may be a later run's."""
+        """Return the submission's status, which may be a later run's."""
         status = await self.get(StatusChanged)
         if status is None:
             raise UnreadableError(f"{self.id} has no status")
@@ -96,7 +96,7 @@ class Run:
     async def result(self, kind: type[R]) -> R: ...
 
     async def result(self, kind: str | type[R]) -> dict[str, Any] | R:
-        """The result of an earlier stage of this run: by its name as JSON, or by a built-in result's type."""
+        """Return an earlier stage's result: as JSON if given the stage's name, or typed if given a built-in result."""
         stage = kind if isinstance(kind, str) else next((name for name, it in RESULTS.items() if it is kind), None)
         if stage is None:
             remedy = 'Ask by the name of its stage, as in `Model.model_validate(await run.result("name"))`.'
@@ -107,13 +107,13 @@ class Run:
         return result if isinstance(kind, str) else kind.model_validate(result)
 
     async def report_of(self, submission_id: str) -> RunReport | None:
-        """How another submission stands, or the one that an alias points to."""
+        """Return the report of another submission, given its id or an alias that points to it."""
         if (alias := await alias_named(self.bus, submission_id)) and alias.submission_id:
             submission_id = alias.submission_id
         return await read_report(self.bus, submission_id) if re.fullmatch(names.ID_PATTERN, submission_id) else None
 
     async def once(self, key: str, kind: type[M], work: Callable[[], Awaitable[M]]) -> M:
-        """What the work gave under that key before a restart or a retry, if it has been done. A rerun starts anew."""
+        """Do the work and save its result, or return what was saved before a restart or retry. A rerun starts anew."""
         scope = f"{self.submission.uid}-{self.number}-{self.stage}-{self.take or 0}"
         return await SavedWork(self.bus, scope).once(hashlib.sha256(key.encode()).hexdigest()[:32], kind, work)
 
@@ -125,19 +125,19 @@ class Run:
         waiting: str | None = None,
         **more: float | None,
     ) -> None:
-        """Says what the stage is doing, in reports and the console."""
+        """Show what the stage is doing, in reports and the console."""
         self.waiting_for = waiting
         where = {"submission_id": self.id, "run": self.number, "stage": self.stage}
         said = {"message": redact(message)[:MAX_MESSAGE], "done": done, "total": total, "waiting": waiting, **more}
         await self._publish(Progress.model_validate(where | said))
 
     def span(self, name: str, **attributes: str | int | float) -> AbstractContextManager[object]:
-        """Shows a part of the work in the run's trace."""
+        """Show a part of the work in the run's trace."""
         return tracing.child(name, attributes)
 
     @contextmanager
     def traced(self, name: str, parent: Mapping[str, str]) -> Iterator[None]:
-        """Ties the spans and log lines within to this run."""
+        """Attach the enclosed spans and log lines to this run."""
         with (
             tracing.span(name, parent, submission_id=self.id, run=self.number),
             structlog.contextvars.bound_contextvars(submission_id=self.id, run=self.number, stage=self.stage),
@@ -146,7 +146,7 @@ class Run:
 
     @asynccontextmanager
     async def timed(self) -> AsyncIterator[None]:
-        """Holds one attempt to its stage's deadline."""
+        """Time one attempt, and fail it at its stage's deadline."""
         profile = self._settings.profiles.get(self.submission.hardware)
         limit = profile.deadlines.get(self.stage, self.timeout) if profile else self.timeout
         self._started = time.monotonic()
@@ -167,7 +167,7 @@ class Run:
 
     @asynccontextmanager
     async def waiting(self, cause: str, message: str) -> AsyncIterator[None]:
-        """Shows why the run waits, and stops its clock and deadline meanwhile."""
+        """Show why the run waits, and stop its clock and deadline meanwhile."""
         log.info(message)
         await self.progress(message, waiting=cause)
         deadline = self._deadline
