@@ -1,4 +1,4 @@
-"""Latency against throughput, as an SVG that needs nothing else and follows the viewer's colour scheme."""
+"""Draws latency against throughput, as a self-contained SVG that follows the viewer's colour scheme."""
 
 import math
 from collections.abc import Sequence
@@ -63,7 +63,7 @@ def _text(x: float, y: float, words: str, anchor: str = "middle") -> str:
 
 
 def _ticks(most: float) -> list[float]:
-    """Round numbers from 0 to just past it."""
+    """Return round numbers for an axis, from 0 to just past `most`."""
     rough = max(most, 1e-6) / 5
     step = next(size for factor in (1, 2, 5, 10) if (size := factor * 10.0 ** math.floor(math.log10(rough))) >= rough)
     return [index * step for index in range(math.floor(most / step) + 2)]

@@ -31,7 +31,7 @@ async def send_all(
 
 
 def require_reachable(exchanges: Sequence[Exchange]) -> None:
-    """A measurement during which the predictor was away says nothing about the model."""
+    """Raise if any request could not reach the predictor, since that says nothing about the model."""
     for exchange in exchanges:
         if exchange.problem == "unreachable":
             raise unreachable(exchange.detail)

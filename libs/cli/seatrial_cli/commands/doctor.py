@@ -23,9 +23,9 @@ from seatrial_cli.output import as_cli_error, one_line, out, print_json
 from seatrial_cli.services import SERVICES, package_of
 from seatrial_common.commands.submissions import INTAKE
 from seatrial_common.contract.base import Event
-from seatrial_common.contract.control import DeadLetter
 from seatrial_common.errors import FinalError
 from seatrial_common.messaging.bus import Bus
+from seatrial_common.queries.dead_letters import all_dead_letters
 from seatrial_common.queries.flow import stage_states
 from seatrial_common.settings import HardwareSettings, load
 from seatrial_runtimes.factory import open_runtime
@@ -112,8 +112,8 @@ def _check_bus() -> str:
         stream = await bus.retry_during_outage(lambda: bus.js.stream_info(Event.STREAM))
         if (version.major, version.minor) < (2, 10) and (stream.config.num_replicas or 1) > 1:
             raise FinalError("program_too_old", "A cluster of NATS 2.9 can lose events.", "Upgrade to 2.10 or later.")
-        if letter := await bus.get(DeadLetter):
-            message = f"The consumer {letter.consumer} has set a message aside."
+        if letters := await all_dead_letters(bus):
+            message = f"The consumer {letters[-1].consumer} has set a message aside."
             raise FinalError("set_aside", message, "See `seatrial dead-letters`.")
         return f"NATS {version.major}.{version.minor}, with every service"
 

@@ -29,6 +29,7 @@ from seatrial_common.contract.events import (
 from seatrial_common.contract.feedback import Battle, Rating
 from seatrial_common.contract.submission import Created, Submission
 from seatrial_common.errors import FinalError
+from seatrial_common.records import namespaces
 from seatrial_common.records.usage import UsageSheet
 
 log = structlog.get_logger()
@@ -47,7 +48,7 @@ STREAMS = (
         description="The only truth. It never expires.",
         subjects=[
             "submission.requested.>",
-            "seatrial.index.>",
+            namespaces.INDEX,
             *(kind.at() for kind in (Created, Receipt, Rejected, Submission, StatusChanged, Alias)),
             *(kind.at() for kind in (Outcome, Rerun, Repeated, EndpointMoved, HealthChanged, Released, Pinned, Wake)),
         ],
@@ -58,11 +59,11 @@ STREAMS = (
         name=LogLine.STREAM, subjects=[LogLine.at()], max_age=30 * DAY, max_msgs_per_subject=5000, max_msgs=1_000_000
     ),
     StreamConfig(name=Progress.STREAM, subjects=[Progress.at()], max_age=7 * DAY, max_msgs_per_subject=20),
-    StreamConfig(name=Pause.STREAM, subjects=["seatrial.control.>"], max_msgs_per_subject=1),
+    StreamConfig(name=Pause.STREAM, subjects=[namespaces.CONTROL], max_msgs_per_subject=1),
     StreamConfig(name=DeadLetter.STREAM, subjects=[DeadLetter.at()], max_msgs_per_subject=1),
     StreamConfig(name=UsageSheet.STREAM, subjects=[UsageSheet.at()], max_msgs_per_subject=1),
-    StreamConfig(name="ATTEMPTS", subjects=["seatrial.attempts.>"], max_age=30 * DAY, max_msgs_per_subject=1),
-    StreamConfig(name="SAVED", subjects=["seatrial.saved.>"], max_age=7 * DAY),
+    StreamConfig(name="ATTEMPTS", subjects=[namespaces.ATTEMPTS], max_age=30 * DAY, max_msgs_per_subject=1),
+    StreamConfig(name="SAVED", subjects=[namespaces.SAVED], max_age=7 * DAY),
     # A key-value bucket is a stream of this shape. Its age limit is what makes a lease expire.
     StreamConfig(
         name=f"KV_{LEASE_BUCKET}",

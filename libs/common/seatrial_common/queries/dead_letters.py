@@ -5,5 +5,5 @@ from seatrial_common.messaging.bus import Bus
 
 
 async def all_dead_letters(bus: Bus) -> list[DeadLetter]:
-    """Return them in the order of the original messages."""
+    """Return the dead letters in the order of the original messages."""
     return sorted([stored.event async for stored in bus.history(DeadLetter)], key=lambda letter: letter.seq)
