@@ -11,7 +11,6 @@ import psutil
 from scripts import asyncapi
 from seatrial_cli.services import SERVICES
 from seatrial_common.contract.events import Receipt
-from seatrial_common.contract.names import service_name
 from seatrial_runtimes.local.forking import can_fork
 from seatrial_runtimes.local.process import Process
 from tests.support.waiting import eventually, outcome_of, status_is
@@ -57,7 +56,8 @@ async def test_one_event_becomes_one_trace_through_all_six_services(stack, model
         ack = await bus.js.publish("submission.created", json.dumps(body).encode(), headers=headers)
         given = (await eventually(lambda: bus.get(Receipt, seq=ack.seq))).submission_id
         assert (await status_is(bus, given, "deployed")).trace_id == TRACE
-        parent = psutil.Process(Process(stack.home / "workloads" / service_name(given)).pid).ppid()
+        server = (await outcome_of(bus, given, "deploy")).result["server"]
+        parent = psutil.Process(Process(stack.home / "workloads" / server).pid).ppid()
         assert not can_fork() or parent == stack.description["server_pids"]["launcher"]
         assert (await outcome_of(bus, given, "score")).result["samples"] == 3
         profile = (await outcome_of(bus, given, "profile")).result

@@ -20,11 +20,12 @@ from bench.predictors import THREADS
 from bench.serve import llama_cpp
 from bench.tables import heading, row
 from seatrial_common.contract.events import HealthChanged
+from seatrial_common.contract.names import service_name
 from seatrial_common.contract.predict import RUNS_PATH, variant_uri
 from seatrial_common.process.ports import free_port
+from seatrial_common.queries.servers import server_of
 from seatrial_common.settings import StoreSettings
 from seatrial_common.storage.store import Store
-from seatrial_deployer.servers import Tenant, all_servers
 from tests.support.waiting import eventually, status_is
 
 PARTS = ("starts", "batch", "memory", "churn", "sleep")
@@ -107,8 +108,9 @@ async def memory(at: Rig, base: str, adapters: list[Path]) -> list[str]:
 async def churn(at: Rig, base: str, runs: list[str]) -> None:
     """By the calls that the deployer makes, with the records of deployed runs under new names."""
     store = Store(StoreSettings(**{f"s3_{key}": value for key, value in at.stack.description["s3"].items()}))
-    prefix = next(it.config.variants for it in await all_servers(at.bus) if it.config.submission_id == base) or ""
-    records = [store.get(variant_uri(prefix, Tenant(submission_id=each, run=1).name)) or b"" for each in runs]
+    server = await server_of(at.bus, base, 1)
+    prefix = (server.spec.prefix if server else None) or ""
+    records = [store.get(variant_uri(prefix, service_name(each))) or b"" for each in runs]
     root = (await at.endpoint(base)).partition(RUNS_PATH)[0] + RUNS_PATH
     body = {"chat_history": [], "generation_params": {"max_output_tokens": 1}}
     sizes = []

@@ -10,7 +10,7 @@ from seatrial_common.messaging.bus import Bus
 from seatrial_common.process.service import Component, run_service
 from seatrial_common.settings import ServiceSettings
 from seatrial_common.stages.run import Run
-from seatrial_deployer.stages import publish_endpoint
+from seatrial_deployer.health import publish_endpoint
 from tests.support.services import built_in
 
 STAGES = {
@@ -24,7 +24,7 @@ STAGES = {
 
 async def nothing(run: Run) -> Record:
     if run.stage is StageName.DEPLOY:
-        await publish_endpoint(run, "http://127.0.0.1:1")
+        await publish_endpoint(run.bus, run.id, run.number, "http://127.0.0.1:1")
     return Record()
 
 

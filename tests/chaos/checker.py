@@ -14,7 +14,7 @@ from seatrial_common.contract.control import DeadLetter
 from seatrial_common.contract.names import service_name
 from seatrial_common.contract.predict import variant_uri
 from seatrial_common.messaging.tail import tail
-from seatrial_deployer.servers import all_servers
+from seatrial_common.queries.servers import all_servers
 from seatrial_quantizer.gc import collect
 from seatrial_runtimes.budget import Budget
 from tests.chaos.outside_gate import REFUSED
@@ -157,19 +157,19 @@ def _of_logs(world, entries, logs, histories):
 
 async def _of_workloads(world, deployed):
     servers, folder = await all_servers(world.bus), world.home / "workloads"
-    attached = Counter(tenant.name for server in servers for tenant in server.runs)
+    attached = Counter(name for server in servers for name in server.spec.runs)
     live = Counter(service_name(*each) for each in deployed.items())
     found = [f"{name} has no server" for name in live - attached]
     found += [f"{name} is attached to a server that it has no use for" for name in attached - live]
-    found += [f"the server {server.name} has no run" for server in servers if not server.runs]
-    wanted = {server.name for server in servers if server.state != "asleep"}
+    found += [f"the server {server.name} has no run" for server in servers if not server.spec.runs]
+    wanted = {server.name for server in servers if server.spec.awake}
     found += [f"the workload {path.name} has no owner" for path in folder.glob("*/") if path.name not in wanted]
     if len(running := processes_in(folder, leaders=True)) != len(wanted):
         found.append(f"{len(running)} processes run for {len(wanted)} servers")
     claims = {claim.owner for pool in await Budget(world.bus, {}).pools() for claim in pool.claims}
-    if claims != {server.owner for server in servers if server.name in wanted}:
+    if claims != {server.spec.owner for server in servers if server.name in wanted}:
         found.append(f"{len(claims)} claims are held for {len(wanted)} servers")
-    records = {variant_uri(it.config.variants, run.name) for it in servers if it.config.variants for run in it.runs}
+    records = {variant_uri(it.spec.prefix, name) for it in servers if it.spec.prefix for name in it.spec.runs}
     found += [f"{uri} is lost or left over" for uri in records ^ set(world.store.find(world.store.uri("servers/")))]
     return found
 

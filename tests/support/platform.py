@@ -4,7 +4,7 @@ from contextlib import asynccontextmanager
 
 from seatrial_common.contract.flow import Flow
 from seatrial_common.settings import WorkerSettings
-from seatrial_deployer.stages import publish_endpoint
+from seatrial_deployer.health import publish_endpoint
 from seatrial_deployment_manager.app import lifespan
 from seatrial_deployment_manager.settings import ManagerSettings
 from tests.support.services import QUICK, built_in, running
@@ -23,7 +23,7 @@ async def hollow_platform(endpoint="http://127.0.0.1:1"):
     async def work(run):
         begun.append((run.id, run.stage))
         if run.stage == "deploy":
-            await publish_endpoint(run, endpoint)
+            await publish_endpoint(run.bus, run.id, run.number, endpoint)
         return _RESULTS.get(run.stage)
 
     stages = [built_in(each.name, work, 4) for each in Flow().stages if not each.optional]

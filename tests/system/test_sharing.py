@@ -85,7 +85,8 @@ class User:
 
     @property
     def servers(self):
-        return {path.parent.name: int(path.read_text() or 0) for path in self.stack.home.glob("workloads/*-v?/pid")}
+        pids = [path for name in ("server-*", "*-v?") for path in self.stack.home.glob(f"workloads/{name}/pid")]
+        return {path.parent.name: int(path.read_text() or 0) for path in pids}
 
 
 @pytest.fixture
@@ -108,13 +109,15 @@ async def test_variants_share_a_server_that_outlives_the_first_and_drops_no_requ
     await user.tear_down(first)
     assert not asking.done()
     asking.cancel()
-    assert (list(before), user.servers, answered[-1]["model_input"]) == (["one-v1"], before, "user: Hello.\n")
+    server = (await outcome_of(user.bus, second, "deploy")).result["server"]
+    assert "one" not in server
+    assert (list(before), user.servers, answered[-1]["model_input"]) == ([server], before, "user: Hello.\n")
 
     own = await user.deploy(root / "one", dedicated=True)
     assert await user.port(own) != await user.port(second) == await user.port(third)
 
-    os.kill(before["one-v1"], signal.SIGKILL)
-    await eventually(lambda: user.servers.get("one-v1") not in (None, 0, before["one-v1"]))
+    os.kill(before[server], signal.SIGKILL)
+    await eventually(lambda: user.servers.get(server) not in (None, 0, before[server]))
     for given in (second, third):
         await user.health_is(given, "healthy")
         await eventually(lambda given=given: answers(user, given))

@@ -6,6 +6,7 @@ A measurement that could never fit beside a deployed service is refused.
 
 import asyncio
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 
 import structlog
 
@@ -15,7 +16,7 @@ from seatrial_common.contract.status import Status
 from seatrial_common.errors import FinalError
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.messaging.subscriptions import RetryAfter
-from seatrial_common.records.pools import MEMORY, Claim, Pool
+from seatrial_common.records.pools import MAX_CLAIMS, MEMORY, Claim, Pool
 from seatrial_common.records.workloads import Owner
 from seatrial_common.stages.run import Run
 from seatrial_runtimes.port import Runtime, ServiceSpec, Workload
@@ -32,6 +33,24 @@ def gpus_for(hardware: HardwareProfile, stage: str) -> int:
     return hardware.num_gpus * (hardware.max_replicas if stage == StageName.DEPLOY else 1)
 
 
+@dataclass(frozen=True)
+class Queued:
+    """A claim's place in the queue of a pool that is full."""
+
+    waiting_for: str
+    message: str
+    ahead: int
+
+    @property
+    def retry(self) -> RetryAfter:
+        return RetryAfter(min(_LONGEST_NAP, 1 + self.ahead))
+
+    async def report(self, run: Run) -> RetryAfter:
+        """Show the wait in the run's progress, and say when to ask again."""
+        await run.progress(self.message, waiting=self.waiting_for)
+        return self.retry
+
+
 class Budget:
     """Claims are recorded in a pool without a budget too, so that one which is set later counts what runs."""
 
@@ -42,7 +61,7 @@ class Budget:
     async def admit(self, run: Run, spec: ServiceSpec | None = None) -> RetryAfter | None:
         """Queues the run, and says when to ask again. A run that can never fit is let in, for `hold` to refuse.
 
-        With a spec, the claim is that service's, whichever run asks for it.
+        With a spec, a service that needs no GPU claims its memory.
         """
         try:
             return await self._ask(run, spec)
@@ -55,6 +74,30 @@ class Budget:
             async with run.waiting(run.waiting_for or "gpus", "Waiting for room"):
                 while later := await self._ask(run, spec):
                     await asyncio.sleep(later.seconds)
+
+    async def claim(
+        self, owner: Owner, hardware: HardwareProfile, memory: int | None, since: int, late: bool = False
+    ) -> Queued | None:
+        """Claim what a workload needs, and return None once that is granted. `memory` is a service's, in bytes."""
+        name, amount = self._need(owner, hardware, memory)
+        before = await self.bus.get(Pool, name=name) if amount else None
+        known = before.claim_of(owner) if before else None
+        if not amount or (known and known.granted):
+            return None
+        self._refuse_the_impossible(hardware, owner.stage, beside_its_service=late)
+        wanted = Claim(owner=owner, amount=amount, since=since, late=late)
+        pool = await self._change(name, lambda pool: pool.joined_by(wanted))
+        queued = self._place_in(pool, owner, amount)
+        if queued and not known and pool.claim_of(owner):
+            log.info(queued.message)
+        return queued
+
+    async def place_in_queue(self, owner: Owner, hardware: HardwareProfile, memory: int) -> Queued | None:
+        """Say where a service waits, if it does, without claiming anything."""
+        name, amount = self._need(owner, hardware, memory)
+        pool = await self.bus.get(Pool, name=name) if amount else None
+        waits = pool and (pool.claim_of(owner) or len(pool.claims) >= MAX_CLAIMS)
+        return self._place_in(pool, owner, amount) if pool and waits else None
 
     async def release(self, owner: Owner) -> None:
         """Looks in every pool, since the profile may have changed since the claim."""
@@ -70,43 +113,40 @@ class Budget:
     async def pools(self) -> list[Pool]:
         return list({stored.event.name: stored.event async for stored in self.bus.history(Pool)}.values())
 
-    def _need(self, run: Run, spec: ServiceSpec | None) -> tuple[str, int]:
-        """The pool, and how much of it."""
-        gpus = gpus_for(run.hardware, run.stage)
-        if spec and not gpus and MEMORY in self.budgets:  # One that is larger than the budget runs alone.
-            return MEMORY, min(spec.memory // 2**20, self.budgets[MEMORY])
-        return run.hardware.pool, gpus
+    def _need(self, owner: Owner, hardware: HardwareProfile, memory: int | None) -> tuple[str, int]:
+        """Return the pool that a workload draws on, and how much of it."""
+        gpus = gpus_for(hardware, owner.stage)
+        if memory and not gpus and MEMORY in self.budgets:  # One that is larger than the budget runs alone.
+            return MEMORY, min(memory // 2**20, self.budgets[MEMORY])
+        return hardware.pool, gpus
 
     async def _ask(self, run: Run, spec: ServiceSpec | None) -> RetryAfter | None:
-        name, gpus = self._need(run, spec)
-        status = await self.bus.last(StatusChanged, submission_id=run.id) if gpus else None
+        owner = workload_of(run.submission, run.number, run.stage).owner
+        memory = spec.memory if spec else None
+        _, amount = self._need(owner, run.hardware, memory)
+        status = await self.bus.last(StatusChanged, submission_id=run.id) if amount else None
         if status is None:
             return None
-        owner = spec.owner if spec else workload_of(run.submission, run.number, run.stage).owner
-        before = (await self.bus.get(Pool, name=name) or Pool(name=name)).claim_of(owner)
-        if before and before.granted:
-            return None
         late = status.event.status is Status.DEPLOYED and run.stage != StageName.DEPLOY
-        wanted = Claim(owner=owner, gpus=gpus, since=status.seq, late=late)
-        self._refuse_the_impossible(run, beside_its_service=late)
-        pool = await self._change(name, lambda pool: pool.joined_by(wanted))
+        about = {"submission_id": run.id, "run": run.number, "stage": run.stage, "trace_id": status.event.trace_id}
+        with structlog.contextvars.bound_contextvars(**about):
+            queued = await self.claim(owner, run.hardware, memory, status.seq, late)
+        return await queued.report(run) if queued else None
+
+    def _place_in(self, pool: Pool, owner: Owner, amount: int) -> Queued | None:
         claim = pool.claim_of(owner)
-        queue = pool.queue
         if claim and claim.granted:
             return None
-        ahead = queue.index(claim) if claim else len(queue)
-        message = f"Waiting for {gpus} of pool {name}'s GPUs: {pool.held} in use, {ahead} ahead in the queue"
-        if name == MEMORY:
-            message = f"Waiting for {gpus} MiB of memory: {pool.held} of {self.budgets[name]} in use, {ahead} ahead"
-        await run.progress(message, waiting="memory" if name == MEMORY else "gpus")
-        if claim and not before:
-            log.info(message, submission_id=run.id, run=run.number, stage=run.stage, trace_id=status.event.trace_id)
-        return RetryAfter(min(_LONGEST_NAP, 1 + ahead))
+        ahead = pool.queue.index(claim) if claim else len(pool.queue)
+        if pool.name == MEMORY:
+            message = f"Waiting for {amount} MiB of memory: {pool.held} of {self.budgets[MEMORY]} in use, {ahead} ahead"
+            return Queued("memory", message, ahead)
+        message = f"Waiting for {amount} of pool {pool.name}'s GPUs: {pool.held} in use, {ahead} ahead in the queue"
+        return Queued("gpus", message, ahead)
 
-    def _refuse_the_impossible(self, run: Run, beside_its_service: bool) -> None:
-        hardware = run.hardware
-        served = gpus_for(run.hardware, StageName.DEPLOY)
-        own = gpus_for(hardware, run.stage)
+    def _refuse_the_impossible(self, hardware: HardwareProfile, stage: str, beside_its_service: bool) -> None:
+        served = gpus_for(hardware, StageName.DEPLOY)
+        own = gpus_for(hardware, stage)
         needed = served + own if beside_its_service else max(served, own)
         if needed > self.budgets.get(hardware.pool, needed):
             raise FinalError(

@@ -124,7 +124,7 @@ def environment(spec: JobSpec | ServiceSpec) -> dict[str, str]:
     given = spec.input if isinstance(spec, JobSpec) else spec.config
     return {
         "SEATRIAL_INPUT": given.model_dump_json(),
-        "SEATRIAL_SUBMISSION_ID": spec.owner.submission_id,
+        **({"SEATRIAL_SUBMISSION_ID": spec.owner.submission_id} if spec.owner.submission_id else {}),
         **({"SEATRIAL_TRACE_ID": spec.trace_id} if spec.trace_id else {}),
     }
 

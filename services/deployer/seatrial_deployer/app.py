@@ -3,18 +3,16 @@ from contextlib import asynccontextmanager
 from functools import partial
 
 from seatrial import stage
-from seatrial_common.contract.events import Outcome, StageName, StatusChanged, Wake
+from seatrial_common.contract.events import StatusChanged, Wake
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.messaging.subscriptions import Subscription
 from seatrial_common.migration import migrate
 from seatrial_common.process.service import Component, run_service
 from seatrial_common.storage.store import Store
+from seatrial_deployer.controller import Controller
 from seatrial_deployer.costs import CostMeter
 from seatrial_deployer.gauges import report_pools
-from seatrial_deployer.reconciler import Reconciler
-from seatrial_deployer.server_sweep import ServerSweeper
 from seatrial_deployer.settings import DeployerSettings
-from seatrial_deployer.sleep import Sleeper
 from seatrial_deployer.stages import Deployments
 from seatrial_deployer.sweep import Sweeper
 from seatrial_deployer.tokens import forget_token
@@ -28,8 +26,9 @@ async def lifespan(settings: DeployerSettings, bus: Bus) -> AsyncIterator[list[C
     await migrate(bus, settings)
     async with open_runtime(settings) as runtime:
         budget = Budget(bus, budgets(settings))
-        deployments = Deployments(runtime, budget, Store(settings))
-        reconciler = Reconciler(bus, runtime, deployments, settings)
+        store = Store(settings)
+        controller = Controller(bus, runtime, budget, store, settings)
+        deployments = Deployments(controller, runtime, budget, store)
         deploy = stage(
             "deploy",
             after="quantize",
@@ -39,7 +38,6 @@ async def lifespan(settings: DeployerSettings, bus: Bus) -> AsyncIterator[list[C
             repeatable=False,
             slots=settings.deploy_slots,
             admit=deployments.admit,
-            cleanup=deployments.after_deploy,
         )
         teardown = stage(
             "teardown",
@@ -52,12 +50,10 @@ async def lifespan(settings: DeployerSettings, bus: Bus) -> AsyncIterator[list[C
         yield [
             deploy(deployments.deploy),
             teardown(deployments.teardown),
-            Subscription("reconcile", Outcome.at(stage=StageName.DEPLOY), reconciler.handle, slots=64),
             Subscription("tokens", StatusChanged.at(), partial(forget_token, bus, runtime), slots=4),
-            Subscription("wake", Wake.at(), reconciler.handle_wake, slots=64),
-            Sleeper(bus, runtime, budget, deployments.starts, settings).run,
+            Subscription("wake", Wake.at(), controller.handle_wake, slots=64),
+            controller.run,
             Sweeper(bus, runtime, budget, settings.sweep_interval).run,
-            ServerSweeper(bus, deployments.attachments, deployments.starts, settings.sweep_interval).run,
             CostMeter(bus, runtime, settings).run,
             lambda: report_pools(budget),
         ]

@@ -3,18 +3,19 @@
 import asyncio
 import time
 
+from seatrial_common.contract.events import StageName
 from seatrial_common.contract.submission import Submission
 from seatrial_common.contract.usage import Amounts
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.messaging.leases import Lease
 from seatrial_common.messaging.meter import Meter
 from seatrial_common.queries.aliases import all_aliases, with_members
-from seatrial_deployer.servers import all_servers
+from seatrial_common.queries.servers import all_servers
 from seatrial_deployer.settings import DeployerSettings
 from seatrial_runtimes.port import Runtime
 
 _LONGEST_GAP = 4
-"""In intervals. Of a longer time without a look, nothing is known."""
+"""The most intervals that one measurement is charged for. Nothing is known of the servers during a longer gap."""
 
 
 class CostMeter:
@@ -26,7 +27,7 @@ class CostMeter:
         self._submissions: dict[str, Submission | None] = {}
 
     async def run(self) -> None:
-        """In one replica at a time."""
+        """Meter the servers for ever, in one replica at a time."""
         interval = self._settings.usage_interval
         async with Lease(self._bus, "costs").when_free():
             looked = time.monotonic()
@@ -36,13 +37,13 @@ class CostMeter:
                 await self.count(min(looked - before, _LONGEST_GAP * interval) / 3600)
 
     async def count(self, hours: float) -> None:
-        """As if the servers had stood for that long as they do now."""
+        """Charge this many hours to the runs of each server that holds hardware now."""
         aliases = dict[str, list[str | None]]()
         for alias in await all_aliases(self._bus):
             for named in set(await with_members(self._bus, alias.serving)):
                 aliases.setdefault(named, []).append(alias.name)
         servers = await self._servers()
-        await self._know({named for runs in servers.values() for named in runs})
+        await self._load_submissions({named for runs in servers.values() for named in runs})
         for name, runs in servers.items():
             submissions = [each for named in runs if (each := self._submissions[named])]
             hardware = self._settings.profiles.get(submissions[0].hardware) if submissions else None
@@ -57,11 +58,16 @@ class CostMeter:
         await self._meter.store()
 
     async def _servers(self) -> dict[str, list[str]]:
-        """The submissions on each. A profiler's predictor, or one of the first release, has only its owner."""
-        shared = {it.owner: [run.submission_id for run in it.runs] for it in await all_servers(self._bus)}
-        workloads = [each for each in await self._runtime.list_workloads() if each.kind == "service"]
-        return {each.name: shared.get(each.owner, [each.owner.submission_id]) for each in workloads}
+        """Map each model service to the submissions that use it. The profiler's serves only its owner."""
+        users = {
+            each.name: [each.owner.submission_id]
+            for each in await self._runtime.list_workloads()
+            if each.owner.stage is StageName.PROFILE and each.owner.submission_id
+        }
+        for server in await all_servers(self._bus):
+            users[server.name] = [run.submission_id for run in server.spec.runs.values()]
+        return users
 
-    async def _know(self, wanted: set[str]) -> None:
+    async def _load_submissions(self, wanted: set[str]) -> None:
         known = self._submissions
         self._submissions = {it: known.get(it) or await self._bus.get(Submission, submission_id=it) for it in wanted}

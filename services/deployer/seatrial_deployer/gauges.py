@@ -20,7 +20,7 @@ async def report_pools(budget: Budget) -> None:
     while True:
         for pool in await budget.pools():
             _report(pool.name, "held", pool.held)
-            _report(pool.name, "waiting", sum(claim.gpus for claim in pool.queue))
+            _report(pool.name, "waiting", sum(claim.amount for claim in pool.queue))
         await asyncio.sleep(_SECONDS)
 
 

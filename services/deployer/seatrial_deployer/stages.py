@@ -1,88 +1,134 @@
-"""The deploy and teardown stages."""
+"""The deploy and teardown stages. Each changes a server's spec, and then reconciles the server until that is met."""
 
+import asyncio
+from collections.abc import Callable
 from contextlib import nullcontext
 
+import aiohttp
 import structlog
 
-from seatrial_common.contract.events import Outcome, Released, StageName
+from seatrial_common.contract.events import StageName
 from seatrial_common.contract.results import DeployResult, QuantizeResult, TeardownResult
-from seatrial_common.errors import SeatrialError
+from seatrial_common.errors import FinalError, NotReadyError, SeatrialError
+from seatrial_common.messaging.leases import any_held
 from seatrial_common.messaging.subscriptions import RetryAfter
-from seatrial_common.settings import StoreSettings, load
-from seatrial_common.stages import turns
+from seatrial_common.process.reports import Failure
+from seatrial_common.queries.servers import server_of, update_server
+from seatrial_common.records.servers import Phase, Server
 from seatrial_common.stages.integrity import reporting_damage
 from seatrial_common.stages.run import Run
 from seatrial_common.storage.store import Store
-from seatrial_deployer.attachments import Attachments, tenant_of
-from seatrial_deployer.servers import Server
-from seatrial_deployer.starts import Starts, announce_endpoint
+from seatrial_deployer import health
+from seatrial_deployer.controller import Controller, lease_key
+from seatrial_deployer.placement import place
 from seatrial_runtimes.budget import Budget
-from seatrial_runtimes.port import Runtime, Service
+from seatrial_runtimes.port import Runtime
 from seatrial_runtimes.specs import workload_of
 
 log = structlog.get_logger()
 
-_ANOTHERS_TURN = RetryAfter(0.25)
+_UNREACHABLE_SECONDS = 120
+"""How long `deploy` waits for a server that does not answer, before that counts as a failed attempt."""
 
 
 class Deployments:
-    def __init__(self, runtime: Runtime, budget: Budget, store: Store | None = None) -> None:
+    def __init__(self, controller: Controller, runtime: Runtime, budget: Budget, store: Store) -> None:
+        self._controller = controller
         self._runtime = runtime
-        self.budget = budget
-        store = store or Store(load(StoreSettings))
-        self.attachments = Attachments(budget.bus, runtime, budget, store)
-        self.starts = Starts(budget.bus, runtime, budget, store)
+        self._budget = budget
+        self._store = store
 
     async def admit(self, run: Run) -> RetryAfter | None:
+        """Keep a run out of the stage's slots while its server waits for room, or is being started by another."""
         try:
-            server = await self.attachments.server_of(run)
+            return await self._wait_for(run, await place(run, self._store))
         except SeatrialError:
             return None  # The stage meets it again, and reports it.
-        if await self.starts.is_taken(server):
-            await run.progress("Waiting for its server to start", waiting="server")
-            return _ANOTHERS_TURN
-        return await self.budget.admit(run, (await self.starts.rouse(server)).spec(run.hardware))
 
-    async def deploy(self, run: Run, image: str | None = None) -> DeployResult | RetryAfter:
-        """`image` is for a server that this run starts, in place of the usual one."""
-        server = await self.attachments.server_of(run, image)
-        if (service := await self.starts.running(server) or await self._start(run, server)) is None:
-            return _ANOTHERS_TURN
-        endpoint = server.endpoint_of(tenant_of(run), service.endpoint or "")
-        adapter = (await run.result(QuantizeResult)).adapter_uri
-        async with reporting_damage(run.bus, adapter) if adapter else nullcontext():
-            await self.attachments.load(run, server, endpoint)
-        await publish_endpoint(run, endpoint)
+    async def deploy(self, run: Run) -> DeployResult | RetryAfter:
+        server = await self._reconcile_until(run, lambda it: it.status.is_serving and run.name in it.status.attached)
+        if isinstance(server, RetryAfter):
+            return server
+        if server.spec.predictor.config.variants:
+            await self._load(run, server)
+        await update_server(run.bus, server.name, lambda it: it.with_run_state(run.name, "loaded"))
+        server = await self._reconcile_until(run, lambda it: run.name in it.status.published)
+        if isinstance(server, RetryAfter):
+            return server
+        endpoint = server.endpoint_of(run.name) or ""
+        log.info("The predictor is ready", endpoint=endpoint)
         hardware = run.hardware
+        service_name = server.status.service_name or server.name
         return DeployResult(
-            name=service.name if server.name == run.name else run.name,
+            name=service_name if server.name == run.name else run.name,
             endpoint=endpoint,
-            image=service.image,
-            server=service.name,
-            replicas_url=service.replicas_url if hardware.max_replicas > 1 else None,
+            image=server.status.image,
+            server=service_name,
+            replicas_url=server.status.replicas_url if hardware.max_replicas > 1 else None,
             gpu_counts={hardware.gpu_type or run.submission.hardware: hardware.num_gpus} if hardware.num_gpus else {},
         )
 
-    async def after_deploy(self, run: Run, _outcome: Outcome | None = None) -> None:
-        """A start may land just after the teardown that should have removed it."""
-        if await run.get(Released):
-            await self.attachments.release(run)
-
     async def teardown(self, run: Run) -> TeardownResult:
-        measured = workload_of(run.submission, run.number, StageName.PROFILE)
-        await self.budget.remove(self._runtime, measured)
-        await self.attachments.release(run)
+        await self._budget.remove(self._runtime, workload_of(run.submission, run.number, StageName.PROFILE))
+        if server := await server_of(run.bus, run.id, run.number):
+            server = await update_server(run.bus, server.name, lambda it: it.with_run_state(run.name, "leaving"))
+        while server and run.name in server.spec.runs_in("leaving"):
+            await self._reconcile(server)
+            server = await run.bus.get(Server, name=server.name)
         return TeardownResult(name=run.name)
 
-    async def _start(self, run: Run, seen: Server) -> Service | None:
-        async with self.starts.turn(seen) as server:
-            if server is None:
+    async def _reconcile_until(self, run: Run, is_done: Callable[[Server], bool]) -> Server | RetryAfter:
+        while True:
+            server = await place(run, self._store)
+            if server and server.status.phase is Phase.FAILED and (reason := server.status.reason):
+                raise FinalError(reason.code, reason.message, reason.remedy or "Redeploy.")
+            if server and is_done(server):
+                return server
+            if retry := await self._wait_for(run, server):
+                return retry
+            if server:
+                await self._reconcile(server, run)
+
+    async def _reconcile(self, server: Server, deploying: Run | None = None) -> None:
+        retry = await self._controller.reconcile(server.name, deploying)
+        await asyncio.sleep(min(retry.seconds, 0.05) if retry else 0)
+
+    async def _wait_for(self, run: Run, server: Server | None) -> RetryAfter | None:
+        """Report what the run waits for and say when to come back, unless its `deploy` can make progress now."""
+        if server:
+            spec, status = server.spec, server.status
+            if status.is_serving or status.phase is Phase.FAILED:
                 return None
-            await self.budget.hold(run, (server := await self.starts.rouse(server)).spec(run.hardware))
-            async with turns.shared_turn(run):
-                return await self.starts.start(run, server)
+            if queued := await self._budget.place_in_queue(spec.owner, run.hardware, spec.predictor.memory):
+                return await queued.report(run)
+            if status.phase is Phase.NEW and (status.starts or not await any_held(run.bus, lease_key(server.name))):
+                return None
+            if status.phase is Phase.ASLEEP:
+                self._controller.reconcile_soon(server.name)
+        await run.progress("Waiting for its server to start", waiting="server")
+        return RetryAfter(0.25)
+
+    async def _load(self, run: Run, server: Server) -> None:
+        """Have one replica of a shared server load the run, so that the run's own faults show now.
+
+        A load may take long, so only the stage's deadline limits it. If the server freezes, the controller replaces it.
+        """
+        url = f"{self._runtime.reachable(server.endpoint_of(run.name) or '')}/healthz"
+        try:
+            async with aiohttp.request("GET", url, timeout=aiohttp.ClientTimeout(sock_connect=10)) as answer:
+                if answer.ok:
+                    return
+                failure = Failure.model_validate((await answer.json())["failure"])
+        except (aiohttp.ClientError, TimeoutError, ValueError, LookupError) as error:
+            message = f"The server does not take the run: {type(error).__name__} {error}"
+            remedy = "Check that the deployer may reach it, and that its image is of this version. Then redeploy."
+            raise NotReadyError(
+                "predictor_unreachable", message, remedy, waiting="predictor", seconds=_UNREACHABLE_SECONDS
+            ) from None
+        adapter = (await run.result(QuantizeResult)).adapter_uri
+        async with reporting_damage(run.bus, adapter) if adapter else nullcontext():
+            raise failure.error()
 
 
 async def publish_endpoint(run: Run, endpoint: str) -> None:
-    await announce_endpoint(run.bus, tenant_of(run), endpoint)
-    log.info("The predictor is ready", endpoint=endpoint)
+    await health.publish_endpoint(run.bus, run.id, run.number, endpoint)

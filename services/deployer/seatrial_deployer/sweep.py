@@ -10,10 +10,10 @@ from seatrial_common.contract.events import StageName, StatusChanged
 from seatrial_common.contract.submission import Submission
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.queries.outcomes import has_ended
+from seatrial_common.queries.servers import all_servers
+from seatrial_common.records.indexes import IndexEntry
 from seatrial_common.records.workloads import Owner
-from seatrial_common.stages.waking import Attachment
 from seatrial_common.telemetry import tracing
-from seatrial_deployer.servers import Servers
 from seatrial_deployer.tokens import sweep_tokens
 from seatrial_runtimes.budget import Budget
 from seatrial_runtimes.port import Runtime
@@ -33,13 +33,13 @@ class Ownership(Enum):
     """The stream never heard of its run. Since nothing there expires, the stream is new or restored."""
 
 
-def reason_to_halt(standings: list[Ownership]) -> str | None:
-    """Why a sweep must remove nothing."""
-    if unknown := standings.count(Ownership.UNKNOWN):
+def reason_to_halt(ownerships: list[Ownership]) -> str | None:
+    """Say why a sweep must remove nothing, if what it has found is implausible."""
+    if unknown := ownerships.count(Ownership.UNKNOWN):
         return f"the stream knows nothing of {unknown} workloads, so it is new or restored"
-    orphaned = standings.count(Ownership.ORPHANED)
-    if orphaned > max(_ALWAYS_PLAUSIBLE, _PLAUSIBLE_SHARE * len(standings)):
-        return f"it would remove {orphaned} of {len(standings)} workloads"
+    orphaned = ownerships.count(Ownership.ORPHANED)
+    if orphaned > max(_ALWAYS_PLAUSIBLE, _PLAUSIBLE_SHARE * len(ownerships)):
+        return f"it would remove {orphaned} of {len(ownerships)} workloads"
     return None
 
 
@@ -57,33 +57,40 @@ class Sweeper:
             await asyncio.sleep(self._interval)
 
     async def sweep(self) -> None:
-        found = [(each, await self._standing(each.owner)) for each in await self._runtime.list_workloads()]
-        why = reason_to_halt([standing for _, standing in found])
+        # A server's record is written before its workload and its claim exist, so the records are read last.
+        workloads = await self._runtime.list_workloads()
+        claims = [claim for pool in await self._budget.pools() for claim in pool.claims]
+        servers = {server.spec.owner for server in await all_servers(self._bus)}
+        found = [(each, await self._ownership(each.owner, servers)) for each in workloads]
+        why = reason_to_halt([ownership for _, ownership in found])
         HALTED.set(why is not None)
         if why:
-            doubtful = [each.name for each, standing in found if standing is not Ownership.OWNED]
+            doubtful = [each.name for each, ownership in found if ownership is not Ownership.OWNED]
             log.error(f"The sweep is halted: {why}", workloads=doubtful)
             return
-        for workload, standing in found:
-            if standing is Ownership.ORPHANED:
-                with tracing.span("sweep", {}, submission_id=(named := workload.owner.submission_id)):
-                    log.warning("Removing an orphan", submission_id=named, name=workload.name)
+        for workload, ownership in found:
+            if ownership is Ownership.ORPHANED:
+                submission_id = workload.owner.submission_id
+                with tracing.span("sweep", {}, submission_id=submission_id or ""):
+                    log.warning("Removing an orphan", submission_id=submission_id, name=workload.name)
                     await self._runtime.delete(workload)
         # A worker that was frozen past its stage's end may have claimed GPUs after the clean-up.
-        running = {workload.owner for workload, _ in found}
-        for claim in [claim for pool in await self._budget.pools() for claim in pool.claims]:
-            if claim.owner not in running and await self._standing(claim.owner) is not Ownership.OWNED:
+        running = {workload.owner for workload in workloads}
+        for claim in claims:
+            if claim.owner not in running and await self._ownership(claim.owner, servers) is not Ownership.OWNED:
                 await self._budget.release(claim.owner)
 
-    async def _standing(self, owner: Owner) -> Ownership:
+    async def _ownership(self, owner: Owner, servers: set[Owner]) -> Ownership:
+        """A server that has a record is left to the controller. Any other workload lasts as long as its stage."""
+        if owner in servers:
+            return Ownership.OWNED
+        if owner.submission_id is None:
+            has_existed = await self._bus.exists(IndexEntry, index="server", key=owner.uid)
+            return Ownership.ORPHANED if has_existed else Ownership.UNKNOWN
         submission = await self._bus.get(Submission, submission_id=owner.submission_id)
         status = await self._bus.get(StatusChanged, submission_id=owner.submission_id)
         if submission is None or status is None or submission.uid != owner.uid or status.run < owner.run:
             return Ownership.UNKNOWN
-        if owner.stage is StageName.DEPLOY and (attachment := await self._bus.get(Attachment, **vars(owner))):
-            group = await self._bus.get(Servers, key=attachment.key)
-            if group and (server := group.owned_by(owner)):
-                return Ownership.OWNED if server.runs else Ownership.ORPHANED
         last_stage = StageName.TEARDOWN if owner.stage is StageName.DEPLOY else owner.stage
         ended = await has_ended(self._bus, last_stage, owner.submission_id, owner.run)
         return Ownership.ORPHANED if ended else Ownership.OWNED

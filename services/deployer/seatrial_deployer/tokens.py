@@ -7,7 +7,7 @@ import structlog
 
 from seatrial_common.commands.submissions import INTAKE
 from seatrial_common.contract.base import Event, now
-from seatrial_common.contract.events import Outcome, Progress, StageName, StatusChanged
+from seatrial_common.contract.events import Outcome, StageName, StatusChanged
 from seatrial_common.contract.names import UPLOADED_TOKEN
 from seatrial_common.contract.status import LIVE
 from seatrial_common.contract.submission import Submission
@@ -70,9 +70,7 @@ async def _needs_its_token(bus: Bus, submission: Submission) -> bool:
     if not await bus.get(Outcome, stage=StageName.FIDELITY, **run):
         return True
     quantized = await bus.get(Outcome, stage=StageName.QUANTIZE, **run)
-    # A result of format 1 does not say whether a mirror follows. One that has begun has reported progress.
-    announced = quantized and quantized.result and quantized.result.get("mirrored")
-    mirrored = announced or await bus.get(Progress, stage=StageName.MIRROR, **run)
+    mirrored = quantized and quantized.result and quantized.result.get("mirrored")
     return bool(mirrored) and not await bus.get(Outcome, stage=StageName.MIRROR, **run)
 
 

@@ -7,8 +7,10 @@ from seatrial_common.queries.submissions import status_by_service_name
 from seatrial_gateway.access import Caller
 
 _FOLDER = re.compile(rb"/(artifacts|scores|profiles)/([a-z0-9-]+?-v\d+)(?:-r\d+)?-[0-9a-f]{12}/")
-_SERVER = re.compile(rb"(?<=http://)[a-z][a-z0-9-]+(?=\.[a-z0-9-]+\.svc[a-z.]*/runs/)")
-"""The first label of an endpoint's host, on Kubernetes."""
+_SERVER = re.compile(
+    rb"(?<=http://)(?!server-[0-9a-f]{12}(?:-predictor)?\.)[a-z][a-z0-9-]+(?=\.[a-z0-9-]+\.svc[a-z.]*/runs/)"
+)
+"""The first label of an endpoint's host on Kubernetes, unless it is a name that the server was given for itself."""
 _RUN_SUFFIX = re.compile(rb"(-r\d+)?(-predictor)?$")
 
 

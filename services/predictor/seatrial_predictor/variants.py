@@ -40,6 +40,11 @@ class _Variant:
     open_requests: int = 0
     is_released: bool = False
 
+    async def release(self) -> None:
+        """Refuse new requests, and free the run's memory once the open ones have finished."""
+        self.is_released = True
+        await self.close_if_unused()
+
     async def close_if_unused(self) -> None:
         if self.is_released and not self.open_requests:
             self.routes.handlers.clear()  # Or it would wait for the collector.
@@ -57,11 +62,9 @@ class Variants:
 
     def app(self) -> web.Application:
         app = web.Application(client_max_size=MAX_REQUEST_BYTES, middlewares=[refuse_unknown_routes])
-        own = {("GET", "/metrics"): self._metrics, **{("GET", path): self._health for path in HEALTH_PATHS}}
+        app.add_routes([web.get("/metrics", self._metrics), *(web.get(path, self._health) for path in HEALTH_PATHS)])
         for method, path in Routes(self._config).handlers:
-            handler = partial(self._pass_on, (method, path))
-            app.add_routes([web.route(method, _RUN + path, handler)])
-            app.add_routes([web.route(method, path, own.get((method, path), handler))])
+            app.add_routes([web.route(method, _RUN + path, partial(self._pass_on, (method, path)))])
         app.add_routes([web.delete(_RUN, self._recheck)])
         return app
 
@@ -77,7 +80,7 @@ class Variants:
                         await self._release(name)
 
     async def _pass_on(self, where: tuple[str, str], request: web.Request) -> web.StreamResponse:
-        name = request.match_info.get("run") or self._config.founder or ""
+        name = request.match_info["run"]
         if self.model is None:
             return HttpError(503, "loading", "The model is still loading.", retry_after=5).response()
         if name not in self._loads:
@@ -97,7 +100,7 @@ class Variants:
             await variant.close_if_unused()
 
     async def _load(self, model: "Model", name: str) -> _Variant | None:
-        """Only a success is remembered."""
+        """Load a run from its record. Only a success is remembered, and only if the run is not released meanwhile."""
         variant = None
         try:
             if record := await asyncio.to_thread(self._store.get, variant_uri(self._prefix, name)):
@@ -113,8 +116,11 @@ class Variants:
             log.warning("A run cannot be loaded", run=name, error=error.message, exc_info=error is not cause)
             raise error from None
         finally:
-            if variant is None:
+            is_released = self._loads.get(name) is not asyncio.current_task()
+            if variant is None and not is_released:
                 del self._loads[name]
+        if variant and is_released:
+            await variant.release()
         return variant
 
     async def _recheck(self, request: web.Request) -> web.Response:
@@ -128,10 +134,9 @@ class Variants:
         return web.Response(status=204)
 
     async def _release(self, name: str) -> None:
-        """Its open requests are finished first."""
-        if (loading := self._loads.get(name)) and loading.done() and (variant := self._loads.pop(name).result()):
-            variant.is_released = True
-            await variant.close_if_unused()
+        """Stop answering for a run. One that is still loading is released when its load ends."""
+        if (loading := self._loads.pop(name, None)) and loading.done() and (variant := loading.result()):
+            await variant.release()
 
     async def _health(self, _request: web.Request) -> web.Response:
         return await self._vitals.report(self.model.engine if self.model else None, self._config.submission_id)

@@ -1,4 +1,5 @@
 import asyncio
+from functools import partial
 
 from hypothesis import given
 from hypothesis import strategies as st
@@ -21,7 +22,7 @@ def test_a_pool_keeps_its_budget_and_its_order_and_serves_everyone(wants, random
     pool = Pool(name="default")
     for since, (stage, gpus) in enumerate(wants):
         owner = Owner(submission_id=f"m_v{since + 1}", uid="u", run=1, stage=stage)
-        pool = pool.joined_by(Claim(owner=owner, gpus=gpus, since=since, late=stage == "profile"))
+        pool = pool.joined_by(Claim(owner=owner, amount=gpus, since=since, late=stage == "profile"))
     order, served = sorted(range(len(wants)), key=lambda since: wants[since][0] == "profile"), set()
     while pool.claims:
         pool = pool.granting(4)
@@ -46,6 +47,9 @@ async def test_replicas_share_a_budget_and_those_beyond_it_wait_in_order_and_vis
         await end_stage(bus, name, "quantize")
         return accepted
 
+    async def waits_for_gpus(name):
+        return (said := await bus.get(Progress, submission_id=name)) and said.waiting == "gpus" and said
+
     duties = [built_in(StageName.DEPLOY, deploy, 1, admit=budget.admit)]
     async with running(duties, settings), running(duties, settings):
         holder = await arrive("a_v1")
@@ -53,8 +57,8 @@ async def test_replicas_share_a_budget_and_those_beyond_it_wait_in_order_and_vis
         waiters = []
         for ahead, name in enumerate(("b_v1", "c_v1", "d_v1")):
             waiters.append(await arrive(name))
-            said = await eventually(lambda name=name: bus.get(Progress, submission_id=name))
-            assert (said.waiting, f"2 in use, {ahead} ahead" in said.message) == ("gpus", True)
+            said = await eventually(partial(waits_for_gpus, name))
+            assert f"2 in use, {ahead} ahead" in said.message
 
         await asyncio.gather(arrive("cpu_v1", "cpu"), arrive("huge_v1", "huge"))
         assert (await outcome_of(bus, "cpu_v1", "deploy")).outcome == "completed", "a waiter holds no slot"

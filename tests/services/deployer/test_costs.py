@@ -7,26 +7,23 @@ from seatrial_common.contract.usage import UsageQuery
 from seatrial_common.queries.usage import read_usage
 from seatrial_common.records.indexes import AliasNames
 from seatrial_deployer.costs import CostMeter
-from seatrial_deployer.servers import Servers
 from seatrial_deployer.settings import DeployerSettings
-from tests.services.deployer.test_servers import founded_by
+from tests.services.deployer.test_plan import server_with
 from tests.support.services import accept
 
 
 @pytest.mark.parametrize("replicas", [3, 0])
 async def test_a_servers_hours_are_shared_among_its_runs_and_their_aliases(bus, replicas):
-    group = Servers(key="key")
     for name in ("model_v1", "model_v2"):
         await accept(bus, name, hardware="gpu", developer_uid="ann")
-        group = group.joined_by(own := founded_by(name), own.config)
-    await bus.append_once(group)
+    await bus.append_once(server := server_with("model_v1", "model_v2"))
     await bus.append_once(AliasNames(names=["prod", "test"]))
     for name in ("prod", "test"):
         move = {"action": "promoted", "reason": {"code": "planted", "message": "Planted."}, "cause_seq": 1}
         await bus.append_once(Alias(name=name, submission_id="model_v2", **move))
 
     async def list_workloads():
-        return [SimpleNamespace(kind="service", name=it.name, owner=it.owner) for it in group.servers]
+        return [SimpleNamespace(kind="service", name=server.name, owner=server.spec.owner)]
 
     async def inspect_service(_name):
         return SimpleNamespace(replicas=replicas)

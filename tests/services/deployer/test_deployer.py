@@ -1,5 +1,6 @@
 import os
 import signal
+from dataclasses import replace
 
 import pytest
 
@@ -34,7 +35,7 @@ async def test_a_dead_predictor_comes_back_until_its_run_is_released(bus, runtim
             return await client.is_ready()
 
     async with running(lifespan, DeployerSettings(**QUICK, reconcile_interval=0.1)):
-        await accept(bus)
+        await accept(bus, dedicated=True)
         result = {
             "artifact_uri": str(models / "tiny"),
             "commit": None,
@@ -75,3 +76,17 @@ async def test_the_sweep_removes_an_orphan_unless_the_stream_is_new(bus, runtime
 @pytest.mark.parametrize(("owned", "orphaned", "halts"), [(0, 3, False), (1, 4, True), (10, 10, False), (9, 10, True)])
 def test_the_sweep_halts_at_an_implausible_share(owned, orphaned, halts):
     assert bool(reason_to_halt([Ownership.OWNED] * owned + [Ownership.ORPHANED] * orphaned)) == halts
+
+
+async def test_the_sweep_removes_a_shared_server_only_if_the_stream_has_known_it(world):
+    async with world.deployer():
+        server = await world.deploy("model_v1")
+        spec = world.runtime.specs[server]
+        await Sweeper(world.bus, world.runtime, Budget(world.bus, {}), 0).sweep()
+        assert list(world.runtime.specs) == [server]
+        await world.tear_down("model_v1")
+    stranger = replace(spec, name="server-stranger", owner=spec.owner.model_copy(update={"uid": "stranger"}))
+    for left_over, kept in ((spec, []), (stranger, ["server-stranger"])):
+        await world.runtime.ensure_service(left_over, ignore)
+        await Sweeper(world.bus, world.runtime, Budget(world.bus, {}), 0).sweep()
+        assert list(world.runtime.specs) == kept

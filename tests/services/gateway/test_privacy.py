@@ -77,9 +77,16 @@ async def test_a_reused_artifact_names_its_maker_only_while_that_is_deployed(key
         assert b"secret" not in await answer.content.readuntil(b"artifacts/shared")
 
 
-@pytest.mark.parametrize(("founder", "shown"), [("ann", "shared"), ("bo", "a-first-v1-predictor")])
-async def test_an_endpoint_does_not_name_a_hidden_run_that_started_its_server(keyed, managed, founder, shown):
-    await submit(managed, {"model_repo": "a/first", "developer_uid": founder})
+@pytest.mark.parametrize(
+    ("developer", "host", "shown"),
+    [
+        ("ann", "a-first-v1-predictor", "shared"),
+        ("bo", "a-first-v1-predictor", "a-first-v1-predictor"),
+        ("ann", "server-0123456789ab-predictor", "server-0123456789ab-predictor"),
+    ],
+)
+async def test_an_endpoint_does_not_name_a_hidden_run_that_started_its_server(keyed, managed, developer, host, shown):
+    await submit(managed, {"model_repo": "a/first", "developer_uid": developer})
     endpoint = "http://{}.ml.svc.cluster.local/runs/a-b-v1"
-    await deploy(managed, "a/b", endpoint.format("a-first-v1-predictor"), developer_uid="bo")
+    await deploy(managed, "a/b", endpoint.format(host), developer_uid="bo")
     assert (await keyed("GET", "/models/a-b_v1", None, BO))["endpoint"] == endpoint.format(shown)

@@ -4,6 +4,7 @@ import asyncio
 import gc
 import tempfile
 import weakref
+from contextlib import asynccontextmanager
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -38,7 +39,7 @@ async def server(models, store, tmp_path, monkeypatch):
     (scratch := tmp_path / "scratch").mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(scratch))
     store.ensure_bucket(prefix := store.uri("servers/a/"))
-    routes = Variants(config := configured(models / "tiny", variants=prefix, founder="a"))
+    routes = Variants(config := configured(models / "tiny", variants=prefix))
     with Compute() as compute:
         async with (
             open_model(models / "tiny", config, compute) as routes.model,
@@ -60,7 +61,8 @@ async def test_each_has_its_own_format_parameters_runners_up_and_figures(server)
         assert f'seatrial_predict_requests_total{{status="200"}} {count}.0' in figures
         assert (await (await server.http.get(f"/runs/{name}/healthz")).json())["submission_id"] == f"{name}_v1"
     assert (await server.ask("b", submission_id="a_v1"))[0] == 404
-    assert (await (await server.http.get("/v1/models")).json())["data"][0]["id"] == "a_v1"
+    assert (await (await server.http.get("/healthz")).json())["submission_id"] is None
+    assert not (await server.http.get("/v1/models")).ok
 
 
 async def test_a_bad_adapter_fails_only_its_own_run(server, models, store, tmp_path):
@@ -113,3 +115,23 @@ async def test_a_replica_that_was_not_told_of_a_release_finds_out(server, monkey
     following = asyncio.create_task(server.routes.follow())
     await eventually(is_gone)
     following.cancel()
+
+
+async def test_a_run_that_is_released_while_a_request_loads_it_stops_answering(server, monkeypatch):
+    has_read, is_released, front_for = asyncio.Event(), asyncio.Event(), server.routes.model.front_for
+
+    @asynccontextmanager
+    async def slow_front_for(_model, config):
+        has_read.set()
+        await is_released.wait()
+        async with front_for(config) as predictor:
+            yield predictor
+
+    monkeypatch.setattr(type(server.routes.model), "front_for", slow_front_for)
+    server.attach("a")
+    loading = asyncio.create_task(server.ask("a"))
+    await has_read.wait()
+    server.detach("a")
+    assert (await server.http.delete("/runs/a")).status == 204
+    is_released.set()
+    assert ((await loading)[0], (await server.ask("a"))[0]) == (404, 404)

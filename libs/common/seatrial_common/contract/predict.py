@@ -48,8 +48,6 @@ class PredictorConfig(Record):
     """What the engine makes room for."""
     variants: str | None = Field(default=None, exclude_if=lambda uri: uri is None)
     """Set for a shared server: the `s3://` prefix of its runs' own configs, each as `<name>.json`."""
-    founder: str | None = Field(default=None, exclude_if=lambda name: name is None)
-    """The run that a shared server also serves at its root."""
 
 
 def variant_uri(prefix: str, name: str) -> str:

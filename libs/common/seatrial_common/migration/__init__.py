@@ -9,6 +9,7 @@ import structlog
 
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.messaging.leases import Lease
+from seatrial_common.migration.servers import migrate_servers
 from seatrial_common.migration.stage_queues import requeue_stages
 from seatrial_common.records.control import Migrated
 from seatrial_common.settings import ServiceSettings
@@ -18,7 +19,7 @@ log = structlog.get_logger()
 Step = Callable[[Bus, ServiceSettings], Awaitable[None]]
 """A step must be safe to repeat, since a service can be killed before it records that the step is done."""
 
-STEPS: dict[str, Step] = {"stage-queues": requeue_stages}
+STEPS: dict[str, Step] = {"stage-queues": requeue_stages, "servers": migrate_servers}
 
 
 async def migrate(bus: Bus, settings: ServiceSettings) -> None:

@@ -16,6 +16,7 @@ from seatrial_common.contract.flow import Flow
 from seatrial_common.contract.generation import GenerationParams
 from seatrial_common.contract.predict import PredictorConfig
 from seatrial_common.contract.submission import Submission
+from seatrial_common.records.pools import Pool
 from seatrial_common.records.saved_work import PermanentResult, SavedResult
 
 Fields = dict[str, Any]
@@ -51,10 +52,16 @@ def _as_saved_result(stored: Fields) -> Fields:
     return stored
 
 
+def _with_claim_amounts(stored: Fields) -> Fields:
+    """A claim's amount was called `gpus`, even when it was memory."""
+    return stored | {"claims": [{"amount": each.get("gpus")} | each for each in stored.get("claims", [])]}
+
+
 _CONVERTERS: dict[type[BaseModel], Callable[[Fields], Fields]] = {
     Flow: _with_gate_waits,
     PermanentResult: _as_saved_result,
     SavedResult: _as_saved_result,
+    Pool: _with_claim_amounts,
     PredictorConfig: _with_explicit_settings,
     StatusChanged: _with_pinned_flow,
     Submission: _with_explicit_settings,

@@ -15,10 +15,10 @@ MAX_CLAIMS = 2000
 
 class Claim(Record):
     owner: Owner
-    gpus: int
-    """In the pool of one machine's memory, mebibytes."""
+    amount: int
+    """A number of GPUs, or of mebibytes in the pool of one machine's memory."""
     since: int
-    """The sequence of the status that made the stage wanted."""
+    """Its place in the queue: the stream's sequence when the run was submitted, or when a server began to wake."""
     late: bool = False
     """It measures a model that is deployed already, and so comes last."""
     granted: bool = False
@@ -37,7 +37,7 @@ class Pool(Event):
 
     @property
     def held(self) -> int:
-        return sum(claim.gpus for claim in self.claims if claim.granted)
+        return sum(claim.amount for claim in self.claims if claim.granted)
 
     @property
     def queue(self) -> list[Claim]:
@@ -59,10 +59,10 @@ class Pool(Event):
         held = self.held
         chosen = set()
         for claim in self.queue:
-            if budget is None or held + claim.gpus <= budget:
-                held += claim.gpus
+            if budget is None or held + claim.amount <= budget:
+                held += claim.amount
                 chosen.add(claim.owner)
-            elif claim.gpus <= budget:
+            elif claim.amount <= budget:
                 break
         claims = [each.model_copy(update={"granted": True}) if each.owner in chosen else each for each in self.claims]
         return Pool(name=self.name, claims=claims)

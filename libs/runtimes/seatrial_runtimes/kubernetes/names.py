@@ -24,7 +24,8 @@ LONGEST_NAMESPACE = _DNS_LABEL - len("-predictor-") - _DIGEST
 def object_name(kind: Kind, name: str, settings: RuntimeSettings) -> str:
     """The workload's own name where KServe takes it, and otherwise its beginning with a digest of the whole.
 
-    A workload's own name ends in a number, before any `-profiler`. A digest has only letters, so the two never meet.
+    A run's name ends in a number, before any `-profiler`, and a shared server's in 12 hexadecimal digits. A digest is
+    8 letters, so a shortened name is never another workload's own.
     """
     # One rule for both modes wherever it can hold, so that a change of mode loses track of nothing.
     room = _DNS_LABEL - len(f"-predictor-{settings.namespace}")
@@ -49,13 +50,13 @@ def installation_labels(settings: RuntimeSettings) -> dict[str, str]:
 
 
 def owner_labels(name: str, owner: Owner, settings: RuntimeSettings) -> dict[str, str]:
-    owned = {label: str(getattr(owner, field)) for label, field in _OWNER.items()}
+    owned = {label: str(value) for label, field in _OWNER.items() if (value := getattr(owner, field)) is not None}
     return {**installation_labels(settings), _NAME: name, **owned}
 
 
 def workload_from(kind: Kind, labels: Mapping[str, str]) -> Workload | None:
     try:
-        owner = Owner.model_validate({field: labels[label] for label, field in _OWNER.items()})
+        owner = Owner.model_validate({field: labels.get(label) for label, field in _OWNER.items()})
         return Workload(kind=kind, name=labels[_NAME], owner=owner)
     except (KeyError, ValidationError):
         return None

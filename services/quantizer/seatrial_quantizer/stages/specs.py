@@ -8,12 +8,13 @@ from seatrial_common.contract.hardware import HardwareProfile
 from seatrial_common.contract.names import service_name
 from seatrial_common.contract.profiles import CALIBRATED, Profile
 from seatrial_common.contract.submission import Submission
+from seatrial_common.records.predictors import hub_secrets
 from seatrial_common.telemetry import tracing
 from seatrial_quantizer.request import QuantizeRequest, Target
 from seatrial_quantizer.settings import QuantizerSettings
 from seatrial_runtimes.gpus import compute_capability, gpu_memory
 from seatrial_runtimes.port import JobSpec, Workload
-from seatrial_runtimes.specs import hub_secrets, workload_of
+from seatrial_runtimes.specs import workload_of
 
 ARTIFACTS = "artifacts/"
 SMALLEST_FIRST = (Profile.Q4, Profile.Q4Z, Profile.S0, Profile.NONE)

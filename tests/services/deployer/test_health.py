@@ -11,7 +11,7 @@ from seatrial_common.commands.submissions import submit
 from seatrial_common.contract.events import EndpointMoved, HealthChanged
 from seatrial_common.errors import OutageError
 from seatrial_common.storage.store import Store
-from seatrial_deployer import attachments, reconciler
+from seatrial_deployer import plan
 from seatrial_deployer.app import lifespan
 from seatrial_deployer.settings import DeployerSettings
 from seatrial_deployment_manager import app as manager
@@ -65,7 +65,7 @@ async def test_a_frozen_predictor_is_reported_refused_and_replaced(bus, models, 
     async def is_not_offered():
         return (await api("GET", "/v1/models"))["data"] == []
 
-    monkeypatch.setattr(reconciler, "_STUCK_SECONDS", 3600)
+    monkeypatch.setattr(plan, "STUCK_SECONDS", 3600)
     async with deployed(bus, models / "tiny") as frozen, gateway() as api:
         frozen.suspend()
         await eventually(is_not_offered)
@@ -76,7 +76,7 @@ async def test_a_frozen_predictor_is_reported_refused_and_replaced(bus, models, 
         assert "unhealthy: The predictor does not" in (await asyncio.to_thread(seatrial, "status", GIVEN)).stdout
         assert "deployed  unhealthy" in (await asyncio.to_thread(seatrial, "status")).stdout
 
-        monkeypatch.setattr(reconciler, "_STUCK_SECONDS", 0)
+        monkeypatch.setattr(plan, "STUCK_SECONDS", 0)
         await eventually(lambda: says(200))
         assert not frozen.is_running()
     told = [(each.health, each.reason and each.reason.code) for each in await events(bus, HealthChanged)]
@@ -98,7 +98,7 @@ async def test_a_predictor_that_freezes_before_it_is_deployed_is_replaced(bus, m
         return await usual(runtime, name, *arguments, **options)
 
     monkeypatch.setattr(LocalRuntime, step, freezing)
-    monkeypatch.setattr(attachments, "_SILENT_SECONDS", 1)
+    monkeypatch.setattr(plan, "STUCK_SECONDS", 0)
     async with deployed(bus, models / "tiny") as second:
         assert (frozen[0].is_running(), second.is_running()) == (False, True)
 

@@ -1,0 +1,66 @@
+"""Finds out what the plan needs to know of a server, at a cost that does not depend on its number of runs."""
+
+import time
+from contextlib import suppress
+
+import aiohttp
+
+from seatrial_common.contract.base import now
+from seatrial_common.contract.events import StageName
+from seatrial_common.contract.hardware import HardwareProfile
+from seatrial_common.records.pools import MEMORY
+from seatrial_common.records.servers import Phase, Server
+from seatrial_common.records.workloads import Owner
+from seatrial_deployer.plan import Observed, servers_to_evict
+from seatrial_deployer.settings import DeployerSettings
+from seatrial_runtimes.budget import Budget
+from seatrial_runtimes.port import Runtime, Vitals
+
+
+class Observer:
+    def __init__(self, runtime: Runtime, budget: Budget, settings: DeployerSettings) -> None:
+        self._runtime = runtime
+        self._budget = budget
+        self._settings = settings
+        self._last_used: dict[Owner, float] = {}
+        """When each server that may sleep last had a request. A probe reaches one replica, so the latest is kept."""
+
+    async def observe(self, server: Server, is_deploying: bool) -> Observed:
+        owner = server.spec.owner
+        hardware = self._settings.profiles.get(server.spec.hardware, HardwareProfile())
+        service = await self._runtime.inspect_service(server.name)
+        needs_check = service and server.spec.awake and server.spec.is_wanted
+        vitals = await self._runtime.check_service(server.name) if needs_check else None
+        pool = next((pool for pool in await self._budget.pools() if pool.claim_of(owner)), None)
+
+        # A model may take minutes to load on a GPU, so only `sleep_after` gives one up. Knative manages its own.
+        sleep_after = hardware.sleep_after if hardware.min_replicas else None
+        may_sleep = sleep_after or (pool and pool.name == MEMORY)
+        if may_sleep and server.status.phase is Phase.RUNNING and vitals is Vitals.GENERATING:
+            used = await self._probe_last_use(server)
+            self._last_used[owner] = max(used, self._last_used.get(owner, used))
+        else:
+            self._last_used.pop(owner, None)
+        idle = {each: time.monotonic() - used for each, used in self._last_used.items()}
+        evicted = servers_to_evict(pool, self._budget.budgets.get(pool.name, 0), idle) if pool else []
+        return Observed(
+            status=server.status,
+            service=service,
+            vitals=vitals,
+            claim=pool.claim_of(owner) if pool else None,
+            idle_seconds=idle.get(owner, 0),
+            must_make_room=owner in evicted,
+            is_deploying=is_deploying,
+            sleep_after=sleep_after,
+            start_deadline=hardware.deadlines[StageName.DEPLOY],
+            max_starts=self._settings.max_attempts,
+        )
+
+    async def _probe_last_use(self, server: Server) -> float:
+        """Return when the server was last used. One that a stage holds, or that does not say, is in use now."""
+        if server.status.endpoint and not server.spec.is_in_use(now()):
+            url = f"{self._runtime.reachable(server.status.endpoint)}/healthz"
+            with suppress(aiohttp.ClientError, TimeoutError, ValueError, LookupError):
+                async with aiohttp.request("GET", url, timeout=aiohttp.ClientTimeout(5), raise_for_status=True) as got:
+                    return time.monotonic() - float((await got.json())["idle_seconds"])
+        return time.monotonic()
