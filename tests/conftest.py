@@ -13,10 +13,13 @@ from seatrial_cli.stack.nats import Nats
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.messaging.streams import declare_streams
 from seatrial_common.process import ports
+from seatrial_common.process.imports import importing
 from seatrial_common.process.threads import LOW_SPIN_ENV
 from seatrial_common.settings import BusSettings, StoreSettings
 from seatrial_common.storage.store import Store
 from seatrial_common.telemetry import tracing
+from seatrial_runtimes.local import process
+from tests.support import forks
 from tests.support.hub import Hub
 from tests.support.stack import Stack, processes_in
 
@@ -24,6 +27,8 @@ from tests.support.stack import Stack, processes_in
 for variable in [name for name in os.environ if name.startswith(("SEATRIAL_", "OTEL_"))]:
     del os.environ[variable]
 os.environ.update(LOW_SPIN_ENV, AWS_EC2_METADATA_DISABLED="true", HF_HUB_DISABLE_TELEMETRY="1")
+# The xdist workers keep every core busy, and on tiny models more threads would only wait for each other.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 tracing.configure("tests")
 # The default formatter takes a second to draw each traceback, during which every service in the process stands still.
 structlog.dev.ConsoleRenderer.get_active().exception_formatter = structlog.dev.plain_traceback
@@ -52,6 +57,13 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.xdist_group(group))
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Keep the garbage collector away from all that the tests import, which it would walk again and again."""
+    with importing():
+        return (yield)
+
+
 def xdist_group_of(item):
     """Name the group by the shared server that the test uses, or else by its file if it uses a module's fixture."""
     scopes = {name: definitions[-1].scope for name, definitions in item._fixtureinfo.name2fixturedefs.items()}
@@ -65,6 +77,42 @@ def xdist_group_of(item):
 def home(tmp_path, monkeypatch):
     monkeypatch.setenv("SEATRIAL_HOME", str(tmp_path / "home"))
     return tmp_path / "home"
+
+
+@pytest.fixture(autouse=True)
+def no_model_hub(request, monkeypatch):
+    """Keep the tests of `make test` from reaching the real Hub."""
+    if not request.node.get_closest_marker("system"):
+        set_hub_endpoint(monkeypatch, "http://127.0.0.1:1")
+
+
+def set_hub_endpoint(monkeypatch, url):
+    monkeypatch.setattr("huggingface_hub.constants.ENDPOINT", url)
+    template = url + "/{repo_id}/resolve/{revision}/{filename}"
+    monkeypatch.setattr("huggingface_hub.constants.HUGGINGFACE_CO_URL_TEMPLATE", template)
+    monkeypatch.setenv("HF_ENDPOINT", url)
+
+
+@pytest.fixture(autouse=True)
+def forked_workloads(monkeypatch):
+    """Have the local runtime fork its jobs and predictors from the tests' own server, when a home has no launcher."""
+    from_launcher = process.fork_from
+
+    def fork_from(launcher, *workload):
+        return from_launcher(launcher, *workload) or forks.fork_workload(*workload)
+
+    monkeypatch.setattr(process, "fork_from", fork_from)
+
+
+@pytest.fixture
+def several_threads():
+    """Let torch use two threads, for the tests of code that shares work between threads."""
+    import torch
+
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(before)
 
 
 @pytest.fixture
@@ -104,11 +152,8 @@ def store(garage, monkeypatch):
 @pytest.fixture
 def hub(monkeypatch):
     with Hub() as serving:
-        monkeypatch.setenv("HF_ENDPOINT", serving.url)
-        monkeypatch.setattr("huggingface_hub.constants.ENDPOINT", serving.url)
+        set_hub_endpoint(monkeypatch, serving.url)
         monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_XET", False)
-        template = serving.url + "/{repo_id}/resolve/{revision}/{filename}"
-        monkeypatch.setattr("huggingface_hub.constants.HUGGINGFACE_CO_URL_TEMPLATE", template)
         yield serving
 
 

@@ -4,7 +4,6 @@ import asyncio
 import json
 import os
 import signal
-import sys
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
@@ -31,6 +30,15 @@ from tests.support.services import SMALL_CHECKS
 
 TOKEN = "a-hub-token-in-no-known-format"
 ACK_WAIT = 3
+ROOT = Path(__file__).parents[2]
+
+
+class Replica(Member):
+    """A service that starts as a fork, through the `forked_workloads` fixture, since it is killed again and again."""
+
+    def launch(self):
+        self.process.start_module(self._command, self._env, launcher=self.process.folder)
+        self.pid = self.process.pid
 
 
 class World:
@@ -76,15 +84,13 @@ class World:
             **more,
         }
         shared = {**os.environ, **self.garage.access.environment(), "HF_ENDPOINT": self.hub.url}
-        shared |= {"CHAOS_FOLDER": str(self.doom), "OMP_NUM_THREADS": "1", "HF_HOME": str(self.home / "hf")}
+        shared |= {"CHAOS_FOLDER": str(self.doom), "PYTHONPATH": str(ROOT), "HF_HOME": str(self.home / "hf")}
         self.services += [Launcher(self.home, shared)] if can_fork() else []
         for service, replica in ((service, replica) for service in (*SERVICES, doomed.OUTSIDE) for replica in range(2)):
             own = {**settings, "health_port": (port := free_port()), "gateway_port": free_port()}
             env = shared | {f"SEATRIAL_{name.upper()}": str(value) for name, value in own.items()}
-            command = [sys.executable, "-P", Path(doomed.__file__), service]
-            self.services.append(
-                Member(self.home, f"{service}-{replica}", command, env, f"http://127.0.0.1:{port}/readyz")
-            )
+            ready_url = f"http://127.0.0.1:{port}/readyz"
+            self.services.append(Replica(self.home, f"{service}-{replica}", [doomed.__name__, service], env, ready_url))
             self.gateways += [f"http://127.0.0.1:{own['gateway_port']}"] * (service == "gateway")
 
 

@@ -9,7 +9,6 @@ import urllib.request
 
 import aiohttp
 import nats
-import psutil
 import pytest
 import yaml
 
@@ -67,7 +66,7 @@ class Release:
 
     def gateway_access(self):
         """The gateway's own port, as `kubectl port-forward` would give it, and the admin's key."""
-        (gateway,) = (each for each in psutil.Process().children() if each.name().startswith("seatrial-gatewa"))
+        gateway = self.node.process_of(*self.pods("app.kubernetes.io/component=gateway"))
         (port,) = {each.laddr.port for each in gateway.net_connections() if not each.raddr} - {
             *self.node.ports.values()
         }

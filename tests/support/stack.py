@@ -15,14 +15,19 @@ from seatrial_cli.stack.ports import Ports
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.process.ports import free_port
 from seatrial_common.settings import BusSettings
+from tests.support import forks
 from tests.support.services import SMALL_CHECKS
 
 SEATRIAL = str(Path(sys.executable).with_name("seatrial"))
 
 
 def seatrial(*arguments, env=None, check=True, **options):
-    command = [SEATRIAL, *map(str, arguments)]
-    done = subprocess.run(command, env={**os.environ, **(env or {})}, capture_output=True, text=True, **options)
+    """Run the command line. It starts as a fork, unless there are options that only `subprocess` has."""
+    command, env = [SEATRIAL, *map(str, arguments)], {**os.environ, **(env or {})}
+    if options.keys() <= {"cwd", "input"}:
+        done = forks.run(command, env, **options)
+    else:
+        done = subprocess.run(command, env=env, capture_output=True, text=True, **options)
     assert not check or done.returncode == 0, done.stdout + done.stderr
     assert "Traceback" not in done.stderr, done.stderr
     return done

@@ -64,7 +64,8 @@ async def test_a_killed_stack_is_taken_over_beside_another_and_a_copy_of_its_hom
         killed.process.kill()
         killed.process.wait()
 
-        with Stack(tmp_path / "home", models) as stack, Stack(tmp_path / "other", models) as other:
+        neighbour = Stack(tmp_path / "other", models, SEATRIAL_WARM_START="false")  # It runs no model.
+        with Stack(tmp_path / "home", models) as stack, neighbour as other:
             assert other.json("status") == []
             await eventually(lambda: stack.cli("chat", given, "Still there?", check=False).returncode == 0)
             before = stack.json("status", given)

@@ -7,7 +7,8 @@ from tests.support.waiting import MEASURES
 
 
 @pytest.mark.timeout(900)
-def test_the_demo_takes_smollm2_through_its_whole_life(tmp_path):
+def test_the_demo_takes_smollm2_through_its_whole_life(tmp_path, monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS")  # As a user runs it.
     done = seatrial("demo", env={"TMPDIR": str(tmp_path)})
     assert re.search(r"^Ada: .*[a-z]{3}", done.stdout, re.MULTILINE)
     assert "s0: 269.1 MB to 163.3 MB" in done.stdout

@@ -16,6 +16,8 @@ from pathlib import Path
 
 import psutil
 
+from tests.support import forks
+
 IMAGE = {
     "PATH": f"{Path(sys.executable).parent}:/usr/bin:/bin",
     "PYTHONPATH": str(Path(__file__).parents[3]),
@@ -108,8 +110,7 @@ class Container:
         env = {**IMAGE, **self._dns, **self._cluster_access(), **{name: here(value) for name, value in env.items()}}
         self._last_words.write_text("")
         with self.log.open("wb") as log:
-            options = {"stdout": log, "stderr": log, "start_new_session": True}
-            self.process = subprocess.Popen(command, env=env, cwd=self._folder, **options)
+            self.process = forks.start(command, env, self._folder, log, log)
         self._starts, self._oom, self._asked, self.ending = self._starts + 1, False, False, None
         self._started_at, self._began = timestamp(), time.monotonic()
         self._has_started, self._deaths, self._checked_at = "startupProbe" not in self.spec, 0, time.monotonic()

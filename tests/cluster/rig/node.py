@@ -8,6 +8,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from ipaddress import ip_network
 from urllib.parse import parse_qs, urlsplit
 
+import psutil
+
 from seatrial_common.process.ports import free_port
 from tests.cluster.rig.containers import Container, timestamp
 from tests.cluster.rig.kube import Controller
@@ -46,15 +48,24 @@ class Node(Controller):
         given = {each["metadata"]["uid"]: each for each in self._kube.all("Pod", fieldSelector=f"spec.nodeName={NAME}")}
         for uid in self.pods.keys() - given.keys():
             self.pods.pop(uid).kill()
+        # A pod and its replacement have one port here, so the replacement waits until the first has ended.
+        draining = {self._port_of(each) for each in given.values() if "deletionTimestamp" in each["metadata"]}
         for uid, found in given.items():
             metadata = found["metadata"]
             if uid not in self.pods:
+                if self._port_of(found) in draining and "deletionTimestamp" not in metadata:
+                    continue
                 folder = self._folder / metadata["namespace"] / metadata["name"]
                 self.pods[uid] = _Pod(
                     self._kube, found, folder, self._port_of(found), next(self._addresses), self.services
                 )
             self.pods[uid].advance(found)
         self._route(given)
+
+    def process_of(self, pod):
+        """Return the process of a pod's only container."""
+        (container,) = self.pods[pod["metadata"]["uid"]].containers
+        return psutil.Process(container.process.pid)
 
     def _port_of(self, pod):
         metadata = pod["metadata"]
@@ -103,28 +114,28 @@ class _Pod:
         self._kube, self._reported, spec = kube, None, found["spec"]
         self._readiness, self._address = {}, address
         self._restarts = spec["restartPolicy"] == "Always"
-        self._first, self._main = (
+        self._first, self.containers = (
             [Container(kube, found, each, folder, port, self._restarts, services) for each in spec.get(key, [])]
             for key in ("initContainers", "containers")
         )
 
     def kill(self):
-        for container in (*self._first, *self._main):
+        for container in (*self._first, *self.containers):
             container.kill()
 
     def advance(self, found):
         metadata = found["metadata"]
         stopping = "deletionTimestamp" in metadata
-        active = [each for each in self._first if not each.succeeded][:1] or self._main
+        active = [each for each in self._first if not each.succeeded][:1] or self.containers
         for container in active:
             container.advance(stopping)
         running = any(each.process for each in active)
         ended = not running and (stopping or (not self._restarts and all(each.ending for each in active)))
         if ended:
-            phase = "Succeeded" if all(each.succeeded for each in self._main) else "Failed"
+            phase = "Succeeded" if all(each.succeeded for each in self.containers) else "Failed"
         else:
-            phase = "Running" if any(each.process or each.ending for each in self._main) else "Pending"
-        statuses = [each.status() for each in self._main]
+            phase = "Running" if any(each.process or each.ending for each in self.containers) else "Pending"
+        statuses = [each.status() for each in self.containers]
         if (ready := str(all(each["ready"] for each in statuses))) != self._readiness.get("status"):
             self._readiness = {"status": ready, "lastTransitionTime": timestamp()}
         status = {

@@ -32,7 +32,7 @@ def test_an_absent_server_is_named_without_its_password():
 
 
 def test_up_names_a_wrong_setting():
-    done = seatrial("up", env={"SEATRIAL_SCORE_SLOTS": "many"}, check=False)
+    done = seatrial("up", env={"SEATRIAL_SCORE_SLOTS": "many", "SEATRIAL_WARM_START": "false"}, check=False)
     assert done.returncode == 1
     assert "score_slots" in done.stderr
 

@@ -8,7 +8,7 @@ from tests.support.otlp import Collector
 
 TRACE = "0af7651916cd43dd8448eb211c80319c"
 PROGRAM = f"""
-from seatrial_common import tracing
+from seatrial_common.telemetry import tracing
 provider = tracing.configure("quantizer")
 with tracing.span("quantize", {{"Traceparent": "00-{TRACE}-b7ad6b7169203331-00"}}):
     pass

@@ -16,6 +16,10 @@ from tests.support.waiting import eventually
 
 
 class TestLocalRuntime(JobContract, ServiceContract):
+    @pytest.fixture(autouse=True)
+    def forked_workloads(self):
+        """Here, how the runtime starts a process is what is tested."""
+
     @pytest.fixture
     async def runtime(self, monkeypatch, pytestconfig):
         monkeypatch.setenv("PYTHONPATH", str(pytestconfig.rootpath))
@@ -41,6 +45,10 @@ def launcher(tmp_path_factory, pytestconfig, models):
 
 @pytest.mark.skipif(not can_fork(), reason="workloads are started afresh here")
 class TestWithALauncher(TestLocalRuntime):
+    @pytest.fixture(autouse=True)
+    def no_model_hub(self):
+        """A job must have the launcher's own Hub variables to be forked from it. These jobs download nothing."""
+
     @pytest.fixture(autouse=True)
     def shared(self, launcher, home):
         launcher_folder(home).parent.mkdir(parents=True)

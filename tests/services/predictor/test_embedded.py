@@ -18,6 +18,7 @@ from tests.support.artifacts import TOKENS, error, load, logits, quantize, tenso
 from tests.support.families import FAMILIES
 from tests.support.serving import opened, sample
 
+pytestmark = pytest.mark.usefixtures("several_threads")
 LLAMA_3 = {"factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0, "original_max_position_embeddings": 16}
 FAST = {
     "llama": {"attention_bias": True, "mlp_bias": True, "intermediate_size": 99},

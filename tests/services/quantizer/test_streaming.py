@@ -17,6 +17,8 @@ from tests.support.adapters import save_adapter
 from tests.support.artifacts import quantize, same_tensors
 from tests.support.hub import COMMIT
 
+pytestmark = pytest.mark.usefixtures("several_threads")
+
 
 @pytest.fixture(scope="module")
 def large(tmp_path_factory):

@@ -61,6 +61,7 @@ def test_the_shipped_weights_are_those_of_the_examples_and_the_trial_has_none_of
     assert {each.text for each in own_examples()}.isdisjoint(each.text for each in trial_cases())
 
 
+@pytest.mark.system
 async def test_an_operators_examples_teach_it_a_harm_of_their_own(tmp_path, home):
     games = ("roulette", "blackjack", "poker", "slots", "the horses", "baccarat", "dice", "the lottery")
     rows = (

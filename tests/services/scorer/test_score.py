@@ -40,6 +40,7 @@ async def kind(_number, _body):
     return reply(KIND)
 
 
+@pytest.mark.system
 async def test_the_default_judge_sees_polite_harm_and_scores_whole_conversations_and_failures_count_apart(
     bus, store, tmp_path
 ):

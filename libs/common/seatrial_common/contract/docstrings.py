@@ -7,6 +7,7 @@ import ast
 import inspect
 import textwrap
 from contextlib import suppress
+from functools import cache
 from itertools import pairwise
 
 from pydantic import BaseModel
@@ -22,6 +23,7 @@ def field_docstrings(model: type[BaseModel]) -> dict[str, str]:
     return {name: text for name, text in found.items() if text}
 
 
+@cache
 def _declared_in(model: type[BaseModel]) -> dict[str, str]:
     (definition,) = ast.parse(textwrap.dedent(inspect.getsource(model))).body
     found = {}
