@@ -10,7 +10,7 @@ from contextlib import suppress
 
 from seatrial_cli.services import PIPELINE
 from seatrial_common.contract.events import Outcome, Wake
-from seatrial_common.queries.roster import Roster
+from seatrial_common.queries.live import LiveSubmissions
 from seatrial_runtimes.local.process import Process
 from tests.chaos.doomed import OUTSIDE, POINTS
 from tests.chaos.outside_gate import REFUSED
@@ -32,7 +32,7 @@ class Nemesis:
     def __init__(self, world, seed):
         self.world, self.bus, self.chance = world, world.bus, random.Random(seed)
         self.injected, self._armed, self._lasting, self._sent = Counter(), set(), {}, []
-        self._roster = Roster(world.bus)
+        self._live = LiveSubmissions(world.bus)
         self._faults = {
             self.kill_at_a_point: 30,
             self.kill: 4,
@@ -51,7 +51,7 @@ class Nemesis:
         }
 
     async def run(self, faults, pause):
-        await self._roster.load()
+        await self._live.load()
         async with asyncio.TaskGroup() as tasks:
             loops = [tasks.create_task(self._follow()), tasks.create_task(self._submit())]
             while self.injected.total() < faults:
@@ -91,20 +91,20 @@ class Nemesis:
     async def request(self):
         """Whatever step its run is at."""
         created = [body for subject, body in self._sent[-30:] if "submission_id" in body]
-        ids = [*self._roster.live, *(body["submission_id"] for body in created)]
+        ids = [*self._live.statuses, *(body["submission_id"] for body in created)]
         if ids:
             named = self.chance.choice(ids)
-            actions = ["deactivate", "teardown"] if named in self._roster.live else ["redeploy", "teardown"]
+            actions = ["deactivate", "teardown"] if named in self._live.statuses else ["redeploy", "teardown"]
             await self._send(f"submission.requested.{self.chance.choice(actions)}", {"submission_id": named})
         return ids
 
     async def wake(self):
-        for status in self._roster.deployed:
+        for status in self._live.deployed:
             await self._send(Wake.at(**vars(status)), {"submission_id": status.submission_id, "run": status.run})
-        return self._roster.deployed
+        return self._live.deployed
 
     async def send_a_hostile_message(self):
-        named = self.chance.choice([*self._roster.live, "none_v1"])
+        named = self.chance.choice([*self._live.statuses, "none_v1"])
         with suppress(OSError, asyncio.IncompleteReadError):  # That server is down.
             await hostile.publish_raw(
                 self.chance.choice(self.world.nats_url.split(",")), *hostile.inbound(self.chance, named)
@@ -164,13 +164,13 @@ class Nemesis:
             self.injected[f"kill before its {name.partition('.')[2]}"] += 1
 
     async def _follow(self):
-        async for _ in self._roster.follow():
+        async for _ in self._live.follow():
             pass
 
     async def _submit(self):
         """A measured model makes room for the next."""
         while True:
-            if len(self._roster.live) < _AT_ONCE:
+            if len(self._live.statuses) < _AT_ONCE:
                 repo = self.chance.choice(
                     ["one"] * 4 + ["adapter"] * 2 + ["two", "private", "wrong", "no such", "broken"]
                 )
@@ -186,7 +186,7 @@ class Nemesis:
                 await self._send(
                     "submission.created", body | ({"hf_token_secret": "token"} if repo == "private" else {})
                 )
-            for status in self._roster.deployed[:-1]:
+            for status in self._live.deployed[:-1]:
                 measured = [await self.bus.get(Outcome, stage=stage, **vars(status)) for stage in MEASURES]
                 if status.kind == "blend" or all(measured):
                     await self._send("submission.requested.deactivate", {"submission_id": status.submission_id})

@@ -14,7 +14,7 @@ from seatrial_common.contract.submission import Submission
 from seatrial_common.errors import SeatrialError
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.messaging.subscriptions import Delivery, RetryAfter
-from seatrial_common.queries.roster import Roster
+from seatrial_common.queries.live import LiveSubmissions
 from seatrial_common.records.control import TokenUploaded
 from seatrial_runtimes.port import Runtime
 
@@ -50,8 +50,8 @@ async def sweep_tokens(bus: Bus, runtime: Runtime) -> None:
     old = {name for name, time in stored.items() if _FROM_THE_GATEWAY.fullmatch(name) and now() - time > _ON_ITS_WAY}
     if not (old and await _intake_is_idle(bus)):
         return
-    await (roster := Roster(bus)).load()
-    for submission_id, status in roster.live.items():
+    await (live := LiveSubmissions(bus)).load()
+    for submission_id, status in live.statuses.items():
         submission = await bus.get(Submission, submission_id=submission_id) if status.kind == "model" else None
         if submission and submission.hf_token_secret in old and await _needs_its_token(bus, submission):
             old.remove(submission.hf_token_secret)

@@ -12,7 +12,7 @@ from seatrial_common.messaging.bus import Bus
 from seatrial_common.messaging.subscriptions import Subscription
 from seatrial_common.migration import migrate
 from seatrial_common.process.service import Component, run_service
-from seatrial_common.queries.roster import Roster
+from seatrial_common.queries.live import LiveSubmissions
 from seatrial_deployment_manager.aliases.canaries import run_canaries
 from seatrial_deployment_manager.aliases.requests import AliasRequests
 from seatrial_deployment_manager.blends import keep_blend_health
@@ -29,7 +29,7 @@ from seatrial_deployment_manager.webhooks import webhook_subscriptions
 @asynccontextmanager
 async def lifespan(settings: ManagerSettings, bus: Bus) -> AsyncIterator[list[Component]]:
     await migrate(bus, settings)
-    await (roster := Roster(bus)).load()
+    await (live := LiveSubmissions(bus)).load()
     lifecycle = Lifecycle(bus, settings)
     intake = Intake(bus, settings)
     requests = Requests(bus, lifecycle, AliasRequests(bus, settings))
@@ -41,10 +41,10 @@ async def lifespan(settings: ManagerSettings, bus: Bus) -> AsyncIterator[list[Co
         Subscription("releases", StatusChanged.at(), lifecycle.on_status, slots=8),
         Subscription("flow", Flow.SUBJECT, partial(on_flow_changed, bus)),
         Subscription("health", HealthChanged.at(), lifecycle.on_health, slots=8),
-        lambda: keep_blend_health(bus, roster),
-        lambda: follow_statuses(roster),
-        lambda: report_gauges(bus, roster),
-        lambda: keep_ratings(bus, roster, lifecycle, settings),
+        lambda: keep_blend_health(bus, live),
+        lambda: follow_statuses(live),
+        lambda: report_gauges(bus, live),
+        lambda: keep_ratings(bus, live, lifecycle, settings),
         lambda: run_canaries(bus, settings),
     ]
     async with aiohttp.ClientSession(cookie_jar=aiohttp.DummyCookieJar(), trust_env=True) as session:

@@ -6,7 +6,7 @@ from seatrial_common.contract.events import Health, Reason, StatusChanged
 from seatrial_common.contract.status import Status
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.queries.health import has_required_score, health_of, publish_health
-from seatrial_common.queries.roster import Roster
+from seatrial_common.queries.live import LiveSubmissions
 from seatrial_common.queries.submissions import members_of
 
 _SECONDS = 2
@@ -17,9 +17,9 @@ _NO_MEMBER = Reason(
 )
 
 
-async def keep_blend_health(bus: Bus, roster: Roster) -> None:
+async def keep_blend_health(bus: Bus, live: LiveSubmissions) -> None:
     while True:
-        for status in [each for each in roster.deployed if each.kind == "blend"]:
+        for status in [each for each in live.deployed if each.kind == "blend"]:
             served = await _has_member_in_service(bus, status.submission_id)
             health, reason = (Health.HEALTHY, None) if served else (Health.UNHEALTHY, _NO_MEMBER)
             if (before := await health_of(bus, status)) and before.health is not health:

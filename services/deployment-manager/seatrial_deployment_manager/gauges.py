@@ -1,4 +1,4 @@
-"""Keeps the roster and its snapshot, and the gauges that describe the platform as a whole."""
+"""Keeps the list of live submissions and its snapshot, and the gauges that describe the platform as a whole."""
 
 import asyncio
 
@@ -8,7 +8,7 @@ from seatrial_common.contract.control import DeadLetter
 from seatrial_common.contract.status import Status
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.queries.flow import stage_states
-from seatrial_common.queries.roster import Roster
+from seatrial_common.queries.live import LiveSubmissions
 
 SUBMISSIONS = Gauge("seatrial_submissions", "Submissions in each status.", ["status"])
 PAUSED = Gauge("seatrial_stage_paused", "1 while an operator has the stage paused.", ["stage"])
@@ -18,17 +18,17 @@ DEAD_LETTERS = Gauge("seatrial_dead_letters", "Messages that are set aside, and 
 _SECONDS = 5
 
 
-async def follow_statuses(roster: Roster) -> None:
-    async for _ in roster.follow():
+async def follow_statuses(live: LiveSubmissions) -> None:
+    async for _ in live.follow():
         pass
 
 
-async def report_gauges(bus: Bus, roster: Roster) -> None:
+async def report_gauges(bus: Bus, live: LiveSubmissions) -> None:
     """Every replica reports the same figures."""
     saved = 0
     while True:
         for status in Status:
-            SUBMISSIONS.labels(status).set(roster.counts[status])
+            SUBMISSIONS.labels(status).set(live.counts[status])
         stages = await stage_states(bus)
         PAUSED.clear()  # A stage may have been removed.
         ABSENT.clear()
@@ -36,6 +36,6 @@ async def report_gauges(bus: Bus, roster: Roster) -> None:
             PAUSED.labels(stage.name).set(stage.pause is not None)
             ABSENT.labels(stage.name).set(stage.is_missed)
         DEAD_LETTERS.set((await bus.retry_during_outage(lambda: bus.js.stream_info(DeadLetter.STREAM))).state.messages)
-        if saved != (saved := roster.seq):
-            await roster.save()
+        if saved != (saved := live.seq):
+            await live.save()
         await asyncio.sleep(_SECONDS)

@@ -11,7 +11,7 @@ from seatrial_common.contract.flow import Flow
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.messaging.subscriptions import Delivery
 from seatrial_common.queries.flow import current_flow
-from seatrial_common.queries.roster import Roster
+from seatrial_common.queries.live import LiveSubmissions
 from seatrial_common.records.readiness import consumer_name
 from seatrial_common.stages.announcements import announce_ready_stages
 
@@ -25,8 +25,8 @@ async def on_flow_changed(bus: Bus, delivery: Delivery) -> None:
     removed = earlier[-1].by_name.keys() - flow.by_name.keys() if earlier else set()
     if not removed:
         return
-    await (roster := Roster(bus)).load()
-    for status in roster.live.values():
+    await (live := LiveSubmissions(bus)).load()
+    for status in live.statuses.values():
         await announce_ready_stages(bus, status.submission_id, status.run)
     for name in removed - (await current_flow(bus)).by_name.keys():
         log.info("Deleting the consumer of a removed stage", stage=name)

@@ -26,9 +26,9 @@ from seatrial_common.messaging.tail import Entry, tail
 from seatrial_common.queries.aliases import all_aliases
 from seatrial_common.queries.health import has_required_score, health_of
 from seatrial_common.queries.leaderboard import LeaderboardRow, read_unrated_row
+from seatrial_common.queries.live import LiveSubmissions
 from seatrial_common.queries.outcomes import current_outcome
 from seatrial_common.queries.report import endpoint_of
-from seatrial_common.queries.roster import Roster
 from seatrial_common.queries.submissions import find_status, members_of, read_submission
 from seatrial_common.telemetry.metrics import HANDLER_ERRORS
 from seatrial_gateway.mesh.replicas import Replicas
@@ -63,7 +63,7 @@ class View:
     def __init__(self, bus: Bus, settings: GatewaySettings) -> None:
         self.bus = bus
         self._settings = settings
-        self.roster = Roster(bus)
+        self.live = LiveSubmissions(bus)
         self.routes: dict[str, Route] = {}
         self.aliases: dict[str, Alias] = {}
         self._previous: dict[str, tuple[str | None, float]] = {}
@@ -77,15 +77,15 @@ class View:
         UNHEALTHY.set_function(lambda: sum(it.upstream.unhealthy for it in self.routes.values() if it.upstream))
 
     async def load(self) -> None:
-        await self.roster.load()
-        for status in self.roster.deployed:
+        await self.live.load()
+        for status in self.live.deployed:
             await self._refresh(status.submission_id)
         self.aliases = {alias.name: alias for alias in await all_aliases(self.bus)}
-        self._seq = self.roster.seq
+        self._seq = self.live.seq
 
     async def follow(self) -> None:
         """Keep the routes and the aliases up to date with the stream, for ever."""
-        async for entries in self.roster.follow(subject=None):
+        async for entries in self.live.follow(subject=None):
             changed = set[str]()
             for tokens in (entry.subject.split(".") for entry in entries):
                 if at := _ID_AT.get(tokens[1]):
@@ -177,7 +177,7 @@ class View:
             self.routes.pop(submission_id, None)
 
     async def _build_route(self, submission_id: str) -> None:
-        status = self.roster.live.get(submission_id)
+        status = self.live.statuses.get(submission_id)
         if status is None or status.status is not Status.DEPLOYED:
             self.routes.pop(submission_id, None)
         else:

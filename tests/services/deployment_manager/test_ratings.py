@@ -4,7 +4,7 @@ from functools import partial
 from seatrial_common.commands.submissions import request
 from seatrial_common.contract.events import Released, StatusChanged
 from seatrial_common.contract.feedback import Rating
-from seatrial_common.queries.roster import Roster
+from seatrial_common.queries.live import LiveSubmissions
 from seatrial_common.records.indexes import LiveSnapshot
 from seatrial_deployment_manager.ratings import keeper
 from seatrial_deployment_manager.ratings.snapshots import load_ledger
@@ -125,18 +125,18 @@ async def test_room_is_made_without_any_battle(bus, manager):
         assert (await status_is(bus, old, "inactive")).reason.code == "max_deployed"
 
 
-async def test_the_roster_is_the_same_from_a_snapshot_from_nothing_and_from_a_false_one(managed):
+async def test_the_live_submissions_are_the_same_from_a_snapshot_from_nothing_and_from_a_false_one(managed):
     async def loaded():
-        await (roster := Roster(managed)).load()
-        return roster
+        await (live := LiveSubmissions(managed)).load()
+        return live
 
     a, _ = await deploy(managed, "a/a"), await deploy(managed, "b/b")
     await (await loaded()).save()
     await request(managed, "deactivate", a)
     await deploy(managed, "c/c")
-    rosters = [await loaded()]
+    loads = [await loaded()]
     await managed.update(LiveSnapshot, lambda last: last.model_copy(update={"seq": 2, "live": []}))
-    rosters.append(await loaded())
+    loads.append(await loaded())
     await managed.js.purge_stream("CONTROL")
-    for roster in (*rosters, await loaded()):
-        assert (sorted(roster.live), +roster.counts) == (["b-b_v1", "c-c_v1"], {"deployed": 2, "inactive": 1})
+    for live in (*loads, await loaded()):
+        assert (sorted(live.statuses), +live.counts) == (["b-b_v1", "c-c_v1"], {"deployed": 2, "inactive": 1})

@@ -17,7 +17,7 @@ from seatrial_common.contract.flow import Flow
 from seatrial_common.contract.status import Status
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.queries.flow import current_flow
-from seatrial_common.queries.roster import Roster
+from seatrial_common.queries.live import LiveSubmissions
 from seatrial_common.queries.runs import read_run
 from seatrial_common.settings import ServiceSettings
 from seatrial_common.stages.announcements import announce_ready_stages, announce_rerun
@@ -25,10 +25,10 @@ from seatrial_common.stages.announcements import announce_ready_stages, announce
 
 async def requeue_stages(bus: Bus, _settings: ServiceSettings) -> None:
     """Announce what is ready in every live run and in every run with queued work. Then delete the old consumers."""
-    await (roster := Roster(bus)).load()
-    for status in roster.live.values():
+    await (live := LiveSubmissions(bus)).load()
+    for status in live.statuses.values():
         await _pin_fidelity_gate(bus, status)
-    for status in roster.live.values():
+    for status in live.statuses.values():
         await announce_ready_stages(bus, status.submission_id, status.run)
     flows = [Flow(), *[each.event async for each in bus.history(Flow)]]
     old_names = {name for flow in flows for stage in flow.stages for name in _old_consumers(stage.name, stage.built_in)}

@@ -12,8 +12,8 @@ from seatrial_common.contract.results import DeployResult, Latency, ProfileResul
 from seatrial_common.contract.status import Status
 from seatrial_common.contract.submission import Submission
 from seatrial_common.messaging.bus import Bus
+from seatrial_common.queries.live import LiveSubmissions
 from seatrial_common.queries.outcomes import current_outcome
-from seatrial_common.queries.roster import Roster
 from seatrial_common.queries.submissions import is_pinned, read_submission, submitted_at
 
 _Z = 1.96
@@ -106,9 +106,9 @@ def ranked(deployed: Iterable[str], ratings: Mapping[str, Rating]) -> list[str]:
 
 async def read_leaderboard(bus: Bus, limit: int) -> dict[str, LeaderboardRow]:
     """Return the best rows by id, in order."""
-    await (roster := Roster(bus)).load()
+    await (live := LiveSubmissions(bus)).load()
     ratings = {rating.submission_id: rating for rating in await bus.latest(Rating)}
-    best = ranked((status.submission_id for status in roster.deployed), ratings)[:limit]
+    best = ranked((status.submission_id for status in live.deployed), ratings)[:limit]
     return {name: row.rated(ratings.get(name)) for name in best if (row := await read_unrated_row(bus, name))}
 
 

@@ -18,7 +18,7 @@ from seatrial_common.messaging.bus import Bus
 from seatrial_common.messaging.leases import Lease
 from seatrial_common.messaging.tail import Entry, tail
 from seatrial_common.queries.aliases import held_by_aliases
-from seatrial_common.queries.roster import Roster
+from seatrial_common.queries.live import LiveSubmissions
 from seatrial_common.records.ratings import FreshStart, Retired
 from seatrial_common.telemetry import tracing
 from seatrial_deployment_manager.aliases.lease import alias_lease
@@ -40,9 +40,9 @@ _MIN_PUBLISHED_CHANGE = 0.15
 """A rating that moves by less, and only through other models' battles, is not published again."""
 
 
-async def keep_ratings(bus: Bus, roster: Roster, lifecycle: Lifecycle, settings: ManagerSettings) -> None:
+async def keep_ratings(bus: Bus, live: LiveSubmissions, lifecycle: Lifecycle, settings: ManagerSettings) -> None:
     async with Lease(bus, "ratings").when_free(), asyncio.TaskGroup() as tasks:
-        loop = _RatingLoop(bus, roster, lifecycle, settings, await load_ledger(bus), await bus.latest(FreshStart))
+        loop = _RatingLoop(bus, live, lifecycle, settings, await load_ledger(bus), await bus.latest(FreshStart))
         tasks.create_task(loop.read_feedback())
         await loop.rate_and_retire()
 
@@ -51,14 +51,14 @@ class _RatingLoop:
     def __init__(
         self,
         bus: Bus,
-        roster: Roster,
+        live: LiveSubmissions,
         lifecycle: Lifecycle,
         settings: ManagerSettings,
         ledger: Ledger,
         starts: list[FreshStart],
     ) -> None:
         self._bus = bus
-        self._roster = roster
+        self._live = live
         self._lifecycle = lifecycle
         self._settings = settings
         self._ledger = ledger
@@ -101,7 +101,7 @@ class _RatingLoop:
         await self._caught_up.wait()
         while True:
             started = time.monotonic()
-            deployed = self._roster.deployed
+            deployed = self._live.deployed
             serving = {each.submission_id for each in deployed}
             async with self._ledger_lock:
                 await self._give_fresh_starts(deployed)

@@ -146,7 +146,7 @@ async def _pending_limit(call: Call, counted: bool) -> AsyncIterator[None]:
     name = call.caller.name
     limit = call.gateway.settings.max_pending
     if counted and not call.caller.admin:
-        live = gateway.view.roster.live.values()
+        live = gateway.view.live.statuses.values()
         if (
             gateway.submissions_in_flight[name] + sum((it.developer_uid, it.status) == (name, "pending") for it in live)
             >= limit

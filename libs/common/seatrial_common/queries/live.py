@@ -1,4 +1,4 @@
-"""The submissions that are pending or deployed. It loads a disposable snapshot and replays the tail."""
+"""Keeps the statuses of the submissions that are pending or deployed in memory."""
 
 from collections import Counter
 from collections.abc import AsyncIterator
@@ -16,24 +16,27 @@ from seatrial_common.records.converters import read_record
 from seatrial_common.records.indexes import LiveSnapshot
 
 _STATUS = StatusChanged.at(submission_id="")
-_MOST_IN_A_SNAPSHOT = 12_000
+_MAX_SNAPSHOT_IDS = 12_000
 
 
-class Roster:
+class LiveSubmissions:
+    """The live submissions' statuses by id, and how many submissions have each status."""
+
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
-        self.live: dict[str, StatusChanged] = {}
+        self.statuses: dict[str, StatusChanged] = {}
         self.counts: Counter[Status] = Counter()
         self.seq = 0
-        """Of the last status."""
+        """The stream sequence of the last status that was read."""
         self._time: datetime | None = None
         self._loaded_at = 0
 
     @property
     def deployed(self) -> list[StatusChanged]:
-        return [each for each in self.live.values() if each.status is Status.DEPLOYED]
+        return [each for each in self.statuses.values() if each.status is Status.DEPLOYED]
 
     async def load(self) -> None:
+        """Start from the stored snapshot, if it belongs to this stream, and replay the statuses after it."""
         bus = self._bus
         self._loaded_at = await bus.end_of(Event.STREAM)
         snapshot = await bus.get(LiveSnapshot)
@@ -44,27 +47,28 @@ class Roster:
             self.counts = Counter(snapshot.counts)
             for submission_id in snapshot.live:
                 if status := await bus.get(StatusChanged, submission_id=submission_id):
-                    self.live[submission_id] = status
+                    self.statuses[submission_id] = status
         async with aclosing(tail(bus, Event.STREAM, StatusChanged.at(), self.seq)) as batches:
             async for batch in batches:
-                self._take(batch.entries)
+                self._apply(batch.entries)
                 if batch.caught_up:
                     return
 
     async def follow(self, subject: str | None = StatusChanged.at()) -> AsyncIterator[list[Entry]]:
-        """After `load`. With a wider subject, the caller also sees what else has happened since."""
+        """Apply each batch of events that comes after `load`, and yield it. A wider subject shows other events too."""
         async with aclosing(tail(self._bus, Event.STREAM, subject, self._loaded_at)) as batches:
             async for batch in batches:
-                self._take(batch.entries)
+                self._apply(batch.entries)
                 yield batch.entries
                 self._loaded_at = batch.entries[-1].seq if batch.entries else self._loaded_at
 
     async def save(self) -> None:
-        if self._time and len(self.live) <= _MOST_IN_A_SNAPSHOT:
-            snapshot = LiveSnapshot(seq=self.seq, time=self._time, counts=self.counts, live=sorted(self.live))
+        """Store a snapshot, which only makes the next `load` quicker."""
+        if self._time and len(self.statuses) <= _MAX_SNAPSHOT_IDS:
+            snapshot = LiveSnapshot(seq=self.seq, time=self._time, counts=self.counts, live=sorted(self.statuses))
             await self._bus.put(snapshot)
 
-    def _take(self, entries: list[Entry]) -> None:
+    def _apply(self, entries: list[Entry]) -> None:
         for entry in entries:
             if entry.seq <= self.seq or not entry.subject.startswith(_STATUS):
                 continue
@@ -77,6 +81,6 @@ class Roster:
             self.counts[status.status] += 1
             if status.previous:
                 self.counts[status.previous] -= 1
-            self.live.pop(status.submission_id, None)
+            self.statuses.pop(status.submission_id, None)
             if status.status in LIVE:
-                self.live[status.submission_id] = status
+                self.statuses[status.submission_id] = status
