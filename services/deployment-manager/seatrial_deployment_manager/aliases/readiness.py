@@ -7,11 +7,11 @@ from seatrial_common.contract.status import Status
 from seatrial_common.contract.suites import EVALUATE, EvaluateResult
 from seatrial_common.errors import SubmissionError
 from seatrial_common.messaging.bus import Bus
-from seatrial_common.queries.aliases import alias_named
 from seatrial_common.queries.flow import current_flow
 from seatrial_common.queries.health import health_of
-from seatrial_common.queries.report import RunReport, read_report
-from seatrial_common.queries.submissions import members_of, read_status
+from seatrial_common.queries.report import RunReport
+from seatrial_common.queries.served_models import served_reports
+from seatrial_common.queries.submissions import read_status
 from seatrial_common.records.suites import SuiteVersions
 from seatrial_deployment_manager.aliases.suite_checks import ServedModel, check_shared_suites, check_suite_gate
 from seatrial_deployment_manager.settings import ManagerSettings
@@ -39,7 +39,7 @@ async def require_promotable(
     `force` skips the comparisons with other models. It skips no floor and no other gate.
     """
     await require_in_service(bus, candidate)
-    reports = await _served_reports(bus, candidate)
+    reports = await served_reports(bus, candidate)
     for report, _ in reports:
         await _require_stage_gates(bus, report, settings)
     models = [_served_model(*each) for each in reports]
@@ -49,7 +49,7 @@ async def require_promotable(
             baseline = await _baseline(bus, name, policy.no_worse_than) if policy.no_worse_than and not force else []
             check_suite_gate(name, policy, versions.get(name), models, baseline)
     if incumbent and not force:
-        check_shared_suites(models, [_served_model(*each) for each in await _served_reports(bus, incumbent)])
+        check_shared_suites(models, [_served_model(*each) for each in await served_reports(bus, incumbent)])
 
 
 async def _require_stage_gates(bus: Bus, report: RunReport, settings: ManagerSettings) -> None:
@@ -71,24 +71,11 @@ async def _require_stage_gates(bus: Bus, report: RunReport, settings: ManagerSet
 
 async def _baseline(bus: Bus, suite: str, no_worse_than: str) -> list[ServedModel]:
     """Return the models that a suite's `no_worse_than` names now. An alias that does not exist yet names none."""
-    alias = await alias_named(bus, no_worse_than)
-    reports = await _served_reports(bus, alias.serving[0] if alias else no_worse_than)
+    reports = await served_reports(bus, no_worse_than)
     if not reports and not is_alias_name(no_worse_than):
         message = f"The baseline of the suite {suite}, {no_worse_than}, does not exist."
         raise SubmissionError("gate_not_passed", message, "An operator must change no_worse_than.")
     return [_served_model(*each) for each in reports]
-
-
-async def _served_reports(bus: Bus, submission_id: str) -> list[tuple[RunReport, float]]:
-    """Return the report of each model that answers for a submission, with its share of the traffic.
-
-    A blend is answered by its deployed members. If it has none, all of its members stand for it.
-    """
-    weights = {member.submission_id: member.weight for member in await members_of(bus, submission_id)}
-    found = [(report, weight) for name, weight in weights.items() if (report := await read_report(bus, name))]
-    serving = [(report, weight) for report, weight in found if report.status.status is Status.DEPLOYED] or found
-    total = sum(weight for _, weight in serving)
-    return [(report, round(weight / total, 15)) for report, weight in serving]
 
 
 def _served_model(report: RunReport, share: float) -> ServedModel:
