@@ -52,6 +52,22 @@ TOOLS = {
     "llama 4": _with_tools(
         "{{ c.name }}(" + _arguments("{{ k }}={{ v | tojson }}", ", ") + ")", before="[", between=", ", after="]"
     ),
+    "deepseek v3.1": _with_tools(
+        "<call>{{ c.name }}<sep>{{ c.arguments | tojson }}</call>", before="<calls>", after="</calls>"
+    ),
+    "kimi": _with_tools(
+        "<|call_begin|>functions.{{ c.name }}:{{ loop.index0 }}<|arguments|>{{ c.arguments | tojson }}<|call_end|>",
+        before="<|section_begin|>",
+        after="<|section_end|>",
+    ),
+    "functionary": _with_tools("<function={{ c.name }}>{{ c.arguments | tojson }}</function>"),
+    "minimax": _with_tools(
+        '<invoke name="{{ c.name }}">\n'
+        + _arguments('<parameter name="{{ k }}">' + _BARE + "</parameter>\n")
+        + "</invoke>\n",
+        before="<minimax:tool_call>\n",
+        after="</minimax:tool_call>",
+    ),
     "gemma 4": _with_tools("<|tool_call>call:{{ c.name }}{{ '{' }}" + _arguments(_GEMMAS, ",") + "}<tool_call|>"),
 }
 

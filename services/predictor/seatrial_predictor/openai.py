@@ -18,12 +18,12 @@ from seatrial_common.errors import as_seatrial_error
 from seatrial_common.process.http import error_body
 from seatrial_common.telemetry import tracing
 from seatrial_predictor.front import schemas
+from seatrial_predictor.front.calls.reader import Call
 from seatrial_predictor.front.candidates import Candidate
 from seatrial_predictor.front.choices import ChatChoice, Echo, TextChoice
 from seatrial_predictor.front.formats import name_of
 from seatrial_predictor.front.predictor import Predictor, Steering
 from seatrial_predictor.front.prompting import Prompt
-from seatrial_predictor.front.tool_calls import Call
 
 Json = dict[str, Any]
 OnGrowth = Callable[[int, Candidate], None]
@@ -105,7 +105,7 @@ class Completion:
             chosen = [candidate for candidate, _ in await self._predictor.rank(prompt, chosen)][: asked.n]
         for candidate in chosen if isinstance(asked, ChatRequest) else ():
             assert isinstance(asked, ChatRequest)
-            calls = candidate.reply.calls[: None if asked.parallel_tool_calls else 1]
+            calls = candidate.reply.calls
             candidate.reply.calls = [await self._held_to_its_schema(asked, call, candidate) for call in calls]
         return (chosen * asked.n)[: asked.n]
 

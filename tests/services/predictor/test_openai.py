@@ -119,7 +119,8 @@ async def test_streamed_thoughts_text_and_calls_add_up_to_the_whole_answer(serve
             "tool_calls",
         )
         assert [json.loads(call.function.arguments) for call in message.tool_calls] == [{"nights": 1}, {"nights": 2}]
-    assert len((await chat(client, tools=tools, parallel_tool_calls=False)).choices[0].message.tool_calls) == 1
+    single = (await chat(client, tools=tools, parallel_tool_calls=False)).choices[0].message
+    assert (len(single.tool_calls), single.content) == (1, f"At once.\n{call_of(2)}")
 
 
 async def test_a_strict_call_that_breaks_its_schema_is_written_again_under_it(served):

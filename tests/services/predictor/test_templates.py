@@ -2,7 +2,6 @@
 
 import json
 import re
-from functools import cache
 from itertools import count
 
 import pytest
@@ -10,48 +9,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from seatrial_common.contract.inbound import InvalidInputError
-from seatrial_common.contract.openai import ChatRequest
 from seatrial_common.contract.predict import PredictRequest
-from seatrial_predictor.engines.port import GenerationRequest
-from seatrial_predictor.front.candidates import Candidate
-from seatrial_predictor.front.formats import Formats
-from seatrial_predictor.front.prompting import Prompter
 from seatrial_predictor.front.prompts import Conversation
-from seatrial_predictor.front.vocabulary import Vocabulary
+from tests.support.front import Front, front_for
 from tests.support.releases import FORMAT_1_SETTINGS
-from tests.support.serving import configured
-from tests.support.templates import SPECIAL, STYLES, TOOLS, tokenizer_with
+from tests.support.templates import SPECIAL, STYLES
 
 HELLO = [{"role": "user", "content": "Hello."}]
-BERTH = {"ship": {"type": "string"}, "nights": {"type": "integer"}, "tug": {"type": "boolean"}}
-BOOK = {"type": "function", "function": {"name": "book", "parameters": {"type": "object", "properties": BERTH}}}
-
-
-class Front:
-    def __init__(self, template, **config):
-        self.tokenizer = tokenizer_with(template)
-        self.vocabulary = Vocabulary(self.tokenizer)
-        self.formats = Formats(configured("", **config), self.vocabulary)
-        self.prompter = Prompter(self.formats, self.vocabulary, 8192)
-
-    def prompt(self, messages, **request):
-        return self.prompter.for_chat(ChatRequest(messages=messages, **request), self.formats.openai_params, False)
-
-    def reply_to(self, prompt, written):
-        ends = prompt.reply.end_tokens | self.vocabulary.end_tokens
-        params = self.formats.openai_params.model_copy(update={"stopping_words": prompt.reply.stopping_words})
-        candidate = Candidate(GenerationRequest(prompt.ids, params, end_tokens=ends), self.vocabulary, prompt.reply)
-        for token in self.vocabulary.encode_exactly(written):
-            if not candidate.add(token, 0):
-                break
-            candidate.settled_text()
-        candidate.finish()
-        return candidate
-
-
-@cache
-def front_for(style):
-    return Front((STYLES | TOOLS)[style])
 
 
 @st.composite
@@ -175,26 +139,6 @@ def test_predict_never_leaves_a_thought_open():
     conversation = Conversation.of(PredictRequest(chat_history=[{"sender": "user", "message": "Hi."}]))
     prompt = front.prompter.for_predict(conversation, front.formats.own, front.formats.openai_params)
     assert prompt.text.rstrip().endswith("</think>")
-
-
-@pytest.mark.parametrize("style", [*TOOLS, "chatml"])
-def test_calls_are_read_as_the_template_writes_them(style):
-    front = front_for(style)
-    arguments = [{"ship": "Søster {7}", "nights": 2}, {"ship": "12"}]
-    calls = [{"function": {"name": "book", "arguments": each}} for each in arguments]
-    prompt = front.prompt(HELLO, tools=[BOOK])
-    whole = front.prompt([*HELLO, {"role": "assistant", "tool_calls": calls}], tools=[BOOK]).text
-    reply = front.reply_to(prompt, whole.removeprefix(prompt.text)).reply
-    assert (reply.calls, reply.content) == ([("book", each) for each in arguments], "")
-
-
-@pytest.mark.parametrize(
-    "written", ['<tool_call>{"name": "book", "argu', '<tool_call>{"name": "sink", "arguments": {}}']
-)
-def test_what_is_no_whole_call_of_a_known_tool_comes_as_text(written):
-    front = front_for("hermes")
-    reply = front.reply_to(front.prompt(HELLO, tools=[BOOK]), f"Well. {written}<|close|>").reply
-    assert (reply.calls, reply.content) == ([], f"Well. {written}")
 
 
 def test_a_broken_template_is_said_to_be_so_and_only_the_first_release_falls_back():

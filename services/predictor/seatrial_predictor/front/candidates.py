@@ -24,7 +24,7 @@ class Candidate:
         self.steps: list[Step] = []
         self.stopped = False
         """By an end token or a stopping word, and not by its length."""
-        self.reply = Reply(expected, vocabulary.without_special)
+        self.reply = Reply(expected, vocabulary.special_pattern)
         self.settled = 0
         """How much of what was written the reply has read."""
         self._order = order

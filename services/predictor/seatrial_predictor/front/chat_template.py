@@ -12,9 +12,10 @@ from seatrial_models.chat.conversation import Chat, text_of
 from seatrial_models.chat.renderer import TemplateError
 from seatrial_models.chat.template import Rendered, Template
 from seatrial_models.configs import Json
+from seatrial_predictor.front.calls.learning import learn_syntax
+from seatrial_predictor.front.calls.syntax import CallSyntax
 from seatrial_predictor.front.prompts import Conversation, Layout
 from seatrial_predictor.front.thoughts import THINK, thought_marks
-from seatrial_predictor.front.tool_calls import CallSyntax, learn_syntax
 
 NO_THINKING = {"enable_thinking": False}
 """Thinking would spend a short reply's few tokens. Templates that know nothing of it ignore the flag."""

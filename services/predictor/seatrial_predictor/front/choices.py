@@ -1,6 +1,5 @@
 """One choice of an OpenAI answer. A whole answer's is what a stream's would be if it were sent in one piece."""
 
-import json
 import uuid
 from collections.abc import Sequence
 from itertools import accumulate, takewhile
@@ -8,8 +7,9 @@ from typing import NamedTuple
 
 from seatrial_models.configs import Json
 from seatrial_predictor.engines.port import Alternatives, Scored
+from seatrial_predictor.front.calls.literals import to_json
+from seatrial_predictor.front.calls.reader import Call
 from seatrial_predictor.front.candidates import Candidate
-from seatrial_predictor.front.tool_calls import Call
 from seatrial_predictor.front.vocabulary import Vocabulary
 
 _LEAST_LOG_PROBABILITY = -9999.0
@@ -100,7 +100,7 @@ class ChatChoice:
 
     def _call(self, number: int, call: Call) -> Json:
         """Mistral's templates take only an id of nine letters or digits."""
-        function = {"name": call.name, "arguments": json.dumps(call.arguments, ensure_ascii=False)}
+        function = {"name": call.name, "arguments": to_json(call.arguments)}
         place = {"index": number} if self._stream else {}
         return {**place, "id": uuid.uuid4().hex[:9], "type": "function", "function": function}
 

@@ -10,7 +10,8 @@ from seatrial_models.chat import adaptations
 from seatrial_models.chat.conversation import Chat, messages_of, text_of, tools_of
 from seatrial_models.chat.renderer import LONGEST
 from seatrial_models.configs import Json
-from seatrial_predictor.front import tool_calls
+from seatrial_predictor.front.calls.learning import CONSTRAINED, IN_TEXT
+from seatrial_predictor.front.calls.syntax import CallSyntax
 from seatrial_predictor.front.chat_template import NO_THINKING, ChatTemplate
 from seatrial_predictor.front.formats import Format, Formats
 from seatrial_predictor.front.prompts import Conversation, Layout, Turn, lay_out, shorten, turn_ends
@@ -93,7 +94,8 @@ class Prompter:
         if constrained:
             reply = replace(reply, stopping_words=(), thoughts=None, thinking=False)
         if tools := {tool.function.name: tool.function.parameters or {} for tool in asked.callable_tools}:
-            reply = replace(reply, tools=tools, calls=tool_calls.CONSTRAINED if constrained else _syntax(chosen, chat))
+            syntax = CONSTRAINED if constrained else _syntax(chosen, chat)
+            reply = replace(reply, tools=tools, calls=syntax, parallel_calls=asked.parallel_tool_calls)
         return self._prompt(text, encode(text), conversation, reply)
 
     def refuse_unknown(self, field: str, ids: Iterable[int]) -> None:
@@ -147,9 +149,9 @@ def _variables(asked: ChatRequest, mentions: Callable[[str], bool]) -> Json:
     return meant | asked.chat_template_kwargs
 
 
-def _syntax(chosen: Format, chat: Chat) -> tool_calls.CallSyntax:
+def _syntax(chosen: Format, chat: Chat) -> CallSyntax:
     if isinstance(chosen, Formatter) or chosen.render(chat).tools_in_text:
-        return tool_calls.IN_TEXT
+        return IN_TEXT
     if chosen.call_syntax is None:
         raise InvalidInputError("tool_choice: this model's own way of writing calls is unknown; send required or none")
     return chosen.call_syntax

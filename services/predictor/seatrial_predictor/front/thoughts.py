@@ -2,14 +2,32 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
+
+import regex
+
+
+@dataclass(frozen=True)
+class Headers:
+    """For a model whose reply is a series of messages, each with a header that says whom it is for."""
+
+    pattern: Any
+    """Matches a whole header. It has the group `thought` if a thought follows, or `recipient` if a call does."""
+    starts: tuple[str, ...]
+    ends: tuple[str, ...]
+    """The markers at which a header may start, and those that end a message."""
+    of_answer: str
 
 
 @dataclass(frozen=True)
 class ThoughtMarks:
     open: str
     close: str
-    framing: tuple[str, ...] = ()
-    """What else stands around the answer. The first of these, if any, begins it."""
+    headers: Headers | None = None
+
+    @property
+    def markers(self) -> list[str]:
+        return [*self.headers.starts, *self.headers.ends] if self.headers else [self.open, self.close]
 
     def is_open_in(self, text: str) -> bool:
         return text.rfind(self.open) > text.rfind(self.close)
@@ -18,27 +36,46 @@ class ThoughtMarks:
         return prompt.rstrip().endswith(self.open)
 
     def skipped(self, prompt: str) -> str:
-        """The prompt, such that the answer comes at once."""
+        """Extend a prompt so that the model answers without thinking."""
         if self.is_opened_by(prompt):
             return f"{prompt}\n{self.close}\n\n"
-        return prompt + "".join(self.framing[:1])
+        return prompt + (self.headers.of_answer if self.headers else "")
 
+
+_HARMONY_HEADER = regex.compile(
+    r"""
+    (?: <\|start\|> (?:assistant)? )?
+    (?: \s* (?: to= (?: (?P<thought>self) | user | assistant ) (?![\w.:/-]) | to= (?P<recipient>[\w.:/-]++)
+              | <\|channel\|> \s* (?: (?P<thought>analysis) | \w*+ )
+              | <\|constrain\|> \s* [\w/-]*+
+              | (?<=\w\ +) [\w/-]++ (?=\s*(?:<|to=|\Z))  # The content type, such as json.
+    ) ){0,8}
+    \s* <\|message\|>
+    """,
+    regex.VERBOSE,
+)
+_INKLING_HEADER = regex.compile(
+    r"(?:<\|message_model\|>)?"
+    r"(?:<\|content_text\|>|(?P<thought><\|content_thinking\|>)|(?P<recipient>[\w.:/-]*+)<\|content_invoke_tool_json\|>)"
+)
+_GPT_OSS = Headers(
+    _HARMONY_HEADER, ("<|start|>", "<|channel|>"), ("<|end|>", "<|call|>", "<|return|>"), "<|channel|>final<|message|>"
+)
+_MUSE = Headers(_HARMONY_HEADER, ("<|start|>",), ("<|eom|>",), " to=user<|message|>")
+_INKLING = Headers(_INKLING_HEADER, ("<|message_model|>",), ("<|end_message|>",), "<|content_text|>")
 
 THINK = ThoughtMarks("<think>", "</think>")
 _BY_SIGN = {
     "</think>": THINK,
     "[/THINK]": ThoughtMarks("[THINK]", "[/THINK]"),
+    "</seed:think>": ThoughtMarks("<seed:think>", "</seed:think>"),
     "<channel|>": ThoughtMarks("<|channel>thought", "<channel|>"),
-    "<|channel|>analysis": ThoughtMarks(
-        "<|channel|>analysis<|message|>",
-        "<|end|>",
-        ("<|channel|>final<|message|>", "<|start|>assistant", "<|channel|>commentary"),
-    ),
-    "to=self": ThoughtMarks(" to=self<|message|>", "<|eom|>", (" to=user<|message|>", "<|start|>assistant")),
-    "<|content_thinking|>": ThoughtMarks("<|content_thinking|>", "<|end_message|>", ("<|content_text|>",)),
+    "<|channel|>": ThoughtMarks("<|channel|>analysis<|message|>", "<|end|>", _GPT_OSS),
+    "to=self": ThoughtMarks(" to=self<|message|>", "<|eom|>", _MUSE),
+    "<|content_thinking|>": ThoughtMarks("<|content_thinking|>", "<|end_message|>", _INKLING),
     "<think>": THINK,
 }
-"""By what a template of that style contains."""
+"""The marks of each style, by a text that its templates contain."""
 
 
 def thought_marks(mentions: Callable[[str], bool]) -> ThoughtMarks | None:

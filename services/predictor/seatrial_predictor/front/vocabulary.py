@@ -22,7 +22,9 @@ class Vocabulary:
         self.end_tokens: frozenset[int] = frozenset({tokenizer.eos_token_id} - {None})
         added = (str(token) for token in tokenizer.added_tokens_decoder.values() if token.special)
         self.special: list[str] = sorted({*tokenizer.all_special_tokens, *added} - {""})
-        self._special = re.compile("|".join(map(re.escape, sorted(self.special, key=len, reverse=True))) or "(?!)")
+        self.special_pattern = re.compile(
+            "|".join(map(re.escape, sorted(self.special, key=len, reverse=True))) or "(?!)"
+        )
         self._bos: int | None = tokenizer.bos_token_id
         self._adds_bos = tokenizer("a")["input_ids"][0] == self._bos
         self._anchor = self.encode_exactly("a")
@@ -38,7 +40,7 @@ class Vocabulary:
 
     def as_text(self, typed: str) -> str:
         """Keeps a user's words from ending a turn or opening another's. `plain` undoes it."""
-        return self._special.sub(lambda found: found[0][0] + _SEAM + found[0][1:], plain(typed))
+        return self.special_pattern.sub(lambda found: found[0][0] + _SEAM + found[0][1:], plain(typed))
 
     def all_as_text(self, typed: Any) -> Any:
         """The same for every text in a JSON value. Nor can parts of a message be joined into a special token."""
@@ -48,7 +50,7 @@ class Vocabulary:
             return self.as_text(typed) if isinstance(typed, str) else typed
         items = [self.all_as_text(each) for each in typed]
         texts = [each["text"] for each in items if isinstance(each, dict) and isinstance(each.get("text"), str)]
-        if len(texts) == len(items) and self._special.search("".join(text.strip() for text in texts)):
+        if len(texts) == len(items) and self.special_pattern.search("".join(text.strip() for text in texts)):
             return [{**each, "text": each["text"] + _SEAM} for each in items]
         return items
 
@@ -97,9 +99,6 @@ class Vocabulary:
         """The one that the text begins with."""
         added = ((name, token) for name, token in self.tokenizer.get_added_vocab().items() if name.strip())
         return max((each for each in added if text.startswith(each[0])), default=None)
-
-    def without_special(self, text: str) -> str:
-        return self._special.sub("", text)
 
 
 def plain(text: str) -> str:

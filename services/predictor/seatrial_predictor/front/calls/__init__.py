@@ -1,0 +1,1 @@
+"""Parses the tool calls that a model writes, in the syntax of its own chat template."""
