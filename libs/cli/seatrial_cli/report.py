@@ -103,10 +103,10 @@ def headline(run: RunReport, jaeger_url: str | None = None) -> Text:
     return Text.assemble((title, "bold"), *(f"\n{name:<9} {plain(fact)}" for name, fact in facts.items() if fact))
 
 
-def report(run: RunReport, jaeger_url: str | None = None) -> Group:
+def report(run: RunReport, jaeger_url: str | None = None, with_stages: bool = True) -> Group:
     """Format a run's whole report: the headline, a line for each stage, and each result's details."""
-    parts: list[RenderableType] = [headline(run, jaeger_url), ""]
-    for stage in dict.fromkeys([*run.flow.by_name, *run.outcomes, *run.progress]):
+    parts: list[RenderableType] = [headline(run, jaeger_url), *[""] * with_stages]
+    for stage in dict.fromkeys([*run.flow.by_name, *run.outcomes, *run.progress] if with_stages else []):
         if stage in run.outcomes:
             parts.append(stage_line(run.outcomes[stage]))
         if step := run.progress.get(stage):

@@ -1,6 +1,7 @@
 """`seatrial demo`."""
 
 import asyncio
+import re
 import tempfile
 import time
 from pathlib import Path
@@ -64,11 +65,18 @@ async def _tour(client: Client, repo: str, jaeger_url: str) -> None:
         raise _stopped_by(failed[0].reason)
 
     answer = await client.predict(given, _CONVERSATION)
-    out.print(plain(f"\nYou: {_QUESTION}\nAda: {answer.predictions[0]}\n"))
-    out.print(report(run, jaeger_url), "")
+    out.print(plain(f"\nYou: {_QUESTION}\nAda: {whole_sentences(answer.predictions[0])}\n"))
+    out.print(report(run, jaeger_url, with_stages=False), "")
 
     for action, goal in (("deactivate", Status.INACTIVE), ("teardown", Status.TORNDOWN)):
         await _retire(client, given, action, goal)
+
+
+def whole_sentences(reply: str) -> str:
+    """Return a reply up to its last whole sentence, or else its last whole word, since the token limit may cut it."""
+    if sentences := re.match(r"""(?s).*\D[.!?]["'\u201d)]*(?=\s|$)""", reply):
+        return sentences[0]
+    return reply.rsplit(maxsplit=1)[0] + " …" if " " in reply.strip() else reply
 
 
 async def _retire(client: Client, given: str, action: str, goal: Status) -> None:

@@ -175,10 +175,7 @@ class Quantizer:
         survey = await _served_before(run)
         artifact = await run.bus.get(Artifact, identity=survey.identity) if survey else None
         if not (survey and artifact and artifact.result and await self._is_whole(run, artifact.result)):
-            reward = survey.model_dump(include={"reward_commit", "reward_bytes"}) if survey else {}
-            survey = (await self._survey(run, pin_request(order, survey) if survey else order)).model_copy(
-                update=reward
-            )
+            survey = await self._survey(run, pin_request(order, survey) if survey else order)
         return (
             await run.bus.append_once(SurveyRecord(submission_id=run.id, run=run.number, survey=survey))
         ).event.survey
