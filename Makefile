@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# How many processes run the tests. The default is one for each core, and 0 runs them in pytest's own process.
-WORKERS ?= logical
+# How many processes run the tests. The default is one more than the cores, and 0 runs them in pytest's own process.
+WORKERS ?= auto
 PYTEST := $(BIN)/pytest --numprocesses $(WORKERS) --maxprocesses 8 --ignore tests/images --ignore tests/vllm
 
 # The tests start hundreds of processes, and each would otherwise compile the source anew.

@@ -1,5 +1,6 @@
 import asyncio
 import os
+import sys
 import uuid
 from pathlib import Path
 
@@ -45,6 +46,12 @@ if worker := os.getenv("PYTEST_XDIST_WORKER"):
 SYSTEM_FOLDERS = [Path(__file__).with_name(name) for name in ("system", "chaos", "cluster")]
 SHARED_SERVERS = ("plane", "stack")
 """Session fixtures that are too costly to start in every xdist worker."""
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """Use one worker more than there are cores, since a test spends part of its time waiting for servers."""
+    return len(os.sched_getaffinity(0)) + 1 if sys.platform == "linux" else os.cpu_count() + 1
 
 
 @pytest.hookimpl(tryfirst=True)

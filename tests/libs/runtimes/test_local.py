@@ -23,6 +23,7 @@ class TestLocalRuntime(JobContract, ServiceContract):
     @pytest.fixture
     async def runtime(self, monkeypatch, pytestconfig):
         monkeypatch.setenv("PYTHONPATH", str(pytestconfig.rootpath))
+        monkeypatch.setattr("seatrial_runtimes.local.runtime._PROBE_SECONDS", 1)  # A frozen service is found sooner.
         local = LocalRuntime(RuntimeSettings())
         yield local
         await local.halt()
