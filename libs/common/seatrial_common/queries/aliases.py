@@ -5,11 +5,11 @@ from collections import deque
 from collections.abc import Iterable
 
 from seatrial_common.contract.aliases import Alias, AliasRequested, is_alias_name
-from seatrial_common.contract.canaries import CanaryProgress
 from seatrial_common.contract.inbound import InvalidInputError, parse
 from seatrial_common.errors import SubmissionError
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.queries.submissions import members_of
+from seatrial_common.records.canaries import CanaryProgress
 from seatrial_common.records.indexes import AliasNames
 
 _HISTORY_LENGTH = 100

@@ -1,8 +1,11 @@
-"""The traffic that the gateways have counted for a canary."""
+"""The traffic that the gateways have counted for a canary, and the deployment manager's verdict on it."""
+
+from datetime import datetime
+from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from seatrial_common.contract.base import Event
+from seatrial_common.contract.base import Event, Record, now
 
 LATENCY_EDGES = [0.05 * 2 ** (step / 2) for step in range(28)]
 """In seconds, half an octave apart."""
@@ -38,3 +41,28 @@ class CanaryTraffic(Event):
     writer: str
     steps: dict[int, tuple[Traffic, Traffic]]
     """The incumbent's, and the candidate's."""
+
+
+class SideFigures(Record):
+    """The totals of one side of a canary, over all its steps so far."""
+
+    requests: int = 0
+    errors: int = 0
+    mean_seconds: float | None = None
+    thumbs_up: int = 0
+    thumbs_down: int = 0
+
+
+class CanaryProgress(Event):
+    """The deployment manager's latest verdict on a canary."""
+
+    SUBJECT = "seatrial.control.progress.{trial}"
+    STREAM = "CONTROL"
+
+    trial: int
+    step: int
+    verdict: Literal["holding", "passed", "worse"]
+    message: str
+    incumbent: SideFigures
+    candidate: SideFigures
+    time: datetime = Field(default_factory=now)

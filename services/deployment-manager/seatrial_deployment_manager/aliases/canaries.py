@@ -6,7 +6,6 @@ import structlog
 
 from seatrial_common.contract.aliases import Alias, Canary
 from seatrial_common.contract.base import now
-from seatrial_common.contract.canaries import CanaryProgress
 from seatrial_common.contract.events import StatusChanged
 from seatrial_common.contract.feedback import Rating
 from seatrial_common.contract.status import Status
@@ -14,7 +13,7 @@ from seatrial_common.errors import SubmissionError
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.messaging.leases import Lease
 from seatrial_common.queries.aliases import all_aliases
-from seatrial_common.records.canaries import CanaryTraffic, Traffic
+from seatrial_common.records.canaries import CanaryProgress, CanaryTraffic, Traffic
 from seatrial_deployment_manager.aliases import moves
 from seatrial_deployment_manager.aliases.evidence import CANDIDATE, INCUMBENT, Evidence, ThumbCounts, judge
 from seatrial_deployment_manager.aliases.lease import alias_lease

@@ -12,8 +12,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from seatrial_common.contract.aliases import Canary
-from seatrial_common.contract.canaries import SideFigures
-from seatrial_common.records.canaries import LATENCY_EDGES, Traffic
+from seatrial_common.records.canaries import LATENCY_EDGES, SideFigures, Traffic
 
 _RISKS = {"errors": 0.005, "latency": 0.001, "thumbs": 0.004}
 """The chance that each measure rolls back a model that is no worse. They add up to 1%."""
