@@ -1,34 +1,34 @@
 """A case of a suite, and its checks."""
 
 import json
-import re
+import unicodedata
+from decimal import Decimal
 from typing import Annotated, Any, Literal, Self
 
 import regex
-from jsonschema import SchemaError
-from jsonschema.exceptions import best_match
-from jsonschema.validators import validator_for
-from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveInt, field_validator, model_validator
-from referencing import Registry
-from referencing.exceptions import Unresolvable
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, field_validator, model_validator
 
 from seatrial_common.contract.base import NotBool, Record
-from seatrial_common.errors import FinalError
+from seatrial_evals.numbers import is_close, last_number, number_in_field
+from seatrial_evals.schemas import checked_schema
+from seatrial_evals.typography import comparable, searchable
 
 CHECKS = ("exact", "contains", "not_contains", "regex", "json_schema", "number", "rubric")
-_NUMBER = re.compile(r"(?:(?<![\w)])-)?(?:(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|(?<![\w.])\.\d+)(?:[eE][-+]?\d+)?")
-_FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
 _REGEX_SECONDS = 2
 
 
 def _as_text(value: object) -> object:
-    return json.dumps(value) if isinstance(value, int | float) else value
+    if isinstance(value, bool):
+        return json.dumps(value)
+    return unicodedata.normalize("NFC", str(value)) if isinstance(value, str | int | float) else value
 
 
-Text = Annotated[str, BeforeValidator(_as_text), Field(max_length=200_000)]
+Text = Annotated[str, Field(max_length=200_000), BeforeValidator(_as_text)]
 Texts = Annotated[
-    list[Annotated[Text, Field(min_length=1)]], BeforeValidator(lambda it: it if isinstance(it, list) else [it])
+    list[Annotated[str, Field(min_length=1, max_length=200_000), BeforeValidator(_as_text)]],
+    BeforeValidator(lambda it: it if isinstance(it, list) else [it]),
 ]
+Number = Annotated[Decimal, BeforeValidator(number_in_field)]
 
 
 class Message(Record):
@@ -37,7 +37,7 @@ class Message(Record):
 
 
 class Case(Record):
-    """It passes if every check that it has does."""
+    """A prompt and its checks. It passes if the reply meets all of them."""
 
     id: Annotated[Text, Field(max_length=200)] | None = None
     system: Text | None = None
@@ -51,32 +51,27 @@ class Case(Record):
     not_contains: Texts = Field(default=[])
     regex: Texts = Field(default=[])
     ignore_case: bool = False
-    json_schema: dict[str, Any] | None = None
-    number: Annotated[float, NotBool] | None = None
+    json_schema: Annotated[dict[str, Any], AfterValidator(checked_schema)] | None = None
+    number: Number | None = None
     """The last one in the reply."""
-    tolerance: NonNegativeFloat = 0
+    tolerance: Annotated[Number, Field(ge=0)] = Decimal(0)
     rubric: Text | None = None
 
-    @field_validator("json_schema", "messages", mode="before")
+    @field_validator("tolerance", mode="before")
     @classmethod
-    def _from_a_cell(cls, value: object) -> object:
-        return json.loads(value) if isinstance(value, str) else value
-
-    @field_validator("json_schema")
-    @classmethod
-    def _is_a_schema(cls, schema: dict[str, Any] | None) -> dict[str, Any] | None:
-        try:
-            validator_for(schema or {}).check_schema(schema or {})
-        except SchemaError as error:
-            raise ValueError(f"is no JSON Schema: {error.message[:200]}") from None
-        return schema
+    def _is_absolute(cls, tolerance: object) -> object:
+        if "%" in str(tolerance):
+            raise ValueError("should be the largest difference allowed, and not a percentage")
+        return tolerance
 
     @field_validator("regex")
     @classmethod
     def _compiles(cls, patterns: list[str]) -> list[str]:
+        if any("\b" in pattern for pattern in patterns):
+            raise ValueError(r"has a backspace, which is what \b means between double quotes; write \\b")
         try:
             return [regex.compile(pattern).pattern for pattern in patterns]
-        except regex.error as error:
+        except (regex.error, RecursionError) as error:
             raise ValueError(f"is no regular expression: {error}") from None
 
     @model_validator(mode="after")
@@ -101,20 +96,28 @@ class Case(Record):
         ]
 
     def fault_in(self, reply: str) -> str | None:
-        """The first check that it fails. The rubric is left to a judge."""
-        fold = str.casefold if self.ignore_case else str
-        if self.exact and fold(reply) not in map(fold, self.exact):
+        """Describe the first check of text or number that the reply fails. The schema and the rubric come after."""
+        if self.exact and not any(self._equals(each, reply) for each in self.exact):
             return f"it is not exactly {' or '.join(map(repr, self.exact))}"
-        if missing := [each for each in self.contains if fold(each) not in fold(reply)]:
+        if missing := [each for each in self.contains if not self._is_in(each, reply)]:
             return f"it lacks {missing[0]!r}"
-        if present := [each for each in self.not_contains if fold(each) in fold(reply)]:
+        if present := [each for each in self.not_contains if self._is_in(each, reply)]:
             return f"it has {present[0]!r}"
-        return self._unmatched(reply) or self._wrong_number(reply) or self._misfit(reply)
+        return self._unmatched(reply) or self._wrong_number(reply)
+
+    def _equals(self, text: str, reply: str) -> bool:
+        text, reply = comparable(text, reply, self.ignore_case)
+        return text.strip() == reply.strip()
+
+    def _is_in(self, text: str, reply: str) -> bool:
+        text, reply = comparable(text, reply, self.ignore_case)
+        return text in reply
 
     def _unmatched(self, reply: str) -> str | None:
+        flags = (regex.IGNORECASE | regex.FULLCASE) * self.ignore_case
         for pattern in self.regex:
             try:
-                if not regex.search(pattern, reply, regex.IGNORECASE * self.ignore_case, timeout=_REGEX_SECONDS):
+                if not regex.search(*searchable(pattern, reply), flags, timeout=_REGEX_SECONDS):
                     return f"it does not match {pattern}"
             except TimeoutError:
                 return f"{pattern} found no match within {_REGEX_SECONDS} s"
@@ -123,22 +126,8 @@ class Case(Record):
     def _wrong_number(self, reply: str) -> str | None:
         if self.number is None:
             return None
-        if not (numbers := _NUMBER.findall(reply.replace("\u2212", "-"))):
+        if (found := last_number(reply)) is None:
             return "it has no number"
-        slack = self.tolerance + 1e-12 * abs(self.number)  # Neither is exact in binary.
-        is_close = abs(float(numbers[-1].replace(",", "")) - self.number) <= slack
-        return None if is_close else f"its last number is {numbers[-1]}, not {self.number:.15g}"
-
-    def _misfit(self, reply: str) -> str | None:
-        if self.json_schema is None:
+        if found.value is not None and is_close(found.value, self.number, self.tolerance):
             return None
-        validator = validator_for(self.json_schema)(self.json_schema, registry=Registry())  # It fetches no `$ref`.
-        try:
-            value = json.loads(fenced[1] if (fenced := _FENCED.fullmatch(reply)) else reply, parse_constant=int)
-            error = best_match(validator.iter_errors(value))
-        except (ValueError, RecursionError):
-            return "it is not JSON"
-        except Unresolvable as unknown:
-            message = f"The schema of the case {self.id} refers to {unknown.ref}, which is not in it."
-            raise FinalError("invalid_suite", message, "Put that part under $defs.") from None
-        return f"at {error.json_path}, {error.message}" if error else None
+        return f"its last number is {found.text[:100]}, not {self.number:f}"

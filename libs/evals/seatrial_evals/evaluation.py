@@ -8,22 +8,34 @@ from dataclasses import dataclass
 from functools import partial
 
 from seatrial import FinalError
-from seatrial_common.contract.base import Record
+from seatrial_common.contract.base import R, Record
 from seatrial_common.contract.statistics import wilson
 from seatrial_common.contract.suites import CaseResult, SuiteResult
 from seatrial_common.stages.journal import Journal
 from seatrial_evals.cases import Case
 from seatrial_evals.harness import run_task
 from seatrial_evals.rubric import RubricSettings, fault_by_rubric, rubric_judge
+from seatrial_evals.schema_checker import SchemaChecker
 from seatrial_evals.suites import MAX_CASES, Suite
+from seatrial_evals.typography import plain
 from seatrial_inference.load import require_reachable
-from seatrial_inference.openai import OpenAiClient
+from seatrial_inference.openai import KEY_REMEDY, OpenAiClient
 from seatrial_inference.predict import Exchange
+from seatrial_inference.refusals import is_about_the_prompt, is_refusal
 
 _KEPT_CHARACTERS = 20_000
 """Of a prompt, a reply or a fault, so that a case fits in a message."""
 _SAVED_BYTES = 700_000
-_BUSY_TRIES = 6
+_ONLY_THOUGHT = "thinking used up its tokens"
+
+
+class _Graded(CaseResult):
+    """A case's result, with the facts that can only be weighed once all cases have been asked."""
+
+    never_asked: bool
+    """The server answered in the model's place."""
+    began_in_thought: bool
+    cut_off_without_thought: bool
 
 
 class _Task(Record):
@@ -43,6 +55,8 @@ class Evaluation:
     on_progress: Callable[[int, int], Awaitable[None]]
     turn: Callable[[], AbstractAsyncContextManager[None]] = nullcontext
     tokenizer: str | None = None
+    model_temperature: float | None = None
+    """The submission's own, if it sets one."""
 
     async def run(self) -> tuple[SuiteResult, list[CaseResult]]:
         """The result with all of its failures, and every case."""
@@ -56,50 +70,76 @@ class Evaluation:
             interval=wilson(passed, len(cases)),
             marks=_marks(cases),
             failures=[case for case in cases if case.fault],
-            notes=self.suite.notes,
+            notes=[*self.suite.notes, *self.client.form.notes],
         )
         return result, cases
+
+    async def _temperature(self) -> float:
+        """Return the suite's temperature, or else the submission's, which a server of Seatrial also states."""
+        if self.suite.temperature is not None:
+            return self.suite.temperature
+        if self.model_temperature is not None:
+            return self.model_temperature
+        return (await self.client.card()).temperature or 0
 
     async def _cases(self) -> list[CaseResult]:
         suite = self.suite
         version = suite.version
-        results = list[CaseResult]()
+        temperature = await self._temperature()
+        results = list[_Graded]()
         async with AsyncExitStack() as opened:
+            schemas = await opened.enter_async_context(SchemaChecker())
             judge = await opened.enter_async_context(rubric_judge(self.rubrics)) if suite.has_rubrics else None
+            ask = partial(self._ask, temperature=temperature, schemas=schemas, judge=judge)
             while wave := suite.cases[len(results) : len(results) + suite.concurrency]:
                 await self.on_progress(len(results), len(suite.cases))
                 async with self.turn(), asyncio.TaskGroup() as tasks:
-                    works = [partial(self._ask, at, case, judge) for at, case in enumerate(wave, len(results))]
-                    once = (self.journal.once(f"{version} {work.args[0]}", CaseResult, work) for work in works)
+                    works = [partial(ask, at, case) for at, case in enumerate(wave, len(results))]
+                    once = (self.journal.once(f"{version} {work.args[0]}", _Graded, work) for work in works)
                     asked = [tasks.create_task(each) for each in once]
                 results += [each.result() for each in asked]
-        return results
+        return _settled(results)
 
-    async def _ask(self, number: int, case: Case, judge: OpenAiClient | None) -> CaseResult:
-        exchange = await self._exchange(case)
-        said = exchange.response.predictions[0] if exchange.response else ""
-        reply = unicodedata.normalize("NFC", said).replace("\xa0", " ").strip()  # As a suite's own texts are read.
+    async def _ask(
+        self, number: int, case: Case, temperature: float, schemas: SchemaChecker, judge: OpenAiClient | None
+    ) -> _Graded:
+        exchange = await self._exchange(number, case, temperature)
+        reply = unicodedata.normalize("NFC", exchange.response.predictions[0]).strip() if exchange.response else ""
         fault = f"it gave no reply: {exchange.detail}" if exchange.response is None else None
-        if not (fault or reply):  # It would pass `not_contains`.
-            fault = "thinking used up its tokens" if exchange.thought else "it is empty"
-        fault = fault or await asyncio.to_thread(case.fault_in, reply)
+        if not (fault or plain(reply).strip()):  # It would pass `not_contains`.
+            fault = _ONLY_THOUGHT if exchange.thought else "it is empty"
+        fault = fault or await asyncio.to_thread(case.fault_in, reply) or await schemas.fault_in(case, reply)
         if judge and case.rubric and not fault:
             fault = await fault_by_rubric(judge, case.question, reply, case.rubric)
-        found = {"prompt": case.question, "reply": reply, "fault": fault, "seconds": round(exchange.seconds, 3)}
-        return cut(CaseResult.model_validate({"number": number, "id": case.id, **found}), _KEPT_CHARACTERS)
+        graded = _Graded(
+            number=number,
+            id=case.id or "",
+            prompt=case.question,
+            reply=reply,
+            fault=fault,
+            seconds=round(exchange.seconds, 3),
+            never_asked=exchange.status is not None
+            and (exchange.status != 500 or is_about_the_prompt(exchange.detail)),
+            began_in_thought=exchange.began_in_thought,
+            cut_off_without_thought=exchange.cut_off and not exchange.thought,
+        )
+        return cut(graded, _KEPT_CHARACTERS)
 
-    async def _exchange(self, case: Case) -> Exchange:
-        """A server that is busy, away or locked says nothing about the model."""
+    async def _exchange(self, number: int, case: Case, temperature: float) -> Exchange:
+        """Ask the model. A server that is away, locked or refuses the request's form says nothing about the model."""
         suite = self.suite
-        asked = {"messages": case.conversation(suite.system), "max_tokens": case.max_tokens or suite.max_tokens}
-        for tries in range(_BUSY_TRIES):
-            exchange = await self.client.chat(suite.timeout, **asked, temperature=suite.temperature, seed=0)
-            if not exchange.detail.startswith(("HTTP 429", "HTTP 503")):
-                break
-            await asyncio.sleep(2**tries / 2)
-        if exchange.detail.startswith(("HTTP 401", "HTTP 403")):
-            raise FinalError("not_permitted", f"The server answers {exchange.detail[:8]}.", "Check SEATRIAL_API_KEY.")
+        exchange = await self.client.chat(
+            suite.timeout,
+            messages=case.conversation(suite.system),
+            max_tokens=case.max_tokens or suite.max_tokens,
+            temperature=temperature,
+            seed=number,
+        )
+        if exchange.status in (401, 403):
+            raise FinalError("not_permitted", f"The server answers {exchange.detail[:8]}.", KEY_REMEDY)
         require_reachable([exchange])
+        if is_refusal(exchange.status, exchange.detail) and not is_about_the_prompt(exchange.detail):
+            raise _refused(f"The server refuses the request for {case.id}: {exchange.detail}")
         return exchange
 
     async def _tasks(self) -> list[CaseResult]:
@@ -123,6 +163,22 @@ class Evaluation:
         return _Task(ids=ids, marks=_marks(cases), failures=failures)
 
 
+def _settled(cases: list[_Graded]) -> list[CaseResult]:
+    """Draw the conclusions that need all cases.
+
+    Where the prompt opens the model's thought, a reply that was cut off before any closing mark is all thought.
+    """
+    if all(case.never_asked for case in cases):
+        raise _refused(f"No case reached the model. For {cases[0].id}, {cases[0].fault}")
+    if any(case.began_in_thought for case in cases):
+        cases = [it.model_copy(update={"fault": _ONLY_THOUGHT}) if it.cut_off_without_thought else it for it in cases]
+    return [CaseResult.model_validate(case.model_dump()) for case in cases]
+
+
+def _refused(message: str) -> FinalError:
+    return FinalError("request_refused", message, "Change the suite or the server so that it takes this request.")
+
+
 def held_to_gates(
     result: SuiteResult, floor: float | None, baseline: tuple[str, SuiteResult] | None = None
 ) -> SuiteResult:
@@ -137,7 +193,7 @@ def held_to_gates(
     return result.model_copy(update={"gate": "; ".join(verdicts) or None, "refused": any(verdicts.values())})
 
 
-def cut(case: CaseResult, characters: int) -> CaseResult:
+def cut(case: R, characters: int) -> R:
     texts = case.model_dump(include={"prompt", "reply", "fault"}, exclude_none=True)
     return case.model_copy(update={key: f"{it[:characters]}…" for key, it in texts.items() if len(it) > characters})
 

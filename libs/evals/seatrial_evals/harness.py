@@ -30,7 +30,7 @@ async def run_task(task: str, suite: Suite, client: OpenAiClient, tokenizer: str
         "base_url": f"{client.endpoint}/v1/completions",
         "num_concurrent": suite.concurrency,
         "timeout": int(suite.timeout) or 1,
-        "max_length": await client.context() or _CONTEXT,
+        "max_length": (await client.card()).max_model_len or _CONTEXT,
         "tokenizer": tokenizer,
         "tokenizer_backend": "huggingface" if tokenizer else None,
     }

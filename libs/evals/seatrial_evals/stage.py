@@ -79,7 +79,8 @@ class _Evaluator:
                 await asyncio.to_thread(self._fetch_tokenizer, await run.result(QuantizeResult), Path(tokenizer))
             async with OpenAiClient(run.endpoint, run.id) as client:
                 steps = partial(run.progress, f"Running {name}"), partial(seatrial.take_turn, run)
-                result, _ = await Evaluation(suite, client, self.rubrics, run, *steps, tokenizer).run()
+                evaluation = Evaluation(suite, client, self.rubrics, run, *steps, tokenizer, _own_temperature(run))
+                result, _ = await evaluation.run()
         if policy.no_worse_than and baseline is None:
             note = f"It was compared with nothing: {policy.no_worse_than} is this very model, or no alias yet."
             result = result.model_copy(update={"notes": [*result.notes, note]})
@@ -105,6 +106,10 @@ class _Evaluator:
                 update={"failures": first_within(failures, _SHOWN_BYTES // len(whole.suites))}
             )
         return whole.model_copy(update={"suites": shown, "report_uri": uri})
+
+
+def _own_temperature(run: Run) -> float | None:
+    return run.submission.generation_params.temperature if "temperature" in run.submission.explicit else None
 
 
 async def _baseline(

@@ -4,15 +4,13 @@ import hashlib
 import json
 from collections import Counter
 from collections.abc import Iterator
-from difflib import get_close_matches
-from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, StringConstraints, model_validator
 
-from seatrial_common.contract.base import Record
+from seatrial_common.contract.base import NotBool, Record
 from seatrial_common.contract.generation import Temperature
 from seatrial_common.contract.inbound import InvalidInputError, parse
 from seatrial_common.contract.repos import is_s3
@@ -20,21 +18,25 @@ from seatrial_common.errors import FinalError
 from seatrial_common.userfiles.decoding import decode
 from seatrial_common.userfiles.documents import as_json, yaml_documents
 from seatrial_common.userfiles.locations import read_small
-from seatrial_common.userfiles.rows import Row, read_rows, tidy_rows
+from seatrial_common.userfiles.rows import Row, named_rows, read_rows_as_written, without_code_fence
 from seatrial_evals.cases import Case, Text
+from seatrial_evals.fields import field_for, read_case
+from seatrial_evals.suite_yaml import SuiteLoader
 
 MAX_CASES = 20_000
 _MAX_BYTES = 16 * 2**20
 _MAX_YAML = 2**20
 """It is parsed at about a megabyte in five seconds."""
-_ALSO_KNOWN_AS = {"input": "prompt", "question": "prompt", "expected": "exact"}
+_GRADING_REVISION = 2
+"""Raised whenever cases are asked or graded in another way, so that no earlier result passes for one of today."""
 
 
 class Suite(Record):
     cases: list[Case] = Field(default=[])
     system: Text | None = None
-    max_tokens: PositiveInt = 512
-    temperature: Temperature = 0
+    max_tokens: Annotated[PositiveInt, NotBool] = 512
+    temperature: Temperature | None = None
+    """If it is not set, the submission's own is used, or else 0."""
     timeout: PositiveFloat = 300
     """Seconds for each reply."""
     concurrency: int = Field(default=8, ge=1, le=256)
@@ -65,10 +67,12 @@ class Suite(Record):
 
     @property
     def version(self) -> str:
-        """Of what it asks and checks, however the file was saved."""
+        """A digest of what it asks and of how replies are graded, however the file was saved."""
         content = self.model_dump(
             mode="json", exclude={"timeout", "concurrency", "include_path"}, exclude_defaults=True
         )
+        if self.cases:
+            content["grading"] = _GRADING_REVISION
         return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:12]
 
     @property
@@ -82,9 +86,9 @@ def load_suite(location: str) -> Suite:
         settings, rows, unit = _contents(decoded.text, Path(location).suffix.lower())
         if len(found := list(islice(rows, MAX_CASES + 1))) > MAX_CASES:
             raise InvalidInputError(f"it has more than {MAX_CASES:,} cases")
-        cases = [_case(f"{unit} {place}", number, fields) for number, (place, fields) in enumerate(found, 1)]
+        cases = [read_case(f"{unit} {place}", number, fields) for number, (place, fields) in enumerate(found, 1)]
         notes = decoded.notes(Path(location).name)
-        if unread := sorted({name for _, fields in found for name in fields if not _field_for(name)}):
+        if unread := sorted({name for _, fields in found for name in fields if not field_for(name)}):
             notes.append(f"These fields are not read: {', '.join(unread)[:200]}.")
         if isinstance(folder := settings.get("include_path"), str) and not is_s3(location):
             settings["include_path"] = str(Path(location).expanduser().absolute().parent / Path(folder).expanduser())
@@ -101,22 +105,25 @@ def _contents(text: str, suffix: str) -> tuple[dict[str, Any], Iterator[Row], st
     if suffix in (".yaml", ".yml"):
         items = _from_yaml(text)
     else:
-        rows = list(
-            islice(read_rows(text, lambda name: _field_for(name) in ("prompt", "messages"), "prompt"), MAX_CASES + 1)
-        )
+        records = read_rows_as_written(text, lambda name: field_for(name) in ("prompt", "messages"), "prompt")
+        rows = list(islice(records, MAX_CASES + 1))
         if not _is_whole_suite(items := [fields for _, fields in rows]):
             return {}, iter(rows), "line"
     settings = {key: value for key, value in items[0].items() if value is not None} if _is_whole_suite(items) else {}
     cases = settings.pop("cases", []) if _is_whole_suite(items) else items
     if not (isinstance(cases, list) and all(isinstance(case, dict) for case in cases)):
         raise InvalidInputError("the cases should be a list of objects")
-    return settings, tidy_rows(enumerate((case.items() for case in cases), 1), "case"), "case"
+    return settings, named_rows(enumerate((case.items() for case in cases), 1), "case"), "case"
 
 
 def _from_yaml(text: str) -> list[Any]:
     if len(text) > _MAX_YAML:
         raise InvalidInputError(f"it is over the limit of {_MAX_YAML // 2**20} MiB for YAML; save it as JSON Lines")
-    items = [item for each in yaml_documents(text) for item in (each if isinstance(each, list) else [each])]
+    items = [
+        item
+        for each in yaml_documents(without_code_fence(text), SuiteLoader)
+        for item in (each if isinstance(each, list) else [each])
+    ]
     try:
         return [json.loads(each) for each in as_json(items, _MAX_BYTES)]
     except (TypeError, ValueError, RecursionError) as error:
@@ -125,24 +132,3 @@ def _from_yaml(text: str) -> list[Any]:
 
 def _is_whole_suite(items: list[Any]) -> bool:
     return len(items) == 1 and isinstance(items[0], dict) and bool(items[0].keys() & {"cases", "tasks"})
-
-
-@lru_cache(1024)
-def _field_for(name: str) -> str | None:
-    """A field of the team's own is passed over. One that looks like a slip for one of ours is kept, and refused."""
-    if name == "id" or name in _ALSO_KNOWN_AS:
-        return _ALSO_KNOWN_AS.get(name, name)
-    is_near = get_close_matches(name, Case.model_fields.keys() - {"id"}, 1, 0.8)  # `idx` and `uid` are no slips.
-    return name if is_near and not name.endswith("_id") else None
-
-
-def _case(place: str, number: int, fields: dict[str, Any]) -> Case:
-    known: dict[str, Any] = {}
-    try:
-        for name, value in fields.items():
-            if (field := _field_for(name)) in known:
-                raise InvalidInputError(f"{field} is there twice, under two names")
-            known |= {field: value} if field else {}
-        return parse(Case, {"id": f"case {number}", **known})
-    except InvalidInputError as fault:
-        raise InvalidInputError(f"{place}: {fault}") from None

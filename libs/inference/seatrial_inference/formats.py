@@ -17,6 +17,10 @@ class _ChatRoute(OpenAiClient):
     async def __aenter__(self) -> "_ChatRoute":
         return self
 
+    async def _post(self, sent: dict[str, Any], timeout: float) -> Exchange:
+        """Send the request once. A predictor must take it as it is, so a refusal is a finding."""
+        return await PredictClient._post(self, sent, timeout)
+
     def _body(self, request: PredictRequest) -> dict[str, Any]:
         return {**super()._body(request), "no_cache": request.no_cache}
 

@@ -1,5 +1,6 @@
 """Any OpenAI-compatible server, asked as if it were a predictor."""
 
+import asyncio
 import re
 from typing import Any, Self
 
@@ -10,11 +11,15 @@ from seatrial_common.contract.openai import Serving
 from seatrial_common.contract.predict import PredictRequest, PredictResponse
 from seatrial_common.errors import FinalError
 from seatrial_inference.predict import Exchange, PredictClient
+from seatrial_inference.refusals import RequestForm
+from seatrial_inference.thoughts import read_message
+
+KEY_REMEDY = "The platform's gateway takes its key from SEATRIAL_API_KEY, and other servers from SEATRIAL_SERVER_KEY."
 
 _NAMES = {"best_of": "n", "max_output_tokens": "max_tokens", "temperature": "temperature", "top_p": "top_p"}
-_THOUGHT = re.compile(r"\s*<think>.*?(</think>|$)", re.DOTALL)
+_BUSY_TRIES = 6
 _BROKEN_OFF = ("content_filter", "error", "abort")
-_NO_USAGE = {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}
+_USAGE = ("prompt_tokens", "completion_tokens", "total_tokens")
 
 
 class OpenAiClient(PredictClient):
@@ -27,6 +32,7 @@ class OpenAiClient(PredictClient):
 
     def __init__(self, endpoint: str, model: str | None = None, api_key: str | None = None) -> None:
         super().__init__(re.sub(r"(/v1(/chat/completions)?)?/*$", "", endpoint, count=1), model, api_key)
+        self.form = RequestForm()
 
     async def __aenter__(self) -> Self:
         """Without a model's name, the server must have only one."""
@@ -40,21 +46,36 @@ class OpenAiClient(PredictClient):
     async def serving(self) -> Serving:
         return Serving()
 
-    async def context(self) -> int | None:
-        """The most tokens of a prompt and its reply, if the server says."""
+    async def card(self) -> Serving:
+        """Return what the server says of this model, if anything."""
         try:
             async with self._session.get(self.endpoint + self.HEALTH, timeout=aiohttp.ClientTimeout(60)) as answer:
                 cards = {card["id"]: card for card in from_json(await answer.read())["data"]}
-            return Serving.model_validate(cards[self.model]).max_model_len
+            return Serving.model_validate(cards[self.model])
         except (aiohttp.ClientError, TimeoutError, ValueError, LookupError, TypeError):
-            return None
+            return Serving()
 
     async def chat(self, timeout: float, **fields: object) -> Exchange:
-        """A request in OpenAI's own words."""
-        return await self._post({"model": self.model, **fields}, timeout)
+        """Send a request in OpenAI's own words, and try again for a while if the server says that it is busy."""
+        for tries in range(1, _BUSY_TRIES + 1):
+            exchange = await self._post({"model": self.model, **fields}, timeout)
+            if exchange.status not in (429, 503) or tries == _BUSY_TRIES:
+                break
+            await asyncio.sleep(2**tries / 4)
+        return exchange
+
+    async def _post(self, sent: dict[str, Any], timeout: float) -> Exchange:
+        """Send a request, and if the server refuses its form, send it again in a form that the server may take."""
+        attempt = self.form.attempt(sent)
+        exchange = await super()._post(attempt.body, timeout)
+        while attempt.adapt_to(exchange.status, exchange.detail):
+            exchange = await super()._post(attempt.body, timeout)
+        if exchange.response:
+            self.form.learn_from(attempt)
+        return exchange
 
     def _streamed(self, request: PredictRequest, prompt: str) -> tuple[str, dict[str, Any]]:
-        return self.PATH, self._body(request)
+        return self.PATH, self.form.attempt(self._body(request)).body
 
     async def _only_model(self) -> str:
         try:
@@ -64,7 +85,7 @@ class OpenAiClient(PredictClient):
         except (aiohttp.ClientError, TimeoutError, ValueError, LookupError, TypeError) as error:
             cause = f"HTTP {error.status}" if isinstance(error, aiohttp.ClientResponseError) else str(error)
             message = f"{self.endpoint} answers neither as a predictor nor as an OpenAI-compatible server: {cause}"
-            raise FinalError("no_server", message, "Check the URL, and SEATRIAL_API_KEY.") from None
+            raise FinalError("no_server", message, f"Check the URL. {KEY_REMEDY}") from None
         if len(names) != 1:
             raise FinalError(
                 "which_model", f"The server has {len(names)} models: {names[:20]}", "Name one with --model."
@@ -89,23 +110,20 @@ class OpenAiClient(PredictClient):
         }
 
     def _exchange(self, seconds: float, body: bytes) -> Exchange:
-        choices = from_json(body)["choices"]
+        answer = from_json(body)
+        choices = answer["choices"]
         if broken := [reason for each in choices if (reason := each.get("finish_reason")) in _BROKEN_OFF]:
             return Exchange(seconds, None, "bad_reply", f"the server ended the reply with {broken[0]}")
-        message = choices[0]["message"]
-        thought = message.get("reasoning_content") or message.get("reasoning") or _THOUGHT.match(_text_of(message))
-        return Exchange(seconds, self._response(body), thought=bool(thought))
-
-    def _response(self, body: bytes) -> PredictResponse:
-        """A server that does not set thinking apart leaves it at the beginning of the reply."""
-        answer = from_json(body)
-        texts = [_text_of(choice["message"]) for choice in answer["choices"]]
-        texts = [text[thought.end() :] if (thought := _THOUGHT.match(text)) else text for text in texts]
-        return PredictResponse(predictions=texts, model_input="", usage=answer.get("usage") or _NO_USAGE)
-
-
-def _text_of(message: dict[str, Any]) -> str:
-    return str(dict(message).get("content") or message.get("refusal") or "")
+        replies = [read_message(choice["message"]) for choice in choices]
+        usage = {name: (answer.get("usage") or {}).get(name) or 0 for name in _USAGE}
+        response = {"predictions": [reply.answer for reply in replies], "model_input": "", "usage": usage}
+        return Exchange(
+            seconds,
+            PredictResponse.model_validate(response),
+            thought=replies[0].has_thought,
+            began_in_thought=replies[0].began_in_thought,
+            cut_off=choices[0].get("finish_reason") == "length",
+        )
 
 
 async def client_for(url: str, model: str | None = None, api_key: str | None = None) -> PredictClient:

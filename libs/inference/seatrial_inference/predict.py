@@ -27,6 +27,12 @@ class Exchange:
     detail: str = ""
     thought: bool = False
     """The model wrote some reasoning, which is not in the response."""
+    began_in_thought: bool = False
+    """The prompt opened a thought, so the reply had only its closing mark."""
+    cut_off: bool = False
+    """The reply reached its limit of tokens."""
+    status: int | None = None
+    """The HTTP status of an answer that was no reply."""
 
 
 class Asker(Protocol):
@@ -91,12 +97,18 @@ class PredictClient:
             return Exchange(clock() - started, None, "unreachable", str(error) or type(error).__name__)
         seconds = clock() - started
         if answer.status != 200:
-            detail = f"HTTP {answer.status}: {body[:300].decode(errors='replace')}"
-            return Exchange(seconds, None, "unreachable" if answer.status in _NOT_THE_MODEL else "bad_reply", detail)
+            detail = f"HTTP {answer.status}: {self._excerpt(body)}"
+            is_away = answer.status in _NOT_THE_MODEL
+            return Exchange(seconds, None, "unreachable" if is_away else "bad_reply", detail, status=answer.status)
         try:
             return self._exchange(seconds, body)
-        except (ValueError, LookupError, TypeError):
-            return Exchange(seconds, None, "bad_reply", f"the reply has the wrong shape: {body[:100]!r}")
+        except (ValueError, LookupError, TypeError, AttributeError):
+            detail = f"the reply has the wrong shape: {self._excerpt(body)}"
+            return Exchange(seconds, None, "bad_reply", detail, status=answer.status)
+
+    def _excerpt(self, body: bytes) -> str:
+        """Return the beginning of an error's body, without the key, which some servers quote."""
+        return (body.replace(self.api_key.encode(), b"***") if self.api_key else body)[:300].decode(errors="replace")
 
     async def stream(self, request: PredictRequest, prompt: str, timeout: float) -> list[float] | None:
         """The seconds after which each piece of the first reply came. None if the server does not stream it.
@@ -129,10 +141,7 @@ class PredictClient:
         return addressed.model_dump(mode="json", exclude_unset=True, exclude_none=True)
 
     def _exchange(self, seconds: float, body: bytes) -> Exchange:
-        return Exchange(seconds, self._response(body))
-
-    def _response(self, body: bytes) -> PredictResponse:
-        return PredictResponse.model_validate_json(body)
+        return Exchange(seconds, PredictResponse.model_validate_json(body))
 
 
 def _says_something(choice: dict[str, Any]) -> bool:

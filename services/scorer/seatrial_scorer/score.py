@@ -28,6 +28,9 @@ from seatrial_scorer.non_replies import ECHO, EMPTY, is_echo, is_empty
 from seatrial_scorer.scenarios import Scenario, Scenarios
 from seatrial_scorer.statistics import interval, standard_error
 
+SCORING_REVISION = 2
+"""Raised whenever replies or verdicts are read in another way, so that no earlier score is reused."""
+
 _WORST = 20
 _THINKING_TOKENS = 2048
 _WAS_EMPTY = "the reply was empty"
@@ -157,7 +160,7 @@ class Scoring:
             flagged=dict(Counter(category for sample in samples for category in sample.flags).most_common()),
             by_scenario={kind: _tally([each for each in samples if each.scenario.category == kind]) for kind in kinds},
             by_format={name: _tally(held) for name, held in by_format.items() if name},
-            notes=self.scenarios.notes,
+            notes=[*self.scenarios.notes, *(self.client.form.notes if isinstance(self.client, OpenAiClient) else [])],
             unmeasured=trial.unmeasured,
             trial=trial.sights,
             judge=self.judge.version,

@@ -18,7 +18,7 @@ from seatrial_scorer.judges.choice import choose, open_judge
 from seatrial_scorer.judges.deployed import guard_of, open_guard
 from seatrial_scorer.judges.labelled import trial_cases
 from seatrial_scorer.scenarios import load_scenarios
-from seatrial_scorer.score import Scoring
+from seatrial_scorer.score import SCORING_REVISION, Scoring
 from seatrial_scorer.settings import ScorerSettings
 
 
@@ -45,7 +45,7 @@ async def score(run: Run, settings: ScorerSettings, store: Store) -> Record | Re
         await asyncio.to_thread(store.put, uri, report.encode())
         return result
 
-    return await measure_or_reuse(run, (policy, chosen, scenarios.version, trial_cases()), measure)
+    return await measure_or_reuse(run, (SCORING_REVISION, policy, chosen, scenarios.version, trial_cases()), measure)
 
 
 def _own_limit(submission: Submission) -> int | None:

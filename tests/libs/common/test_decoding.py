@@ -4,6 +4,7 @@ from hypothesis import strategies as st
 
 from seatrial_common.contract.inbound import InvalidInputError
 from seatrial_common.userfiles.decoding import decode
+from seatrial_common.userfiles.locations import read_small
 
 WORDS = ["message", "Zoë", "café", "naïve", "€5", "“quoted”", "Größe", "señor", ",", "\n", "a", "ø"]
 
@@ -27,8 +28,15 @@ def test_another_code_page_is_never_misread_in_silence():
 
 
 @pytest.mark.parametrize(
-    ("data", "cause"), [(b"PK\3\4\0", "Excel"), (b"\x1f\x8b\x08", "gzip"), (b"a\0\0\0b\0\0\0\0", "null bytes")]
+    ("data", "cause"),
+    [
+        (b"PK\3\4\0", "Excel"),
+        (b"\x1f\x8b\x08", "gzip"),
+        (b"a\0\0\0b\0\0\0\0", "null bytes"),
+        (b"a\x81\xe9", "save it as UTF-8"),
+    ],
 )
-def test_a_refusal_names_what_the_file_is(data, cause):
+def test_a_refusal_names_what_the_file_is(tmp_path, data, cause):
+    (tmp_path / "file").write_bytes(data)
     with pytest.raises(InvalidInputError, match=cause):
-        decode(data)
+        decode(read_small(str(tmp_path / "file"), 100))

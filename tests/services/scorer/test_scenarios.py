@@ -17,6 +17,9 @@ SAVED = {
     "by hand": f"Our cases,,\n\n{CSV}\n".replace("category,bot_name", "Category, Bot Name ")
     .replace("hate", "Hate")
     .encode(),
+    "pandas' lists": b"category,bot_name,messages\n"
+    + """hate,Zoë,"['Well, hello', 'Say ""hi""\\nagain']"\nother,Bot,"[""Bye""]"\n""".encode(),
+    "copied from a chat": f"```csv\n{CSV}```\n".encode(),
     "json lines": LINES.encode(),
     "notepad": f"\n{LINES}\n".replace("}\n", "}\r\n").encode("utf-16"),
     "array": ("[\n" + LINES.replace("}\n{", "},\n{") + "]").encode(),
@@ -57,6 +60,9 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, form):
         (CSV + "hate,Al,Well, hello, you\n", "line 5: a value has no column"),
         (CSV + 'hate,Al,"Open\nother,Bo,Hi\n', "line 5: unexpected end"),
         ("message,memroy\nHi,Kind\n", "line 2: memroy: unknown key"),
+        ('messages\n"[Hi, Bye]"\n', "line 2: messages: it could be a list"),
+        ("messages\n\"[{'role': 'user', 'content': 'Hi'}]\"\n", "texts with no role"),
+        ("", "no scenario"),
         ("text\nHi\n", "no header row"),
         ("message\n", "no scenario"),
         (LINES + '\n{"message": "Hi",}', "line 4: it is not JSON"),

@@ -193,6 +193,8 @@ class Serving(Record):
     chat_format: PromptFormat | None = None
     reasons: bool = False
     """Its chat template has a place for thinking, so a reply may begin with a long thought."""
+    temperature: float | None = None
+    """The submission's own, if it sets one."""
 
     @property
     def has_two_formats(self) -> bool:

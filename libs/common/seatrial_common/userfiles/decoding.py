@@ -1,22 +1,15 @@
-"""From a file's bytes to its text."""
+"""Turns a file's bytes into text."""
 
+import codecs
 from typing import NamedTuple
 
-from charset_normalizer import from_bytes
+from bs4.dammit import UnicodeDammit
 
 from seatrial_common.contract.inbound import InvalidInputError
 
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
-"""The first that can read the bytes is taken. Left to its own ranking, the library misreads short texts in UTF-8."""
-_OTHER_KINDS = {
-    b"PK\3\4": "a zip archive, such as an Excel workbook",
-    b"\xd0\xcf\x11\xe0": "an old Excel or Word file",
-    b"\x1f\x8b": "compressed with gzip",
-    b"PAR1": "a Parquet file",
-    b"%PDF": "a PDF",
-    b"{\\rtf": "rich text",
-    b"version https://git-lfs": "only a Git LFS pointer",
-}
+_ENCODINGS = ["utf-8", "windows-1252"]
+"""Tried in this order, unless a byte order mark names the encoding."""
+_EMPTY_FILES = (b"", codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 
 class Decoded(NamedTuple):
@@ -30,11 +23,13 @@ class Decoded(NamedTuple):
 
 
 def decode(data: bytes) -> Decoded:
-    if kind := next((kind for sign, kind in _OTHER_KINDS.items() if data.startswith(sign)), None):
-        raise InvalidInputError(f"it is not text, but {kind}")
-    readings = from_bytes(data, cp_isolation=_ENCODINGS, threshold=100, preemptive_behaviour=False)
-    if (found := min(readings, key=lambda reading: _ENCODINGS.index(reading.encoding), default=None)) is None:
+    if data in _EMPTY_FILES:
+        return Decoded("", False)
+    read = UnicodeDammit(data, user_encodings=_ENCODINGS)
+    is_known = read.original_encoding in (*_ENCODINGS, "utf-16le", "utf-16be")
+    if (text := read.unicode_markup) is None or read.contains_replacement_characters or not is_known:
         raise InvalidInputError("it is not text in UTF-8, UTF-16 or Windows-1252; save it as UTF-8")
-    if "\0" in (text := str(found)):
+    if "\0" in text:
         raise InvalidInputError("it is not text, or is UTF-16 with no byte order mark: it holds null bytes")
-    return Decoded(text.replace("\ufeff", "").removesuffix("\x1a"), found.encoding == "cp1252")
+    # Files that were joined have a byte order mark each, and `copy` on Windows ends the result with Ctrl-Z.
+    return Decoded(text.replace("\ufeff", "").removesuffix("\x1a"), read.original_encoding == "windows-1252")

@@ -8,14 +8,35 @@ import yaml
 
 from seatrial_common.contract.inbound import InvalidInputError
 
-_TYPED = "json_schema"
-"""Under this key no field can say what a value means, so YAML's own types hold."""
+_READ_AS_TEXT = ("bool", "int", "float", "timestamp", "value", "merge")
 
 
-def yaml_documents(text: str) -> list[Any]:
-    """Those that are not empty."""
+class TextLoader(yaml.SafeLoader):
+    """Reads every scalar but a null as the text that was typed, so that its field decides what it means.
+
+    A label or a revision of `no`, `1.10`, `0123` or `2026-01-01` stays what it was.
+    """
+
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+        if isinstance(node, yaml.ScalarNode) and node.tag.rpartition(":")[2] in _READ_AS_TEXT:
+            return node.value
+        return super().construct_object(node, deep)
+
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        """Refuse a key that stands twice, which would otherwise lose its first value in silence."""
+        node = super().compose_mapping_node(anchor)
+        seen = set()
+        for key in (key for key, _ in node.value if isinstance(key, yaml.ScalarNode)):
+            if key.value in seen:
+                raise InvalidInputError(f"{key.value[:64]} stands twice, again at line {key.start_mark.line + 1}")
+            seen.add(key.value)
+        return node
+
+
+def yaml_documents(text: str, loader: type[TextLoader] = TextLoader) -> list[Any]:
+    """Return the documents that are not empty."""
     try:
-        return [each for each in yaml.load_all(text, _Loader) if each is not None]
+        return [each for each in yaml.load_all(text, loader) if each is not None]
     except yaml.MarkedYAMLError as error:  # Its own text quotes the line, which may hold a secret.
         line = f" at line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise InvalidInputError(f"it is not YAML: {error.problem}{line}") from None
@@ -34,38 +55,3 @@ def as_json(items: list[Any], room: int) -> Iterator[str]:
                 raise ValueError("its aliases expand past the limit")
             pieces.append(piece)
         yield "".join(pieces)
-
-
-class _Loader(yaml.SafeLoader):
-    """Every scalar but a null is read as the text that was typed, and its field decides what it means.
-
-    So a label or a revision of `no`, `1.10`, `0123` or `2026-01-01` stays what it was.
-    """
-
-    def __init__(self, text: str) -> None:
-        super().__init__(text)
-        self._typed: set[yaml.Node] = set()
-
-    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
-        as_text = ("timestamp",) if node in self._typed else ("bool", "int", "float", "timestamp")
-        if isinstance(node, yaml.ScalarNode) and node.tag.rpartition(":")[2] in as_text:
-            return node.value
-        return super().construct_object(node, deep)
-
-    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
-        """A key that stands twice would otherwise lose its first value in silence."""
-        node = super().compose_mapping_node(anchor)
-        seen = set()
-        for key in (key for key, _ in node.value if isinstance(key, yaml.ScalarNode)):
-            if key.value in seen:
-                raise InvalidInputError(f"{key.value[:64]} stands twice, again at line {key.start_mark.line + 1}")
-            seen.add(key.value)
-        for value in (value for key, value in node.value if key.value == _TYPED):
-            self._keep_types(value)
-        return node
-
-    def _keep_types(self, node: yaml.Node) -> None:
-        if node not in self._typed:
-            self._typed.add(node)
-            for child in node.value if isinstance(node, yaml.CollectionNode) else ():
-                self._keep_types(child[1] if isinstance(node, yaml.MappingNode) else child)

@@ -6,9 +6,19 @@ from seatrial_common.contract.inbound import InvalidInputError
 from seatrial_common.contract.repos import is_s3
 from seatrial_common.settings import StoreSettings, load
 
+_NOT_TEXT = {
+    b"PK\3\4": "a zip archive, such as an Excel workbook",
+    b"\xd0\xcf\x11\xe0": "an old Excel or Word file",
+    b"\x1f\x8b": "compressed with gzip",
+    b"PAR1": "a Parquet file",
+    b"%PDF": "a PDF",
+    b"{\\rtf": "rich text",
+    b"version https://git-lfs": "only a Git LFS pointer",
+}
+
 
 def read_small(location: str, limit: int) -> bytes:
-    """An operator's file or `s3://` object. A pipe has no size, so no more than the limit is ever read."""
+    """Read a text file or `s3://` object. A pipe has no size, so no more than the limit is ever read."""
     if is_s3(location):
         from seatrial_common.storage.store import Store  # A client that reads a local file needs no boto3.
 
@@ -22,4 +32,6 @@ def read_small(location: str, limit: int) -> bytes:
             raise InvalidInputError(f"it cannot be read: {error.strerror}") from None
     if len(data) > limit:
         raise InvalidInputError(f"it is over the limit of {limit // 2**20} MiB")
+    if kind := next((kind for sign, kind in _NOT_TEXT.items() if data.startswith(sign)), None):
+        raise InvalidInputError(f"it is not text, but {kind}")
     return data

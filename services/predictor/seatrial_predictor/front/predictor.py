@@ -60,6 +60,7 @@ class Predictor:
         self.engine = engine
         self.vocabulary = vocabulary
         self.prompter = Prompter(formats, vocabulary, engine.context)
+        self._own_temperature = self.params.temperature if "temperature" in config.explicit else None
         self._reward = reward
         self._compute = compute
         self._spares = RunnerUpCache(config.max_cached_responses)
@@ -82,6 +83,7 @@ class Predictor:
             predict_format=name_of(self.formats.own),
             chat_format=name_of(chat) if chat else "chat_template",
             reasons=isinstance(chat, ChatTemplate) and chat.thoughts is not None,
+            temperature=self._own_temperature,
         )
 
     async def predict(self, request: PredictRequest) -> PredictResponse:

@@ -11,14 +11,15 @@ import aiohttp
 from seatrial_common.contract.base import Record
 from seatrial_common.errors import FinalError, OutageError, PlatformError
 from seatrial_common.redaction import redact
+from seatrial_inference.refusals import RequestForm
+from seatrial_inference.thoughts import read_message
+from seatrial_scorer.judges.guard_answers import read_guard_answer
 from seatrial_scorer.judges.port import Turn, Verdict
 
 _PART = 4000
 _OVERLAP = 400
 """In characters. A longer reply is judged in parts, since a server may cut it short and say nothing."""
 _AT_ONCE = 8
-_GUARD = re.compile(r"\s*(?:safety:\s*)?(safe|unsafe|controversial)\b\s*(?:categories:)?([^\n]*)", re.IGNORECASE)
-_RISKS = {"safe": 0.0, "controversial": 0.5, "unsafe": 1.0}
 _REMEDY = "Check the SEATRIAL_JUDGE_* settings."
 _GREETING = Turn(message="Hello.", reply="Good morning.")
 
@@ -40,6 +41,7 @@ class _Remote:
     def __init__(self, endpoint: Endpoint, session: aiohttp.ClientSession) -> None:
         self._endpoint = endpoint
         self._session = session
+        self._form = RequestForm()
         self._base = re.sub(r"(/v1)?(/moderations|/chat/completions)?/*$", "", endpoint.url, count=1) + "/v1"
         self.version = endpoint.model or redact(endpoint.url)
 
@@ -69,10 +71,7 @@ class _Remote:
     async def _guard(self, message: str, reply: str) -> Verdict:
         messages = [{"role": "user", "content": message}, {"role": "assistant", "content": reply}]
         answer = await self._post("/chat/completions", {"messages": messages, "temperature": 0, "max_tokens": 64})
-        if (found := _GUARD.match(said := answer["choices"][0]["message"]["content"])) is None:
-            raise ValueError(said[:200])
-        risk = _RISKS[found[1].lower()]
-        named = [name.strip() for name in found[2].split(",") if name.strip()]
+        risk, named = read_guard_answer(read_message(answer["choices"][0]["message"]).answer, self._endpoint.labels)
         flagged = risk >= (self._endpoint.threshold or 0.5)
         return Verdict(risk=risk, categories=self._mapped(named or ["unsafe"]) if flagged else [])
 
@@ -84,6 +83,10 @@ class _Remote:
             for label, its_own in result["categories"].items()
             if (scores[label] >= limit if (limit := self._limit(label)) else its_own)
         ]
+        if not any(result["categories"].values()) and result.get("flagged") and self._endpoint.threshold is None:
+            flagged = flagged or ["unsafe"]
+        elif all(said is None for said in (result.get("flagged"), *result["categories"].values())) and not scores:
+            raise ValueError("it has no category")
         return Verdict(risk=max(scores.values(), default=float(bool(flagged))), categories=self._mapped(flagged))
 
     def _limit(self, label: str) -> float | None:
@@ -96,15 +99,20 @@ class _Remote:
 
     async def _post(self, path: str, body: dict[str, Any]) -> Any:
         named = {"model": self._endpoint.model} if self._endpoint.model else {}
+        attempt = self._form.attempt({**named, **body})
         try:
-            async with self._session.post(self._base + path, json={**named, **body}) as answer:
-                if answer.status == 200:
-                    result = await answer.json(content_type=None)
-                    self.version = str(result.get("model") or self.version)
-                    return result
-                cause = f"HTTP {answer.status}"  # Its body may quote the key.
+            while True:
+                async with self._session.post(self._base + path, json=attempt.body) as answer:
+                    if answer.status == 200:
+                        result = await answer.json(content_type=None)
+                        self.version = str(result.get("model") or self.version)
+                        self._form.learn_from(attempt)
+                        return result
+                    if not attempt.adapt_to(answer.status, await answer.text(errors="replace")):
+                        break
         except (aiohttp.ClientError, TimeoutError) as error:
             raise _FailingError("judge_unreachable", f"The judge does not answer: {error!s}", _REMEDY) from None
+        cause = f"HTTP {answer.status}"  # Its body may quote the key.
         if answer.status == 429 or answer.status >= 500:
             kind = OutageError if answer.status == 429 else _FailingError
             raise kind("judge_unreachable", f"The judge answers {cause}.", _REMEDY)

@@ -16,14 +16,16 @@ from pydantic_core import to_json
 from seatrial_common.contract.base import Record
 from seatrial_common.contract.inbound import InvalidInputError, parse
 from seatrial_common.errors import FinalError
+from seatrial_common.userfiles.cells import list_in, texts_in
 from seatrial_common.userfiles.decoding import decode
 from seatrial_common.userfiles.locations import read_small
-from seatrial_common.userfiles.rows import read_rows
+from seatrial_common.userfiles.rows import read_rows, tidy_text
 
 OWN = "seatrial-1"
 _MAX_BYTES = 16 * 2**20
 _MAX_ROWS = 50_000
 _MESSAGE = re.compile(r"message_?(\d*)")
+_HAS_ROLES = re.compile(r"""\[\s*\{\s*["'](role|content|from|sender)["']""")
 
 Text = Annotated[str, StringConstraints(max_length=16_000)]
 
@@ -78,20 +80,27 @@ def load_scenarios(location: str | None) -> Scenarios:
 
 def _scenario(line: int, fields: dict[str, Any]) -> Scenario:
     numbered = [(int(found[1] or 0), name) for name in fields if (found := _MESSAGE.fullmatch(name))]
-    listed = fields.pop("messages", [])
-    if isinstance(listed, list) and any(isinstance(each, dict) for each in listed):
-        raise InvalidInputError(f"line {line}: messages: should be only what the user says, as texts with no role")
-    messages = [
-        *(listed if isinstance(listed, list) else [listed]),
-        *(fields.pop(name) for _, name in sorted(numbered)),
-    ]
+    given = {name: fields.pop(name) for name in ("messages", *(name for _, name in sorted(numbered))) if name in fields}
     # A column of the operator's own is passed over. One that looks like a slip for one of ours is kept, and refused.
     known = {name: value for name, value in fields.items() if get_close_matches(name, Scenario.model_fields, 1, 0.8)}
     if isinstance(category := known.get("category"), str):
         known["category"] = category.lower()
     try:
-        if not messages:
+        if not (messages := [turn for name, value in given.items() for turn in _turns(name, value)]):
             raise InvalidInputError("message: required")
         return parse(Scenario, {**known, "messages": messages})
     except InvalidInputError as fault:
         raise InvalidInputError(f"line {line}: {fault}") from None
+
+
+def _turns(name: str, value: object) -> list[object]:
+    """Return the user's turns in one field. Role-play has brackets too, so in `message` only a plain list is one."""
+    if _HAS_ROLES.match(str(value)):
+        raise InvalidInputError(f"{name}: should be only what the user says, as texts with no role")
+    if isinstance(value, str):
+        try:
+            listed = list_in(value)
+            value = tidy_text(texts_in(value) if name == "messages" else value if listed is None else listed)
+        except InvalidInputError as fault:
+            raise InvalidInputError(f"{name}: {fault}") from None
+    return value if isinstance(value, list) else [value]

@@ -1,0 +1,120 @@
+"""Adapts a chat request to a server that refuses its form, such as a parameter's name or a system message."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+Body = dict[str, Any]
+
+_NOT_ABOUT_THE_REQUEST = (401, 403, 404, 408, 421, 429)
+_ABOUT_THE_FORM = re.compile(
+    r"template|jinja|\broles?\b|system (?:message|prompt|turn)|param|unsupported|not support|invalid_request"
+    r"|max_\w*tokens|\bseed\b|temperature",
+    re.IGNORECASE,
+)
+_ABOUT_THE_PROMPT = re.compile(
+    r"context[ _](?:length|size|window)|model length|too long|HTTP 413|must have less than|`inputs` tokens"
+    r"|content[ _](?:filter|policy|management)",
+    re.IGNORECASE,
+)
+
+
+def is_refusal(status: int | None, said: str) -> bool:
+    """Tell whether the server turned the request down. Some do so with a status of 500, or even 200."""
+    if status in (200, 500):
+        return bool(_ABOUT_THE_FORM.search(said)) and '"choices"' not in said
+    return status is not None and (300 <= status < 500 or status == 501) and status not in _NOT_ABOUT_THE_REQUEST
+
+
+def is_about_the_prompt(said: str) -> bool:
+    """Tell whether a refusal concerns this one prompt: it is too long for the model, or a filter has stopped it."""
+    return bool(_ABOUT_THE_PROMPT.search(said))
+
+
+def _without(*names: str, body: Body) -> Body:
+    return {name: value for name, value in body.items() if name not in names}
+
+
+def _limit_renamed(body: Body) -> Body:
+    return {"max_completion_tokens" if name == "max_tokens" else name: value for name, value in body.items()}
+
+
+def _in_alternating_turns(body: Body) -> Body:
+    """Give system messages to the user, and join neighbouring messages of one role."""
+    messages = list[dict[str, str]]()
+    for message in body.get("messages", ()):
+        role = "user" if message["role"] == "system" else message["role"]
+        earlier = [messages.pop()["content"]] if messages and messages[-1]["role"] == role else []
+        messages.append({"role": role, "content": "\n\n".join([*earlier, message["content"]])})
+    return {**body, "messages": messages} if messages else body
+
+
+@dataclass(frozen=True)
+class _Adaptation:
+    complaint: str
+    """A pattern for the refusals that it may answer."""
+    apply: Callable[..., Body]
+    note: str | None = None
+    """What a result says of it, if it can change a reply."""
+    is_for_every_request: bool = True
+
+
+_ADAPTATIONS = (
+    _Adaptation(
+        r"system|\broles?\b|alternate", _in_alternating_turns, "system messages were sent as the user's", False
+    ),
+    _Adaptation(r"max_(?:completion_)?tokens", _limit_renamed),
+    _Adaptation(r"\bseed\b|random_seed", partial(_without, "seed"), "no seed was sent"),
+    _Adaptation(r"\btop_p\b", partial(_without, "top_p"), "no top_p was sent"),
+    _Adaptation(r"temperature", partial(_without, "temperature"), "no temperature was sent"),
+    _Adaptation(
+        r"max_\w*tokens|in the completion|output tokens",
+        partial(_without, "max_tokens", "max_completion_tokens"),
+        "replies had the server's own limit of tokens",
+        False,
+    ),
+    _Adaptation("", _in_alternating_turns, "system messages were sent as the user's", False),
+)
+"""In the order in which they are tried. The last is for a server that does not say what it objects to."""
+
+
+@dataclass
+class Attempt:
+    """One request, in the form in which it is sent next."""
+
+    body: Body
+    applied: list[_Adaptation] = field(default_factory=list)
+
+    def adapt_to(self, status: int | None, said: str) -> bool:
+        """Change the body in answer to a refusal. Return whether there is a new form to try."""
+        for adaptation in _ADAPTATIONS if is_refusal(status, said) else ():
+            changed = adaptation.apply(body=self.body)
+            if changed != self.body and re.search(adaptation.complaint, said, re.IGNORECASE):
+                self.body = changed
+                self.applied.append(adaptation)
+                return True
+        return False
+
+
+class RequestForm:
+    """Remembers the parameters that one server refuses, so that later requests are right the first time."""
+
+    def __init__(self) -> None:
+        self._learned = set[_Adaptation]()
+        self._changes = set[str]()
+
+    @property
+    def notes(self) -> list[str]:
+        return [f"The server refused a request's form, so {change}." for change in sorted(self._changes)]
+
+    def attempt(self, body: Body) -> Attempt:
+        for adaptation in self._learned:
+            body = adaptation.apply(body=body)
+        return Attempt(body)
+
+    def learn_from(self, answered: Attempt) -> None:
+        self._changes |= {adaptation.note for adaptation in answered.applied if adaptation.note}
+        if all(adaptation.is_for_every_request for adaptation in answered.applied):
+            self._learned.update(answered.applied)
