@@ -4,11 +4,11 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 
 from seatrial_common.contract.predict import PredictRequest
-from seatrial_inference.predict import Asker, Exchange, unreachable
+from seatrial_inference.predict import Exchange, SupportsPredict, unreachable
 
 
 async def send_all(
-    client: Asker,
+    client: SupportsPredict,
     requests: Sequence[PredictRequest],
     concurrency: int,
     timeout: float,

@@ -19,7 +19,7 @@ _NOT_THE_MODEL = (404, 408, 421, 429, 502, 503, 504)
 
 @dataclass(frozen=True)
 class Exchange:
-    """One request and what came of it."""
+    """The result of one request: how long it took, and either its response or what went wrong."""
 
     seconds: float
     response: PredictResponse | None = None
@@ -35,7 +35,9 @@ class Exchange:
     """The HTTP status of an answer that was no reply."""
 
 
-class Asker(Protocol):
+class SupportsPredict(Protocol):
+    """Anything that load can be sent to."""
+
     async def predict(self, request: PredictRequest, timeout: float) -> Exchange: ...
 
 
@@ -61,7 +63,7 @@ class PredictClient:
         await self._session.close()
 
     async def health(self, timeout: float = 5) -> dict[str, Any]:
-        """What the health route says, with `ok`. Empty if nothing answers."""
+        """Return the health route's JSON, with `ok` added. It is empty if nothing answers."""
         try:
             async with self._session.get(self.endpoint + self.HEALTH, timeout=aiohttp.ClientTimeout(timeout)) as answer:
                 said = await answer.json() if answer.content_type == "application/json" else {}
@@ -70,10 +72,10 @@ class PredictClient:
             return {}
 
     async def serving(self) -> Serving:
-        """Empty if the predictor does not say, as one of the first release does not."""
+        """Return what the predictor says of its model: its context length and its prompt formats."""
         try:
             async with self._session.get(f"{self.endpoint}/v1/models", timeout=aiohttp.ClientTimeout(60)) as answer:
-                return Serving() if answer.status == 404 else Serving.model_validate((await answer.json())["data"][0])
+                return Serving.model_validate((await answer.json())["data"][0])
         except (aiohttp.ClientError, TimeoutError, ValueError, LookupError, TypeError) as error:
             raise unreachable(f"/v1/models: {str(error) or type(error).__name__}") from None
 
@@ -81,7 +83,7 @@ class PredictClient:
         return bool((await self.health(timeout)).get("ok"))
 
     async def predict(self, request: PredictRequest, timeout: float) -> Exchange:
-        """A request that fails is timed too, so it is an answer here and not an exception."""
+        """Send one request and time it. A failure is returned and not raised, because it is timed too."""
         return await self._post(self._body(request), timeout)
 
     async def _post(self, sent: dict[str, Any], timeout: float) -> Exchange:
@@ -111,7 +113,7 @@ class PredictClient:
         return (body.replace(self.api_key.encode(), b"***") if self.api_key else body)[:300].decode(errors="replace")
 
     async def stream(self, request: PredictRequest, prompt: str, timeout: float) -> list[float] | None:
-        """The seconds after which each piece of the first reply came. None if the server does not stream it.
+        """Stream a request, and return the seconds at which each piece came. None if the server does not stream.
 
         A reply of special tokens alone has no pieces. `prompt` is what the predictor made of that request.
         """
@@ -126,7 +128,7 @@ class PredictClient:
                 async for line in answer.content:
                     choices = from_json(line[5:])["choices"] if re.match(rb"data: ?\{", line) else []
                     has_streamed |= bool(choices)
-                    times += [clock() - started for each in choices if not each.get("index") and _says_something(each)]
+                    times += [clock() - started for each in choices if not each.get("index") and _has_token(each)]
         except (aiohttp.ClientError, TimeoutError, ValueError, LookupError, TypeError):
             return None
         return times if has_streamed else None
@@ -144,8 +146,8 @@ class PredictClient:
         return Exchange(seconds, PredictResponse.model_validate_json(body))
 
 
-def _says_something(choice: dict[str, Any]) -> bool:
-    """A chat's first event has only the role, and comes before any token."""
+def _has_token(choice: dict[str, Any]) -> bool:
+    """Return whether a streamed choice carries a token. A chat's first event has only the role."""
     return bool(choice.get("text")) or any(said for key, said in (choice.get("delta") or {}).items() if key != "role")
 
 

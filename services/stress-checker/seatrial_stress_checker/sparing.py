@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from seatrial_common.contract.generation import GenerationParams
 from seatrial_common.contract.hardware import StressPolicy
 from seatrial_common.contract.predict import PredictRequest
-from seatrial_inference.predict import Asker, Exchange
+from seatrial_inference.predict import Exchange, SupportsPredict
 from seatrial_stress_checker.probes import IN_TURN, Probe, says_nothing
 
 _BRIEF_TOKENS = 8
@@ -55,7 +55,7 @@ class Pace:
 
 @dataclass(frozen=True)
 class Sparing:
-    client: Asker
+    client: SupportsPredict
     probe: Probe
     pace: Pace
 
