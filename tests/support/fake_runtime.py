@@ -1,6 +1,6 @@
 """A runtime whose predictors are small HTTP servers in the test's process, for tests that must control their timing.
 
-It follows `seatrial_runtimes.port.Runtime`, and answers `/healthz` as `seatrial_predictor.vitals` does.
+It follows `seatrial_runtimes.port.Runtime`, and answers `/healthz` as `seatrial_predictor.health` does.
 """
 
 import asyncio

@@ -8,10 +8,10 @@ import openai
 from seatrial_common.contract.generation import GenerationParams, explicit_settings
 from seatrial_common.contract.predict import PredictorConfig
 from seatrial_common.process.probes import serve_http
-from seatrial_predictor.assembly import open_predictor
+from seatrial_predictor.assembly import open_model
 from seatrial_predictor.compute import Compute
 from seatrial_predictor.engines.port import NOBODY, GenerationRequest
-from seatrial_predictor.routes import Routes
+from seatrial_predictor.server import Server
 
 
 def configured(folder, **config):
@@ -22,17 +22,18 @@ def configured(folder, **config):
 
 @asynccontextmanager
 async def opened(folder, **config):
+    config = configured(folder, **config)
     with Compute() as compute:
-        async with open_predictor(folder, configured(folder, **config), compute) as predictor:
+        async with open_model(folder, config, compute) as model, model.front_for(config) as predictor:
             yield predictor
 
 
 @asynccontextmanager
 async def routes_of(predictor, config):
     """Yields their URL."""
-    routes = Routes(config)
-    routes.predictor = predictor
-    async with serve_http(routes.app(), "127.0.0.1", 0) as port:
+    server = Server(config)
+    server.dedicate(predictor)
+    async with serve_http(server.app(), "127.0.0.1", 0) as port:
         yield f"http://127.0.0.1:{port}"
 
 

@@ -21,8 +21,7 @@ from seatrial_common.records.converters import read_record
 from seatrial_common.telemetry import tracing
 from seatrial_predictor.artifact import fetch_artifact
 from seatrial_predictor.compute import Compute
-from seatrial_predictor.routes import Routes
-from seatrial_predictor.variants import Variants
+from seatrial_predictor.server import Server
 
 log = structlog.get_logger()
 
@@ -30,24 +29,24 @@ _ASSEMBLY = "seatrial_predictor.assembly"
 
 
 def serve(config: PredictorConfig, host: str, port: int, on_step: StepSink, on_ready: Callable[[str], None]) -> None:
-    """Serves until SIGTERM, and then finishes the requests that it has."""
+    """Serve until SIGTERM, and then finish the open requests."""
 
     async def run(config: PredictorConfig, scratch: Path, compute: Compute) -> None:
-        routes = Variants(config) if config.variants else Routes(config)
+        server = Server(config)
         # The engine is opened last and closed last, so that it outlives the requests that are drained.
-        async with AsyncExitStack() as engine, serve_http(routes.app(), host, port) as bound:
+        async with AsyncExitStack() as engine, serve_http(server.app(), host, port) as bound:
             folder = await asyncio.wrap_future(compute.submit(fetch_artifact, config.artifact, scratch, on_step))
             on_step(Step(message="Loading the model", phase="loading"))
             # torch takes seconds to import, and probes are answered meanwhile.
             assembly = await asyncio.wrap_future(compute.submit(import_module, _ASSEMBLY))
-            if isinstance(routes, Variants):
-                routes.model = await engine.enter_async_context(assembly.open_model(folder, config, compute))
-            else:
-                routes.predictor = await engine.enter_async_context(assembly.open_predictor(folder, config, compute))
+            model = await engine.enter_async_context(assembly.open_model(folder, config, compute))
+            attached = server.share(model) if config.variants else None
+            if attached is None:
+                server.dedicate(await engine.enter_async_context(model.front_for(config)))
             gc.freeze()  # Otherwise each full collection walks all of torch and transformers, in mid-reply.
             gc.enable()
             on_ready(f"http://{host}:{bound}")
-            await (routes.follow() if isinstance(routes, Variants) else asyncio.Future())
+            await (attached.keep_releasing_detached() if attached else asyncio.Future())
 
     gc.disable()  # Until it is ready: collecting would take a sixth of the start.
     os.environ.update({**LOW_SPIN_ENV, **os.environ})

@@ -87,13 +87,6 @@ async def open_model(folder: Path, config: PredictorConfig, compute: Executor) -
         yield Model(folder, engine, vocabulary, reward, compute)
 
 
-@asynccontextmanager
-async def open_predictor(folder: Path, config: PredictorConfig, compute: Executor) -> AsyncIterator[Predictor]:
-    """For a run that has the model to itself."""
-    async with open_model(folder, config, compute) as model, model.front_for(config) as predictor:
-        yield predictor
-
-
 def _reward(config: PredictorConfig) -> "Reward | None":
     """Without any one run's formatter, which may be broken."""
     if config.reward_repo is None:

@@ -20,7 +20,7 @@ _ONE_TOKEN = GenerationRequest(
 
 
 class Liveness:
-    """The probe queues like any request. While the engine gets on with others it is alive, so load is no fault."""
+    """Probes an idle engine for one token. An engine that is making progress on other requests counts as alive."""
 
     def __init__(self, engine: Engine, timeout: float) -> None:
         self._engine = engine
@@ -30,7 +30,7 @@ class Liveness:
         self._loaded_at = time.monotonic()
 
     async def generates(self) -> bool:
-        """Answers within a second, so that silence means a frozen process and nothing else."""
+        """Return whether the engine generates. It answers within a second, so silence means a frozen process."""
         if self._failed_at > self._worked_at or time.monotonic() - self._worked_at > _FRESH_SECONDS:
             if self._probe is None or self._probe.done():
                 self._asked_at = time.monotonic()

@@ -1,27 +1,23 @@
-"""The routes of a shared server. Each run's are under a path of their own, and are loaded when first asked for.
+"""The runs that are attached to a shared server. Each is loaded when it is first asked for.
 
 A run is attached for as long as its record is in S3, so nothing that a client sends can attach or release one.
 """
 
 import asyncio
-from contextlib import AsyncExitStack, suppress
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
-from functools import partial
 from typing import TYPE_CHECKING
 
 import structlog
-from aiohttp import web
 
-from seatrial_common.contract.predict import MAX_REQUEST_BYTES, RUNS_PATH, PredictorConfig, variant_uri
-from seatrial_common.errors import SeatrialError, SubmissionError, as_seatrial_error
-from seatrial_common.process.http import HttpError, error_body, refuse_unknown_routes
-from seatrial_common.process.reports import Failure
+from seatrial_common.contract.predict import PredictorConfig, variant_uri
+from seatrial_common.errors import SeatrialError, as_seatrial_error
 from seatrial_common.records.converters import read_record
 from seatrial_common.settings import StoreSettings, load
 from seatrial_common.storage.store import Store
-from seatrial_predictor.figures import OF_THE_SERVER
-from seatrial_predictor.routes import HEALTH_PATHS, Routes, metrics_of
-from seatrial_predictor.vitals import Vitals
+from seatrial_predictor.health import ServerHealth
+from seatrial_predictor.routes import RunRoutes
 
 if TYPE_CHECKING:
     from seatrial_predictor.assembly import Model
@@ -29,13 +25,12 @@ if TYPE_CHECKING:
 log = structlog.get_logger()
 
 RECHECK_SECONDS = 30.0
-_RUN = RUNS_PATH + "{run:[a-z0-9-]{1,63}}"
 _TRIES = 2
 
 
 @dataclass
-class _Variant:
-    routes: Routes
+class _LoadedRun:
+    routes: RunRoutes
     resources: AsyncExitStack
     open_requests: int = 0
     is_released: bool = False
@@ -47,29 +42,42 @@ class _Variant:
 
     async def close_if_unused(self) -> None:
         if self.is_released and not self.open_requests:
-            self.routes.handlers.clear()  # Or it would wait for the collector.
             await asyncio.shield(self.resources.aclose())
 
 
-class Variants:
-    def __init__(self, config: PredictorConfig) -> None:
-        self.model: Model | None = None
-        self._config = config
-        self._prefix = config.variants or ""
+class AttachedRuns:
+    def __init__(self, prefix: str, model: "Model", health: ServerHealth) -> None:
+        self.model = model
+        self._prefix = prefix
+        self._health = health
         self._store = Store(load(StoreSettings), _TRIES)
-        self._vitals = Vitals()
-        self._loads: dict[str, asyncio.Task[_Variant | None]] = {}
+        self._loads: dict[str, asyncio.Task[_LoadedRun | None]] = {}
 
-    def app(self) -> web.Application:
-        app = web.Application(client_max_size=MAX_REQUEST_BYTES, middlewares=[refuse_unknown_routes])
-        app.add_routes([web.get("/metrics", self._metrics), *(web.get(path, self._health) for path in HEALTH_PATHS)])
-        for method, path in Routes(self._config).handlers:
-            app.add_routes([web.route(method, _RUN + path, partial(self._pass_on, (method, path)))])
-        app.add_routes([web.delete(_RUN, self._recheck)])
-        return app
+    @asynccontextmanager
+    async def using(self, name: str) -> AsyncIterator[RunRoutes | None]:
+        """Yield a run's routes, or None if it is not attached. The run stays loaded until the block ends."""
+        if name not in self._loads:
+            self._loads[name] = asyncio.create_task(self._load(name))
+        run = await asyncio.shield(self._loads[name])
+        if run is None or run.is_released:
+            yield None
+            return
+        run.open_requests += 1
+        try:
+            yield run.routes
+        finally:
+            run.open_requests -= 1
+            await run.close_if_unused()
 
-    async def follow(self) -> None:
-        """The deployer tells one replica of a release, and the others find out here."""
+    async def release_if_detached(self, name: str) -> bool:
+        """Release a run whose record is gone, and return whether it is gone."""
+        if await asyncio.to_thread(self._store.get, variant_uri(self._prefix, name)):
+            return False
+        await self._release(name)
+        return True
+
+    async def keep_releasing_detached(self) -> None:
+        """Release the runs whose records are gone, for ever. The deployer's request to do so reaches one replica."""
         while True:
             await asyncio.sleep(RECHECK_SECONDS)
             with suppress(SeatrialError):
@@ -79,67 +87,29 @@ class Variants:
                     if variant_uri(self._prefix, name) not in stored:
                         await self._release(name)
 
-    async def _pass_on(self, where: tuple[str, str], request: web.Request) -> web.StreamResponse:
-        name = request.match_info["run"]
-        if self.model is None:
-            return HttpError(503, "loading", "The model is still loading.", retry_after=5).response()
-        if name not in self._loads:
-            self._loads[name] = asyncio.create_task(self._load(self.model, name))
-        try:
-            variant = await asyncio.shield(self._loads[name])
-        except SeatrialError as error:
-            body = {**error_body(error.code, error.message, error.remedy), "failure": vars(Failure.of(error))}
-            return web.json_response(body, status=500 if isinstance(error, SubmissionError) else 503)
-        if variant is None or variant.is_released:
-            return HttpError(404, "wrong_submission", "This server has no such run.").response()
-        variant.open_requests += 1
-        try:
-            return await variant.routes.handlers[where](request)
-        finally:
-            variant.open_requests -= 1
-            await variant.close_if_unused()
-
-    async def _load(self, model: "Model", name: str) -> _Variant | None:
-        """Load a run from its record. Only a success is remembered, and only if the run is not released meanwhile."""
-        variant = None
+    async def _load(self, name: str) -> _LoadedRun | None:
+        """Load a run from its record. If that fails or finds none, the next request tries again."""
+        run = None
         try:
             if record := await asyncio.to_thread(self._store.get, variant_uri(self._prefix, name)):
                 config = read_record(PredictorConfig, record)
-                routes = Routes(config, self._vitals)
-                with self._vitals.in_use():
-                    routes.predictor = await (resources := AsyncExitStack()).enter_async_context(
-                        model.front_for(config)
-                    )
-                variant = _Variant(routes, resources)
+                resources = AsyncExitStack()
+                with self._health.in_use():
+                    predictor = await resources.enter_async_context(self.model.front_for(config))
+                run = _LoadedRun(RunRoutes(config, predictor, self._health), resources)
         except Exception as cause:
             error = as_seatrial_error(cause)
             log.warning("A run cannot be loaded", run=name, error=error.message, exc_info=error is not cause)
             raise error from None
         finally:
             is_released = self._loads.get(name) is not asyncio.current_task()
-            if variant is None and not is_released:
+            if run is None and not is_released:
                 del self._loads[name]
-        if variant and is_released:
-            await variant.release()
-        return variant
-
-    async def _recheck(self, request: web.Request) -> web.Response:
-        name = request.match_info["run"]
-        try:
-            if await asyncio.to_thread(self._store.get, variant_uri(self._prefix, name)):
-                return HttpError(409, "attached", "The run is still attached.").response()
-        except SeatrialError as error:
-            return HttpError(503, error.code, error.message).response()
-        await self._release(name)
-        return web.Response(status=204)
+        if run and is_released:
+            await run.release()
+        return run
 
     async def _release(self, name: str) -> None:
         """Stop answering for a run. One that is still loading is released when its load ends."""
-        if (loading := self._loads.pop(name, None)) and loading.done() and (variant := loading.result()):
-            await variant.release()
-
-    async def _health(self, _request: web.Request) -> web.Response:
-        return await self._vitals.report(self.model.engine if self.model else None, self._config.submission_id)
-
-    async def _metrics(self, _request: web.Request) -> web.Response:
-        return await metrics_of(OF_THE_SERVER, self.model.engine if self.model else None)
+        if (loading := self._loads.pop(name, None)) and loading.done() and (run := loading.result()):
+            await run.release()

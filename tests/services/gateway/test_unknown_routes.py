@@ -4,8 +4,7 @@ import aiohttp
 
 from seatrial_common.contract.predict import RUNS_PATH, PredictorConfig
 from seatrial_common.process.probes import serve_http
-from seatrial_predictor.routes import Routes
-from seatrial_predictor.variants import Variants
+from seatrial_predictor.server import Server
 from tests.support.gateway import Client
 
 CONFIG = PredictorConfig(artifact="model")
@@ -33,11 +32,13 @@ async def test_the_gateway_names_the_route_that_it_lacks(api):
 
 
 async def test_a_predictor_names_the_route_that_it_lacks():
-    async with serve_http(Routes(CONFIG).app(), "127.0.0.1", 0) as port, aiohttp.ClientSession() as session:
+    async with serve_http(Server(CONFIG).app(), "127.0.0.1", 0) as port, aiohttp.ClientSession() as session:
         await check_routes(Client(f"http://127.0.0.1:{port}", session))
 
 
-async def test_a_shared_server_names_the_route_that_it_lacks(store):
-    async with serve_http(Variants(CONFIG).app(), "127.0.0.1", 0) as port, aiohttp.ClientSession() as session:
-        for base in ("", f"{RUNS_PATH}a-run"):
-            await check_routes(Client(f"http://127.0.0.1:{port}", session), base)
+async def test_a_shared_server_names_the_route_that_it_lacks():
+    server = Server(PredictorConfig(artifact="model", variants="s3://bucket/servers/a/"))
+    async with serve_http(server.app(), "127.0.0.1", 0) as port, aiohttp.ClientSession() as session:
+        api = Client(f"http://127.0.0.1:{port}", session)
+        await check_routes(api, f"{RUNS_PATH}a-run")
+        assert (await api("POST", "/v1/chat/completions", status=400))["code"] == "unknown_route"

@@ -17,7 +17,7 @@ from seatrial_predictor import variants
 from seatrial_predictor.assembly import open_model
 from seatrial_predictor.compute import Compute
 from seatrial_predictor.engines.port import Tenant
-from seatrial_predictor.variants import Variants
+from seatrial_predictor.server import Server
 from tests.support.adapters import save_adapter, stored
 from tests.support.serving import configured, opened, sample
 from tests.support.waiting import eventually
@@ -39,15 +39,16 @@ async def server(models, store, tmp_path, monkeypatch):
     (scratch := tmp_path / "scratch").mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(scratch))
     store.ensure_bucket(prefix := store.uri("servers/a/"))
-    routes = Variants(config := configured(models / "tiny", variants=prefix))
+    shared = Server(config := configured(models / "tiny", variants=prefix))
     with Compute() as compute:
         async with (
-            open_model(models / "tiny", config, compute) as routes.model,
-            serve_http(routes.app(), "127.0.0.1", 0) as port,
+            open_model(models / "tiny", config, compute) as model,
+            serve_http(shared.app(), "127.0.0.1", 0) as port,
             aiohttp.ClientSession(f"http://127.0.0.1:{port}") as http,
         ):
+            runs = shared.share(model)
             detach = lambda name: store.delete(variant_uri(prefix, name))  # noqa: E731
-            yield SimpleNamespace(attach=attach, detach=detach, ask=ask, http=http, routes=routes, scratch=scratch)
+            yield SimpleNamespace(attach=attach, detach=detach, ask=ask, http=http, runs=runs, scratch=scratch)
 
 
 async def test_each_has_its_own_format_parameters_runners_up_and_figures(server):
@@ -96,7 +97,7 @@ async def test_a_release_lets_open_requests_end_and_then_frees_the_adapter(serve
     server.attach("a", adapter=stored(tmp_path / "adapter", store.uri("adapter/")))
     stream = await server.http.post("/runs/a/v1/completions", json={**ENDLESS, "max_tokens": 400})
     (folder,) = server.scratch.iterdir()
-    lora = weakref.ref(server.routes.model.engine._model.admit(Tenant("", Path(folder))))
+    lora = weakref.ref(server.runs.model.engine._model.admit(Tenant("", Path(folder))))
     assert (await server.http.delete("/runs/a")).status == 409
     server.detach("a")
     assert ((await server.http.delete("/runs/a")).status, (await server.ask("a"))[0]) == (204, 404)
@@ -112,13 +113,13 @@ async def test_a_replica_that_was_not_told_of_a_release_finds_out(server, monkey
     server.attach("a")
     assert not await is_gone()
     server.detach("a")
-    following = asyncio.create_task(server.routes.follow())
+    following = asyncio.create_task(server.runs.keep_releasing_detached())
     await eventually(is_gone)
     following.cancel()
 
 
 async def test_a_run_that_is_released_while_a_request_loads_it_stops_answering(server, monkeypatch):
-    has_read, is_released, front_for = asyncio.Event(), asyncio.Event(), server.routes.model.front_for
+    has_read, is_released, front_for = asyncio.Event(), asyncio.Event(), server.runs.model.front_for
 
     @asynccontextmanager
     async def slow_front_for(_model, config):
@@ -127,7 +128,7 @@ async def test_a_run_that_is_released_while_a_request_loads_it_stops_answering(s
         async with front_for(config) as predictor:
             yield predictor
 
-    monkeypatch.setattr(type(server.routes.model), "front_for", slow_front_for)
+    monkeypatch.setattr(type(server.runs.model), "front_for", slow_front_for)
     server.attach("a")
     loading = asyncio.create_task(server.ask("a"))
     await has_read.wait()

@@ -1,4 +1,4 @@
-"""What a server says of itself as a whole: whether it generates, and for how long nobody has asked it to."""
+"""A server's health report: whether its engine generates, and for how long it has had no request."""
 
 import asyncio
 import time
@@ -13,7 +13,7 @@ from seatrial_predictor.liveness import Liveness
 from seatrial_predictor.settings import PredictorSettings
 
 
-class Vitals:
+class ServerHealth:
     def __init__(self) -> None:
         self._liveness: Liveness | None = None
         self._open = 0
