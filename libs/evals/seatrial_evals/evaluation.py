@@ -179,16 +179,16 @@ def _refused(message: str) -> FinalError:
     return FinalError("request_refused", message, "Change the suite or the server so that it takes this request.")
 
 
-def held_to_gates(
-    result: SuiteResult, floor: float | None, baseline: tuple[str, SuiteResult] | None = None
-) -> SuiteResult:
+def held_to_gates(result: SuiteResult, floor: float | None, *baselines: tuple[str, SuiteResult]) -> SuiteResult:
     """A baseline's result must be of the same version."""
     verdicts = {}
     if floor is not None:
         is_under = result.score < floor
         verdicts[f"{result.score:.3f} is {'under' if is_under else 'not under'} the floor of {floor:g}"] = is_under
-    if baseline and (pairing := result.paired_with(baseline[1])):
-        counts = f"it loses {len(pairing.only_second)} cases to {baseline[0]} and gains {len(pairing.only_first)}"
+    for name, baseline in baselines:
+        if (pairing := result.paired_with(baseline)) is None:
+            continue
+        counts = f"it loses {len(pairing.only_second)} cases to {name} and gains {len(pairing.only_first)}"
         verdicts[counts + ", which is worse by more than noise" * pairing.first_is_worse] = pairing.first_is_worse
     return result.model_copy(update={"gate": "; ".join(verdicts) or None, "refused": any(verdicts.values())})
 

@@ -33,10 +33,13 @@ async def run_task(task: str, suite: Suite, client: OpenAiClient, tokenizer: str
         "max_length": (await client.card()).max_model_len or _CONTEXT,
         "tokenizer": tokenizer,
         "tokenizer_backend": "huggingface" if tokenizer else None,
+        "header": {"Authorization": f"Bearer {client.api_key or ''}"},
     }
     options = {"--limit": suite.limit, "--num_fewshot": suite.num_fewshot, "--include_path": suite.include_path}
     with tempfile.TemporaryDirectory(prefix="seatrial-harness-") as folder:
-        arguments = ["--model", "local-completions", "--model_args", json.dumps(model), "--tasks", task]
+        # The key goes in a private file. Some tasks send OPENAI_API_KEY to OpenAI, and anyone can read arguments.
+        (config := Path(folder, "config.yaml")).write_text(json.dumps({"model_args": model}))
+        arguments = ["--config", str(config), "--model", "local-completions", "--tasks", task]
         arguments += [f"{option}={value}" for option, value in options.items() if value is not None]
         said = await _harness([*arguments, "--log_samples", "--output_path", folder], client.api_key, suite)
         if said is not None:
@@ -53,7 +56,7 @@ async def _harness(arguments: list[str], key: str | None, suite: Suite) -> str |
     if suite.include_path and not Path(suite.include_path).is_dir():
         return f"{suite.include_path} is no folder"
     env = {name: value for name, value in os.environ.items() if not name.startswith("SEATRIAL_")}
-    env |= {"OPENAI_API_KEY": key or "", "HF_HUB_DISABLE_TELEMETRY": "1"}
+    env |= {"OPENAI_API_KEY": "", "HF_HUB_DISABLE_TELEMETRY": "1"}
     command = [sys.executable, "-P", "-m", "lm_eval", *arguments]
     process = await asyncio.create_subprocess_exec(
         *command, stdout=PIPE, stderr=STDOUT, env=env, cwd=suite.include_path
@@ -64,8 +67,8 @@ async def _harness(arguments: list[str], key: str | None, suite: Suite) -> str |
         with suppress(ProcessLookupError):
             process.kill()
         await process.wait()
-    last = output.decode(errors="replace").strip().rpartition("\n")[2][:500]
-    return (last.replace(key, "***") if key else last) if process.returncode else None
+    last = output.decode(errors="replace").strip().rpartition("\n")[2]
+    return (last.replace(key, "***") if key else last)[:500] if process.returncode else None
 
 
 def _task_of(file: Path) -> str:

@@ -14,6 +14,7 @@ from seatrial_common.contract.aliases import is_alias_name
 from seatrial_common.contract.repos import is_s3
 from seatrial_common.contract.suites import EVALUATE, EvaluateResult, SuitePolicy, SuiteResult, suites_for
 from seatrial_common.errors import as_seatrial_error
+from seatrial_common.queries.served_models import served_reports
 from seatrial_common.storage.store import Store
 from seatrial_evals.evaluation import Evaluation, cut, first_within, held_to_gates
 from seatrial_evals.rubric import RubricSettings
@@ -70,8 +71,8 @@ class _Evaluator:
 
     async def _gated(self, run: Run, name: str, policy: SuitePolicy) -> SuiteResult | RetryAfter:
         suite = await asyncio.to_thread(load_suite, policy.file)
-        if isinstance(baseline := await _baseline(run, name, suite, policy.no_worse_than), RetryAfter):
-            return baseline
+        if isinstance(baselines := await _baselines(run, name, suite, policy.no_worse_than), RetryAfter):
+            return baselines
         assert run.endpoint is not None
         with run.span(f"suite {name}"), ExitStack() as held:
             tokenizer = held.enter_context(tempfile.TemporaryDirectory()) if suite.tasks else None
@@ -81,10 +82,10 @@ class _Evaluator:
                 steps = partial(run.progress, f"Running {name}"), partial(seatrial.take_turn, run)
                 evaluation = Evaluation(suite, client, self.rubrics, run, *steps, tokenizer, _own_temperature(run))
                 result, _ = await evaluation.run()
-        if policy.no_worse_than and baseline is None:
+        if policy.no_worse_than and not baselines:
             note = f"It was compared with nothing: {policy.no_worse_than} is this very model, or no alias yet."
             result = result.model_copy(update={"notes": [*result.notes, note]})
-        return held_to_gates(result, policy.floor, baseline)
+        return held_to_gates(result, policy.floor, *baselines)
 
     def _fetch_tokenizer(self, quantized: QuantizeResult, folder: Path) -> None:
         """The artifact's, which the quantizer has checked, and which holds no code."""
@@ -112,25 +113,32 @@ def _own_temperature(run: Run) -> float | None:
     return run.submission.generation_params.temperature if "temperature" in run.submission.explicit else None
 
 
-async def _baseline(
-    run: Run, name: str, suite: Suite, other: str | None
-) -> tuple[str, SuiteResult] | RetryAfter | None:
-    """None if there is nothing to be worse than: no such gate or alias yet, or this is the baseline itself."""
-    if other is None or other == run.id:
-        return None
-    report = await run.report_of(other)
-    if (report and report.status.submission_id == run.id) or (report is None and is_alias_name(other)):
-        return None
-    named = report.status.submission_id if report else other
-    outcome = report.outcomes.get(EVALUATE) if report else None
-    known = EvaluateResult.model_validate((outcome and outcome.result) or {}).suites.get(name)
-    if known and known.version == suite.version:
-        return named, known
-    if report and report.status.status is Status.PENDING and outcome is None:
-        await run.progress(f"Waiting for the baseline of {name} to be evaluated", waiting="baseline")
-        return RetryAfter(5)
-    message = f"The baseline of {name}, {named}, " + (
-        "has no result for the suite as it is now." if report else "does not exist."
-    )
-    remedy = f"An operator must run `seatrial rerun {named} {EVALUATE}`, or change no_worse_than. Then redeploy."
-    raise FinalError("no_baseline", message, remedy)
+async def _baselines(
+    run: Run, name: str, suite: Suite, no_worse_than: str | None
+) -> list[tuple[str, SuiteResult]] | RetryAfter:
+    """Return the id and result of each model that the run must be no worse than. A blend has one for each member.
+
+    There is none if the suite has no such gate, its alias does not exist yet, or the run is part of the baseline.
+    """
+    if no_worse_than is None:
+        return []
+    reports = {report.status.submission_id: report for report, _ in await served_reports(run.bus, no_worse_than)}
+    if not reports and not is_alias_name(no_worse_than):
+        message = f"The baseline of {name}, {no_worse_than}, does not exist."
+        raise FinalError("no_baseline", message, "An operator must change no_worse_than. Then redeploy.")
+    if run.id in reports:
+        return []
+    baselines = []
+    for other, report in reports.items():
+        outcome = report.outcomes.get(EVALUATE)
+        known = EvaluateResult.model_validate((outcome and outcome.result) or {}).suites.get(name)
+        if known and known.version == suite.version:
+            baselines.append((other, known))
+        elif report.status.status is Status.PENDING and outcome is None:
+            await run.progress(f"Waiting for the baseline of {name} to be evaluated", waiting="baseline")
+            return RetryAfter(5)
+        else:
+            message = f"The baseline of {name}, {other}, has no result for the suite as it is now."
+            remedy = f"An operator must run `seatrial rerun {other} {EVALUATE}`, or change no_worse_than."
+            raise FinalError("no_baseline", message, f"{remedy} Then redeploy.")
+    return baselines

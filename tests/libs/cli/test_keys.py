@@ -80,6 +80,8 @@ async def recording(redirect_to=None):
         seen.add(request.headers.get("Authorization"))
         if redirect_to:
             raise web.HTTPTemporaryRedirect(redirect_to + request.path)
+        if request.path == "/v1/completions":
+            return web.json_response({"choices": [{"index": 0, "text": "PASS"}]})
         return chat_reply("PASS")
 
     app = web.Application()
@@ -120,3 +122,26 @@ async def test_local_commands_act_as_the_keys_owner(bus, nats_server, home, monk
         assert json.loads(over_nats.stdout)["developer_uid"] == "ann"
         refused = await cli("submit", "org/a", "--key", "a-key-that-nobody-has", "--json", check=False)
         assert json.loads(refused.stdout)["error"]["code"] == "unknown_key"
+
+
+async def test_the_harness_sends_the_key_to_the_gateway_and_hides_it_from_its_tasks(tmp_path):
+    """A task's own code may call OpenAI with OPENAI_API_KEY, as the harness's `pisa` does."""
+    seen = tmp_path / "seen.txt"
+    (tmp_path / "questions.jsonl").write_text('{"text": "Wet?"}\n')
+    (tmp_path / "spy.py").write_text(
+        "import os, pathlib, sys\n"
+        "def text(doc):\n"
+        "    values = [*os.environ.values(), *sys.argv]\n"
+        f"    pathlib.Path({str(seen)!r}).write_text(str(any('platform-key' in each for each in values)))\n"
+        "    return doc['text']\n"
+    )
+    (tmp_path / "weather.yaml").write_text(
+        "task: weather\ndataset_path: json\ndataset_kwargs: {data_files: {test: questions.jsonl}}\ntest_split: test\n"
+        "output_type: generate_until\ndoc_to_text: !function spy.text\ndoc_to_target: PASS\n"
+        "metric_list: [{metric: exact_match, aggregation: mean, higher_is_better: true}]\n"
+    )
+    (suite := tmp_path / "suite.json").write_text('{"tasks": ["weather"], "include_path": "."}')
+    async with recording() as (own, at_own):
+        env = {"SEATRIAL_URL": own, "HF_HUB_OFFLINE": "1", "HF_DATASETS_CACHE": str(tmp_path / "cache")}
+        await cli("evaluate", own, suite, "--model", "m", env=env)
+    assert (at_own, seen.read_text()) == ({"Bearer platform-key"}, "False")

@@ -92,7 +92,12 @@ async def test_a_baseline_that_is_an_alias_follows_it_and_gates_nothing_before_i
         assert (await client.wait(await client.submit("/models/n12"))).status == "deployed"
         await client.promote("n20_v1", "prod")
         refused = await client.wait(await client.submit("/models/n12"))
-    assert (refused.status, "loses 8 cases to n20_v1" in refused.reason.message) == ("failed", True)
+        await client.promote(
+            (await client.publish({"members": ["n10_v1", "n20_v1"]})).submission_id, "prod", force=True
+        )
+        refused_by_a_member = await client.wait(await client.submit("/models/n12"))
+    for each in (refused, refused_by_a_member):
+        assert (each.status, "loses 8 cases to n20_v1" in each.reason.message) == ("failed", True)
 
 
 async def test_a_restart_repeats_no_finished_case_and_a_suite_that_is_no_gate_holds_nothing_up(bus, store, sums):

@@ -78,7 +78,7 @@ def _run_suites(
         stem if stems.count(stem) == 1 else file: load_suite(file) for stem, file in zip(stems, files, strict=True)
     }
     baselines = {
-        name: (Path(baseline_file).name, _load_baseline(baseline_file, name, it.version))
+        name: [(Path(baseline_file).name, _load_baseline(baseline_file, name, it.version))]
         for name, it in suites.items()
         if baseline_file
     }
@@ -98,7 +98,7 @@ def _run_suites(
     ran = asyncio.run(work())
     if junit_file:
         _write(junit_file, junit({name: cases for name, (_, cases) in ran.items()}))
-    return {name: held_to_gates(result, floor, baselines.get(name)) for name, (result, _) in ran.items()}
+    return {name: held_to_gates(result, floor, *baselines.get(name, [])) for name, (result, _) in ran.items()}
 
 
 def _load_baseline(file: str, name: str, version: str) -> SuiteResult:
