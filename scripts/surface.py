@@ -22,7 +22,7 @@ from seatrial_common.contract.hardware import HardwareProfile
 from seatrial_common.contract.predict import PredictorConfig
 from seatrial_gateway.openapi import document
 from seatrial_gateway.server import OPERATIONS
-from seatrial_predictor.routes import Routes
+from seatrial_predictor.server import Server
 
 ROOT = Path(__file__).parent.parent
 PATH = ROOT / "tests" / "data" / "surface.txt"
@@ -40,7 +40,7 @@ def current() -> set[str]:
         **profile["$defs"],
         "HardwareProfile": profile,
     }
-    routes = Routes(PredictorConfig(artifact="")).app().router.routes()
+    routes = Server(PredictorConfig(artifact="")).app().router.routes()
     return {
         *(f"subject {channel['address']}" for channel in events["channels"].values()),
         *(f"action {action}" for action in events["channels"]["Requested"]["parameters"]["action"]["enum"]),
