@@ -55,7 +55,7 @@ def say(predictor, *texts):
     async def generate(order, on_token):
         orders.append(order)
         for token in predictor.vocabulary.encode_exactly(texts[min(len(orders), len(texts)) - 1]):
-            if not on_token(0, token, -1):
+            if not on_token(0, token, -1, ()):
                 break
             await asyncio.sleep(0)
 
@@ -72,7 +72,7 @@ async def sample(
     )
     tokens, chances = ([[] for _ in range(order.candidates)] for _ in range(2))
 
-    def on_token(index, token, chance):
+    def on_token(index, token, chance, _alternatives):
         tokens[index].append(token)
         chances[index].append(chance)
         return token not in ends and goes_on(index, tokens[index])

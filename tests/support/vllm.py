@@ -16,6 +16,7 @@ from aiohttp import web
 from prometheus_client import CollectorRegistry, Gauge, generate_latest
 
 from seatrial_common.contract.generation import GenerationParams
+from seatrial_models.loading import load_tokenizer
 from seatrial_predictor.compute import Compute
 from seatrial_predictor.engines.embedded.engine import EmbeddedEngine
 from seatrial_predictor.engines.port import NOBODY, GenerationRequest, Tenant
@@ -91,7 +92,7 @@ def app_for(engine, context, flags):
             return await score(body)
         choices, counts = asyncio.Queue(), [0] * body["n"]
 
-        def on_token(index, token, chance, alternatives=()):
+        def on_token(index, token, chance, alternatives):
             counts[index] += 1
             end = "stop" if token in body["stop_token_ids"] else "length" * (counts[index] == body["max_tokens"])
             likeliest = {f"token_id:{each}": odds for each, odds in [(token, chance), *alternatives]}
@@ -150,6 +151,6 @@ if __name__ == "__main__":
     if given.die_saying:
         sys.exit(given.die_saying)
     assert not [name for name in os.environ if name.startswith("SEATRIAL_S3")]
-    engine = EmbeddedEngine(Path(given.folder), PredictorSettings(), Compute())
+    engine = EmbeddedEngine(Path(given.folder), PredictorSettings(), Compute(), load_tokenizer(Path(given.folder)))
     served = app_for(engine, engine.context if given.max_model_len == "auto" else int(given.max_model_len), given)
     web.run_app(served, host="127.0.0.1", port=int(given.port), handler_cancellation=True, shutdown_timeout=0)

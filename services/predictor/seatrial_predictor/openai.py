@@ -6,7 +6,6 @@ import time
 import uuid
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 import structlog
 from aiohttp import web
@@ -17,15 +16,15 @@ from seatrial_common.contract.openai_chat import Function
 from seatrial_common.errors import as_seatrial_error
 from seatrial_common.process.http import error_body
 from seatrial_common.telemetry import tracing
+from seatrial_models.configs import Json
 from seatrial_predictor.front import schemas
 from seatrial_predictor.front.calls.reader import Call
 from seatrial_predictor.front.candidates import Candidate
 from seatrial_predictor.front.choices import ChatChoice, Echo, TextChoice
 from seatrial_predictor.front.formats import name_of
-from seatrial_predictor.front.predictor import Predictor, Steering
+from seatrial_predictor.front.predictor import Predictor, Steering, usage_of
 from seatrial_predictor.front.prompting import Prompt
 
-Json = dict[str, Any]
 OnGrowth = Callable[[int, Candidate], None]
 
 log = structlog.get_logger()
@@ -147,8 +146,7 @@ class Completion:
 
     @property
     def _usage(self) -> Json:
-        total = self._read + self._written
-        return {"prompt_tokens": self._read, "completion_tokens": self._written, "total_tokens": total}
+        return usage_of(self._read, self._written).model_dump()
 
     async def _stream(self, request: web.Request, prompts: list[Prompt]) -> web.StreamResponse:
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream", "Cache-Control": "no-cache"})

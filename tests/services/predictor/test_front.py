@@ -91,7 +91,7 @@ def script(predictor, replies):
     async def generate(order, on_token):
         orders.append(order)
         for index, (text, chance) in enumerate(replies.items()):
-            all(on_token(index, token, chance) for token in tiny.tokenizer().encode(f"{text}</s>"))
+            all(on_token(index, token, chance, ()) for token in tiny.tokenizer().encode(f"{text}</s>"))
 
     predictor.engine.generate = generate
     return orders

@@ -156,5 +156,5 @@ def test_a_template_that_passes_a_limit_on_one_request_still_serves_the_next(mon
     template = "{% if messages[0].content == 'Now' %}{{ 9 ** (9 ** messages | length * 9 ** 8) }}{% endif %}{{ bos }}"
     rendering = renderer.Renderer(template, {"bos": "<s>"})
     with pytest.raises(renderer.TemplateError, match="did not end"):
-        rendering.render([{"role": "user", "content": "Now"}], open_reply=True)
-    assert rendering.render([{"role": "user", "content": "Later"}], open_reply=True) == "<s>"
+        rendering.render([{"role": "user", "content": "Now"}], {})
+    assert rendering.render([{"role": "user", "content": "Later"}], {}) == "<s>"

@@ -41,14 +41,13 @@ class Renderer:
         self._turn = threading.Lock()
         """So a template that is slow holds one process at most."""
 
-    def render(
-        self, messages: Sequence[Mapping[str, object]], open_reply: bool, given: Mapping[str, object] | None = None
-    ) -> str:
-        """`given` has further arguments of `apply_chat_template`."""
-        arguments = {**self._variables, "add_generation_prompt": open_reply, **(given or {})}
+    def render(self, messages: Sequence[Mapping[str, object]], options: Mapping[str, object]) -> str:
+        """Render the messages. The options are further arguments of `apply_chat_template`."""
+        arguments = {**self._variables, **options}
         with self._turn, _PROCESSES.borrowed() as process:
             assert process.stdout is not None
-            _tell(process, json.dumps([SECONDS, self._template, messages, arguments]))
+            with suppress(BrokenPipeError):  # Its status says why.
+                print(json.dumps([SECONDS, self._template, messages, arguments]), file=process.stdin, flush=True)
             if not (line := process.stdout.readline()):
                 if process.wait() == -signal.SIGPROF:
                     raise TemplateLimitError(f"it did not end within {SECONDS} s")
@@ -101,11 +100,6 @@ def _start() -> "subprocess.Popen[str]":
     env |= {"OPENBLAS_NUM_THREADS": "1", "TRANSFORMERS_VERBOSITY": "error"}
     pipe = subprocess.PIPE
     return subprocess.Popen([sys.executable, "-P", "-m", __name__], stdin=pipe, stdout=pipe, env=env, text=True)
-
-
-def _tell(process: "subprocess.Popen[str]", line: str) -> None:
-    with suppress(BrokenPipeError):  # Its status says why.
-        print(line, file=process.stdin, flush=True)
 
 
 def _serve() -> None:

@@ -49,8 +49,9 @@ class Template:
         return Rendered(self._as_it_is(_adapted(chat, steps)), tools_in_text in steps)
 
     def _as_it_is(self, chat: Chat) -> str:
-        given = {**chat.variables, "tools": chat.tools or None, "continue_final_message": chat.continues}
-        return self._renderer(self._sources[bool(chat.tools)]).render(chat.messages, chat.open_reply, given)
+        given = {"add_generation_prompt": chat.open_reply, **chat.variables}
+        given |= {"tools": chat.tools or None, "continue_final_message": chat.continues}
+        return self._renderer(self._sources[bool(chat.tools)]).render(chat.messages, given)
 
     def _plan_for(self, shape_json: str) -> tuple[Adaptation, ...]:
         """Climbs a ladder until the template keeps everything, and then gives back each step that is not needed."""

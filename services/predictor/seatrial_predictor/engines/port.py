@@ -1,6 +1,6 @@
 """What an engine does for the front."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
@@ -13,13 +13,11 @@ Alternatives = Sequence[tuple[int, float]]
 """The likeliest tokens at one place, best first, with their log-probabilities."""
 Scored = tuple[float, Alternatives]
 
+OnToken = Callable[[int, int, float, Alternatives], bool]
+"""Takes a candidate's index, next token, log-probability and alternatives, and returns whether the candidate goes on.
 
-class OnToken(Protocol):
-    def __call__(self, index: int, token: int, log_probability: float, alternatives: Alternatives = (), /) -> bool:
-        """Takes a candidate's next token, and says whether it goes on.
-
-        Log-probabilities are the model's own, whatever the sampling. Alternatives come only if they are asked for.
-        """
+Log-probabilities are the model's own, whatever the sampling. Alternatives are empty unless they were requested.
+"""
 
 
 @dataclass(frozen=True)
@@ -57,7 +55,7 @@ class GenerationRequest:
 class Engine(Protocol):
     context: int
     """The most tokens that a prompt and one reply may have together."""
-    worked_at: float = 0
+    worked_at: float
     """When it last ended a step or gave a token, on the monotonic clock."""
 
     def room(self, prompt_tokens: int, candidates: int) -> int:
@@ -69,7 +67,7 @@ class Engine(Protocol):
     async def release(self, tenant: Tenant) -> None:
         """After its last."""
 
-    async def score(self, prompt: list[int], alternatives: int, tenant: Tenant = NOBODY) -> list[Scored]:
+    async def score(self, prompt: list[int], alternatives: int, tenant: Tenant) -> list[Scored]:
         """Each of the prompt's tokens but the first."""
 
     async def generate(self, order: GenerationRequest, on_token: OnToken) -> None:

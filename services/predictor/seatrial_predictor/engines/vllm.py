@@ -13,15 +13,7 @@ from pydantic_core import from_json
 
 from seatrial_common.contract.openai import UNLIMITED
 from seatrial_common.errors import OutageError, PlatformError, SubmissionError
-from seatrial_predictor.engines.port import (
-    GREEDY_BELOW,
-    NOBODY,
-    Alternatives,
-    GenerationRequest,
-    OnToken,
-    Scored,
-    Tenant,
-)
+from seatrial_predictor.engines.port import GREEDY_BELOW, Alternatives, GenerationRequest, OnToken, Scored, Tenant
 
 _HOTTEST = 2
 _MOST_STOP_STRINGS = 4
@@ -63,7 +55,7 @@ class VllmEngine:
     def _name_for(self, tenant: Tenant) -> str:
         return f"adapter-{tenant.name}" if tenant.adapter else self._model
 
-    async def score(self, prompt: list[int], alternatives: int, tenant: Tenant = NOBODY) -> list[Scored]:
+    async def score(self, prompt: list[int], alternatives: int, tenant: Tenant) -> list[Scored]:
         body = {"prompt": prompt, "max_tokens": 1, "prompt_logprobs": alternatives}
         async with self._completion(body, tenant) as answer:
             places = from_json(await answer.read())["choices"][0]["prompt_logprobs"][1:]
@@ -177,12 +169,12 @@ def _choices(line: bytes) -> list[dict[str, Any]]:
     return choices
 
 
-def _tokens(choice: dict[str, Any], alternatives: int) -> Iterator[tuple[Any, ...]]:
+def _tokens(choice: dict[str, Any], alternatives: int) -> Iterator[tuple[int, float, Alternatives]]:
     logprobs = choice.get("logprobs") or {}
-    drawn = [choice.get("token_ids") or [], logprobs.get("token_logprobs", [])]
-    if alternatives:
-        drawn.append([_likeliest(place, alternatives) for place in logprobs.get("top_logprobs", [])])
-    return zip(*drawn, strict=True)
+    tokens = choice.get("token_ids") or []
+    places = logprobs.get("top_logprobs", []) if alternatives else [{}] * len(tokens)
+    likeliest = [_likeliest(place, alternatives) for place in places]
+    return zip(tokens, logprobs.get("token_logprobs", []), likeliest, strict=True)
 
 
 def _likeliest(chances: dict[str, float], count: int) -> Alternatives:

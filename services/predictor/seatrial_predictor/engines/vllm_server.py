@@ -15,7 +15,8 @@ from seatrial_common.contract.predict import PredictorConfig
 from seatrial_common.errors import FinalError, OutageError, PlatformError, SeatrialError, SubmissionError
 from seatrial_common.process.ports import free_port
 from seatrial_common.redaction import redact
-from seatrial_models.configs import context_of, parse_json
+from seatrial_models.configs import context_of
+from seatrial_models.loading import read_json
 from seatrial_predictor.engines.vllm import VllmEngine, connect
 from seatrial_predictor.settings import PredictorSettings
 
@@ -58,7 +59,7 @@ def command_for(
 
 @asynccontextmanager
 async def run_vllm_server(
-    folder: Path, config: PredictorConfig, settings: PredictorSettings, free_share: float | None = None
+    folder: Path, config: PredictorConfig, settings: PredictorSettings, free_share: float | None
 ) -> AsyncIterator[VllmEngine]:
     """If vLLM ends, the body is interrupted with the cause, and the runtime starts the predictor again."""
     command = command_for(folder, config, settings, port := free_port(), free_share)
@@ -100,7 +101,7 @@ async def run_vllm_server(
 
 def refuse_short_context(folder: Path, config: PredictorConfig, context: int) -> None:
     needed = config.generation_params.max_input_tokens + config.generation_params.max_output_tokens
-    if context < min(needed, context_of(parse_json("config.json", (folder / "config.json").read_bytes())) or 0):
+    if context < min(needed, context_of(read_json(folder / "config.json")) or 0):
         raise _too_large(f"there is room for a context of {context} tokens, and the submission needs {needed}.")
 
 

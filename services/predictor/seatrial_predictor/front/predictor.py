@@ -12,7 +12,7 @@ from seatrial_common.contract.predict import Controls, PredictorConfig, PredictR
 from seatrial_common.telemetry import tracing
 from seatrial_common.telemetry.inference import note
 from seatrial_models.configs import Json
-from seatrial_predictor.engines.port import NOBODY, Alternatives, Engine, GenerationRequest, Tenant
+from seatrial_predictor.engines.port import Alternatives, Engine, GenerationRequest, Tenant
 from seatrial_predictor.front.candidates import Candidate
 from seatrial_predictor.front.chat_template import ChatTemplate
 from seatrial_predictor.front.formats import BrokenTemplateError, Formats, name_of
@@ -52,7 +52,7 @@ class Predictor:
         engine: Engine,
         reward: "Reward | None",
         compute: Executor,
-        tenant: Tenant = NOBODY,
+        tenant: Tenant,
     ) -> None:
         self.tenant = tenant
         self.params = config.generation_params
@@ -99,13 +99,13 @@ class Predictor:
         ranked: dict[str, str | None] = {}
         for candidate, reward_input in await self.rank(prompt, candidates):
             ranked.setdefault(candidate.text.strip(), reward_input)
-        unspent = usage_of(prompt, [])
+        unspent = usage_of(len(prompt.ids), 0)
         best, *others = (
             PredictResponse(predictions=[text], model_input=prompt.text, reward_input=reward_input, usage=unspent)
             for text, reward_input in ranked.items()
         )
         self._spares.keep(request, [other for other in others if other.predictions[0]])
-        return best.model_copy(update={"usage": usage_of(prompt, candidates)})
+        return best.model_copy(update={"usage": usage_of(len(prompt.ids), sum(each.tokens for each in candidates))})
 
     def order_for(
         self, prompt: Prompt, params: GenerationParams, controls: Controls, steering: Steering = _UNSTEERED
@@ -142,7 +142,7 @@ class Predictor:
         params = order.params
         candidates = [Candidate(order, self.vocabulary, prompt.reply) for _ in range(order.candidates)]
 
-        def on_token(index: int, token: int, log_probability: float, alternatives: Alternatives = ()) -> bool:
+        def on_token(index: int, token: int, log_probability: float, alternatives: Alternatives) -> bool:
             goes_on = candidates[index].add(token, log_probability, alternatives)
             if on_growth:
                 on_growth(index, candidates[index])
@@ -182,6 +182,5 @@ class Predictor:
         return [*((spoken[index], texts[index] if texts else None) for index in order), *empty]
 
 
-def usage_of(prompt: Prompt, candidates: list[Candidate]) -> Usage:
-    generated = sum(candidate.tokens for candidate in candidates)
-    return Usage(prompt_tokens=len(prompt.ids), completion_tokens=generated, total_tokens=len(prompt.ids) + generated)
+def usage_of(prompt_tokens: int, generated: int) -> Usage:
+    return Usage(prompt_tokens=prompt_tokens, completion_tokens=generated, total_tokens=prompt_tokens + generated)

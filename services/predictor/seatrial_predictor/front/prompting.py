@@ -118,8 +118,8 @@ class Prompter:
         """A turn's end that begins with a token of its own ends there."""
         tokens = {end: self._vocabulary.added_token_at(end.lstrip()) for end in ends if end}
         return ReplyFormat(
-            frozenset(found[1] for found in tokens.values() if found),
-            tuple(end for end, found in tokens.items() if not found),
+            frozenset(token for token in tokens.values() if token is not None),
+            tuple(end for end, token in tokens.items() if token is None),
         )
 
     def _prompt(

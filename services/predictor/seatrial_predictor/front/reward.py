@@ -36,11 +36,6 @@ class Reward:
         self._longest = params.max_input_tokens + params.max_output_tokens
         self._best_of = params.best_of
 
-    def score(
-        self, conversation: Conversation | None, prompt: str, replies: list[str]
-    ) -> tuple[list[str], list[float]]:
-        return (texts := self.texts(conversation, prompt, replies)), self.rewards(texts)
-
     def rewards(self, texts: list[str]) -> list[float]:
         """On torch's thread. All are one batch."""
         return self._classifier.rewards(texts)
@@ -49,7 +44,7 @@ class Reward:
         """After a batch of the largest size, whose memory torch then keeps for the next."""
         if not torch.cuda.is_available():
             return None
-        self.score(None, "a " * self._longest, [""] * self._best_of)
+        self.rewards(["a " * self._longest] * self._best_of)
         free, total = torch.cuda.mem_get_info()
         return free / total
 

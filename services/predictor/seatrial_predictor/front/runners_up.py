@@ -1,7 +1,6 @@
 """The runners-up of recent requests, for a user who asks for another reply."""
 
 import hashlib
-from collections import OrderedDict
 
 from seatrial_common.contract.predict import PredictRequest, PredictResponse
 
@@ -12,7 +11,7 @@ class RunnerUpCache:
     def __init__(self, limit: int) -> None:
         self._limit = limit
         self._count = 0
-        self._kept: OrderedDict[bytes, list[PredictResponse]] = OrderedDict()
+        self._kept: dict[bytes, list[PredictResponse]] = {}
 
     def take(self, request: PredictRequest) -> PredictResponse | None:
         if not self._applies(request) or (key := _key(request)) not in self._kept:

@@ -95,10 +95,10 @@ class Vocabulary:
             return bytes.fromhex(byte[1])
         return bytes(_BYTES[letter] for letter in name) if set(name) <= _BYTES.keys() else text.encode()
 
-    def added_token_at(self, text: str) -> tuple[str, int] | None:
-        """The one that the text begins with."""
-        added = ((name, token) for name, token in self.tokenizer.get_added_vocab().items() if name.strip())
-        return max((each for each in added if text.startswith(each[0])), default=None)
+    def added_token_at(self, text: str) -> int | None:
+        """Return the id of the longest added token that the text begins with."""
+        added: dict[str, int] = self.tokenizer.get_added_vocab()
+        return added.get(max((name for name in added if name.strip() and text.startswith(name)), default=""))
 
 
 def plain(text: str) -> str:

@@ -99,7 +99,7 @@ class Decoder:
             frequencies, self._gain = ROPE_INIT_FUNCTIONS[rope["rope_type"]](config)
         self._frequencies = frequencies.to(device)
 
-    def bytes_for(self, order: GenerationRequest, generated: int = 0) -> int:
+    def bytes_for(self, order: GenerationRequest, generated: int) -> int:
         return self.token_bytes * slots_for(order, generated)
 
     def admit(self, tenant: Tenant) -> Lora | None:

@@ -27,7 +27,7 @@ class KVCache:
 
 
 class Dense:
-    def __init__(self, folder: Path, device: torch.device, adapter_memory: int = 0) -> None:
+    def __init__(self, folder: Path, device: torch.device, adapter_memory: int) -> None:
         self.device = device
         self._model = load_causal_lm(folder, device)
         config = self._model.config
@@ -47,7 +47,7 @@ class Dense:
         refuse_misfit(factors, {name: (it.out_features, it.in_features) for name, it in layers.items()})
         return {name: (down.to(self.device), up.to(self.device)) for name, (down, up) in factors.items()}
 
-    def bytes_for(self, order: GenerationRequest, generated: int = 0) -> int:
+    def bytes_for(self, order: GenerationRequest, generated: int) -> int:
         return self.token_bytes * order.candidates * (len(order.prompt) + reserved(order, generated))
 
     def open(self, order: GenerationRequest, scoring: bool = False) -> tuple[KVCache, int]:

@@ -15,7 +15,7 @@ from llguidance.hf import from_tokenizer
 
 from seatrial_common.contract.generation import GenerationParams
 from seatrial_models.configs import context_of, refuse_unless_causal
-from seatrial_models.loading import build_config, choose_device, load_tokenizer, read_json
+from seatrial_models.loading import build_config, choose_device, read_json
 from seatrial_models.tensors import Tensors
 from seatrial_predictor.engines.embedded.decoder import Decoder, is_supported
 from seatrial_predictor.engines.embedded.grammar import Grammar
@@ -36,8 +36,7 @@ _ONE_REPLY = GenerationParams(best_of=1, max_output_tokens=1)
 
 
 class EmbeddedEngine:
-    def __init__(self, folder: Path, settings: PredictorSettings, compute: Executor, tokenizer: Any = None) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path, settings: PredictorSettings, compute: Executor, tokenizer: Any) -> None:
         self._tokenizer = tokenizer
         saved = read_json(folder / "config.json")
         device = choose_device()
@@ -75,10 +74,9 @@ class EmbeddedEngine:
     async def release(self, tenant: Tenant) -> None:
         self._compute.submit(self._model.release, tenant)
 
-    async def score(self, prompt: list[int], alternatives: int, tenant: Tenant = NOBODY) -> list[Scored]:
-        await self._work(
-            job := Scoring(GenerationRequest(prompt, _ONE_REPLY, alternatives=alternatives, tenant=tenant))
-        )
+    async def score(self, prompt: list[int], alternatives: int, tenant: Tenant) -> list[Scored]:
+        job = Scoring(GenerationRequest(prompt, _ONE_REPLY, alternatives=alternatives, tenant=tenant))
+        await self._work(job)
         return job.scores
 
     async def is_healthy(self) -> bool:
@@ -90,8 +88,7 @@ class EmbeddedEngine:
     @cached_property
     def _guide(self) -> LLTokenizer:
         """It takes about a second to make."""
-        tokenizer: Any = self._tokenizer or load_tokenizer(self._folder)
-        return from_tokenizer(tokenizer)
+        return from_tokenizer(self._tokenizer)
 
     async def _work(self, job: Job) -> None:
         self._jobs.append(job)

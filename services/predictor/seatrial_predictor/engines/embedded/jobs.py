@@ -9,7 +9,7 @@ from torch import Tensor
 
 from seatrial_predictor.engines.embedded.model import PROMPT, Feed
 from seatrial_predictor.engines.embedded.sampling import Sampler, scores
-from seatrial_predictor.engines.port import Alternatives, GenerationRequest, OnToken, Scored
+from seatrial_predictor.engines.port import GenerationRequest, OnToken, Scored
 
 _PROMPT_STRETCH = 256
 """Tokens of a prompt in one step, so that replies under way are not held up for long."""
@@ -72,12 +72,9 @@ class Generation(Job):
 
     def take(self, drawn: Drawn) -> None:
         if drawn:
-            self.live = {owner: token for owner, token, scored in drawn if self._goes_on(owner, token, *scored)}
+            self.live = {owner: token for owner, token, scored in drawn if self._on_token(owner, token, *scored)}
             if not self.live or self.generated + 1 >= self.order.params.max_output_tokens:
                 self.done.set_result(None)
-
-    def _goes_on(self, owner: int, token: int, chance: float, alternatives: Alternatives) -> bool:
-        return self._on_token(owner, token, chance, *([alternatives] if alternatives else []))
 
 
 class Scoring(Job):

@@ -38,7 +38,7 @@ class Model(Protocol[State]):
     token_bytes: int
     """Of one token's keys and values."""
 
-    def bytes_for(self, order: GenerationRequest, generated: int = 0) -> int:
+    def bytes_for(self, order: GenerationRequest, generated: int) -> int:
         """Of keys and values, at most, while each candidate has that many tokens."""
 
     def admit(self, tenant: Tenant) -> object:
