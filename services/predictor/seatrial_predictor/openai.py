@@ -18,7 +18,6 @@ from seatrial_common.process.http import error_body
 from seatrial_common.telemetry import tracing
 from seatrial_models.configs import Json
 from seatrial_predictor.front import schemas
-from seatrial_predictor.front.calls.reader import Call
 from seatrial_predictor.front.candidates import Candidate
 from seatrial_predictor.front.choices import ChatChoice, Echo, TextChoice
 from seatrial_predictor.front.formats import name_of
@@ -67,8 +66,6 @@ class Completion:
         assert isinstance(asked, ChatRequest)
         functions = [tool.function for tool in asked.callable_tools]
         answer = None if asked.must_call else asked.response_format.wanted
-        if strict := [function for function in functions if function.strict]:
-            schemas.schema_for(strict, None)
         self._constrain(functions if asked.must_call or answer is not None else [], answer)
         self._envelope["prompt_format"] = name_of(self._predictor.formats.for_chat())
         return [prompter.for_chat(asked, self._params, self._steering.schema is not None)]
@@ -102,10 +99,6 @@ class Completion:
         self._written += sum(candidate.tokens for candidate in chosen)
         if len(chosen) > asked.n:
             chosen = [candidate for candidate, _ in await self._predictor.rank(prompt, chosen)][: asked.n]
-        for candidate in chosen if isinstance(asked, ChatRequest) else ():
-            assert isinstance(asked, ChatRequest)
-            calls = candidate.reply.calls
-            candidate.reply.calls = [await self._held_to_its_schema(asked, call, candidate) for call in calls]
         return (chosen * asked.n)[: asked.n]
 
     async def _open_choices(self, indexes: range, prompt: Prompt) -> None:
@@ -125,21 +118,6 @@ class Completion:
             )
             echo = Echo(prompt.text, prompt.ids, scores)
         self._choices |= {index: TextChoice(index, vocabulary, logprobs, echo) for index in indexes}
-
-    async def _held_to_its_schema(self, asked: ChatRequest, call: Call, candidate: Candidate) -> Call:
-        """A call that the model wrote freely is written again under its schema, if it is strict and breaks it."""
-        function = next(tool.function for tool in asked.tools if tool.function.name == call.name)
-        if self._steering.schema or not function.strict:
-            return call
-        if await self._predictor.in_thread(schemas.follows, call.arguments, function):
-            return call
-        params = self._params.model_copy(update={"best_of": 1, "stopping_words": []})
-        prompt = await self._predictor.in_thread(self._predictor.prompter.for_chat, asked, params, True)
-        steering = Steering(schema=await self._predictor.in_thread(schemas.schema_for, [function], None))
-        (again,) = await self._predictor.generate(prompt, params, asked, None, steering)
-        self._written += again.tokens
-        candidate.stopped &= again.stopped
-        return next(iter(again.reply.calls), call)
 
     def _last_news(self, chosen: list[Candidate]) -> list[Json | None]:
         return [self._choices[index].news(candidate, ended=True) for index, candidate in enumerate(chosen)]

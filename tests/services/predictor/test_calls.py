@@ -294,4 +294,11 @@ def test_a_refusal_names_the_pattern_and_the_cause():
 
 def test_a_strict_call_may_give_its_arguments_in_any_order():
     function = Function(name="book", parameters={"properties": {"a": INTEGER, "b": {**TEXT, "nullable": True}}})
-    assert [schemas.follows(it, function) for it in ({"b": None, "a": 1}, {"b": "x", "a": "y"})] == [True, False]
+    is_valid = schemas.validator_for(function)
+    assert [is_valid(arguments) for arguments in ({"b": None, "a": 1}, {"b": "x", "a": "y"})] == [True, False]
+
+
+def test_a_strict_call_may_follow_the_order_of_any_branch_of_a_union():
+    branches = [{"properties": dict.fromkeys(keys, INTEGER), "required": list(keys)} for keys in ("ab", "ca")]
+    is_valid = schemas.validator_for(Function(name="book", parameters={"anyOf": branches}))
+    assert [is_valid(arguments) for arguments in ({"c": 1, "a": 2}, {"c": 1})] == [True, False]

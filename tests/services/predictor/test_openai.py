@@ -14,6 +14,7 @@ LONG = [{"role": "user", "content": "First words. " + "x" * 1500}]
 LINES = "A line.\n" * 20
 NIGHTS = {"type": "object", "properties": {"nights": {"enum": [1, 2]}}, "required": ["nights"]}
 BOOK = {"type": "function", "function": {"name": "book", "parameters": NIGHTS}}
+STRICT_BOOK = {**BOOK, "function": {**BOOK["function"], "strict": True}}
 
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")  # OpenAI's, of plain completions.
 
@@ -108,7 +109,7 @@ async def test_a_field_that_cannot_be_honoured_is_refused_by_name(served, asked,
 async def test_streamed_thoughts_text_and_calls_add_up_to_the_whole_answer(served):
     client, predictor = served
     say(predictor, f"<think>Two ships.</think>\nAt once.\n{call_of(1)}\n{call_of(2)}<|close|>")
-    tools = [{**BOOK, "function": {**BOOK["function"], "strict": True}}]
+    tools = [STRICT_BOOK]
     async with client.chat.completions.stream(model="any", messages=HELLO, tools=tools) as stream:
         streamed = await stream.get_final_completion()
     for choice in (streamed.choices[0], (await chat(client, tools=tools)).choices[0]):
@@ -123,12 +124,41 @@ async def test_streamed_thoughts_text_and_calls_add_up_to_the_whole_answer(serve
     assert (len(single.tool_calls), single.content) == (1, f"At once.\n{call_of(2)}")
 
 
-async def test_a_strict_call_that_breaks_its_schema_is_written_again_under_it(served):
+@pytest.mark.parametrize(
+    ("written", "options", "nights", "content", "reason"),
+    [
+        (f"{call_of(9)}<|close|>", {}, [], call_of(9), "stop"),
+        (f"{call_of(1)}\n{call_of(9)}<|close|>", {}, [1], call_of(9), "tool_calls"),
+        (f"{call_of(9)}\n{call_of(2)}<|close|>", {"parallel_tool_calls": False}, [2], call_of(9), "tool_calls"),
+        (f"{call_of(9)} and so on", {"max_tokens": len(call_of(9)) + 4}, [], f"{call_of(9)} and", "length"),
+    ],
+    ids=["alone", "beside a valid one", "before the only one allowed", "in a reply that is cut off"],
+)
+async def test_a_strict_call_that_breaks_its_schema_is_text(served, written, options, nights, content, reason):
     client, predictor = served
-    orders = say(predictor, call_of(9) + "<|close|>", '{"name": "book", "arguments": {"nights": 2}}<|close|>')
-    answer = await chat(client, tools=[{**BOOK, "function": {**BOOK["function"], "strict": True}}])
-    assert answer.choices[0].message.tool_calls[0].function.arguments == '{"nights": 2}'
-    assert [order.schema is None for order in orders] == [True, False]
+    requests = say(predictor, written)
+    options = {"tools": [STRICT_BOOK], **options}
+    (whole,) = (await chat(client, **options)).choices
+    chunks = [chunk.choices[0] async for chunk in await chat(client, stream=True, **options)]
+    assert (whole.message.content, whole.finish_reason) == (content, reason)
+    assert ("".join(chunk.delta.content or "" for chunk in chunks), chunks[-1].finish_reason) == (content, reason)
+    for message in (whole.message, chunks[-1].delta):
+        assert [json.loads(call.function.arguments)["nights"] for call in message.tool_calls or []] == nights
+    assert len(requests) == 2
+
+
+async def test_a_call_that_is_not_strict_may_break_its_schema(served):
+    client, predictor = served
+    say(predictor, call_of(9) + "<|close|>")
+    (call,) = (await chat(client, tools=[BOOK])).choices[0].message.tool_calls
+    assert call.function.arguments == '{"nights": 9}'
+
+
+@pytest.mark.parametrize("tool_choice", ["auto", "required"])
+async def test_a_strict_schema_that_cannot_be_enforced_is_refused(served, tool_choice):
+    function = {"name": "book", "strict": True, "parameters": {"properties": {"nights": {"not": {}}}}}
+    with pytest.raises(openai.BadRequestError, match="tools: book"):
+        await chat(served[0], tools=[{**BOOK, "function": function}], tool_choice=tool_choice, stream=True)
 
 
 async def test_a_continued_message_keeps_its_leading_space(served):

@@ -16,6 +16,7 @@ from seatrial_predictor.front.chat_template import NO_THINKING, ChatTemplate
 from seatrial_predictor.front.formats import Format, Formats
 from seatrial_predictor.front.prompts import Conversation, Layout, Turn, lay_out, shorten, turn_ends
 from seatrial_predictor.front.replies import ReplyFormat
+from seatrial_predictor.front.schemas import validator_for
 from seatrial_predictor.front.thoughts import THINK
 from seatrial_predictor.front.vocabulary import Vocabulary, plain
 
@@ -96,6 +97,9 @@ class Prompter:
         if tools := {tool.function.name: tool.function.parameters or {} for tool in asked.callable_tools}:
             syntax = CONSTRAINED if constrained else _syntax(chosen, chat)
             reply = replace(reply, tools=tools, calls=syntax, parallel_calls=asked.parallel_tool_calls)
+        if not constrained:  # Otherwise the engine enforces the schemas.
+            strict = [tool.function for tool in asked.callable_tools if tool.function.strict]
+            reply = replace(reply, validators={function.name: validator_for(function) for function in strict})
         return self._prompt(text, encode(text), conversation, reply)
 
     def refuse_unknown(self, field: str, ids: Iterable[int]) -> None:

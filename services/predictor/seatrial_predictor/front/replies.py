@@ -5,8 +5,10 @@ then is it known whether the call is whole. So a streamed reply always adds up t
 """
 
 import re
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
+from seatrial_models.configs import Json
 from seatrial_predictor.front.calls.intent import OPENING_FENCE, separate_calls
 from seatrial_predictor.front.calls.reader import Call, CallReader, Span, Tools
 from seatrial_predictor.front.calls.syntax import BRACKETS, Body, CallSyntax
@@ -28,6 +30,8 @@ class ReplyFormat:
     calls: CallSyntax | None = None
     tools: Tools = field(default_factory=dict)
     parallel_calls: bool = True
+    validators: Mapping[str, Callable[[Json], bool]] = field(default_factory=dict)
+    """For each strict tool, by its name, a check of whether a call's arguments fit its schema."""
 
     @property
     def marks(self) -> list[str]:
@@ -77,8 +81,15 @@ class Reply:
                 ending.insert(0, self._thought.pop())
             self._answer += ending if any(span.announced for span in ending) else []
         if syntax := self._expected.calls:
-            text, self.calls = separate_calls(self._answer, syntax.is_bare, self._expected.parallel_calls)
+            spans = [self._validated(span) for span in self._answer]
+            text, self.calls = separate_calls(spans, syntax.is_bare, self._expected.parallel_calls)
             self._answer = [Span(text)]
+
+    def _validated(self, span: Span) -> Span:
+        """Turn a strict tool's call into text if its arguments break the tool's schema."""
+        if span.call and (is_valid := self._expected.validators.get(span.call.name)):
+            return span if is_valid(span.call.arguments) else replace(span, call=None)
+        return span
 
     def _advance(self) -> None:
         while self._position < len(self._text):

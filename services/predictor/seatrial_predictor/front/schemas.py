@@ -47,15 +47,19 @@ def schema_for(functions: Sequence[Function], answer: Json | None) -> Json:
     return _with_options({"anyOf": either, "$defs": definitions}, lenient=True)
 
 
-def follows(arguments: Json, function: Function) -> bool:
-    """Say whether a call's arguments are valid under the function's schema."""
-    parameters = _parameters(function)
+def validator_for(function: Function) -> Callable[[Json], bool]:
+    """Compile a strict function's schema into a check of a call's arguments. An unenforceable one is refused."""
+    parameters = _enforceable_parameters(function)
     tokenizer = LLTokenizer("byte")
     grammar = LLMatcher.grammar_from_json_schema(_with_options(parameters, lenient=False))
-    matcher = LLMatcher(tokenizer, grammar, log_level=0)
-    # The grammar takes keys only in the schema's order.
-    written = tokenizer.tokenize_str(to_json(ParameterSchema(parameters).in_declared_order(arguments)))
-    return matcher.consume_tokens(written) and matcher.is_accepting()
+    unused_matcher = LLMatcher(tokenizer, grammar, log_level=0)
+
+    def accepts(arguments: Json) -> bool:
+        matcher = unused_matcher.deep_copy()
+        return matcher.consume_tokens(tokenizer.tokenize_str(to_json(arguments))) and matcher.is_accepting()
+
+    # The grammar takes keys only in the schema's order, which can differ between the branches of a union.
+    return lambda arguments: accepts(arguments) or accepts(ParameterSchema(parameters).in_declared_order(arguments))
 
 
 def _enforceable_parameters(function: Function) -> Json:
