@@ -17,28 +17,34 @@ _RETURN_SECONDS = 120
 
 @asynccontextmanager
 async def deployed_client(run: Run, host: str | None = None) -> AsyncIterator[PredictClient]:
-    """A client of the run's predictor. While that is away the stage waits for it, without a slot."""
+    """Yield a client of the run's predictor, and keep the predictor awake meanwhile.
+
+    If the predictor is not ready this raises NotReadyError, so that the stage waits without holding a slot.
+    """
     await require_health(run)
     async with kept_awake(run):
-        if (endpoint := await _answering(run, host)) is None:
-            raise _away("it is not ready", _RETURN_SECONDS)
+        if (endpoint := await _ready_endpoint(run, host)) is None:
+            raise _not_ready("it is not ready", _RETURN_SECONDS)
         async with PredictClient(endpoint, run.id) as client:
             yield client
 
 
 async def require_health(run: Run) -> None:
-    """This wait needs no limit: the deployer brings the predictor back, or the run ends."""
+    """Make the stage wait while the run is unhealthy.
+
+    The wait needs no limit, because either the deployer brings the predictor back or the run ends.
+    """
     health = await run.get(HealthChanged)
     if health and health.health is Health.UNHEALTHY:
-        raise _away("it is being replaced", math.inf)
+        raise _not_ready("it is being replaced", math.inf)
 
 
-def _away(detail: str, seconds: float) -> NotReadyError:
+def _not_ready(detail: str, seconds: float) -> NotReadyError:
     error = unreachable(detail)
     return NotReadyError(error.code, error.message, error.remedy, waiting="predictor", seconds=seconds)
 
 
-async def _answering(run: Run, host: str | None) -> str | None:
+async def _ready_endpoint(run: Run, host: str | None) -> str | None:
     moved = await run.get(EndpointMoved)
     if moved is None:
         return None
