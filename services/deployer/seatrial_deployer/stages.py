@@ -18,7 +18,6 @@ from seatrial_common.records.servers import Phase, Server
 from seatrial_common.stages.integrity import reporting_damage
 from seatrial_common.stages.run import Run
 from seatrial_common.storage.store import Store
-from seatrial_deployer import health
 from seatrial_deployer.controller import Controller, lease_key
 from seatrial_deployer.placement import place
 from seatrial_runtimes.budget import Budget
@@ -128,7 +127,3 @@ class Deployments:
         adapter = (await run.result(QuantizeResult)).adapter_uri
         async with reporting_damage(run.bus, adapter) if adapter else nullcontext():
             raise failure.error()
-
-
-async def publish_endpoint(run: Run, endpoint: str) -> None:
-    await health.publish_endpoint(run.bus, run.id, run.number, endpoint)

@@ -9,7 +9,7 @@ import seatrial as sdk
 from seatrial_common.contract.flow import Flow
 from seatrial_common.contract.suites import SuitePolicy
 from seatrial_common.settings import WorkerSettings
-from seatrial_deployer.stages import publish_endpoint
+from seatrial_deployer.health import publish_endpoint
 from seatrial_deployment_manager.app import lifespan
 from seatrial_deployment_manager.settings import ManagerSettings
 from seatrial_evals.rubric import RubricSettings
@@ -41,7 +41,7 @@ async def doubler(_number, body):
 async def platform(endpoint, suites):
     async def work(run):
         if run.stage == "deploy":
-            await publish_endpoint(run, endpoint)
+            await publish_endpoint(run.bus, run.id, run.number, endpoint)
 
     stages = [built_in(each.name, work, 4) for each in Flow().stages if not each.optional]
     settings = ManagerSettings(**QUICK, suites=suites, model_roots=["/models"])
