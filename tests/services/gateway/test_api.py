@@ -159,6 +159,7 @@ async def test_events_come_live_and_resume_where_they_stopped(api, managed):
     await api("POST", "/models/submit", {"model_repo": "a/b"})
     async with api.session.get(url := f"{api.url}/models/a-b_v1/events") as answer:
         assert (await next_event(answer))[2]["status"] == "pending"
+        assert (await next_event(answer))[2]["waiting"] == "worker"
         await end_stage(managed, "a-b_v1", "quantize", "failed")
         kind, cursor, _ = await next_event(answer)
     async with api.session.get(url, headers={"Last-Event-ID": cursor}) as answer:
