@@ -106,7 +106,10 @@ async def running_world(home, models):
             world.hub.repos["org/adapter"] = adapter
             world.hub.broken.add("org/broken")
             await world.runtime.put_secret("token", TOKEN)
-            await asyncio.gather(*(member.start() for member in (*world.nats, world.garage)))
+            # A third server that starts during the first election can be left out of the cluster for good.
+            await asyncio.gather(*(member.start() for member in (*world.nats[:2], world.garage)))
+            for server in world.nats[2:]:
+                await server.start()
             async with guard() as (judge, _), Bus.connect(BusSettings(nats_url=world.nats_url), "chaos") as world.bus:
                 await world.bus.retry_during_outage(lambda: declare_streams(world.bus.js, len(world.nats)))
                 world.add_services(judge_url=judge)

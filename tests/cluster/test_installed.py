@@ -66,7 +66,9 @@ class Release:
 
     def gateway_access(self):
         """The gateway's own port, as `kubectl port-forward` would give it, and the admin's key."""
-        gateway = self.node.process_of(*self.pods("app.kubernetes.io/component=gateway"))
+        pods = self.pods("app.kubernetes.io/component=gateway")
+        (pod,) = (each for each in pods if "deletionTimestamp" not in each["metadata"])  # An old one may still drain.
+        gateway = self.node.process_of(pod)
         (port,) = {each.laddr.port for each in gateway.net_connections() if not each.raddr} - {
             *self.node.ports.values()
         }
