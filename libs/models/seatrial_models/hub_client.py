@@ -30,7 +30,7 @@ _limited_until: dict[str, float] = {}
 
 
 class HubClient:
-    def __init__(self, repo: str, tries: int = TRIES) -> None:
+    def __init__(self, repo: str, tries: int) -> None:
         self.repo = repo
         self.closed = threading.Event()
         """Set it to end the retries."""

@@ -61,7 +61,7 @@ def repo_errors(repo: str, revision: Revision = None) -> Iterator[None]:
 
 
 @contextmanager
-def hub_errors(repo: str, revision: Revision = None) -> Iterator[None]:
+def hub_errors(repo: str, revision: Revision) -> Iterator[None]:
     """Finds the cause through any library's wrapping."""
     try:
         yield

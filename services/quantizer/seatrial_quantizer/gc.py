@@ -14,7 +14,7 @@ from seatrial_common.contract.submission import Submission
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.queries.aliases import held_by_aliases
 from seatrial_common.queries.outcomes import has_ended
-from seatrial_common.records.artifacts import Artifact, RunRef
+from seatrial_common.records.artifacts import Artifact
 from seatrial_common.storage.store import Listed, Store
 from seatrial_quantizer.stages.ownership import compare_and_swap
 from seatrial_quantizer.stages.specs import ARTIFACTS, attempts_prefix
@@ -81,8 +81,7 @@ async def _ended_by_prefix(bus: Bus, bucket: str, wanted: set[str]) -> dict[str,
         submission = await bus.get(Submission, submission_id=status.submission_id)
         for run in range(1, status.run + 1):
             if submission and (prefix := attempts_prefix(submission, run, bucket)) in wanted:
-                user = RunRef(submission_id=submission.submission_id, run=run)
-                ended[prefix] = await has_ended(bus, StageName.QUANTIZE, user.submission_id, user.run)
+                ended[prefix] = await has_ended(bus, StageName.QUANTIZE, submission.submission_id, run)
     return ended
 
 

@@ -27,9 +27,6 @@ class Merging(Files):
         self._adapter = adapter
         self._factors = lru_cache(2 * CONNECTIONS)(lambda change: tensors_of(adapter, change))
         self._reading_factors = threading.Lock()
-        self.repo = base.repo
-        self.commit = base.commit
-        self.names = base.names
         # Each lies in a file of its own.
         self.tensors = {
             name: StoredTensor(name, f"{it.base.file}#{name}", 0, it.base.dtype, it.shape, computed_from=it.base)

@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 from torch.nn.functional import linear
 
-from seatrial_models.files import Files
 from seatrial_models.schemes import encode, quantized_inputs
 from seatrial_quantizer.blockwise.forward import Forward, Runner, blocks_of, copy_rows, rows_of, running_errors
 from seatrial_quantizer.blockwise.gptq import Inputs, solve
@@ -30,7 +29,7 @@ def in_blocks(plan: Plan) -> list[Entry]:
     return entries if any(entry.scheme for entry in entries) else []
 
 
-def calibrate(source: Files, plan: Plan, ids: Tensor, device: torch.device, take: Take) -> None:
+def calibrate(plan: Plan, ids: Tensor, device: torch.device, take: Take) -> None:
     quantized: Tensor | None = None  # The quantized model's hidden states. The source's flow through the model itself.
 
     def visit(block: str, forward: Forward, hidden: Tensor, *args: Any, **kwargs: Any) -> Any:
@@ -53,7 +52,7 @@ def calibrate(source: Files, plan: Plan, ids: Tensor, device: torch.device, take
         return output
 
     with running_errors("cannot_calibrate", "Submit it with calibrate: false."):
-        runner = Runner(plan, device, lambda entry, target: copy_rows(source, entry.stored, target))
+        runner = Runner(plan, device, lambda entry, target: copy_rows(plan.source, entry.stored, target))
         runner.hidden_states(ids, lambda block: partial(visit, block))
 
 

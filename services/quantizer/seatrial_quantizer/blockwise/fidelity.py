@@ -1,7 +1,7 @@
 """How far an artifact's predictions are from its source's, on text that calibration never sees."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -42,7 +42,6 @@ def held_out_windows(tokenizer: PreTrainedTokenizerBase, plan: Plan) -> Tensor:
 
 
 def measure(
-    source: Files,
     artifact: Files,
     plan: Plan,
     ids: Tensor,
@@ -59,7 +58,7 @@ def measure(
             return forward(*args, **kwargs)
 
     with running_errors(_CODE, _REMEDY), torch.no_grad():
-        fills = (lambda entry, target: copy_rows(source, entry.stored, target), _from_artifact(artifact))
+        fills = (lambda entry, target: copy_rows(plan.source, entry.stored, target), _from_artifact(artifact))
         outputs = []
         for done, fill in enumerate(fills):
             on_step(Step(message="Measuring fidelity", phase="measuring", done=done, total=len(fills)))
@@ -95,8 +94,7 @@ def _predictions(runner: Runner, ids: Tensor, outputs: list[Any]) -> Iterator[li
 
     def predict(output: Any, row: int) -> Tensor:
         known = replace(output, last_hidden_state=output.last_hidden_state[row : row + 1])
-        answer: Callable[..., Any] = lambda *_, **__: known  # noqa: E731
-        with replaced_forward(decoder, answer):
+        with replaced_forward(decoder, lambda *_, **__: known):
             logits: Tensor = model(input_ids=ids[row : row + 1].to(runner.device), use_cache=False).logits
         return logits[0, :-1].log_softmax(-1)
 

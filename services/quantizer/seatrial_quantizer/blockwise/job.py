@@ -27,7 +27,7 @@ def measure_artifact(order: QuantizeRequest) -> FidelityResult:
     if repo.adapter and not order.merge_adapter:
         adapter = prefetched(repo.adapter)
         unmerged = {name: tensors_of(adapter, change) for name, change in repo.changes().items()}
-    return measure(plan.source, artifact, plan, ids, choose_device(order.device), report_step, unmerged)
+    return measure(artifact, plan, ids, choose_device(order.device), report_step, unmerged)
 
 
 if __name__ == "__main__":

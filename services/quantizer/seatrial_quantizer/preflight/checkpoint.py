@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -36,7 +37,7 @@ def slices(tensor: StoredTensor, multiple: int = 8) -> Iterator[StoredTensor]:
         yield tensor
         return
     if len(tensor.shape) > 2:
-        tensor = StoredTensor(tensor.name, tensor.file, tensor.offset, tensor.dtype, _flat(tensor.shape))
+        tensor = replace(tensor, shape=(math.prod(tensor.shape[:-1]), tensor.shape[-1]))
     rows = tensor.shape[0]
     step = max(1, SLICE_BYTES * rows // tensor.size // multiple) * multiple
     for first in range(0, rows, step):
@@ -62,7 +63,3 @@ def refuse_non_finite(name: str, values: Tensor) -> None:
         raise SubmissionError(
             "non_finite_weights", f"{name} holds NaN or Inf.", "Submit a checkpoint from before it diverged."
         )
-
-
-def _flat(shape: tuple[int, ...]) -> tuple[int, int]:
-    return math.prod(shape[:-1]), shape[-1]

@@ -20,9 +20,6 @@ class Expanding(Files):
     def __init__(self, source: Files, encoded: Sequence[Encoded]) -> None:
         self._source = source
         self._encoded = {each.expanded.file: each for each in encoded}
-        self.repo = source.repo
-        self.commit = source.commit
-        self.names = source.names
         self._turn = threading.Lock()
         self._transposed = lru_cache(3)(lambda each, matrix: self._rows(each, matrix, 0, each.shape[1]).T)
 

@@ -126,12 +126,8 @@ def _refuse_too_large(size: int, order: QuantizeRequest) -> None:
 
 def contents_of(repo: Repo) -> tuple[str | None, str | None]:
     """The digests of what was submitted and of an adapter's base. A Hub repo has its commit instead."""
-    model = content_of(repo)
+    model = _digest(repo.files, repo.selection.names)
     return (_digest(repo.adapter.files, repo.adapter.names), model) if repo.adapter else (model, None)
-
-
-def content_of(repo: Repo) -> str | None:
-    return _digest(repo.files, repo.selection.names)
 
 
 def _digest(files: Files, names: list[str]) -> str | None:

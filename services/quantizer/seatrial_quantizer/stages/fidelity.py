@@ -84,7 +84,7 @@ class Fidelity:
         async def measure() -> FidelityResult:
             return FidelityResult.model_validate(await run_job(self._runtime, spec, run))
 
-        return await _saved_figures(run).once(_key(quantized), FidelityResult, measure)
+        return await _saved_figures(run).once(artifact_key(quantized.weights), FidelityResult, measure)
 
     def refuse_if_beyond_bounds(self, result: FidelityResult, quantized: QuantizeResult) -> None:
         if self._settings.gated and (broken := self.unmet_bounds(result)):
@@ -119,10 +119,6 @@ def _saved_figures(run: Run) -> SavedWork:
     return SavedWork(run.bus, "fidelity", permanent=True)
 
 
-def _key(quantized: QuantizeResult) -> str:
-    return artifact_key(quantized.weights)
-
-
 async def _on_record(run: Run, quantized: QuantizeResult) -> FidelityResult | None:
-    known = await _saved_figures(run).get(_key(quantized), FidelityResult)
+    known = await _saved_figures(run).get(artifact_key(quantized.weights), FidelityResult)
     return known.model_copy(update={"reused": True}) if known else None

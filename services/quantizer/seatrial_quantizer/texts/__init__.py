@@ -35,13 +35,9 @@ def calibration_file(location: str | None) -> Decoded:
         raise unusable(location, fault) from None
     lines = re.split(r"\r+\n|[\r\n]", unicodedata.normalize("NFC", decoded.text).replace("\xa0", " "))
     text = "\n".join(line.rstrip() for line in lines).strip()
-    refuse_too_short(location, len(text))
+    if len(text) < _MIN_CHARACTERS:
+        raise unusable(location, f"it has {len(text)} characters, and needs {_MIN_CHARACTERS}")
     return decoded._replace(text=text)
-
-
-def refuse_too_short(location: str, length: int) -> None:
-    if length < _MIN_CHARACTERS:
-        raise unusable(location, f"it has {length} characters, and needs {_MIN_CHARACTERS}")
 
 
 def unusable(location: str, why: object) -> FinalError:

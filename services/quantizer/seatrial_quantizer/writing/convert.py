@@ -13,7 +13,6 @@ from seatrial_common.contract.manifest import FIDELITY_NAME, MANIFEST_NAME, Mani
 from seatrial_common.contract.results import QuantizeResult
 from seatrial_common.errors import SubmissionError
 from seatrial_common.process.reports import StepSink
-from seatrial_models.files import Files
 from seatrial_models.layout import CONFIG
 from seatrial_models.loading import choose_device
 from seatrial_quantizer.blockwise.calibration import calibrate, in_blocks
@@ -43,19 +42,17 @@ def convert(order: QuantizeRequest, repo: Repo, on_step: StepSink) -> QuantizeRe
         fetching = meanwhile.submit(fetch_companions, repo)
         plan = make_plan(repo, order)
         companions = fetching.result()
-    source = plan.source
     calibration, held_out, notes = _sequences(order, plan, companions)
-    calibrated = calibration is not None
     fidelity = None
     with open_destination(order.destination) as destination:
-        shards = _write_weights(order, source, plan, calibration, device, destination, on_step)
+        shards = _write_weights(order, plan, calibration, device, destination, on_step)
         config = repo.files.whole(CONFIG) if plan.config == repo.config else as_json(plan.config)
         small = {**companions, CONFIG: config, INDEX: as_json(shards.index)}
         files = shards.files | {name: write_file(destination, name, data) for name, data in small.items()}
         artifact = destination.settle()
         if held_out is not None:
             try:
-                fidelity = measure(source, artifact, plan, held_out, device, on_step)
+                fidelity = measure(artifact, plan, held_out, device, on_step)
                 write_file(destination, FIDELITY_NAME, as_json(fidelity.model_dump(mode="json")))
             except SubmissionError as error:
                 notes.append(f"Fidelity was not measured. {error.message}")
@@ -65,7 +62,7 @@ def convert(order: QuantizeRequest, repo: Repo, on_step: StepSink) -> QuantizeRe
             **repo.origin,
             "profile": order.profile,
             "group_size": plan.group_size,
-            "calibrated": calibrated,
+            "calibrated": calibration is not None,
         }
         manifest = Manifest.model_validate({**made, "files": files})
         write_file(destination, MANIFEST_NAME, as_json(manifest.model_dump(mode="json")))
@@ -91,7 +88,6 @@ def _sequences(
 
 def _write_weights(
     order: QuantizeRequest,
-    source: Files,
     plan: Plan,
     calibration: Tensor | None,
     device: torch.device,
@@ -102,7 +98,7 @@ def _write_weights(
     plain = _in_reading_order(set(plan.entries) - set(solved))
     shards = Shards([*plain, *solved], order.shard_bytes, destination)
     meter = ProgressMeter("Copying" if solved else "Quantizing", plain, on_step)
-    with closing(round_slices(source, plain, device)) as pieces:
+    with closing(round_slices(plan.source, plain, device)) as pieces:
         for piece, tensors in pieces:
             shards.write(piece.entry, tensors, piece.last)
             meter.add(piece.stored.size, piece.last)
@@ -113,7 +109,7 @@ def _write_weights(
             shards.write(entry, tensors, last=True)
             meter.add(entry.stored.size, 1)
 
-        calibrate(source, plan, calibration, device, take)
+        calibrate(plan, calibration, device, take)
     return shards
 
 
