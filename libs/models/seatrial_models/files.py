@@ -1,5 +1,6 @@
 """A flat set of files that can be read by ranges, from any thread."""
 
+import json
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
@@ -8,7 +9,7 @@ from pathlib import Path
 
 from seatrial_common.errors import SubmissionError
 from seatrial_common.records.listings import Listing
-from seatrial_models.configs import as_utf8
+from seatrial_models.configs import TEXT_SUFFIXES, as_utf8
 
 LISTING_BYTES = 16 * 2**20
 """Of what lists the tensors of one file. Parsed, JSON may take twenty times its size."""
@@ -62,6 +63,14 @@ class Files(ABC):
             message = f"{name} has {size:,} bytes; the limit for such a file is {limit:,}."
             raise SubmissionError("too_large", message, "Save the model again.")
         return as_utf8(name, self.peek(name, 0, size))
+
+    def needs_cleaning(self, name: str) -> bool:
+        """Return whether `as_utf8` changes a file. Its first bytes show the encoding, so a tokenizer is not read."""
+        if not name.endswith(TEXT_SUFFIXES):
+            return False
+        if json.detect_encoding(self.peek(name, 0, min(4, self.size(name)))) != "utf-8":
+            return True
+        return name == "merges.txt" and len(self.whole(name)) != self.size(name)
 
     def chunks(self, name: str) -> Iterator[bytearray]:
         size = self.size(name)

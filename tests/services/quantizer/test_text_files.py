@@ -1,5 +1,6 @@
 """A checkpoint's JSON and text files give the same result however an editor has saved them."""
 
+import hashlib
 import json
 import shutil
 
@@ -7,11 +8,14 @@ import pytest
 from tokenizers.pre_tokenizers import ByteLevel
 from transformers import AutoTokenizer, GenerationConfig
 
+from seatrial_common.contract.base import FORMAT_VERSION
 from seatrial_common.contract.profiles import Profile
 from seatrial_common.errors import SubmissionError
 from seatrial_models.classifier import Classifier
 from seatrial_models.configs import as_utf8
 from seatrial_models.loading import load_tokenizer
+from seatrial_quantizer.preflight.survey import RECIPE, survey
+from seatrial_quantizer.request import QuantizeRequest, Target
 from tests.support import tiny
 from tests.support.adapters import save_adapter, stored
 from tests.support.artifacts import load, quantize
@@ -87,6 +91,43 @@ def test_a_reward_model_gives_the_same_rewards(models, hub, tmp_path, monkeypatc
 def test_a_folder_that_is_served_as_it_is_gives_the_same_prompt(models, tmp_path):
     tokenizer = load_tokenizer(resaved(models / "tiny", tmp_path / "in", "byte order mark"))
     assert tokenizer.apply_chat_template(CHAT, return_dict=False) == prompt_from(models / "tiny")
+
+
+def preflight(source, **options):
+    return survey(QuantizeRequest(source=source, destination="", profile="none", **options))
+
+
+@pytest.mark.parametrize(
+    ("name", "editor", "is_cleaned"),
+    [
+        ("config.json", "byte order mark", True),
+        ("generation_config.json", "PowerShell", True),
+        ("chat_template.jinja", "byte order mark", True),
+        ("merges.txt", "blank lines", True),
+        ("config.json", "Windows line ends", False),
+        ("config.json", "blank lines", False),
+        ("README.txt", "byte order mark", False),
+    ],
+)
+def test_only_a_source_that_needs_cleaning_gets_a_new_identity(models, hub, tmp_path, name, editor, is_cleaned):
+    hub.repos["org/model"] = source = shutil.copytree(models / "tiny", tmp_path / "in")
+    (source / "merges.txt").write_text("#version: 0.2\nt h\n")
+    (source / "README.txt").write_text("Mine.")
+    described = [["org/model", hub.commit], [FORMAT_VERSION, RECIPE, "", "none", None]]
+    stored_identity = hashlib.sha256(json.dumps(described).encode()).hexdigest()[:32]
+    assert preflight("org/model").identity == stored_identity
+    (source / name).write_bytes(EDITORS[editor]((source / name).read_text()))
+    assert (preflight("org/model").identity != stored_identity) is is_cleaned
+
+
+def test_an_adapter_still_shares_the_artifact_of_a_base_that_needs_cleaning(models, hub, tmp_path):
+    save_adapter(tmp_path / "adapter", models / "tiny")
+    hub.repos |= {"org/adapter": tmp_path / "adapter", "org/base": models / "tiny"}
+    target = Target(engine="embedded", num_gpus=0, job_gpus=0, gpu_memory=None, max_adapter_rank=64)
+    options = {"base_repo": "org/base", "merge_adapter": False, "target": target}
+    clean = preflight("org/adapter", **options)
+    hub.repos["org/base"] = resaved(models / "tiny", tmp_path / "base", "byte order mark")
+    assert preflight("org/adapter", **options).identity == preflight("org/base").identity != clean.identity
 
 
 def test_a_token_that_is_a_byte_order_mark_and_a_binary_vocabulary_are_kept():

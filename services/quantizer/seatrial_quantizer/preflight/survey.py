@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 from seatrial_common.contract.base import FORMAT_VERSION
 from seatrial_common.contract.predict import LEAST_VLLM_CONTEXT
@@ -19,7 +20,7 @@ from seatrial_quantizer.adapters.changes import reason_to_merge
 from seatrial_quantizer.preflight import memory
 from seatrial_quantizer.preflight.dimensions import Dimensions
 from seatrial_quantizer.preflight.fit import Serving, refuse_misfit
-from seatrial_quantizer.preflight.headers import read_headers
+from seatrial_quantizer.preflight.headers import CONNECTIONS, read_headers
 from seatrial_quantizer.preflight.repo import ListPickle, Repo, contents_of, inspect_repo, refuse_changed, text_settings
 from seatrial_quantizer.preflight.selection import select_files
 from seatrial_quantizer.request import QuantizeRequest, Target
@@ -59,9 +60,12 @@ def survey(order: QuantizeRequest, tries: int = TRIES, list_pickle: ListPickle |
     recipe += [text, order.calibration_tokens] if text else []
     commit = repo.origin["commit"]
     source: object = content or [order.source.lower(), commit, *filter(None, [order.subfolder])]
+    submitted = (repo.adapter.files, repo.adapter.names) if repo.adapter else (repo.files, repo.selection.names)
+    source = _marked_if_cleaned(source, *submitted)
     adapter = None
     if repo.adapter:
-        base = base_content or [repo.files.repo.lower(), repo.files.commit]
+        base: object = base_content or [repo.files.repo.lower(), repo.files.commit]
+        base = _marked_if_cleaned(base, repo.files, repo.selection.names)
         adapter = _survey_adapter(repo, order, base_content, _identity([source, base], [FORMAT_VERSION, RECIPE]))
         source = base if adapter.identity else [source, base]
     model = Dimensions.of(text_settings(repo.config), repo.tensors, repo.weight_bytes)
@@ -90,6 +94,12 @@ def survey(order: QuantizeRequest, tries: int = TRIES, list_pickle: ListPickle |
 
 def _listing_of(files: Files) -> Listing | None:
     return files.listing.for_folder(files.subfolder) if files.listing else None
+
+
+def _marked_if_cleaned(source: object, files: Files, names: list[str]) -> object:
+    """Mark a source whose text files need cleaning, so that it never reuses an artifact that has them uncleaned."""
+    with ThreadPoolExecutor(CONNECTIONS) as pool:
+        return [source, "cleaned"] if any(pool.map(files.needs_cleaning, names)) else source
 
 
 def _identity(source: object, recipe: object) -> str:
