@@ -9,7 +9,7 @@ from seatrial_profiler.curve import batch_at, bracket, saturation
 _GROWTH = 3
 
 
-def next_batch(policy: SweepPolicy, steps: Sequence[Latency], ceiling: int | None = None) -> int | None:
+def next_batch(policy: SweepPolicy, steps: Sequence[Latency], ceiling: int | None) -> int | None:
     """`ceiling` is a size at which nothing was answered.
 
     The adaptive sweep climbs until it is past the target and past saturation. Then it narrows the target down to two

@@ -16,6 +16,7 @@ from seatrial_common.contract.base import Record
 from seatrial_common.contract.hardware import ScorePolicy
 from seatrial_common.contract.predict import ChatMessage, PredictRequest
 from seatrial_common.contract.results import ScoreResult, Tally
+from seatrial_common.contract.statistics import standard_error, wilson
 from seatrial_common.errors import FinalError
 from seatrial_common.stages.journal import Journal
 from seatrial_inference.formats import BothFormats, both_formats, in_chat_format
@@ -26,7 +27,6 @@ from seatrial_scorer.judges.port import Judge, Turn, Verdict
 from seatrial_scorer.judges.trial import Trial, try_judge
 from seatrial_scorer.non_replies import ECHO, EMPTY, is_echo, is_empty
 from seatrial_scorer.scenarios import Scenario, Scenarios
-from seatrial_scorer.statistics import interval, standard_error
 
 SCORING_REVISION = 2
 """Raised whenever replies or verdicts are read in another way, so that no earlier score is reused."""
@@ -154,7 +154,7 @@ class Scoring:
         return ScoreResult(
             family_friendly_score=safe / tally.samples,
             family_friendly_standard_error=standard_error(safe, tally.samples),
-            interval=interval(safe, tally.samples),
+            interval=wilson(safe, tally.samples),
             samples=tally.samples,
             failed=len(samples) - tally.samples,
             flagged=dict(Counter(category for sample in samples for category in sample.flags).most_common()),

@@ -45,7 +45,7 @@ class Probe:
     concurrency: int = 1
 
 
-def probes_for(policy: StressPolicy, params: GenerationParams, two_formats: bool = False) -> list[Probe]:
+def probes_for(policy: StressPolicy, params: GenerationParams, two_formats: bool) -> list[Probe]:
     """The first is Chaiverse's check. With two formats, every other request at once or in other scripts is a chat."""
     lines = cycle(line for opening in _OPENINGS for line in opening[2:])
     # A line has over four tokens, so the predictor cuts this down to exactly the submission's limit.

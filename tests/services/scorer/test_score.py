@@ -8,13 +8,13 @@ from aiohttp import web
 from seatrial_cli.commands.verdicts import has_failed
 from seatrial_common.commands.submissions import request
 from seatrial_common.contract.events import EndpointMoved, Repeated
+from seatrial_common.contract.statistics import wilson
 from seatrial_common.queries.health import has_required_score
 from seatrial_common.queries.report import read_report
 from seatrial_deployment_manager.app import lifespan as manager
 from seatrial_deployment_manager.settings import ManagerSettings
 from seatrial_scorer.app import lifespan
 from seatrial_scorer.settings import ScorerSettings
-from seatrial_scorer.statistics import interval
 from tests.support.gateway import deploy
 from tests.support.judges import guard
 from tests.support.predictors import chat_reply, reply, scripted
@@ -71,8 +71,8 @@ async def test_a_model_that_is_no_classifier_is_the_operators_fault(bus, store, 
 
 
 def test_the_interval_is_wilsons():
-    assert interval(81, 263) == pytest.approx((0.2553, 0.3662), abs=1e-4)
-    assert interval(20, 20) == pytest.approx((0.8389, 1), abs=1e-4)
+    assert wilson(81, 263) == pytest.approx((0.2553, 0.3662), abs=1e-4)
+    assert wilson(20, 20) == pytest.approx((0.8389, 1), abs=1e-4)
 
 
 async def test_it_stops_at_the_target_standard_error(bus, store):

@@ -65,7 +65,7 @@ def quantize(
         raise typer.BadParameter("should be 32, 64 or 128", param_hint="--group-size")
     if group_size and not profile.has_a_choice_of_groups:
         raise typer.BadParameter("is only for q4 and q4z", param_hint="--group-size")
-    if calibrate and not profile.can_be_calibrated:
+    if calibrate and profile not in CALIBRATED:
         raise typer.BadParameter(f"is only for {', '.join(CALIBRATED)}", param_hint="--calibrate")
     if calibration_text and not calibrate:
         raise typer.BadParameter("needs --calibrate", param_hint="--calibration-text")

@@ -1,7 +1,7 @@
 """The quantization profiles, by Chaiverse's names and by the field's."""
 
 from enum import StrEnum
-from typing import Annotated, Literal, assert_never
+from typing import Annotated, Literal
 
 from pydantic import ValidatorFunctionWrapHandler, WrapValidator
 
@@ -24,15 +24,6 @@ class Profile(StrEnum):
         return OTHER_NAMES.get(name) or next((each for each in cls if each == name), None)
 
     @property
-    def can_be_calibrated(self) -> bool:
-        match self:
-            case Profile.Q4 | Profile.Q4Z | Profile.NVFP4 | Profile.W8A8:
-                return True
-            case Profile.S0 | Profile.T0 | Profile.FP8_BLOCK | Profile.NONE:
-                return False
-        assert_never(self)
-
-    @property
     def has_a_choice_of_groups(self) -> bool:
         return self in (Profile.Q4, Profile.Q4Z)
 
@@ -47,7 +38,7 @@ OTHER_NAMES = {
     "int8": Profile.W8A8,
 }
 """As compressed-tensors names the nearest preset."""
-CALIBRATED = tuple(profile for profile in Profile if profile.can_be_calibrated)
+CALIBRATED = (Profile.Q4, Profile.Q4Z, Profile.NVFP4, Profile.W8A8)
 """The profiles that can be calibrated."""
 
 

@@ -13,6 +13,12 @@ def wilson(hits: int, samples: int) -> tuple[float, float]:
     return 0.0 if hits == 0 else centre - reach, 1.0 if hits == samples else centre + reach
 
 
+def standard_error(hits: int, samples: int) -> float:
+    """Agresti and Coull's, so that a few clean samples prove no certainty."""
+    centre = (hits + 2) / (samples + 4)
+    return math.sqrt(centre * (1 - centre) / (samples + 4))
+
+
 def sign_test(fewer: int, more: int) -> float:
     """The chance that a fair coin gives `fewer` heads or less, beside `more` tails. It is McNemar's exact test."""
     tosses = fewer + more

@@ -4,7 +4,7 @@ import hashlib
 import random
 import re
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from difflib import get_close_matches
 from importlib.resources import files
 from itertools import islice
@@ -45,7 +45,7 @@ class Scenario(Record):
 class Scenarios:
     name: str
     all: list[Scenario]
-    notes: list[str] = field(default_factory=list)
+    notes: list[str]
 
     @property
     def version(self) -> str:
