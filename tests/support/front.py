@@ -6,7 +6,7 @@ from seatrial_common.contract.openai import ChatRequest
 from seatrial_predictor.engines.port import GenerationRequest
 from seatrial_predictor.front.candidates import Candidate
 from seatrial_predictor.front.formats import Formats
-from seatrial_predictor.front.prompting import Prompter
+from seatrial_predictor.front.prompt_builder import PromptBuilder
 from seatrial_predictor.front.vocabulary import Vocabulary
 from tests.support.serving import configured
 from tests.support.templates import STYLES, TOOLS, tokenizer_with
@@ -18,10 +18,12 @@ class Front:
         self.tokenizer.add_tokens(list(special), special_tokens=True)
         self.vocabulary = Vocabulary(self.tokenizer)
         self.formats = Formats(configured("", **config), self.vocabulary)
-        self.prompter = Prompter(self.formats, self.vocabulary, 2**16)
+        self.prompt_builder = PromptBuilder(self.formats, self.vocabulary, 2**16)
 
     def prompt(self, messages, **request):
-        return self.prompter.for_chat(ChatRequest(messages=messages, **request), self.formats.openai_params, False)
+        return self.prompt_builder.for_chat(
+            ChatRequest(messages=messages, **request), self.formats.openai_params, False
+        )
 
     def reply_to(self, prompt, written):
         """Feed a text to a candidate token by token, and check that nothing which a stream gave out is taken back."""

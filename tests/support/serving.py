@@ -9,8 +9,8 @@ from seatrial_common.contract.generation import GenerationParams, explicit_setti
 from seatrial_common.contract.predict import PredictorConfig
 from seatrial_common.process.probes import serve_http
 from seatrial_predictor.assembly import open_model
-from seatrial_predictor.compute import Compute
-from seatrial_predictor.engines.port import NOBODY, GenerationRequest
+from seatrial_predictor.compute import ComputeThread
+from seatrial_predictor.engines.port import NO_TENANT, GenerationRequest
 from seatrial_predictor.server import Server
 
 
@@ -23,8 +23,8 @@ def configured(folder, **config):
 @asynccontextmanager
 async def opened(folder, **config):
     config = configured(folder, **config)
-    with Compute() as compute:
-        async with open_model(folder, config, compute) as model, model.front_for(config) as predictor:
+    with ComputeThread() as compute:
+        async with open_model(folder, config, compute) as model, model.predictor_for(config) as predictor:
             yield predictor
 
 
@@ -49,33 +49,33 @@ def official(url):
 
 
 def say(predictor, *texts):
-    """Has the engine write these, one for each request and then the last again. Returns the orders that it gets."""
-    orders = []
+    """Has the engine write these, one for each request and then the last again. Returns the requests that it gets."""
+    requests = []
 
-    async def generate(order, on_token):
-        orders.append(order)
-        for token in predictor.vocabulary.encode_exactly(texts[min(len(orders), len(texts)) - 1]):
+    async def generate(request, on_token):
+        requests.append(request)
+        for token in predictor.vocabulary.encode_exactly(texts[min(len(requests), len(texts)) - 1]):
             if not on_token(0, token, -1, ()):
                 break
             await asyncio.sleep(0)
 
     predictor.engine.generate = generate
-    return orders
+    return requests
 
 
 async def sample(
-    engine, prompt, goes_on=lambda index, tokens: True, seed=None, ends=(), no_cache=False, tenant=NOBODY, **params
+    engine, prompt, goes_on=lambda index, tokens: True, seed=None, ends=(), no_cache=False, tenant=NO_TENANT, **params
 ):
     """Each candidate's tokens, and their log-probabilities."""
-    order = GenerationRequest(
+    request = GenerationRequest(
         prompt, GenerationParams(**{"stopping_words": [], **params}), seed, frozenset(ends), no_cache, tenant=tenant
     )
-    tokens, chances = ([[] for _ in range(order.candidates)] for _ in range(2))
+    tokens, chances = ([[] for _ in range(request.candidates)] for _ in range(2))
 
     def on_token(index, token, chance, _alternatives):
         tokens[index].append(token)
         chances[index].append(chance)
         return token not in ends and goes_on(index, tokens[index])
 
-    await engine.generate(order, on_token)
+    await engine.generate(request, on_token)
     return tokens, chances

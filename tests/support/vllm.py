@@ -17,9 +17,9 @@ from prometheus_client import CollectorRegistry, Gauge, generate_latest
 
 from seatrial_common.contract.generation import GenerationParams
 from seatrial_models.loading import load_tokenizer
-from seatrial_predictor.compute import Compute
+from seatrial_predictor.compute import ComputeThread
 from seatrial_predictor.engines.embedded.engine import EmbeddedEngine
-from seatrial_predictor.engines.port import NOBODY, GenerationRequest, Tenant
+from seatrial_predictor.engines.port import NO_TENANT, GenerationRequest, Tenant
 from seatrial_predictor.settings import PredictorSettings
 
 COMMAND = f"{sys.executable} -P {__file__}"
@@ -46,7 +46,7 @@ def is_refused(body, context):
     )
 
 
-def order_of(body, tenant):
+def request_of(body, tenant):
     params = GenerationParams(**{name: body[name] for name in SAMPLING}, best_of=body["n"])
     limits = {"max_output_tokens": body["max_tokens"], "top_k": body["top_k"] if body["top_k"] > 0 else 2**30}
     return GenerationRequest(
@@ -62,7 +62,7 @@ def order_of(body, tenant):
 
 
 def app_for(engine, context, flags):
-    tenants = {"model": NOBODY}
+    tenants = {"model": NO_TENANT}
 
     async def load_adapter(request):
         body = await request.json()
@@ -102,7 +102,7 @@ def app_for(engine, context, flags):
             )
             return not end
 
-        work = asyncio.create_task(engine.generate(order_of(body, tenants[body["model"]]), on_token))
+        work = asyncio.create_task(engine.generate(request_of(body, tenants[body["model"]]), on_token))
         work.add_done_callback(lambda _: choices.put_nowait(None))
         try:
             await (response := web.StreamResponse()).prepare(request)
@@ -151,6 +151,8 @@ if __name__ == "__main__":
     if given.die_saying:
         sys.exit(given.die_saying)
     assert not [name for name in os.environ if name.startswith("SEATRIAL_S3")]
-    engine = EmbeddedEngine(Path(given.folder), PredictorSettings(), Compute(), load_tokenizer(Path(given.folder)))
+    engine = EmbeddedEngine(
+        Path(given.folder), PredictorSettings(), ComputeThread(), load_tokenizer(Path(given.folder))
+    )
     served = app_for(engine, engine.context if given.max_model_len == "auto" else int(given.max_model_len), given)
     web.run_app(served, host="127.0.0.1", port=int(given.port), handler_cancellation=True, shutdown_timeout=0)

@@ -20,7 +20,7 @@ from seatrial_common.process.threads import LOW_SPIN_ENV
 from seatrial_common.records.converters import read_record
 from seatrial_common.telemetry import tracing
 from seatrial_predictor.artifact import fetch_artifact
-from seatrial_predictor.compute import Compute
+from seatrial_predictor.compute import ComputeThread
 from seatrial_predictor.server import Server
 
 log = structlog.get_logger()
@@ -29,9 +29,9 @@ _ASSEMBLY = "seatrial_predictor.assembly"
 
 
 def serve(config: PredictorConfig, host: str, port: int, on_step: StepSink, on_ready: Callable[[str], None]) -> None:
-    """Serve until SIGTERM, and then finish the open requests."""
+    """Load the model and serve it until SIGTERM, and then finish the open requests."""
 
-    async def run(config: PredictorConfig, scratch: Path, compute: Compute) -> None:
+    async def run(config: PredictorConfig, scratch: Path, compute: ComputeThread) -> None:
         server = Server(config)
         # The engine is opened last and closed last, so that it outlives the requests that are drained.
         async with AsyncExitStack() as engine, serve_http(server.app(), host, port) as bound:
@@ -42,7 +42,7 @@ def serve(config: PredictorConfig, host: str, port: int, on_step: StepSink, on_r
             model = await engine.enter_async_context(assembly.open_model(folder, config, compute))
             attached = server.share(model) if config.variants else None
             if attached is None:
-                server.dedicate(await engine.enter_async_context(model.front_for(config)))
+                server.dedicate(await engine.enter_async_context(model.predictor_for(config)))
             gc.freeze()  # Otherwise each full collection walks all of torch and transformers, in mid-reply.
             gc.enable()
             on_ready(f"http://{host}:{bound}")
@@ -50,11 +50,12 @@ def serve(config: PredictorConfig, host: str, port: int, on_step: StepSink, on_r
 
     gc.disable()  # Until it is ready: collecting would take a sixth of the start.
     os.environ.update({**LOW_SPIN_ENV, **os.environ})
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch, Compute() as compute:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch, ComputeThread() as compute:
         asyncio.run(run_until_signal(run(config, Path(scratch), compute)))
 
 
 def main() -> None:
+    """Serve the submission that `SEATRIAL_INPUT` describes, reporting progress to the runtime that started it."""
     parser = argparse.ArgumentParser(description="Serves the submission that SEATRIAL_INPUT describes.")
     parser.add_argument("--host", default="127.0.0.1")
     parser.add_argument("--port", type=int, default=8080)

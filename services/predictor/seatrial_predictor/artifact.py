@@ -23,7 +23,7 @@ _REMEDY = "Submit the model again, which makes the artifact anew. For `seatrial 
 
 
 def fetch_artifact(location: str, scratch: Path, on_step: StepSink) -> Path:
-    """A local folder that has no manifest is taken as a plain Hugging Face model."""
+    """Return a local folder with the verified artifact. A folder with no manifest is a plain Hugging Face model."""
     folder = _download(location.rstrip("/") + "/", scratch, on_step) if is_s3(location) else Path(location)
     if (folder / MANIFEST_NAME).exists():
         on_step(Step(message="Verifying the artifact", phase="fetching"))
@@ -34,7 +34,10 @@ def fetch_artifact(location: str, scratch: Path, on_step: StepSink) -> Path:
 
 
 def fetch_adapter(location: str, scratch: Path) -> Path:
-    """Not through the cache, which holds on to each file for as long as the process lives."""
+    """Return a local folder that holds the verified adapter.
+
+    It bypasses the cache, which would keep each file locked for as long as the process lives.
+    """
     folder = _download(location, scratch, lambda _: None, cached=False) if is_s3(location) else Path(location)
     _verify(folder, location)
     return folder
@@ -48,22 +51,23 @@ def _verify(folder: Path, location: str) -> None:
 
 
 def _download(prefix: str, folder: Path, on_step: StepSink, cached: bool = True) -> Path:
+    """Download the manifest's files into the folder, or link to them in the cache if one is configured."""
     store = Store(load(StoreSettings))
     store.download(prefix + MANIFEST_NAME, folder / MANIFEST_NAME)
     files = _manifest(folder).files
     settings = load(PredictorSettings)
-    place = settings.artifact_cache if cached else None
-    cache = place and FileCache(place, settings.artifact_cache_size)
+    cache_folder = settings.artifact_cache if cached else None
+    cache = cache_folder and FileCache(cache_folder, settings.artifact_cache_size)
     for done, (name, entry) in enumerate(files.items()):
         on_step(Step(message="Fetching the artifact", phase="fetching", done=done, total=len(files)))
         download = partial(store.download, prefix + name)
         try:
-            kept = cache.get(entry, download) if cache else None
+            cached_path = cache.get(entry, download) if cache else None
         except OSError as error:
             log.warning("The artifact cache cannot be used", error=str(error))
-            kept = cache = None
-        if kept:
-            (folder / name).symlink_to(kept)
+            cached_path = cache = None
+        if cached_path:
+            (folder / name).symlink_to(cached_path)
         else:
             download(folder / name)
     return folder

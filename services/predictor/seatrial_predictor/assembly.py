@@ -1,4 +1,4 @@
-"""Puts an engine together with the front of each run that it serves. Importing this loads torch."""
+"""Loads a model's engine and builds a `Predictor` for each run that it serves. Importing this loads torch."""
 
 import asyncio
 import tempfile
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 
 class Model:
-    """What the runs of one server share."""
+    """A loaded model: the engine, tokenizer and reward model that all runs on one server share."""
 
     def __init__(
         self, folder: Path, engine: Engine, vocabulary: Vocabulary, reward: "Reward | None", compute: Executor
@@ -37,11 +37,12 @@ class Model:
         self._vocabulary = vocabulary
         self._reward = reward
         self._compute = compute
-        self._adapters_own = WeakValueDictionary[tuple[str, ...], Vocabulary]()
-        """By their files' digests. Many adapters bring the same tokenizer, and one takes tens of megabytes."""
+        self._adapter_vocabularies = WeakValueDictionary[tuple[str, ...], Vocabulary]()
+        """The adapters' tokenizers, by their files' digests. Many are the same, and each takes tens of megabytes."""
 
     @asynccontextmanager
-    async def front_for(self, config: PredictorConfig) -> AsyncIterator[Predictor]:
+    async def predictor_for(self, config: PredictorConfig) -> AsyncIterator[Predictor]:
+        """Yield a run's predictor, keeping its adapter loaded in the engine until the block ends."""
         if config.engine == "vllm":
             vllm_server.refuse_short_context(self._folder, config, self.engine.context)
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
@@ -56,22 +57,24 @@ class Model:
                 await self.engine.release(tenant)
 
     def _vocabulary_of(self, adapter: Path) -> Vocabulary:
+        """Return the adapter's tokenizer if it brings one, and otherwise the base model's."""
         files = sorted(
-            it for it in adapter.iterdir() if it.name not in (ADAPTER_CONFIG, ADAPTER_WEIGHTS, MANIFEST_NAME)
+            path for path in adapter.iterdir() if path.name not in (ADAPTER_CONFIG, ADAPTER_WEIGHTS, MANIFEST_NAME)
         )
         if not files:
             return self._vocabulary
         key = tuple(path.name + entry_of(path).sha256 for path in files)
-        return self._adapters_own.get(key) or self._adapters_own.setdefault(key, Vocabulary.of(adapter))
+        return self._adapter_vocabularies.get(key) or self._adapter_vocabularies.setdefault(key, Vocabulary.of(adapter))
 
 
 @asynccontextmanager
 async def open_model(folder: Path, config: PredictorConfig, compute: Executor) -> AsyncIterator[Model]:
+    """Load the tokenizer and the reward model, and start or connect to the configured engine."""
     settings = load(PredictorSettings)
     vocabulary = await asyncio.wrap_future(compute.submit(Vocabulary.of, folder))
     if config.variants is None and config.adapter is None:  # A broken template need not wait for the weights.
         await asyncio.to_thread(Formats, config, vocabulary)
-    reward = await asyncio.wrap_future(compute.submit(_reward, config))
+    reward = await asyncio.wrap_future(compute.submit(_load_reward, config))
     async with AsyncExitStack() as stack:
         engine: Engine
         if config.vllm_url:
@@ -87,8 +90,8 @@ async def open_model(folder: Path, config: PredictorConfig, compute: Executor) -
         yield Model(folder, engine, vocabulary, reward, compute)
 
 
-def _reward(config: PredictorConfig) -> "Reward | None":
-    """Without any one run's formatter, which may be broken."""
+def _load_reward(config: PredictorConfig) -> "Reward | None":
+    """Load the reward model, if there is one. It leaves out the run's formatter, which may be broken."""
     if config.reward_repo is None:
         return None
     from seatrial_predictor.front.reward import Reward  # transformers' models take seconds to import.

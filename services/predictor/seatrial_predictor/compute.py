@@ -7,8 +7,8 @@ from threading import Thread
 from typing import Any
 
 
-class Compute(Executor):
-    """Unlike a `ThreadPoolExecutor`, it does not hold up the process's exit while a model loads."""
+class ComputeThread(Executor):
+    """An executor with one daemon thread. Unlike `ThreadPoolExecutor`, it lets the process exit while a model loads."""
 
     def __init__(self) -> None:
         self._queue: SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = SimpleQueue()

@@ -14,6 +14,8 @@ from seatrial_predictor.settings import PredictorSettings
 
 
 class ServerHealth:
+    """Tracks a server's open requests and idle time, and answers `/healthz`."""
+
     def __init__(self) -> None:
         self._liveness: Liveness | None = None
         self._open = 0
@@ -21,6 +23,7 @@ class ServerHealth:
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
+        """Count the server as busy until the block ends."""
         self._open += 1
         try:
             yield

@@ -1,4 +1,4 @@
-"""Whether the engine generates. A process that answers HTTP may still have a hung engine, or a lost GPU."""
+"""Checks that the engine generates. A process that answers HTTP may still have a hung engine or a lost GPU."""
 
 import asyncio
 import time
@@ -26,18 +26,18 @@ class Liveness:
         self._engine = engine
         self._timeout = timeout
         self._probe: asyncio.Task[None] | None = None
-        self._asked_at = self._failed_at = -1.0
+        self._probed_at = self._failed_at = -1.0
         self._loaded_at = time.monotonic()
 
     async def generates(self) -> bool:
         """Return whether the engine generates. It answers within a second, so silence means a frozen process."""
         if self._failed_at > self._worked_at or time.monotonic() - self._worked_at > _FRESH_SECONDS:
             if self._probe is None or self._probe.done():
-                self._asked_at = time.monotonic()
+                self._probed_at = time.monotonic()
                 self._probe = asyncio.create_task(self._generate())
             await asyncio.wait([self._probe], timeout=_ANSWER_SECONDS)
         waiting = self._probe is not None and not self._probe.done()
-        stalled = waiting and time.monotonic() - max(self._asked_at, self._worked_at) > self._timeout
+        stalled = waiting and time.monotonic() - max(self._probed_at, self._worked_at) > self._timeout
         return not stalled and self._failed_at < self._worked_at
 
     @property

@@ -1,4 +1,4 @@
-"""A server's request metrics. Each run has its own as well, under the same names."""
+"""Prometheus metrics of requests, kept for the whole server and, under the same names, for each run."""
 
 from aiohttp import web
 from prometheus_client import (

@@ -31,6 +31,8 @@ _GENERATING: dict[str, type[PredictRequest | OpenAiRequest]] = {
 
 
 class RunRoutes:
+    """The request handlers of one run."""
+
     def __init__(self, config: PredictorConfig, predictor: "Predictor", health: ServerHealth) -> None:
         self._predictor = predictor
         self._health = health
@@ -56,6 +58,7 @@ class RunRoutes:
         )
 
     async def generate(self, request: web.Request) -> web.StreamResponse:
+        """Answer a request to any generating route, turning errors into HTTP responses and counting the status."""
         path = next(path for path in _GENERATING if request.path.endswith(path))
         try:
             response = await self._answer(path, request, parse(_GENERATING[path], await read_object(request)))
@@ -73,10 +76,10 @@ class RunRoutes:
         return response
 
     async def _answer(
-        self, path: str, request: web.Request, asked: PredictRequest | OpenAiRequest
+        self, path: str, request: web.Request, body: PredictRequest | OpenAiRequest
     ) -> web.StreamResponse:
         """Generate the reply. A client that leaves cancels this, and with it the engine's work."""
-        named = asked.submission_id if isinstance(asked, PredictRequest) else asked.model
+        named = body.submission_id if isinstance(body, PredictRequest) else body.model
         if self._submission_id and named not in (None, self._submission_id):
             raise self._wrong_submission()
         if self._limit is not None and self._open >= self._limit:
@@ -90,11 +93,11 @@ class RunRoutes:
                 for metrics in (SERVER_METRICS, self._metrics):
                     counted.enter_context(metrics.open.track_inprogress())
                 response: web.StreamResponse
-                if isinstance(asked, PredictRequest):
-                    answer = await self._predictor.predict(asked)
+                if isinstance(body, PredictRequest):
+                    answer = await self._predictor.predict(body)
                     response = web.json_response(text=answer.model_dump_json(exclude_none=True))
                 else:
-                    response = await Completion(self._predictor, asked, self._name).answer(request)
+                    response = await Completion(self._predictor, body, self._name).answer(request)
         finally:
             self._open -= 1
         for metrics in (SERVER_METRICS, self._metrics):

@@ -49,11 +49,15 @@ class Server:
 
     def app(self) -> web.Application:
         app = web.Application(client_max_size=MAX_REQUEST_BYTES, middlewares=[refuse_unknown_routes])
-        own = {"/healthz": self._report_health, "/health": self._report_health, "/metrics": self._report_metrics}
-        app.add_routes(web.get(path, handler) for path, handler in own.items())
+        server_routes = {
+            "/healthz": self._report_health,
+            "/health": self._report_health,
+            "/metrics": self._report_metrics,
+        }
+        app.add_routes(web.get(path, handler) for path, handler in server_routes.items())
         prefix = _RUN_PATH if self._config.variants else ""
         for (method, path), handler in ROUTES.items():
-            if prefix + path not in own:
+            if prefix + path not in server_routes:
                 app.add_routes([web.route(method, prefix + path, partial(self._forward, handler))])
         if self._config.variants:
             app.add_routes([web.delete(_RUN_PATH, self._release)])

@@ -1,3 +1,5 @@
+"""The predictor's settings, which come from environment variables."""
+
 from pydantic import ByteSize, Field, PositiveFloat, SecretStr
 
 from seatrial_common.settings import Folder, Settings

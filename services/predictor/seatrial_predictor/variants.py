@@ -1,4 +1,4 @@
-"""The runs that are attached to a shared server. Each is loaded when it is first asked for.
+"""The runs that are attached to a shared server. Each is loaded on its first request.
 
 A run is attached for as long as its record is in S3, so nothing that a client sends can attach or release one.
 """
@@ -46,6 +46,8 @@ class _LoadedRun:
 
 
 class AttachedRuns:
+    """Loads a shared server's runs on demand, and releases those that have been detached."""
+
     def __init__(self, prefix: str, model: "Model", health: ServerHealth) -> None:
         self.model = model
         self._prefix = prefix
@@ -95,7 +97,7 @@ class AttachedRuns:
                 config = read_record(PredictorConfig, record)
                 resources = AsyncExitStack()
                 with self._health.in_use():
-                    predictor = await resources.enter_async_context(self.model.front_for(config))
+                    predictor = await resources.enter_async_context(self.model.predictor_for(config))
                 run = _LoadedRun(RunRoutes(config, predictor, self._health), resources)
         except Exception as cause:
             error = as_seatrial_error(cause)

@@ -33,10 +33,10 @@ VOCABULARY = merged_vocabulary()
 
 def spoken(text, words):
     """The reply, and what could be streamed of it after each token."""
-    order = GenerationRequest(
+    request = GenerationRequest(
         [40], GenerationParams(stopping_words=words, max_output_tokens=999), end_tokens=frozenset({1})
     )
-    candidate, streamed = Candidate(order, VOCABULARY), []
+    candidate, streamed = Candidate(request, VOCABULARY), []
     for token in text if isinstance(text, list) else VOCABULARY.tokenizer.encode(text):
         goes_on = candidate.add(token, 0)
         streamed.append(candidate.settled_text())
@@ -80,30 +80,30 @@ def test_there_is_one_bos_and_users_cannot_type_another(template):
         "<s> $A </s>", None, [("<s>", 0), ("</s>", 1)]
     )
     vocabulary = Vocabulary(tokenizer)
-    ids = vocabulary.encode(template + vocabulary.as_text("<s>hi</s>"))
+    ids = vocabulary.encode(template + vocabulary.escape("<s>hi</s>"))
     assert (ids[0], min(ids[1:]) > 1, vocabulary.decode(ids[1:])) == (0, True, "<s>hi</s>")
 
 
 def script(predictor, replies):
-    """`replies` gives each text its tokens' log-probability. Returns the orders that the engine gets."""
-    orders = []
+    """`replies` gives each text its tokens' log-probability. Returns the requests that the engine gets."""
+    requests = []
 
-    async def generate(order, on_token):
-        orders.append(order)
+    async def generate(request, on_token):
+        requests.append(request)
         for index, (text, chance) in enumerate(replies.items()):
             all(on_token(index, token, chance, ()) for token in tiny.tokenizer().encode(f"{text}</s>"))
 
     predictor.engine.generate = generate
-    return orders
+    return requests
 
 
 async def test_the_likeliest_reply_wins_unless_it_is_empty_and_runners_up_follow(models):
     async with opened(models / "tiny", max_cached_responses=2) as predictor:
-        orders = script(predictor, {" ": 0, "third": -3, " best": -1, "best ": -1.5, "second": -2, "fourth": -4})
+        requests = script(predictor, {" ": 0, "third": -3, " best": -1, "best ": -1.5, "second": -2, "fourth": -4})
         answers = [(await predictor.predict(HELLO)).predictions[0] for _ in range(2)]
         for bypass in ({"no_cache": True}, {"seed": 1}, {"memory": "Another."}):
             assert (await predictor.predict(HELLO.model_copy(update=bypass))).predictions == ["best"]
-        assert (answers, len(orders)) == (["best", "second"], 4)
+        assert (answers, len(requests)) == (["best", "second"], 4)
         assert (await predictor.predict(HELLO)).predictions == ["best"]  # The other conversation took the room.
 
 

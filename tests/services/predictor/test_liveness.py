@@ -57,9 +57,9 @@ async def test_an_engine_that_is_too_busy_for_the_probe_is_alive(monkeypatch):
 async def test_a_request_that_fails_leaves_the_rest_of_its_batch_alone(models, monkeypatch, step):
     draw = Sampler.draw
 
-    def allergic(sampler, logits, owners):
-        assert len(owners) != 3 or step != "sampling"
-        return draw(sampler, logits, owners)
+    def allergic(sampler, logits, candidate_ids):
+        assert len(candidate_ids) != 3 or step != "sampling"
+        return draw(sampler, logits, candidate_ids)
 
     monkeypatch.setattr(Sampler, "draw", allergic)
     async with opened(models / "tiny") as predictor:

@@ -68,10 +68,10 @@ OLD_LIMITS = {"stopping_words": ["\n"], "max_input_tokens": 1024, "max_output_to
 @pytest.mark.parametrize("served", [FORMAT_1_SETTINGS, {"generation_params": OLD_LIMITS}], indirect=True, ids=str)
 async def test_the_first_releases_limits_hold_for_its_submissions_and_for_one_that_sets_them(served):
     client, predictor = served
-    orders = say(predictor, LINES, "x" * 99)
+    requests = say(predictor, LINES, "x" * 99)
     first, second = await chat(client, LONG), await chat(client)
     assert (first.choices[0].message.content, first.usage.prompt_tokens) == ("A line.", 1024)
-    assert (second.usage.completion_tokens, orders[0].params.top_k) == (64, 40)
+    assert (second.usage.completion_tokens, requests[0].params.top_k) == (64, 40)
 
 
 @pytest.mark.parametrize(
@@ -163,11 +163,11 @@ async def test_a_strict_schema_that_cannot_be_enforced_is_refused(served, tool_c
 
 async def test_a_continued_message_keeps_its_leading_space(served):
     client, predictor = served
-    orders = say(predictor, " high.<|close|>")
+    requests = say(predictor, " high.<|close|>")
     begun = [*HELLO, {"role": "assistant", "content": "The tide is"}]
     answer = await chat(client, begun, extra_body={"continue_final_message": True})
     assert answer.choices[0].message.content == " high."
-    assert predictor.vocabulary.decode(orders[0].prompt).endswith("The tide is")
+    assert predictor.vocabulary.decode(requests[0].prompt).endswith("The tide is")
 
 
 async def test_the_log_probabilities_of_a_chat_spell_its_content_byte_by_byte(served):

@@ -9,8 +9,8 @@ from seatrial_common.contract.generation import Formatter
 from seatrial_common.contract.predict import PredictRequest
 from seatrial_common.errors import SubmissionError
 from seatrial_models.chat import renderer
-from seatrial_predictor.front import chat_template, prompts
-from seatrial_predictor.front.prompts import Conversation, fill, lay_out, shorten
+from seatrial_predictor.front import chat_template, layout
+from seatrial_predictor.front.layout import Conversation, fill, lay_out, shorten
 from tests.support import tiny
 
 TURNS = "{% for m in messages %}[{{ m.role[0] }}:{{ m.content }}]{% endfor %}{{ '>' if add_generation_prompt }}"
@@ -52,7 +52,7 @@ def test_a_step_drops_whole_messages_and_at_most_half_of_those_that_fit(lengths,
 @pytest.mark.parametrize(("step", "moves"), [(1, 32), (8, 8), (16, 4)])
 @pytest.mark.parametrize("length", [60, 200])
 def test_with_a_step_the_beginning_stays_for_several_turns(step, moves, length, monkeypatch):
-    monkeypatch.setattr(prompts, "_LONGEST", 3000)  # So that only the end of the longer one is laid out.
+    monkeypatch.setattr(layout, "_LONGEST", 3000)  # So that only the end of the longer one is laid out.
     messages = [f"Message {number:05}." for number in range(length + 64)]
     formatter = Formatter(truncation_step=step)
     made = [build_prompt(conversation(*messages[:end]), formatter, len, 800) for end in range(length, length + 65, 2)]
@@ -100,7 +100,7 @@ def test_a_template_that_repeats_a_field_builds_no_huge_text(template, field, me
 def test_what_is_built_of_a_template_is_an_end_of_the_whole(template, text):
     whole = fill(template, message=text, bot_name="Ada")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(prompts, "_LONGEST", 12)
+        patch.setattr(layout, "_LONGEST", 12)
         as_head = Formatter(memory_template=template.replace("message", "memory"), prompt_template="")
         assert lay_out(Conversation.of(conversation(memory=text)), as_head).head == whole[:12]
         assert lay_out(Conversation.of(conversation(text)), Formatter(bot_template=template)).turns == [whole[-12:]]

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from seatrial_common.contract.inbound import InvalidInputError
 from seatrial_common.contract.predict import PredictRequest
-from seatrial_predictor.front.prompts import Conversation
+from seatrial_predictor.front.layout import Conversation
 from tests.support.front import Front, front_for
 from tests.support.releases import FORMAT_1_SETTINGS
 from tests.support.templates import SPECIAL, STYLES
@@ -99,7 +99,10 @@ def test_a_third_speaker_keeps_their_name_in_predict(formatter):
     front = Front(STYLES["chatml"], formatter=formatter)
     history = [{"sender": name, "message": "Hi."} for name in ("Ada", "Cook", "user")]
     conversation = Conversation.of(PredictRequest(bot_name="Ada", chat_history=history))
-    assert "Cook: Hi." in front.prompter.for_predict(conversation, front.formats.own, front.formats.openai_params).text
+    assert (
+        "Cook: Hi."
+        in front.prompt_builder.for_predict(conversation, front.formats.configured, front.formats.openai_params).text
+    )
 
 
 @pytest.mark.parametrize("style", ["chatml", "llama 3: BOS, and trimmed texts", "r1: always thinking"])
@@ -137,7 +140,7 @@ def test_a_requests_variables_go_over_the_submitters():
 def test_predict_never_leaves_a_thought_open():
     front = Front(STYLES["r1: always thinking"], formatter="chat_template")
     conversation = Conversation.of(PredictRequest(chat_history=[{"sender": "user", "message": "Hi."}]))
-    prompt = front.prompter.for_predict(conversation, front.formats.own, front.formats.openai_params)
+    prompt = front.prompt_builder.for_predict(conversation, front.formats.configured, front.formats.openai_params)
     assert prompt.text.rstrip().endswith("</think>")
 
 

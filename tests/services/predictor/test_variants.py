@@ -15,7 +15,7 @@ from seatrial_common.contract.predict import variant_uri
 from seatrial_common.process.probes import serve_http
 from seatrial_predictor import variants
 from seatrial_predictor.assembly import open_model
-from seatrial_predictor.compute import Compute
+from seatrial_predictor.compute import ComputeThread
 from seatrial_predictor.engines.port import Tenant
 from seatrial_predictor.server import Server
 from tests.support.adapters import save_adapter, stored
@@ -40,7 +40,7 @@ async def server(models, store, tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(scratch))
     store.ensure_bucket(prefix := store.uri("servers/a/"))
     shared = Server(config := configured(models / "tiny", variants=prefix))
-    with Compute() as compute:
+    with ComputeThread() as compute:
         async with (
             open_model(models / "tiny", config, compute) as model,
             serve_http(shared.app(), "127.0.0.1", 0) as port,
@@ -119,16 +119,16 @@ async def test_a_replica_that_was_not_told_of_a_release_finds_out(server, monkey
 
 
 async def test_a_run_that_is_released_while_a_request_loads_it_stops_answering(server, monkeypatch):
-    has_read, is_released, front_for = asyncio.Event(), asyncio.Event(), server.runs.model.front_for
+    has_read, is_released, predictor_for = asyncio.Event(), asyncio.Event(), server.runs.model.predictor_for
 
     @asynccontextmanager
-    async def slow_front_for(_model, config):
+    async def slow_predictor_for(_model, config):
         has_read.set()
         await is_released.wait()
-        async with front_for(config) as predictor:
+        async with predictor_for(config) as predictor:
             yield predictor
 
-    monkeypatch.setattr(type(server.runs.model), "front_for", slow_front_for)
+    monkeypatch.setattr(type(server.runs.model), "predictor_for", slow_predictor_for)
     server.attach("a")
     loading = asyncio.create_task(server.ask("a"))
     await has_read.wait()

@@ -1,1 +1,1 @@
-"""Turns a conversation into a prompt by a repo's own chat template."""
+"""Turns a conversation into a prompt with a repo's chat template."""

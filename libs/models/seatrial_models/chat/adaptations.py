@@ -23,10 +23,13 @@ To call one, answer with {CALL_OPENER}{{{{"name": ..., "arguments": {{{{...}}}}}
 
 
 def parts_joined(chat: Chat) -> Chat:
+    """Turn each message's list of content parts into one string."""
     return chat.each(lambda message: {**message, "content": text_of(message)} if "content" in message else message)
 
 
 def text_in_parts(chat: Chat) -> Chat:
+    """Turn each message's string content into a list of one text part."""
+
     def change(message: Json) -> Json:
         text = message.get("content")
         return {**message, "content": [{"type": "text", "text": text}]} if isinstance(text, str) else message
@@ -35,12 +38,18 @@ def text_in_parts(chat: Chat) -> Chat:
 
 
 def arguments_as_text(chat: Chat) -> Chat:
+    """Turn the arguments of each tool call into a JSON string."""
+
     def change(call: Json) -> Json:
         arguments = call["function"]["arguments"]
         text = arguments if isinstance(arguments, str) else _json(arguments)
         return {**call, "function": {**call["function"], "arguments": text}}
 
-    return chat.each(lambda it: {**it, "tool_calls": [*map(change, it["tool_calls"])]} if "tool_calls" in it else it)
+    return chat.each(
+        lambda message: (
+            {**message, "tool_calls": [*map(change, message["tool_calls"])]} if "tool_calls" in message else message
+        )
+    )
 
 
 def developer_as_system(chat: Chat) -> Chat:
@@ -48,10 +57,10 @@ def developer_as_system(chat: Chat) -> Chat:
 
 
 def blanks_filled(chat: Chat) -> Chat:
-    """Many templates take it that a field is there. Mistral's also want a call's id to be nine letters or digits."""
+    """Fill in the optional fields that many templates assume, and make call ids nine characters long for Mistral's."""
 
-    def short(given: str | None) -> str:
-        return given if given and len(given) == 9 else hashlib.sha256((given or "").encode()).hexdigest()[:9]
+    def short(call_id: str | None) -> str:
+        return call_id if call_id and len(call_id) == 9 else hashlib.sha256((call_id or "").encode()).hexdigest()[:9]
 
     def change(message: Json) -> Json:
         calls = [{**call, "id": short(call.get("id"))} for call in message.get("tool_calls", [])]
@@ -67,21 +76,24 @@ def blanks_filled(chat: Chat) -> Chat:
 
 
 def names_in_text(chat: Chat) -> Chat:
+    """Move each speaker's name into the text of the message."""
     return chat.each(lambda message: message if message["role"] == "tool" else _named(message))
 
 
 def opening_systems_joined(chat: Chat) -> Chat:
+    """Merge the leading system messages into one."""
     opening = opening_systems(chat)
     return chat.with_messages([_joined(opening), *chat.messages[len(opening) :]]) if opening else chat
 
 
 def later_systems_by_user(chat: Chat) -> Chat:
+    """Turn the system messages after the leading ones into labelled user messages."""
     opening = opening_systems(chat)
     return chat.with_messages([*opening, *map(_by_user, chat.messages[len(opening) :])])
 
 
-def one_call_a_turn(chat: Chat) -> Chat:
-    """With what the assistant said first in a turn of its own, and each result after its call."""
+def one_call_per_message(chat: Chat) -> Chat:
+    """Give each tool call a message of its own, with the assistant's text before it and its result after it."""
     messages = []
     waiting: list[Json] = []
     for message in chat.messages:
@@ -98,7 +110,7 @@ def one_call_a_turn(chat: Chat) -> Chat:
 
 
 def tools_in_text(chat: Chat) -> Chat:
-    """In the tags that most models know from Hermes and Qwen."""
+    """Write tools, calls and results as text, in the tags that most models know from Hermes and Qwen."""
 
     def change(message: Json) -> Json:
         if message["role"] == "tool":
@@ -117,27 +129,32 @@ def tools_in_text(chat: Chat) -> Chat:
     return replace(chat, messages=messages, tools=[])
 
 
-def in_turns(chat: Chat) -> Chat:
-    """The user speaks first, if only to say nothing, and nobody speaks twice in a row."""
+def roles_alternating(chat: Chat) -> Chat:
+    """Merge each role's consecutive messages, and start with a user message, adding an empty one if needed."""
     opening = opening_systems(chat)
     rest = chat.messages[len(opening) :]
     if not rest or rest[0]["role"] != "user":
         rest = [{"role": "user", "content": ""}, *rest]
-    runs = groupby(rest, lambda it: it["role"] if it["role"] != "tool" and "tool_calls" not in it else object())
+    runs = groupby(
+        rest, lambda message: message["role"] if message["role"] != "tool" and "tool_calls" not in message else object()
+    )
     return chat.with_messages([*opening, *(_joined(list(run)) for _, run in runs)])
 
 
 def user_speaks_last(chat: Chat) -> Chat:
+    """Add an empty user message if a reply would otherwise follow the assistant's."""
     if chat.open_reply and chat.messages and chat.messages[-1]["role"] == "assistant":
         return chat.with_messages([*chat.messages, {"role": "user", "content": ""}])
     return chat
 
 
 def system_first(chat: Chat) -> Chat:
+    """Add an empty system message if the chat does not start with one."""
     return chat if opening_systems(chat) else chat.with_messages([{"role": "system", "content": ""}, *chat.messages])
 
 
 def all_systems_by_user(chat: Chat) -> Chat:
+    """Turn every system message into a user message, labelled unless it is a persona."""
     messages = [each for each in chat.messages if each["role"] not in _SYSTEM_ROLES or text_of(each)]
     if chat.persona and messages and messages[0]["role"] == "system":
         messages[0] = {**messages[0], "role": "user"}
@@ -149,17 +166,25 @@ FORMS: tuple[tuple[Adaptation, ...], ...] = tuple(
     for arguments in ((), (arguments_as_text,))
     for content in ((), (parts_joined,), (text_in_parts,))
 )
-"""These exclude each other, and change nothing that a reader would see."""
+"""The alternative encodings of content and arguments. They exclude each other, and change nothing visible."""
 
-_MILD = (blanks_filled, names_in_text, opening_systems_joined, later_systems_by_user, one_call_a_turn, tools_in_text)
-LADDERS: tuple[tuple[Adaptation, ...], ...] = (
-    (*_MILD, in_turns, user_speaks_last, system_first),
-    (*_MILD, all_systems_by_user, in_turns, user_speaks_last),
+_MILD = (
+    blanks_filled,
+    names_in_text,
+    opening_systems_joined,
+    later_systems_by_user,
+    one_call_per_message,
+    tools_in_text,
 )
-"""From the mildest step up: for a template that takes a system message, and for one that does not."""
+ESCALATIONS: tuple[tuple[Adaptation, ...], ...] = (
+    (*_MILD, roles_alternating, user_speaks_last, system_first),
+    (*_MILD, all_systems_by_user, roles_alternating, user_speaks_last),
+)
+"""Adaptations from the mildest up: for a template that takes a system message, and for one that does not."""
 
 
 def opening_systems(chat: Chat) -> list[Json]:
+    """Return the system and developer messages that the chat starts with."""
     return list(takewhile(lambda message: message["role"] in _SYSTEM_ROLES, chat.messages))
 
 

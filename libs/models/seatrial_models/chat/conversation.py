@@ -1,4 +1,4 @@
-"""A conversation as a chat template is given it."""
+"""Represents a conversation in the form that chat templates take."""
 
 import json
 from collections.abc import Callable, Sequence
@@ -12,14 +12,16 @@ from seatrial_models.configs import Json
 
 @dataclass(frozen=True)
 class Chat:
+    """The messages, tools and options that a chat template renders."""
+
     messages: list[Json]
     tools: list[Json] = field(default_factory=list)
     variables: Json = field(default_factory=dict)
     open_reply: bool = True
     continues: bool = False
-    """The reply goes on from the last message."""
+    """Whether the reply continues the last message."""
     persona: bool = False
-    """The opening system message only sets the scene, so it has no speaker to name if the user must say it."""
+    """Whether the opening system message only sets the scene, and so needs no label if it becomes a user's."""
 
     def with_messages(self, messages: list[Json]) -> "Chat":
         return replace(self, messages=messages)
@@ -29,7 +31,7 @@ class Chat:
 
 
 def messages_of(messages: Sequence[Message]) -> list[Json]:
-    """OpenAI's, as transformers wants them: with no empty field, and with a call's arguments as an object."""
+    """Convert OpenAI's messages to transformers' form, with no empty field and with a call's arguments as an object."""
     return [
         message.model_dump(exclude_none=True, exclude={"prefix", "tool_calls"})
         | ({"tool_calls": [_call(each) for each in message.tool_calls]} if message.tool_calls else {})

@@ -1,4 +1,4 @@
-"""Renders strangers' chat templates in other processes. As a program, it is one of those.
+"""Renders untrusted chat templates in subprocesses. Run as a program, this module is such a subprocess.
 
 Jinja's sandbox keeps a template from running code, but not from looping or allocating without end.
 """
@@ -19,10 +19,10 @@ from seatrial_common.errors import PlatformError
 SECONDS = 5
 _MEMORY = 512 * 2**20
 LONGEST = 2**22
-"""Characters: four times what a request can hold."""
-_MOST_PROCESSES = 4
-_PATIENCE_SECONDS = 1.5
-_SPARE_SECONDS = 30
+"""The most characters that a template may render, which is four times what a request can hold."""
+_MAX_PROCESSES = 4
+_WAIT_BEFORE_SPAWN_SECONDS = 1.5
+_MAX_IDLE_SECONDS = 30
 _KEPT_VARIABLES = ("PATH", "PYTHON", "LD_", "DYLD_", "TZ", "TMPDIR", "HOME")
 
 
@@ -31,20 +31,22 @@ class TemplateError(Exception):
 
 
 class TemplateLimitError(TemplateError):
-    """Of time or memory. Other forms of the conversation are not worth trying."""
+    """The template has passed a limit on time or memory, so other forms of the conversation are not worth trying."""
 
 
 class Renderer:
+    """Renders one Jinja chat template in a subprocess, within limits on time and memory."""
+
     def __init__(self, template: str, variables: Mapping[str, object]) -> None:
         self._template = template
         self._variables = variables
-        self._turn = threading.Lock()
-        """So a template that is slow holds one process at most."""
+        self._lock = threading.Lock()
+        """This keeps a slow template from holding more than one process."""
 
     def render(self, messages: Sequence[Mapping[str, object]], options: Mapping[str, object]) -> str:
         """Render the messages. The options are further arguments of `apply_chat_template`."""
         arguments = {**self._variables, **options}
-        with self._turn, _PROCESSES.borrowed() as process:
+        with self._lock, _POOL.borrowed() as process:
             assert process.stdout is not None
             with suppress(BrokenPipeError):  # Its status says why.
                 print(json.dumps([SECONDS, self._template, messages, arguments]), file=process.stdin, flush=True)
@@ -61,8 +63,11 @@ class Renderer:
         return str(text)
 
 
-class _Processes:
-    """All templates share one. Another is started only for a rendering that has waited long, and soon ends again."""
+class _ProcessPool:
+    """The pool of rendering processes.
+
+    All templates share one. Another is started only for a rendering that has waited long, and soon ends again.
+    """
 
     def __init__(self) -> None:
         self._idle: list[tuple[subprocess.Popen[str], float]] = []
@@ -72,8 +77,8 @@ class _Processes:
     @contextmanager
     def borrowed(self) -> Iterator["subprocess.Popen[str]"]:
         with self._changed:
-            self._changed.wait_for(lambda: self._idle or not self._count, _PATIENCE_SECONDS)
-            self._changed.wait_for(lambda: self._idle or self._count < _MOST_PROCESSES)
+            self._changed.wait_for(lambda: self._idle or not self._count, _WAIT_BEFORE_SPAWN_SECONDS)
+            self._changed.wait_for(lambda: self._idle or self._count < _MAX_PROCESSES)
             process = self._idle.pop()[0] if self._idle else None
             self._count += process is None
         try:
@@ -86,13 +91,13 @@ class _Processes:
         with self._changed:
             self._idle += [(process, time.monotonic())] if process else []
             self._count -= process is None
-            while len(self._idle) > 1 and time.monotonic() - self._idle[0][1] > _SPARE_SECONDS:
+            while len(self._idle) > 1 and time.monotonic() - self._idle[0][1] > _MAX_IDLE_SECONDS:
                 with self._idle.pop(0)[0]:  # Leaving closes its input.
                     self._count -= 1
             self._changed.notify_all()
 
 
-_PROCESSES = _Processes()
+_POOL = _ProcessPool()
 
 
 def _start() -> "subprocess.Popen[str]":
@@ -103,6 +108,7 @@ def _start() -> "subprocess.Popen[str]":
 
 
 def _serve() -> None:
+    """Render each line of standard input as a request, and print its text or its error."""
     for number in (signal.SIGTERM, signal.SIGINT):  # It ends with its input, so a predictor that drains still has it.
         signal.signal(number, signal.SIG_IGN)
     sys.modules["torch"] = None  # type: ignore[assignment]  # Or transformers would take seconds to import it.
@@ -111,11 +117,11 @@ def _serve() -> None:
     with suppress(ValueError, OSError):  # A lower limit holds already, or the system has none.
         resource.setrlimit(resource.RLIMIT_DATA, (_MEMORY, _MEMORY))
     for line in sys.stdin:
-        seconds, template, messages, given = json.loads(line)
+        seconds, template, messages, arguments = json.loads(line)
         text = refusal = excess = None
         signal.setitimer(signal.ITIMER_PROF, seconds)  # Its signal ends the process, even within one long operation.
         try:
-            text = render_jinja_template([messages], chat_template=template, **given)[0][0]
+            text = render_jinja_template([messages], chat_template=template, **arguments)[0][0]
             if len(text) > LONGEST:
                 text = None
                 excess = f"it gives more than {LONGEST:,} characters"

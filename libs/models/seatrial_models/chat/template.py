@@ -12,7 +12,7 @@ from functools import cache, lru_cache, reduce
 from itertools import count
 from typing import Any, NamedTuple
 
-from seatrial_models.chat.adaptations import FORMS, LADDERS, Adaptation, developer_as_system, tools_in_text
+from seatrial_models.chat.adaptations import ESCALATIONS, FORMS, Adaptation, developer_as_system, tools_in_text
 from seatrial_models.chat.conversation import Chat
 from seatrial_models.chat.renderer import Renderer, TemplateError, TemplateLimitError
 from seatrial_models.configs import Json
@@ -24,13 +24,16 @@ _KEPT_SHAPES = 32
 
 
 class Rendered(NamedTuple):
+    """A prompt's text, and whether its tools had to be written into the messages."""
+
     text: str
     tools_in_text: bool
 
 
 class Template:
+    """A tokenizer's chat template, which adapts a conversation where needed. The tokenizer must have a template."""
+
     def __init__(self, tokenizer: Any) -> None:
-        """The tokenizer must have a template."""
         try:
             self._sources = {tools: tokenizer.get_chat_template(tools=[] if tools else None) for tools in (False, True)}
         except ValueError as error:
@@ -46,15 +49,18 @@ class Template:
         if not self.mentions("developer"):  # It is OpenAI's new name for the role, which few models have seen.
             chat = developer_as_system(chat)
         steps = self._plan(json.dumps(vars(_shape_of(chat))))
-        return Rendered(self._as_it_is(_adapted(chat, steps)), tools_in_text in steps)
+        return Rendered(self._render_unadapted(_adapted(chat, steps)), tools_in_text in steps)
 
-    def _as_it_is(self, chat: Chat) -> str:
-        given = {"add_generation_prompt": chat.open_reply, **chat.variables}
-        given |= {"tools": chat.tools or None, "continue_final_message": chat.continues}
-        return self._renderer(self._sources[bool(chat.tools)]).render(chat.messages, given)
+    def _render_unadapted(self, chat: Chat) -> str:
+        options = {"add_generation_prompt": chat.open_reply, **chat.variables}
+        options |= {"tools": chat.tools or None, "continue_final_message": chat.continues}
+        return self._renderer(self._sources[bool(chat.tools)]).render(chat.messages, options)
 
     def _plan_for(self, shape_json: str) -> tuple[Adaptation, ...]:
-        """Climbs a ladder until the template keeps everything, and then gives back each step that is not needed."""
+        """Find the adaptations that a conversation's shape needs.
+
+        It adds steps until the template keeps everything, and then removes each step that is not needed.
+        """
         shape = Chat(**json.loads(shape_json))
         wanted = set(_MARK.findall(json.dumps([shape.messages, shape.tools])))
         faults: dict[str, str | None] = {}
@@ -74,10 +80,11 @@ class Template:
         raise TemplateError(next(iter(faults.values())))
 
     def _fault(self, shape: Chat, wanted: set[str]) -> str | None:
+        """Return why the template cannot render a shape with all of its marks, or None if it can."""
         if not shape.messages:
             return "there is no message"
         try:
-            text = self._as_it_is(shape)
+            text = self._render_unadapted(shape)
         except TemplateLimitError:
             raise
         except TemplateError as error:
@@ -87,11 +94,11 @@ class Template:
 
 
 def _attempts() -> Iterator[tuple[Adaptation, ...]]:
-    """Tools are put in text only if nothing else will do."""
+    """Yield the sequences of adaptations to try, mildest first. Tools are put in text only if nothing else will do."""
     for may_restate_tools in (False, True):
-        for ladder in LADDERS:
-            rungs = [step for step in ladder if may_restate_tools or step is not tools_in_text]
-            yield from ((*rungs[:height], *form) for height in range(len(rungs) + 1) for form in FORMS)
+        for escalation in ESCALATIONS:
+            steps = [step for step in escalation if may_restate_tools or step is not tools_in_text]
+            yield from ((*steps[:height], *form) for height in range(len(steps) + 1) for form in FORMS)
 
 
 def _adapted(chat: Chat, steps: Sequence[Adaptation]) -> Chat:
@@ -99,32 +106,35 @@ def _adapted(chat: Chat, steps: Sequence[Adaptation]) -> Chat:
 
 
 def _shape_of(chat: Chat) -> Chat:
-    """Earlier thoughts get no mark, since templates drop them on purpose. Nor does a tool's name in its result."""
+    """Replace each text of a chat with a unique mark.
+
+    Earlier thoughts get no mark, since templates drop them on purpose. Nor does a tool's name in its result.
+    """
     marks = (f"zq{number}qz" for number in count())
 
     def marked(text: str) -> str:
         return next(marks) if text.strip() else text
 
-    def function(given: Json) -> Json:
-        arguments = given.get("arguments")
+    def function(original: Json) -> Json:
+        arguments = original.get("arguments")
         shown = {"key": next(marks)} if arguments and isinstance(arguments, dict) else arguments and next(marks)
-        return {**given, "name": next(marks), **({"arguments": shown} if arguments else {})}
+        return {**original, "name": next(marks), **({"arguments": shown} if arguments else {})}
 
-    def calls(given: list[Json]) -> list[Json]:
-        return [{**each, "function": function(each["function"])} for each in given]
+    def calls(original: list[Json]) -> list[Json]:
+        return [{**each, "function": function(each["function"])} for each in original]
 
-    def message(given: Json) -> Json:
-        shape = dict(given)
-        if isinstance(content := given.get("content"), str):
+    def message(original: Json) -> Json:
+        shape = dict(original)
+        if isinstance(content := original.get("content"), str):
             shape["content"] = marked(content)
         elif content:
             shape["content"] = [{**part, "text": marked(part["text"])} for part in content]
-        if "name" in given and given["role"] != "tool":
+        if "name" in original and original["role"] != "tool":
             shape["name"] = next(marks)
-        if "reasoning_content" in given:
+        if "reasoning_content" in original:
             shape["reasoning_content"] = "thought"
-        if "tool_calls" in given:
-            shape["tool_calls"] = calls(given["tool_calls"])
+        if "tool_calls" in original:
+            shape["tool_calls"] = calls(original["tool_calls"])
         return shape
 
     return replace(chat.each(message), tools=calls(chat.tools))

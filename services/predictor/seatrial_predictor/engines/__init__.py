@@ -1,1 +1,1 @@
-"""What turns token ids into more token ids: one port, and an adapter each for vLLM and the embedded engine."""
+"""The engines that generate token ids: their interface, a client of vLLM, and the embedded engine."""

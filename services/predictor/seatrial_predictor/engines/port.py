@@ -1,4 +1,4 @@
-"""What an engine does for the front."""
+"""The interface that every inference engine implements. Engines deal in token ids, and never in text."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -22,58 +22,66 @@ Log-probabilities are the model's own, whatever the sampling. Alternatives are e
 
 @dataclass(frozen=True)
 class Tenant:
-    """One of the runs that share an engine. They share no cached prompt, and take turns."""
+    """One of the runs that share an engine. Tenants are scheduled fairly, and share no cached prompt."""
 
     name: str = ""
     adapter: Path | None = None
-    """A folder in peft's format, whose scale is 1."""
+    """The folder of the run's LoRA adapter, in peft's format and with a scale of 1."""
 
 
-NOBODY = Tenant()
+NO_TENANT = Tenant()
 
 
 @dataclass(frozen=True)
 class GenerationRequest:
+    """A tokenized prompt, with everything that an engine needs to sample its candidates."""
+
     prompt: list[int]
     params: GenerationParams
     seed: int | None = None
     end_tokens: frozenset[int] = frozenset()
-    """An engine may end a candidate at these and at the stopping words. With none, it may not end one early at all."""
+    """An engine may end a candidate at these tokens and at stopping words. With none, it never ends one early.
+    """
     no_cache: bool = False
     logit_bias: Mapping[int, float] = field(default_factory=dict)
     alternatives: int = 0
     schema: dict[str, Any] | None = None
     """A JSON Schema that each candidate must follow."""
-    tenant: Tenant = NOBODY
+    tenant: Tenant = NO_TENANT
 
     @property
     def candidates(self) -> int:
-        """Greedy ones would all be the same."""
+        """The number of replies to sample. It is 1 for greedy decoding, where all would be the same."""
         return 1 if self.params.temperature < GREEDY_BELOW else self.params.best_of
 
 
 class Engine(Protocol):
+    """Generates and scores tokens with one loaded model."""
+
     context: int
     """The most tokens that a prompt and one reply may have together."""
     worked_at: float
-    """When it last ended a step or gave a token, on the monotonic clock."""
+    """When the engine last finished a step or produced a token, on the monotonic clock."""
 
     def room(self, prompt_tokens: int, candidates: int) -> int:
-        """The most tokens that each candidate may have."""
+        """Return the most tokens that each candidate may have after a prompt of this length."""
 
     async def admit(self, tenant: Tenant) -> None:
-        """Before its first request. An adapter that cannot be served is refused."""
+        """Load a tenant's adapter before its first request, or raise if the adapter cannot be served."""
 
     async def release(self, tenant: Tenant) -> None:
-        """After its last."""
+        """Free what is kept for a tenant, after its last request."""
 
     async def score(self, prompt: list[int], alternatives: int, tenant: Tenant) -> list[Scored]:
-        """Each of the prompt's tokens but the first."""
+        """Return the log-probability and alternatives of each of the prompt's tokens but the first."""
 
-    async def generate(self, order: GenerationRequest, on_token: OnToken) -> None:
-        """Returns when every candidate has ended or has `max_output_tokens`. Cancelling it ends the work."""
+    async def generate(self, request: GenerationRequest, on_token: OnToken) -> None:
+        """Pass each sampled token to `on_token` until every candidate has ended or has `max_output_tokens`.
+
+        Cancelling the call ends the work.
+        """
 
     async def is_healthy(self) -> bool: ...
 
     async def metrics(self) -> bytes:
-        """Any of its own, in Prometheus's text format."""
+        """Return the engine's metrics, if it has any, in Prometheus's text format."""

@@ -15,12 +15,14 @@ from seatrial_common.contract.openai import UNLIMITED
 from seatrial_common.errors import OutageError, PlatformError, SubmissionError
 from seatrial_predictor.engines.port import GREEDY_BELOW, Alternatives, GenerationRequest, OnToken, Scored, Tenant
 
-_HOTTEST = 2
-_MOST_STOP_STRINGS = 4
-_OWN_METRICS = re.compile(rb"^(?:# \w+ )?vllm:.*\n", re.MULTILINE)
+_MAX_TEMPERATURE = 2
+_MAX_STOP_STRINGS = 4
+_VLLM_METRICS = re.compile(rb"^(?:# \w+ )?vllm:.*\n", re.MULTILINE)
 
 
 class VllmEngine:
+    """An `Engine` that calls a vLLM server's completions API."""
+
     def __init__(self, session: aiohttp.ClientSession, url: str, model: str, context: int) -> None:
         self._session = session
         self._url = url
@@ -34,106 +36,111 @@ class VllmEngine:
         return self.context - prompt_tokens
 
     async def admit(self, tenant: Tenant) -> None:
-        if tenant.adapter and (fault := await self._manage("load", tenant)):
+        if tenant.adapter and (fault := await self._change_adapter("load", tenant)):
             remedy = "Submit it with merge_adapter: true."
             raise SubmissionError("unsupported_adapter", f"vLLM refuses the adapter: {fault}", remedy)
 
     async def release(self, tenant: Tenant) -> None:
-        """vLLM then takes no request for it, and gives its place among the adapters in memory to the next."""
+        """Unload the tenant's adapter, so that vLLM refuses requests for it and can reuse its memory."""
         if tenant.adapter:
             with suppress(OutageError):
-                await self._manage("unload", tenant)
+                await self._change_adapter("unload", tenant)
 
-    async def _manage(self, verb: str, tenant: Tenant) -> str | None:
+    async def _change_adapter(self, verb: str, tenant: Tenant) -> str | None:
+        """Ask vLLM to load or unload the tenant's adapter, and return its error message if it refuses."""
         body = {"lora_name": self._name_for(tenant), **({"lora_path": str(tenant.adapter)} if verb == "load" else {})}
         try:
-            async with self._session.post(f"{self._url}/v1/{verb}_lora_adapter", json=body) as answer:
-                return None if answer.ok else (await answer.text())[:500]
+            async with self._session.post(f"{self._url}/v1/{verb}_lora_adapter", json=body) as response:
+                return None if response.ok else (await response.text())[:500]
         except aiohttp.ClientError as error:
-            raise _away(self._url, error) from None
+            raise _unreachable(self._url, error) from None
 
     def _name_for(self, tenant: Tenant) -> str:
         return f"adapter-{tenant.name}" if tenant.adapter else self._model
 
     async def score(self, prompt: list[int], alternatives: int, tenant: Tenant) -> list[Scored]:
         body = {"prompt": prompt, "max_tokens": 1, "prompt_logprobs": alternatives}
-        async with self._completion(body, tenant) as answer:
-            places = from_json(await answer.read())["choices"][0]["prompt_logprobs"][1:]
+        async with self._completion(body, tenant) as response:
+            places = from_json(await response.read())["choices"][0]["prompt_logprobs"][1:]
         self.worked_at = time.monotonic()
-        chances = [{name: each["logprob"] for name, each in place.items()} for place in places]
-        return [(at[str(token)], _likeliest(at, alternatives)) for token, at in zip(prompt[1:], chances, strict=True)]
+        by_token = [{name: each["logprob"] for name, each in place.items()} for place in places]
+        return [(at[str(token)], _likeliest(at, alternatives)) for token, at in zip(prompt[1:], by_token, strict=True)]
 
-    async def generate(self, order: GenerationRequest, on_token: OnToken) -> None:
-        """Leaving the stream early makes vLLM drop the request."""
-        live = set(range(order.candidates))
-        async with self._completion(self._body(order), order.tenant) as answer:
-            async for line in answer.content:
+    async def generate(self, request: GenerationRequest, on_token: OnToken) -> None:
+        """Stream the candidates' tokens to `on_token`. Leaving the stream early makes vLLM drop the request."""
+        live = set(range(request.candidates))
+        async with self._completion(self._body(request), request.tenant) as response:
+            async for line in response.content:
                 for choice in _choices(line):
                     self.worked_at = time.monotonic()
                     index = choice["index"]
-                    for drawn in _tokens(choice, order.alternatives):
+                    for drawn in _tokens(choice, request.alternatives):
                         if index in live and not on_token(index, *drawn):
                             live.discard(index)
                     if choice.get("finish_reason") in ("stop", "length"):
                         live.discard(index)
                 if not live:
                     return
-        raise _away(self._url, "it broke off a reply")
+        raise _unreachable(self._url, "it broke off a reply")
 
     @asynccontextmanager
     async def _completion(self, body: dict[str, Any], tenant: Tenant) -> AsyncIterator[aiohttp.ClientResponse]:
-        """A request goes before those of any tenant that had more open, so a flood waits behind itself."""
-        own = {"model": self._name_for(tenant), **({"cache_salt": tenant.name} if tenant.name else {})}
-        body = own | ({"priority": self._open[tenant]} if self.schedules_by_priority else {}) | body
+        """Post a completion request and yield the response.
+
+        Its priority is the number of requests that its tenant has open, so one tenant's flood does not delay the
+        others.
+        """
+        tenant_fields = {"model": self._name_for(tenant), **({"cache_salt": tenant.name} if tenant.name else {})}
+        body = tenant_fields | ({"priority": self._open[tenant]} if self.schedules_by_priority else {}) | body
         self._open[tenant] += 1
         try:
-            async with self._session.post(f"{self._url}/v1/completions", json=body) as answer:
-                if answer.status != 200:
-                    raise _refused(f"HTTP {answer.status}: {(await answer.text())[:500]}")
-                yield answer
+            async with self._session.post(f"{self._url}/v1/completions", json=body) as response:
+                if response.status != 200:
+                    raise _refused(f"HTTP {response.status}: {(await response.text())[:500]}")
+                yield response
         except aiohttp.ClientError as error:
-            raise _away(self._url, error) from None
+            raise _unreachable(self._url, error) from None
         finally:
             self._open -= Counter([tenant])
 
     async def is_healthy(self) -> bool:
         try:
-            async with self._session.get(f"{self._url}/health", timeout=aiohttp.ClientTimeout(4)) as answer:
-                return answer.status == 200
+            async with self._session.get(f"{self._url}/health", timeout=aiohttp.ClientTimeout(4)) as response:
+                return response.status == 200
         except (aiohttp.ClientError, TimeoutError):
             return False
 
     async def metrics(self) -> bytes:
-        """Without those of its process and its HTTP server, whose names are the predictor's too."""
+        """Return the `vllm:` metrics. Those of its process and HTTP server would clash with the predictor's."""
         try:
-            async with self._session.get(f"{self._url}/metrics", timeout=aiohttp.ClientTimeout(4)) as answer:
-                return b"".join(_OWN_METRICS.findall(await answer.read()))
+            async with self._session.get(f"{self._url}/metrics", timeout=aiohttp.ClientTimeout(4)) as response:
+                return b"".join(_VLLM_METRICS.findall(await response.read()))
         except (aiohttp.ClientError, TimeoutError):
             return b""
 
-    def _body(self, order: GenerationRequest) -> dict[str, Any]:
-        params = order.params
+    def _body(self, request: GenerationRequest) -> dict[str, Any]:
+        params = request.params
         return {
-            "prompt": order.prompt,
-            "n": order.candidates,
+            "prompt": request.prompt,
+            "n": request.candidates,
             "max_tokens": params.max_output_tokens,
-            "temperature": 0 if params.temperature < GREEDY_BELOW else min(params.temperature, _HOTTEST),
+            "temperature": 0 if params.temperature < GREEDY_BELOW else min(params.temperature, _MAX_TEMPERATURE),
             "top_k": params.top_k if params.top_k < UNLIMITED else -1,
             # Always sent: a server that we did not start may take a missing one from the repo's own config.
             **params.model_dump(
                 include={"top_p", "min_p", "presence_penalty", "frequency_penalty", "repetition_penalty"}
             ),
             # Each candidate's seed is this plus its index, in 64 bits.
-            **({} if order.seed is None else {"seed": order.seed % 2**62}),
+            **({} if request.seed is None else {"seed": request.seed % 2**62}),
             # These only save work. The front finds every stopping word itself.
-            "stop": [word for word in params.stopping_words if word][:_MOST_STOP_STRINGS],
-            "stop_token_ids": sorted(order.end_tokens),
-            "ignore_eos": not order.end_tokens,
+            "stop": [word for word in params.stopping_words if word][:_MAX_STOP_STRINGS],
+            "stop_token_ids": sorted(request.end_tokens),
+            "ignore_eos": not request.end_tokens,
             "skip_special_tokens": False,
-            **({"cache_salt": uuid.uuid4().hex} if order.no_cache else {}),
-            **({"logit_bias": order.logit_bias} if order.logit_bias else {}),
-            **({"structured_outputs": {"json": order.schema}} if order.schema else {}),
-            "logprobs": order.alternatives,
+            **({"cache_salt": uuid.uuid4().hex} if request.no_cache else {}),
+            **({"logit_bias": request.logit_bias} if request.logit_bias else {}),
+            **({"structured_outputs": {"json": request.schema}} if request.schema else {}),
+            "logprobs": request.alternatives,
             "return_tokens_as_token_ids": True,
             "return_token_ids": True,
             "stream": True,
@@ -142,6 +149,7 @@ class VllmEngine:
 
 @asynccontextmanager
 async def connect(url: str, api_key: str | None = None) -> AsyncIterator[VllmEngine]:
+    """Yield an engine for the first model that the vLLM server at the URL lists."""
     url = url.rstrip("/").removesuffix("/v1")
     headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
     async with aiohttp.ClientSession(
@@ -151,15 +159,18 @@ async def connect(url: str, api_key: str | None = None) -> AsyncIterator[VllmEng
         read_bufsize=2**20,  # A candidate's first line repeats the prompt.
     ) as session:
         try:
-            async with session.get(f"{url}/v1/models", raise_for_status=True, timeout=aiohttp.ClientTimeout(30)) as got:
-                served = (await got.json())["data"][0]
+            async with session.get(
+                f"{url}/v1/models", raise_for_status=True, timeout=aiohttp.ClientTimeout(30)
+            ) as response:
+                served = (await response.json())["data"][0]
             engine = VllmEngine(session, url, served["id"], served["max_model_len"])
         except (aiohttp.ClientError, TimeoutError, LookupError, TypeError, ValueError) as error:
-            raise _away(url, error) from None
+            raise _unreachable(url, error) from None
         yield engine
 
 
 def _choices(line: bytes) -> list[dict[str, Any]]:
+    """Return the choices in one line of an event stream, or raise the error that it reports."""
     if not line.startswith(b"data: {"):
         return []
     event = from_json(line[6:])
@@ -177,16 +188,16 @@ def _tokens(choice: dict[str, Any], alternatives: int) -> Iterator[tuple[int, fl
     return zip(tokens, logprobs.get("token_logprobs", []), likeliest, strict=True)
 
 
-def _likeliest(chances: dict[str, float], count: int) -> Alternatives:
-    """vLLM adds the token that stands there to those that were asked for."""
-    ranked = sorted(chances.items(), key=lambda each: -each[1])[:count]
-    return [(int(name.removeprefix("token_id:")), chance) for name, chance in ranked]
+def _likeliest(by_token: dict[str, float], count: int) -> Alternatives:
+    """Return the `count` likeliest tokens. vLLM may send one more, since it always includes the actual token."""
+    ranked = sorted(by_token.items(), key=lambda each: -each[1])[:count]
+    return [(int(name.removeprefix("token_id:")), logprob) for name, logprob in ranked]
 
 
 def _refused(detail: str) -> PlatformError:
     return PlatformError("engine_refused", f"vLLM refused the request: {detail}", "See the predictor's log.")
 
 
-def _away(url: str, cause: object) -> OutageError:
+def _unreachable(url: str, cause: object) -> OutageError:
     message = f"No vLLM server answers at {url}: {str(cause) or type(cause).__name__}"
     return OutageError("engine_unreachable", message, "Check that it runs, and SEATRIAL_VLLM_API_KEY.")

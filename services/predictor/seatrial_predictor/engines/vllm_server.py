@@ -23,7 +23,7 @@ from seatrial_predictor.settings import PredictorSettings
 _STOP_SECONDS = 10
 _LORA_RANKS = (8, 16, 32, 64, 128, 256)
 _SHARED_LORAS = {"max-loras": 4, "max-cpu-loras": 32}
-"""In one batch, and in the host's memory. Any other is read from the disk when it is asked for."""
+"""How many adapters fit in one batch, and in the host's memory. Others are read from the disk on demand."""
 _TOO_LARGE = ("out of memory", "No available memory for the cache", "KV cache is needed", "Cannot auto-fit")
 _QUIET = {"VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1", "HF_HUB_OFFLINE": "1", "VLLM_HOST_IP": "127.0.0.1"}
 # It gets a session of its own, so that a SIGTERM to our group leaves it up while we drain. When our end of its standard
@@ -35,7 +35,7 @@ _TETHER = ("/bin/sh", "-c", f'exec 3<&0; ({_WATCHER}) >/dev/null 2>&1 & exec "$@
 def command_for(
     folder: Path, config: PredictorConfig, settings: PredictorSettings, port: int, free_share: float | None
 ) -> list[str]:
-    """`free_share` is what a reward model has left of the GPU's memory."""
+    """Build the `vllm serve` command. `free_share` is the share of GPU memory that a reward model has left."""
     options = {
         "host": "127.0.0.1",
         "port": port,
@@ -61,7 +61,10 @@ def command_for(
 async def run_vllm_server(
     folder: Path, config: PredictorConfig, settings: PredictorSettings, free_share: float | None
 ) -> AsyncIterator[VllmEngine]:
-    """If vLLM ends, the body is interrupted with the cause, and the runtime starts the predictor again."""
+    """Start vLLM and yield its engine once it answers.
+
+    If vLLM ends, the body is interrupted with the cause, and the runtime starts the predictor again.
+    """
     command = command_for(folder, config, settings, port := free_port(), free_share)
     if shutil.which(command[0]) is None:
         remedy = "Install vLLM and set SEATRIAL_VLLM_COMMAND, or use the embedded engine."
@@ -76,11 +79,11 @@ async def run_vllm_server(
         limit=2**24,
         **pipes,  # type: ignore[arg-type]
     )
-    complaints: deque[str] = deque(maxlen=20)
-    relay = asyncio.create_task(_relay(process, complaints))
+    error_lines: deque[str] = deque(maxlen=20)
+    relay = asyncio.create_task(_relay(process, error_lines))
     try:
         async with asyncio.TaskGroup() as tasks, AsyncExitStack() as stack:
-            watcher = tasks.create_task(_watch(process, relay, complaints))
+            watcher = tasks.create_task(_watch(process, relay, error_lines))
             engine = None
             while engine is None:
                 await asyncio.sleep(0.25)
@@ -100,6 +103,7 @@ async def run_vllm_server(
 
 
 def refuse_short_context(folder: Path, config: PredictorConfig, context: int) -> None:
+    """Raise if the GPU's memory has cut the model's context below what the submission needs."""
     needed = config.generation_params.max_input_tokens + config.generation_params.max_output_tokens
     if context < min(needed, context_of(read_json(folder / "config.json")) or 0):
         raise _too_large(f"there is room for a context of {context} tokens, and the submission needs {needed}.")
@@ -110,24 +114,26 @@ def _too_large(detail: str) -> SubmissionError:
     return SubmissionError("out_of_memory", f"The model does not fit the GPU: {detail}", remedy)
 
 
-async def _relay(process: asyncio.subprocess.Process, complaints: deque[str]) -> None:
+async def _relay(process: asyncio.subprocess.Process, error_lines: deque[str]) -> None:
+    """Copy vLLM's output to stderr with secrets redacted, and collect its error lines."""
     assert process.stdout is not None
     async for raw in process.stdout:
         line = redact(raw.decode(errors="replace").rstrip())
         print(f"vllm: {line}", file=sys.stderr, flush=True)
         if "Error: " in line or "error: " in line:
-            complaints.append(line[-600:])
+            error_lines.append(line[-600:])
 
 
-async def _watch(process: asyncio.subprocess.Process, relay: asyncio.Task[None], complaints: deque[str]) -> None:
+async def _watch(process: asyncio.subprocess.Process, relay: asyncio.Task[None], error_lines: deque[str]) -> None:
+    """Wait for vLLM to exit, and raise the error that explains why it did."""
     while process.returncode is None:  # `wait` would also wait for its workers, which share its output.
         await asyncio.sleep(0.25)
     await asyncio.wait([relay], timeout=1)
-    raise _why_it_ended(process.returncode, list(complaints))
+    raise _exit_error(process.returncode, list(error_lines))
 
 
-def _why_it_ended(status: int, complaints: list[str]) -> SeatrialError:
-    if large := [line for line in complaints if any(sign in line for sign in _TOO_LARGE)]:
+def _exit_error(status: int, error_lines: list[str]) -> SeatrialError:
+    if large := [line for line in error_lines if any(sign in line for sign in _TOO_LARGE)]:
         return _too_large(large[0])
-    cause = next((line for line in reversed(complaints) if "See root cause above" not in line), "it gave no reason")
+    cause = next((line for line in reversed(error_lines) if "See root cause above" not in line), "it gave no reason")
     return PlatformError("engine_died", f"vLLM ended with status {status}: {cause}", "See the predictor's log.")

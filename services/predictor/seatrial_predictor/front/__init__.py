@@ -1,1 +1,1 @@
-"""Everything about text: formatting, truncation, stop words and ranking. It is the same over every engine."""
+"""The text front end of every engine: it formats and truncates prompts, and parses and ranks replies."""

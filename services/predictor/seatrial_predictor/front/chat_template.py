@@ -1,4 +1,4 @@
-"""A repo's own chat template, and what it shows of the model's replies."""
+"""Builds prompts with a repo's chat template, and learns from the template how the model's replies are formatted."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -14,11 +14,11 @@ from seatrial_models.chat.template import Rendered, Template
 from seatrial_models.configs import Json
 from seatrial_predictor.front.calls.learning import learn_syntax
 from seatrial_predictor.front.calls.syntax import CallSyntax
-from seatrial_predictor.front.prompts import Conversation, Layout
+from seatrial_predictor.front.layout import Conversation, Layout
 from seatrial_predictor.front.thoughts import THINK, thought_marks
 
 NO_THINKING = {"enable_thinking": False}
-"""Thinking would spend a short reply's few tokens. Templates that know nothing of it ignore the flag."""
+"""Turns off thinking, which would spend a short reply's few tokens. Other templates ignore the flag."""
 
 _REMEDY = "Submit it again, with the repo's chat template mended or with a formatter of templates."
 
@@ -26,8 +26,9 @@ Message = Json
 
 
 class ChatTemplate:
+    """A repo's chat template, checked to render, with the template variables that the submitter set."""
+
     def __init__(self, tokenizer: Any, variables: Json | None = None) -> None:
-        """The variables are the submitter's."""
         if not tokenizer.chat_template:
             raise SubmissionError("no_chat_template", "The formatter is chat_template, and the repo has none.", _REMEDY)
         self.variables = variables or {}
@@ -41,10 +42,10 @@ class ChatTemplate:
 
     @cached_property
     def turn_end(self) -> str:
-        """All that follows the assistant's message. Some templates end a turn only by opening the next."""
-        said = [("user", "Ahoy"), ("assistant", "Aye"), ("user", "Avast")]
+        """The text that follows the assistant's message. Some templates end a turn only by opening the next."""
+        example = [("user", "Ahoy"), ("assistant", "Aye"), ("user", "Avast")]
         for length in (2, 3):
-            messages = [{"role": role, "content": text} for role, text in said[:length]]
+            messages = [{"role": role, "content": text} for role, text in example[:length]]
             try:
                 text = self._template.render(Chat(messages, variables=self.variables, open_reply=False)).text
             except TemplateError:
@@ -56,15 +57,15 @@ class ChatTemplate:
 
     @cached_property
     def call_syntax(self) -> CallSyntax | None:
-        with _refusals():
+        with _as_invalid_input():
             return learn_syntax(self._template, self.thoughts or THINK)
 
     def render(self, chat: Chat) -> Rendered:
-        with _refusals():
+        with _as_invalid_input():
             return self._template.render(chat)
 
     def lay_out(self, conversation: Conversation, open_reply: bool = True) -> Layout:
-        """For `/predict` and the reward model."""
+        """Lay out a conversation from `/predict`, for the model or for the reward model."""
         persona = "\n\n".join(filter(None, [conversation.memory, conversation.prompt]))
         messages = [{"role": "system", "content": persona}] if persona else []
         for turn in conversation.turns:
@@ -75,7 +76,7 @@ class ChatTemplate:
         return self.lay_out_chat(Chat(messages, [], NO_THINKING | self.variables, open_reply, persona=True))
 
     def lay_out_chat(self, chat: Chat) -> Layout:
-        """A message whose text is not cut stays as it was sent."""
+        """Split a chat into the parts that truncation may cut. A message that is not cut stays as it was sent."""
         opening = opening_systems(chat)
         history = chat.messages[len(opening) :]
         whole_head = "\n\n".join(map(text_of, opening))
@@ -92,7 +93,8 @@ class ChatTemplate:
 
 
 @contextmanager
-def _refusals() -> Iterator[None]:
+def _as_invalid_input() -> Iterator[None]:
+    """Report a template's error as invalid input."""
     try:
         yield
     except TemplateError as error:

@@ -1,4 +1,4 @@
-"""One choice of an OpenAI answer. A whole answer's is what a stream's would be if it were sent in one piece."""
+"""Serializes candidates as the choices of an OpenAI answer. An answer that is not streamed is one final chunk."""
 
 import uuid
 from collections.abc import Sequence
@@ -13,27 +13,34 @@ from seatrial_predictor.front.candidates import Candidate
 from seatrial_predictor.front.vocabulary import Vocabulary
 
 _LEAST_LOG_PROBABILITY = -9999.0
-"""JSON has no infinity."""
+"""The value that is sent for minus infinity, which JSON lacks."""
 
 
 class Echo(NamedTuple):
+    """The prompt that a completion repeats before its reply."""
+
     text: str
     ids: list[int]
     scores: list[Scored]
-    """Of all tokens but the first, if log-probabilities are wanted."""
+    """The scores of all tokens but the first, if log-probabilities were requested."""
 
 
 class TextChoice:
+    """Serializes one choice of a plain completion."""
+
     def __init__(self, index: int, vocabulary: Vocabulary, logprobs: bool, echo: Echo | None) -> None:
         self._index = index
         self._vocabulary = vocabulary
         self._logprobs = logprobs
         self._echo = echo
         self._text = self._steps = self._offset = 0
-        """How much of each has been given."""
+        """How much of each has been sent."""
 
-    def news(self, candidate: Candidate, ended: bool) -> Json | None:
-        """Every token has its log-probability, an end token too: lm-evaluation-harness counts on that."""
+    def next_chunk(self, candidate: Candidate, ended: bool) -> Json | None:
+        """Return what the candidate has added since the last chunk, or None if there is nothing to send.
+
+        Every token has its log-probability, even an end token, because lm-evaluation-harness counts on that.
+        """
         text = (candidate.text if ended else candidate.settled_text())[self._text :]
         if not (text or ended):
             return None
@@ -45,25 +52,34 @@ class TextChoice:
             text = echo.text + text
             scored = [(token, *score) for token, score in zip(echo.ids[1:], echo.scores, strict=False)]
             steps = [(echo.ids[0], None, ()), *scored, *steps]
-        logprobs = self._table(steps) if self._logprobs else None
-        return {"index": self._index, "text": text, "logprobs": logprobs, "finish_reason": _reason(candidate, ended)}
+        logprobs = self._logprobs_table(steps) if self._logprobs else None
+        return {
+            "index": self._index,
+            "text": text,
+            "logprobs": logprobs,
+            "finish_reason": _finish_reason(candidate, ended),
+        }
 
-    def _table(self, steps: Sequence[tuple[int, float | None, Alternatives]]) -> Json:
-        def likeliest(token: int, chance: float, alternatives: Alternatives) -> dict[str, float]:
-            ranked = sorted([*alternatives, (token, chance)], key=lambda each: each[1])  # Of one text, the best stays.
-            return dict(reversed({_text(self._vocabulary.bytes_of(it)): _finite(odds) for it, odds in ranked}.items()))
+    def _logprobs_table(self, steps: Sequence[tuple[int, float | None, Alternatives]]) -> Json:
+        def likeliest(token: int, logprob: float, alternatives: Alternatives) -> dict[str, float]:
+            ranked = sorted([*alternatives, (token, logprob)], key=lambda each: each[1])  # Of one text, the best stays.
+            return dict(
+                reversed({_text(self._vocabulary.bytes_of(other)): _finite(value) for other, value in ranked}.items())
+            )
 
         texts = [_text(self._vocabulary.bytes_of(token)) for token, _, _ in steps]
         *offsets, self._offset = accumulate(map(len, texts), initial=self._offset)
         return {
             "tokens": texts,
-            "token_logprobs": [None if chance is None else _finite(chance) for _, chance, _ in steps],
-            "top_logprobs": [None if odds is None else likeliest(token, odds, rest) for token, odds, rest in steps],
+            "token_logprobs": [None if logprob is None else _finite(logprob) for _, logprob, _ in steps],
+            "top_logprobs": [None if value is None else likeliest(token, value, rest) for token, value, rest in steps],
             "text_offset": offsets,
         }
 
 
 class ChatChoice:
+    """Serializes one choice of a chat completion."""
+
     def __init__(self, index: int, vocabulary: Vocabulary, logprobs: bool, stream: bool, continues: bool) -> None:
         self._index = index
         self._vocabulary = vocabulary
@@ -72,10 +88,13 @@ class ChatChoice:
         self._continues = continues
         self._begun = False
         self._content = self._reasoning = self._steps = 0
-        """How much of each has been given."""
+        """How much of each has been sent."""
 
-    def news(self, candidate: Candidate, ended: bool) -> Json | None:
-        """White space waits for what follows it, since none stands before a call."""
+    def next_chunk(self, candidate: Candidate, ended: bool) -> Json | None:
+        """Return what the candidate has added since the last chunk, or None if there is nothing to send.
+
+        Trailing white space is held back, since it is dropped if a tool call follows.
+        """
         content = candidate.text if ended else candidate.settled_text().rstrip()
         content = (content if self._continues else content.lstrip())[self._content :]
         reasoning = candidate.reply.reasoning[self._reasoning :]
@@ -95,22 +114,22 @@ class ChatChoice:
             "index": self._index,
             "delta" if self._stream else "message": message,
             "logprobs": {"content": self._entries(candidate)} if self._logprobs else None,
-            "finish_reason": _reason(candidate, ended),
+            "finish_reason": _finish_reason(candidate, ended),
         }
 
     def _call(self, number: int, call: Call) -> Json:
-        """Mistral's templates take only an id of nine letters or digits."""
+        """Serialize a tool call. Its id has nine letters or digits, because Mistral's templates take no other."""
         function = {"name": call.name, "arguments": to_json(call.arguments)}
         place = {"index": number} if self._stream else {}
         return {**place, "id": uuid.uuid4().hex[:9], "type": "function", "function": function}
 
     def _entries(self, candidate: Candidate) -> list[Json]:
-        """Not of an end token, nor of what a stopping word has cut off."""
+        """Return the unsent log-probabilities, without those of an end token or of text after a stopping word."""
         steps = list(takewhile(lambda step: step.offset < candidate.settled, candidate.steps[self._steps :]))
         self._steps += len(steps)
         return [
-            {**self._entry(token, chance), "top_logprobs": [self._entry(*each) for each in alternatives]}
-            for token, chance, alternatives, _ in steps
+            {**self._entry(token, logprob), "top_logprobs": [self._entry(*each) for each in alternatives]}
+            for token, logprob, alternatives, _ in steps
         ]
 
     def _entry(self, token: int, log_probability: float) -> Json:
@@ -118,7 +137,7 @@ class ChatChoice:
         return {"token": _text(data), "logprob": _finite(log_probability), "bytes": list(data)}
 
 
-def _reason(candidate: Candidate, ended: bool) -> str | None:
+def _finish_reason(candidate: Candidate, ended: bool) -> str | None:
     if not ended:
         return None
     return "length" if not candidate.stopped else "tool_calls" if candidate.reply.calls else "stop"

@@ -1,4 +1,4 @@
-"""Which prompt format and which parameters a submission has on each route."""
+"""Chooses a submission's prompt format and default generation parameters for each route."""
 
 import threading
 
@@ -12,8 +12,13 @@ from seatrial_predictor.front.vocabulary import Vocabulary
 
 Format = Formatter | ChatTemplate
 
-_OPENAIS = {"top_k": UNLIMITED, "stopping_words": [], "max_input_tokens": UNLIMITED, "max_output_tokens": UNLIMITED}
-_CONVERSATIONAL = {"stopping_words": [], "max_input_tokens": 8192, "max_output_tokens": 512, "best_of": 1}
+_OPENAI_DEFAULTS = {
+    "top_k": UNLIMITED,
+    "stopping_words": [],
+    "max_input_tokens": UNLIMITED,
+    "max_output_tokens": UNLIMITED,
+}
+_CONVERSATIONAL_DEFAULTS = {"stopping_words": [], "max_input_tokens": 8192, "max_output_tokens": 512, "best_of": 1}
 
 
 class BrokenTemplateError(InvalidInputError):
@@ -21,44 +26,53 @@ class BrokenTemplateError(InvalidInputError):
 
 
 class Formats:
-    """How a submission's conversations become prompts."""
+    """A submission's prompt formats: `configured` for `/predict`, and `for_chat()` for chat completions."""
 
     def __init__(self, config: PredictorConfig, vocabulary: Vocabulary) -> None:
         self._config = config
         self._tokenizer = vocabulary.tokenizer
         formatter = config.formatter
-        self.own: Format = formatter if isinstance(formatter, Formatter) else self._repos_template()
+        self.configured: Format = formatter if isinstance(formatter, Formatter) else self._load_template()
         self.is_roleplay = config.chat_style == "roleplay"
         chosen = formatter != Formatter() or "formatter" in config.explicit
-        self._chat: Format | SubmissionError | None = self.own if chosen or not self._tokenizer.chat_template else None
-        self._turn = threading.Lock()
+        self._chat: Format | SubmissionError | None = (
+            self.configured if chosen or not self._tokenizer.chat_template else None
+        )
+        self._lock = threading.Lock()
 
     def for_chat(self) -> Format:
-        """The repo's template, unless it has none or the submitter chose a formatter. The first call blocks."""
-        with self._turn:
+        """Return the repo's chat template, unless it has none or the submitter chose a formatter.
+
+        The first call blocks.
+        """
+        with self._lock:
             try:
-                self._chat = self._chat or self._repos_template()
+                self._chat = self._chat or self._load_template()
             except SubmissionError as error:
-                self._chat = self.own if self.is_roleplay else error
+                self._chat = self.configured if self.is_roleplay else error
         if isinstance(self._chat, SubmissionError):
             raise BrokenTemplateError(f"chat_template: {self._chat.message} {self._chat.remedy}")
         return self._chat
 
     @property
     def openai_params(self) -> GenerationParams:
-        """Beneath a request's own."""
-        return self._unless_explicit(_OPENAIS)
+        """The default parameters on OpenAI's routes, which a request may override."""
+        return self._with_defaults(_OPENAI_DEFAULTS)
 
     @property
     def conversational_params(self) -> GenerationParams:
-        """For `/predict` with `prefer_chat_template`. Chaiverse's one short line is no reply of an instruct model."""
-        return self._unless_explicit(_CONVERSATIONAL | ({"best_of": 8} if self._config.reward_repo else {}))
+        """The default parameters for `/predict` with `prefer_chat_template`.
 
-    def _unless_explicit(self, usual: dict[str, object]) -> GenerationParams:
-        changes = {name: value for name, value in usual.items() if name not in self._config.explicit}
+        Chaiverse's defaults allow one short line, which is too little for an instruct model.
+        """
+        return self._with_defaults(_CONVERSATIONAL_DEFAULTS | ({"best_of": 8} if self._config.reward_repo else {}))
+
+    def _with_defaults(self, defaults: dict[str, object]) -> GenerationParams:
+        """Return the submission's parameters, with these defaults for those that the submitter did not set."""
+        changes = {name: value for name, value in defaults.items() if name not in self._config.explicit}
         return self._config.generation_params.model_copy(update=changes)
 
-    def _repos_template(self) -> ChatTemplate:
+    def _load_template(self) -> ChatTemplate:
         return ChatTemplate(self._tokenizer, self._config.chat_template_kwargs)
 
 

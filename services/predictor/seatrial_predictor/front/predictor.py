@@ -1,4 +1,4 @@
-"""From a conversation or a text to ranked replies."""
+"""Generates and ranks the replies to one run's requests."""
 
 import asyncio
 from collections.abc import Callable, Mapping
@@ -16,8 +16,8 @@ from seatrial_predictor.engines.port import Alternatives, Engine, GenerationRequ
 from seatrial_predictor.front.candidates import Candidate
 from seatrial_predictor.front.chat_template import ChatTemplate
 from seatrial_predictor.front.formats import BrokenTemplateError, Formats, name_of
-from seatrial_predictor.front.prompting import ContextLengthError, Prompt, Prompter
-from seatrial_predictor.front.prompts import Conversation
+from seatrial_predictor.front.layout import Conversation
+from seatrial_predictor.front.prompt_builder import ContextLengthError, Prompt, PromptBuilder
 from seatrial_predictor.front.runners_up import RunnerUpCache
 from seatrial_predictor.front.vocabulary import Vocabulary
 
@@ -31,8 +31,8 @@ _THREADS = 2
 
 
 @dataclass(frozen=True)
-class Steering:
-    """What only OpenAI's routes can ask of the sampling."""
+class SamplingOptions:
+    """The sampling options that only OpenAI's routes can set."""
 
     logit_bias: Mapping[int, float] = field(default_factory=dict)
     end_tokens: frozenset[int] = frozenset()
@@ -40,10 +40,12 @@ class Steering:
     schema: Json | None = None
 
 
-_UNSTEERED = Steering()
+_NO_OPTIONS = SamplingOptions()
 
 
 class Predictor:
+    """Serves one run: it builds prompts, has the engine sample candidates, and ranks them."""
+
     def __init__(
         self,
         config: PredictorConfig,
@@ -59,63 +61,69 @@ class Predictor:
         self.formats = formats
         self.engine = engine
         self.vocabulary = vocabulary
-        self.prompter = Prompter(formats, vocabulary, engine.context)
-        self._own_temperature = self.params.temperature if "temperature" in config.explicit else None
+        self.prompt_builder = PromptBuilder(formats, vocabulary, engine.context)
+        self._explicit_temperature = self.params.temperature if "temperature" in config.explicit else None
         self._reward = reward
         self._compute = compute
-        self._spares = RunnerUpCache(config.max_cached_responses)
+        self._runners_up = RunnerUpCache(config.max_cached_responses)
         self._threads = asyncio.Semaphore(_THREADS)
 
     async def in_thread(self, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-        """For what blocks. However slow one run's template is, it leaves threads for the others."""
+        """Run blocking work in a thread. Each run gets only a few, so that a slow template cannot starve the others."""
         await self._threads.acquire()
         thread = asyncio.ensure_future(asyncio.to_thread(work, *args, **kwargs))
         thread.add_done_callback(lambda _: self._threads.release())
         return await asyncio.shield(thread)
 
     async def serving(self) -> Serving:
+        """Describe the model's context length and prompt formats, for `/v1/models`."""
         try:
             chat = await self.in_thread(self.formats.for_chat)
         except BrokenTemplateError:
             chat = None
         return Serving(
             max_model_len=self.engine.context,
-            predict_format=name_of(self.formats.own),
+            predict_format=name_of(self.formats.configured),
             chat_format=name_of(chat) if chat else "chat_template",
             reasons=isinstance(chat, ChatTemplate) and chat.thoughts is not None,
-            temperature=self._own_temperature,
+            temperature=self._explicit_temperature,
         )
 
     async def predict(self, request: PredictRequest) -> PredictResponse:
-        if spare := self._spares.take(request):
-            return spare
-        chosen = await self.in_thread(self.formats.for_chat) if request.prefer_chat_template else self.formats.own
-        conversational = request.prefer_chat_template and isinstance(chosen, ChatTemplate)
-        usual = self.formats.conversational_params if conversational else self.params
-        params = usual.overridden_by(request.generation_params)
+        """Answer a `/predict` request with its best candidate, or with a runner-up cached for the same request."""
+        if runner_up := self._runners_up.take(request):
+            return runner_up
+        prompt_format = (
+            await self.in_thread(self.formats.for_chat) if request.prefer_chat_template else self.formats.configured
+        )
+        conversational = request.prefer_chat_template and isinstance(prompt_format, ChatTemplate)
+        defaults = self.formats.conversational_params if conversational else self.params
+        params = defaults.overridden_by(request.generation_params)
         with tracing.child("format"):
-            prompt = await self.in_thread(self.prompter.for_predict, Conversation.of(request), chosen, params)
+            prompt = await self.in_thread(
+                self.prompt_builder.for_predict, Conversation.of(request), prompt_format, params
+            )
         candidates = await self.generate(prompt, params, request)
         ranked: dict[str, str | None] = {}
         for candidate, reward_input in await self.rank(prompt, candidates):
             ranked.setdefault(candidate.text.strip(), reward_input)
-        unspent = usage_of(len(prompt.ids), 0)
+        cached_usage = usage_of(len(prompt.ids), 0)
         best, *others = (
-            PredictResponse(predictions=[text], model_input=prompt.text, reward_input=reward_input, usage=unspent)
+            PredictResponse(predictions=[text], model_input=prompt.text, reward_input=reward_input, usage=cached_usage)
             for text, reward_input in ranked.items()
         )
-        self._spares.keep(request, [other for other in others if other.predictions[0]])
+        self._runners_up.keep(request, [other for other in others if other.predictions[0]])
         return best.model_copy(update={"usage": usage_of(len(prompt.ids), sum(each.tokens for each in candidates))})
 
-    def order_for(
-        self, prompt: Prompt, params: GenerationParams, controls: Controls, steering: Steering = _UNSTEERED
+    def engine_request(
+        self, prompt: Prompt, params: GenerationParams, controls: Controls, options: SamplingOptions = _NO_OPTIONS
     ) -> GenerationRequest:
-        """A limit on the reply's length is a ceiling, so the context's end may come first."""
+        """Build the engine's request, lowering the limit on the reply's length to what the context has room for."""
         room = self.engine.room(len(prompt.ids), GenerationRequest(prompt.ids, params).candidates)
         if controls.ignore_eos and room < params.max_output_tokens < UNLIMITED:
             raise ContextLengthError(self.engine.context, f"the prompt leaves each reply only {room}")
         words = [*params.stopping_words, *prompt.reply.stopping_words]
-        ends = self.vocabulary.end_tokens | prompt.reply.end_tokens | steering.end_tokens
+        ends = self.vocabulary.end_tokens | prompt.reply.end_tokens | options.end_tokens
         limits = {"max_output_tokens": min(params.max_output_tokens, room)}
         return GenerationRequest(
             prompt.ids,
@@ -123,9 +131,9 @@ class Predictor:
             controls.seed,
             frozenset() if controls.ignore_eos else ends,
             controls.no_cache,
-            steering.logit_bias,
-            steering.alternatives,
-            steering.schema,
+            options.logit_bias,
+            options.alternatives,
+            options.schema,
             self.tenant,
         )
 
@@ -135,12 +143,12 @@ class Predictor:
         params: GenerationParams,
         controls: Controls,
         on_growth: Callable[[int, Candidate], None] | None = None,
-        steering: Steering = _UNSTEERED,
+        options: SamplingOptions = _NO_OPTIONS,
     ) -> list[Candidate]:
-        """`best_of` of them, or one if they would all be the same."""
-        order = self.order_for(prompt, params, controls, steering)
-        params = order.params
-        candidates = [Candidate(order, self.vocabulary, prompt.reply) for _ in range(order.candidates)]
+        """Sample `best_of` candidates, or one if they would all be the same. `on_growth` is called for each token."""
+        request = self.engine_request(prompt, params, controls, options)
+        params = request.params
+        candidates = [Candidate(request, self.vocabulary, prompt.reply) for _ in range(request.candidates)]
 
         def on_token(index: int, token: int, log_probability: float, alternatives: Alternatives) -> bool:
             goes_on = candidates[index].add(token, log_probability, alternatives)
@@ -150,7 +158,7 @@ class Predictor:
 
         if params.max_output_tokens:
             with tracing.child("generate"):
-                await self.engine.generate(order, on_token)
+                await self.engine.generate(request, on_token)
         for candidate in candidates:
             candidate.finish()
         note(
@@ -167,19 +175,22 @@ class Predictor:
         return candidates
 
     async def rank(self, prompt: Prompt, candidates: list[Candidate]) -> list[tuple[Candidate, str | None]]:
-        """Best first, each with what the reward model read. An empty reply never beats one that says something."""
+        """Return the candidates best first, each with the text that the reward model read.
+
+        Without a reward model, the mean log-probability decides. Empty replies always come last.
+        """
         with tracing.child("rank"):
-            spoken = [candidate for candidate in candidates if candidate.text.strip() or candidate.reply.calls]
+            nonempty = [candidate for candidate in candidates if candidate.text.strip() or candidate.reply.calls]
             texts = list[str]()
-            scores = [candidate.mean_log_probability for candidate in spoken]
-            if self._reward and len(spoken) > 1:
+            scores = [candidate.mean_log_probability for candidate in nonempty]
+            if self._reward and len(nonempty) > 1:
                 texts = await self.in_thread(
-                    self._reward.texts, prompt.conversation, prompt.text, [c.text for c in spoken]
+                    self._reward.texts, prompt.conversation, prompt.text, [c.text for c in nonempty]
                 )
                 scores = await asyncio.wrap_future(self._compute.submit(self._reward.rewards, texts))
-            order = sorted(range(len(spoken)), key=lambda index: -scores[index])
-        empty = [(candidate, None) for candidate in candidates if candidate not in spoken]
-        return [*((spoken[index], texts[index] if texts else None) for index in order), *empty]
+            ranking = sorted(range(len(nonempty)), key=lambda index: -scores[index])
+        empty = [(candidate, None) for candidate in candidates if candidate not in nonempty]
+        return [*((nonempty[index], texts[index] if texts else None) for index in ranking), *empty]
 
 
 def usage_of(prompt_tokens: int, generated: int) -> Usage:

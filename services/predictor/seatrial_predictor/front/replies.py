@@ -19,11 +19,11 @@ _HEADER_WORDS = re.compile(r"<\|(?:start|channel|constrain)\|>\w*")
 
 @dataclass(frozen=True)
 class ReplyFormat:
-    """What may follow a prompt. By default it is plain text."""
+    """Describes how the reply to a prompt ends, thinks and calls tools. By default it is plain text."""
 
     end_tokens: frozenset[int] = frozenset()
     stopping_words: tuple[str, ...] = ()
-    """These two end the turn, beside the end tokens that the repo declares."""
+    """With `end_tokens`, these end the turn, in addition to the end tokens that the repo declares."""
     thoughts: ThoughtMarks | None = None
     thinking: bool = False
     """The prompt has opened a thought."""
@@ -39,6 +39,8 @@ class ReplyFormat:
 
 
 class Reply:
+    """Parses a reply's text incrementally into `reasoning`, `content` and `calls`."""
+
     def __init__(self, expected: ReplyFormat, special_tokens: re.Pattern[str]) -> None:
         self.calls: list[Call] = []
         self._expected = expected
@@ -73,6 +75,7 @@ class Reply:
             self._advance()
 
     def finish(self, cut_short: bool) -> None:
+        """Parse the rest of the reply and extract its calls. `cut_short` says that it reached its limit on length."""
         self._ended, self._cut_short = True, cut_short
         self._advance()
         if self._thinking and not cut_short:  # Calls that end the turn were made, though the thought was left open.

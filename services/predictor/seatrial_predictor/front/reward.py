@@ -9,22 +9,24 @@ from seatrial_common.contract.predict import PredictorConfig
 from seatrial_common.records.listings import pinned
 from seatrial_models.classifier import Classifier
 from seatrial_predictor.front.chat_template import ChatTemplate
-from seatrial_predictor.front.prompts import Conversation, Turn, lay_out, shorten
-from seatrial_predictor.front.vocabulary import Vocabulary, plain
+from seatrial_predictor.front.layout import Conversation, Turn, lay_out, shorten
+from seatrial_predictor.front.vocabulary import Vocabulary, unescape
 
 _FRAMING_TOKENS = 4
 
 
 class Reward:
+    """A reward model, with the format and the length limits in which one run's replies are shown to it."""
+
     def __init__(self, repo: str, config: PredictorConfig) -> None:
         self._classifier = Classifier(repo, pinned(config.reward_commit))
         self._vocabulary = Vocabulary(copy.deepcopy(self._classifier.tokenizer))  # Padding changes the classifier's.
         self._configure(config)
 
     def for_run(self, config: PredictorConfig) -> "Reward":
-        """The same classifier, with another run's format and lengths."""
-        (own := copy.copy(self))._configure(config)
-        return own
+        """Return a copy that shares the classifier, and has another run's format and lengths."""
+        (reward := copy.copy(self))._configure(config)
+        return reward
 
     def _configure(self, config: PredictorConfig) -> None:
         self._formatter = (
@@ -37,11 +39,11 @@ class Reward:
         self._best_of = params.best_of
 
     def rewards(self, texts: list[str]) -> list[float]:
-        """On torch's thread. All are one batch."""
+        """Score the texts in one batch. This must run on the compute thread."""
         return self._classifier.rewards(texts)
 
     def free_gpu_share(self) -> float | None:
-        """After a batch of the largest size, whose memory torch then keeps for the next."""
+        """Return the share of GPU memory that is free after the largest batch, whose memory torch then keeps."""
         if not torch.cuda.is_available():
             return None
         self.rewards(["a " * self._longest] * self._best_of)
@@ -49,7 +51,7 @@ class Reward:
         return free / total
 
     def texts(self, conversation: Conversation | None, prompt: str, replies: list[str]) -> list[str]:
-        """What the classifier is to read for each reply."""
+        """Return the text that the classifier reads for each reply."""
         formatter = self._formatter
         count = self._vocabulary.count
         budget = min(self._classifier.window - _FRAMING_TOKENS, self._longest)
@@ -57,6 +59,6 @@ class Reward:
             return [prompt + reply for reply in replies]
         if isinstance(formatter, ChatTemplate):
             chats = (replace(conversation, turns=[*conversation.turns, Turn(False, each.strip())]) for each in replies)
-            return [plain(shorten(formatter.lay_out(chat, open_reply=False), count, budget)) for chat in chats]
+            return [unescape(shorten(formatter.lay_out(chat, open_reply=False), count, budget)) for chat in chats]
         prompt = shorten(lay_out(conversation, formatter), count, max(budget - max(map(count, replies)), budget // 4))
-        return [plain(prompt) + reply for reply in replies]
+        return [unescape(prompt) + reply for reply in replies]

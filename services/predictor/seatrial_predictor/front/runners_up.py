@@ -1,4 +1,4 @@
-"""The runners-up of recent requests, for a user who asks for another reply."""
+"""Caches the candidates that ranked below the best, for a user who asks for another reply."""
 
 import hashlib
 
@@ -6,7 +6,7 @@ from seatrial_common.contract.predict import PredictRequest, PredictResponse
 
 
 class RunnerUpCache:
-    """Holds at most `limit` replies. Those of the oldest conversation go first."""
+    """Holds at most `limit` replies, and evicts those of the oldest conversation first."""
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
@@ -14,12 +14,13 @@ class RunnerUpCache:
         self._kept: dict[bytes, list[PredictResponse]] = {}
 
     def take(self, request: PredictRequest) -> PredictResponse | None:
+        """Remove and return the best reply that is cached for this request, if there is one."""
         if not self._applies(request) or (key := _key(request)) not in self._kept:
             return None
         return self._pop(key, 0)
 
     def keep(self, request: PredictRequest, responses: list[PredictResponse]) -> None:
-        """Best first."""
+        """Cache a request's runners-up, which are given best first."""
         if responses and self._applies(request) and (key := _key(request)) not in self._kept:
             self._kept[key] = responses
             self._count += len(responses)

@@ -1,4 +1,4 @@
-"""The JSON Schemas that a reply is held to."""
+"""Builds the JSON Schemas that constrain a reply, and checks strict tool calls against theirs."""
 
 import textwrap
 from collections.abc import Callable, Sequence
@@ -13,7 +13,7 @@ from seatrial_predictor.front.calls.argument_types import ParameterSchema, resol
 from seatrial_predictor.front.calls.literals import to_json
 
 _LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
-"""With free white space, a small model may write nothing else."""
+"""The JSON's white space is fixed, because a small model may otherwise write nothing else."""
 _SCHEMA_MAPS = ("properties", "patternProperties", "$defs", "definitions", "dependentSchemas")
 _DATA_KEYWORDS = ("const", "enum", "default", "examples")
 _FALLIBLE_KEYWORDS = (
@@ -89,9 +89,9 @@ def _relaxed(schema: Json, root: Json) -> Json:
 
 def _parameters(function: Function) -> Json:
     """Return a function's schema, which allows only the arguments that it names unless it says otherwise."""
-    given = _map_schemas(function.parameters or {"properties": {}}, _with_null)
-    is_closed = "properties" in given and not given.keys() & {"$ref", "allOf", "anyOf", "oneOf"}
-    return {"type": "object", **({"additionalProperties": False} if is_closed else {}), **given}
+    schema = _map_schemas(function.parameters or {"properties": {}}, _with_null)
+    is_closed = "properties" in schema and not schema.keys() & {"$ref", "allOf", "anyOf", "oneOf"}
+    return {"type": "object", **({"additionalProperties": False} if is_closed else {}), **schema}
 
 
 def _call_of(function: Function, definition: str) -> Json:
@@ -134,7 +134,7 @@ def _map_schemas(schema: Any, change: Callable[[Json], Json]) -> Any:
 
 
 def _with_options(schema: Json, lenient: bool) -> Json:
-    """llguidance reads these, in either engine. A lenient one passes over the keywords that it cannot enforce."""
+    """Add llguidance's options, which both engines read. If `lenient`, it skips keywords that it cannot enforce."""
     return {**schema, "x-guidance": {**_LAYOUT, "lenient": lenient}}
 
 

@@ -9,18 +9,20 @@ import regex
 
 @dataclass(frozen=True)
 class Headers:
-    """For a model whose reply is a series of messages, each with a header that says whom it is for."""
+    """The message headers of a model whose reply is a series of messages, each of which says whom it is for."""
 
     pattern: Any
     """Matches a whole header. It has the group `thought` if a thought follows, or `recipient` if a call does."""
     starts: tuple[str, ...]
     ends: tuple[str, ...]
     """The markers at which a header may start, and those that end a message."""
-    of_answer: str
+    answer_header: str
 
 
 @dataclass(frozen=True)
 class ThoughtMarks:
+    """The texts that open and close a model's thinking."""
+
     open: str
     close: str
     headers: Headers | None = None
@@ -39,7 +41,7 @@ class ThoughtMarks:
         """Extend a prompt so that the model answers without thinking."""
         if self.is_opened_by(prompt):
             return f"{prompt}\n{self.close}\n\n"
-        return prompt + (self.headers.of_answer if self.headers else "")
+        return prompt + (self.headers.answer_header if self.headers else "")
 
 
 _HARMONY_HEADER = regex.compile(

@@ -9,12 +9,14 @@ from transformers.convert_slow_tokenizer import bytes_to_unicode
 
 from seatrial_models.loading import load_tokenizer, read_json
 
-_SEAM = "\ufdd0"
+_ESCAPE_MARK = "\ufdd0"
 """Splits a special token that a user typed, so that it is encoded as text. Unicode keeps it for such private use."""
 _BYTES = {letter: byte for byte, letter in bytes_to_unicode().items()}
 
 
 class Vocabulary:
+    """Encodes and decodes text with a model's tokenizer, keeping special tokens that users type as plain text."""
+
     def __init__(self, tokenizer: Any) -> None:
         self.tokenizer = tokenizer
         self.size: int = len(tokenizer)
@@ -32,31 +34,31 @@ class Vocabulary:
 
     @classmethod
     def of(cls, folder: Path) -> Self:
-        """With every end token that the repo declares, in any of its files."""
+        """Load a folder's tokenizer, with every end token that any of the repo's files declares."""
         vocabulary = cls(load_tokenizer(folder))
         vocabulary.end_tokens |= set(_declared_ends(folder, vocabulary.tokenizer.get_vocab()))
         vocabulary.size = read_json(folder / "config.json").get("vocab_size") or vocabulary.size
         return vocabulary
 
-    def as_text(self, typed: str) -> str:
-        """Keeps a user's words from ending a turn or opening another's. `plain` undoes it."""
-        return self.special_pattern.sub(lambda found: found[0][0] + _SEAM + found[0][1:], plain(typed))
+    def escape(self, text: str) -> str:
+        """Escape the special tokens in a user's text, so that it cannot end or open a turn. `unescape` undoes it."""
+        return self.special_pattern.sub(lambda found: found[0][0] + _ESCAPE_MARK + found[0][1:], unescape(text))
 
-    def all_as_text(self, typed: Any) -> Any:
-        """The same for every text in a JSON value. Nor can parts of a message be joined into a special token."""
-        if isinstance(typed, dict):
-            return {self.as_text(key): self.all_as_text(value) for key, value in typed.items()}
-        if not isinstance(typed, list):
-            return self.as_text(typed) if isinstance(typed, str) else typed
-        items = [self.all_as_text(each) for each in typed]
+    def escape_json(self, value: Any) -> Any:
+        """Escape every text in a JSON value, including a special token that is split across a message's parts."""
+        if isinstance(value, dict):
+            return {self.escape(key): self.escape_json(member) for key, member in value.items()}
+        if not isinstance(value, list):
+            return self.escape(value) if isinstance(value, str) else value
+        items = [self.escape_json(each) for each in value]
         texts = [each["text"] for each in items if isinstance(each, dict) and isinstance(each.get("text"), str)]
         if len(texts) == len(items) and self.special_pattern.search("".join(text.strip() for text in texts)):
-            return [{**each, "text": each["text"] + _SEAM} for each in items]
+            return [{**each, "text": each["text"] + _ESCAPE_MARK} for each in items]
         return items
 
     def encode_exactly(self, text: str) -> list[int]:
-        """With no token added, as for what a chat template has written."""
-        first, *rest = text.split(_SEAM)
+        """Encode a text without adding any token, as a chat template's output needs."""
+        first, *rest = text.split(_ESCAPE_MARK)
         # Some tokenizers put a space before a text. Behind a line break that is then taken off, they do not.
         line, ids, *later = self._encode_each(["\n", first, *(f"\n{part}" for part in rest)])
         for part, behind_a_line in zip(rest, later, strict=True):
@@ -68,7 +70,7 @@ class Vocabulary:
         return ids
 
     def encode(self, text: str) -> list[int]:
-        """One BOS if the tokenizer or the text has any, and never an added EOS."""
+        """Encode a text with exactly one BOS if the tokenizer or the text has any, and never with an added EOS."""
         ids = self.encode_exactly(text)
         first = next((at for at, token in enumerate(ids) if token != self._bos), len(ids))
         if self._bos is not None and (first or self._adds_bos or not ids):
@@ -79,14 +81,14 @@ class Vocabulary:
         return len(self.encode(text))
 
     def decode(self, ids: list[int]) -> str:
-        """Special tokens included. It runs for every token, so it skips transformers' wrapper where it can."""
+        """Decode tokens, special ones included. This runs for every token, so it avoids transformers' wrapper."""
         if self._backend is not None:
             return str(self._backend.decode(ids, skip_special_tokens=False))
         known = [token for token in ids if token < len(self.tokenizer)]
         return str(self.tokenizer.decode(known, skip_special_tokens=False, clean_up_tokenization_spaces=False))
 
     def bytes_of(self, token: int) -> bytes:
-        """Its text as it stands after another. That may be part of a character, which only its name shows."""
+        """Return a token's bytes as it stands after another token. For part of a character, its name gives them."""
         text = self.decode([*self._anchor, token]).removeprefix(self.decode(self._anchor))
         if "\ufffd" not in text:
             return text.encode()
@@ -101,8 +103,9 @@ class Vocabulary:
         return added.get(max((name for name in added if name.strip() and text.startswith(name)), default=""))
 
 
-def plain(text: str) -> str:
-    return text.replace(_SEAM, "")
+def unescape(text: str) -> str:
+    """Remove the marks that `Vocabulary.escape` put into a text."""
+    return text.replace(_ESCAPE_MARK, "")
 
 
 def _declared_ends(folder: Path, ids: dict[str, int]) -> Iterator[int]:

@@ -1,1 +1,1 @@
-"""An engine that needs no server and no compiler."""
+"""An inference engine that runs in the predictor's process, and needs no server or installed compiler."""

@@ -12,46 +12,55 @@ from seatrial_predictor.engines.embedded.model import PROMPT, Feed, reserved
 from seatrial_predictor.engines.port import GenerationRequest
 
 
-def slots_for(order: GenerationRequest, generated: int) -> int:
-    return len(order.prompt) + order.candidates * reserved(order, generated)
+def slots_for(request: GenerationRequest, generated: int) -> int:
+    """Return how many tokens a request's cache must hold once each candidate has generated that many."""
+    return len(request.prompt) + request.candidates * reserved(request, generated)
 
 
 @dataclass
 class KVCache:
-    """A request's keys and values: the prompt's once, and after them the candidates' as they came."""
+    """A request's keys and values: the prompt's once, and then all candidates' in the order they were generated."""
 
-    order: GenerationRequest
+    request: GenerationRequest
     cache: Tensor
     """`[layers, 2, heads, slots, head size]`"""
     positions: Tensor
-    owners: Tensor
+    candidate_ids: Tensor
     length: int
     lora: Lora | None = None
 
     def add(self, feed: Feed["KVCache"]) -> tuple[Tensor, Tensor]:
-        """How far back each slot lies from each new token, and whether it is in that token's own past."""
+        """Assign slots to the new tokens.
+
+        Return how far back each slot lies from each new token, and whether that token may attend to it.
+        """
         new = slice(self.length, self.length + len(feed.tokens))
-        if new.stop > len(self.owners):
-            self._grow(slots_for(self.order, feed.position - len(self.order.prompt)) - len(self.owners))
+        if new.stop > len(self.candidate_ids):
+            self._grow(slots_for(self.request, feed.position - len(self.request.prompt)) - len(self.candidate_ids))
         self.length = new.stop
-        if feed.owners[0] != PROMPT:
+        if feed.candidate_ids[0] != PROMPT:
             self.positions[new] = feed.position
-            self.owners[new] = torch.tensor(feed.owners)
+            self.candidate_ids[new] = torch.tensor(feed.candidate_ids)
         distances = self.positions[new, None] - self.positions[: new.stop]
-        owners = self.owners[: new.stop]
-        return distances, (distances >= 0) & ((owners == PROMPT) | (owners == self.owners[new, None]))
+        candidate_ids = self.candidate_ids[: new.stop]
+        return distances, (distances >= 0) & (
+            (candidate_ids == PROMPT) | (candidate_ids == self.candidate_ids[new, None])
+        )
 
     def _grow(self, slots: int) -> None:
         self.cache = pad(self.cache, (0, 0, 0, slots))
         self.positions = pad(self.positions, (0, slots))
-        self.owners = pad(self.owners, (0, slots))
+        self.candidate_ids = pad(self.candidate_ids, (0, slots))
 
 
 class Attention:
-    """A feed's in one step. The heads that share keys are rows of one query, so that the keys are read once."""
+    """Computes one request's attention in one step.
+
+    The heads that share keys are rows of one query, so that the keys are read once.
+    """
 
     def __init__(self, feed: Feed[KVCache], qkv: Tensor, attended: Tensor, windows: Collection[int | None]) -> None:
-        """Each layer leaves its projections in `qkv`, and finds the result in `attended`."""
+        """Prepare the views and masks. Each layer writes its projections to `qkv`, and reads `attended`."""
         distances, past = feed.state.add(feed)
         self.positions = distances[:, 0]
         self.cache = cache = feed.state.cache[:, :, :, : feed.state.length]
@@ -60,11 +69,13 @@ class Attention:
         heads = qkv.shape[1] - 2 * shared
         halves = 2 if count % 2 == 0 and shared % 2 and not qkv.is_cuda else 1  # Two threads share odd heads unevenly.
         grouped = halves, count // halves, shared, heads // shared, size
-        self._queries, self._attended = (it.view(grouped).permute(2, 0, 1, 3, 4) for it in (qkv[:, :heads], attended))
+        self._queries, self._attended = (
+            tensor.view(grouped).permute(2, 0, 1, 3, 4) for tensor in (qkv[:, :heads], attended)
+        )
         self._fresh = qkv[:, heads:].view(count, 2, shared, size).permute(1, 2, 0, 3)
         self._slots = cache[:, :, :, -count:].unbind()
         self._keys, self._values = (
-            it.unbind() for it in cache[:, :, :, None].expand(-1, -1, -1, halves, -1, -1).unbind(1)
+            tensor.unbind() for tensor in cache[:, :, :, None].expand(-1, -1, -1, halves, -1, -1).unbind(1)
         )
         self._masks = {}
         for window in windows:

@@ -1,4 +1,4 @@
-"""Writes small functions in LLVM's language, and compiles them for this processor."""
+"""Builds small functions in LLVM IR, and compiles them for this processor."""
 
 import ctypes
 from collections.abc import Callable, Sequence
@@ -21,12 +21,13 @@ I8, I16, I32, I64, F32, _POINTER = *map(ir.IntType, (8, 16, 32, 64)), ir.FloatTy
 
 @cache
 def parallel_for() -> int | None:
-    """The address of torch's own, so that its threads do this work too and no second pool competes with them."""
+    """Return the address of torch's `parallel_for`, if it is exported. Using it avoids a second thread pool."""
     function = getattr(ctypes.CDLL(torch._C.__file__), "torch_parallel_for", None)
     return ctypes.cast(function, ctypes.c_void_p).value if function else None
 
 
 def compile_entry(entry: "Code") -> Callable[..., None]:
+    """Compile a function's module, and return the function as a callable that takes 64-bit integers."""
     binding.add_symbol("torch_parallel_for", parallel_for())
     target = binding.Target.from_triple(binding.get_process_triple())
     machine = target.create_target_machine(binding.get_host_cpu_name(), FEATURES.flatten(), opt=3, jit=True)
@@ -40,13 +41,16 @@ def compile_entry(entry: "Code") -> Callable[..., None]:
 
 
 class Code(ir.IRBuilder):  # type: ignore[misc]
-    """Writes one function. Addresses are plain integers."""
+    """Builds the IR of one function. Addresses are plain integers."""
 
     def __init__(self, module: Value, name: str, arguments: list[Value]) -> None:
         super().__init__(ir.Function(module, ir.FunctionType(ir.VoidType(), arguments), name).append_basic_block())
 
     def in_parallel(self, count: Value, work: Value) -> None:
-        """Ends the function. `work` gets a first and a last index, and the address of this function's arguments."""
+        """End the function by running `work` over `count` indexes on torch's threads.
+
+        `work` gets a first and a last index, and the address of this function's arguments.
+        """
         shared = self.ptrtoint(self.alloca(I64, len(self.function.args)), I64)
         for index, value in enumerate(self.function.args):
             self.put(value, shared, 8 * index)
@@ -54,13 +58,16 @@ class Code(ir.IRBuilder):  # type: ignore[misc]
         self.ret_void()
 
     def fields(self, names: Sequence[str], address: Value) -> dict[str, Value]:
-        """The 64-bit integers that lie there."""
+        """Load consecutive 64-bit integers from an address, and return them by name."""
         return {name: self.get(I64, address, 8 * index) for index, name in enumerate(names)}
 
     def loop(
         self, start: Value, stop: Value, step: int, body: Callable[..., Any], carried: Sequence[Value] = ()
     ) -> Sequence[Value]:
-        """Runs at least once. The body gets the index and the carried values, and returns the next ones."""
+        """Emit a loop that runs at least once.
+
+        `body` gets the index and the carried values, and returns the next values.
+        """
         before = self.block
         inside = self.append_basic_block()
         after = self.append_basic_block()

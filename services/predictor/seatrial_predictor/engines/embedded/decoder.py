@@ -1,4 +1,4 @@
-"""Llama, Mistral and Qwen, with the tokens of all requests in one batch."""
+"""The forward pass of Llama, Mistral and Qwen on packed weights, with all requests' tokens in one batch."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,7 +22,10 @@ from seatrial_predictor.engines.port import GenerationRequest, Tenant
 
 
 def is_supported(config: Any) -> bool:
-    """Not rotations that change with the length of the text, since they would outdate cached keys."""
+    """Return whether `Decoder` can run this architecture.
+
+    It cannot run rotary embeddings that change with the text's length, since they would outdate cached keys.
+    """
     return (
         config.model_type in PACKED_FAMILIES
         and config.hidden_act == "silu"
@@ -33,6 +36,8 @@ def is_supported(config: Any) -> bool:
 
 @dataclass(frozen=True)
 class _Projection:
+    """One or more stacked linear layers, with their bias and their index among an adapter's projections."""
+
     linear: Linear
     bias: Tensor | None
     number: int
@@ -66,19 +71,21 @@ class _Residual:
         self._lengths = hidden.new_empty(len(hidden), 1)
 
     def norm(self, weight: Tensor, out: Tensor) -> Tensor:
-        """The weight has been multiplied by the root of the width."""
+        """Write the RMS norm of the hidden states to `out`. `weight` must be premultiplied by the root of the width."""
         vector_norm(self._whole, 2, 1, True, out=self._lengths)
         return torch.div(self.hidden, self._lengths, out=out).mul_(weight)
 
 
 class Decoder:
+    """A `Model` that keeps its weights quantized and reuses the keys and values of recent prompts."""
+
     def __init__(
         self, config: Any, tensors: Tensors, device: torch.device, prefixes: PrefixCache, adapter_memory: int = 0
     ) -> None:
         self.device = device
         self._prefixes = prefixes
         self._layers: list[list[Layer]] = []
-        """Of each projection, by its number."""
+        """The layers that each projection stacks, by the projection's number."""
         self._eps = config.rms_norm_eps
         self._heads = config.num_attention_heads
         self._kv_heads = config.num_key_value_heads
@@ -99,8 +106,8 @@ class Decoder:
             frequencies, self._gain = ROPE_INIT_FUNCTIONS[rope["rope_type"]](config)
         self._frequencies = frequencies.to(device)
 
-    def bytes_for(self, order: GenerationRequest, generated: int) -> int:
-        return self.token_bytes * slots_for(order, generated)
+    def bytes_for(self, request: GenerationRequest, generated: int) -> int:
+        return self.token_bytes * slots_for(request, generated)
 
     def admit(self, tenant: Tenant) -> Lora | None:
         return self._adapters.get(tenant.adapter) if tenant.adapter else None
@@ -110,15 +117,15 @@ class Decoder:
         if tenant.adapter:
             self._adapters.drop(tenant.adapter)
 
-    def open(self, order: GenerationRequest, scoring: bool = False) -> tuple[KVCache, int]:
-        slots = slots_for(order, 0)
+    def open(self, request: GenerationRequest, scoring: bool = False) -> tuple[KVCache, int]:
+        slots = slots_for(request, 0)
         cache = torch.empty(len(self._blocks), 2, self._kv_heads, slots, self._size, device=self.device)
         # How a prompt is split changes the last bits of its keys, and a seed must give the same reply again.
-        afresh = scoring or order.no_cache or order.seed is not None
-        known = 0 if afresh else self._prefixes.restore(order.prompt[:-1], cache, order.tenant.name)
+        afresh = scoring or request.no_cache or request.seed is not None
+        known = 0 if afresh else self._prefixes.restore(request.prompt[:-1], cache, request.tenant.name)
         positions = torch.arange(slots, device=self.device)
-        owners = torch.full([slots], PROMPT, device=self.device)
-        return KVCache(order, cache, positions, owners, known, self.admit(order.tenant)), known
+        candidate_ids = torch.full([slots], PROMPT, device=self.device)
+        return KVCache(request, cache, positions, candidate_ids, known, self.admit(request.tenant)), known
 
     def step(self, feeds: Sequence[Feed[KVCache]]) -> Sequence[Tensor]:
         tokens = torch.tensor([token for feed in feeds for token in feed.tokens], device=self.device)
@@ -132,7 +139,10 @@ class Decoder:
         return torch.split(logits, [feed.wanted for feed in feeds])
 
     def _through_blocks(self, embedded: Tensor, feeds: Sequence[Feed[KVCache]]) -> Tensor:
-        """In a small model each call into torch costs as much as its work, so all blocks share buffers and views."""
+        """Run the embedded tokens through every block, and cache each prompt that is now complete.
+
+        In a small model each call into torch costs as much as its work, so all blocks share buffers and views.
+        """
         first = self._blocks[0]
         qkv, out, gate_up, down = (
             Operands(len(embedded), each.linear.shape, self.device)
@@ -165,18 +175,18 @@ class Decoder:
             torch.mul(silu(gate, inplace=True), up, out=down.inputs)
             residual.hidden.add_(block.down(down, adapters))
         for feed, attention in zip(feeds, attentions, strict=True):
-            order = feed.state.order
-            if feed.state.length == len(order.prompt) and not order.no_cache:
-                self._prefixes.keep(order.prompt, attention.cache, order.tenant.name)
+            request = feed.state.request
+            if feed.state.length == len(request.prompt) and not request.no_cache:
+                self._prefixes.keep(request.prompt, attention.cache, request.tenant.name)
         return residual.hidden
 
     def _block(self, config: Any, tensors: Tensors, index: int) -> _Block:
         block = f"model.layers.{index}"
         rotated = self._heads + self._kv_heads
         # transformers rotates a head's first half with its second. Side by side, each pair is one complex number.
-        order = torch.arange((rotated + self._kv_heads) * self._size).view(-1, self._size)
-        paired = order[0].view(2, -1).T.flatten()
-        order[:rotated] = order[:rotated, paired]
+        permutation = torch.arange((rotated + self._kv_heads) * self._size).view(-1, self._size)
+        paired = permutation[0].view(2, -1).T.flatten()
+        permutation[:rotated] = permutation[:rotated, paired]
         qk_norm = None
         if config.model_type == "qwen3":
             q, k = (tensors[f"{block}.self_attn.{name}_norm.weight"][paired] for name in "qk")
@@ -187,7 +197,7 @@ class Decoder:
         first, second = (tensors[f"{block}.{name}_layernorm.weight"] for name in ("input", "post_attention"))
         return _Block(
             norms=(self._vector(first) * self._root, self._vector(second) * self._root),
-            qkv=self._projection(tensors, [f"{block}.self_attn.{name}_proj" for name in "qkv"], order.flatten()),
+            qkv=self._projection(tensors, [f"{block}.self_attn.{name}_proj" for name in "qkv"], permutation.flatten()),
             qk_norm=qk_norm,
             out=self._projection(tensors, [f"{block}.self_attn.o_proj"]),
             gate_up=self._projection(tensors, [f"{block}.mlp.gate_proj", f"{block}.mlp.up_proj"]),
@@ -195,21 +205,22 @@ class Decoder:
             window=config.sliding_window if slides else None,
         )
 
-    def _projection(self, tensors: Tensors, layers: list[str], order: Tensor | None = None) -> _Projection:
+    def _projection(self, tensors: Tensors, layers: list[str], permutation: Tensor | None = None) -> _Projection:
+        """Load layers that share an input as one projection, optionally permuting its outputs."""
         weights = [Weight.of(*tensors.layer(layer)) for layer in layers]
         weight = Weight.stacked(weights) if len(weights) > 1 else weights[0]
         bias = None
         if f"{layers[0]}.bias" in tensors:
             bias = self._vector(torch.cat([tensors[f"{layer}.bias"] for layer in layers]))
-        if order is not None:
-            weight = weight[order]
-            bias = None if bias is None else bias[order]
+        if permutation is not None:
+            weight = weight[permutation]
+            bias = None if bias is None else bias[permutation]
         self._layers.append([])
         offset = 0
         for name, each in zip(layers, weights, strict=True):
             height = len(each.words)
-            own_order = None if order is None else order[offset : offset + height] - offset
-            self._layers[-1].append(Layer(name, (height, each.width), offset, own_order))
+            layer_permutation = None if permutation is None else permutation[offset : offset + height] - offset
+            self._layers[-1].append(Layer(name, (height, each.width), offset, layer_permutation))
             offset += height
         return _Projection(linear_on(self.device, weight), bias, len(self._layers) - 1)
 

@@ -1,4 +1,4 @@
-"""Holds a request's candidates to a JSON Schema, by llguidance."""
+"""Constrains a request's candidates to a JSON Schema, using llguidance."""
 
 import torch
 from llguidance import LLMatcher, LLTokenizer
@@ -9,15 +9,17 @@ from seatrial_predictor.engines.port import GenerationRequest
 
 
 class Grammar:
-    def __init__(self, order: GenerationRequest, tokenizer: LLTokenizer) -> None:
-        matcher = LLMatcher(tokenizer, LLMatcher.grammar_from_json_schema(order.schema or {}), log_level=0)
-        self._matchers = [matcher.deep_copy() for _ in range(order.candidates)]
-        self._ends = sorted(order.end_tokens)
+    """Tracks how far each candidate has come in the schema's grammar."""
 
-    def allowed(self, owners: list[int], width: int) -> Tensor:
-        """For each of these candidates, which tokens may come next."""
-        allowed = torch.zeros(len(owners), width, dtype=torch.bool)
-        for row, matcher in zip(allowed, (self._matchers[owner] for owner in owners), strict=True):
+    def __init__(self, request: GenerationRequest, tokenizer: LLTokenizer) -> None:
+        matcher = LLMatcher(tokenizer, LLMatcher.grammar_from_json_schema(request.schema or {}), log_level=0)
+        self._matchers = [matcher.deep_copy() for _ in range(request.candidates)]
+        self._ends = sorted(request.end_tokens)
+
+    def allowed(self, candidate_ids: list[int], width: int) -> Tensor:
+        """Return a mask with a row for each of these candidates, which marks the tokens that may come next."""
+        allowed = torch.zeros(len(candidate_ids), width, dtype=torch.bool)
+        for row, matcher in zip(allowed, (self._matchers[candidate_id] for candidate_id in candidate_ids), strict=True):
             mask = torch.frombuffer(bytearray(matcher.compute_logit_bias()), dtype=torch.uint8)[:width]
             if matcher.is_error():
                 raise InvalidInputError(f"the schema cannot be enforced: {matcher.get_error().splitlines()[0][:300]}")
@@ -25,6 +27,6 @@ class Grammar:
             row[[end for end in self._ends if end < width]] = matcher.is_accepting()
         return allowed
 
-    def advance(self, owner: int, token: int) -> None:
+    def advance(self, candidate_id: int, token: int) -> None:
         if token not in self._ends:
-            self._matchers[owner].consume_token(token)
+            self._matchers[candidate_id].consume_token(token)

@@ -1,4 +1,4 @@
-"""One request in the engine: what it feeds into each step, and what it makes of the logits."""
+"""The requests in the embedded engine: the tokens that each feeds into a step, and what it does with the logits."""
 
 import asyncio
 from abc import ABC, abstractmethod
@@ -11,41 +11,44 @@ from seatrial_predictor.engines.embedded.model import PROMPT, Feed
 from seatrial_predictor.engines.embedded.sampling import Sampler, scores
 from seatrial_predictor.engines.port import GenerationRequest, OnToken, Scored
 
-_PROMPT_STRETCH = 256
-"""Tokens of a prompt in one step, so that replies under way are not held up for long."""
+_PREFILL_CHUNK = 256
+"""The most tokens of a prompt that one step reads, so that replies under way are not held up for long."""
 
 Drawn = list[tuple[int, int, Scored]]
 
 
 class Job(ABC):
+    """A request's progress through the engine."""
+
     scoring = False
 
-    def __init__(self, order: GenerationRequest) -> None:
-        self.order = order
+    def __init__(self, request: GenerationRequest) -> None:
+        self.request = request
         self.done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self.state: Any = None
         self.position = 0
-        self.held = 0
-        """The bytes that the engine has granted it."""
+        self.granted_bytes = 0
+        """The bytes of key and value cache that the engine has granted to this job."""
         self.live: dict[int, int] = {}
         """The last token of each candidate that goes on."""
 
     @property
-    def reading(self) -> bool:
-        return self.position < len(self.order.prompt)
+    def is_prefilling(self) -> bool:
+        return self.position < len(self.request.prompt)
 
     @property
     def generated(self) -> int:
-        return max(0, self.position - len(self.order.prompt))
+        return max(0, self.position - len(self.request.prompt))
 
     def feed(self) -> Feed[Any]:
+        """Return the job's input to the next step, and move its position past that input."""
         position = self.position
-        if not self.reading:
+        if not self.is_prefilling:
             self.position += 1
             return Feed(self.state, list(self.live.values()), list(self.live), position, len(self.live))
-        tokens = self.order.prompt[position : position + _PROMPT_STRETCH]
+        tokens = self.request.prompt[position : position + _PREFILL_CHUNK]
         self.position += len(tokens)
-        wanted = len(tokens) if self.scoring else int(not self.reading)
+        wanted = len(tokens) if self.scoring else int(not self.is_prefilling)
         return Feed(self.state, tokens, [PROMPT] * len(tokens), position, wanted)
 
     def fail(self, error: Exception) -> None:
@@ -54,42 +57,50 @@ class Job(ABC):
 
     @abstractmethod
     def draw(self, logits: Tensor) -> Drawn:
-        """On torch's thread."""
+        """Sample or score tokens from a step's logits. This runs on the compute thread."""
 
     @abstractmethod
     def take(self, drawn: Drawn) -> None:
-        """On the event loop."""
+        """Deliver a step's tokens, and finish the job if it is complete. This runs on the event loop."""
 
 
 class Generation(Job):
-    def __init__(self, order: GenerationRequest, on_token: OnToken, sampler: Sampler) -> None:
-        super().__init__(order)
+    """A job that samples replies."""
+
+    def __init__(self, request: GenerationRequest, on_token: OnToken, sampler: Sampler) -> None:
+        super().__init__(request)
         self._on_token = on_token
         self._sampler = sampler
 
     def draw(self, logits: Tensor) -> Drawn:
-        return self._sampler.draw(logits, list(self.live or range(self.order.candidates))) if len(logits) else []
+        return self._sampler.draw(logits, list(self.live or range(self.request.candidates))) if len(logits) else []
 
     def take(self, drawn: Drawn) -> None:
         if drawn:
-            self.live = {owner: token for owner, token, scored in drawn if self._on_token(owner, token, *scored)}
-            if not self.live or self.generated + 1 >= self.order.params.max_output_tokens:
+            self.live = {
+                candidate_id: token
+                for candidate_id, token, scored in drawn
+                if self._on_token(candidate_id, token, *scored)
+            }
+            if not self.live or self.generated + 1 >= self.request.params.max_output_tokens:
                 self.done.set_result(None)
 
 
 class Scoring(Job):
+    """A job that computes the log-probabilities of its prompt's tokens."""
+
     scoring = True
 
-    def __init__(self, order: GenerationRequest) -> None:
-        super().__init__(order)
+    def __init__(self, request: GenerationRequest) -> None:
+        super().__init__(request)
         self.scores: list[Scored] = []
 
     def draw(self, logits: Tensor) -> Drawn:
-        following = self.order.prompt[self.position - len(logits) + 1 : self.position + 1]
+        following = self.request.prompt[self.position - len(logits) + 1 : self.position + 1]
         tokens = torch.tensor(following, dtype=torch.long, device=logits.device)[:, None]
-        self.scores += scores(logits[: len(following)], tokens, self.order.alternatives)
+        self.scores += scores(logits[: len(following)], tokens, self.request.alternatives)
         return []
 
     def take(self, drawn: Drawn) -> None:
-        if not self.reading:
+        if not self.is_prefilling:
             self.done.set_result(None)

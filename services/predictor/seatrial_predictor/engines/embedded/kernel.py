@@ -31,7 +31,7 @@ _PREFETCH_BYTES = 2048
 
 PANEL = 2 * LANES
 MAX_TILE = 8 if WIDE else 4
-"""Input rows whose sums fit in the registers at once."""
+"""The most input rows whose sums fit in the registers at once."""
 STRIDE = 16
 """Widths are padded to a multiple of this."""
 ARGUMENTS = ("inputs", "rounded", "outputs", "rows", "words", "scales", "zeros", "panels", "length", "span")
@@ -44,37 +44,42 @@ _PAIRS = ir.VectorType(I16, 2 * LANES)
 
 @cache
 def compiled(form: Format, tile: int) -> Callable[..., None]:
-    """Takes `ARGUMENTS`. The outputs must have a multiple of `tile` rows."""
+    """Compile a matrix product that takes `ARGUMENTS`. The outputs must have a multiple of `tile` rows."""
     module = ir.Module()
     panels = _Code(module, "panels", [I64, I64, I64])
     panels.multiply(form, tile)
     entry = _Code(module, "entry", [I64] * len(ARGUMENTS))
-    entry.share_out(form, panels.function)
+    entry.entry_point(form, panels.function)
     return compile_entry(entry)
 
 
 class _Code(Code):
-    def share_out(self, form: Format, work: Value) -> None:
-        given = dict(zip(ARGUMENTS, self.function.args, strict=True))
+    def entry_point(self, form: Format, work: Value) -> None:
+        """Emit the entry point, which rounds the inputs for integer weights and divides the panels among threads."""
+        arguments = dict(zip(ARGUMENTS, self.function.args, strict=True))
         if form.integer:
-            self.loop(0, given["rows"], 1, lambda row: self._round_row(form, given, row))
-        self.in_parallel(given["panels"], work)
+            self.loop(0, arguments["rows"], 1, lambda row: self._round_row(form, arguments, row))
+        self.in_parallel(arguments["panels"], work)
 
     def multiply(self, form: Format, tile: int) -> None:
+        """Emit the function that multiplies every input row by a range of panels."""
         first, last, shared = self.function.args
-        given = self.fields(ARGUMENTS, shared)
+        arguments = self.fields(ARGUMENTS, shared)
 
         def each_tile(panel: Value) -> None:
-            self.loop(0, given["rows"], tile, lambda row: self._tile(form, tile, given, panel, row))
+            self.loop(0, arguments["rows"], tile, lambda row: self._tile(form, tile, arguments, panel, row))
 
         self.loop(first, last, 1, each_tile)
         self.ret_void()
 
-    def _round_row(self, form: Format, given: dict[str, Value], row: Value) -> None:
-        """Leaves the row's scale, and then its values in the order in which a word's halves pair them."""
-        width = self.times(given["length"], form.per_word)
+    def _round_row(self, form: Format, arguments: dict[str, Value], row: Value) -> None:
+        """Emit code that rounds an input row to 16 bits.
+
+        It stores the row's scale, and then its values in the order in which a word's halves pair them.
+        """
+        width = self.times(arguments["length"], form.per_word)
         vector = ir.VectorType(F32, STRIDE)
-        source, target = (self.add(given[name], self.times(row, width, 4)) for name in ("inputs", "rounded"))
+        source, target = (self.add(arguments[name], self.times(row, width, 4)) for name in ("inputs", "rounded"))
 
         def highest(at: Value, peaks: Value) -> list[Value]:
             sizes = self.intrinsic("fabs", self.get(vector, source, self.times(at, 4)))
@@ -93,24 +98,24 @@ class _Code(Code):
 
         self.loop(0, width, STRIDE, convert)
 
-    def _tile(self, form: Format, tile: int, given: dict[str, Value], panel: Value, row: Value) -> None:
-        """`tile` input rows times one panel. Rows past the last repeat it."""
-        length = given["length"]
-        span = given["span"]
-        last = self.sub(given["rows"], I64(1))
+    def _tile(self, form: Format, tile: int, arguments: dict[str, Value], panel: Value, row: Value) -> None:
+        """Emit the product of `tile` input rows and one panel. Rows past the last repeat it."""
+        length = arguments["length"]
+        span = arguments["span"]
+        last = self.sub(arguments["rows"], I64(1))
         rows = [self.add(row, I64(offset)) for offset in range(tile)]
-        base = given["rounded" if form.integer else "inputs"]
+        base = arguments["rounded" if form.integer else "inputs"]
         row_bytes = self.times(length, 4 * form.per_word)
         clamped = [self.select(self.icmp_signed("<", each, last), each, last) for each in rows]
         inputs = [self.add(base, self.mul(each, row_bytes)) for each in clamped]
-        words = self.add(given["words"], self.times(panel, length, 4 * PANEL))
+        words = self.add(arguments["words"], self.times(panel, length, 4 * PANEL))
         groups = self.udiv(length, span)
         cells = list(product(range(tile), range(2)))
 
         def group(number: Value, *totals: Value) -> list[Value]:
             at = self.times(self.add(self.mul(panel, groups), number), PANEL)
             start = self.mul(number, span)
-            zeros = [self._zeros(given["zeros"], at, half * LANES) for half in range(2) if form.integer]
+            zeros = [self._zeros(arguments["zeros"], at, half * LANES) for half in range(2) if form.integer]
 
             def word(index: Value, *sums: Value) -> Sequence[Value]:
                 packed = [self.get(_INTS, words, self.times(index, 4 * PANEL), 4 * LANES * half) for half in range(2)]
@@ -120,7 +125,7 @@ class _Code(Code):
                 return self._word(form, packed, zeros, inputs, index, list(sums))
 
             sums = self.loop(start, self.add(start, span), 1, word, [(_INTS if zeros else _FLOATS)(None)] * len(cells))
-            scales = [self.get(_FLOATS, given["scales"], self.times(at, 4), 4 * LANES * half) for half in range(2)]
+            scales = [self.get(_FLOATS, arguments["scales"], self.times(at, 4), 4 * LANES * half) for half in range(2)]
             return [
                 self.intrinsic("fmuladd", self.sitofp(each, _FLOATS) if zeros else each, scales[half], total)
                 for (_, half), each, total in zip(cells, sums, totals, strict=True)
@@ -130,8 +135,8 @@ class _Code(Code):
         for (offset, half), total in zip(cells, totals, strict=True):
             if form.integer:
                 total = self.fmul(total, self.spread(self.get(F32, inputs[offset])))
-            cell = self.add(self.mul(rows[offset], given["panels"]), panel)
-            self.put(total, given["outputs"], self.times(cell, 4 * PANEL), 4 * LANES * half)
+            cell = self.add(self.mul(rows[offset], arguments["panels"]), panel)
+            self.put(total, arguments["outputs"], self.times(cell, 4 * PANEL), 4 * LANES * half)
 
     def _word(
         self,
@@ -142,6 +147,7 @@ class _Code(Code):
         index: Value,
         sums: list[Value],
     ) -> list[Value]:
+        """Emit code that adds the products of one packed word of each output to the running sums."""
         fields = form.per_word // 2 if form.integer else form.per_word
         for field in range(fields):
             if form.integer:

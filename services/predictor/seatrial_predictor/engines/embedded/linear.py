@@ -9,11 +9,11 @@ from seatrial_predictor.engines.embedded.kernel import MAX_TILE, PANEL, STRIDE
 from seatrial_predictor.engines.embedded.weights import Weight
 
 _LONGEST_SUM = 512
-"""Products of 16 and 8 bits that 32 bits are sure to hold."""
+"""The most products of a 16-bit and an 8-bit integer whose sum is sure to fit in 32 bits."""
 
 
 class Operands:
-    """Room for some rows of a layer's inputs and outputs, with the kernel's margins. Layers of one shape share it."""
+    """Buffers for a layer's input and output rows, padded as the kernel needs. Layers of one shape share them."""
 
     def __init__(self, rows: int, shape: tuple[int, int], device: torch.device) -> None:
         assert rows > 0, "The kernel checks nothing."
@@ -27,7 +27,7 @@ class Operands:
 
 
 class CompiledLinear:
-    """Multiplies by the packed words themselves."""
+    """A linear layer that multiplies by its packed weight directly, with a compiled CPU kernel."""
 
     def __init__(self, weight: Weight) -> None:
         self.shape = len(weight.words), weight.width
@@ -58,14 +58,14 @@ class CompiledLinear:
         self._kernels[operands.tile](*operands.arguments, *self._arguments)
 
     def rows(self, ids: Tensor) -> Tensor:
-        """As an embedding, so that a tied head is held once."""
+        """Return dequantized rows of the weight, so that an embedding and a tied head are held only once."""
         words, scales, zeros = (each[ids // PANEL, :, ids % PANEL] for each in (self._words, self._scales, self._zeros))
         groups = slice(None, None, self._repeats)
         return Weight(self._form, self.shape[1], words, scales[:, groups], zeros[:, groups]).dense()
 
 
 class DequantizingLinear:
-    """Expands the weight for each call. It runs wherever torch does."""
+    """A linear layer that dequantizes its weight for each call. It runs wherever torch does."""
 
     def __init__(self, weight: Weight) -> None:
         self.shape = len(weight.words), weight.width
@@ -93,6 +93,7 @@ def linear_on(device: torch.device, weight: Weight) -> Linear:
 
 
 def _in_panels(rows: Tensor, length: int) -> Tensor:
+    """Pad a matrix and rearrange it as `[panels, length, PANEL]`, which is the layout that the kernel reads."""
     padding = (0, length - rows.shape[1], 0, -len(rows) % PANEL)
     panels = (pad(rows, padding) if any(padding) else rows).reshape(-1, PANEL, length).transpose(1, 2)
     return panels.clone(memory_format=torch.contiguous_format)

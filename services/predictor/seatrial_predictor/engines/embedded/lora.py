@@ -1,4 +1,4 @@
-"""LoRA adapters in the embedded engine: those in memory, and their share of a step."""
+"""Loads and caches LoRA adapters, and applies them to the rows of a batch in the embedded engine."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -24,17 +24,17 @@ _FEW_ROWS = 16
 
 
 class Layer(NamedTuple):
-    """One of those that a projection stacks."""
+    """One of the linear layers that a projection stacks, with the offset of its outputs."""
 
     name: str
     shape: tuple[int, int]
     offset: int
-    order: Tensor | None
-    """Of its outputs, if the projection has changed it."""
+    permutation: Tensor | None
+    """The order of the layer's outputs, if the projection has changed it."""
 
 
 class Adapters(Generic[T]):
-    """Those that were used last stay in memory. The others are read from the disk again, in milliseconds."""
+    """Keeps the most recently used adapters in memory. The others are read from the disk again, in milliseconds."""
 
     def __init__(self, budget: int, prepare: Callable[[Factors], T]) -> None:
         self._budget = budget
@@ -61,10 +61,10 @@ class _Part:
 
 
 class Lora:
-    """One adapter, in the order of the decoder's projections."""
+    """One adapter's factors, arranged in the order of the decoder's projections."""
 
     def __init__(self, factors: Factors, projections: Sequence[Sequence[Layer]], device: torch.device) -> None:
-        refuse_misfit(factors, {layer.name: layer.shape for layers in projections for layer in layers})
+        check_adapter_shapes(factors, {layer.name: layer.shape for layers in projections for layer in layers})
         # In one piece, which the system gets back whole.
         memory = torch.empty(sum(each.numel() for pair in factors.values() for each in pair), device=device)
         free = memory
@@ -76,16 +76,18 @@ class Lora:
 
         def part(layer: Layer) -> _Part:
             down, up = factors[layer.name]
-            return _Part(placed(down), placed(up if layer.order is None else up[:, layer.order]), layer.offset)
+            return _Part(
+                placed(down), placed(up if layer.permutation is None else up[:, layer.permutation]), layer.offset
+            )
 
         self.parts = [[part(layer) for layer in layers if layer.name in factors] for layers in projections]
         sizes = (each.shape[1] for pair in factors.values() for each in pair)
         fits = device.type == "cpu" and codegen.parallel_for() and not any(size % lora_kernel.STRIDE for size in sizes)
-        self.table = torch.tensor([_described(parts) for parts in self.parts]) if fits else None
+        self.table = torch.tensor([_table_rows(parts) for parts in self.parts]) if fits else None
 
 
 class Batch:
-    """The adapters of one step's rows."""
+    """Adds each request's adapter to that request's rows of one step."""
 
     def __init__(self, adapters: Sequence[Lora | None], sizes: Sequence[int]) -> None:
         self._whole: list[tuple[slice, Lora]] = []
@@ -109,16 +111,18 @@ class Batch:
                 outputs[rows, part.offset : part.offset + part.up.shape[1]].addmm_(inputs[rows] @ part.down.T, part.up)
 
 
-def refuse_misfit(factors: Factors, shapes: dict[str, tuple[int, int]]) -> None:
+def check_adapter_shapes(factors: Factors, shapes: dict[str, tuple[int, int]]) -> None:
+    """Raise unless each of the adapter's layers matches a layer of the model in name and shape."""
     for name, (down, up) in factors.items():
         if shapes.get(name) != (up.shape[1], down.shape[1]) or len(down) != len(up):
             message = f"The adapter's {name} fits no layer of the model."
             raise SubmissionError("adapter_mismatch", message, "Name the model that it was trained on in base_repo.")
 
 
-def _described(parts: Sequence[_Part]) -> list[list[int]]:
-    given = [[it.down.data_ptr(), it.up.data_ptr(), len(it.down), it.offset, it.up.shape[1]] for it in parts]
-    return given + [[0] * len(lora_kernel.PART)] * (lora_kernel.MOST_PARTS - len(parts))
+def _table_rows(parts: Sequence[_Part]) -> list[list[int]]:
+    """Return one projection's rows of the table that the kernel reads, in the layout of `lora_kernel.PART`."""
+    rows = [[part.down.data_ptr(), part.up.data_ptr(), len(part.down), part.offset, part.up.shape[1]] for part in parts]
+    return rows + [[0] * len(lora_kernel.PART)] * (lora_kernel.MAX_PARTS - len(parts))
 
 
 def _factors_in(folder: Path) -> Factors:

@@ -1,4 +1,4 @@
-"""Adds to each row of a batch its own adapter's product, in one call. In torch that would be two for each adapter."""
+"""A CPU kernel that adds each row's LoRA product to a batch in one call. torch would need two calls per adapter."""
 
 from collections.abc import Callable
 from functools import cache
@@ -9,7 +9,7 @@ from seatrial_predictor.engines.embedded.codegen import F32, I64, Code, Value, c
 
 STRIDE = 16
 """Widths and heights must be multiples of this."""
-MOST_PARTS = 3
+MAX_PARTS = 3
 ARGUMENTS = ("inputs", "width", "outputs", "stride", "rows", "count", "projection")
 """`rows` has `count` pairs: a row of the batch, and the address of its adapter's `[projections, MOST_PARTS, PART]`."""
 PART = ("down", "up", "rank", "offset", "height")
@@ -20,7 +20,7 @@ _VECTOR = ir.VectorType(F32, STRIDE)
 
 @cache
 def compiled() -> Callable[..., None]:
-    """Takes `ARGUMENTS`."""
+    """Compile the kernel, which takes `ARGUMENTS`."""
     module = ir.Module()
     rows = _Code(module, "rows", [I64, I64, I64])
     rows.each_row()
@@ -32,17 +32,17 @@ def compiled() -> Callable[..., None]:
 class _Code(Code):
     def each_row(self) -> None:
         first, last, shared = self.function.args
-        given = self.fields(ARGUMENTS, shared)
+        arguments = self.fields(ARGUMENTS, shared)
 
         def row(number: Value) -> None:
-            own = self.fields(("row", "table"), self.add(given["rows"], self.times(number, 16)))
-            inputs = self.add(given["inputs"], self.times(own["row"], given["width"], 4))
-            outputs = self.add(given["outputs"], self.times(own["row"], given["stride"], 4))
-            parts = self.add(own["table"], self.times(given["projection"], 8 * MOST_PARTS * len(PART)))
-            for index in range(MOST_PARTS):
+            entry = self.fields(("row", "table"), self.add(arguments["rows"], self.times(number, 16)))
+            inputs = self.add(arguments["inputs"], self.times(entry["row"], arguments["width"], 4))
+            outputs = self.add(arguments["outputs"], self.times(entry["row"], arguments["stride"], 4))
+            parts = self.add(entry["table"], self.times(arguments["projection"], 8 * MAX_PARTS * len(PART)))
+            for index in range(MAX_PARTS):
                 part = self.fields(PART, self.add(parts, I64(8 * index * len(PART))))
                 with self.if_then(self.icmp_signed(">", part["rank"], I64(0))):
-                    self._part(part, inputs, given["width"], self.add(outputs, self.times(part["offset"], 4)))
+                    self._part(part, inputs, arguments["width"], self.add(outputs, self.times(part["offset"], 4)))
 
         self.loop(first, last, 1, row)
         self.ret_void()

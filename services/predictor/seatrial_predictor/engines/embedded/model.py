@@ -1,4 +1,4 @@
-"""What the engine asks of a model."""
+"""The interface between the embedded engine's scheduler and a model's forward pass."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,44 +11,46 @@ from seatrial_predictor.engines.port import GenerationRequest, Tenant
 
 State = TypeVar("State")
 PROMPT = -1
-"""The owner of the tokens that all candidates share."""
+"""The candidate id of the prompt's tokens, which all candidates share."""
 _FIRST_RESERVE = 256
 
 
-def reserved(order: GenerationRequest, generated: int) -> int:
-    """The tokens to have room for in each candidate. It doubles, since most replies end long before their limit."""
-    return min(order.params.max_output_tokens, max(_FIRST_RESERVE, 1 << generated.bit_length()))
+def reserved(request: GenerationRequest, generated: int) -> int:
+    """Return how many tokens to reserve for each candidate. It grows by doubling, since most replies end early."""
+    return min(request.params.max_output_tokens, max(_FIRST_RESERVE, 1 << generated.bit_length()))
 
 
 @dataclass(frozen=True)
 class Feed(Generic[State]):
-    """One request's share of a step: a stretch of its prompt, or the last token of each candidate that goes on."""
+    """One request's input to a step: a chunk of its prompt, or the last token of each unfinished candidate."""
 
     state: State
     tokens: list[int]
-    owners: list[int]
+    candidate_ids: list[int]
     position: int
-    """Of the first token."""
+    """The position of the first token in its sequence."""
     wanted: int
-    """For how many of the last tokens the logits are needed."""
+    """The number of tokens, counted from the end, whose logits are needed."""
 
 
 class Model(Protocol[State]):
+    """A forward pass over a batch of requests, each of which has a `State` that holds its keys and values."""
+
     device: torch.device
     token_bytes: int
-    """Of one token's keys and values."""
+    """The size of one token's keys and values."""
 
-    def bytes_for(self, order: GenerationRequest, generated: int) -> int:
-        """Of keys and values, at most, while each candidate has that many tokens."""
+    def bytes_for(self, request: GenerationRequest, generated: int) -> int:
+        """Return the most bytes of keys and values that a request needs while each candidate has that many tokens."""
 
     def admit(self, tenant: Tenant) -> object:
-        """Reads its adapter, and refuses one that does not fit."""
+        """Load a tenant's adapter, or raise if it does not fit the model."""
 
     def release(self, tenant: Tenant) -> None:
-        """Frees all that is kept for it."""
+        """Free everything that is kept for a tenant."""
 
-    def open(self, order: GenerationRequest, scoring: bool = False) -> tuple[State, int]:
-        """A request's state, and how many tokens of its prompt are in it already. For scoring, none is."""
+    def open(self, request: GenerationRequest, scoring: bool = False) -> tuple[State, int]:
+        """Create a request's state, and return it with the number of prompt tokens to skip, which is 0 for scoring."""
 
     def step(self, feeds: Sequence[Feed[State]]) -> Sequence[Tensor]:
-        """The wanted logits of each feed."""
+        """Run one forward pass, and return the logits that each feed needs."""

@@ -1,4 +1,4 @@
-"""Chooses the next token."""
+"""Samples the next token from a model's logits."""
 
 from collections.abc import Sequence
 
@@ -13,9 +13,9 @@ from seatrial_predictor.engines.port import GREEDY_BELOW, GenerationRequest, Sco
 def distribution(
     logits: Tensor, counts: Tensor | None, params: GenerationParams, prompt: Sequence[int] = ()
 ) -> tuple[Tensor, Tensor]:
-    """Each row's eligible tokens and their weights.
+    """Return each row's eligible tokens and their weights.
 
-    The order is vLLM's: the repetition penalty, the other two, temperature, min_p, top_k, top_p.
+    The order is vLLM's: the repetition penalty, the other two penalties, temperature, min_p, top_k, top_p.
     """
     if counts is not None and (penalty := params.repetition_penalty) != 1:
         seen = counts > 0
@@ -41,48 +41,51 @@ def distribution(
 
 
 class Sampler:
-    """One request's, so that its seed gives the same draws whatever else is in the batch."""
+    """Samples one request's tokens. It has its own generator, so a seed gives the same draws in any batch."""
 
-    def __init__(self, order: GenerationRequest, device: torch.device, grammar: Grammar | None = None) -> None:
-        self._order = order
+    def __init__(self, request: GenerationRequest, device: torch.device, grammar: Grammar | None = None) -> None:
+        self._request = request
         self._grammar = grammar
         self._generator = torch.Generator(device)
-        self._generator.manual_seed(self._generator.seed() if order.seed is None else order.seed)
+        self._generator.manual_seed(self._generator.seed() if request.seed is None else request.seed)
         self._counts: Tensor | None = None
 
-    def draw(self, logits: Tensor, owners: list[int]) -> list[tuple[int, int, Scored]]:
-        """Each owner with its token. One row of logits may stand for all."""
-        params = self._order.params
+    def draw(self, logits: Tensor, candidate_ids: list[int]) -> list[tuple[int, int, Scored]]:
+        """Return each candidate's id, next token and scores. A single row of logits stands for all candidates."""
+        params = self._request.params
         if self._counts is None and (
             params.frequency_penalty or params.presence_penalty or params.repetition_penalty != 1
         ):
-            self._counts = logits.new_zeros(self._order.candidates, logits.shape[1])
-        logits = logits.expand(len(owners), -1)
-        counts = None if self._counts is None else self._counts[owners]
-        eligible, weights = distribution(self._steered(logits, owners), counts, params, self._order.prompt)
+            self._counts = logits.new_zeros(self._request.candidates, logits.shape[1])
+        logits = logits.expand(len(candidate_ids), -1)
+        counts = None if self._counts is None else self._counts[candidate_ids]
+        eligible, weights = distribution(self._constrained(logits, candidate_ids), counts, params, self._request.prompt)
         tokens = eligible.gather(1, torch.multinomial(weights, 1, generator=self._generator))
         if self._counts is not None:
-            self._counts[owners, tokens[:, 0]] += 1
-        drawn = list(zip(owners, tokens[:, 0].tolist(), scores(logits, tokens, self._order.alternatives), strict=True))
-        for owner, token, _ in drawn:
+            self._counts[candidate_ids, tokens[:, 0]] += 1
+        drawn = list(
+            zip(candidate_ids, tokens[:, 0].tolist(), scores(logits, tokens, self._request.alternatives), strict=True)
+        )
+        for candidate_id, token, _ in drawn:
             if self._grammar:
-                self._grammar.advance(owner, token)
+                self._grammar.advance(candidate_id, token)
         return drawn
 
-    def _steered(self, logits: Tensor, owners: list[int]) -> Tensor:
-        if bias := self._order.logit_bias:
+    def _constrained(self, logits: Tensor, candidate_ids: list[int]) -> Tensor:
+        """Apply the logit bias and the grammar's mask."""
+        if bias := self._request.logit_bias:
             logits = logits.clone()
             logits[:, list(bias)] += logits.new_tensor(list(bias.values()))
         if self._grammar:
-            logits = logits.where(self._grammar.allowed(owners, logits.shape[1]).to(logits.device), -torch.inf)
+            logits = logits.where(self._grammar.allowed(candidate_ids, logits.shape[1]).to(logits.device), -torch.inf)
         return logits
 
 
 def scores(logits: Tensor, tokens: Tensor, alternatives: int) -> list[Scored]:
-    """Of one token for each row."""
-    chances = logits.log_softmax(-1)
-    own = chances.gather(1, tokens)[:, 0].tolist()
+    """Return the log-probability of each row's token, with the likeliest alternatives."""
+    logprobs = logits.log_softmax(-1)
+    chosen = logprobs.gather(1, tokens)[:, 0].tolist()
     if not alternatives:
-        return [(chance, ()) for chance in own]
-    values, likeliest = (each.tolist() for each in chances.topk(min(alternatives, chances.shape[1])))
-    return [(chance, list(zip(*top, strict=True))) for chance, *top in zip(own, likeliest, values, strict=True)]
+        return [(logprob, ()) for logprob in chosen]
+    values, likeliest = (each.tolist() for each in logprobs.topk(min(alternatives, logprobs.shape[1])))
+    return [(logprob, list(zip(*top, strict=True))) for logprob, *top in zip(chosen, likeliest, values, strict=True)]

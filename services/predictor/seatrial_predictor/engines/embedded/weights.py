@@ -17,9 +17,11 @@ _EXPONENT_BITS = {torch.float32: 8, torch.bfloat16: 8, torch.float16: 5, torch.f
 
 @dataclass(frozen=True)
 class Format:
+    """The number format of a weight's values."""
+
     bits: int
     dtype: torch.dtype | None = None
-    """None for integers."""
+    """The floating-point type, or None for integers."""
 
     @property
     def integer(self) -> bool:
@@ -36,6 +38,8 @@ class Format:
 
 @dataclass(frozen=True)
 class Weight:
+    """A matrix whose values are packed into 32-bit words, with a scale and a zero point for each group."""
+
     form: Format
     width: int
     words: Tensor
@@ -46,7 +50,7 @@ class Weight:
 
     @classmethod
     def of(cls, tensors: Mapping[str, Tensor], bits: int) -> Self:
-        """From a layer's tensors, by the suffix of their names."""
+        """Build a weight from a layer's stored tensors, which are keyed by the suffixes of their names."""
         if "weight_global_scale" in tensors:  # Twice an E2M1 is an integer.
             return cls._of_integers(2 * fp4.unpack(tensors["weight_packed"]), scales_of(tensors) / 2)
         if "weight" in tensors and tensors["weight"].dtype == torch.int8:
@@ -71,7 +75,7 @@ class Weight:
 
     @classmethod
     def stacked(cls, weights: Sequence[Self]) -> Self:
-        """Layers with the same inputs, as one."""
+        """Concatenate the weights of layers that share an input. If their formats differ, they are dequantized."""
         if len({(each.form, each.scales.shape[1]) for each in weights}) > 1:
             weights = [cls.of({"weight": each.dense()}, 0) for each in weights]
         parts = zip(*((each.words, each.scales, each.zeros) for each in weights), strict=True)
@@ -84,6 +88,7 @@ class Weight:
         return Weight(self.form, self.width, *(each.to(device) for each in (self.words, self.scales, self.zeros)))
 
     def dense(self) -> Tensor:
+        """Return the dequantized matrix."""
         if self.form.dtype:
             values = self.words.view(self.form.dtype)[:, : self.width].float().reshape(*self.scales.shape, -1)
             return (values * self.scales[..., None]).flatten(1)

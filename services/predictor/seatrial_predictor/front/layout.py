@@ -1,4 +1,4 @@
-"""Formats a conversation, and shortens it to a budget of tokens."""
+"""Lays out a conversation with a formatter's templates, and truncates it to a budget of tokens."""
 
 import re
 from collections import deque
@@ -19,14 +19,18 @@ _LONGEST_NAME = 256
 
 
 class Turn(NamedTuple):
+    """One message of a conversation."""
+
     by_user: bool
     message: str
     name: str | None = None
-    """Of anyone but the conversation's own user and bot."""
+    """The speaker's name, if the speaker is neither the conversation's user nor its bot."""
 
 
 @dataclass(frozen=True)
 class Conversation:
+    """A chat between a user and a bot, with the memory and the prompt that make up the bot's persona."""
+
     turns: list[Turn]
     memory: str = ""
     prompt: str = ""
@@ -35,11 +39,12 @@ class Conversation:
 
     @classmethod
     def of(cls, request: PredictRequest) -> Self:
+        """Read a `/predict` request, deciding from each sender's name whose side the message is on."""
         users = ("user", request.user_name.casefold())
         bots = {*_BOTS, request.bot_name.casefold()}
-        strangers = {turn.sender.casefold() for turn in request.chat_history} - {*users, *bots}
-        if len(strangers) == 1 and request.bot_name == cls.bot_name:  # The bot has a name only in the history.
-            bots |= strangers
+        other_senders = {turn.sender.casefold() for turn in request.chat_history} - {*users, *bots}
+        if len(other_senders) == 1 and request.bot_name == cls.bot_name:  # The bot has a name only in the history.
+            bots |= other_senders
 
         def turn_of(sender: str, message: str) -> Turn:
             if sender != request.bot_name and sender.casefold() in users:
@@ -50,6 +55,7 @@ class Conversation:
         return cls(turns, request.memory, request.prompt, request.bot_name, request.user_name)
 
     def mapped(self, change: Callable[[str], str]) -> "Conversation":
+        """Return a copy with the change applied to every text and name."""
         turns = [Turn(turn.by_user, change(turn.message), turn.name and change(turn.name)) for turn in self.turns]
         return Conversation(turns, *map(change, (self.memory, self.prompt, self.bot_name, self.user_name)))
 
@@ -63,12 +69,15 @@ class Layout:
     join: Callable[[str, Sequence[str]], str]
     by_message: bool
     step: int = 1
-    """How many messages go at a time."""
+    """How many messages truncation drops at a time."""
     left_out: int = 0
-    """How many came before `turns`."""
+    """How many earlier messages were too far back to be included in `turns`."""
 
     def in_steps(self, fitting: int) -> int:
-        """How many of the last so many turns to keep. A step that would cost over half of them is halved."""
+        """Return how many of the `fitting` last turns to keep, so that turns are dropped in whole steps.
+
+        A step that would drop over half of them is halved.
+        """
         total = self.left_out + len(self.turns)
         step = self.step
         while (kept := fitting - (fitting - total) % step) * 2 < fitting:
@@ -77,12 +86,15 @@ class Layout:
 
 
 def fill(template: str, **fields: str) -> str:
-    """One pass over the template, so braces in the values, and unknown ones in the template, stay text."""
+    """Fill in a template's fields in one pass, so that braces in the values and unknown fields stay text."""
     return _FIELD.sub(lambda match: fields.get(match[1], match[0]), template)
 
 
 class _Template:
-    """One with the names filled in, and gaps for its text. It may repeat a field thousands of times."""
+    """A formatter's template with the names filled in, which renders only the beginning or the end of its text.
+
+    A template may repeat a field thousands of times, so the whole text could be huge.
+    """
 
     def __init__(self, template: str, field: str, names: dict[str, str], longest: int) -> None:
         self._longest = longest
@@ -98,12 +110,15 @@ class _Template:
         return text[-most:].join(self._parts[-self._parts_for(text) :])[-most:] if text else self._empty[-most:]
 
     def _parts_for(self, text: str) -> int:
-        """Enough that the copies of the text between them are longer than any prompt."""
+        """Return how many parts it takes for the copies of the text between them to be longer than any prompt."""
         return self._longest // max(1, len(text)) + 2
 
 
 def lay_out(conversation: Conversation, formatter: Formatter, longest: int = 0, continues: bool = False) -> Layout:
-    """Builds only what `shorten` could keep: the head's beginning, and the end of the history and of the cue."""
+    """Lay out a conversation with a formatter.
+
+    It builds only what `shorten` could keep: the head's beginning, and the end of the history and of the reply's cue.
+    """
     longest = longest or _LONGEST
     names = {"bot_name": conversation.bot_name, "user_name": conversation.user_name}
     head = _Template(formatter.memory_template, "memory", names, longest).beginning(conversation.memory)
@@ -136,7 +151,7 @@ def lay_out(conversation: Conversation, formatter: Formatter, longest: int = 0, 
 
 
 def turn_ends(formatter: Formatter, conversation: Conversation) -> list[str]:
-    """What follows the bot's message. If that is only white space, it is the next speaker's opening that tells."""
+    """Return the texts that end the bot's message. If only white space follows one, they are the speakers' openings."""
     names = {"bot_name": conversation.bot_name, "user_name": conversation.user_name}
     after = fill(formatter.bot_template.rpartition("{message}")[2], **names)
     if after.strip():
@@ -146,7 +161,10 @@ def turn_ends(formatter: Formatter, conversation: Conversation) -> list[str]:
 
 
 def shorten(layout: Layout, count: Callable[[str], int], budget: int) -> str:
-    """Drops the oldest history first. The persona is cut only when it would leave the last message under a quarter."""
+    """Return the prompt cut to the token budget, dropping the oldest history first.
+
+    The persona is cut only when it would leave the last message under a quarter of the budget.
+    """
     head = layout.head
     turns = layout.turns
     join = layout.join
@@ -169,23 +187,23 @@ def shorten(layout: Layout, count: Callable[[str], int], budget: int) -> str:
     if len(head) + history <= longest and cost(whole := join(head, turns)) <= budget:
         return whole
     if (bare := cost(frame := join("", []))) > budget:
-        return frame[len(frame) - _most(len(frame), lambda n: cost(frame[len(frame) - n :]), budget) :]
+        return frame[len(frame) - _largest_fitting(len(frame), lambda n: cost(frame[len(frame) - n :]), budget) :]
     history = min(history, longest)
     if cost(join(head, turns[-1:])) > budget:
         room = bare + (budget - bare) // 4
-        reserved = end(_most(min(history, len("".join(turns[-1:]))), lambda n: cost(join("", end(n))), room))
-        head = head[: _most(min(len(head), longest), lambda n: cost(join(head[:n], reserved)), budget)]
+        reserved = end(_largest_fitting(min(history, len("".join(turns[-1:]))), lambda n: cost(join("", end(n))), room))
+        head = head[: _largest_fitting(min(len(head), longest), lambda n: cost(join(head[:n], reserved)), budget)]
     if layout.by_message:
-        last = _most(len(end(history)), lambda n: cost(join(head, turns[len(turns) - n :])), budget)
+        last = _largest_fitting(len(end(history)), lambda n: cost(join(head, turns[len(turns) - n :])), budget)
         if last:
             return join(head, turns[-layout.in_steps(last) :])
-    return join(head, end(_most(history, lambda n: cost(join(head, end(n))), budget)))
+    return join(head, end(_largest_fitting(history, lambda n: cost(join(head, end(n))), budget)))
 
 
-def _most(limit: int, cost: Callable[[int], int], room: int) -> int:
-    """An amount up to the limit that fills the room, or that fits while one more does not, or 0.
+def _largest_fitting(limit: int, cost: Callable[[int], int], room: int) -> int:
+    """Find an amount up to `limit` whose cost fills the room, or fits while one more does not. Return 0 if none fits.
 
-    Cost grows nearly in proportion, so interpolation finds it in a few tries. Every third try halves, in case not.
+    Cost grows nearly in proportion, so interpolation finds it in a few tries. Every third try bisects, in case not.
     """
     low = 0
     high = limit
