@@ -17,23 +17,15 @@ from seatrial_common.telemetry import tracing
 from seatrial_runtimes.port import JobSpec, OnStep, Runtime
 
 
-def relay(run: Run) -> OnStep:
-    async def on_step(step: Step) -> None:
-        await run.progress(**step.model_dump(exclude={"phase", "phases"}))
-
-    return on_step
-
-
 @contextmanager
 def observed(run: Run) -> Iterator[OnStep]:
     """For one call of a runtime. Until the process first speaks, it is being scheduled, pulled and started."""
     started = now()
     phases: dict[str, datetime] = {}
-    pass_on = relay(run)
 
     async def on_step(step: Step) -> None:
         phases.update(step.phases)
-        await pass_on(step)
+        await run.progress(**step.model_dump(exclude={"phase", "phases"}))
 
     try:
         yield on_step

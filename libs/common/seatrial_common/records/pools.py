@@ -23,10 +23,6 @@ class Claim(Record):
     """It measures a model that is deployed already, and so comes last."""
     granted: bool = False
 
-    @property
-    def rank(self) -> tuple[bool, int]:
-        return self.late, self.since
-
 
 class Pool(Event):
     SUBJECT = "seatrial.control.pool.{name}"
@@ -41,7 +37,7 @@ class Pool(Event):
 
     @property
     def queue(self) -> list[Claim]:
-        return sorted((claim for claim in self.claims if not claim.granted), key=lambda claim: claim.rank)
+        return sorted((claim for claim in self.claims if not claim.granted), key=lambda each: (each.late, each.since))
 
     def claim_of(self, owner: Owner) -> Claim | None:
         return next((claim for claim in self.claims if claim.owner == owner), None)

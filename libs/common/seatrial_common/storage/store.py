@@ -171,7 +171,8 @@ class Store:
 
     def survey(self, prefix: str) -> list[Listed]:
         """List the unfinished uploads and the objects under a prefix."""
-        return [*self._unfinished(prefix), *self.objects(prefix)]
+        uploads = self._listing("list_multipart_uploads", "Uploads", prefix)
+        return [Listed(uri, 0, each["Initiated"], each["UploadId"]) for uri, each in uploads] + self.objects(prefix)
 
     def remove(self, prefix: str, keep: str | tuple[str, ...] | None = None) -> None:
         """Remove the objects and unfinished uploads under a prefix, except the objects under `keep`."""
@@ -183,10 +184,6 @@ class Store:
                         self._s3.abort_multipart_upload(Bucket=bucket, Key=key, UploadId=each.upload)
                 elif not (keep and each.uri.startswith(keep)):
                     self._s3.delete_object(Bucket=bucket, Key=key)
-
-    def _unfinished(self, prefix: str) -> list[Listed]:
-        found = self._listing("list_multipart_uploads", "Uploads", prefix)
-        return [Listed(uri, 0, each["Initiated"], each["UploadId"]) for uri, each in found]
 
     def _listing(self, operation: Any, field: str, prefix: str, most: int | None = None) -> list[tuple[str, Any]]:
         bucket, key = _split(prefix)

@@ -69,12 +69,7 @@ class Api:
 
     async def apply(self, kind: type[T], manifest: Json) -> T:
         query = {"fieldManager": "seatrial", "fieldValidation": "Strict"}
-        try:
-            return kind.model_validate_json(
-                await self._call("PATCH", kind, manifest["metadata"]["name"], query, manifest)
-            )
-        except _AbsentError:
-            raise self._no_namespace() from None
+        return kind.model_validate_json(await self._call("PATCH", kind, manifest["metadata"]["name"], query, manifest))
 
     async def delete(self, target: Object) -> None:
         """Only that very object, and not another that has taken its name."""
@@ -85,10 +80,7 @@ class Api:
     async def create(self, kind: type[T], manifest: Json, *, dry_run: bool = False) -> T:
         """A dry run passes through the schema, the webhooks and every admission rule, and stores nothing."""
         query = {"fieldValidation": "Strict", "dryRun": "All" if dry_run else ""}
-        try:
-            return kind.model_validate_json(await self._call("POST", kind, query=query, body=manifest))
-        except _AbsentError:
-            raise self._no_namespace() from None
+        return kind.model_validate_json(await self._call("POST", kind, query=query, body=manifest))
 
     async def delete_named(self, kind: type[Object], name: str) -> None:
         with suppress(_AbsentError):
@@ -128,9 +120,6 @@ class Api:
                 watch.cancel()
             await asyncio.gather(*watches, return_exceptions=True)
 
-    def _no_namespace(self) -> FinalError:
-        return FinalError("no_namespace", f"There is no namespace {self._namespace}.", "Create it.")
-
     async def _watch(self, kind: type[Object], labels: Mapping[str, str], changed: asyncio.Event) -> None:
         query = {"watch": "true", "labelSelector": _selector(labels), "timeoutSeconds": str(_WATCH_SECONDS)}
         while True:
@@ -147,6 +136,10 @@ class Api:
         try:
             async with self._open(method, kind, name, query or {}, body, _CALL_SECONDS) as answer:
                 return await answer.read()
+        except _AbsentError:
+            if method in ("PATCH", "POST"):  # Both create the object, so what is absent is its namespace.
+                raise FinalError("no_namespace", f"There is no namespace {self._namespace}.", "Create it.") from None
+            raise
         except _ServerError as error:
             if not await self._answers_for_others(kind):
                 raise
