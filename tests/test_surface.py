@@ -12,7 +12,8 @@ await client.wait(given, timeout=5)
 
 
 def test_nothing_that_the_docs_showed_has_been_removed():
-    assert surface.recorded() - surface.current() == set(), "Programs rely on these, so put them back."
+    advice = "Programs rely on these, so put them back. If only a schema was renamed, rename it in surface.txt too."
+    assert surface.recorded() - surface.current() == set(), advice
 
 
 def test_the_record_lists_exactly_what_the_docs_show():
