@@ -7,7 +7,7 @@ from seatrial_common.commands.submissions import submit
 from seatrial_common.contract.predict import PredictRequest
 from seatrial_common.contract.results import RESULTS, FidelityResult
 from seatrial_common.messaging.saved_work import SavedWork
-from seatrial_common.records.artifacts import Artifact, SurveyRecord, artifact_key
+from seatrial_common.records.artifacts import Artifact, PreflightRecord, artifact_key
 from seatrial_deployment_manager.app import lifespan
 from seatrial_deployment_manager.settings import ManagerSettings
 from seatrial_predictor.artifact import fetch_artifact
@@ -36,7 +36,7 @@ async def test_a_recorded_stream_opens_whole_and_is_carried_on(bus):
         for name in EXPECTED["statuses"]:
             for stage, outcome in (await api("GET", f"/models/{name}"))["stages"].items():
                 assert outcome["reason"] or RESULTS[stage].model_validate(outcome["result"])
-        assert all([await bus.latest(kind) for kind in (Artifact, SurveyRecord)])
+        assert all([await bus.latest(kind) for kind in (Artifact, PreflightRecord)])
         stages = (await api("GET", "/models/org-model_v1"))["stages"]
         key = artifact_key(stages["quantize"]["result"]["artifact_uri"])
         saved = await SavedWork(bus, "fidelity", permanent=True).get(key, FidelityResult)

@@ -42,10 +42,10 @@ def quality(name: str, source: Path, profiles: list[str], scratch: Path) -> None
     reference = logits(model, held_out).log_softmax(-1)
     del model
 
-    def divergence(side: str, **order: object) -> str:
+    def divergence(side: str, **options: object) -> str:
         shutil.rmtree(out := scratch / "out", ignore_errors=True)
-        run(side, None, source=source, destination=out, **order)
-        weights_only = "NVFP4" in str(order).upper()
+        run(side, None, source=source, destination=out, **options)
+        weights_only = "NVFP4" in str(options).upper()
         given = logits(load(out, dequantize=weights_only), held_out).log_softmax(-1)
         return f"{torch.kl_div(given, reference, 0, log_target=True).sum(-1).mean():.4f}"
 

@@ -10,8 +10,8 @@ from seatrial_quantizer.job import quantize_repo
 from seatrial_quantizer.request import QuantizeRequest
 
 
-def _run(order: dict[str, Any]) -> None:
-    quantize_repo(QuantizeRequest(**order), lambda _: None)
+def _run(options: dict[str, Any]) -> None:
+    quantize_repo(QuantizeRequest(**options), lambda _: None)
 
 
 if __name__ == "__main__":

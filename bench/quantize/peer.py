@@ -21,10 +21,10 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaForCausalLM  
 from bench.quantize.child import timed
 
 
-def _scheme(order: dict[str, Any], **more: Any) -> Any:
-    if "preset" in order:
-        return preset_name_to_scheme(order["preset"], ["Linear"])
-    shape = {"strategy": "group", "group_size": order["group_size"], "symmetric": order["profile"] == "q4"}
+def _scheme(request: dict[str, Any], **more: Any) -> Any:
+    if "preset" in request:
+        return preset_name_to_scheme(request["preset"], ["Linear"])
+    shape = {"strategy": "group", "group_size": request["group_size"], "symmetric": request["profile"] == "q4"}
     return QuantizationScheme(targets=["Linear"], weights=QuantizationArgs(num_bits=4, type="int", **shape, **more))
 
 
@@ -39,17 +39,17 @@ def s3_client() -> Any:
     )
 
 
-def hub_to_s3(order: dict[str, Any]) -> dict[str, float]:
+def hub_to_s3(request: dict[str, Any]) -> dict[str, float]:
     s3 = s3_client()
-    bucket, _, prefix = order["destination"].removeprefix("s3://").partition("/")
-    scratch = Path(order["scratch"])
+    bucket, _, prefix = request["destination"].removeprefix("s3://").partition("/")
+    scratch = Path(request["scratch"])
     started = time.perf_counter()
     wanted = (".safetensors", ".json", ".txt", ".jinja")
-    names = [name for name in list_repo_files(order["source"]) if name.endswith(wanted) and "/" not in name]
+    names = [name for name in list_repo_files(request["source"]) if name.endswith(wanted) and "/" not in name]
     with ThreadPoolExecutor(8) as pool:  # As `snapshot_download` does, but that needs a listing by commit.
-        list(pool.map(lambda name: hf_hub_download(order["source"], name, local_dir=scratch / "in"), names))
+        list(pool.map(lambda name: hf_hub_download(request["source"], name, local_dir=scratch / "in"), names))
     downloaded = time.perf_counter()
-    _round({**order, "source": scratch / "in", "destination": scratch / "out"})
+    _round({**request, "source": scratch / "in", "destination": scratch / "out"})
     quantized = time.perf_counter()
     with ThreadPoolExecutor(4) as pool:
         paths = [path for path in (scratch / "out").iterdir() if path.is_file()]
@@ -58,27 +58,29 @@ def hub_to_s3(order: dict[str, Any]) -> dict[str, float]:
     return dict(zip(("download", "quantize", "upload"), legs, strict=True))
 
 
-def _round(order: dict[str, Any]) -> None:
-    model_free_ptq(order["source"], order["destination"], _scheme(order), ignore=["lm_head", "re:.*embed_tokens"])
+def _round(request: dict[str, Any]) -> None:
+    model_free_ptq(request["source"], request["destination"], _scheme(request), ignore=["lm_head", "re:.*embed_tokens"])
 
 
-def _gptq(order: dict[str, Any]) -> None:
+def _gptq(request: dict[str, Any]) -> None:
     """In float32, which is its faster precision on a CPU."""
-    model = AutoModelForCausalLM.from_pretrained(order["source"], dtype=torch.float32)
+    model = AutoModelForCausalLM.from_pretrained(request["source"], dtype=torch.float32)
     scheme = _scheme(
-        order, observer=order.get("observer"), observer_kwargs={"norm": it} if (it := order.get("norm")) else {}
+        request, observer=request.get("observer"), observer_kwargs={"norm": it} if (it := request.get("norm")) else {}
     )
-    options = {"ignore": ["lm_head"], "dampening_frac": order["damping"], "actorder": "static"}
+    options = {"ignore": ["lm_head"], "dampening_frac": request["damping"], "actorder": "static"}
     recipe = [GPTQModifier(config_groups={"group_0": scheme}, **options)]
-    if strength := order.get("smoothing"):
+    if strength := request.get("smoothing"):
         recipe.insert(0, SmoothQuantModifier(smoothing_strength=strength))
-    text = Dataset.from_dict({"input_ids": order["ids"], "attention_mask": [[1] * len(row) for row in order["ids"]]})
+    text = Dataset.from_dict(
+        {"input_ids": request["ids"], "attention_mask": [[1] * len(row) for row in request["ids"]]}
+    )
     sizes = {"num_calibration_samples": len(text), "batch_size": len(text)}
     with tempfile.TemporaryDirectory() as logs:
-        tokenizer = AutoTokenizer.from_pretrained(order["source"])
+        tokenizer = AutoTokenizer.from_pretrained(request["source"])
         oneshot(model=model, tokenizer=tokenizer, dataset=text, recipe=recipe, log_dir=logs, **sizes)
-    model.save_pretrained(order["destination"], save_compressed=True)
+    model.save_pretrained(request["destination"], save_compressed=True)
 
 
 if __name__ == "__main__":
-    timed(lambda order: (_gptq if "ids" in order else hub_to_s3 if "scratch" in order else _round)(order))
+    timed(lambda request: (_gptq if "ids" in request else hub_to_s3 if "scratch" in request else _round)(request))

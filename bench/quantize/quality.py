@@ -14,7 +14,7 @@ from bench.quantize.runs import ROOT, run
 from bench.tables import heading, row
 from seatrial_quantizer import texts
 from seatrial_quantizer.blockwise.forward import windows
-from seatrial_quantizer.preflight.survey import survey
+from seatrial_quantizer.preflight.checks import run_preflight
 from seatrial_quantizer.request import QuantizeRequest
 from tests.support.artifacts import load, logits
 
@@ -54,9 +54,9 @@ def costs(folders: Mapping[str, Path], scratch: Path) -> None:
     for name, folder in folders.items():
         for option in ("fidelity", "calibrate"):
             shutil.rmtree(scratch / "out", ignore_errors=True)
-            order = {"source": str(folder), "destination": str(scratch / "out"), "profile": "q4", option: True}
-            cost = run("ours", None, **order)
-            estimates = survey(QuantizeRequest.model_validate(order))
+            options = {"source": str(folder), "destination": str(scratch / "out"), "profile": "q4", option: True}
+            cost = run("ours", None, **options)
+            estimates = run_preflight(QuantizeRequest.model_validate(options))
             estimate = estimates.fidelity_memory if option == "fidelity" else estimates.quantize_memory
             row(name, option, round(cost["seconds"]), round(cost["mib"]), estimate // 2**20)
 

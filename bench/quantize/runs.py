@@ -11,13 +11,13 @@ ROOT = Path(__file__).parents[2]
 PEER = Path(os.getenv("PEER_PYTHON") or ROOT / ".venv-peer" / "bin" / "python")
 
 
-def run(side: str, env: Mapping[str, str] | None = None, **order: object) -> dict[str, float]:
+def run(side: str, env: Mapping[str, str] | None = None, **options: object) -> dict[str, float]:
     module = "bench.pipeline.by_hand" if side == "by_hand" else f"bench.quantize.{side}"
     command = [Path(sys.executable) if side == "ours" else PEER, "-m", module]
     quiet = {"AWS_EC2_METADATA_DISABLED": "true", "HF_HUB_DISABLE_TELEMETRY": "1"}
     os.sync()  # So that no run pays for the writes of the one before.
     done = subprocess.run(
-        [*map(str, command), json.dumps(order, default=str)],
+        [*map(str, command), json.dumps(options, default=str)],
         cwd=ROOT,
         env={**os.environ, **quiet, **(env or {})},
         capture_output=True,

@@ -30,7 +30,7 @@ def save_adapter(folder, base, seed=0, tokens=None, spread=0.05, saving=None, **
         return PeftModel.from_pretrained(resized(), folder).eval()
 
 
-def stored(source, destination, **order):
+def stored(source, destination, **options):
     """In the form that is served."""
-    request = QuantizeRequest(source=str(source), destination=str(destination), profile=Profile.NONE, **order)
+    request = QuantizeRequest(source=str(source), destination=str(destination), profile=Profile.NONE, **options)
     return store_adapter(request, lambda _: None).artifact_uri

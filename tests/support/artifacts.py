@@ -15,9 +15,9 @@ from seatrial_quantizer.request import QuantizeRequest
 TOKENS = torch.randint(2, 258, (2, 48), generator=torch.Generator().manual_seed(0))
 
 
-def quantize(source, destination, profile="s0", on_step=lambda _: None, **order):
+def quantize(source, destination, profile="s0", on_step=lambda _: None, **options):
     return quantize_repo(
-        QuantizeRequest(source=str(source), destination=str(destination), profile=profile, **order), on_step
+        QuantizeRequest(source=str(source), destination=str(destination), profile=profile, **options), on_step
     )
 
 

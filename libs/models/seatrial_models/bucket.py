@@ -1,4 +1,4 @@
-"""The objects under an `s3://` prefix, as a model's files."""
+"""Reads a model's files from the objects under an `s3://` prefix."""
 
 from collections.abc import Iterable
 
@@ -6,16 +6,16 @@ from seatrial_common.errors import SubmissionError
 from seatrial_common.storage.store import Store
 from seatrial_models.files import Files, folders_with_config
 
-_MOST_OBJECTS = 10_000
+_MAX_OBJECTS = 10_000
 
 
-class Stored(Files):
+class S3Files(Files):
     def __init__(self, store: Store, prefix: str) -> None:
-        """The prefix ends with a slash."""
+        """List the objects under a prefix, which ends with a slash."""
         self._store = store
         self.repo = prefix
-        if len(found := store.objects(prefix, _MOST_OBJECTS + 1)) > _MOST_OBJECTS:
-            message = f"{prefix} has over {_MOST_OBJECTS:,} objects."
+        if len(found := store.objects(prefix, _MAX_OBJECTS + 1)) > _MAX_OBJECTS:
+            message = f"{prefix} has over {_MAX_OBJECTS:,} objects."
             raise SubmissionError("too_large", message, "Name the prefix of the model itself.")
         self._sizes = {each.uri.removeprefix(prefix): each.size for each in found}
         self.names = frozenset(name for name in self._sizes if name and "/" not in name)
@@ -23,7 +23,7 @@ class Stored(Files):
     def model_folders(self) -> list[str]:
         return folders_with_config(self._sizes)
 
-    def witness(self, name: str) -> Iterable[bytes]:
+    def fingerprint(self, name: str) -> Iterable[bytes]:
         return [self.repo.encode(), self._store.tag(self.repo + name).encode()]
 
     def size(self, name: str) -> int:

@@ -21,7 +21,7 @@ def causal_class(config: PreTrainedConfig) -> type[PreTrainedModel]:
 
 
 def load_causal_lm(folder: Path, device: torch.device) -> PreTrainedModel:
-    """In float32 on a CPU, where half precision is slow, and in bfloat16 on a GPU."""
+    """Load a model in bfloat16 on a GPU, and in float32 on a CPU, where half precision is slow."""
     config = build_config(read_json(folder / "config.json"))
     dtype = torch.float32 if device.type == "cpu" else torch.bfloat16
     weights = dict(tensors := Tensors(folder))

@@ -35,28 +35,28 @@ class Classifier:
 
     @property
     def version(self) -> str:
-        """The commit, or a digest of a folder's weights."""
+        """Return the model's commit, or for a folder a digest of its weights."""
         if self._folder.parent.name == "snapshots":
             return self._folder.name[:12]
         weights = sorted(path for path in self._folder.iterdir() if path.suffix in (".safetensors", ".bin"))
         return hashlib.sha256("".join(entry_of(path).sha256 for path in weights).encode()).hexdigest()[:12]
 
     def probabilities(self, text: str) -> list[dict[str, float]]:
-        """Each label's probability, in each overlapping part of a text that may be longer than the model's window."""
+        """Return each label's probability for each part of a text. A long text is split into overlapping parts."""
         step = self.window // 2
         ids = self.tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"]
         parts = [text]
         if len(ids) > self.window - 4:
             parts = [self.tokenizer.decode(ids[start : start + step]) for start in range(0, len(ids), step // 2)]
         logits = torch.cat([self.logits([part]) for part in parts])
-        chances = logits.softmax(-1) if self.exclusive else logits.sigmoid()
-        return [dict(zip(self.labels, each, strict=True)) for each in chances.tolist()]
+        probabilities = logits.softmax(-1) if self.exclusive else logits.sigmoid()
+        return [dict(zip(self.labels, each, strict=True)) for each in probabilities.tolist()]
 
     def probabilities_of(self, texts: Sequence[str]) -> list[list[dict[str, float]]]:
         return [self.probabilities(text) for text in texts]
 
     def rewards(self, texts: Sequence[str]) -> list[float]:
-        """The one logit, or the log-probability of the last label. A long text keeps its end."""
+        """Return each text's single logit, or the log-probability of its last label. A long text keeps its end."""
         logits = self.logits(texts)
         return (logits.log_softmax(-1) if self.exclusive else logits)[:, -1].tolist()
 
@@ -78,7 +78,7 @@ class Classifier:
 
     @torch.inference_mode()
     def logits(self, texts: Sequence[str]) -> Tensor:
-        """One batch, padded here: many decoder-based classifiers have no padding token."""
+        """Run the texts as one batch. It is padded here, since many decoder-based classifiers have no padding token."""
         config = self._model.config.get_text_config()
         opening = self.tokenizer("a")["input_ids"][:1]
         if opening == [self.tokenizer.bos_token_id]:

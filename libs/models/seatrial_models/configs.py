@@ -1,4 +1,4 @@
-"""A repo's JSON files as they were saved. Importing this loads no torch."""
+"""Decodes, parses and checks a repo's config and other text files. Importing this loads no torch."""
 
 import json
 import re
@@ -9,11 +9,11 @@ from seatrial_common.errors import SubmissionError
 
 Json = dict[str, Any]
 
-_DEEPEST = 200
-_GENERATING = ("CausalLM", "LMHeadModel", "Generation", "CausalLMWithValueHead")
+_MAX_DEPTH = 200
+_CAUSAL_CLASS_SUFFIXES = ("CausalLM", "LMHeadModel", "Generation", "CausalLMWithValueHead")
 
 # Through these keys a config can name code: a module in its repo, or a kernel to fetch from the Hub.
-_NAMES_CODE = ("auto_map", "attn_implementation", "experts_implementation", "custom_pipelines")
+_CODE_KEYS = ("auto_map", "attn_implementation", "experts_implementation", "custom_pipelines")
 
 TEXT_SUFFIXES = (".json", ".jinja", ".txt", ".codes")
 
@@ -40,7 +40,7 @@ def parse_json(name: str, data: bytes) -> Json:
     except (ValueError, RecursionError) as error:
         content = error
     if isinstance(content, RecursionError) or _is_too_deep(content):
-        raise SubmissionError("invalid_file", f"{name} nests deeper than {_DEEPEST} levels.", "Save the model again.")
+        raise SubmissionError("invalid_file", f"{name} nests deeper than {_MAX_DEPTH} levels.", "Save the model again.")
     if not isinstance(content, dict):
         detail = f": {content}" if isinstance(content, Exception) else ""
         raise SubmissionError("invalid_file", f"{name} is not a JSON object{detail}.", "Save the model again.")
@@ -58,22 +58,23 @@ def shards_in_index(name: str, data: bytes) -> list[str]:
 
 def _is_too_deep(content: object) -> bool:
     level: list[Any] = [content] if isinstance(content, dict | list) else []
-    for _ in range(_DEEPEST):
+    for _ in range(_MAX_DEPTH):
         children = chain.from_iterable(each.values() if isinstance(each, dict) else each for each in level)
         level = [child for child in children if isinstance(child, dict | list)]
     return bool(level)
 
 
 def without_code(config: Json) -> Json:
+    """Return a config without the keys through which it could name code to run."""
     return {
         key: without_code(value) if isinstance(value, dict) else value
         for key, value in config.items()
-        if not key.lstrip("_").startswith(_NAMES_CODE)
+        if not key.lstrip("_").startswith(_CODE_KEYS)
     }
 
 
 def context_of(settings: Json) -> int | None:
-    """With scaled rotary positions, a config may give the length from before the scaling."""
+    """Return a model's context length. With scaled rotary positions, a config may give the length before scaling."""
     length = settings.get("max_position_embeddings") or settings.get("n_positions")
     rope = settings.get("rope_parameters") or settings.get("rope_scaling")
     if not isinstance(length, int):
@@ -85,9 +86,9 @@ def context_of(settings: Json) -> int | None:
 
 
 def refuse_unless_causal(architectures: object) -> None:
-    """A config that names no class is left to its model type."""
+    """Raise unless a config names a text-generation class. One that names no class is judged by its model type."""
     names = [str(name) for name in architectures] if isinstance(architectures, list) else []
-    if names and not any(name.endswith(_GENERATING) for name in names):
+    if names and not any(name.endswith(_CAUSAL_CLASS_SUFFIXES) for name in names):
         raise not_causal(", ".join(names))
 
 

@@ -15,7 +15,7 @@ from seatrial_models.layout import COMPANIONS, CONFIG, VOCABULARIES, WEIGHTS
 def download_model(repo: str, revision: Revision = None) -> Path:
     """Return a folder with the config, tokenizer and weights of one commit. A local folder is returned as it is.
 
-    While the Hub is away, a model that is in the cache is still returned.
+    While the Hub is unavailable, a model that is in the cache is still returned.
     """
     if Path(repo).is_dir():
         return Path(repo)
@@ -24,14 +24,14 @@ def download_model(repo: str, revision: Revision = None) -> Path:
         snapshot = Path(hf_hub_download(repo, CONFIG, revision=name)).parent
     try:
         with repo_errors(repo, Listing(commit=snapshot.name)):
-            _fill(repo, snapshot)
+            _download_rest(repo, snapshot)
     except (OutageError, PlatformError):
         if not _is_complete(snapshot):
             raise
     return snapshot
 
 
-def _fill(repo: str, snapshot: Path) -> None:
+def _download_rest(repo: str, snapshot: Path) -> None:
     """Download the weights last, so that a snapshot which has them has the tokenizer's files too."""
     for name in COMPANIONS:
         _download_if_present(repo, snapshot, name)

@@ -1,4 +1,4 @@
-"""A flat set of files that can be read by ranges, from any thread."""
+"""The interface through which a model's files are read, and its implementation for a local folder."""
 
 import json
 import os
@@ -12,7 +12,7 @@ from seatrial_common.records.listings import Listing
 from seatrial_models.configs import TEXT_SUFFIXES, as_utf8
 
 LISTING_BYTES = 16 * 2**20
-"""Of what lists the tensors of one file. Parsed, JSON may take twenty times its size."""
+"""The size limit of a safetensors header or a pickle's index. Parsed, JSON may take twenty times its size."""
 _LIMITS = {"config.json": 4 * 2**20, "generation_config.json": 4 * 2**20}
 _INDEX_BYTES = 32 * 2**20
 _TOKENIZER_BYTES = 100 * 2**20
@@ -20,26 +20,28 @@ _COPY_BYTES = 16 * 2**20
 
 
 class Files(ABC):
+    """A flat set of files that can be read by byte ranges, from any thread."""
+
     repo: str
     names: frozenset[str]
     commit: str | None = None
     listing: Listing | None = None
-    """These two are set for a Hub repo."""
+    """The listing and the commit are set only for a Hub repo."""
     private: bool = True
     """False for a Hub repo that anyone can see."""
     subfolder: str | None = None
-    """Of a Hub repo. Any other source has it in `repo`."""
+    """The subfolder of a Hub repo. Any other source has its subfolder in `repo`."""
 
     @property
     def place(self) -> str:
         return f"{self.repo}/{self.subfolder}" if self.subfolder else self.repo
 
     def model_folders(self) -> list[str]:
-        """The folders below that have a config."""
+        """Return the subfolders that have a config."""
         return []
 
-    def witness(self, name: str) -> Iterable[bytes | bytearray]:
-        """Bytes that change whenever the file does."""
+    def fingerprint(self, name: str) -> Iterable[bytes | bytearray]:
+        """Return bytes that change whenever the file does."""
         return self.chunks(name)
 
     @abstractmethod
@@ -54,9 +56,9 @@ class Files(ABC):
         return bytes(self.read(name, start, stop))
 
     def close(self) -> None:  # noqa: B027 - most have nothing to end
-        """Ends reads that are under way."""
+        """Stop the reads that are under way."""
 
-    def whole(self, name: str) -> bytes:
+    def read_file(self, name: str) -> bytes:
         """Return a config, an index or a tokenizer's file. Text comes as plain UTF-8, however it was saved."""
         limit = _LIMITS.get(name, _INDEX_BYTES if name.endswith(".index.json") else _TOKENIZER_BYTES)
         if (size := self.size(name)) > limit:
@@ -70,7 +72,7 @@ class Files(ABC):
             return False
         if json.detect_encoding(self.peek(name, 0, min(4, self.size(name)))) != "utf-8":
             return True
-        return name == "merges.txt" and len(self.whole(name)) != self.size(name)
+        return name == "merges.txt" and len(self.read_file(name)) != self.size(name)
 
     def chunks(self, name: str) -> Iterator[bytearray]:
         size = self.size(name)

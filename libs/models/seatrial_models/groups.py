@@ -9,6 +9,6 @@ BLOCK = 128
 
 
 def best_group_size(widths: Iterable[int]) -> int:
-    """The largest that divides every width which any of them divides."""
+    """Return the largest group size that divides every width that any group size divides."""
     divisible = [width for width in widths if width % GROUP_SIZES[-1] == 0]
     return next(size for size in GROUP_SIZES if all(width % size == 0 for width in divisible))

@@ -1,4 +1,4 @@
-"""A Hub repo at a pinned commit, read by ranges. Importing this loads no torch."""
+"""Reads the files of a Hub repo at a pinned commit, by byte ranges. Importing this loads no torch."""
 
 import threading
 from collections import defaultdict
@@ -17,7 +17,7 @@ from seatrial_common.errors import PlatformError
 from seatrial_common.records.listings import Listing
 from seatrial_models.files import Files, folders_with_config
 from seatrial_models.hub_client import TIMEOUT_SECONDS, HubClient
-from seatrial_models.hub_errors import HubAwayError
+from seatrial_models.hub_errors import HubUnavailableError
 from seatrial_models.ranges import get_range
 from seatrial_models.streams import Streams
 
@@ -38,7 +38,7 @@ class HubRepo(Files):
         self.names = frozenset(path for path in self._paths if "/" not in path)
         self._client = client
         self._streams = Streams(lambda name, start: self._download(name, start, self.size(name)))
-        self._known: dict[str, HfFileMetadata] = {}
+        self._cached_metadata: dict[str, HfFileMetadata] = {}
         self._resolving = defaultdict[str, threading.Lock](threading.Lock)
 
     def model_folders(self) -> list[str]:
@@ -63,7 +63,7 @@ class HubRepo(Files):
         """Yield the bytes of a range as they come. After a break, a new request asks for the rest."""
         while start < stop:
             if self._client.closed.is_set():
-                raise HubAwayError(f"the download of {name} was stopped")
+                raise HubUnavailableError(f"the download of {name} was stopped")
             first, rest = self._client.with_retries(partial(self._request, name, start, stop), self.listing)
             with closing(rest), suppress(httpx2.TransportError):
                 for chunk in chain([first], rest):
@@ -74,7 +74,7 @@ class HubRepo(Files):
 
     def _request(self, name: str, start: int, stop: int) -> tuple[memoryview, Chunks]:
         """Ask for a range, and return its first chunk and the others. Only a request that gains nothing has failed."""
-        location = (known := self._metadata(name)).location
+        location = (metadata := self._metadata(name)).location
         at_the_hub = httpx2.URL(location).netloc == httpx2.URL(constants.ENDPOINT).netloc
         headers = build_hf_headers(token=None if at_the_hub else False)  # The token is for the Hub alone.
         chunks = get_range(location, headers, start, stop, TIMEOUT_SECONDS)
@@ -84,16 +84,18 @@ class HubRepo(Files):
             if (status := error.response.status_code) >= 429:
                 raise
             with self._resolving[name]:  # If the repo itself is gone, asking for a new link says so.
-                if self._known.get(name) is known:
-                    del self._known[name]
-            raise HubAwayError(f"HTTP {status} for a signed link, which may have expired", url=location) from None
+                if self._cached_metadata.get(name) is metadata:
+                    del self._cached_metadata[name]
+            raise HubUnavailableError(
+                f"HTTP {status} for a signed link, which may have expired", url=location
+            ) from None
         if first is None:
-            raise HubAwayError(f"{name} ended early", url=location)
+            raise HubUnavailableError(f"{name} ended early", url=location)
         return first, chunks
 
     def _metadata(self, name: str) -> HfFileMetadata:
         """Return a file's size and link. They are kept, since the Hub has a rate limit and its CDN has none."""
         with self._resolving[name]:
-            if name not in self._known:
-                self._known[name] = self._client.file_metadata(join(self.subfolder or "", name), self.commit)
-            return self._known[name]
+            if name not in self._cached_metadata:
+                self._cached_metadata[name] = self._client.file_metadata(join(self.subfolder or "", name), self.commit)
+            return self._cached_metadata[name]

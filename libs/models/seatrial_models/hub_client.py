@@ -11,22 +11,22 @@ from huggingface_hub import HfFileMetadata, ModelInfo
 from huggingface_hub.errors import HfHubHTTPError
 
 from seatrial_common.records.listings import Revision
-from seatrial_models.hub_errors import HubAwayError, asked_wait, hub_errors, rate_limited
+from seatrial_models.hub_errors import HubUnavailableError, hub_errors, rate_limited, retry_after_seconds
 
 T = TypeVar("T")
 
 TRIES = 8
-"""Failures in a row, with no byte gained, after which the Hub counts as away. The waits add up to half a minute."""
+"""The failures in a row, with no byte gained, after which the Hub counts as down. The waits add up to half a minute."""
 TIMEOUT_SECONDS = 30
 
 _LONGEST_WAIT = 300
 _LONGEST_BRIEF_WAIT = 2
-"""The Hub counts as away too if it asks for more seconds than this. A caller with few tries waits only briefly."""
+"""The Hub also counts as down if it asks for a longer wait, in seconds. A caller with few tries waits only briefly."""
 _REDIRECT = {"Accept": "*/*"}
 """The client's own header asks for Xet's file info, and then the answer has no signed link to keep."""
 
 _limited_until: dict[str, float] = {}
-"""By endpoint, on the monotonic clock. A rate limit is the account's, so it holds for every repo and thread."""
+"""When each endpoint's rate limit ends, on the monotonic clock. It holds for every repo and thread of the account."""
 
 
 class HubClient:
@@ -48,22 +48,22 @@ class HubClient:
         )
 
     def with_retries(self, call: Callable[[], T], revision: Revision) -> T:
-        """Repeat a call while the Hub is away, and turn its errors into Seatrial's."""
+        """Repeat a call while the Hub is unavailable, and turn its errors into Seatrial's."""
         failures = 0
-        singled_out = False
+        only_this_repo = False
         while True:
             try:
                 with hub_errors(self.repo, revision):
                     return call()
-            except HubAwayError as away:
+            except HubUnavailableError as outage:
                 failures += 1
-                wait = max(away.retry_after, 2 ** (failures - 2) * random.uniform(0.25, 0.75))
+                wait = max(outage.retry_after, 2 ** (failures - 2) * random.uniform(0.25, 0.75))
                 if failures >= self._tries or wait > self._longest_wait:
-                    if self.closed.is_set() or not away.is_only_for(self.repo):
+                    if self.closed.is_set() or not outage.affects_only(self.repo):
                         raise
-                    if singled_out:
-                        raise away.of_repo(self.repo) from None
-                    singled_out = True  # Or the Hub has just come back, which one more try shows.
+                    if only_this_repo:
+                        raise outage.as_repo_error(self.repo) from None
+                    only_this_repo = True  # Or the Hub has just come back, which one more try shows.
                 elif self.closed.wait(wait):
                     raise
 
@@ -72,10 +72,10 @@ def _within_rate_limit(request: Callable[[], T]) -> T:
     """Send a request, unless the Hub has asked for a pause."""
     endpoint = huggingface_hub.constants.ENDPOINT
     if (left := _limited_until.get(endpoint, 0) - time.monotonic()) > 0:
-        raise HubAwayError(rate_limited(left), left)
+        raise HubUnavailableError(rate_limited(left), left)
     try:
         return request()
     except HfHubHTTPError as error:
         if error.response.status_code == 429:
-            _limited_until[endpoint] = time.monotonic() + asked_wait(error.response)
+            _limited_until[endpoint] = time.monotonic() + retry_after_seconds(error.response)
         raise

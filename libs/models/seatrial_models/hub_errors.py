@@ -1,4 +1,4 @@
-"""Tells what is wrong with a repo from the Hub being away."""
+"""Translates the Hub's errors, and tells a fault of one repo from an outage of the Hub."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -21,16 +21,21 @@ _NO_SUCH_REPO = "seatrial/no-such-model"
 _PROBE_SECONDS = 10
 
 
-class HubAwayError(OutageError):
+class HubUnavailableError(OutageError):
+    """The Hub did not answer, failed, or asked for a pause."""
+
     def __init__(self, cause: object, retry_after: float = 0, url: object = None) -> None:
-        """`url` is what failed, if the trouble could be that address's alone."""
+        """Pass the `url` that failed if the trouble could be limited to that address."""
         super().__init__("hub_unreachable", f"The Hub is not answering: {cause}", "Check the network and HF_ENDPOINT.")
         self.cause = cause
         self.retry_after = retry_after
         self.url = str(url) if url else None
 
-    def is_only_for(self, repo: str) -> bool:
-        """Asks the same host the same of a repo that does not exist. A host that works refuses that promptly."""
+    def affects_only(self, repo: str) -> bool:
+        """Return whether the host still works for other repos.
+
+        It repeats the request for a repo that does not exist, which a working host refuses promptly.
+        """
         if self.url is None:
             return False
         failed = httpx2.URL(self.url)
@@ -45,24 +50,24 @@ class HubAwayError(OutageError):
             return False
         return answer.status_code < 500 and answer.status_code != 429
 
-    def of_repo(self, repo: str) -> PlatformError:
+    def as_repo_error(self, repo: str) -> PlatformError:
         message = f"The Hub answers for other repos, but not for {repo}: {self.cause}"
         return PlatformError("repo_unavailable", message, "Once its files can be downloaded from the Hub, redeploy.")
 
 
 @contextmanager
 def repo_errors(repo: str, revision: Revision = None) -> Iterator[None]:
-    """As `hub_errors`, for work that is not tried again here. What fails for this repo alone is no outage."""
+    """Translate errors as `hub_errors` does, for work that is not retried. A failure of one repo alone is no outage."""
     try:
         with hub_errors(repo, revision):
             yield
-    except HubAwayError as away:
-        raise (away.of_repo(repo) if away.is_only_for(repo) else away) from None
+    except HubUnavailableError as outage:
+        raise (outage.as_repo_error(repo) if outage.affects_only(repo) else outage) from None
 
 
 @contextmanager
 def hub_errors(repo: str, revision: Revision) -> Iterator[None]:
-    """Finds the cause through any library's wrapping."""
+    """Translate the Hub's errors into Seatrial's, however a library has wrapped them."""
     try:
         yield
     except (OSError, httpx2.HTTPError) as error:
@@ -73,13 +78,13 @@ def hub_errors(repo: str, revision: Revision) -> Iterator[None]:
             if isinstance(cause, httpx2.TransportError) or (
                 isinstance(cause, LocalEntryNotFoundError) and cause.__cause__ is None
             ):
-                raise HubAwayError(str(cause) or type(cause).__name__, url=_asked_of_a_live_host(cause)) from None
+                raise HubUnavailableError(str(cause) or type(cause).__name__, url=_url_if_connected(cause)) from None
             cause = cause.__cause__
         raise
 
 
 def is_missing(error: BaseException | None) -> bool:
-    """Whether the Hub has no such file, revision or listing. A mirror may not say which, or may forbid the address."""
+    """Return whether the Hub lacks the file, revision or listing. A mirror may not say which, or may answer 403."""
     if not isinstance(error, HfHubHTTPError) or isinstance(error, RepositoryNotFoundError | GatedRepoError):
         return False
     return error.response.status_code == 404 or (
@@ -87,7 +92,8 @@ def is_missing(error: BaseException | None) -> bool:
     )
 
 
-def _asked_of_a_live_host(error: BaseException) -> httpx2.URL | None:
+def _url_if_connected(error: BaseException) -> httpx2.URL | None:
+    """Return the URL of a request that failed after the host had accepted the connection."""
     if isinstance(error, httpx2.TransportError) and not isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout):
         with suppress(RuntimeError):  # It has no request.
             return error.request.url
@@ -99,11 +105,11 @@ def _refusal(error: HfHubHTTPError, repo: str, revision: Revision) -> SeatrialEr
     token = (
         "submit it with a token that can read it, in hf_auth_token over HTTP or as a secret named in hf_token_secret"
     )
-    wait = asked_wait(error.response)
+    wait = retry_after_seconds(error.response)
     if status == 429:  # The limit is the account's, whichever repo met it.
-        return HubAwayError(rate_limited(wait), wait)
+        return HubUnavailableError(rate_limited(wait), wait)
     if status >= 500 or status == 408:
-        return HubAwayError(f"HTTP {status}", wait, error.response.url)
+        return HubUnavailableError(f"HTTP {status}", wait, error.response.url)
     if isinstance(error, GatedRepoError):
         return SubmissionError("repo_gated", f"{repo} is gated.", f"Accept its terms on the Hub, and {token}.")
     if isinstance(revision, Listing) and is_missing(error):
@@ -129,8 +135,11 @@ def _refusal(error: HfHubHTTPError, repo: str, revision: Revision) -> SeatrialEr
     )
 
 
-def asked_wait(response: httpx2.Response) -> float:
-    """A proxy sends `Retry-After`. The Hub sends `RateLimit` with every answer, also while there are requests left."""
+def retry_after_seconds(response: httpx2.Response) -> float:
+    """Return the seconds that a response asks the client to wait.
+
+    A proxy sends `Retry-After`. The Hub sends `RateLimit` with every answer, also while there are requests left.
+    """
     after = response.headers.get("Retry-After", "")
     limit = parse_ratelimit_headers(response.headers)
     spent = limit.reset_in_seconds if limit and limit.remaining == 0 else 0

@@ -77,7 +77,7 @@ def _probe(client: HubClient, commit: str, folder: str, hints: list[str]) -> lis
     shards = {path for path in hints if path.rpartition("/")[0] == folder and path.endswith((".safetensors", ".bin"))}
     for index in (name for name in files.names if name.endswith(".index.json")):
         with suppress(SubmissionError):  # The preflight decides whether a damaged index matters.
-            shards |= {join(folder, name) for name in shards_in_index(index, files.whole(index))}
+            shards |= {join(folder, name) for name in shards_in_index(index, files.read_file(index))}
     return sorted(found | existing(shards - candidates))
 
 

@@ -1,4 +1,4 @@
-"""Opens a stranger's config and tokenizer without running any code of theirs."""
+"""Opens an untrusted config and tokenizer without running any code from their repo."""
 
 import tempfile
 from collections.abc import Iterator
@@ -27,7 +27,7 @@ def read_json(path: Path) -> Json:
 
 
 def build_config(saved: Json) -> PreTrainedConfig:
-    """The architecture alone. What the config says of quantization is left to the caller."""
+    """Build the transformers config of the architecture alone. Its quantization settings are left to the caller."""
     model_type = saved.get("model_type")
     if not isinstance(model_type, str) or model_type not in CONFIG_MAPPING:
         code = "needs_remote_code" if "auto_map" in saved else "unknown_architecture"
@@ -52,7 +52,7 @@ def utf8_view(folder: Path) -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as view:
         for name in files.names:
             if name in (CONFIG, *COMPANIONS, *WEIGHTS) and name.endswith(TEXT_SUFFIXES):
-                Path(view, name).write_bytes(files.whole(name))
+                Path(view, name).write_bytes(files.read_file(name))
             else:
                 Path(view, name).symlink_to(folder.absolute() / name)
         if (templates := folder.absolute() / CHAT_TEMPLATE_DIR).is_dir():

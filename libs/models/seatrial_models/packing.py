@@ -5,7 +5,7 @@ from torch import Tensor
 
 
 def pack(values: Tensor, bits: int) -> Tensor:
-    """`[N, K]` signed integers to `[N, ceil(K * bits / 32)]` words. The last word is padded with zero bits."""
+    """Pack `[N, K]` signed integers into `[N, ceil(K * bits / 32)]` words. The last word is padded with zero bits."""
     unsigned = values.to(torch.int8).contiguous().view(torch.uint8) + (1 << (bits - 1))
     if padding := -values.shape[1] % (32 // bits):
         unsigned = torch.nn.functional.pad(unsigned, (0, padding))

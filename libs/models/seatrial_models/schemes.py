@@ -23,9 +23,11 @@ Shape = tuple[int, ...]
 
 @dataclass(frozen=True)
 class Scheme:
+    """The number format of a quantized layer: its bits, and which weights share a scale."""
+
     bits: int
     group_size: int | None = None
-    """None gives each output channel one scale."""
+    """How many inputs share a scale. None gives each output channel one scale."""
     zero_points: bool = False
     floating: bool = False
     group_rows: int = 1
@@ -38,12 +40,12 @@ class Scheme:
 
     @property
     def quantizes_inputs(self) -> bool:
-        """To its own type, as they come, with a scale for each token or each group of one."""
+        """Whether inputs are quantized at run time to the weights' type, with a scale for each token or group."""
         return self.integer_inputs or (self.floating and self.bits == 8)
 
     @property
     def layout(self) -> str:
-        """As compressed-tensors names it."""
+        """The name of the storage format in compressed-tensors."""
         if self.floating:
             return "nvfp4-pack-quantized" if self.is_fp4 else "float-quantized"
         return "int-quantized" if self.integer_inputs else "pack-quantized"
@@ -77,7 +79,10 @@ def scheme_of(profile: Profile, group_size: int | None) -> Scheme | None:
 
 
 def shapes_of(shape: Sequence[int], dtype: torch.dtype, scheme: Scheme) -> dict[str, tuple[Shape, torch.dtype]]:
-    """The tensors that stand for an `[N, K]` weight, by the suffix of their names. The large one is first."""
+    """Return the shape and type of each tensor that stores an `[N, K]` weight, by name suffix.
+
+    The large one is first.
+    """
     rows, width = shape
     groups = width // (scheme.group_size or width)
     per_word = 32 // scheme.bits
@@ -96,9 +101,10 @@ def shapes_of(shape: Sequence[int], dtype: torch.dtype, scheme: Scheme) -> dict[
 
 
 def quantize_rows(weight: Tensor, scheme: Scheme) -> dict[str, Tensor]:
-    """Rounds to nearest, and gives all tensors but the shape. NVFP4's scales still await their divisor.
+    """Quantize rows of a weight by rounding to nearest, and return all of their tensors except `weight_shape`.
 
-    Those of slices can be joined, if each has a multiple of 8 rows and of the scheme's `group_rows`.
+    NVFP4's scales still await their divisor. The results for slices can be joined if each slice has a multiple of 8
+    rows and of the scheme's `group_rows`.
     """
     rows, width = weight.shape
     step = rows if weight.is_cuda else max(1, _CACHED_VALUES // width // scheme.group_rows) * scheme.group_rows
@@ -120,6 +126,7 @@ def quantize_rows(weight: Tensor, scheme: Scheme) -> dict[str, Tensor]:
 
 
 def encode(values: Tensor, scale: Tensor, zero: Tensor | None, scheme: Scheme) -> dict[str, Tensor]:
+    """Pack rounded values, their scales and their zero points into the tensors that are stored."""
     if scheme.is_fp4:
         return {"weight_packed": fp4.pack(values), "weight_scale": scale.bfloat16()}
     if scheme.quantizes_inputs:
@@ -129,7 +136,7 @@ def encode(values: Tensor, scale: Tensor, zero: Tensor | None, scheme: Scheme) -
 
 
 def _quantize_to_fp4(weight: Tensor) -> tuple[Tensor, Tensor]:
-    """A group's largest becomes 6 or 4, whichever errs less: E2M1 has no value between the two."""
+    """Quantize to NVFP4. A group's peak becomes 6 or 4, whichever errs less, since E2M1 has no value between them."""
     # With a group's members far apart, a sum over them adds whole vectors.
     groups = weight.reshape(-1, FP4_GROUP).T.contiguous().float()
     peak = groups.abs().amax(0)
@@ -141,7 +148,7 @@ def _quantize_to_fp4(weight: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def quantized_inputs(inputs: Tensor, scheme: Scheme) -> Tensor:
-    """What a layer of that scheme multiplies by on a GPU."""
+    """Return the inputs as a GPU kernel of that scheme sees them, after it has quantized them."""
     if not (scheme.quantizes_inputs and inputs.numel()):
         return inputs
     groups = inputs.to(torch.float32, copy=True).reshape(-1, 1, scheme.group_size or inputs.shape[-1])
@@ -150,25 +157,25 @@ def quantized_inputs(inputs: Tensor, scheme: Scheme) -> Tensor:
 
 
 def _round(groups: Tensor, scheme: Scheme, dtype: torch.dtype) -> tuple[Tensor, Tensor | None]:
-    """In place. Returns the scales and any zero points."""
+    """Scale and round groups in place, and return their scales and any zero points."""
     least, most = scheme.levels
     if not scheme.zero_points:
         peaks = groups.abs().amax(-1, keepdim=True)
         if scheme.group_rows > 1:
             peaks = torch.cat([band.amax(0).expand_as(band) for band in peaks.split(scheme.group_rows)])
-        scale = storable(peaks / ((most - least) / 2), dtype)
+        scale = storable_scale(peaks / ((most - least) / 2), dtype)
         (groups.div_(scale) if scheme.floating else groups.div_(scale).round_()).clamp_(least, most)
         return scale, None
     low = groups.amin(-1, keepdim=True).clamp_(max=0)
     high = groups.amax(-1, keepdim=True).clamp_(min=0)
-    scale = storable((high - low) / (most - least), dtype)
+    scale = storable_scale((high - low) / (most - least), dtype)
     zero = (least - low / scale).round_().clamp_(least, most)
     groups.div_(scale).round_().add_(zero).clamp_(least, most)
     return scale, zero
 
 
 def scales_of(tensors: Mapping[str, Tensor]) -> Tensor:
-    """A layer's, in float32, as `[rows, groups]`."""
+    """Return a layer's scales in float32, as `[rows, groups]`."""
     scale: Tensor = torch.atleast_2d(tensors["weight_scale"].float()) / tensors.get("weight_global_scale", 1)
     if "weight" not in tensors or len(scale) == len(values := tensors["weight"]):
         return scale
@@ -177,7 +184,7 @@ def scales_of(tensors: Mapping[str, Tensor]) -> Tensor:
 
 
 def dequantize(tensors: Mapping[str, Tensor], bits: int) -> Tensor:
-    """The float32 weight that a layer's tensors stand for."""
+    """Return the float32 weight that a layer's tensors stand for."""
     scale = scales_of(tensors)
     if "weight_global_scale" in tensors:
         values = fp4.unpack(tensors["weight_packed"])
@@ -192,7 +199,7 @@ def dequantize(tensors: Mapping[str, Tensor], bits: int) -> Tensor:
 
 
 def quantization_config(scheme: Scheme, ignore: list[str], experts: Scheme | None = None) -> dict[str, Any]:
-    """The `quantization_config` that transformers and vLLM read. Experts may have a scheme of their own."""
+    """Return the `quantization_config` that transformers and vLLM read. Experts may have a scheme of their own."""
     groups = [_group(scheme, "Linear"), *([_group(experts, EXPERTS)] if experts else [])]
     return {
         "quant_method": "compressed-tensors",
@@ -221,7 +228,7 @@ def _group(scheme: Scheme, target: str) -> dict[str, Any]:
     return {"targets": [target], "format": scheme.layout, "weights": weights, "input_activations": activations}
 
 
-def storable(scale: Tensor, dtype: torch.dtype) -> Tensor:
-    """Values are rounded against the scale as it will be stored, and that is never zero."""
+def storable_scale(scale: Tensor, dtype: torch.dtype) -> Tensor:
+    """Round a scale to the type in which it is stored, and never to zero. Values are then rounded against that."""
     limits = torch.finfo(dtype)
     return scale.abs().clamp_(min=max(limits.tiny * limits.eps, 1e-30)).copysign_(scale).to(dtype).float()

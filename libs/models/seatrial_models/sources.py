@@ -1,4 +1,4 @@
-"""Where a model's files come from: a Hub repo at a pinned commit, a folder, or S3. Importing this loads no torch."""
+"""Opens a model's files in a Hub repo at a pinned commit, a folder, or S3. Importing this loads no torch."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,7 +9,7 @@ from seatrial_common.records.listings import Revision
 from seatrial_common.settings import StoreSettings, load
 from seatrial_common.storage.folders import is_under
 from seatrial_common.storage.store import Store
-from seatrial_models.bucket import Stored
+from seatrial_models.bucket import S3Files
 from seatrial_models.files import Files, Folder, unreadable
 from seatrial_models.hub import HubRepo
 from seatrial_models.hub_client import TRIES, HubClient
@@ -23,12 +23,12 @@ def resolve(
     tries: int = TRIES,
     subfolder: str | None = None,
 ) -> Files:
-    """Pins a repo and lists it. With `roots`, a folder and its files must lie under one of them."""
+    """Pin a repo to a commit and list its files. With `roots`, a folder and its files must lie under one of them."""
     if is_folder(repo):
         return _folder(Path(repo, subfolder or ""), roots)
     files: Files
     if is_s3(repo):
-        files = Stored(Store(load(StoreSettings), tries), "/".join(filter(None, [repo, subfolder])) + "/")
+        files = S3Files(Store(load(StoreSettings), tries), "/".join(filter(None, [repo, subfolder])) + "/")
     else:
         client = HubClient(repo, tries)
         files = HubRepo(client, list_repo(client, revision, subfolder), subfolder)

@@ -58,15 +58,17 @@ class Streams:
 
     def _take_kept(self, name: str, position: int) -> _Chunk | None:
         for kept in (self._partly_read, self._skipped):
-            if chunk := next((it for it in kept if it.start <= position < it.stop and it.name == name), None):
+            if chunk := next((each for each in kept if each.start <= position < each.stop and each.name == name), None):
                 kept.remove(chunk)
                 return chunk
         return None
 
     def _fetch(self, name: str, position: int) -> _Chunk:
         """Advance the nearest download to the chunk that has that byte. A download that fails is not used again."""
-        behind = [it for it in self._downloads if it.name == name and 0 <= position - it.position <= MAX_SKIP_BYTES]
-        if download := max(behind, key=lambda it: it.position, default=None):
+        behind = [
+            each for each in self._downloads if each.name == name and 0 <= position - each.position <= MAX_SKIP_BYTES
+        ]
+        if download := max(behind, key=lambda each: each.position, default=None):
             self._downloads.remove(download)
         else:
             download = _Download(name, position, self._download(name, position))

@@ -1,4 +1,4 @@
-"""The tensors of an artifact or a plain model folder, read as they are asked for."""
+"""Reads the tensors of an artifact or a plain model folder on demand."""
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -43,7 +43,7 @@ class Tensors(Mapping[str, Tensor]):
         return len(self._files)
 
     def layer(self, name: str) -> tuple[dict[str, Tensor], int]:
-        """A layer's tensors by suffix, and its bits, which are 0 if it is not quantized."""
+        """Return a layer's tensors by name suffix, and its bits, which are 0 if it is not quantized."""
         if f"{name}.weight_scale" not in self:
             return {"weight": self[f"{name}.weight"]}, 0
         return {part: self[f"{name}.{part}"] for part in PARTS if f"{name}.{part}" in self}, self._bits(name)
@@ -62,7 +62,7 @@ class Tensors(Mapping[str, Tensor]):
 
 
 def _shards_in(folder: Path) -> list[Path]:
-    """As transformers chooses them, since an earlier save may have left others."""
+    """Return the weight files that transformers would choose, since an earlier save may have left others."""
     found = sorted(folder.glob("model*.safetensors"))
     if (single := folder / "model.safetensors") in found:
         return [single]

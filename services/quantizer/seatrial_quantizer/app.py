@@ -1,3 +1,5 @@
+"""Wires the quantizer service: the quantize, fidelity and mirror stages."""
+
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial

@@ -1,4 +1,4 @@
-"""Removes the artifacts that no run uses, and abandoned uploads, and only on the stream's word that they are."""
+"""Removes unused artifacts and abandoned uploads. It keeps any finished artifact that the stream does not know."""
 
 import asyncio
 import re
@@ -26,6 +26,8 @@ _RUN = re.compile(r"(-r\d+)?-[^-]+$")
 
 
 class Finding(Record):
+    """An upload that garbage collection removes or reports."""
+
     uri: str
     bytes: int
     kind: Literal["unused", "abandoned", "unknown"]
@@ -33,6 +35,7 @@ class Finding(Record):
 
 
 async def collect(bus: Bus, store: Store, dry_run: bool = False) -> list[Finding]:
+    """Find unused, abandoned and unknown uploads, and remove the first two kinds unless this is a dry run."""
     # Read in this order, an upload whose stage has ended is sure to be on record if it ever will be.
     root = store.uri(ARTIFACTS)
     attempts = defaultdict[str, list[Listed]](list)
@@ -43,7 +46,7 @@ async def collect(bus: Bus, store: Store, dry_run: bool = False) -> list[Finding
 
     findings = []
     for attempt, objects in attempts.items():
-        kind = await _judge(bus, attempt, objects, records.get(attempt), ended.get(_parent(attempt)))
+        kind = await _classify(bus, attempt, objects, records.get(attempt), ended.get(_parent(attempt)))
         if kind == "unused" and not dry_run:
             record = records[attempt]
             if not await compare_and_swap(bus, record, Artifact(identity=record.identity)):
@@ -55,9 +58,10 @@ async def collect(bus: Bus, store: Store, dry_run: bool = False) -> list[Finding
     return findings
 
 
-async def _judge(
+async def _classify(
     bus: Bus, attempt: str, objects: list[Listed], record: Artifact | None, ended: bool | None
 ) -> Literal["unused", "abandoned", "unknown"] | None:
+    """Classify an upload, or return None if it is in use or still being written."""
     if record:
         users = {each.event.user async for each in bus.history(Artifact, identity=record.identity)}
         if (await held_by_aliases(bus)).keys() & {user.submission_id for user in users if user}:
@@ -66,21 +70,21 @@ async def _judge(
         return "unused" if all(torn_down) else None
     if ended is not None:
         return "abandoned" if ended else None
-    whole = any(each.uri.endswith(f"/{MANIFEST_NAME}") for each in objects)
+    has_manifest = any(each.uri.endswith(f"/{MANIFEST_NAME}") for each in objects)
     stale = now() - max(each.time for each in objects) > _STALE
-    return "abandoned" if stale and not whole and _ATTEMPT.search(attempt) else "unknown"
+    return "abandoned" if stale and not has_manifest and _ATTEMPT.search(attempt) else "unknown"
 
 
-async def _ended_by_prefix(bus: Bus, bucket: str, wanted: set[str]) -> dict[str, bool]:
-    """For the runs that the stream knows: whether their quantize stage has ended."""
+async def _ended_by_prefix(bus: Bus, bucket: str, prefixes: set[str]) -> dict[str, bool]:
+    """Map the upload prefix of each run that the stream knows to whether its quantize stage has ended."""
     ended = {}
-    names = {_RUN.sub("", prefix.rstrip("/").rpartition("/")[2]) for prefix in wanted}
+    names = {_RUN.sub("", prefix.rstrip("/").rpartition("/")[2]) for prefix in prefixes}
     for status in await bus.latest(StatusChanged):
         if status.kind != "model" or service_name(status.submission_id) not in names:
             continue
         submission = await bus.get(Submission, submission_id=status.submission_id)
         for run in range(1, status.run + 1):
-            if submission and (prefix := attempts_prefix(submission, run, bucket)) in wanted:
+            if submission and (prefix := attempts_prefix(submission, run, bucket)) in prefixes:
                 ended[prefix] = await has_ended(bus, StageName.QUANTIZE, submission.submission_id, run)
     return ended
 

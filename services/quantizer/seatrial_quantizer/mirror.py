@@ -24,7 +24,9 @@ from seatrial_quantizer.preflight.subfolders import open_source
 TOKEN = "SEATRIAL_MIRROR_TOKEN"
 
 
-class Copy(Record):
+class MirrorRequest(Record):
+    """The mirror job's input: the source to copy, and the organisation to copy it into."""
+
     repo: str
     commit: str
     org: str
@@ -34,19 +36,19 @@ class Copy(Record):
 
     @property
     def target(self) -> str:
-        """The Hub takes 96 characters, and no `--` or `..`."""
+        """The name of the mirror repo. The Hub takes 96 characters, and no `--` or `..`."""
         part = f"-{hashlib.sha256(self.subfolder.encode()).hexdigest()[:8]}" if self.subfolder else ""
         name = re.sub(r"[^A-Za-z0-9]+", "-", self.repo)[: 80 - len(part)].strip("-")
         return f"{self.org}/{name}{part}-{self.commit[:12]}"
 
 
-def mirror(copy: Copy, token: str) -> MirrorResult:
+def mirror(copy: MirrorRequest, token: str) -> MirrorResult:
     api = HfApi(token=token)
     source = open_source(copy.repo, pinned(copy.commit, copy.listing), subfolder=copy.subfolder)
-    own = (adapter_in(source, True) if copy.is_adapter else None) or select_files(source)
-    names = [*own.names, *sorted(name for name in source.names if name.lower() in map(str.lower, NOTICES))]
+    selection = (adapter_in(source, True) if copy.is_adapter else None) or select_files(source)
+    names = [*selection.names, *sorted(name for name in source.names if name.lower() in map(str.lower, NOTICES))]
     with _as_operator(copy):
-        if api.file_exists(copy.target, own.names[0]):
+        if api.file_exists(copy.target, selection.names[0]):
             return MirrorResult(repo=copy.target, existed=True)
         api.create_repo(copy.target, private=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch:
@@ -62,7 +64,8 @@ def mirror(copy: Copy, token: str) -> MirrorResult:
 
 
 @contextmanager
-def _as_operator(copy: Copy) -> Iterator[None]:
+def _as_operator(copy: MirrorRequest) -> Iterator[None]:
+    """Report a refusal by the Hub as a fault of the operator's token, and not of the submission."""
     try:
         with repo_errors(copy.target):
             yield
@@ -72,4 +75,4 @@ def _as_operator(copy: Copy) -> Iterator[None]:
 
 
 if __name__ == "__main__":
-    run_as_job("mirror-job", Copy, lambda copy: mirror(copy, os.environ[TOKEN]))
+    run_as_job("mirror-job", MirrorRequest, lambda copy: mirror(copy, os.environ[TOKEN]))

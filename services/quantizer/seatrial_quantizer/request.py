@@ -1,4 +1,4 @@
-"""What the quantizer is asked to make."""
+"""The request that the quantizer's jobs take as their input."""
 
 from pathlib import Path
 from typing import Literal
@@ -18,13 +18,15 @@ class Target(Record):
     num_gpus: int
     job_gpus: int
     gpu_memory: int | None
-    """Of one GPU, if it is known."""
+    """The memory of one GPU, if it is known."""
     max_adapter_rank: int = 0
     capability: float | None = None
-    """Its compute capability, if that is known."""
+    """The GPUs' compute capability, if it is known."""
 
 
 class QuantizeRequest(Record):
+    """Describes an artifact to make: its source, its profile and its destination."""
+
     source: str
     revision: Revision = None
     subfolder: str | None = None

@@ -1,3 +1,5 @@
+"""The settings of the quantizer service and its jobs."""
+
 from pydantic import ByteSize, Field, NonNegativeFloat, PositiveInt
 
 from seatrial_common.contract.names import LABEL_PATTERN
@@ -7,7 +9,7 @@ from seatrial_runtimes.settings import RuntimeSettings
 
 
 class JobSettings(Settings):
-    """What `seatrial quantize` reads too."""
+    """The settings that the service shares with `seatrial quantize`."""
 
     quantize_device: Device = "auto"
     """`cpu`, `cuda`, or `auto` for CUDA when there is one."""

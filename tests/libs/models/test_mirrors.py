@@ -81,7 +81,7 @@ def test_only_a_revision_that_was_named_is_the_submitters_fault(mirror, models):
         with pytest.raises(SubmissionError, match="does not exist"):
             open_repo("org/typo", None)
     with pytest.raises(PlatformError, match="the commit that Seatrial pinned"):
-        resolve("org/model", Listing(commit=gone, paths=["config.json"])).whole("config.json")
+        resolve("org/model", Listing(commit=gone, paths=["config.json"])).read_file("config.json")
 
 
 @pytest.mark.parametrize("revision", [None, COMMIT, pinned(COMMIT)])

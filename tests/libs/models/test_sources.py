@@ -12,7 +12,7 @@ from tests.support.hub import COMMIT
 def test_files_come_from_the_commit_that_was_listed(hub, models):
     hub.repos["org/tiny"] = models / "tiny"
     source = resolve("org/tiny")
-    assert source.whole("config.json") == (models / "tiny" / "config.json").read_bytes()
+    assert source.read_file("config.json") == (models / "tiny" / "config.json").read_bytes()
     assert source.commit == COMMIT
     assert hub.requests[-1] == f"/org/tiny/resolve/{COMMIT}/config.json"
 

@@ -9,11 +9,11 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from seatrial_common.errors import SubmissionError
-from seatrial_quantizer.adapters.repos import order_for_base
+from seatrial_quantizer.adapters.repos import request_for_base
 from seatrial_quantizer.blockwise.job import measure_artifact
 from seatrial_quantizer.preflight import checkpoint
-from seatrial_quantizer.preflight.job import survey_repo
-from seatrial_quantizer.preflight.survey import pin_request
+from seatrial_quantizer.preflight.checks import pin_request
+from seatrial_quantizer.preflight.job import preflight_repo
 from seatrial_quantizer.request import QuantizeRequest, Target
 from tests.support import families, tiny
 from tests.support.adapters import save_adapter, stored
@@ -50,7 +50,7 @@ MERGED = {
 }
 
 
-def order_of(source, **more):
+def request_for(source, **more):
     usual = {"destination": "", "profile": "none", "merge_adapter": False, "target": TARGET}
     return QuantizeRequest(source=str(source), **usual | more)
 
@@ -81,8 +81,8 @@ async def assert_scores_as(predictor, reference):
 async def test_it_is_served_beside_its_base_as_peft_runs_it(bases, tmp_path, kind):
     reference = save_adapter(tmp_path / "adapter", bases[False], **UNMERGED[kind])
     assert error(logits(reference), logits(load(bases[False]))) > 0.02
-    found = survey_repo(order_of(tmp_path / "adapter"))
-    assert (found.identity, found.adapter.notes) == (survey_repo(order_of(bases[False])).identity, [])
+    found = preflight_repo(request_for(tmp_path / "adapter"))
+    assert (found.identity, found.adapter.notes) == (preflight_repo(request_for(bases[False])).identity, [])
     async with served(bases[False], tmp_path / "adapter", tmp_path) as predictor:
         await assert_scores_as(predictor, reference)
 
@@ -100,7 +100,7 @@ def test_one_in_half_precision_is_read_exactly(bases, tmp_path, dtype):
 async def test_so_it_is_on_each_family(tmp_path, family):
     base = families.save(tmp_path / "base", family)
     reference = save_adapter(tmp_path / "adapter", base, **EVERY_LAYER)
-    assert survey_repo(order_of(tmp_path / "adapter")).adapter.identity
+    assert preflight_repo(request_for(tmp_path / "adapter")).adapter.identity
     async with served(base, tmp_path / "adapter", tmp_path) as predictor:
         await assert_scores_as(predictor, reference)
 
@@ -110,8 +110,8 @@ async def test_so_it_is_on_each_family(tmp_path, family):
 def test_it_is_merged_as_peft_runs_it(bases, tmp_path, monkeypatch, kind, tied):
     monkeypatch.setattr(checkpoint, "SLICE_BYTES", 5000)
     reference = save_adapter(tmp_path / "adapter", bases[tied], **(MERGED | UNMERGED)[kind])
-    found = survey_repo(order := order_of(tmp_path / "adapter", merge_adapter=kind in UNMERGED))
-    assert (found.adapter.identity, pin_request(order, found).merge_adapter) == (None, True)
+    found = preflight_repo(request := request_for(tmp_path / "adapter", merge_adapter=kind in UNMERGED))
+    assert (found.adapter.identity, pin_request(request, found).merge_adapter) == (None, True)
     assert kind in UNMERGED or kind in found.adapter.notes[0]
     assert "was merged" in " ".join(quantize(tmp_path / "adapter", tmp_path / "out", "none").notes)
     assert error(logits(load(tmp_path / "out")), logits(reference)) < 1e-5
@@ -121,7 +121,7 @@ def test_it_is_merged_as_peft_runs_it(bases, tmp_path, monkeypatch, kind, tied):
 def test_one_for_another_family_is_merged(tmp_path, family, targets):
     base = tiny.causal_lm(tmp_path / "base", family, torch.float32)
     reference = save_adapter(tmp_path / "adapter", base, target_modules=targets)
-    assert survey_repo(order_of(tmp_path / "adapter")).adapter.identity is None
+    assert preflight_repo(request_for(tmp_path / "adapter")).adapter.identity is None
     quantize(tmp_path / "adapter", tmp_path / "out", "none")
     assert error(logits(load(tmp_path / "out")), logits(reference)) < 1e-5
 
@@ -129,11 +129,11 @@ def test_one_for_another_family_is_merged(tmp_path, family, targets):
 @pytest.mark.parametrize("merged", [False, True])
 def test_fidelity_is_against_the_adapter_on_the_sources_base(bases, store, tmp_path, merged):
     save_adapter(tmp_path / "adapter", bases[False], spread=0.2, **EVERY_LAYER)
-    order = order_of(tmp_path / "adapter", profile="s0", destination=store.uri("out/"), merge_adapter=merged)
-    order = pin_request(order, survey_repo(order))
-    quantize((order if merged else order_for_base(order)).source, order.destination)
+    request = request_for(tmp_path / "adapter", profile="s0", destination=store.uri("out/"), merge_adapter=merged)
+    request = pin_request(request, preflight_repo(request))
+    quantize((request if merged else request_for_base(request)).source, request.destination)
     whole = quantize(tmp_path / "adapter", tmp_path / "whole", "none", fidelity=True).fidelity
-    found = measure_artifact(order)
+    found = measure_artifact(request)
     assert found.source_perplexity == pytest.approx(whole.source_perplexity, rel=1e-4)
     assert 0 < found.kl_divergence < 0.01
 
@@ -202,23 +202,23 @@ def on_the_hub(bases, hub, tmp_path):
 def test_it_is_refused_before_any_download(on_the_hub, hub, code, words, damage):
     damage(on_the_hub) if callable(damage) else configure(on_the_hub, CONFIG, **damage)
     with pytest.raises(SubmissionError) as refusal:
-        survey_repo(order_of("org/adapter", roots=[]))
+        preflight_repo(request_for("org/adapter", roots=[]))
     assert (refusal.value.code, words in refusal.value.message + refusal.value.remedy) == (code, True), refusal.value
     assert hub.weight_bytes_sent() < 10_000
 
 
 def test_base_repo_goes_before_the_config_and_is_pinned(on_the_hub, hub):
     configure(on_the_hub, CONFIG, base_model_name_or_path="/mnt/llama")
-    found = survey_repo(order_of("org/adapter", base_repo="org/base"))
-    assert (found.adapter.base_commit, found.identity) == (hub.commit, survey_repo(order_of("org/base")).identity)
+    found = preflight_repo(request_for("org/adapter", base_repo="org/base"))
+    assert (found.adapter.base_commit, found.identity) == (hub.commit, preflight_repo(request_for("org/base")).identity)
     with pytest.raises(SubmissionError, match="has no adapter_config"):
-        survey_repo(order_of("org/base", base_repo="org/base"))
+        preflight_repo(request_for("org/base", base_repo="org/base"))
 
 
 def test_a_private_base_is_not_reached_through_an_adapter(on_the_hub, hub):
     hub.tokens["org/base"] = "another's"
     with pytest.raises(SubmissionError, match="The adapter's base is org/base"):
-        survey_repo(order_of("org/adapter"))
+        preflight_repo(request_for("org/adapter"))
 
 
 def test_one_that_has_diverged_or_belies_its_config_is_not_stored(on_the_hub, tmp_path):

@@ -101,8 +101,8 @@ def test_conversations_in_json_lines_go_through_the_models_template(models, tmp_
     pairs = [(f"Is berth {number} free, Zoë?", f"Berth {number} is taken.") for number in range(80)]
     lines = [json.dumps(SHAPES[shape](*pair), ensure_ascii=False) for pair in pairs]
     (tmp_path / "chats.jsonl").write_text("\n".join(lines), "cp1252")
-    order = QuantizeRequest(source="", destination="", profile="q4", calibration_text=str(tmp_path / "chats.jsonl"))
-    samples, notes = calibration_samples(order, tiny.tokenizer(), load(models / "tiny"))
+    request = QuantizeRequest(source="", destination="", profile="q4", calibration_text=str(tmp_path / "chats.jsonl"))
+    samples, notes = calibration_samples(request, tiny.tokenizer(), load(models / "tiny"))
     assert "user: Is berth 1 free, Zoë?\nassistant: Berth 1 is taken.\n" in tiny.tokenizer().decode(samples[0])
     assert ("Windows-1252" in notes[0], "80 conversations" in notes[1]) == (True, True)
 

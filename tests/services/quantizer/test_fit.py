@@ -8,7 +8,7 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from seatrial_common.errors import SubmissionError
-from seatrial_quantizer.preflight.survey import survey
+from seatrial_quantizer.preflight.checks import run_preflight
 from seatrial_quantizer.request import QuantizeRequest, Target
 from tests.support import tiny
 from tests.support.families import STACKED, save
@@ -44,10 +44,12 @@ def preflight(hub, tmp_path):
         hub.repos[f"org/{name}"] = folder
         return f"org/{name}"
 
-    def preflight(name, profile, gibibytes, gpus=1, job_gpus=1, capability=None, **order):
+    def preflight(name, profile, gibibytes, gpus=1, job_gpus=1, capability=None, **options):
         target = Target(engine="vllm", num_gpus=gpus, job_gpus=job_gpus, gpu_memory=gibibytes and gibibytes * 2**30)
         target = target.model_copy(update={"capability": capability})
-        return survey(QuantizeRequest(source=put(name), destination="", profile=profile, target=target, **order))
+        return run_preflight(
+            QuantizeRequest(source=put(name), destination="", profile=profile, target=target, **options)
+        )
 
     return preflight
 
@@ -107,7 +109,7 @@ def test_calibration_is_sized_where_it_runs(preflight):
 def test_experts_that_vllm_cannot_load_quantized_are_refused_only_for_it(name, tmp_path):
     def preflight(profile, engine):
         target = Target(engine=engine, num_gpus=1, job_gpus=1, gpu_memory=None)
-        return survey(QuantizeRequest(source=str(tmp_path), destination="", profile=profile, target=target))
+        return run_preflight(QuantizeRequest(source=str(tmp_path), destination="", profile=profile, target=target))
 
     save(tmp_path, name)
     with pytest.raises(SubmissionError, match="vLLM cannot load") as refusal:

@@ -11,8 +11,8 @@ from sentencepiece import SentencePieceTrainer
 
 from seatrial_common.errors import FinalError, SubmissionError
 from seatrial_quantizer import texts
+from seatrial_quantizer.preflight.checks import run_preflight
 from seatrial_quantizer.preflight.subfolders import open_source
-from seatrial_quantizer.preflight.survey import survey
 from seatrial_quantizer.request import QuantizeRequest
 from tests.support import tiny
 from tests.support.artifacts import configure, error, load, logits, pickle_weights, quantize, rewrite, same_tensors
@@ -269,16 +269,16 @@ def test_a_tensor_that_is_not_finite_is_named_and_nothing_is_left(source, store,
 def test_a_gated_repo_is_refused_although_its_listing_is_open(source, hub):
     hub.gated.add("org/model")
     with pytest.raises(SubmissionError, match="is gated"):
-        survey(QuantizeRequest(source="org/model", destination="", profile="s0"))
+        run_preflight(QuantizeRequest(source="org/model", destination="", profile="s0"))
 
 
 def test_the_reward_repo_is_checked_and_pinned(source, hub, models):
     hub.repos["org/reward"] = models / "reward"
-    order = QuantizeRequest(source=str(source), destination="", profile="s0", reward_repo="org/reward")
-    assert survey(order).reward_commit == hub.commit
+    request = QuantizeRequest(source=str(source), destination="", profile="s0", reward_repo="org/reward")
+    assert run_preflight(request).reward_commit == hub.commit
     for repo, code in (("org/model", "not_a_classifier"), ("org/typo", "repo_not_found")):
         with pytest.raises(SubmissionError, match=f"reward_repo: {repo}") as refusal:
-            survey(order.model_copy(update={"reward_repo": repo}))
+            run_preflight(request.model_copy(update={"reward_repo": repo}))
         assert refusal.value.code == code
 
 

@@ -22,7 +22,7 @@ from seatrial_deployment_manager.settings import ManagerSettings
 from seatrial_quantizer.app import lifespan
 from seatrial_quantizer.gc import collect
 from seatrial_quantizer.preflight import memory
-from seatrial_quantizer.preflight.survey import survey
+from seatrial_quantizer.preflight.checks import run_preflight
 from seatrial_quantizer.request import QuantizeRequest
 from seatrial_quantizer.settings import QuantizerSettings
 from seatrial_quantizer.stages.specs import quantize_request
@@ -219,8 +219,10 @@ async def _said(bus, name, words):
 
 
 def test_an_identity_follows_the_content_and_the_settings_and_nothing_else(models, hub, tmp_path):
-    def identity(source, **order):
-        return survey(QuantizeRequest(**{"source": str(source), "destination": "", "profile": "q4", **order})).identity
+    def identity(source, **options):
+        return run_preflight(
+            QuantizeRequest(**{"source": str(source), "destination": "", "profile": "q4", **options})
+        ).identity
 
     hub.repos["org/model"] = copy = shutil.copytree(models / "tiny", tmp_path / "copy")
     (copy / "README.md").write_text("Mine.")
@@ -240,15 +242,17 @@ def test_an_identity_follows_the_content_and_the_settings_and_nothing_else(model
     [("gpu", "q4", None, True), ("gpu", "q4z", False, False), ("gpu", "s0", None, False), ("cpu", "q4", None, False)],
 )
 def test_calibration_is_the_default_for_four_bits_on_a_gpu(hardware, profile, asked, done):
-    order = quantize_request(submission(profile=profile, calibrate=asked), 1, BUILT_IN[hardware], QuantizerSettings())
-    assert order.calibrate is done
+    request = quantize_request(submission(profile=profile, calibrate=asked), 1, BUILT_IN[hardware], QuantizerSettings())
+    assert request.calibrate is done
 
 
 def test_the_estimate_sizes_a_job_beyond_its_profile():
     mistral_small = {"hidden_size": 5120, "intermediate_size": 32768, "num_hidden_layers": 40, "vocab_size": 131072}
     shape = memory.Shape.of(mistral_small, 47 * 10**9)
-    assert BUILT_IN["gpu"].with_job_memory(memory.to_measure(shape)).job.memory == "16Gi"
-    assert int(BUILT_IN["gpu"].with_job_memory(memory.to_calibrate(shape, 8192)).job.memory.removesuffix("Gi")) > 16
+    assert BUILT_IN["gpu"].with_job_memory(memory.fidelity_bytes(shape)).job.memory == "16Gi"
+    assert (
+        int(BUILT_IN["gpu"].with_job_memory(memory.calibration_bytes(shape, 8192)).job.memory.removesuffix("Gi")) > 16
+    )
 
 
 async def test_a_private_repo_is_read_measured_and_mirrored_with_named_secrets(quantizer, bus, hub, models):

@@ -96,7 +96,7 @@ def test_weights_are_read_in_a_few_long_ranges(hub, tmp_path, monkeypatch, small
     monkeypatch.setattr(streams, "MAX_SKIP_BYTES", 2**15)  # Less than a layer, as for a large model.
     hub.act_as_mirror()
     hub.repos["org/model"] = source = tiny.causal_lm(tmp_path / "in", num_hidden_layers=12)
-    order = {
+    options = {
         "profile": "q4z",
         "calibrate": work == "calibrate",
         "calibration_tokens": 64,
@@ -104,11 +104,11 @@ def test_weights_are_read_in_a_few_long_ranges(hub, tmp_path, monkeypatch, small
     }
     if work == "merge":
         save_adapter(tmp_path / "adapter", source)
-        quantize(tmp_path / "adapter", tmp_path / "out", base_repo="org/model", **order)
-        quantize(tmp_path / "adapter", tmp_path / "local", base_repo=str(source), **order)
+        quantize(tmp_path / "adapter", tmp_path / "out", base_repo="org/model", **options)
+        quantize(tmp_path / "adapter", tmp_path / "local", base_repo=str(source), **options)
     else:
-        quantize("org/model", tmp_path / "out", **order)
-        quantize(source, tmp_path / "local", **order | {"fidelity": False})
+        quantize("org/model", tmp_path / "out", **options)
+        quantize(source, tmp_path / "local", **options | {"fidelity": False})
     assert same_tensors(tmp_path / "out", tmp_path / "local")
     after_the_header = [start for name, start, _ in hub.sent if name == "model.safetensors" and start > 8]
     assert 1 <= len(after_the_header) <= most

@@ -14,7 +14,7 @@ from seatrial_common.errors import SubmissionError
 from seatrial_models.classifier import Classifier
 from seatrial_models.configs import as_utf8
 from seatrial_models.loading import load_tokenizer
-from seatrial_quantizer.preflight.survey import RECIPE, survey
+from seatrial_quantizer.preflight.checks import RECIPE, run_preflight
 from seatrial_quantizer.request import QuantizeRequest, Target
 from tests.support import tiny
 from tests.support.adapters import save_adapter, stored
@@ -94,7 +94,7 @@ def test_a_folder_that_is_served_as_it_is_gives_the_same_prompt(models, tmp_path
 
 
 def preflight(source, **options):
-    return survey(QuantizeRequest(source=source, destination="", profile="none", **options))
+    return run_preflight(QuantizeRequest(source=source, destination="", profile="none", **options))
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""What is known of a submission's source, and of the artifacts that were made from it."""
+"""The records of a submission's preflight, and of the artifacts that were made from its source."""
 
 import hashlib
 from datetime import datetime
@@ -12,9 +12,11 @@ from seatrial_common.contract.results import QuantizeResult, TriedProfile
 from seatrial_common.records.listings import Listing
 
 
-class AdapterSurvey(Record):
+class AdapterPreflight(Record):
+    """What the preflight found out about an adapter and its base model."""
+
     identity: str | None
-    """Of the adapter as it is served. Null if it is merged."""
+    """The identity of the stored adapter, or None if the adapter is merged into its base."""
     base_repo: str
     base_commit: str | None
     base_listing: Listing | None = None
@@ -23,40 +25,42 @@ class AdapterSurvey(Record):
     notes: list[str]
 
 
-class Survey(Record):
+class PreflightResult(Record):
+    """What the preflight found out about a source: its pinned version, its size and the memory that its jobs need."""
+
     identity: str
-    """Of the artifact, which is its base's for an adapter that is not merged."""
+    """The artifact's identity. For an adapter that is not merged, this is its base's."""
     commit: str | None
     listing: Listing | None = None
     content: str | None
-    """The digest of a folder or a prefix."""
+    """The digest of a folder or an S3 prefix, which has no commit."""
     reward_commit: str | None
     reward_listing: Listing | None = None
     reward_bytes: int = 0
     source_bytes: int
     quantize_memory: int
     fidelity_memory: int
-    adapter: AdapterSurvey | None = None
+    adapter: AdapterPreflight | None = None
     adapter_bytes: int = 0
     private: bool = False
 
 
-class SurveyRecord(RunEvent):
-    """Written once, so every attempt of a run works on the same commit."""
+class PreflightRecord(RunEvent):
+    """A run's preflight result. It is written once, so every attempt of the run works on the same commit."""
 
     SUBJECT = "seatrial.index.survey.{submission_id}.{run}"
 
-    survey: Survey
+    survey: PreflightResult
 
 
-class Search(RunEvent):
-    """How far `profile: "auto"` has come."""
+class ProfileSearchState(RunEvent):
+    """The progress of a run's search for a profile under `profile: "auto"`."""
 
     SUBJECT = "seatrial.index.search.{submission_id}.{run}"
 
     tried: list[TriedProfile] = Field(default=[])
-    surveys: dict[Profile, Survey] = Field(default={})
-    """In the order in which they were made."""
+    surveys: dict[Profile, PreflightResult] = Field(default={})
+    """The preflight result of each profile, in the order in which the profiles were tried."""
 
 
 class RunRef(Record):
@@ -65,27 +69,32 @@ class RunRef(Record):
 
 
 class Artifact(Event):
-    """Making, taking and removing an artifact are each a compare-and-set here, so no two of them can cross."""
+    """Records which run makes an artifact, and which runs use it.
+
+    Making, reusing and removing an artifact are each a compare-and-set on this record, so they cannot race.
+    """
 
     SUBJECT = "seatrial.index.artifact.{identity}"
 
     identity: str
     maker: RunRef | None = None
-    """None once it is removed. Until there is a result, others wait for as long as this run's stage lasts."""
+    """The run that makes it, or None once it is removed. Others wait for a result while that run's stage lasts."""
     result: QuantizeResult | None = None
     user: RunRef | None = None
-    """The last run to take it. The subject's history has the others."""
+    """The last run to use it. The subject's history has the others."""
 
 
 class Integrity(Event):
+    """Records whether an artifact's files have been checked against its manifest."""
+
     SUBJECT = "seatrial.index.integrity.{artifact}"
 
     artifact: str
-    """A digest of its URI."""
+    """A digest of the artifact's URI."""
     suspect: bool
-    """A predictor could not use it, and nobody has checked it since."""
+    """Whether a predictor could not use the artifact, and nobody has checked it since."""
     checked_up_to: datetime | None = None
-    """By the store's clock: files that were written no later than this have matched the manifest."""
+    """Files that were written no later than this, by the store's clock, have matched the manifest."""
 
 
 def artifact_key(uri: str) -> str:

@@ -21,12 +21,12 @@ _REMEDY = "Name the model that it was trained on in base_repo."
 
 @dataclass(frozen=True)
 class Change:
-    """What becomes of one tensor: `(replacement or base) + scale * up @ down`, and then DoRA's magnitude."""
+    """An adapter's change to one tensor: `(replacement or base) + scale * up @ down`, and then DoRA's magnitude."""
 
     base: StoredTensor
     replacement: StoredTensor | None = None
     module: str = ""
-    """As peft's patterns know it."""
+    """The module's name, as peft's rank and alpha patterns match it."""
     down: StoredTensor | None = None
     up: StoredTensor | None = None
     magnitude: StoredTensor | None = None
@@ -42,18 +42,21 @@ class Change:
 
 
 def find_changes(
-    config: AdapterConfig, own: Mapping[str, StoredTensor], base: Mapping[str, StoredTensor], may_be_tied: bool
+    config: AdapterConfig,
+    adapter_tensors: Mapping[str, StoredTensor],
+    base: Mapping[str, StoredTensor],
+    may_be_tied: bool,
 ) -> dict[str, Change]:
-    """By the plain names of the base's tensors."""
+    """Return the adapter's changes, keyed by the plain names of the base's tensors."""
     stored = {plain_name(name): tensor for name, tensor in base.items()}
     embeddings = next(filter(_EMBEDDINGS.search, stored), None)
     tied = (embeddings, _HEAD) if embeddings and may_be_tied and _HEAD not in stored else None
     stored |= {_HEAD: stored[tied[0]]} if tied else {}
     changes: dict[str, Change] = {}
-    for tensor in (each for name, each in own.items() if ".original_module." not in name):
+    for tensor in (each for name, each in adapter_tensors.items() if ".original_module." not in name):
         part = _PART.fullmatch(tensor.name)
-        wanted = plain_name(f"{part[1]}.weight" if part else _SAVED_COPY.sub("", tensor.name))
-        name = next((each for each in (wanted, wanted.partition(".")[2]) if each in stored), None)
+        base_name = plain_name(f"{part[1]}.weight" if part else _SAVED_COPY.sub("", tensor.name))
+        name = next((each for each in (base_name, base_name.partition(".")[2]) if each in stored), None)
         if name is None or tensor.dtype not in FLOATS:
             raise SubmissionError(
                 "adapter_mismatch", f"The adapter's {tensor.name} matches no layer of its base.", _REMEDY
@@ -77,12 +80,17 @@ def find_changes(
 
 
 def vocabulary_size(changes: Mapping[str, Change]) -> int | None:
-    """If the adapter has brought embeddings for more or fewer tokens."""
-    resized = (it.shape[0] for name, it in changes.items() if _EMBEDDINGS.search(name) and it.shape != it.base.shape)
+    """Return the new vocabulary size, if the adapter has embeddings for more or fewer tokens than its base."""
+    resized = (
+        change.shape[0]
+        for name, change in changes.items()
+        if _EMBEDDINGS.search(name) and change.shape != change.base.shape
+    )
     return next(resized, None)
 
 
 def reason_to_merge(changes: Mapping[str, Change], family: object, max_rank: int) -> str | None:
+    """Return why the adapter cannot be served unmerged, or None if it can."""
     if vocabulary_size(changes):
         return "it has new tokens"
     if outside := [name for name, change in changes.items() if change.down and not _IN_A_BLOCK.fullmatch(name)]:
@@ -99,14 +107,16 @@ def reason_to_merge(changes: Mapping[str, Change], family: object, max_rank: int
 
 
 def _as_tied(config: AdapterConfig, pair: dict[str, Change]) -> dict[str, Change]:
-    """In peft the two stay one tensor, but for one that is in `modules_to_save`, which trains a copy."""
+    """Apply peft's rules to tied embeddings and head: they stay one tensor, unless `modules_to_save` trains a copy."""
     if config.ensure_weight_tying and any(change.down for change in pair.values()):
         raise unsupported("ensure_weight_tying and LoRA on its embeddings")
 
     def is_a_copy(name: str) -> bool:
         return not config.ensure_weight_tying and name.removesuffix(".weight").endswith(tuple(config.modules_to_save))
 
-    shared = next((it.replacement for name, it in pair.items() if it.replacement and not is_a_copy(name)), None)
+    shared = next(
+        (change.replacement for name, change in pair.items() if change.replacement and not is_a_copy(name)), None
+    )
     return {name: replace(change, replacement=change.replacement or shared) for name, change in pair.items()}
 
 

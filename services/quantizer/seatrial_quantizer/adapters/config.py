@@ -1,4 +1,4 @@
-"""An adapter's config, as peft saves it. A kind of adapter that we would run as something else is refused by name."""
+"""Reads an adapter's config as peft saves it, and refuses by name the variants that Seatrial cannot run faithfully."""
 
 import math
 import re
@@ -11,8 +11,8 @@ from seatrial_common.contract.manifest import ADAPTER_CONFIG
 from seatrial_common.errors import SubmissionError
 from seatrial_models.configs import Json
 
-_PLAIN_STARTS = (True, False, "gaussian", "eva", "orthogonal")
-"""The others, such as PiSSA and LoftQ, change the base before training."""
+_PLAIN_INITIALIZATIONS = (True, False, "gaussian", "eva", "orthogonal")
+"""The initializations that leave the base unchanged. Others, such as PiSSA and LoftQ, change it before training."""
 _UNSUPPORTED = (
     "alora_invocation_tokens",
     "layer_replication",
@@ -39,10 +39,13 @@ class AdapterConfig(Record):
     ensure_weight_tying: bool = False
 
     def scale_of(self, module: str, rank: int) -> float:
-        """The patterns are a stranger's regular expressions, so only a job may call this."""
+        """Return a module's LoRA scale.
+
+        Only a job may call this, since the patterns are untrusted regular expressions.
+        """
         try:
-            declared = _for(module, self.rank_pattern, self.r)
-            alpha = _for(module, self.alpha_pattern, self.lora_alpha)
+            declared = _pattern_value(module, self.rank_pattern, self.r)
+            alpha = _pattern_value(module, self.alpha_pattern, self.lora_alpha)
         except re.error as error:
             raise _invalid(f"a pattern is no regular expression: {error}") from None
         if declared != rank:
@@ -51,19 +54,19 @@ class AdapterConfig(Record):
 
 
 def read_config(saved: Json) -> AdapterConfig:
-    given = {key: value for key, value in saved.items() if value is not None}
-    if (kind := str(given.get("peft_type", "LORA"))[:64]).upper() != "LORA":
+    fields = {key: value for key, value in saved.items() if value is not None}
+    if (kind := str(fields.get("peft_type", "LORA"))[:64]).upper() != "LORA":
         raise unsupported(f"the kind {kind}")
-    if (task := str(given.get("task_type", "CAUSAL_LM"))[:64]).upper() != "CAUSAL_LM":
+    if (task := str(fields.get("task_type", "CAUSAL_LM"))[:64]).upper() != "CAUSAL_LM":
         message = f"The adapter was trained for {task}, and not for generating text."
         raise SubmissionError("not_causal_lm", message, "Submit a text-generation model.")
-    if (start := given.get("init_lora_weights", True)) not in _PLAIN_STARTS:
-        raise unsupported(f"init_lora_weights {str(start)[:64]}, which has changed its base")
-    for key, value in given.items():
+    if (initialization := fields.get("init_lora_weights", True)) not in _PLAIN_INITIALIZATIONS:
+        raise unsupported(f"init_lora_weights {str(initialization)[:64]}, which has changed its base")
+    for key, value in fields.items():
         if value and (key in _UNSUPPORTED or (_VARIANT.fullmatch(key) and key not in _HARMLESS)):
             raise unsupported(key[:64])
     try:
-        return AdapterConfig.model_validate(given)
+        return AdapterConfig.model_validate(fields)
     except ValidationError as error:
         raise _invalid(describe(error)) from None
 
@@ -73,8 +76,9 @@ def unsupported(what: str) -> SubmissionError:
     return SubmissionError("unsupported_adapter", f"Seatrial cannot run an adapter with {what}.", remedy)
 
 
-def _for(module: str, patterns: dict[str, int] | dict[str, float], usual: float) -> float:
-    return next((value for key, value in patterns.items() if re.match(rf"(.*\.)?({key})$", module)), usual)
+def _pattern_value(module: str, patterns: dict[str, int] | dict[str, float], default: float) -> float:
+    """Return the value of the first pattern that matches the module, or else the default."""
+    return next((value for key, value in patterns.items() if re.match(rf"(.*\.)?({key})$", module)), default)
 
 
 def _invalid(why: str) -> SubmissionError:

@@ -18,7 +18,7 @@ _TYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": "<u2"}
 
 
 def factors_of(adapter: Adapter, change: Change) -> tuple[Matrix, Matrix]:
-    """A and B, with the scale in B."""
+    """Return the LoRA matrices A and B of one change, with the scale multiplied into B."""
     assert change.down is not None
     assert change.up is not None
     down, up = (_read(adapter.files, each) for each in (change.down, change.up))
@@ -26,7 +26,10 @@ def factors_of(adapter: Adapter, change: Change) -> tuple[Matrix, Matrix]:
 
 
 def prefetched(adapter: Adapter) -> Adapter:
-    """For reading all of its hundreds of small tensors, which would each be a request."""
+    """Return the adapter with its weights in memory.
+
+    Its hundreds of small tensors would otherwise each be a request.
+    """
     return replace(adapter, files=_InMemory(adapter.files, adapter.weights))
 
 

@@ -21,9 +21,9 @@ from seatrial_quantizer.writing.destinations import open_destination
 from seatrial_quantizer.writing.outputs import as_json, write_file
 
 
-def store_adapter(order: QuantizeRequest, on_step: StepSink) -> QuantizeResult:
+def store_adapter(request: QuantizeRequest, on_step: StepSink) -> QuantizeResult:
     on_step(Step(message="Storing the adapter", phase="adapter"))
-    repo = inspect_repo(order).listed(list_pickle)
+    repo = inspect_repo(request).with_pickles_listed(list_pickle)
     assert repo.adapter is not None
     adapter = prefetched(repo.adapter)
     changes = repo.changes()
@@ -39,15 +39,17 @@ def store_adapter(order: QuantizeRequest, on_step: StepSink) -> QuantizeResult:
     contents = {ADAPTER_WEIGHTS: save(tensors), ADAPTER_CONFIG: as_json(config)}
     if repo.adapter.companions:
         contents |= {**fetch_companions(repo), CONFIG: as_json(without_code(text_settings(repo.config)))}
-    with open_destination(order.destination) as destination:
+    with open_destination(request.destination) as destination:
         files = {name: write_file(destination, name, data) for name, data in contents.items()}
-        destination.settle()
-        refuse_changed(repo, order)
-        made = {**repo.origin, "profile": Profile.NONE, "group_size": None}
-        write_file(destination, MANIFEST_NAME, as_json(Manifest.model_validate({**made, "files": files}).model_dump()))
+        destination.flush()
+        refuse_changed(repo, request)
+        provenance = {**repo.origin, "profile": Profile.NONE, "group_size": None}
+        write_file(
+            destination, MANIFEST_NAME, as_json(Manifest.model_validate({**provenance, "files": files}).model_dump())
+        )
     sizes = {"source_bytes": adapter.files.size(adapter.weights), "bytes": files[ADAPTER_WEIGHTS].size}
-    return QuantizeResult.model_validate({"artifact_uri": destination.uri, **made, **sizes})
+    return QuantizeResult.model_validate({"artifact_uri": destination.uri, **provenance, **sizes})
 
 
 if __name__ == "__main__":
-    run_as_job("adapter-job", QuantizeRequest, lambda order: store_adapter(order, report_step))
+    run_as_job("adapter-job", QuantizeRequest, lambda request: store_adapter(request, report_step))

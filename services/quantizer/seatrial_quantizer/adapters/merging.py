@@ -17,11 +17,14 @@ from seatrial_quantizer.preflight.headers import CONNECTIONS, ITEM_BYTES, Stored
 
 
 def tensors_of(adapter: Adapter, change: Change) -> tuple[Tensor, Tensor]:
+    """Return the LoRA matrices A and B of one change as torch tensors."""
     down, up = factors_of(adapter, change)
     return torch.from_numpy(down), torch.from_numpy(up)
 
 
-class Merging(Files):
+class MergedFiles(Files):
+    """The base's files, plus one virtual file for each changed tensor, which is computed as it is read."""
+
     def __init__(self, base: Files, adapter: Adapter, changes: Mapping[str, Change]) -> None:
         self._base = base
         self._adapter = adapter
@@ -29,8 +32,10 @@ class Merging(Files):
         self._reading_factors = threading.Lock()
         # Each lies in a file of its own.
         self.tensors = {
-            name: StoredTensor(name, f"{it.base.file}#{name}", 0, it.base.dtype, it.shape, computed_from=it.base)
-            for name, it in changes.items()
+            name: StoredTensor(
+                name, f"{change.base.file}#{name}", 0, change.base.dtype, change.shape, computed_from=change.base
+            )
+            for name, change in changes.items()
         }
         self._changes = {self.tensors[name].file: change for name, change in changes.items()}
 

@@ -1,4 +1,4 @@
-"""How far an artifact's predictions are from its source's, on text that calibration never sees."""
+"""Measures how far an artifact's predictions are from its source's, on text that calibration never sees."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -22,11 +22,11 @@ from seatrial_quantizer.blockwise.forward import (
     Forward,
     Runner,
     copy_rows,
+    forward_pass_errors,
     replaced_forward,
-    running_errors,
     windows,
 )
-from seatrial_quantizer.blockwise.products import QuantizingInputs, quantized_weights
+from seatrial_quantizer.blockwise.products import InputQuantizer, quantized_weights
 from seatrial_quantizer.preflight.checkpoint import read
 from seatrial_quantizer.preflight.headers import read_headers
 from seatrial_quantizer.preflight.plan import Entry, Plan
@@ -34,7 +34,7 @@ from seatrial_quantizer.preflight.plan import Entry, Plan
 _CODE = "cannot_measure"
 _REMEDY = "Submit a model of another architecture, or without a fidelity gate."
 _LARGEST_LOSS = 700
-"""Beyond it, a perplexity is no float."""
+"""The cap on a loss, beyond which its perplexity would overflow a float."""
 
 
 def held_out_windows(tokenizer: PreTrainedTokenizerBase, plan: Plan) -> Tensor:
@@ -49,15 +49,18 @@ def measure(
     on_step: StepSink,
     unmerged: Mapping[str, tuple[Tensor, Tensor]] | None = None,
 ) -> FidelityResult:
-    """`unmerged` has an adapter's A and B by the name of the weight, and is added to both sides."""
+    """Compare the source's and the artifact's next-token predictions on the token sequences `ids`.
+
+    `unmerged` has an adapter's A and B by the name of the weight, and is added to both models.
+    """
     totals = torch.zeros(4, dtype=torch.float64)
     with_activations = any(entry.scheme and entry.scheme.quantizes_inputs for entry in plan.entries)
 
     def as_served(block: str, forward: Forward, *args: Any, **kwargs: Any) -> Any:
-        with QuantizingInputs(quantized_weights(plan, block)):
+        with InputQuantizer(quantized_weights(plan, block)):
             return forward(*args, **kwargs)
 
-    with running_errors(_CODE, _REMEDY), torch.no_grad():
+    with forward_pass_errors(_CODE, _REMEDY), torch.no_grad():
         fills = (lambda entry, target: copy_rows(plan.source, entry.stored, target), _from_artifact(artifact))
         outputs = []
         for done, fill in enumerate(fills):
@@ -66,12 +69,14 @@ def measure(
             in_block = (lambda block: partial(as_served, block)) if done and with_activations else None
             outputs.append(runner.hidden_states(ids, in_block))
         # The head is never quantized, so the artifact's serves both.
-        for following, (theirs, ours) in zip(
+        for next_tokens, (source_log_probs, artifact_log_probs) in zip(
             ids[:, 1:, None].to(device), _predictions(runner, ids, outputs), strict=True
         ):
-            divergence = torch.nn.functional.kl_div(ours, theirs, reduction="sum", log_target=True)
-            agreeing = (theirs.argmax(-1) == ours.argmax(-1)).sum()
-            losses = [-each.gather(-1, following).sum() for each in (theirs, ours)]
+            divergence = torch.nn.functional.kl_div(
+                artifact_log_probs, source_log_probs, reduction="sum", log_target=True
+            )
+            agreeing = (source_log_probs.argmax(-1) == artifact_log_probs.argmax(-1)).sum()
+            losses = [-each.gather(-1, next_tokens).sum() for each in (source_log_probs, artifact_log_probs)]
             totals += torch.stack([divergence, agreeing, *losses]).cpu()
     if not totals.isfinite().all():
         raise SubmissionError(_CODE, "The model's predictions are not finite.", "Submit another checkpoint.")
@@ -88,13 +93,13 @@ def measure(
 
 
 def _predictions(runner: Runner, ids: Tensor, outputs: list[Any]) -> Iterator[list[Tensor]]:
-    """Log-probabilities a sequence at a time, through the model's own forward, which may scale or cap its logits."""
+    """Yield each sequence's log-probabilities, from the model's own forward, which may scale or cap logits."""
     model = runner.model
     decoder = runner.model.get_decoder()
 
     def predict(output: Any, row: int) -> Tensor:
-        known = replace(output, last_hidden_state=output.last_hidden_state[row : row + 1])
-        with replaced_forward(decoder, lambda *_, **__: known):
+        row_output = replace(output, last_hidden_state=output.last_hidden_state[row : row + 1])
+        with replaced_forward(decoder, lambda *_, **__: row_output):
             logits: Tensor = model(input_ids=ids[row : row + 1].to(runner.device), use_cache=False).logits
         return logits[0, :-1].log_softmax(-1)
 
@@ -107,6 +112,8 @@ def _predictions(runner: Runner, ids: Tensor, outputs: list[Any]) -> Iterator[li
 
 
 def _adapted(fill: Fill, factors: Mapping[str, tuple[Tensor, Tensor]]) -> Fill:
+    """Wrap a fill function so that it adds an unmerged adapter to each weight."""
+
     def adapted(entry: Entry, target: Tensor) -> None:
         fill(entry, target)
         if entry.slot.name in factors:
@@ -117,6 +124,7 @@ def _adapted(fill: Fill, factors: Mapping[str, tuple[Tensor, Tensor]]) -> Fill:
 
 
 def _from_artifact(artifact: Files) -> Fill:
+    """Return a fill function that reads and dequantizes the artifact's weights."""
     stored = read_headers(artifact, sorted(name for name in artifact.names if name.endswith(".safetensors")))
 
     def fill(entry: Entry, target: Tensor) -> None:

@@ -1,4 +1,4 @@
-"""Runs transformers' own forward pass on a skeleton, whose weights are there only while their module runs."""
+"""Runs transformers' forward pass on a model without weights, loading each module's weights only while it runs."""
 
 import math
 from collections import defaultdict
@@ -24,19 +24,19 @@ Fill = Callable[[Entry, Tensor], None]
 """Writes an entry's values into a float tensor of its shape."""
 Forward = Callable[..., Any]
 
-CHARACTERS_A_TOKEN = 16
-"""More than any text has."""
+MAX_CHARACTERS_PER_TOKEN = 16
+"""An upper bound on a text's average number of characters per token."""
 
 
 def windows(text: str, tokenizer: PreTrainedTokenizerBase, model: PreTrainedModel, tokens: int) -> Tensor:
-    """Sequences of one length, spread evenly over the text, each after whatever the tokenizer opens a text with."""
-    limit = CHARACTERS_A_TOKEN * tokens  # Of a longer text, only evenly spread stretches are worth tokenizing.
+    """Return token sequences of equal length, spread evenly over the text. Each starts with any BOS token."""
+    limit = MAX_CHARACTERS_PER_TOKEN * tokens  # Of a longer text, only evenly spread stretches are worth tokenizing.
     if len(text) > limit:
         stride = len(text) * 4096 // limit
         text = "\n\n".join(text[start : start + 4096] for start in range(0, len(text), stride))
-    known = model.get_input_embeddings().weight.shape[0]  # type: ignore[index]
-    ids = [each for each in tokenizer.encode(text, add_special_tokens=False, verbose=False) if each < known]
-    opening = [each for each in tokenizer.encode("a")[:1] if each == tokenizer.bos_token_id and each < known]
+    vocabulary_size = model.get_input_embeddings().weight.shape[0]  # type: ignore[index]
+    ids = [each for each in tokenizer.encode(text, add_special_tokens=False, verbose=False) if each < vocabulary_size]
+    opening = [each for each in tokenizer.encode("a")[:1] if each == tokenizer.bos_token_id and each < vocabulary_size]
     length = min(min(WINDOW, context_of(model.config.to_dict()) or WINDOW) - len(opening), len(ids))
     if length < 2:
         raise SubmissionError("invalid_tokenizer", "The tokenizer makes no tokens of plain text.", "Save it again.")
@@ -46,13 +46,16 @@ def windows(text: str, tokenizer: PreTrainedTokenizerBase, model: PreTrainedMode
 
 
 def blocks_of(model: PreTrainedModel) -> dict[str, nn.Module]:
-    """The members of the list that has the most parameters."""
+    """Return a model's transformer blocks by name. They are the module list that has the most parameters."""
     lists = [(name, each) for name, each in model.named_modules() if isinstance(each, nn.ModuleList)]
-    name, blocks = max(lists, key=lambda it: sum(p.numel() for p in it[1].parameters()), default=("", nn.ModuleList()))
+    name, blocks = max(
+        lists, key=lambda pair: sum(p.numel() for p in pair[1].parameters()), default=("", nn.ModuleList())
+    )
     return {f"{name}.{index}": block for index, block in enumerate(blocks)}
 
 
 def copy_rows(source: Files, stored: StoredTensor, target: Tensor) -> None:
+    """Copy a stored tensor into `target`, a slice at a time."""
     flat = target.view(-1)
     size = stored.size // max(1, target.numel())
 
@@ -67,7 +70,7 @@ def copy_rows(source: Files, stored: StoredTensor, target: Tensor) -> None:
 
 
 def rows_of(model: nn.Module, entry: Entry) -> Tensor:
-    """The part of the loaded model that an entry is."""
+    """Return the part of the loaded model's parameter that an entry stands for."""
     owner, _, name = entry.slot.parameter.rpartition(".")
     return _part_of(getattr(model.get_submodule(owner), name).data, entry)
 
@@ -79,7 +82,7 @@ def _part_of(tensor: Tensor, entry: Entry) -> Tensor:
 
 @contextmanager
 def replaced_forward(module: nn.Module, wrapper: Forward) -> Iterator[None]:
-    """The wrapper gets the forward that it replaces as its first argument."""
+    """Replace a module's forward with a wrapper, which gets the original forward as its first argument."""
     before = module.forward
     module.forward = partial(wrapper, before)
     try:
@@ -89,7 +92,8 @@ def replaced_forward(module: nn.Module, wrapper: Forward) -> Iterator[None]:
 
 
 @contextmanager
-def running_errors(code: str, remedy: str) -> Iterator[None]:
+def forward_pass_errors(code: str, remedy: str) -> Iterator[None]:
+    """Translate a failure of the forward pass into an error with that code and remedy."""
     try:
         yield
     except torch.OutOfMemoryError as error:
@@ -104,7 +108,7 @@ def running_errors(code: str, remedy: str) -> Iterator[None]:
 
 
 class Runner:
-    """Everything is computed in float32."""
+    """Runs a plan's model in float32, with one block's weights in memory at a time."""
 
     def __init__(self, plan: Plan, device: torch.device, fill: Fill, threads: int = 1) -> None:
         """With one thread, a block's tensors are filled in the order in which the source stores them."""
@@ -119,7 +123,7 @@ class Runner:
         self._compute_buffers()
 
     def hidden_states(self, ids: Tensor, in_block: Callable[[str], Forward] | None = None) -> Any:
-        """The decoder's output. `in_block` wraps each block's forward."""
+        """Run the decoder and return its output. `in_block` gives a wrapper for each block's forward."""
 
         def loaded(name: str, deep: bool, forward: Forward, *args: Any, **kwargs: Any) -> Any:
             with self.holding(name, deep):
@@ -134,15 +138,16 @@ class Runner:
 
     @contextmanager
     def holding(self, name: str, deep: bool = True) -> Iterator[None]:
+        """Load a module's weights for the duration of the context. With `deep`, its children's are loaded too."""
         module = self.model.get_submodule(name)
         tied = self.model.all_tied_weights_keys
-        absent = {own: each for own, each in module.state_dict(keep_vars=True).items() if deep or "." not in own}
+        placeholders = {key: each for key, each in module.state_dict(keep_vars=True).items() if deep or "." not in key}
         try:
             jobs = []
-            for own, meta in absent.items():
+            for key, meta in placeholders.items():
                 values = torch.empty(meta.shape, dtype=torch.float32 if meta.is_floating_point() else meta.dtype)
-                _place(module, own, values := values.to(self.device))
-                full = f"{name}.{own}".lstrip(".")
+                _place(module, key, values := values.to(self.device))
+                full = f"{name}.{key}".lstrip(".")
                 for entry in self._entries[full if full in self._entries else tied[full]]:
                     jobs.append((entry, _part_of(values, entry)))
             jobs.sort(key=lambda job: (job[0].stored.position, job[0].stored.offset))
@@ -151,11 +156,11 @@ class Runner:
             del jobs, values
             yield
         finally:
-            for own, meta in absent.items():
-                _place(module, own, meta)
+            for key, meta in placeholders.items():
+                _place(module, key, meta)
 
     def _compute_buffers(self) -> None:
-        """Such as rotary frequencies, which no checkpoint has. `from_pretrained` gets them in the same way."""
+        """Compute the buffers that no checkpoint has, such as rotary frequencies, as `from_pretrained` does."""
         saved = self.model.state_dict().keys()
         for name, buffer in list(self.model.named_buffers(remove_duplicate=False)):
             if buffer.is_meta and name not in saved:
@@ -164,7 +169,7 @@ class Runner:
 
 
 def _place(root: nn.Module, name: str, tensor: Tensor) -> None:
-    owner, _, own = name.rpartition(".")
+    owner, _, attribute = name.rpartition(".")
     module = root.get_submodule(owner)
-    is_parameter = isinstance(getattr(module, own), nn.Parameter) and not isinstance(tensor, nn.Parameter)
-    setattr(module, own, nn.Parameter(tensor, requires_grad=False) if is_parameter else tensor)
+    is_parameter = isinstance(getattr(module, attribute), nn.Parameter) and not isinstance(tensor, nn.Parameter)
+    setattr(module, attribute, nn.Parameter(tensor, requires_grad=False) if is_parameter else tensor)

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from seatrial_models import fp4
-from seatrial_models.schemes import Scheme, storable
+from seatrial_models.schemes import Scheme, storable_scale
 
 # As shares of the mean squared input. Both are large, since a short text must not be fitted too well.
 _DAMPING = 0.2
@@ -28,6 +28,8 @@ _CACHED_VALUES = 2**17
 
 @dataclass(frozen=True)
 class Solution:
+    """A quantized weight: its rounded values, with a scale and a zero point for each group."""
+
     values: Tensor
     """`[N, K]` integers, less the zero points."""
     scale: Tensor
@@ -40,8 +42,8 @@ class Solution:
         return map(Solution, self.values.split(rows), self.scale.split(rows), self.zero.split(rows))
 
 
-class Inputs:
-    """What a layer is fed, as `[tokens, K]`. Layers with the same inputs share one."""
+class InputStatistics:
+    """A layer's `[tokens, K]` inputs and the factors of their Hessian. Layers with the same inputs share one."""
 
     def __init__(self, inputs: Tensor) -> None:
         self.inputs = inputs
@@ -53,23 +55,25 @@ class Inputs:
         backwards = self.order.flip(0)
         factor = torch.linalg.cholesky(hessian.index_select(0, backwards).index_select(1, backwards)).flip(0, 1)
         self.cost = torch.empty_like(factor[0]).index_copy_(0, self.order, factor.diagonal().square())
-        """Of an error in each column, once the later columns have made up for it."""
+        """The cost of an error in each column, once the later columns have made up for it."""
         self.feedback = factor.div_(factor.diagonal().clone())
         hessian.diagonal().add_((_RIDGE - _DAMPING) * unit)
         self._ridged = torch.linalg.cholesky(hessian)
         self._ridge = _RIDGE * unit
 
-    def refit(self, weight: Tensor, wanted: Tensor) -> Tensor:
-        """The weight near this one that comes closest to the wanted outputs, by ridge regression."""
-        return torch.cholesky_solve(torch.addmm(weight, wanted.T, self.inputs, beta=self._ridge).T, self._ridged).T
+    def refit(self, weight: Tensor, target_outputs: Tensor) -> Tensor:
+        """Return the weight near this one that comes closest to the target outputs, by ridge regression."""
+        return torch.cholesky_solve(
+            torch.addmm(weight, target_outputs.T, self.inputs, beta=self._ridge).T, self._ridged
+        ).T
 
-    def translation(self, theirs: Tensor) -> Tensor:
-        """Times this, any weight is refitted to give what it gives from those inputs."""
-        return self.refit(torch.eye(theirs.shape[1], device=theirs.device), theirs)
+    def translation(self, source_inputs: Tensor) -> Tensor:
+        """Return the matrix that refits any weight to give, from these inputs, what it gives from the source's."""
+        return self.refit(torch.eye(source_inputs.shape[1], device=source_inputs.device), source_inputs)
 
 
 def _gram(inputs: Tensor) -> Tensor:
-    """`inputs.T @ inputs`. It is symmetric, so little more than half is computed."""
+    """Return `inputs.T @ inputs`. It is symmetric, so little more than half is computed."""
     width = inputs.shape[1]
     gram = inputs.new_empty(width, width)
     step = max(_BAND, width // 8)
@@ -80,17 +84,18 @@ def _gram(inputs: Tensor) -> Tensor:
     return gram
 
 
-def solve(weight: Tensor, seen: Inputs, scheme: Scheme, dtype: torch.dtype) -> Solution:
+def solve(weight: Tensor, statistics: InputStatistics, scheme: Scheme, dtype: torch.dtype) -> Solution:
+    """Quantize a weight: search for each group's scale, and then round the columns with error feedback."""
     size = scheme.group_size or weight.shape[1]
     groups = weight.reshape(len(weight), -1, size)
-    cost = seen.cost.view(-1, size) / seen.cost.mean()
+    cost = statistics.cost.view(-1, size) / statistics.cost.mean()
     step = len(weight) if weight.is_cuda else max(1, _CACHED_VALUES // weight.shape[1])
     scale, zero = map(torch.cat, zip(*(_search(part, cost, scheme, dtype) for part in groups.split(step)), strict=True))
-    return Solution(_round_in_turn(weight, seen, scale, zero, scheme), scale, zero)
+    return Solution(_round_columns(weight, statistics, scale, zero, scheme), scale, zero)
 
 
 def _candidates(groups: Tensor, scheme: Scheme) -> Iterator[tuple[Tensor, Tensor | None]]:
-    """Scales from a little wider than the group to one that clips it, each with where its lowest level lies."""
+    """Yield scales from a little wider than each group to one that clips it, with where the lowest level lies."""
     least, most = scheme.levels
     low = groups.amin(-1, keepdim=True).clamp_(max=0)
     high = groups.amax(-1, keepdim=True).clamp_(min=0)
@@ -107,12 +112,13 @@ def _candidates(groups: Tensor, scheme: Scheme) -> Iterator[tuple[Tensor, Tensor
 
 
 def _search(groups: Tensor, cost: Tensor, scheme: Scheme, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    """Return the scale and the zero point that give each group the least weighted error."""
     least, most = scheme.levels
     scales = []
     zeros = []
     errors = []
     for exact, lowest in _candidates(groups, scheme):
-        scale = fp4.round_scales(exact) if scheme.is_fp4 else storable(exact, dtype)
+        scale = fp4.round_scales(exact) if scheme.is_fp4 else storable_scale(exact, dtype)
         zero = torch.zeros_like(scale) if lowest is None else (least - lowest / scale).round_().clamp_(least, most)
         steps = groups / scale if lowest is None else torch.addcdiv(zero, groups, scale)
         nearest = fp4.round_(steps.clone()) if scheme.is_fp4 else steps.round().clamp_(least, most)
@@ -124,24 +130,24 @@ def _search(groups: Tensor, cost: Tensor, scheme: Scheme, dtype: torch.dtype) ->
     return torch.cat(scales, -1).gather(-1, best)[..., 0], torch.cat(zeros, -1).gather(-1, best)[..., 0]
 
 
-def _round_in_turn(weight: Tensor, seen: Inputs, scale: Tensor, zero: Tensor, scheme: Scheme) -> Tensor:
-    """Rounds each column toward what makes up for the errors of those before it."""
+def _round_columns(weight: Tensor, statistics: InputStatistics, scale: Tensor, zero: Tensor, scheme: Scheme) -> Tensor:
+    """Round the columns in sequence, each toward what makes up for the errors of those before it."""
     least, most = scheme.levels
     round_: Callable[[Tensor], Tensor] = fp4.round_ if scheme.is_fp4 else Tensor.round_
-    columns = weight.T[seen.order]
-    group = seen.order // (weight.shape[1] // scale.shape[1])
+    columns = weight.T[statistics.order]
+    group = statistics.order // (weight.shape[1] // scale.shape[1])
     values = torch.empty_like(columns)
     errors = torch.zeros_like(columns)
     for first in range(0, len(columns), _COLUMNS):
         batch = slice(first, first + _COLUMNS)
-        aims = torch.addmm(columns[batch], seen.feedback[:first, batch].T, errors[:first])
+        aims = torch.addmm(columns[batch], statistics.feedback[:first, batch].T, errors[:first])
         steps = scale.T[group[batch]]
         zeros = zero.T[group[batch]]
         recent = errors[batch].T
-        each = (aims, seen.feedback[batch, batch].T.contiguous(), steps, least - zeros, most - zeros)
+        each = (aims, statistics.feedback[batch, batch].T.contiguous(), steps, least - zeros, most - zeros)
         for aim, shares, step, low, high, column, value, error in zip(
             *each, columns[batch], values[batch], errors[batch], strict=True
         ):
             torch.clamp(round_(aim.addmv_(recent, shares).div_(step)), low, high, out=value)
             torch.addcmul(column, value, step, value=-1, out=error)
-    return torch.empty_like(values).index_copy_(0, seen.order, values).T.contiguous()
+    return torch.empty_like(values).index_copy_(0, statistics.order, values).T.contiguous()

@@ -1,10 +1,10 @@
-"""The fidelity job: a `QuantizeRequest` whose destination holds the artifact already, and a `FidelityResult`."""
+"""The fidelity job, which measures the artifact at a `QuantizeRequest`'s destination and reports a `FidelityResult`."""
 
 from seatrial_common.contract.results import FidelityResult
 from seatrial_common.process.reports import report_step, run_as_job
 from seatrial_common.settings import StoreSettings, load
 from seatrial_common.storage.store import Store
-from seatrial_models.bucket import Stored
+from seatrial_models.bucket import S3Files
 from seatrial_models.loading import choose_device
 from seatrial_quantizer.adapters.factors import prefetched
 from seatrial_quantizer.adapters.merging import tensors_of
@@ -17,17 +17,17 @@ from seatrial_quantizer.request import QuantizeRequest
 from seatrial_quantizer.writing.uploads import TRIES
 
 
-def measure_artifact(order: QuantizeRequest) -> FidelityResult:
-    repo = inspect_repo(order).listed(read_pickle)
-    refuse_changed(repo, order)
-    plan = make_plan(repo, order)
-    artifact = Stored(Store(load(StoreSettings), TRIES), order.destination)
+def measure_artifact(request: QuantizeRequest) -> FidelityResult:
+    repo = inspect_repo(request).with_pickles_listed(read_pickle)
+    refuse_changed(repo, request)
+    plan = make_plan(repo, request)
+    artifact = S3Files(Store(load(StoreSettings), TRIES), request.destination)
     ids = held_out_windows(open_tokenizer(plan.config, fetch_companions(repo)), plan)
     unmerged = {}
-    if repo.adapter and not order.merge_adapter:
+    if repo.adapter and not request.merge_adapter:
         adapter = prefetched(repo.adapter)
         unmerged = {name: tensors_of(adapter, change) for name, change in repo.changes().items()}
-    return measure(artifact, plan, ids, choose_device(order.device), report_step, unmerged)
+    return measure(artifact, plan, ids, choose_device(request.device), report_step, unmerged)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Steps into the matrix products of a block as it runs."""
+"""Intercepts the matrix products of a block as it runs."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -13,13 +13,13 @@ from seatrial_quantizer.preflight.plan import Entry, Plan
 
 
 def quantized_weights(plan: Plan, block: str) -> dict[Entry, Tensor]:
-    """Of a block that is loaded."""
-    own = (entry for entry in plan.entries if entry.scheme and entry.slot.parameter.startswith(f"{block}."))
-    return {entry: rows_of(plan.model, entry) for entry in own}
+    """Return the weights of a loaded block that the plan quantizes."""
+    entries = (entry for entry in plan.entries if entry.scheme and entry.slot.parameter.startswith(f"{block}."))
+    return {entry: rows_of(plan.model, entry) for entry in entries}
 
 
-class Intercepting(TorchFunctionMode):
-    """Sees every `linear` over the block's weights, whether a module calls it or a loop over stacked experts does."""
+class LinearInterceptor(TorchFunctionMode):
+    """Passes each `linear` over these weights to `_linear`, whether a module or a loop over experts calls it."""
 
     def __init__(self, weights: Mapping[Entry, Tensor]) -> None:
         super().__init__()
@@ -31,15 +31,17 @@ class Intercepting(TorchFunctionMode):
             size = args[1].nbytes
             if entries := [entry for entry, rows in self._weights.items() if 0 <= rows.data_ptr() - first < size]:
                 bias = args[2] if len(args) > 2 else (kwargs or {}).get("bias")
-                output = self._product(entries, args[0], args[1])
+                output = self._linear(entries, args[0], args[1])
                 return output if bias is None else output + bias
         return func(*args, **(kwargs or {}))
 
-    def _product(self, entries: list[Entry], inputs: Tensor, weight: Tensor) -> Tensor:
+    def _linear(self, entries: list[Entry], inputs: Tensor, weight: Tensor) -> Tensor:
         raise NotImplementedError
 
 
-class QuantizingInputs(Intercepting):
-    def _product(self, entries: list[Entry], inputs: Tensor, weight: Tensor) -> Tensor:
+class InputQuantizer(LinearInterceptor):
+    """Quantizes each layer's inputs, as the serving kernel does."""
+
+    def _linear(self, entries: list[Entry], inputs: Tensor, weight: Tensor) -> Tensor:
         assert entries[0].scheme is not None
         return linear(quantized_inputs(inputs, entries[0].scheme), weight)

@@ -1,1 +1,1 @@
-"""Learns all that a repo shows without its weights, and refuses what cannot work."""
+"""Checks a repo before its weights are downloaded, refuses what cannot work, and plans the quantization."""

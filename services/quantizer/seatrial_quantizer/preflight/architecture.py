@@ -1,4 +1,4 @@
-"""What transformers says a model is made of, and under which names its tensors are saved."""
+"""Asks transformers which tensors a model has, and under which names they are saved."""
 
 from dataclasses import dataclass
 
@@ -19,13 +19,13 @@ _SHARED_WITH_TOWER = ("bos_token_id", "eos_token_id", "pad_token_id", "dtype", "
 _IN_VLLM = {"Gemma4UnifiedForCausalLM": "Gemma4ForCausalLM"}
 """Classes that vLLM has under another name."""
 _NEVER_FUSED = ("o_proj", "out_proj", "down_proj", "dense")
-_TEXT_TWINS = {"qwen3_vl_text": "qwen3"}
+_TEXT_EQUIVALENTS = {"qwen3_vl_text": "qwen3"}
 """Towers that have no causal class. On text, their rotary positions in three dimensions are the twin's in one."""
 
 
 @dataclass(frozen=True)
 class Slot:
-    """One saved tensor."""
+    """A tensor that the architecture expects a checkpoint to have."""
 
     name: str
     shape: tuple[int, ...]
@@ -36,21 +36,21 @@ class Slot:
 
     @property
     def fusion(self) -> tuple[str, int]:
-        """The same for layers that vLLM may run as one, such as queries, keys and values."""
+        """A key that is equal for layers that vLLM may fuse into one, such as queries, keys and values."""
         parent, _, layer = self.name.removesuffix(".weight").rpartition(".")
         return (self.name if layer in _NEVER_FUSED else parent), self.shape[-1]
 
 
 def text_config(saved: Json) -> Json:
-    """The artifact's config: the saved one, or that of a wrapper's text tower as a model of its own."""
+    """Return the artifact's config: the saved one, or for a multimodal model that of its text tower alone."""
     saved = without_code(saved) if saved.get("model_type") in CONFIG_MAPPING.keys() else saved  # noqa: SIM118
-    whole = build_config(saved)
-    if text_settings(saved) is saved or whole.is_encoder_decoder:
+    full_config = build_config(saved)
+    if text_settings(saved) is saved or full_config.is_encoder_decoder:
         return _with_class_name(saved)
-    tower = whole.get_text_config()
+    tower = full_config.get_text_config()
     config = {**text_settings(saved), "model_type": tower.model_type, "architectures": None}
     config |= {key: saved[key] for key in _SHARED_WITH_TOWER if saved.get(key) is not None}
-    if twin := _TEXT_TWINS.get(tower.model_type):
+    if twin := _TEXT_EQUIVALENTS.get(tower.model_type):
         rope = {key: value for key, value in tower.rope_parameters.items() if not key.startswith("mrope")}
         config |= {
             "model_type": twin,
@@ -62,13 +62,13 @@ def text_config(saved: Json) -> Json:
 
 
 def _with_class_name(config: Json) -> Json:
-    """transformers goes by the model type, and vLLM by `architectures`, which may be missing, or name a wrapper."""
+    """Set `architectures`, which vLLM goes by, to the causal class. A config may omit it, or name a wrapper."""
     built = causal_class(build_config(config)).__name__
     return {**config, "architectures": [_IN_VLLM.get(built, built)]}
 
 
 def skeleton(saved: Json) -> PreTrainedModel:
-    """The model with no memory behind its tensors."""
+    """Build the model on the meta device, with no memory behind its tensors."""
     config = build_config(saved)
     kind = causal_class(config)
     config._experts_implementation = "eager"
@@ -81,7 +81,7 @@ def skeleton(saved: Json) -> PreTrainedModel:
 
 
 def slots_of(model: PreTrainedModel) -> list[Slot]:
-    """In the model's own order, under the names that `save_pretrained` gives and vLLM expects."""
+    """Return a model's tensors in its own order, under the names that `save_pretrained` gives and vLLM expects."""
     state = model.state_dict()
     if revert_weight_conversion(model, state).keys() == state.keys():
         return [Slot(name, tuple(tensor.shape), name) for name, tensor in state.items()]
@@ -96,7 +96,7 @@ def slots_of(model: PreTrainedModel) -> list[Slot]:
 
 
 def _experts(model: PreTrainedModel, parameter: str, stack: torch.Tensor, saved: dict[str, torch.Tensor]) -> list[Slot]:
-    """Saves a stack of row numbers, to see which rows go into which tensor."""
+    """Return a slot for each expert in a stacked parameter. Saving a stack of row numbers shows which rows go where."""
     if stack.ndim == 3 and all(each.ndim == 2 and each.shape[1] == stack.shape[2] for each in saved.values()):
         numbers = torch.arange(stack.shape[0] * stack.shape[1]).view(*stack.shape[:2], 1)
         rows = {name: each.flatten() for name, each in revert_weight_conversion(model, {parameter: numbers}).items()}
@@ -111,29 +111,31 @@ def _experts(model: PreTrainedModel, parameter: str, stack: torch.Tensor, saved:
 
 
 def projections(model: PreTrainedModel) -> tuple[set[str], set[str]]:
-    """The parameters that a profile is meant for, and among them those that the format's readers cannot unpack."""
+    """Return the parameters that a profile should quantize, and those among them that no reader could then unpack."""
     head = model.get_output_embeddings()
     routers = routers_of(model)
-    meant = set()
+    quantizable = set()
     unreadable = set()
     for name, module in model.named_modules():
         if isinstance(module, nn.Linear | Conv1D) and module is not head and name not in routers:
-            meant.add(f"{name}.weight")
+            quantizable.add(f"{name}.weight")
             if isinstance(module, Conv1D):  # What GPT-2 is built of.
                 unreadable.add(f"{name}.weight")
         elif name.endswith("experts"):
-            meant |= {f"{name}.{own}" for own, stack in module.named_parameters(recurse=False) if stack.ndim == 3}
-    return meant, unreadable
+            quantizable |= {
+                f"{name}.{parameter}" for parameter, stack in module.named_parameters(recurse=False) if stack.ndim == 3
+            }
+    return quantizable, unreadable
 
 
-def has_experts_read_apart(model: PreTrainedModel) -> bool:
-    """Once a config names compressed-tensors, transformers looks for each of Llama 4's experts by itself."""
+def loads_experts_separately(model: PreTrainedModel) -> bool:
+    """Return whether transformers looks for each expert separately once the model is quantized, as for Llama 4."""
     patches = (MODULES_TO_PATCH_FOR_QUANTIZATION.get(type(module).__name__) for module in model.modules())
     return any("compressed-tensors" in str(patch["quantization_methods"]) for patch in patches if patch)
 
 
 def routers_of(model: PreTrainedModel) -> set[str]:
-    """The layers beside a set of experts that give one number for each expert, or one for a shared expert."""
+    """Return the layers beside a set of experts that give one number for each expert, or one for a shared expert."""
     routers = set()
     for name, module in model.named_modules():
         if experts := getattr(module, "experts", None):

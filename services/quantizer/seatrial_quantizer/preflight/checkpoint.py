@@ -32,7 +32,10 @@ SLICE_BYTES = 8 * 2**20
 
 
 def slices(tensor: StoredTensor, multiple: int = 8) -> Iterator[StoredTensor]:
-    """All but the last slice of a matrix have a multiple of so many rows. Zero points are packed by eights."""
+    """Split a tensor into slices of rows. All but the last have a multiple of `multiple` rows.
+
+    The default is 8 because zero points are packed by eights.
+    """
     if tensor.size <= SLICE_BYTES or tensor.strides:
         yield tensor
         return
@@ -45,12 +48,12 @@ def slices(tensor: StoredTensor, multiple: int = 8) -> Iterator[StoredTensor]:
 
 
 def view(tensor: StoredTensor, data: bytearray, start: int) -> Tensor:
-    """The tensor within `data`, which begins at byte `start` of its file."""
+    """Return the tensor within `data`, which begins at byte `start` of its file."""
     if not tensor.size:
         return torch.empty(tensor.shape, dtype=DTYPES[tensor.dtype])
-    own = memoryview(data)[tensor.offset - start : tensor.end - start]
+    buffer = memoryview(data)[tensor.offset - start : tensor.end - start]
     aligned = (tensor.offset - start) % DTYPES[tensor.dtype].itemsize == 0
-    flat = torch.frombuffer(own if aligned else bytearray(own), dtype=DTYPES[tensor.dtype])
+    flat = torch.frombuffer(buffer if aligned else bytearray(buffer), dtype=DTYPES[tensor.dtype])
     return flat.as_strided(tensor.shape, tensor.strides).contiguous() if tensor.strides else flat.view(tensor.shape)
 
 

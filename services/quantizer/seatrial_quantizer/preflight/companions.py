@@ -13,17 +13,17 @@ _TEMPLATES = {"chat_template.jinja", "chat_template.json"}
 
 
 def fetch_companions(repo: Repo) -> dict[str, bytes]:
-    """An adapter's own tokenizer, and its own template, each take the place of its base's."""
-    own = _fetch(repo.adapter.files, repo.adapter.companions) if repo.adapter else {}
-    settings = parse_json(_SETTINGS, own[_SETTINGS]) if _SETTINGS in own else {}
-    replaced = set(own)
+    """Return the companion files by name. An adapter's tokenizer and its template each replace those of its base."""
+    from_adapter = _fetch(repo.adapter.files, repo.adapter.companions) if repo.adapter else {}
+    settings = parse_json(_SETTINGS, from_adapter[_SETTINGS]) if _SETTINGS in from_adapter else {}
+    replaced = set(from_adapter)
     if settings.get("chat_template") or not replaced.isdisjoint(_TEMPLATES):
         replaced |= _TEMPLATES
     if not replaced.isdisjoint(VOCABULARIES):
         replaced |= set(COMPANIONS) - _TEMPLATES - {"generation_config.json"}
-    return _fetch(repo.files, [name for name in repo.selection.companions if name not in replaced]) | own
+    return _fetch(repo.files, [name for name in repo.selection.companions if name not in replaced]) | from_adapter
 
 
 def _fetch(files: Files, names: list[str]) -> dict[str, bytes]:
     with ThreadPoolExecutor(CONNECTIONS) as pool:
-        return dict(zip(names, pool.map(files.whole, names), strict=True))
+        return dict(zip(names, pool.map(files.read_file, names), strict=True))

@@ -13,7 +13,7 @@ from typing import Self
 from seatrial_models.configs import Json
 from seatrial_quantizer.preflight.headers import StoredTensor
 
-_LEFT_BEHIND = re.compile(r"vision|visual|audio|multi_modal|(^|\.)mtp\.")
+_DROPPED_TENSORS = re.compile(r"vision|visual|audio|multi_modal|(^|\.)mtp\.")
 _IN_A_BLOCK = re.compile(r"\.(\d+)\.")
 
 
@@ -36,7 +36,7 @@ class Dimensions:
         heads = _number(settings, "num_attention_heads", "n_head")
         counts = Counter[bool]()
         for name, tensor in (tensors or {}).items():
-            if not _LEFT_BEHIND.search(name):
+            if not _DROPPED_TENSORS.search(name):
                 counts[len(tensor.shape) > 1 and bool(_IN_A_BLOCK.search(name))] += math.prod(tensor.shape)
         if tensors is None:  # Only torch can list a pickle.
             is_half = (settings.get("dtype") or settings.get("torch_dtype")) in ("float16", "bfloat16")
@@ -58,11 +58,11 @@ class Dimensions:
 
     @property
     def split_widths(self) -> list[int]:
-        """The inputs of the layers that tensor parallelism splits by columns: attention's output, and the MLP's."""
+        """The input widths of the layers that tensor parallelism splits by columns: attention and MLP outputs."""
         return [width for width in (self.heads * self.head_width, *self.mlp_widths) if width]
 
     def cached_values(self, tokens: int, gpus: int) -> int:
-        """Of the keys and values of one sequence, on each GPU."""
+        """Return how many numbers the key-value cache of one sequence holds on each GPU."""
         latent = _number(self.settings, "kv_lora_rank")
         width = latent or 2 * max(1, self.kv_heads // gpus) * self.head_width
         window = min(tokens, _number(self.settings, "sliding_window") or tokens)
@@ -73,4 +73,5 @@ class Dimensions:
 
 
 def _number(settings: Json, *keys: str) -> int:
+    """Return the first plausible size under one of the keys, or 0."""
     return next((each for each in map(settings.get, keys) if isinstance(each, int) and 0 < each < 2**24), 0)

@@ -24,7 +24,7 @@ _MASK = re.compile(r"\.(masked_)?bias$|position_ids$|mask$|_extra_state$")
 
 @dataclass(frozen=True)
 class Encoded:
-    """A stack of matrices, with a scale for each block of each."""
+    """An FP8 or MXFP4 weight: a stack of matrices, with a scale for each block of each matrix."""
 
     values: StoredTensor
     scales: StoredTensor | None
@@ -32,14 +32,14 @@ class Encoded:
     shape: tuple[int, int, int]
     block: tuple[int, int]
     is_fp4: bool = False
-    """Two to a byte, the first in its low bits."""
+    """FP4 has two values in each byte, the first in its low bits."""
     is_transposed: bool = False
 
 
 def find_encoded(
     stored: Mapping[str, StoredTensor], description: Json
 ) -> tuple[dict[str, StoredTensor], list[Encoded]]:
-    """All tensors as they will be read, and the encoded ones among them."""
+    """Return all tensors as they will be read after expansion, and the encoded weights among them."""
     floats = [each for each in stored.values() if each.dtype in FLOATS]
     dtype = max(floats, key=lambda each: each.size).dtype if floats else "BF16"
     encoded = [found for each in stored.values() if (found := _as_fp4(each, stored, dtype))]
@@ -68,7 +68,7 @@ def _scales_of(name: str, stored: Mapping[str, StoredTensor]) -> StoredTensor | 
 
 
 def _as_fp4(values: StoredTensor, stored: Mapping[str, StoredTensor], dtype: str) -> Encoded | None:
-    """gpt-oss stacks its experts, and keeps each transposed. Others have a matrix for each layer."""
+    """Describe a tensor as MXFP4, if it is. gpt-oss stacks and transposes its experts; others store plain matrices."""
     if values.dtype not in ("U8", "I8") or len(values.shape) < 2:
         return None
     stacked = values.name.endswith("_blocks") and len(values.shape) == 4
@@ -102,7 +102,10 @@ def _as_fp8(values: StoredTensor, scales: StoredTensor | None, description: Json
 
 
 def _block_size(length: int, count: int, description: Json) -> int:
-    """The last block may be short, so the shapes alone cannot always tell. 0 if nothing fits."""
+    """Return the block size that splits `length` into `count` blocks, or 0 if none does.
+
+    The last block may be short, so the size that the config declares is tried first.
+    """
     declared = re.findall(r"'(?:weight_block_size|block_structure)': \[(\d+), (\d+)\]", repr(description))
     sizes = (*(int(size) for pair in declared for size in pair), length // count if length % count == 0 else 0)
     return next((size for size in sizes if size and -(-length // size) == count), 0)

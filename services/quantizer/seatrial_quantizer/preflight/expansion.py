@@ -16,11 +16,13 @@ from seatrial_quantizer.preflight.encodings import Encoded
 from seatrial_quantizer.preflight.headers import FLOATS, ITEM_BYTES, StoredTensor
 
 
-class Expanding(Files):
+class ExpandedFiles(Files):
+    """The source's files, plus one virtual file for each encoded weight, which is expanded as it is read."""
+
     def __init__(self, source: Files, encoded: Sequence[Encoded]) -> None:
         self._source = source
         self._encoded = {each.expanded.file: each for each in encoded}
-        self._turn = threading.Lock()
+        self._transposing = threading.Lock()
         self._transposed = lru_cache(3)(lambda each, matrix: self._rows(each, matrix, 0, each.shape[1]).T)
 
     def size(self, name: str) -> int:
@@ -37,7 +39,7 @@ class Expanding(Files):
         for matrix in range(first // height, -(-last // height)):
             rows = (max(0, first - matrix * height), min(height, last - matrix * height))
             if each.is_transposed:
-                with self._turn:  # Several slices need the same expert, whole.
+                with self._transposing:  # Several slices need the same expert, whole.
                     parts.append(self._transposed(each, matrix)[slice(*rows)])
             else:
                 parts.append(self._rows(each, matrix, *rows))

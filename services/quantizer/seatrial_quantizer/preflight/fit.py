@@ -1,4 +1,4 @@
-"""Whether vLLM can load the model, has room for it, and can split it over its GPUs. Importing this loads no torch."""
+"""Checks that vLLM can load a model, has room for it, and can split it over its GPUs. Importing this loads no torch."""
 
 import math
 from dataclasses import dataclass, replace
@@ -10,13 +10,13 @@ from seatrial_models.groups import BLOCK, FP4_GROUP, best_group_size
 from seatrial_quantizer.preflight.dimensions import Dimensions
 
 FP8_ARITHMETIC = 8.9
-"""The least compute capability that has it. Below, vLLM expands FP8 weights as it multiplies."""
+"""The least compute capability with FP8 arithmetic. Below it, vLLM expands FP8 weights as it multiplies."""
 _QUANTIZED_KERNELS = 7.5
 _NO_INT8_KERNELS = 10.0
 _USABLE_SHARE = 0.92
-"""Of a GPU's memory, as vLLM 0.35 takes by default."""
+"""The share of a GPU's memory that vLLM 0.35 takes by default."""
 _WORKING_BYTES = 2**30
-"""For activations and CUDA graphs."""
+"""The memory for activations and CUDA graphs."""
 _HALF = 2
 _GPU_COUNTS = (1, 2, 4, 8)
 _CLOSEST_FIRST = (Profile.S0, Profile.Q4Z, Profile.Q4, Profile.NONE)
@@ -24,7 +24,9 @@ _STACKED_EXPERTS = ("gpt_oss", "llama4_text")
 
 
 @dataclass(frozen=True)
-class Serving:
+class ServingSetup:
+    """A way to serve a model with vLLM: a profile, some GPUs and a context length."""
+
     model: Dimensions
     profile: Profile
     gpus: int
@@ -36,7 +38,10 @@ class Serving:
 
     @property
     def needs(self) -> dict[str, int]:
-        """Bytes on each GPU. The reward model is on one, and vLLM takes no more of the others than it has there."""
+        """The bytes needed on each GPU, by purpose.
+
+        The reward model is on one GPU, and vLLM takes no more of the others than it has there.
+        """
         return {
             "the weights": weight_bytes(self.model, self.profile) // self.gpus,
             f"keys and values of {self.context} tokens": self.model.cached_values(self.context, self.gpus) * _HALF,
@@ -44,7 +49,8 @@ class Serving:
             "working memory": _WORKING_BYTES,
         }
 
-    def shortage(self) -> str | None:
+    def memory_fault(self) -> str | None:
+        """Explain why the model does not fit the GPUs' memory, or return None if it does."""
         needed = sum(self.needs.values())
         if self.gpu_memory is None or needed <= (usable := self.gpu_memory * _USABLE_SHARE):
             return None
@@ -52,8 +58,8 @@ class Serving:
         where = f"each of {self.gpus} GPUs" if self.gpus > 1 else "its GPU"
         return f"In {self.profile} it needs {needed / 1e9:.1f} GB on {where}, and can have {usable / 1e9:.1f}: {parts}."
 
-    def remainder(self) -> str | None:
-        """vLLM's rules for tensor parallelism."""
+    def split_fault(self) -> str | None:
+        """Explain why vLLM's tensor parallelism cannot split the model over the GPUs, or return None if it can."""
         model = self.model
         gpus = self.gpus
         if model.heads % gpus:
@@ -86,14 +92,14 @@ class Serving:
 
     @property
     def loads(self) -> bool:
-        """For the families that are known by their config. The job's plan finds any other."""
+        """Whether vLLM can load this profile, as far as the config shows. The job's plan catches other families."""
         settings = self.model.settings
         stacked = settings.get("model_type") in _STACKED_EXPERTS or settings.get("enable_moe_block")
         return self.profile is Profile.NONE or not stacked
 
     @property
     def works(self) -> bool:
-        return self.loads and self.has_kernels and not (self.remainder() or self.shortage())
+        return self.loads and self.has_kernels and not (self.split_fault() or self.memory_fault())
 
 
 def weight_bytes(model: Dimensions, profile: Profile) -> int:
@@ -105,28 +111,30 @@ def stacked_experts(profile: Profile, remedy: str = "Submit it with profile none
     return SubmissionError("unsupported_by_engine", message, remedy)
 
 
-def refuse_misfit(asked: Serving) -> None:
-    if not asked.loads:
-        raise stacked_experts(asked.profile, _remedy(asked))
-    if not asked.has_kernels:
-        message = f"vLLM cannot run {asked.profile} on GPUs of compute capability {asked.capability}."
-        raise SubmissionError("unsupported_by_gpu", message, _remedy(asked, "on other GPUs"))
-    if fault := asked.remainder():
-        raise SubmissionError("does_not_divide", fault, _remedy(asked))
-    if fault := asked.shortage():
-        raise SubmissionError("does_not_fit", fault, _remedy(asked))
+def refuse_unservable(serving: ServingSetup) -> None:
+    """Raise an error, with a way that would work, if vLLM cannot serve the model in this way."""
+    if not serving.loads:
+        raise stacked_experts(serving.profile, _remedy(serving))
+    if not serving.has_kernels:
+        message = f"vLLM cannot run {serving.profile} on GPUs of compute capability {serving.capability}."
+        raise SubmissionError("unsupported_by_gpu", message, _remedy(serving, "on other GPUs"))
+    if fault := serving.split_fault():
+        raise SubmissionError("does_not_divide", fault, _remedy(serving))
+    if fault := serving.memory_fault():
+        raise SubmissionError("does_not_fit", fault, _remedy(serving))
 
 
-def _remedy(asked: Serving, otherwise: str = "on hardware whose GPUs have more memory") -> str:
-    ways = [f"with profile {each}" for each in _CLOSEST_FIRST if replace(asked, profile=each).works][:1]
-    ways += [f"on {_hardware(count)}" for count in _GPU_COUNTS if replace(asked, gpus=count).works][:1]
+def _remedy(serving: ServingSetup, otherwise: str = "on hardware whose GPUs have more memory") -> str:
+    """Suggest the closest profile, the fewest GPUs, or a pair of the two, with which the model can be served."""
+    ways = [f"with profile {each}" for each in _CLOSEST_FIRST if replace(serving, profile=each).works][:1]
+    ways += [f"on {_hardware(count)}" for count in _GPU_COUNTS if replace(serving, gpus=count).works][:1]
     both = ((profile, count) for count in _GPU_COUNTS for profile in _CLOSEST_FIRST)
     ways = (
         ways
         or [
             f"with profile {profile} on {_hardware(count)}"
             for profile, count in both
-            if replace(asked, profile=profile, gpus=count).works
+            if replace(serving, profile=profile, gpus=count).works
         ][:1]
     )
     return f"Submit it {', or '.join(ways or [otherwise])}."
@@ -137,7 +145,7 @@ def _hardware(count: int) -> str:
 
 
 def _bits(profile: Profile) -> float:
-    """For each weight, with the scales of the largest groups."""
+    """Return the bits per weight, including the scales of the largest groups."""
     match profile:
         case Profile.Q4 | Profile.Q4Z:
             return 4.125

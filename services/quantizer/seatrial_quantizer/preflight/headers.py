@@ -1,4 +1,4 @@
-"""Where each tensor lies in a safetensors file, from its header alone. Importing this loads no torch."""
+"""Finds where each tensor lies in a safetensors file, from its header alone. Importing this loads no torch."""
 
 import json
 import math
@@ -31,6 +31,8 @@ CONNECTIONS = 8
 
 @dataclass(frozen=True)
 class StoredTensor:
+    """The location, type and shape of a tensor in a checkpoint."""
+
     name: str
     file: str
     offset: int

@@ -1,10 +1,10 @@
-"""The preflight as a job: a `QuantizeRequest` in `SEATRIAL_INPUT`, a `Survey` in its last report."""
+"""The preflight job, which reads a `QuantizeRequest` from `SEATRIAL_INPUT` and reports a `PreflightResult`."""
 
 from seatrial_common.process.reports import run_as_job
-from seatrial_common.records.artifacts import Survey
+from seatrial_common.records.artifacts import PreflightResult
 from seatrial_models.files import Files
+from seatrial_quantizer.preflight.checks import run_preflight
 from seatrial_quantizer.preflight.headers import StoredTensor
-from seatrial_quantizer.preflight.survey import survey
 from seatrial_quantizer.request import QuantizeRequest
 
 
@@ -14,9 +14,9 @@ def list_pickle(source: Files, file: str) -> dict[str, StoredTensor]:
     return read_pickle(source, file)
 
 
-def survey_repo(order: QuantizeRequest) -> Survey:
-    return survey(order, list_pickle=list_pickle)
+def preflight_repo(request: QuantizeRequest) -> PreflightResult:
+    return run_preflight(request, list_pickle=list_pickle)
 
 
 if __name__ == "__main__":
-    run_as_job("preflight-job", QuantizeRequest, survey_repo)
+    run_as_job("preflight-job", QuantizeRequest, preflight_repo)

@@ -10,7 +10,7 @@ from seatrial_common.errors import SubmissionError
 from seatrial_quantizer.preflight.architecture import Slot
 from seatrial_quantizer.preflight.encodings import already_quantized
 from seatrial_quantizer.preflight.headers import FLOATS, ITEM_BYTES, StoredTensor
-from seatrial_quantizer.preflight.selection import listed
+from seatrial_quantizer.preflight.selection import join_names
 from seatrial_quantizer.preflight.tensor_names import WRAPPER, plain_name
 
 _NUMBER = re.compile(r"\.\d+\.")
@@ -24,6 +24,7 @@ _MISMATCH = "Upload the config that was saved with these weights."
 
 
 def by_plain_name(stored: Mapping[str, StoredTensor]) -> dict[str, StoredTensor]:
+    """Key tensors by their names without wrappers' prefixes. Unmerged adapters and clashing names are refused."""
     plain: dict[str, StoredTensor] = {}
     for name, tensor in stored.items():
         if _ADAPTER.search(name):
@@ -37,12 +38,12 @@ def by_plain_name(stored: Mapping[str, StoredTensor]) -> dict[str, StoredTensor]
     return plain
 
 
-def without_own_prefix(slots: Sequence[Slot], stored: dict[str, StoredTensor]) -> dict[str, StoredTensor]:
-    """A trainer's own module holds the model under any name, such as `policy.`."""
+def without_trainer_prefix(slots: Sequence[Slot], stored: dict[str, StoredTensor]) -> dict[str, StoredTensor]:
+    """Remove the prefix, such as `policy.`, under which a trainer's module held the model."""
     sample = slots[len(slots) // 2].name
     prefixes = [name.removesuffix(sample) for name in stored if f".{name}".endswith(f".{sample}")]
     if len(prefixes) > 1 and all(prefixes):
-        message = f"The checkpoint holds several models, under {listed(sorted(prefixes))}"
+        message = f"The checkpoint holds several models, under {join_names(sorted(prefixes))}"
         raise SubmissionError(
             "ambiguous_checkpoint", f"{message.removesuffix('.')}.", "Save one with `save_pretrained`."
         )
@@ -50,23 +51,26 @@ def without_own_prefix(slots: Sequence[Slot], stored: dict[str, StoredTensor]) -
 
 
 def notes_on(matched: Mapping[Slot, StoredTensor], stored: Mapping[str, StoredTensor], is_tower: bool) -> list[str]:
-    """What was renamed and what was left out. That a tower leaves the others behind is said elsewhere."""
+    """Return notes on the tensors that were renamed or left out. The plan has its own note for dropped towers."""
     notes = []
     for slot, tensor in matched.items():
         if WRAPPER.search(tensor.name) or (not is_tower and tensor.name.endswith(f".{slot.name}")):
             notes = [f"A wrapper's names were taken off: {tensor.name} is {slot.name}, and so on."]
     places = {(tensor.file, tensor.offset) for tensor in matched.values()}
     blocks = _blocks_of(matched.values())
-    left = [each.name for each in stored.values() if (each.file, each.offset) not in places]
-    if kinds := sorted({_NUMBER.sub(".N.", it) for it in left if not is_tower or it.startswith(blocks)}):
-        notes.append(f"The model has no use for {listed(kinds)}, which the artifact leaves out.")
+    unused = [each.name for each in stored.values() if (each.file, each.offset) not in places]
+    if kinds := sorted({_NUMBER.sub(".N.", name) for name in unused if not is_tower or name.startswith(blocks)}):
+        notes.append(f"The model has no use for {join_names(kinds)}, which the artifact leaves out.")
     return notes
 
 
 def match(
     model: PreTrainedModel, slots: Sequence[Slot], stored: Mapping[str, StoredTensor]
 ) -> dict[Slot, StoredTensor]:
-    """Leaves out what the architecture has no place for, such as a vision tower or buffers that old versions saved."""
+    """Return the stored tensor for each slot.
+
+    Tensors that the architecture has no place for, such as a vision tower or old buffers, are left out.
+    """
     state = model.state_dict()
     tied = model.all_tied_weights_keys
     found = {slot: _find(model, slot, stored) for slot in slots}
@@ -125,7 +129,10 @@ def _blocks_of(tensors: Iterable[StoredTensor]) -> tuple[str, ...]:
 def _refuse_extras(
     model: PreTrainedModel, stored: Mapping[str, StoredTensor], matched: Mapping[Slot, StoredTensor]
 ) -> None:
-    """A merge that adds layers, norms or biases and keeps the old config would load, and lose them in silence."""
+    """Refuse trained tensors for which the config has no place.
+
+    A merge that adds layers, norms or biases and keeps the old config would otherwise load, and silently lose them.
+    """
     used = {tensor.name for tensor in matched.values()}
     kinds = {_NUMBER.sub(".", name) for name in used}
     blocks = _blocks_of(matched.values())

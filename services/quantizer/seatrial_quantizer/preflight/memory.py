@@ -1,4 +1,4 @@
-"""Estimates of a job's memory in bytes. Those for the host, which the job asks for, err high."""
+"""Estimates a job's memory in bytes. The estimates for the host, which the job asks for, err high."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -7,14 +7,16 @@ from seatrial_models.configs import Json
 from seatrial_quantizer.preflight.dimensions import Dimensions
 from seatrial_quantizer.texts import FIDELITY_TOKENS, WINDOW
 
-TO_ROUND = 2**30
+BASE_BYTES = 2**30
 _FLOAT = 4
 _CUDA_BYTES = 3 * 2**30
-"""Of the host's memory, for CUDA's libraries and its context."""
+"""The host memory for CUDA's libraries and its context."""
 
 
 @dataclass(frozen=True)
 class Shape:
+    """The sizes of a model that decide how much memory its jobs need."""
+
     hidden: int
     widest: int
     vocabulary: int
@@ -24,8 +26,8 @@ class Shape:
     @classmethod
     def of(cls, settings: Json, weight_bytes: int) -> Self:
         def number(*keys: str, otherwise: int) -> int:
-            given = (settings.get(key) for key in keys)
-            return next((each for each in given if isinstance(each, int) and 0 < each < 2**20), otherwise)
+            values = (settings.get(key) for key in keys)
+            return next((each for each in values if isinstance(each, int) and 0 < each < 2**20), otherwise)
 
         # A wrapper's text_config may leave out what equals its class's defaults.
         hidden = number("hidden_size", "n_embd", "d_model", otherwise=4096)
@@ -37,30 +39,30 @@ class Shape:
         return tokens * (4 * self.widest + 12 * self.hidden)
 
 
-def to_measure(shape: Shape) -> int:
+def fidelity_bytes(shape: Shape) -> int:
     in_a_block = 2 * shape.block + shape.activations(FIDELITY_TOKENS)
     at_the_head = shape.vocabulary * (shape.hidden + 6 * WINDOW)
-    return TO_ROUND + _FLOAT * max(in_a_block, at_the_head)
+    return BASE_BYTES + _FLOAT * max(in_a_block, at_the_head)
 
 
-def to_calibrate(shape: Shape, tokens: int) -> int:
+def calibration_bytes(shape: Shape, tokens: int) -> int:
     solving = 4 * shape.widest**2 + 8 * shape.widest * shape.hidden
     in_a_block = 2 * shape.block + 2 * shape.activations(tokens) + solving
-    return TO_ROUND + _FLOAT * max(in_a_block, shape.vocabulary * shape.hidden)
+    return BASE_BYTES + _FLOAT * max(in_a_block, shape.vocabulary * shape.hidden)
 
 
-def beside_a_gpu(shape: Shape) -> int:
-    """To calibrate or measure there. The host only passes weights on, a block or the embeddings at a time."""
-    return TO_ROUND + _CUDA_BYTES + _FLOAT * max(shape.block, shape.vocabulary * shape.hidden)
+def gpu_job_host_bytes(shape: Shape) -> int:
+    """Return the host memory to calibrate or measure on a GPU. The host holds a block or the embeddings at a time."""
+    return BASE_BYTES + _CUDA_BYTES + _FLOAT * max(shape.block, shape.vocabulary * shape.hidden)
 
 
-def on_a_gpu(model: Dimensions, tokens: int) -> int:
-    """The least that calibration holds there: a block, its inputs, and three square matrices for its widest layer."""
+def calibration_gpu_bytes(model: Dimensions, tokens: int) -> int:
+    """Return the least GPU memory for calibration: a block, its inputs, and three Hessians of its widest layer."""
     widest = max([model.hidden, *model.split_widths])
     block = model.projected // model.layers if model.layers else 0
     return _FLOAT * (block + 3 * widest**2 + tokens * (widest + 4 * model.hidden))
 
 
-def to_store_adapter(size: int) -> int:
-    """Its file is held as it came, and twice in float32."""
-    return TO_ROUND + 5 * size
+def adapter_job_bytes(size: int) -> int:
+    """Return the memory to store an adapter, whose file is held once as it came, and twice in float32."""
+    return BASE_BYTES + 5 * size

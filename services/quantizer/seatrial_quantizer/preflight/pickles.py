@@ -20,7 +20,7 @@ from seatrial_quantizer.preflight.headers import ITEM_BYTES, StoredTensor, corru
 _RESAVE = "Save the model as safetensors, with `save_pretrained`."
 
 
-class _Window(io.RawIOBase):
+class _SeekableFile(io.RawIOBase):
     """A seekable file over ranged reads."""
 
     def __init__(self, source: Files, name: str) -> None:
@@ -29,7 +29,7 @@ class _Window(io.RawIOBase):
         self._at = 0
         self.size = source.size(name)
         self.failure: SeatrialError | None = None
-        """torch's reader swallows exceptions."""
+        """The last read error. It is kept here because torch's reader swallows exceptions."""
 
     def readable(self) -> bool:
         return True
@@ -53,7 +53,7 @@ class _Window(io.RawIOBase):
 
 
 def read_pickle(source: Files, file: str) -> dict[str, StoredTensor]:
-    window = _Window(source, file)
+    window = _SeekableFile(source, file)
     if window.read(4) != b"PK\3\4":
         message = f"{file} is not the zip archive that torch has saved since version 1.6."
         raise SubmissionError("unsafe_pickle", message, _RESAVE)
@@ -78,7 +78,7 @@ def read_pickle(source: Files, file: str) -> dict[str, StoredTensor]:
     return tensors
 
 
-def _check_archive(window: _Window, file: str) -> None:
+def _check_archive(window: _SeekableFile, file: str) -> None:
     with zipfile.ZipFile(window) as archive:
         for entry in archive.infolist():
             if entry.compress_type != zipfile.ZIP_STORED:

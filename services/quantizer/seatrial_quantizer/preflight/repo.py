@@ -13,10 +13,10 @@ from seatrial_models.hub_client import TRIES
 from seatrial_models.layout import CONFIG
 from seatrial_models.sources import resolve
 from seatrial_quantizer.adapters.changes import Change, find_changes
-from seatrial_quantizer.adapters.repos import Adapter, about_the_base, adapter_in, order_for_base
+from seatrial_quantizer.adapters.repos import Adapter, adapter_in, base_model_errors, request_for_base
 from seatrial_quantizer.preflight.encodings import DESCRIPTIONS, Encoded, find_encoded
 from seatrial_quantizer.preflight.headers import StoredTensor, list_tensors
-from seatrial_quantizer.preflight.selection import Selection, listed, select_files
+from seatrial_quantizer.preflight.selection import Selection, join_names, select_files
 from seatrial_quantizer.preflight.subfolders import WithTokenizerAbove, open_source
 from seatrial_quantizer.request import QuantizeRequest
 
@@ -29,40 +29,43 @@ ListPickle = Callable[[Files, str], dict[str, StoredTensor]]
 
 @dataclass(frozen=True)
 class Repo:
+    """A source model's files, config and tensors. For an adapter, these are its base's."""
+
     files: Files
     selection: Selection
     config: Json
     weight_bytes: int
     tensors: dict[str, StoredTensor] | None
-    """None for pickles, which only torch can list."""
+    """The model's tensors, or None for pickles that torch has not listed yet."""
     encoded: list[Encoded] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     adapter: Adapter | None = None
-    """What was submitted, if all the rest is its base's."""
+    """The adapter, if one was submitted."""
 
     @property
     def origin(self) -> dict[str, str | None]:
-        """As a manifest has it."""
-        own = self.adapter.files if self.adapter else self.files
+        """The manifest's fields that say where the artifact came from."""
+        submitted = self.adapter.files if self.adapter else self.files
         base = {"base_repo": self.files.repo, "base_commit": self.files.commit} if self.adapter else {}
-        return {"source": own.repo, "commit": own.commit, "subfolder": own.subfolder, **base}
+        return {"source": submitted.repo, "commit": submitted.commit, "subfolder": submitted.subfolder, **base}
 
     @property
     def has_unlisted_pickles(self) -> bool:
         return self.tensors is None or (self.adapter is not None and self.adapter.tensors is None)
 
-    def listed(self, list_pickle: ListPickle) -> "Repo":
+    def with_pickles_listed(self, list_pickle: ListPickle) -> "Repo":
+        """Return the repo with the tensors of any pickles listed."""
         repo = self
         if self.tensors is None:
-            repo = self.holding(
-                [it for file in self.selection.weights for it in list_pickle(self.files, file).values()]
+            repo = self.with_tensors(
+                [tensor for file in self.selection.weights for tensor in list_pickle(self.files, file).values()]
             )
         if (adapter := self.adapter) and adapter.tensors is None:
             repo = replace(repo, adapter=replace(adapter, tensors=list_pickle(adapter.files, adapter.weights)))
         return repo
 
     def changes(self) -> dict[str, Change]:
-        """What its adapter does to it. Any pickles must have been listed."""
+        """Return the adapter's changes to the model. Any pickles must have been listed."""
         if self.adapter is None:
             return {}
         may_be_tied = self.config.get("tie_word_embeddings") is not False
@@ -71,61 +74,62 @@ class Repo:
     @property
     def description(self) -> Json:
         """What the config says of its quantization."""
-        given = (each.get(key) for each in (self.config, text_settings(self.config)) for key in DESCRIPTIONS)
-        return next((each if isinstance(each, dict) else {"quant_method": each} for each in given if each), {})
+        values = (each.get(key) for each in (self.config, text_settings(self.config)) for key in DESCRIPTIONS)
+        return next((each if isinstance(each, dict) else {"quant_method": each} for each in values if each), {})
 
     @property
     def expanded_bytes(self) -> int:
         return self.weight_bytes + sum(each.expanded.size - each.values.size for each in self.encoded)
 
-    def holding(self, listing: list[StoredTensor]) -> "Repo":
-        """Of a tensor that several shards have, it takes the one that the index names."""
+    def with_tensors(self, listing: list[StoredTensor]) -> "Repo":
+        """Return the repo with these tensors. Of a tensor that several shards have, the index decides which is used."""
         named = self.selection.weight_map
         stored = {each.name: each for each in sorted(listing, key=lambda each: named.get(each.name) == each.file)}
         twice = sorted({each.name for each in listing if stored[each.name] is not each})
         if unsettled := [name for name in twice if named.get(name) != stored[name].file]:
             message = f"Several shards have {unsettled[0]}, and no index says which is meant."
             raise SubmissionError("ambiguous_checkpoint", message, "Delete the files of the earlier saves.")
-        notes = [f"Several shards have {listed(twice)}. The index has decided."] if twice else []
+        notes = [f"Several shards have {join_names(twice)}. The index has decided."] if twice else []
         tensors, encoded = find_encoded(stored, self.description)
         return replace(self, tensors=tensors, encoded=encoded, notes=self.notes + notes)
 
 
-def inspect_repo(order: QuantizeRequest, tries: int = TRIES) -> Repo:
-    files = open_source(order.source, order.revision, order.roots, tries, order.subfolder)
-    if (adapter := adapter_in(files, order.base_repo is not None)) is None:
-        return _inspect_model(files, order)
-    _refuse_too_large(files.size(adapter.weights), order)
-    base = order_for_base(order, adapter)
-    with about_the_base(base.source):
+def inspect_repo(request: QuantizeRequest, tries: int = TRIES) -> Repo:
+    """Open the requested source, and its base if it is an adapter, and check their configs and headers."""
+    files = open_source(request.source, request.revision, request.roots, tries, request.subfolder)
+    if (adapter := adapter_in(files, request.base_repo is not None)) is None:
+        return _inspect_model(files, request)
+    _refuse_too_large(files.size(adapter.weights), request)
+    base = request_for_base(request, adapter)
+    with base_model_errors(base.source):
         return replace(_inspect_model(resolve(base.source, base.revision, base.roots, tries), base), adapter=adapter)
 
 
-def _inspect_model(files: Files, order: QuantizeRequest) -> Repo:
+def _inspect_model(files: Files, request: QuantizeRequest) -> Repo:
     selection = select_files(files)
-    config = parse_json(CONFIG, files.whole(CONFIG))
-    _refuse_endless(config)
+    config = parse_json(CONFIG, files.read_file(CONFIG))
+    _refuse_huge_counts(config)
     refuse_unless_causal(config.get("architectures"))
-    refuse_short_context(text_settings(config), order.context)
+    refuse_short_context(text_settings(config), request.context)
     notes = ["The tokenizer is the one at the top of the repo."] * isinstance(files, WithTokenizerAbove)
     repo = Repo(files, selection, config, sum(map(files.size, selection.weights)), None, [], selection.notes + notes)
     if not selection.pickled:
-        repo = repo.holding(list_tensors(files, selection.weights))
-    _refuse_too_large(repo.weight_bytes, order)
+        repo = repo.with_tensors(list_tensors(files, selection.weights))
+    _refuse_too_large(repo.weight_bytes, request)
     return repo
 
 
-def _refuse_too_large(size: int, order: QuantizeRequest) -> None:
-    if order.max_bytes and size > order.max_bytes:
+def _refuse_too_large(size: int, request: QuantizeRequest) -> None:
+    if request.max_bytes and size > request.max_bytes:
         raise SubmissionError(
             "too_large",
-            f"The weights have {size:,} bytes; the limit is {order.max_bytes:,}.",
+            f"The weights have {size:,} bytes; the limit is {request.max_bytes:,}.",
             "Submit a smaller model, or ask the operator to raise SEATRIAL_MAX_SOURCE_SIZE.",
         )
 
 
-def contents_of(repo: Repo) -> tuple[str | None, str | None]:
-    """The digests of what was submitted and of an adapter's base. A Hub repo has its commit instead."""
+def content_digests(repo: Repo) -> tuple[str | None, str | None]:
+    """Return the content digests of the submitted source and of an adapter's base. A Hub repo has none."""
     model = _digest(repo.files, repo.selection.names)
     return (_digest(repo.adapter.files, repo.adapter.names), model) if repo.adapter else (model, None)
 
@@ -136,20 +140,21 @@ def _digest(files: Files, names: list[str]) -> str | None:
     digest = hashlib.sha256()
     for name in names:
         digest.update(json.dumps([name, files.size(name)]).encode())
-        for chunk in files.witness(name):
+        for chunk in files.fingerprint(name):
             digest.update(chunk)
     return digest.hexdigest()
 
 
-def refuse_changed(repo: Repo, order: QuantizeRequest, contents: tuple[str | None, str | None] | None = None) -> None:
-    if order.content or order.base_content:
-        own, base = contents or contents_of(repo)
-        if order.content not in (None, own) or order.base_content not in (None, base):
-            raise source_changed(order.source if order.content not in (None, own) else repo.files.repo)
+def refuse_changed(repo: Repo, request: QuantizeRequest, contents: tuple[str | None, str | None] | None = None) -> None:
+    """Raise if a folder or a prefix no longer has the content that the request pins."""
+    if request.content or request.base_content:
+        submitted, base = contents or content_digests(repo)
+        if request.content not in (None, submitted) or request.base_content not in (None, base):
+            raise source_changed(request.source if request.content not in (None, submitted) else repo.files.repo)
 
 
 def text_settings(config: Json) -> Json:
-    """A multimodal wrapper keeps its language model's settings in `text_config`."""
+    """Return the language model's settings, which a multimodal model keeps in `text_config`."""
     inner = config.get("text_config")
     return inner if isinstance(inner, dict) else config
 
@@ -163,8 +168,8 @@ def refuse_short_context(settings: Json, needed: int | None) -> None:
         )
 
 
-def _refuse_endless(settings: Json) -> None:
-    """Even the skeleton of millions of layers would take hours."""
+def _refuse_huge_counts(settings: Json) -> None:
+    """Refuse absurd numbers of layers or experts, for which even a model without weights would take hours to build."""
     counts = {key: value for key, value in settings.items() if _COUNT.fullmatch(key) and isinstance(value, int)}
     faults = [f"{key} {value}; the limit is {_MAX_COUNT}" for key, value in counts.items() if value > _MAX_COUNT]
     layers, experts = (max((counts[key] for key in counts if of in key), default=0) for of in ("layer", "experts"))
@@ -174,4 +179,4 @@ def _refuse_endless(settings: Json) -> None:
         raise SubmissionError("invalid_config", f"config.json has {faults[0]}.", "Save the model again.")
     for inner in settings.values():
         if isinstance(inner, dict):
-            _refuse_endless(inner)
+            _refuse_huge_counts(inner)

@@ -1,4 +1,4 @@
-"""Which of a repo's files make up the model. No other is downloaded, and no code is ever among them."""
+"""Selects the files of a repo that make up the model. No other is downloaded, and no code is ever among them."""
 
 import re
 from collections import defaultdict
@@ -14,11 +14,13 @@ from seatrial_models.layout import COMPANIONS, CONFIG, VOCABULARIES
 INDEX = "model.safetensors.index.json"
 
 _LAYOUTS = (("model", "safetensors"), ("pytorch_model", "bin"))
-"""In transformers' own order of preference."""
+"""The stem and suffix of each weight format, in transformers' order of preference."""
 
 
 @dataclass(frozen=True)
 class Selection:
+    """The files that make up a model, with notes on how they were chosen."""
+
     weights: list[str]
     index: str | None
     companions: list[str] = field(default_factory=list)
@@ -51,7 +53,10 @@ def has_whole_weights(source: Files) -> bool:
 
 
 def _checkpoint(source: Files) -> Selection:
-    """Saving one file removes earlier shards, while saving shards leaves that file. So indexed shards are newer."""
+    """Choose the weight files, among what several saves may have left.
+
+    Saving one file removes earlier shards, while saving shards leaves that file. So indexed shards are newer.
+    """
     faults: list[SubmissionError] = []
     for stem, suffix in _LAYOUTS:
         single = f"{stem}.{suffix}"
@@ -72,8 +77,10 @@ def _checkpoint(source: Files) -> Selection:
             raise SubmissionError("ambiguous_checkpoint", message, "Delete the files of the earlier saves.")
         if found:
             notes = [f"{fault.message} It is out of date, and was passed over." for fault in faults]
-            if spare := [it for it in (single, *shards) if it in source.names and it not in found[0].weights]:
-                notes.append(f"The weights are from {found[0].index or listed(found[0].weights)}, not {listed(spare)}.")
+            if unused := [name for name in (single, *shards) if name in source.names and name not in found[0].weights]:
+                notes.append(
+                    f"The weights are from {found[0].index or join_names(found[0].weights)}, not {join_names(unused)}."
+                )
             return replace(found[0], notes=notes)
         if shards:  # An older save in the other format must not stand in for one that is half there.
             message = f"There is no {index}, and the {len(shards)} shards from {shards[0]} on are not one whole set."
@@ -82,12 +89,13 @@ def _checkpoint(source: Files) -> Selection:
     raise faults[0] if faults else _no_weights(source)
 
 
-def listed(names: list[str], most: int = 4) -> str:
+def join_names(names: list[str], most: int = 4) -> str:
+    """Join the first few names for a message, and count the rest."""
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
 def _indexed(source: Files, index: str) -> Selection:
-    weight_map = parse_json(index, source.whole(index)).get("weight_map")
+    weight_map = parse_json(index, source.read_file(index)).get("weight_map")
     if not isinstance(weight_map, dict) or not weight_map:
         raise SubmissionError("invalid_file", f"{index} has no weight_map.", "Save the model again.")
     shards = sorted({str(name) for name in weight_map.values()})
@@ -108,7 +116,7 @@ def _no_weights(source: Files) -> SubmissionError:
     if ADAPTER_CONFIG in source.names:
         return SubmissionError("adapter_only", f"{place} holds only an adapter.", "Name a whole model here.")
     if folders := source.model_folders():
-        message = f"{place} has no weights itself, and has a config in {listed(folders, 8)}."
+        message = f"{place} has no weights itself, and has a config in {join_names(folders, 8)}."
         return SubmissionError("no_weights", message, "Name the model's folder in subfolder.")
     if any(name.lower().endswith(".gguf") for name in source.names):
         return SubmissionError(
@@ -119,5 +127,5 @@ def _no_weights(source: Files) -> SubmissionError:
         return SubmissionError("no_weights", message, "Run `accelerate merge-weights` or `zero_to_fp32.py` first.")
     usual = ", ".join(f"{stem}.{suffix}" for stem, suffix in _LAYOUTS)
     others = sorted(name for name in source.names if name.endswith((".safetensors", ".pt", ".pth", ".ckpt")))
-    message = f"{place} has neither {usual} nor their shards{f', only {listed(others)}' if others else ''}."
+    message = f"{place} has neither {usual} nor their shards{f', only {join_names(others)}' if others else ''}."
     return SubmissionError("no_weights", message, "Save the model with `save_pretrained`.")

@@ -15,7 +15,7 @@ from seatrial_quantizer.preflight.repo import Repo
 
 
 def corrected(config: Json, repo: Repo) -> tuple[Json, list[str]]:
-    """The artifact's config, and notes on how it differs from the repo's."""
+    """Return the artifact's config, and notes on how it differs from the repo's."""
     notes = []
     if repo.encoded:
         kinds = " and ".join(sorted({"MXFP4" if each.is_fp4 else "FP8" for each in repo.encoded}))
@@ -34,17 +34,21 @@ def corrected(config: Json, repo: Repo) -> tuple[Json, list[str]]:
     return config, notes
 
 
-def settle_ties(model: PreTrainedModel, matched: Mapping[Slot, StoredTensor], source: Files) -> tuple[list[Slot], bool]:
-    """Of the tied tensors that were saved twice: the copies, and whether any has been trained apart.
+def compare_tied_tensors(
+    model: PreTrainedModel, matched: Mapping[Slot, StoredTensor], source: Files
+) -> tuple[list[Slot], bool]:
+    """Compare tied tensors that were saved twice. Return the exact copies, and whether any pair differs.
 
-    vLLM goes by the config alone, and would answer from the embeddings in place of such a head.
+    vLLM goes by the config alone, and would use the embeddings in place of a head that was trained separately.
     """
     by_parameter = {slot.parameter: slot for slot in matched}
-    twins = [
-        (by_parameter[it], by_parameter[of]) for it, of in model.all_tied_weights_keys.items() if it in by_parameter
+    pairs = [
+        (by_parameter[name], by_parameter[tied_to])
+        for name, tied_to in model.all_tied_weights_keys.items()
+        if name in by_parameter
     ]
-    copies = [copy for copy, original in twins if _same(source, matched[copy], matched[original])]
-    return copies, len(copies) < len(twins)
+    copies = [copy for copy, original in pairs if _same(source, matched[copy], matched[original])]
+    return copies, len(copies) < len(pairs)
 
 
 def _same(source: Files, first: StoredTensor, second: StoredTensor) -> bool:

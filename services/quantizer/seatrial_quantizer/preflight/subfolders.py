@@ -1,4 +1,4 @@
-"""Opens the place that a submission names. Trainers often save the tokenizer only above their checkpoints."""
+"""Opens a submission's repo or its subfolder. Trainers often save the tokenizer only above their checkpoints."""
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -11,16 +11,18 @@ from seatrial_models.sources import resolve
 
 
 class WithTokenizerAbove(Files):
-    def __init__(self, own: Files, top: Files) -> None:
-        self._own = own
+    """A subfolder's files, plus the tokenizer files from the top of the repo."""
+
+    def __init__(self, subfolder: Files, top: Files) -> None:
+        self._subfolder = subfolder
         self._top = top
-        self.repo = own.repo
-        self.commit = own.commit
-        self.listing = own.listing
-        self.subfolder = own.subfolder
-        self.private = own.private
-        self.borrowed = top.names.intersection(COMPANIONS) - own.names
-        self.names = own.names | self.borrowed
+        self.repo = subfolder.repo
+        self.commit = subfolder.commit
+        self.listing = subfolder.listing
+        self.subfolder = subfolder.subfolder
+        self.private = subfolder.private
+        self.borrowed = top.names.intersection(COMPANIONS) - subfolder.names
+        self.names = subfolder.names | self.borrowed
 
     def size(self, name: str) -> int:
         return self._holder(name).size(name)
@@ -31,17 +33,17 @@ class WithTokenizerAbove(Files):
     def peek(self, name: str, start: int, stop: int) -> bytes:
         return self._holder(name).peek(name, start, stop)
 
-    def witness(self, name: str) -> Iterable[bytes | bytearray]:
-        return self._holder(name).witness(name)
+    def fingerprint(self, name: str) -> Iterable[bytes | bytearray]:
+        return self._holder(name).fingerprint(name)
 
     def model_folders(self) -> list[str]:
-        return self._own.model_folders()
+        return self._subfolder.model_folders()
 
     def close(self) -> None:
-        self._own.close()
+        self._subfolder.close()
 
     def _holder(self, name: str) -> Files:
-        return self._top if name in self.borrowed else self._own
+        return self._top if name in self.borrowed else self._subfolder
 
 
 def open_source(

@@ -8,11 +8,11 @@ from seatrial_common.contract.results import FidelityResult, QuantizeResult
 from seatrial_common.errors import SubmissionError
 from seatrial_common.messaging.saved_work import SavedWork
 from seatrial_common.messaging.subscriptions import RetryAfter
-from seatrial_common.records.artifacts import Survey, SurveyRecord, artifact_key
+from seatrial_common.records.artifacts import PreflightRecord, PreflightResult, artifact_key
 from seatrial_common.records.listings import pinned
 from seatrial_common.stages import turns
 from seatrial_common.stages.run import Run
-from seatrial_quantizer.preflight.survey import pin_request
+from seatrial_quantizer.preflight.checks import pin_request
 from seatrial_quantizer.settings import QuantizerSettings
 from seatrial_quantizer.stages.specs import job_spec, quantize_request
 from seatrial_runtimes.budget import Budget
@@ -30,7 +30,7 @@ class Fidelity:
     async def admit(self, run: Run) -> RetryAfter | None:
         """Wait for GPUs, unless there is nothing to measure."""
         quantized = await run.result(QuantizeResult)
-        if self._is_turned_off(run) or await _on_record(run, quantized):
+        if self._is_turned_off(run) or await _saved_result(run, quantized):
             return None
         return await self._budget.admit(run)
 
@@ -38,27 +38,33 @@ class Fidelity:
         quantized = await run.result(QuantizeResult)
         if self._is_turned_off(run):
             return Reason(code="not_asked_for", message="Fidelity is turned off.", stage=run.stage)
-        known = await run.get(SurveyRecord)
+        record = await run.get(PreflightRecord)
         job = workload_of(run.submission, run.number, run.stage)
-        result = await self.of(run, quantized, known.survey if known else None, job)
+        result = await self.get_or_measure(run, quantized, record.survey if record else None, job)
         if is_fidelity_gate(run):
             self.refuse_if_beyond_bounds(result, quantized)
         return result
 
-    async def of(self, run: Run, quantized: QuantizeResult, survey: Survey | None, job: Workload) -> FidelityResult:
-        """Measured in that job, unless it is on record."""
-        if known := await _on_record(run, quantized):
-            return known
+    async def get_or_measure(
+        self, run: Run, quantized: QuantizeResult, preflight: PreflightResult | None, job: Workload
+    ) -> FidelityResult:
+        """Return an artifact's saved fidelity, or else measure it in the given job."""
+        if saved := await _saved_result(run, quantized):
+            return saved
         await self._budget.hold(run)
         async with turns.check_turn(run):
-            return await _on_record(run, quantized) or await self._in_job(run, quantized, survey, job)
+            return await _saved_result(run, quantized) or await self._run_job(run, quantized, preflight, job)
 
     def unmet_bounds(self, result: FidelityResult) -> str:
-        """Those of the gate, or without one that of `auto`. Empty if it keeps them."""
-        most = self._settings.fidelity_max_kl if self._settings.gated else self._settings.auto_max_kl
-        least = self._settings.fidelity_min_agreement
-        broken = [f"KL of at most {most:g}"] if most is not None and result.kl_divergence > most else []
-        broken += [f"agreement of at least {least:.1%}"] if least and result.top1_agreement < least else []
+        """Describe the bounds that a result breaks, if any. They are the gate's, or without a gate that of `auto`."""
+        max_kl = self._settings.fidelity_max_kl if self._settings.gated else self._settings.auto_max_kl
+        min_agreement = self._settings.fidelity_min_agreement
+        broken = [f"KL of at most {max_kl:g}"] if max_kl is not None and result.kl_divergence > max_kl else []
+        broken += (
+            [f"agreement of at least {min_agreement:.1%}"]
+            if min_agreement and result.top1_agreement < min_agreement
+            else []
+        )
         return " and ".join(broken)
 
     async def clean_up(self, run: Run, _outcome: Outcome) -> None:
@@ -69,22 +75,22 @@ class Fidelity:
     def _is_turned_off(self, run: Run) -> bool:
         return not is_fidelity_gate(run) and not (self._settings.fidelity and run.submission.fidelity)
 
-    async def _in_job(
-        self, run: Run, quantized: QuantizeResult, survey: Survey | None, job: Workload
+    async def _run_job(
+        self, run: Run, quantized: QuantizeResult, preflight: PreflightResult | None, job: Workload
     ) -> FidelityResult:
         hardware = run.hardware
         pins = {"destination": quantized.artifact_uri, "group_size": quantized.group_size}
-        order = quantize_request(run.submission, run.number, hardware, self._settings, quantized.profile)
-        order = order.model_copy(update={**pins, "revision": pinned(quantized.commit)})
-        if survey:
-            order = pin_request(order, survey)
-            hardware = hardware.with_job_memory(survey.fidelity_memory)
-        spec = job_spec(run.submission, job, hardware, "seatrial_quantizer.blockwise.job", order)
+        request = quantize_request(run.submission, run.number, hardware, self._settings, quantized.profile)
+        request = request.model_copy(update={**pins, "revision": pinned(quantized.commit)})
+        if preflight:
+            request = pin_request(request, preflight)
+            hardware = hardware.with_job_memory(preflight.fidelity_memory)
+        spec = job_spec(run.submission, job, hardware, "seatrial_quantizer.blockwise.job", request)
 
         async def measure() -> FidelityResult:
             return FidelityResult.model_validate(await run_job(self._runtime, spec, run))
 
-        return await _saved_figures(run).once(artifact_key(quantized.weights), FidelityResult, measure)
+        return await _saved_results(run).once(artifact_key(quantized.weights), FidelityResult, measure)
 
     def refuse_if_beyond_bounds(self, result: FidelityResult, quantized: QuantizeResult) -> None:
         if self._settings.gated and (broken := self.unmet_bounds(result)):
@@ -104,7 +110,7 @@ def is_fidelity_gate(run: Run) -> bool:
 
 
 def _next_closer(profile: Profile) -> Profile:
-    """The profile to try when this one strays too far from the source."""
+    """Return the profile to try when this one strays too far from the source."""
     match profile:
         case Profile.Q4:
             return Profile.Q4Z
@@ -115,10 +121,10 @@ def _next_closer(profile: Profile) -> Profile:
     assert_never(profile)
 
 
-def _saved_figures(run: Run) -> SavedWork:
+def _saved_results(run: Run) -> SavedWork:
     return SavedWork(run.bus, "fidelity", permanent=True)
 
 
-async def _on_record(run: Run, quantized: QuantizeResult) -> FidelityResult | None:
-    known = await _saved_figures(run).get(artifact_key(quantized.weights), FidelityResult)
-    return known.model_copy(update={"reused": True}) if known else None
+async def _saved_result(run: Run, quantized: QuantizeResult) -> FidelityResult | None:
+    saved = await _saved_results(run).get(artifact_key(quantized.weights), FidelityResult)
+    return saved.model_copy(update={"reused": True}) if saved else None

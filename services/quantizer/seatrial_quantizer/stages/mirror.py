@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from seatrial_common.contract.events import Outcome, Reason
 from seatrial_common.contract.results import MirrorResult, QuantizeResult
-from seatrial_common.records.artifacts import SurveyRecord
+from seatrial_common.records.artifacts import PreflightRecord
 from seatrial_common.stages.run import Run
 from seatrial_quantizer import mirror
 from seatrial_quantizer.settings import QuantizerSettings
@@ -28,18 +28,18 @@ class Mirror:
                 code="nothing_to_mirror", message=f"It is not on the Hub, or is in {self._org}.", stage=run.stage
             )
         await run.progress("Starting the job")
-        known = await run.get(SurveyRecord)
+        record = await run.get(PreflightRecord)
         hardware = run.hardware.for_light_job(
-            disk=(known.survey.adapter_bytes or known.survey.source_bytes) if known else 0
+            disk=(record.survey.adapter_bytes or record.survey.source_bytes) if record else 0
         )
         job = workload_of(run.submission, run.number, run.stage)
-        copy = mirror.Copy(
+        copy = mirror.MirrorRequest(
             repo=repo,
             commit=commit,
-            listing=known.survey.listing if known else None,
+            listing=record.survey.listing if record else None,
             org=self._org,
             subfolder=run.submission.subfolder,
-            is_adapter=bool(known and known.survey.adapter),
+            is_adapter=bool(record and record.survey.adapter),
         )
         spec = job_spec(run.submission, job, hardware, mirror.__name__, copy)
         spec = replace(spec, secrets={**spec.secrets, mirror.TOKEN: self._secret})

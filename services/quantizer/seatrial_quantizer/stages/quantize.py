@@ -1,4 +1,4 @@
-"""The quantize stage: takes the artifact if it is whole, waits if it is being made, and otherwise makes it in a job."""
+"""The quantize stage: reuses an intact artifact, waits for one that is being made, or else makes it in a job."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -13,31 +13,30 @@ from seatrial_common.contract.submission import Submission
 from seatrial_common.errors import PlatformError, SubmissionError
 from seatrial_common.messaging.subscriptions import RetryAfter
 from seatrial_common.queries.outcomes import has_ended
-from seatrial_common.records.artifacts import Artifact, RunRef, Search, Survey, SurveyRecord
+from seatrial_common.records.artifacts import Artifact, PreflightRecord, PreflightResult, ProfileSearchState, RunRef
 from seatrial_common.stages import turns
 from seatrial_common.stages.run import Run
 from seatrial_common.storage.folders import is_under_prefix
 from seatrial_common.storage.store import Store
-from seatrial_quantizer.adapters.repos import order_for_base
+from seatrial_quantizer.adapters.repos import request_for_base
 from seatrial_quantizer.preflight import memory
-from seatrial_quantizer.preflight import survey as preflight
-from seatrial_quantizer.preflight.survey import NeedsTorchError, pin_request
+from seatrial_quantizer.preflight.checks import NeedsTorchError, pin_request, run_preflight
 from seatrial_quantizer.request import QuantizeRequest
 from seatrial_quantizer.settings import QuantizerSettings
 from seatrial_quantizer.stages.fidelity import Fidelity, is_fidelity_gate
 from seatrial_quantizer.stages.ownership import compare_and_swap
 from seatrial_quantizer.stages.search import ProfileSearch
 from seatrial_quantizer.stages.specs import attempts_prefix, job_spec, quantize_request, quantizer_spec
-from seatrial_quantizer.stages.verification import is_whole
+from seatrial_quantizer.stages.verification import is_intact
 from seatrial_runtimes.budget import Budget
 from seatrial_runtimes.port import JobSpec, Runtime, Workload
 from seatrial_runtimes.progress import run_job
 from seatrial_runtimes.specs import workload_of
 
-Made = QuantizeResult | RetryAfter
+ResultOrRetry = QuantizeResult | RetryAfter
 
 _TRIES = 3
-"""Few, since the worker waits out a longer absence of the Hub, and shows it."""
+"""The tries for each Hub request. They are few, since the worker waits out a longer outage and reports it."""
 
 
 class Quantizer:
@@ -49,12 +48,14 @@ class Quantizer:
         self._fidelity = Fidelity(runtime, budget, settings)
 
     async def admit(self, run: Run) -> RetryAfter | None:
-        """A run that waits for its twin or for GPUs needs no slot."""
-        surveys = await _surveys_of(run)
-        artifact = await run.bus.get(Artifact, identity=surveys[-1].identity) if surveys else None
+        """Wait, without taking a slot, for GPUs or for another run that is making the same artifact."""
+        preflights = await _preflights_of(run)
+        artifact = await run.bus.get(Artifact, identity=preflights[-1].identity) if preflights else None
         if artifact is None or artifact.result or artifact.maker is None:
             return None
-        return await self._budget.admit(run) if artifact.maker == _user(run) else await _behind_twin(run, artifact)
+        return (
+            await self._budget.admit(run) if artifact.maker == _run_ref(run) else await _wait_for_maker(run, artifact)
+        )
 
     async def quantize(self, run: Run) -> QuantizeResult | RetryAfter:
         if self._settings.mirror_org and run.submission.hf_token_secret == self._settings.mirror_token_secret:
@@ -65,30 +66,36 @@ class Quantizer:
                 message = f"{repo} is outside SEATRIAL_MODEL_PREFIXES."
                 raise SubmissionError("outside_roots", message, "Copy the model under one of those prefixes.")
         if (profile := run.submission.profile) != "auto":
-            survey = await self._surveyed(run, self._order(run, profile))
-            return await self._within_bounds(run, await self._in_profile(run, profile, survey), survey)
-        if before := await _made_before(run):  # One id is one model, so a redeploy does not choose again.
-            survey = await self._surveyed(run, self._order(run, before.profile))
-            made = await self._within_bounds(run, await self._in_profile(run, before.profile, survey), survey)
-            return made if isinstance(made, RetryAfter) else made.model_copy(update={"tried": before.tried})
-        steps = partial(self._survey_in, run), partial(self._in_profile, run), partial(self._measure, run)
+            preflight = await self._recorded_preflight(run, self._request(run, profile))
+            return await self._enforce_bounds(run, await self._obtain_profile(run, profile, preflight), preflight)
+        if before := await _earlier_result(run):  # One id is one model, so a redeploy does not choose again.
+            preflight = await self._recorded_preflight(run, self._request(run, before.profile))
+            result = await self._enforce_bounds(
+                run, await self._obtain_profile(run, before.profile, preflight), preflight
+            )
+            return result if isinstance(result, RetryAfter) else result.model_copy(update={"tried": before.tried})
+        steps = partial(self._preflight_profile, run), partial(self._obtain_profile, run), partial(self._measure, run)
         return await ProfileSearch(run, *steps, self._fidelity.unmet_bounds, partial(self._clear_jobs, run)).result()
 
-    async def _within_bounds(self, run: Run, made: Made, survey: Survey) -> Made:
+    async def _enforce_bounds(self, run: Run, result: ResultOrRetry, preflight: PreflightResult) -> ResultOrRetry:
         """Apply the operator's bounds on fidelity to a run that was accepted before they were declared as a gate."""
-        if isinstance(made, RetryAfter) or not self._settings.gated or is_fidelity_gate(run):
-            return made
-        if isinstance(measured := await self._measure(run, made, survey), RetryAfter):
+        if isinstance(result, RetryAfter) or not self._settings.gated or is_fidelity_gate(run):
+            return result
+        if isinstance(measured := await self._measure(run, result, preflight), RetryAfter):
             return measured
-        self._fidelity.refuse_if_beyond_bounds(measured, made)
-        return made
+        self._fidelity.refuse_if_beyond_bounds(measured, result)
+        return result
 
-    async def _survey_in(self, run: Run, profile: Profile, earlier: Survey | None) -> Survey:
-        order = self._order(run, profile)
-        return await self._survey(run, pin_request(order, earlier) if earlier else order)
+    async def _preflight_profile(self, run: Run, profile: Profile, earlier: PreflightResult | None) -> PreflightResult:
+        request = self._request(run, profile)
+        return await self._preflight(run, pin_request(request, earlier) if earlier else request)
 
-    async def _measure(self, run: Run, made: QuantizeResult, survey: Survey) -> FidelityResult | RetryAfter:
-        return await self._budget.admit(run) or await self._fidelity.of(run, made, survey, _side_job(run, "trial"))
+    async def _measure(
+        self, run: Run, result: QuantizeResult, preflight: PreflightResult
+    ) -> FidelityResult | RetryAfter:
+        return await self._budget.admit(run) or await self._fidelity.get_or_measure(
+            run, result, preflight, _side_job(run, "trial")
+        )
 
     async def _clear_jobs(self, run: Run) -> None:
         may_have_measured = run.submission.profile == "auto" or self._settings.gated
@@ -96,68 +103,72 @@ class Quantizer:
             await self._runtime.delete(_side_job(run, role))
         await self._runtime.delete(workload_of(run.submission, run.number, run.stage))
 
-    async def _in_profile(self, run: Run, profile: Profile, survey: Survey) -> Made:
-        adapter = survey.adapter
+    async def _obtain_profile(self, run: Run, profile: Profile, preflight: PreflightResult) -> ResultOrRetry:
+        """Reuse or make the artifact in one profile, along with any adapter that is served unmerged."""
+        adapter = preflight.adapter
         stored = None
         if adapter and adapter.identity:  # It comes first, since a fault of its own shows in seconds.
-            stored = await self._obtain(run, adapter.identity, partial(self._store_adapter, run, survey))
+            stored = await self._obtain(run, adapter.identity, partial(self._store_adapter, run, preflight))
         if isinstance(stored, RetryAfter):
             return stored
-        result = await self._obtain(run, survey.identity, partial(self._make, run, survey, profile))
+        result = await self._obtain(run, preflight.identity, partial(self._make, run, preflight, profile))
         if isinstance(result, RetryAfter):
             return result
-        own = survey.model_dump(include={"commit", "reward_commit", "reward_bytes", "private"})
-        own |= {"gated": self._settings.gated, "mirrored": self._settings.mirror_org is not None}
+        run_fields = preflight.model_dump(include={"commit", "reward_commit", "reward_bytes", "private"})
+        run_fields |= {"gated": self._settings.gated, "mirrored": self._settings.mirror_org is not None}
         if adapter:
-            own["adapter"] = AdapterResult(**vars(adapter), uri=stored.artifact_uri if stored else None)
-            own["notes"] = [*([] if run.submission.merge_adapter else adapter.notes), *result.notes]
-        return result.model_copy(update=own)
+            run_fields["adapter"] = AdapterResult(**vars(adapter), uri=stored.artifact_uri if stored else None)
+            run_fields["notes"] = [*([] if run.submission.merge_adapter else adapter.notes), *result.notes]
+        return result.model_copy(update=run_fields)
 
     async def clean_up(self, run: Run, _outcome: Outcome) -> None:
-        """Removes the jobs, and every upload but those that the records name."""
+        """Remove the run's jobs, and every upload except those that the artifact records name."""
         await self._clear_jobs(run)
         await self._budget.release(workload_of(run.submission, run.number, run.stage).owner)
         winners = tuple(each.result.artifact_uri for each in await _artifacts_of(run) if each.result)
         attempts = attempts_prefix(run.submission, run.number, self._settings.s3_bucket)
         await asyncio.to_thread(self._store.remove, attempts, keep=winners)
 
-    def _order(self, run: Run, profile: Profile | None = None) -> QuantizeRequest:
+    def _request(self, run: Run, profile: Profile | None = None) -> QuantizeRequest:
         return quantize_request(run.submission, run.number, run.hardware, self._settings, profile)
 
-    async def _obtain(self, run: Run, identity: str, make: Callable[[], Awaitable[Made]]) -> Made:
-        me = _user(run)
+    async def _obtain(self, run: Run, identity: str, make: Callable[[], Awaitable[ResultOrRetry]]) -> ResultOrRetry:
+        """Reuse the artifact with this identity, wait for the run that is making it, or claim it and call `make`."""
+        this_run = _run_ref(run)
         while True:
-            seen = await run.bus.get(Artifact, identity=identity)
-            if seen and seen.result and await self._is_whole(run, seen.result):
-                if await compare_and_swap(run.bus, seen, seen.model_copy(update={"user": me})):
-                    return seen.result.model_copy(update={"reused": seen.maker != me})
-            elif seen and not seen.result and (later := await _behind_twin(run, seen)):
-                return later
-            elif await compare_and_swap(run.bus, seen, claim := Artifact(identity=identity, maker=me)):
+            artifact = await run.bus.get(Artifact, identity=identity)
+            if artifact and artifact.result and await self._is_intact(run, artifact.result):
+                if await compare_and_swap(run.bus, artifact, artifact.model_copy(update={"user": this_run})):
+                    return artifact.result.model_copy(update={"reused": artifact.maker != this_run})
+            elif artifact and not artifact.result and (retry := await _wait_for_maker(run, artifact)):
+                return retry
+            elif await compare_and_swap(run.bus, artifact, claim := Artifact(identity=identity, maker=this_run)):
                 if isinstance(result := await make(), RetryAfter):
                     return result
-                await compare_and_swap(run.bus, claim, claim.model_copy(update={"result": result, "user": me}))
+                await compare_and_swap(run.bus, claim, claim.model_copy(update={"result": result, "user": this_run}))
 
-    async def _make(self, run: Run, survey: Survey, profile: Profile) -> Made:
-        if later := await self._budget.admit(run):
-            return later
+    async def _make(self, run: Run, preflight: PreflightResult, profile: Profile) -> ResultOrRetry:
+        if retry := await self._budget.admit(run):
+            return retry
         await self._budget.hold(run)
         await run.progress("Starting the job")
-        order = pin_request(self._order(run, profile), survey)
-        order = order_for_base(order) if survey.adapter and survey.adapter.identity else order
-        spec = quantizer_spec(run.submission, run.number, run.hardware.with_job_memory(survey.quantize_memory), order)
+        request = pin_request(self._request(run, profile), preflight)
+        request = request_for_base(request) if preflight.adapter and preflight.adapter.identity else request
+        spec = quantizer_spec(
+            run.submission, run.number, run.hardware.with_job_memory(preflight.quantize_memory), request
+        )
         async with turns.shared_turn(run):
-            return await self._in_job(run, spec)
+            return await self._run_job(run, spec)
 
-    async def _store_adapter(self, run: Run, survey: Survey) -> Made:
-        hardware = run.hardware.for_light_job().with_job_memory(memory.to_store_adapter(survey.adapter_bytes))
-        order = pin_request(self._order(run), survey)
-        spec = job_spec(run.submission, _side_job(run, "adapter"), hardware, "seatrial_quantizer.adapters.job", order)
-        return await self._in_job(run, spec)
+    async def _store_adapter(self, run: Run, preflight: PreflightResult) -> ResultOrRetry:
+        hardware = run.hardware.for_light_job().with_job_memory(memory.adapter_job_bytes(preflight.adapter_bytes))
+        request = pin_request(self._request(run), preflight)
+        spec = job_spec(run.submission, _side_job(run, "adapter"), hardware, "seatrial_quantizer.adapters.job", request)
+        return await self._run_job(run, spec)
 
-    async def _in_job(self, run: Run, spec: JobSpec) -> QuantizeResult:
+    async def _run_job(self, run: Run, spec: JobSpec) -> QuantizeResult:
         result = QuantizeResult.model_validate(await run_job(self._runtime, spec, run))
-        if not await self._is_whole(run, result):
+        if not await self._is_intact(run, result):
             await self._runtime.delete(Workload(kind="job", name=spec.name, owner=spec.owner))
             remedy = "Give the service and its jobs the same SEATRIAL_S3_* settings."
             raise PlatformError(
@@ -165,33 +176,36 @@ class Quantizer:
             )
         return result
 
-    async def _is_whole(self, run: Run, result: QuantizeResult) -> bool:
-        return await is_whole(run.bus, self._store, result.artifact_uri)
+    async def _is_intact(self, run: Run, result: QuantizeResult) -> bool:
+        return await is_intact(run.bus, self._store, result.artifact_uri)
 
-    async def _surveyed(self, run: Run, order: QuantizeRequest) -> Survey:
-        """One id is one model: a redeploy serves what the earlier runs served, even if the branch has moved."""
-        if known := await run.get(SurveyRecord):
-            return known.survey
-        survey = await _served_before(run)
-        artifact = await run.bus.get(Artifact, identity=survey.identity) if survey else None
-        if not (survey and artifact and artifact.result and await self._is_whole(run, artifact.result)):
-            survey = await self._survey(run, pin_request(order, survey) if survey else order)
+    async def _recorded_preflight(self, run: Run, request: QuantizeRequest) -> PreflightResult:
+        """Return the run's preflight result, and record it on first use.
+
+        A redeploy keeps the commit that earlier runs served, even if the branch has moved.
+        """
+        if record := await run.get(PreflightRecord):
+            return record.survey
+        preflight = await _earlier_preflight(run)
+        artifact = await run.bus.get(Artifact, identity=preflight.identity) if preflight else None
+        if not (preflight and artifact and artifact.result and await self._is_intact(run, artifact.result)):
+            preflight = await self._preflight(run, pin_request(request, preflight) if preflight else request)
         return (
-            await run.bus.append_once(SurveyRecord(submission_id=run.id, run=run.number, survey=survey))
+            await run.bus.append_once(PreflightRecord(submission_id=run.id, run=run.number, survey=preflight))
         ).event.survey
 
-    async def _survey(self, run: Run, order: QuantizeRequest) -> Survey:
-        """Only a job can have a named secret, and reading a whole folder is too much work for a service."""
+    async def _preflight(self, run: Run, request: QuantizeRequest) -> PreflightResult:
+        """Run the preflight in this process, or in a job if it needs a named secret, torch, or a whole folder read."""
         await run.progress("Checking the repo")
-        if not (run.submission.hf_token_secret or is_folder(order.source) or is_folder(order.base_repo or "")):
+        if not (run.submission.hf_token_secret or is_folder(request.source) or is_folder(request.base_repo or "")):
             with suppress(NeedsTorchError), run.span("preflight"):
-                return await asyncio.to_thread(preflight.survey, order, _TRIES)
+                return await asyncio.to_thread(run_preflight, request, _TRIES)
         job = _side_job(run, "preflight")
-        spec = job_spec(run.submission, job, run.hardware.for_light_job(), "seatrial_quantizer.preflight.job", order)
-        return Survey.model_validate(await run_job(self._runtime, spec, run))
+        spec = job_spec(run.submission, job, run.hardware.for_light_job(), "seatrial_quantizer.preflight.job", request)
+        return PreflightResult.model_validate(await run_job(self._runtime, spec, run))
 
 
-def _user(run: Run) -> RunRef:
+def _run_ref(run: Run) -> RunRef:
     return RunRef(submission_id=run.id, run=run.number)
 
 
@@ -199,22 +213,25 @@ def _side_job(run: Run, role: str) -> Workload:
     return workload_of(run.submission, run.number, run.stage).model_copy(update={"name": f"{run.name}-{role}"})
 
 
-async def _surveys_of(run: Run) -> list[Survey]:
-    """Under `auto`, one for each profile so far."""
-    if run.submission.profile == "auto" and (search := await run.get(Search)):
+async def _preflights_of(run: Run) -> list[PreflightResult]:
+    """Return the run's preflight results. Under `auto`, there is one for each profile so far."""
+    if run.submission.profile == "auto" and (search := await run.get(ProfileSearchState)):
         return list(search.surveys.values())
-    return [known.survey] if (known := await run.get(SurveyRecord)) else []
+    return [record.survey] if (record := await run.get(PreflightRecord)) else []
 
 
 async def _artifacts_of(run: Run) -> list[Artifact]:
-    """Those that `auto` passed over too: another run may have taken one."""
-    identities = [name for it in await _surveys_of(run) for name in (it.identity, it.adapter and it.adapter.identity)]
+    """Return the run's artifact records, including those that `auto` rejected, which another run may be using."""
+    identities = [
+        name for each in await _preflights_of(run) for name in (each.identity, each.adapter and each.adapter.identity)
+    ]
     return [found for each in identities if each and (found := await run.bus.get(Artifact, identity=each))]
 
 
-async def _behind_twin(run: Run, artifact: Artifact) -> RetryAfter | None:
+async def _wait_for_maker(run: Run, artifact: Artifact) -> RetryAfter | None:
+    """Report that the run waits, and return a delay, if another run is still making the artifact."""
     maker = artifact.maker
-    if maker is None or maker == _user(run) or await has_ended(run.bus, run.stage, maker.submission_id, maker.run):
+    if maker is None or maker == _run_ref(run) or await has_ended(run.bus, run.stage, maker.submission_id, maker.run):
         return None
     submission = await run.bus.get(Submission, submission_id=maker.submission_id)
     name = (
@@ -226,15 +243,16 @@ async def _behind_twin(run: Run, artifact: Artifact) -> RetryAfter | None:
     return RetryAfter(1)
 
 
-async def _served_before(run: Run) -> Survey | None:
+async def _earlier_preflight(run: Run) -> PreflightResult | None:
+    """Return the preflight result of the submission's last run that made or reused an artifact."""
     for number in range(run.number - 1, 0, -1):
         outcome = await run.get(Outcome, stage=run.stage, run=number)
-        if outcome and outcome.result and (known := await run.get(SurveyRecord, run=number)):
-            return known.survey
+        if outcome and outcome.result and (record := await run.get(PreflightRecord, run=number)):
+            return record.survey
     return None
 
 
-async def _made_before(run: Run) -> QuantizeResult | None:
+async def _earlier_result(run: Run) -> QuantizeResult | None:
     for number in range(run.number - 1, 0, -1):
         if (outcome := await run.get(Outcome, stage=run.stage, run=number)) and outcome.result:
             return QuantizeResult.model_validate(outcome.result)

@@ -1,4 +1,4 @@
-"""The jobs of a run."""
+"""Builds the requests and the job specs of a run."""
 
 import uuid
 
@@ -28,9 +28,12 @@ def quantize_request(
     settings: QuantizerSettings,
     profile: Profile | None = None,
 ) -> QuantizeRequest:
-    """Each call names a new prefix, so that no two attempts write to one. `profile` is in place of `auto`."""
+    """Build a submission's request, with `profile` in place of `auto`.
+
+    Each call names a new destination, so that no two attempts write to the same prefix.
+    """
     profile = profile or (SMALLEST_FIRST[0] if submission.profile == "auto" else submission.profile)
-    wanted = hardware.calibrate if submission.calibrate is None else submission.calibrate
+    calibrate = hardware.calibrate if submission.calibrate is None else submission.calibrate
     attempt = attempts_prefix(submission, run, settings.s3_bucket) + uuid.uuid4().hex[:8]
     params = submission.generation_params
     return QuantizeRequest(
@@ -42,7 +45,7 @@ def quantize_request(
         merge_adapter=submission.merge_adapter,
         destination=f"{attempt}/{hardware.platform}/",
         profile=profile,
-        calibrate=wanted and profile in CALIBRATED,
+        calibrate=calibrate and profile in CALIBRATED,
         calibration_text=settings.calibration_text,
         calibration_tokens=settings.calibration_tokens,
         platform=hardware.platform,
@@ -62,17 +65,25 @@ def quantize_request(
     )
 
 
-def job_spec(submission: Submission, job: Workload, hardware: HardwareProfile, module: str, given: Record) -> JobSpec:
+def job_spec(
+    submission: Submission, job: Workload, hardware: HardwareProfile, module: str, job_input: Record
+) -> JobSpec:
     secrets = hub_secrets(submission, job.owner.run)
     trace = tracing.trace_id()
     return JobSpec(
-        name=job.name, owner=job.owner, hardware=hardware, secrets=secrets, trace_id=trace, module=module, input=given
+        name=job.name,
+        owner=job.owner,
+        hardware=hardware,
+        secrets=secrets,
+        trace_id=trace,
+        module=module,
+        input=job_input,
     )
 
 
-def quantizer_spec(submission: Submission, run: int, hardware: HardwareProfile, order: QuantizeRequest) -> JobSpec:
+def quantizer_spec(submission: Submission, run: int, hardware: HardwareProfile, request: QuantizeRequest) -> JobSpec:
     job = workload_of(submission, run, StageName.QUANTIZE)
-    return job_spec(submission, job, hardware, "seatrial_quantizer.job", order)
+    return job_spec(submission, job, hardware, "seatrial_quantizer.job", request)
 
 
 def attempts_prefix(submission: Submission, run: int, bucket: str) -> str:

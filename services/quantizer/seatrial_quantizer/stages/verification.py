@@ -15,12 +15,16 @@ from seatrial_common.storage.store import Listed, Store
 log = structlog.get_logger()
 
 
-async def is_whole(bus: Bus, store: Store, uri: str) -> bool:
-    """Reading every byte takes minutes, so it reads only files written after the manifest, or all of a suspect's."""
-    known = await bus.get(Integrity, artifact=artifact_key(uri))
+async def is_intact(bus: Bus, store: Store, uri: str) -> bool:
+    """Return whether an artifact's files match its manifest.
+
+    Reading every byte takes minutes, so it hashes only files written after the manifest or the last check, unless the
+    artifact is marked as suspect.
+    """
+    integrity = await bus.get(Integrity, artifact=artifact_key(uri))
     files = {each.uri.removeprefix(uri): each for each in await asyncio.to_thread(store.objects, uri)}
     try:
-        damage = await asyncio.to_thread(_damage, store, files, known)
+        damage = await asyncio.to_thread(_damage, store, files, integrity)
     except PlatformError as error:
         if error.code != "object_unavailable":
             raise
@@ -29,23 +33,24 @@ async def is_whole(bus: Bus, store: Store, uri: str) -> bool:
         log.warning("The artifact cannot be used", artifact=uri, why=damage)
         return False
     newest = max(each.time for each in files.values())
-    if known or newest > files[MANIFEST_NAME].time:
+    if integrity or newest > files[MANIFEST_NAME].time:
         await record_integrity(bus, Integrity(artifact=artifact_key(uri), suspect=False, checked_up_to=newest))
     return True
 
 
-def _damage(store: Store, files: dict[str, Listed], known: Integrity | None) -> str | None:
+def _damage(store: Store, files: dict[str, Listed], integrity: Integrity | None) -> str | None:
+    """Describe the first mismatch between an artifact's files and its manifest, if there is one."""
     if MANIFEST_NAME not in files:
         return f"{MANIFEST_NAME} is missing"
     try:
         manifest = Manifest.model_validate_json(store.get(files[MANIFEST_NAME].uri) or b"")
     except ValidationError:
         return f"{MANIFEST_NAME} is damaged"
-    trusted_up_to = (known and known.checked_up_to) or files[MANIFEST_NAME].time
+    trusted_up_to = (integrity and integrity.checked_up_to) or files[MANIFEST_NAME].time
     for name, entry in manifest.files.items():
         if (found := files.get(name)) is None:
             return f"{name} is missing"
-        doubted = found.time > trusted_up_to or (known and known.suspect)
-        if found.size != entry.size or (doubted and store.sha256(found) != entry.sha256):
+        needs_hashing = found.time > trusted_up_to or (integrity and integrity.suspect)
+        if found.size != entry.size or (needs_hashing and store.sha256(found) != entry.sha256):
             return f"{name} does not match the manifest"
     return None

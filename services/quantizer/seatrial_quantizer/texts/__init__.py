@@ -22,7 +22,7 @@ def held_out() -> str:
 
 
 def calibration(location: str | None) -> str:
-    """The operator's text from a file or an `s3://` object, or else Seatrial's own."""
+    """Return the operator's calibration text from a file or an `s3://` object, or else Seatrial's own."""
     return calibration_file(location).text
 
 

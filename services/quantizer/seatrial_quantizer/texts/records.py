@@ -1,4 +1,4 @@
-"""Calibration data in JSON Lines, in the shapes that trainers take."""
+"""Reads calibration data in JSON Lines, in the shapes that trainers take."""
 
 import json
 from contextlib import suppress
@@ -20,8 +20,13 @@ _SHAPES = "messages, conversations, text, prompt and completion, or instruction 
 
 
 def read_records(location: str | None, text: str) -> list[Chat | str] | None:
-    """None for plain text. That may begin with a brace too, so the file's name or its first line must say JSON."""
-    if location is None or not (location.lower().endswith((".json", ".jsonl")) or (is_json(text) and _opens(text))):
+    """Return a file's chats and texts, or None for plain text.
+
+    Plain text may begin with a brace too, so the file's name or its first line must show that it is JSON.
+    """
+    if location is None or not (
+        location.lower().endswith((".json", ".jsonl")) or (is_json(text) and _starts_with_json_row(text))
+    ):
         return None
     try:
         return [_record(line, dict(fields)) for line, fields in json_rows(text)]
@@ -29,7 +34,7 @@ def read_records(location: str | None, text: str) -> list[Chat | str] | None:
         raise unusable(location, fault) from None
 
 
-def _opens(text: str) -> bool:
+def _starts_with_json_row(text: str) -> bool:
     with suppress(InvalidInputError):
         return next(json_rows(text), None) is not None
     return False
@@ -41,7 +46,7 @@ def _record(line: int, fields: Json) -> Chat | str:
             return str(fields["text"])
         raise InvalidInputError(f"line {line}: it has {', '.join(list(fields)[:8]) or 'nothing'}, and needs {_SHAPES}")
     try:
-        tools = json.loads(given) if isinstance(given := fields.get("tools") or [], str) else given
+        tools = json.loads(raw_tools) if isinstance(raw_tools := fields.get("tools") or [], str) else raw_tools
         messages = [Message.model_validate(_message(turn)) for turn in turns]
         return Chat(messages_of(messages), tools_of([Tool.model_validate(each) for each in tools]), open_reply=False)
     except (ValueError, TypeError) as error:
@@ -50,22 +55,25 @@ def _record(line: int, fields: Json) -> Chat | str:
 
 
 def _turns(fields: Json) -> list[Any] | None:
+    """Return a record's chat turns, or None if it is not a conversation in a known shape."""
     system = [{"role": "system", "content": fields["system"]}] if fields.get("system") else []
     if listed := next((fields[key] for key in _LISTS if isinstance(fields.get(key), list)), None):
         return [*system, *listed]
     if "instruction" in fields:
-        asked = "\n\n".join(str(fields[key]) for key in ("instruction", "input") if fields.get(key))
-        fields = {"prompt": asked, "completion": fields.get("output", fields.get("response"))}
+        prompt = "\n\n".join(str(fields[key]) for key in ("instruction", "input") if fields.get(key))
+        fields = {"prompt": prompt, "completion": fields.get("output", fields.get("response"))}
     for keys in _PAIRS:
         if all(fields.get(key) for key in keys):
             sides = zip(("user", "assistant"), map(fields.get, keys), strict=True)
-            said = [it if isinstance(it, list) else [{"role": role, "content": it}] for role, it in sides]
-            return system + said[0] + said[1]
+            messages = [
+                value if isinstance(value, list) else [{"role": role, "content": value}] for role, value in sides
+            ]
+            return system + messages[0] + messages[1]
     return None
 
 
 def _message(turn: Any) -> Any:
-    """ShareGPT has other names for everything."""
+    """Rename a turn's fields and role from ShareGPT's names to OpenAI's."""
     if not isinstance(turn, dict):
         return turn
     role = str(turn.get("role", turn.get("from"))).strip().lower()

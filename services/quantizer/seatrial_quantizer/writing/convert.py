@@ -15,7 +15,7 @@ from seatrial_common.errors import SubmissionError
 from seatrial_common.process.reports import StepSink
 from seatrial_models.layout import CONFIG
 from seatrial_models.loading import choose_device
-from seatrial_quantizer.blockwise.calibration import calibrate, in_blocks
+from seatrial_quantizer.blockwise.calibration import calibrate, calibrated_entries
 from seatrial_quantizer.blockwise.fidelity import held_out_windows, measure
 from seatrial_quantizer.blockwise.samples import calibration_samples
 from seatrial_quantizer.preflight.companions import fetch_companions
@@ -36,67 +36,70 @@ from seatrial_quantizer.writing.rounding import round_slices
 from seatrial_quantizer.writing.shards import Shards
 
 
-def convert(order: QuantizeRequest, repo: Repo, on_step: StepSink) -> QuantizeResult:
-    device = choose_device(order.device)
-    with ThreadPoolExecutor(1) as meanwhile:
-        fetching = meanwhile.submit(fetch_companions, repo)
-        plan = make_plan(repo, order)
+def convert(request: QuantizeRequest, repo: Repo, on_step: StepSink) -> QuantizeResult:
+    device = choose_device(request.device)
+    with ThreadPoolExecutor(1) as pool:
+        fetching = pool.submit(fetch_companions, repo)
+        plan = make_plan(repo, request)
         companions = fetching.result()
-    calibration, held_out, notes = _sequences(order, plan, companions)
+    calibration, held_out, notes = _sequences(request, plan, companions)
     fidelity = None
-    with open_destination(order.destination) as destination:
-        shards = _write_weights(order, plan, calibration, device, destination, on_step)
-        config = repo.files.whole(CONFIG) if plan.config == repo.config else as_json(plan.config)
+    with open_destination(request.destination) as destination:
+        shards = _write_weights(request, plan, calibration, device, destination, on_step)
+        config = repo.files.read_file(CONFIG) if plan.config == repo.config else as_json(plan.config)
         small = {**companions, CONFIG: config, INDEX: as_json(shards.index)}
         files = shards.files | {name: write_file(destination, name, data) for name, data in small.items()}
-        artifact = destination.settle()
+        artifact = destination.flush()
         if held_out is not None:
             try:
                 fidelity = measure(artifact, plan, held_out, device, on_step)
                 write_file(destination, FIDELITY_NAME, as_json(fidelity.model_dump(mode="json")))
             except SubmissionError as error:
                 notes.append(f"Fidelity was not measured. {error.message}")
-            destination.settle()
-        refuse_changed(repo, order)
-        made = {
+            destination.flush()
+        refuse_changed(repo, request)
+        provenance = {
             **repo.origin,
-            "profile": order.profile,
+            "profile": request.profile,
             "group_size": plan.group_size,
             "calibrated": calibration is not None,
         }
-        manifest = Manifest.model_validate({**made, "files": files})
+        manifest = Manifest.model_validate({**provenance, "files": files})
         write_file(destination, MANIFEST_NAME, as_json(manifest.model_dump(mode="json")))
     sizes = {"source_bytes": repo.weight_bytes, "bytes": sum(entry.size for entry in shards.files.values())}
     sizes["parameters"] = sum(math.prod(entry.slot.shape) for entry in plan.entries)
-    found = {"unquantized": plan.unquantized, "notes": notes, "fidelity": fidelity}
-    found["model_type"] = plan.config["model_type"]
-    return QuantizeResult.model_validate({"artifact_uri": destination.uri, **made, **sizes, **found})
+    details = {"unquantized": plan.unquantized, "notes": notes, "fidelity": fidelity}
+    details["model_type"] = plan.config["model_type"]
+    return QuantizeResult.model_validate({"artifact_uri": destination.uri, **provenance, **sizes, **details})
 
 
 def _sequences(
-    order: QuantizeRequest, plan: Plan, companions: Mapping[str, bytes]
+    request: QuantizeRequest, plan: Plan, companions: Mapping[str, bytes]
 ) -> tuple[Tensor | None, Tensor | None, list[str]]:
-    """Those to calibrate and to measure on, and the notes. The tokenizer is freed before the weights come."""
+    """Return the token sequences for calibration and for fidelity, and the notes.
+
+    This is a function of its own so that the tokenizer is freed before the weights are read.
+    """
     tokenizer = open_tokenizer(plan.config, companions)
     notes = [*plan.notes, *notes_on_tokenizer(tokenizer, plan.model)]
     calibration = None
-    if order.calibrate and in_blocks(plan):
-        calibration, on_the_text = calibration_samples(order, tokenizer, plan.model)
-        notes += on_the_text
-    return calibration, held_out_windows(tokenizer, plan) if order.fidelity else None, notes
+    if request.calibrate and calibrated_entries(plan):
+        calibration, text_notes = calibration_samples(request, tokenizer, plan.model)
+        notes += text_notes
+    return calibration, held_out_windows(tokenizer, plan) if request.fidelity else None, notes
 
 
 def _write_weights(
-    order: QuantizeRequest,
+    request: QuantizeRequest,
     plan: Plan,
     calibration: Tensor | None,
     device: torch.device,
     destination: Destination,
     on_step: StepSink,
 ) -> Shards:
-    solved = [] if calibration is None else in_blocks(plan)
+    solved = [] if calibration is None else calibrated_entries(plan)
     plain = _in_reading_order(set(plan.entries) - set(solved))
-    shards = Shards([*plain, *solved], order.shard_bytes, destination)
+    shards = Shards([*plain, *solved], request.shard_bytes, destination)
     meter = ProgressMeter("Copying" if solved else "Quantizing", plain, on_step)
     with closing(round_slices(plan.source, plain, device)) as pieces:
         for piece, tensors in pieces:
@@ -105,17 +108,17 @@ def _write_weights(
     if calibration is not None:
         meter = ProgressMeter("Calibrating", solved, on_step, "calibration")
 
-        def take(entry: Entry, tensors: Mapping[str, Tensor]) -> None:
+        def write_entry(entry: Entry, tensors: Mapping[str, Tensor]) -> None:
             shards.write(entry, tensors, last=True)
             meter.add(entry.stored.size, 1)
 
-        calibrate(plan, calibration, device, take)
+        calibrate(plan, calibration, device, write_entry)
     return shards
 
 
 def _in_reading_order(entries: set[Entry]) -> list[Entry]:
-    """As they lie in the source, but layers that share a divisor come together."""
+    """Sort entries as they lie in the source, but keep together the layers that share an NVFP4 global scale."""
     together = defaultdict[object, list[Entry]](list)
-    for entry in sorted(entries, key=lambda it: (it.stored.position, it.stored.offset, it.slot.name)):
+    for entry in sorted(entries, key=lambda entry: (entry.stored.position, entry.stored.offset, entry.slot.name)):
         together[entry.divisor or entry].append(entry)
     return [entry for each in together.values() for entry in each]

@@ -1,4 +1,4 @@
-"""Where an artifact goes: a folder, or a prefix in S3."""
+"""Opens the folder or the S3 prefix that an artifact is written to."""
 
 import shutil
 import uuid
@@ -26,16 +26,18 @@ class Destination(Protocol):
 
     def create(self, name: str) -> Sink: ...
 
-    def settle(self) -> Files:
-        """Waits until every closed file is stored, and gives them to read."""
+    def flush(self) -> Files:
+        """Wait until every closed file is stored, and return the files for reading."""
 
 
 def open_destination(location: str) -> AbstractContextManager[Destination]:
-    """Refuses a place that holds anything, and leaves nothing there if the body fails."""
+    """Open an empty folder or prefix. If the body of the context fails, nothing is left there."""
     return _prefix(location.rstrip("/") + "/") if is_s3(location) else _folder(Path(location).resolve())
 
 
 class _Draft:
+    """A hidden folder inside the destination, which holds the files until all of them are written."""
+
     def __init__(self, folder: Path) -> None:
         self.uri = str(folder)
         self.path = folder / f".draft-{uuid.uuid4().hex[:8]}"
@@ -44,7 +46,7 @@ class _Draft:
     def create(self, name: str) -> Sink:
         return self.files.setdefault(name, (self.path / name).open("wb"))
 
-    def settle(self) -> Files:
+    def flush(self) -> Files:
         return Folder(self.path)
 
 
@@ -81,7 +83,7 @@ def _prefix(prefix: str) -> Iterator[Destination]:
     uploads = Uploads(store, prefix)
     try:
         yield uploads
-        uploads.settle()
+        uploads.flush()
     except BaseException:
         uploads.stop()
         with suppress(SeatrialError):

@@ -8,7 +8,7 @@ from seatrial_quantizer.writing.destinations import Destination
 
 
 class Output:
-    """A file of the artifact, with its digest taken on the way."""
+    """A file of the artifact, whose digest is computed as it is written."""
 
     def __init__(self, destination: Destination, name: str) -> None:
         self._sink = destination.create(name)

@@ -1,4 +1,4 @@
-"""Tells how far the work is, in a few steps whatever the model's size."""
+"""Reports the progress of writing an artifact, in a few steps whatever the model's size."""
 
 import time
 from collections.abc import Sequence
@@ -17,19 +17,19 @@ class ProgressMeter:
         self._started = time.monotonic()
         self._bytes = sum(entry.stored.size for entry in entries)
         self._tensors = len(entries)
-        self._done = self._ended = self._told = 0
+        self._done = self._ended = self._reported_step = 0
         if entries:
-            self._tell(None)
+            self._report(None)
 
     def add(self, size: int, ended: int) -> None:
-        """Counts source bytes, and the tensors that they complete."""
+        """Count source bytes, and the tensors that they complete."""
         self._done += size
         self._ended += ended
-        if (step := self._done * _STEPS // max(1, self._bytes)) > self._told:
-            self._told = step
-            self._tell(round((time.monotonic() - self._started) * (self._bytes / self._done - 1), 1))
+        if (step := self._done * _STEPS // max(1, self._bytes)) > self._reported_step:
+            self._reported_step = step
+            self._report(round((time.monotonic() - self._started) * (self._bytes / self._done - 1), 1))
 
-    def _tell(self, seconds_left: float | None) -> None:
+    def _report(self, seconds_left: float | None) -> None:
         amounts = f"{self._done / 1e6:,.0f} of {self._bytes / 1e6:,.0f} MB, {self._ended} of {self._tensors} tensors"
         left = f", about {seconds_left:.0f} s left" if seconds_left and seconds_left >= 1 else ""
         counts = {"done": self._done, "total": self._bytes, "tensors_done": self._ended, "tensors_total": self._tensors}

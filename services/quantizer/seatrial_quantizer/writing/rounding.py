@@ -33,6 +33,7 @@ Rounded = tuple[Slice, dict[str, Tensor]]
 
 
 def round_slices(source: Files, entries: Sequence[Entry], device: torch.device) -> Generator[Rounded, None, None]:
+    """Yield each slice of the entries in order, with its tensors quantized by rounding to nearest."""
     # One slice on each core stays in that core's cache, which torch's own threads would give up.
     cores = torch.get_num_threads()
     computing = threading.Semaphore(cores)
@@ -62,9 +63,9 @@ def round_slices(source: Files, entries: Sequence[Entry], device: torch.device) 
 
 
 def _requests(entries: Sequence[Entry]) -> Iterator[list[Slice]]:
-    """Small neighbours share one request."""
+    """Group slices into reads. Small neighbours share one read."""
     request: list[Slice] = []
-    for each in (Slice(entry, part) for entry in entries for part in slices(entry.stored, _band(entry))):
+    for each in (Slice(entry, part) for entry in entries for part in slices(entry.stored, _row_multiple(entry))):
         if request:
             first = request[0].stored
             last = request[-1].stored
@@ -77,7 +78,8 @@ def _requests(entries: Sequence[Entry]) -> Iterator[list[Slice]]:
         yield request
 
 
-def _band(entry: Entry) -> int:
+def _row_multiple(entry: Entry) -> int:
+    """Return the number of rows that each of an entry's slices must be a multiple of."""
     return max(8, entry.scheme.group_rows if entry.scheme else 1)
 
 

@@ -32,7 +32,7 @@ class _Part:
 
 
 class Shards:
-    """Takes the entries in the order that it was given."""
+    """Divides entries among shards and writes them. They must be written in the order in which they were listed."""
 
     def __init__(self, entries: Sequence[Entry], shard_bytes: int, destination: Destination) -> None:
         groups: list[list[Entry]] = []
@@ -57,7 +57,7 @@ class Shards:
         }
 
     def write(self, entry: Entry, tensors: Mapping[str, Tensor], last: bool) -> None:
-        """The next rows of each of an entry's tensors, by suffix. `last` ends the entry."""
+        """Write the next rows of each of an entry's tensors, given by name suffix. `last` ends the entry."""
         if last and entry.scheme and entry.scheme.layout == "pack-quantized":
             tensors = {**tensors, "weight_shape": torch.tensor(entry.slot.shape)}
         shard = self._left[0]
@@ -74,13 +74,13 @@ class Shards:
     def _write_scales(self, shard: "_Shard", slices: Mapping[Entry, list[Tensor]]) -> None:
         scales = {entry: torch.cat(parts) for entry, parts in slices.items()}
         divisor = fp4.divisor_for(scales.values())
-        for entry, own in scales.items():
-            for suffix, tensor in fp4.stored_scales(own, divisor).items():
+        for entry, entry_scales in scales.items():
+            for suffix, tensor in fp4.stored_scales(entry_scales, divisor).items():
                 shard.write(_name(entry, suffix), tensor)
 
 
 class _Shard:
-    """The weights stream through. Scales and the like follow at the end, widest type first, so that all is aligned."""
+    """One safetensors file. Weights are streamed; scales and the like follow, widest type first, to stay aligned."""
 
     def __init__(self, name: str, entries: Sequence[Entry], destination: Destination) -> None:
         self.name = name

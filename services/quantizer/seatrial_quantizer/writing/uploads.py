@@ -1,4 +1,4 @@
-"""Files under an S3 prefix: written in parts while the next are being made, and read back by ranges."""
+"""Uploads files to an S3 prefix in parts, while the next parts are being made."""
 
 import threading
 from collections.abc import Callable
@@ -6,13 +6,13 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 from seatrial_common.storage.store import Store
-from seatrial_models.bucket import Stored
+from seatrial_models.bucket import S3Files
 from seatrial_models.files import Files
 
 T = TypeVar("T")
 
 TRIES = 7
-"""For each request, so a part that fails is all that is sent again."""
+"""The tries for each request, so that only a part that fails is sent again."""
 
 _PART_BYTES = 8 * 2**20
 _CONNECTIONS = 6
@@ -31,7 +31,7 @@ class Uploads:
         return _Upload(self, self.uri + name)
 
     def send(self, request: Callable[[], T]) -> Future[T]:
-        """Blocks while enough is waiting, which holds back the work before it. Raises an earlier request's error."""
+        """Queue a request, blocking while the queue is full. This raises the error of any earlier request."""
         self._room.acquire()
         for sent in [each for each in self._sending if each.done()]:
             self._sending.remove(sent)
@@ -41,10 +41,10 @@ class Uploads:
         self._sending.append(future)  # type: ignore[arg-type]
         return future
 
-    def settle(self) -> Files:
+    def flush(self) -> Files:
         while self._sending:
             self._sending.pop(0).result()
-        return Stored(self.store, self.uri)
+        return S3Files(self.store, self.uri)
 
     def stop(self) -> None:
         self._pool.shutdown(cancel_futures=True)
@@ -60,7 +60,7 @@ class _Upload:
         self._tags: list[Future[str]] = []
 
     def write(self, data: bytes | memoryview) -> None:
-        """Some stores want all parts but the last to be of one size."""
+        """Buffer data and send it in equal parts, since some stores want all parts but the last to be of one size."""
         rest = memoryview(data)
         while len(rest) >= (room := _PART_BYTES - len(self._part)):
             self._part += rest[:room]
