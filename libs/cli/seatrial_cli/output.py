@@ -31,7 +31,8 @@ def say(message: str) -> None:
 
 
 def print_json(value: object, indent: int | None = 2) -> None:
-    print(json.dumps(value, indent=indent), flush=True)
+    """Print a value as JSON. It may be a record, or contain records."""
+    print(json.dumps(value, indent=indent, default=lambda record: record.model_dump(mode="json")), flush=True)
 
 
 def print_error(reason: Reason, as_json: bool = False) -> None:

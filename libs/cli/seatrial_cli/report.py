@@ -33,12 +33,13 @@ _MARKS = {"completed": ("✓", "green"), "failed": ("✗", "red"), "skipped": ("
 
 
 def as_json(run: RunReport) -> dict[str, object]:
+    """Return the fields of a run's report, for `print_json`."""
     return {
         **run.status.model_dump(mode="json"),
         "endpoint": run.endpoint,
         **health_fields(run.health),
-        "stages": {stage: outcome.model_dump(mode="json") for stage, outcome in run.outcomes.items()},
-        "progress": {stage: step.model_dump(mode="json") for stage, step in run.progress.items()},
+        "stages": run.outcomes,
+        "progress": run.progress,
     }
 
 
@@ -84,12 +85,11 @@ def summary(result: object) -> str:
     return ""
 
 
-def headline(run: RunReport, jaeger_url: str | None = None) -> Text:
+def headline(run: RunReport) -> Text:
     """Format a run's status, with its model, reason, health, endpoint and trace."""
     status = run.status
     reason = run.status.reason
     health = run.health
-    trace_url = f"{jaeger_url}/trace/{status.trace_id}" if jaeger_url and status.trace_id else run.trace_url
     facts = {
         "Model": status.model_repo,
         "Reason": reason and f"{reason.message} ({reason.code})",
@@ -97,15 +97,15 @@ def headline(run: RunReport, jaeger_url: str | None = None) -> Text:
         "Health": health and ": ".join([health.health, *([health.reason.message] if health.reason else [])]),
         "Endpoint": run.endpoint,
         "Labels": ", ".join(f"{key}={value}" for key, value in status.labels.items()),
-        "Trace": trace_url or status.trace_id,
+        "Trace": run.trace_url or status.trace_id,
     }
     title = f"{status.submission_id} is {status.status}" + (f" (run {status.run})" if status.run > 1 else "")
     return Text.assemble((title, "bold"), *(f"\n{name:<9} {plain(fact)}" for name, fact in facts.items() if fact))
 
 
-def report(run: RunReport, jaeger_url: str | None = None, with_stages: bool = True) -> Group:
+def report(run: RunReport, with_stages: bool = True) -> Group:
     """Format a run's whole report: the headline, a line for each stage, and each result's details."""
-    parts: list[RenderableType] = [headline(run, jaeger_url), *[""] * with_stages]
+    parts: list[RenderableType] = [headline(run), *[""] * with_stages]
     for stage in dict.fromkeys([*run.flow.by_name, *run.outcomes, *run.progress] if with_stages else []):
         if stage in run.outcomes:
             parts.append(stage_line(run.outcomes[stage]))

@@ -31,7 +31,7 @@ from seatrial_common.stages import registry
 
 
 class NatsClient(Client):
-    def __init__(self, bus: Bus, settings: ClientSettings, jaeger_url: str | None = None) -> None:
+    def __init__(self, bus: Bus, settings: ClientSettings, jaeger_url: str | None) -> None:
         self._bus = bus
         self._settings = settings
         self._jaeger_url = jaeger_url

@@ -33,19 +33,16 @@ class Intake:
 
     async def handle(self, delivery: Delivery) -> None:
         message = CreatedMessage.parse(delivery.data, self._settings)
-        earlier, judged = await asyncio.gather(
-            self._bus.last(Receipt, seq=delivery.seq), self._judge(message, delivery.seq)
-        )
+        earlier = await self._bus.last(Receipt, seq=delivery.seq)
         with tracing.span("intake", {**message.trace_context, **(earlier or delivery).headers}) as span:
-            receipt = (earlier or await self._bus.append_once(judged)).event
+            receipt = (earlier or await self._bus.append_once(await self._judge(message, delivery.seq))).event
             if receipt.reason and receipt.verdict == "rejected":
                 await self._reject(message, delivery.seq, receipt.reason)
             elif receipt.submission_id and receipt.verdict == "accepted":
                 span.set_attribute("seatrial.submission_id", receipt.submission_id)
-                if judged.verdict == "rejected":  # The receipt has decided, whatever the settings have become since.
-                    message = CreatedMessage.parse(delivery.data, None)
                 if not (earlier and await self._bus.get(StatusChanged, submission_id=receipt.submission_id)):
-                    await self._accept(message, delivery.seq, receipt.submission_id)
+                    # The receipt has decided, whatever the settings have become since.
+                    await self._accept(CreatedMessage.parse(delivery.data, None), delivery.seq, receipt.submission_id)
 
     async def give_up(self, delivery: Delivery, reason: Reason) -> None:
         """Rejects the message, or fails the submission if a receipt has already promised one."""
@@ -59,17 +56,14 @@ class Intake:
     async def _judge(self, message: CreatedMessage, seq: int) -> Receipt:
         try:
             created = message.valid()
-            first, given = await asyncio.gather(
-                self._registry.first_with_request_id(created), self._registry.next_id(created)
-            )
-            if first:
+            if first := await self._registry.first_with_request_id(created):
                 differs = await how_it_differs(self._bus, created, first)
                 return Receipt(seq=seq, verdict="duplicate", submission_id=first, reason=differs)
             if isinstance(created, BlendCreated):
                 await check_members(self._bus, created)
         except InvalidInputError as faults:
             return Receipt(seq=seq, verdict="rejected", reason=_invalid(faults))
-        return Receipt(seq=seq, verdict="accepted", submission_id=given, run=1)
+        return Receipt(seq=seq, verdict="accepted", submission_id=await self._registry.next_id(created), run=1)
 
     async def _reject(self, message: CreatedMessage, seq: int, reason: Reason) -> None:
         rejected = Rejected(request_id=message.text("request_id"), created_seq=seq, reason=reason)

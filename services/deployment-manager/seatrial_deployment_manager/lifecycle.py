@@ -1,6 +1,5 @@
 """Moves a submission through the status table, and releases its runs."""
 
-import asyncio
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from datetime import timedelta
@@ -92,11 +91,7 @@ class Lifecycle:
 
     async def apply(self, submission_id: str, run: int, trigger: Trigger, cause: int, reason: Reason | None) -> None:
         """Idempotent: no trigger does anything in the status that it leads to, or in a later run."""
-        moved, seen = await asyncio.gather(
-            self._bus.get(EndpointMoved, submission_id=submission_id, run=run),
-            self._bus.last(StatusChanged, submission_id=submission_id),
-        )
-
+        moved = await self._bus.get(EndpointMoved, submission_id=submission_id, run=run)
         flow_seq = await flow_to_pin(self._bus) if trigger is Trigger.REDEPLOY else 0
         settings = self._settings
         is_judge = submission_id == settings.judge_submission
@@ -131,7 +126,7 @@ class Lifecycle:
                 }
             )
 
-        stored = await self._bus.update_from(seen, advance)
+        stored = await self._bus.update(StatusChanged, advance, submission_id=submission_id)
         if stored and stored.event.cause_seq == cause:
             log.info(f"Status is {stored.event.status}", submission_id=submission_id, run=stored.event.run)
         if trigger is Trigger.TEARDOWN:  # During a grace period it changes no status, and still releases.

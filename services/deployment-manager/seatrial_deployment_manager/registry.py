@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import json
 from collections.abc import Awaitable
+from functools import partial
 
 from seatrial_common.contract import names
 from seatrial_common.contract.base import now
@@ -11,7 +12,7 @@ from seatrial_common.contract.blends import Blend, BlendCreated
 from seatrial_common.contract.submission import Created, Submission
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.queries.listing import add_to_listing
-from seatrial_common.records.indexes import IndexEntry as IndexEntry
+from seatrial_common.records.indexes import IndexEntry
 
 
 class Registry:
@@ -27,26 +28,17 @@ class Registry:
         return claim.submission_id if claim else None
 
     async def next_id(self, created: Created | BlendCreated) -> str:
+        """Return the first id for a submission whose service name is free. Different slugs can give the same name."""
         if isinstance(created, BlendCreated):
-            return await self._next_blend_id(created.model_name)
-        return await self._next_model_id(created.model_repo)
-
-    async def _next_model_id(self, repo: str) -> str:
-        """The slug's next version. One whose service name a different slug has already produced is passed over."""
-        last = await self._bus.get(IndexEntry, index="slug", key=_key(names.slug(repo)))
-        version = _version(last.submission_id) if last else 0
-        while True:
-            version += 1
-            candidate = names.submission_id(repo, version)
-            if await self._bus.get(IndexEntry, index="name", key=names.service_name(candidate)) is None:
-                return candidate
-
-    async def _next_blend_id(self, name: str | None) -> str:
-        number = 1
-        day = now().date()
-        while await self._bus.get(IndexEntry, index="name", key=names.service_name(names.blend_id(name, day, number))):
+            candidate = partial(names.blend_id, created.model_name, now().date())
+            number = 1
+        else:
+            candidate = partial(names.submission_id, created.model_repo)
+            last = await self._bus.get(IndexEntry, index="slug", key=_key(names.slug(created.model_repo)))
+            number = _version(last.submission_id) + 1 if last else 1
+        while await self._bus.get(IndexEntry, index="name", key=names.service_name(candidate(number))):
             number += 1
-        return names.blend_id(name, day, number)
+        return candidate(number)
 
     async def reserve(self, given: str, created_seq: int, developer: str | None) -> None:
         """Takes the id, and lists it."""

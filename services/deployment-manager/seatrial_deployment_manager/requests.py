@@ -16,7 +16,8 @@ from seatrial_common.messaging.bus import Bus
 from seatrial_common.messaging.subscriptions import Delivery
 from seatrial_common.queries.aliases import held_by_aliases
 from seatrial_common.queries.flow import current_flow
-from seatrial_common.queries.report import read_report
+from seatrial_common.queries.report import report_of
+from seatrial_common.queries.submissions import unknown_submission
 from seatrial_common.stages.announcements import announce_rerun
 from seatrial_common.telemetry import tracing
 from seatrial_deployment_manager.aliases.requests import AliasRequests
@@ -27,14 +28,14 @@ _ACTIONS = (*_TRIGGERS, "rerun", "pin", "unpin")
 
 
 class Requests:
-    def __init__(self, bus: Bus, lifecycle: Lifecycle, aliases: AliasRequests | None = None) -> None:
+    def __init__(self, bus: Bus, lifecycle: Lifecycle, aliases: AliasRequests) -> None:
         self._aliases = aliases
         self._bus = bus
         self._lifecycle = lifecycle
 
     async def handle(self, delivery: Delivery) -> None:
         action = delivery.subject.removeprefix(Requested.at(action=""))
-        if self._aliases and action in ALIAS_ACTIONS:
+        if action in ALIAS_ACTIONS:
             await self._aliases.handle(delivery, action)
             return
         earlier = await self._bus.last(Receipt, seq=delivery.seq)
@@ -62,58 +63,56 @@ class Requests:
         await self._bus.append_once(Receipt(seq=delivery.seq, verdict="rejected", reason=reason))
 
     async def _judge(self, delivery: Delivery, action: str) -> Receipt:
-        def refuse(code: str, message: str, remedy: str, submission_id: str | None = None) -> Receipt:
-            reason = SubmissionError(code, message, remedy).reason()
-            return Receipt(seq=delivery.seq, verdict="rejected", submission_id=submission_id, reason=reason)
-
+        """Return the receipt that accepts or rejects a request."""
+        submission_id = None
         try:
             request = parse(Requested, read_inbound(delivery.data).body)
+            submission_id = request.submission_id
+            run = await self._check(action, request, delivery.seq)
+            return Receipt(seq=delivery.seq, verdict="accepted", submission_id=submission_id, run=run)
         except InvalidInputError as faults:
-            return refuse("invalid_request", str(faults), "Correct each fault named, and ask again.")
-        named = request.submission_id
+            error = SubmissionError("invalid_request", str(faults), "Correct each fault named, and ask again.")
+        except SubmissionError as refusal:
+            error = refusal
+        return Receipt(seq=delivery.seq, verdict="rejected", submission_id=submission_id, reason=error.reason())
+
+    async def _check(self, action: str, request: Requested, seq: int) -> int:
+        """Return the run that a request applies to, or raise the reason for which it is refused."""
+        name = request.submission_id
         if action not in _ACTIONS:
-            return refuse(
-                "unknown_action",
-                "This version has no such action.",
-                f"Use {', '.join(_ACTIONS + ALIAS_ACTIONS)}.",
-                named,
-            )
-        status = await self._status(named, delivery.seq)
-        if status is None:
-            return refuse("unknown_submission", f"No submission is named {named}.", "See `seatrial status`.", named)
+            remedy = f"Use {', '.join(_ACTIONS + ALIAS_ACTIONS)}."
+            raise SubmissionError("unknown_action", "This version has no such action.", remedy)
+        if (status := await self._status(name, seq)) is None:
+            raise unknown_submission(name)
         if request.run not in (None, status.run):
-            return refuse("stale_run", f"{named} is on run {status.run}.", "Name that run, or none.", named)
-        allowed = statuses_for(action)
-        if status.status not in allowed:
+            raise SubmissionError("stale_run", f"{name} is on run {status.run}.", "Name that run, or none.")
+        if status.status not in (allowed := statuses_for(action)):
             remedy = f"Ask when it is {' or '.join(allowed)}."
-            return refuse("wrong_status", f"Cannot {action} {named}: it is {status.status}.", remedy, named)
+            raise SubmissionError("wrong_status", f"Cannot {action} {name}: it is {status.status}.", remedy)
         ends_service = action in (Trigger.DEACTIVATE, Trigger.TEARDOWN) and not request.force
-        if ends_service and (names := (await held_by_aliases(self._bus)).get(named)):
-            message = f"The alias {' and '.join(names)} serves from {named}, or would roll back to it."
-            return refuse("held_by_alias", message, "Move the alias on, or ask with force.", named)
-        if action == Trigger.REDEPLOY and not await self._bus.exists(Submission, submission_id=named):
-            return refuse("never_started", f"{named} failed before its first run.", "Submit it again.", named)
+        if ends_service and (aliases := (await held_by_aliases(self._bus)).get(name)):
+            message = f"The alias {' and '.join(aliases)} serves from {name}, or would roll back to it."
+            raise SubmissionError("held_by_alias", message, "Move the alias on, or ask with force.")
+        if action == Trigger.REDEPLOY and not await self._bus.exists(Submission, submission_id=name):
+            raise SubmissionError("never_started", f"{name} failed before its first run.", "Submit it again.")
         if (action == "rerun") != (request.stage is not None):
-            return refuse("invalid_request", "stage: a rerun needs it, and no other action", "Ask again.", named)
+            raise SubmissionError("invalid_request", "stage: a rerun needs it, and no other action", "Ask again.")
         if request.stage and status.kind == "blend":
-            return refuse("invalid_request", "A blend has no stages.", "Name one of its members.", named)
+            raise SubmissionError("invalid_request", "A blend has no stages.", "Name one of its members.")
         if request.stage:
-            stages = (await current_flow(self._bus)).by_name
-            if request.stage not in (repeatable := [name for name, each in stages.items() if each.repeatable]):
-                return refuse(
-                    "invalid_request", f"stage: should be one of {', '.join(repeatable)}", "Ask again.", named
-                )
+            stages = {each.name: each for each in (await current_flow(self._bus)).by_name.values() if each.repeatable}
+            if request.stage not in stages:
+                raise SubmissionError("invalid_request", f"stage: should be one of {', '.join(stages)}", "Ask again.")
             if await self._is_under_way(stages[request.stage], status):
-                return refuse("under_way", f"The {request.stage} stage has not ended yet.", "Ask when it has.", named)
-        return Receipt(seq=delivery.seq, verdict="accepted", submission_id=named, run=status.run)
+                raise SubmissionError("under_way", f"The {request.stage} stage has not ended yet.", "Ask when it has.")
+        return status.run
 
     async def _is_under_way(self, stage: Declaration, status: StatusChanged) -> bool:
         """One that is newer than the run, or whose turn never came, has nothing to end."""
         where = {"stage": stage.name, "submission_id": status.submission_id, "run": status.run}
         if (asked := await self._bus.get(Rerun, **where)) and asked.take > stage.since:
             return not await self._bus.exists(Repeated, take=asked.take, **where)
-        report = await read_report(self._bus, status.submission_id)
-        return report is not None and stage.name in report.awaited
+        return stage.name in (await report_of(self._bus, status)).awaited
 
     async def _status(self, submission_id: str, asked_at: int) -> StatusChanged | None:
         """A client learns an id from its receipt, and may ask before intake has stored the first status."""

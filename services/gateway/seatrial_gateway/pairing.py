@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from itertools import combinations
 
 from seatrial_common.contract.feedback import MEAN_RATING, Rating
-from seatrial_common.contract.names import is_blend
 
 _UNRATED_ERROR = 200
 
@@ -26,31 +25,27 @@ class Entrant:
         return self.models.isdisjoint(other.models)
 
 
-def shares_of(entrants: Sequence[Entrant]) -> dict[str, float]:
+def _shares(entrants: Sequence[Entrant]) -> dict[str, float]:
     """Weight each entrant for the draw, so that all the blends of one model together count as one entrant."""
     blends = Counter(model for each in entrants if each.name not in each.models for model in each.models)
     return {it.name: 1 if it.name in it.models else 1 / max(blends[model] for model in it.models) for it in entrants}
 
 
-def pairing(
-    models: Sequence[str],
-    ratings: Mapping[str, Rating],
-    chance: random.Random,
-    shares: Mapping[str, float] | None = None,
-) -> list[str]:
+def pairing(entrants: Sequence[Entrant], ratings: Mapping[str, Rating], chance: random.Random) -> list[str]:
     """Order the models for a battle: the first two meet, and the rest are replacements.
 
     The first is drawn by the variance of its rating. Its opponent is drawn by what a battle would tell, which is most
     when they are evenly matched, or in groups that have never met.
     """
+    share = _shares(entrants)
+    models = list(share)
     known = {each: ratings.get(each) or Rating(submission_id=each) for each in models}
-    share = shares or dict.fromkeys(models, 1)
     variances = {
         model: (_UNRATED_ERROR if (error := rating.standard_error) is None else max(error, 1)) ** 2
         for model, rating in known.items()
     }
     # A new blend is unknown too, but must not push aside the models that it is made of.
-    most = max((variances[model] for model in models if not is_blend(model)), default=_UNRATED_ERROR**2)
+    most = max((variances[each.name] for each in entrants if each.name in each.models), default=_UNRATED_ERROR**2)
 
     def need(model: str) -> float:
         return min(variances[model], most)

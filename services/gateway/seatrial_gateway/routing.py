@@ -76,6 +76,12 @@ class Call:
     async def json(self, limit: int | None = None) -> dict[str, JsonValue]:
         return await read_object(self.request, limit)
 
+    async def optional_body(self, kind: type[R]) -> R:
+        return parse(kind, await self.json() if self.request.body_exists else {})
+
+    def link_next_page(self, **query: int) -> None:
+        self.headers["Link"] = f'<{self.request.rel_url.update_query(query)}>; rel="next"'
+
     def query(self, kind: type[R]) -> R:
         """Parse the query string. A parameter that is a list may be repeated."""
         query = self.request.query
@@ -125,6 +131,7 @@ class Call:
 
 
 Handler = Callable[[Call], Awaitable[object]]
+"""Returns a whole response, JSON as bytes, or a value to send as JSON."""
 
 
 @dataclass(frozen=True)
@@ -141,11 +148,5 @@ class Operation:
     acts: bool = False
     """It changes something, even when it is sent as a GET."""
     needs_body: bool = True
-
-
-def reply(value: object, headers: dict[str, str] | None = None) -> web.Response:
-    return json_reply(to_json(value), headers)
-
-
-def json_reply(body: bytes, headers: dict[str, str] | None = None) -> web.Response:
-    return web.Response(body=body, content_type="application/json", headers=headers)
+    admin_only: str | None = None
+    """What it does, for the refusal of a caller who is not an admin."""

@@ -18,7 +18,7 @@ from seatrial_common.process.probes import readiness
 from seatrial_gateway.api import aliases, arena, events, feedback, inference, operations, reports, submissions, usage
 from seatrial_gateway.openapi import document
 from seatrial_gateway.refusals import refusal_of
-from seatrial_gateway.routing import Call, Gateway, Operation, reply
+from seatrial_gateway.routing import Call, Gateway, Operation
 
 log = structlog.get_logger()
 
@@ -76,9 +76,14 @@ async def _operate(gateway: Gateway, operation: Operation, request: web.Request)
         raise gateway.bus.outage() or lost  # A full disk takes NATS down, and is the thing to say.
     if operation in submissions.OPERATIONS and (outage := gateway.bus.outage()):
         raise outage
+    if operation.admin_only:
+        caller.require_admin(operation.admin_only)
     call = Call(gateway, request, caller)
     answer = await operation.handler(call)
-    return answer if isinstance(answer, web.StreamResponse) else reply(answer, call.headers)
+    if isinstance(answer, web.StreamResponse):
+        return answer
+    body = answer if isinstance(answer, bytes) else to_json(answer)
+    return web.Response(body=body, content_type="application/json", headers=call.headers)
 
 
 async def _ready(gateway: Gateway, _request: web.Request) -> web.Response:

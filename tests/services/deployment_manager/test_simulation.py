@@ -13,7 +13,7 @@ from seatrial_deployment_manager.ratings.imports import LONGEST_HOLD, ImportWatc
 from seatrial_deployment_manager.ratings.ledger import Ledger
 from seatrial_deployment_manager.ratings.retirement import retirements
 from seatrial_deployment_manager.settings import RetirementSettings
-from seatrial_gateway.pairing import Entrant, eligible, pairing, shares_of
+from seatrial_gateway.pairing import Entrant, eligible, pairing
 
 RULES = RetirementSettings()
 AT_THE_FLOOR = {"m": 950, "a": 1025, "b": 1025}
@@ -121,8 +121,8 @@ def test_ties_are_counted_and_survive_a_snapshot():
 def test_a_flood_of_blends_is_drawn_like_one_and_its_owner_meets_none_of_it():
     models = [Entrant(name, frozenset([name]), frozenset([name])) for name in ("ann", "bo", "cy")]
     flood = [Entrant(f"blend_{n}_2026-01-01", frozenset(["ann"]), frozenset(["ann", "dee"])) for n in range(100)]
-    names, shares, chance = [it.name for it in models + flood], shares_of(models + flood), random.Random(0)
-    drawn = Counter(pairing(names, {}, chance, shares)[0][:5] for _ in range(400))
+    chance = random.Random(0)
+    drawn = Counter(pairing(models + flood, {}, chance)[0][:5] for _ in range(400))
     assert drawn["blend"] == pytest.approx(100, abs=25)
     assert [it.name for it in eligible(models + flood, "ann")] == ["bo", "cy"]
     assert not any(blend.may_meet(other) for blend in flood for other in (models[0], flood[0]))

@@ -4,7 +4,7 @@ from collections import Counter
 
 from seatrial_common.commands.submissions import request
 from seatrial_common.contract.feedback import Battle, Rating
-from seatrial_gateway.pairing import pairing
+from seatrial_gateway.pairing import Entrant, pairing
 from tests.support.gateway import ANN, BO, HELLO, KEYS, ROOT, deploy, gateway
 from tests.support.waiting import eventually
 
@@ -37,8 +37,9 @@ async def test_a_blind_vote_counts_once_on_any_replica(api, managed, model):
 def test_the_least_known_model_fights_most_and_strangers_meet():
     ratings = {name: Rating(submission_id=name, rating=1000, standard_error=10, group=name == "d") for name in "abcd"}
     chance = random.Random(0)
-    assert Counter(pairing(list("abce"), ratings, chance)[0] for _ in range(200))["e"] > 190
-    assert sum("d" in pairing(list("abcd"), ratings, chance)[:2] for _ in range(200)) > 190
+    a, b, c, d, e = (Entrant(name, frozenset([name]), frozenset()) for name in "abcde")
+    assert Counter(pairing([a, b, c, e], ratings, chance)[0] for _ in range(200))["e"] > 190
+    assert sum("d" in pairing([a, b, c, d], ratings, chance)[:2] for _ in range(200)) > 190
 
 
 async def battles(bus):

@@ -64,7 +64,7 @@ def aliases(
         return None if json else _show_history(alias)
     found = with_client(lambda client: client.aliases())
     if json:
-        return print_json({each.name: each.model_dump(mode="json") for each in found})
+        return print_json({each.name: each for each in found})
     if not found:
         return say("There is no alias yet. Make one with `seatrial promote ID --as prod`.")
     rows = [
@@ -102,7 +102,7 @@ def _describe_canary(state: AliasState) -> str | None:
 
 def _show(state: AliasState, as_json: bool) -> None:
     if as_json:
-        return print_json(state.model_dump(mode="json"))
+        return print_json(state)
     target = f"points to {state.submission_id}" if state.submission_id else "is removed"
     trial = f", with {_describe_canary(state)}" if state.canary else ""
     out.print(f"{state.name} {target}{trial}", style="bold")

@@ -38,17 +38,6 @@ def submission_bodies(
     return bodies, listed
 
 
-def submission_body(
-    file: Path | None,
-    repo: str | None,
-    reward_repo: str | None,
-    params: list[str] | None,
-    fields: Mapping[str, JsonValue],
-) -> dict[str, JsonValue]:
-    """Return the one submission that the file and the options describe. A longer list is refused."""
-    return _single_object(submission_bodies(file, repo, reward_repo, params, fields)[0], file or Path())
-
-
 def formatter_of(typed: str | None) -> JsonValue:
     """Return the value of `--formatter`: the word `chat_template`, or the contents of the file that it names."""
     return typed if typed is None or typed == "chat_template" else read_body(Path(typed).expanduser())
@@ -66,10 +55,10 @@ def generation_params(pairs: list[str] | None) -> dict[str, JsonValue]:
 
 
 def read_body(path: Path) -> dict[str, JsonValue]:
-    return _single_object(read_objects(path)[0], path)
+    return single_object(read_objects(path)[0], path)
 
 
-def _single_object(objects: list[dict[str, JsonValue]], path: Path) -> dict[str, JsonValue]:
+def single_object(objects: list[dict[str, JsonValue]], path: Path) -> dict[str, JsonValue]:
     if len(objects) > 1:
         raise invalid_file(path, f"it holds {len(objects)} objects, where one is wanted")
     return objects[0]

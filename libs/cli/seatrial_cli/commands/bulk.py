@@ -37,13 +37,16 @@ def request_for_all(
             for each in applicable
         ]
 
-    rows = with_client(work)
+    print_verdicts(with_client(work), as_json, if_empty=f"Nothing to {action}.")
+
+
+def print_verdicts(rows: list[dict[str, object]], as_json: bool, if_empty: str) -> None:
+    """End a command that made many requests, and exit with 1 if any was rejected."""
     if as_json:
         print_json(rows)
     elif not rows:
-        say(f"Nothing to {action}.")
-    if any(row["verdict"] == "rejected" for row in rows):
-        raise typer.Exit(1)
+        say(if_empty)
+    raise typer.Exit(any(row["verdict"] == "rejected" for row in rows))
 
 
 async def request_for_one(
@@ -56,8 +59,8 @@ async def request_for_one(
     stage: str | None = None,
     force: bool = False,
 ) -> dict[str, object]:
-    # Naming the run leaves alone a submission that someone has redeployed meanwhile.
     """Request an action for one submission, print the verdict, and return its row for `--json`."""
+    # Naming the run leaves alone a submission that someone has redeployed meanwhile.
     receipt = None if dry_run else await client.request(action, status.submission_id, status.run, stage, force)
     reason = receipt.reason if receipt else None
     if not as_json:

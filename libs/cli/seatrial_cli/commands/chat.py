@@ -38,7 +38,7 @@ def chat(
         response: PredictResponse = with_client(methodcaller("predict", submission_id, request))
         history.append({"sender": bot_name, "message": response.predictions[0]})
         if json:
-            print_json(response.model_dump(mode="json"), indent=None)
+            print_json(response, indent=None)
         else:
             out.print(plain(f"{bot_name}: {response.predictions[0]}"))
 

@@ -22,7 +22,7 @@ def compare(
     """Put two submissions side by side, and say which differences are more than noise."""
     found = with_client(lambda client: client.compare(a, b))
     if json:
-        return print_json(found.model_dump(mode="json"))
+        return print_json(found)
     if not found.differences:
         return say("Neither has been measured yet.")
     rows = [

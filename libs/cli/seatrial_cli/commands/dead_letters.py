@@ -13,7 +13,7 @@ def dead_letters(json: Json = False) -> None:
     """List the messages that a service kept failing on, and has set aside."""
     letters = with_client(lambda client: client.dead_letters())
     if json:
-        print_json([each.model_dump(mode="json") for each in letters])
+        print_json(letters)
     elif not letters:
         say("Nothing is set aside.")
     else:

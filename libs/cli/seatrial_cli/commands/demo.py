@@ -9,18 +9,18 @@ from typing import Annotated
 
 import typer
 
-from seatrial import Client, connect
+from seatrial import Client
+from seatrial.connection import Connection
 from seatrial_cli.commands.options import resolve_repo
 from seatrial_cli.follow import follow_run
 from seatrial_cli.output import out, plain, say
 from seatrial_cli.report import report
-from seatrial_common.contract.events import Reason
 from seatrial_common.contract.generation import GenerationParams
 from seatrial_common.contract.predict import ChatMessage, PredictRequest
 from seatrial_common.contract.status import Status
 from seatrial_common.errors import FinalError
 from seatrial_common.process.signals import run_until_signal
-from seatrial_common.settings import load
+from seatrial_common.settings import ClientSettings, load
 
 _QUESTION = "What should I look for on a new ship's first voyage?"
 _CONVERSATION = PredictRequest(
@@ -48,8 +48,9 @@ def demo(
         settings = shared.model_copy(update={"home": home})
         async with running_stack(settings, programs, say) as stack:
             say(f"Traces are at {stack.jaeger_url} while the demo runs")
-            async with connect(stack.nats_url, key=next(iter(settings.all_keys), None)) as client:
-                await _tour(client, resolve_repo(repo), stack.jaeger_url)
+            access = load(ClientSettings, url=stack.nats_url, api_key=next(iter(settings.all_keys), None))
+            async with Connection(access, stack.jaeger_url) as client:
+                await _tour(client, resolve_repo(repo))
 
     with tempfile.TemporaryDirectory(prefix="seatrial-demo-") as home:
         if asyncio.run(run_until_signal(work(Path(home)))):
@@ -57,16 +58,17 @@ def demo(
     say(f"Done in {time.monotonic() - started:.0f} s. Every process has stopped.")
 
 
-async def _tour(client: Client, repo: str, jaeger_url: str) -> None:
+async def _tour(client: Client, repo: str) -> None:
     given = await client.submit(repo)
     say(f"Published submission.created; its id is {given}")
     run = await follow_run(client, given, lambda now: now.settled)
-    if failed := [outcome for outcome in run.outcomes.values() if outcome.outcome != "completed"]:
-        raise _stopped_by(failed[0].reason)
-
+    for outcome in run.outcomes.values():
+        if outcome.outcome != "completed":
+            assert outcome.reason is not None
+            raise FinalError(outcome.reason.code, outcome.reason.message, outcome.reason.remedy or "")
     answer = await client.predict(given, _CONVERSATION)
     out.print(plain(f"\nYou: {_QUESTION}\nAda: {whole_sentences(answer.predictions[0])}\n"))
-    out.print(report(run, jaeger_url, with_stages=False), "")
+    out.print(report(run, with_stages=False), "")
 
     for action, goal in (("deactivate", Status.INACTIVE), ("teardown", Status.TORNDOWN)):
         await _retire(client, given, action, goal)
@@ -83,8 +85,3 @@ async def _retire(client: Client, given: str, action: str, goal: Status) -> None
     receipt = await client.request(action, given)
     await follow_run(client, given, lambda now: now.status.status in (goal, Status.TORNDOWN), receipt.seq)
     out.print(f"{given} is {goal}")
-
-
-def _stopped_by(reason: Reason | None) -> FinalError:
-    assert reason is not None
-    return FinalError(reason.code, reason.message, reason.remedy or "")

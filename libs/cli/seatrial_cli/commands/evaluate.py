@@ -53,7 +53,7 @@ def evaluate(
         raise typer.Exit(_COULD_NOT_RUN) from None
     found = EvaluateResult(suites=results)
     if json:
-        print_json(found.model_dump(mode="json"))
+        print_json(found)
     else:
         out.print(*report.details(found)[1:], sep="\n")
     raise typer.Exit(any(each.refused for each in results.values()))

@@ -22,7 +22,7 @@ def gc(dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list them."
     store = Store(store_settings())
     findings = with_bus(lambda bus: collect(bus, store, dry_run))
     if json:
-        return print_json([each.model_dump(mode="json") for each in findings])
+        return print_json(findings)
     for each in findings:
         kind = "kept, since the stream does not know it" if each.kind == "unknown" else each.kind
         out.print(plain(f"{each.uri}  {decimal(each.bytes)}  {kind}"))

@@ -1,7 +1,6 @@
 """`seatrial status` and `logs`, which show submissions and what was logged about them."""
 
-from collections.abc import Awaitable, Callable
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 import typer
 
@@ -12,8 +11,6 @@ from seatrial_cli.connection import with_client
 from seatrial_cli.output import one_line, out, plain, print_json, say
 from seatrial_common.contract.filters import Filter
 
-T = TypeVar("T")
-
 
 def status(
     submission_id: Annotated[str | None, typer.Argument(metavar="[ID]", help="Leave it out to list them.")] = None,
@@ -21,21 +18,26 @@ def status(
     wanted: Filter | None = None,
 ) -> None:
     """List the submissions, or show one's report."""
-    if submission_id is None:
-        return _print_listing(
-            _read_noting_pauses(lambda client: client.select(wanted or Filter())), json, filtered=wanted is not None
-        )
-    if wanted:
+    if submission_id is not None and wanted:
         raise typer.BadParameter("give either an ID or filters")
-    run = _read_noting_pauses(lambda client: client.report(submission_id))
-    return print_json(report.as_json(run)) if json else out.print(report.report(run))
+
+    async def work(client: Client) -> None:
+        for stage in await client.stages():
+            if pause := stage.pause:  # It would otherwise look like a hang.
+                say(f"{pause.stage} has been paused since {pause.time.astimezone():%Y-%m-%d %H:%M}. {pause.why or ''}")
+        if submission_id is None:
+            return _print_listing(await client.select(wanted or Filter()), json, filtered=wanted is not None)
+        run = await client.report(submission_id)
+        return print_json(report.as_json(run)) if json else out.print(report.report(run))
+
+    with_client(work)
 
 
 def logs(submission_id: Id, json: Json = False) -> None:
     """Show what the services logged about one submission."""
     lines = with_client(lambda client: client.logs(submission_id))
     if json:
-        print_json([line.model_dump(mode="json") for line in lines])
+        print_json(lines)
         return
     for line in lines:
         fields = "".join(f" {key}={value}" for key, value in line.fields.items() if value is not None)
@@ -45,7 +47,7 @@ def logs(submission_id: Id, json: Json = False) -> None:
 
 def _print_listing(rows: list[Summary], as_json: bool, filtered: bool) -> None:
     if as_json:
-        print_json([each.model_dump(mode="json") for each in rows])
+        print_json(rows)
     elif not rows:
         hint = "No submissions yet. Try `seatrial submit HuggingFaceTB/SmolLM2-135M-Instruct`."
         say("No submission meets the filters." if filtered else hint)
@@ -58,15 +60,3 @@ def _print_listing(rows: list[Summary], as_json: bool, filtered: bool) -> None:
             since = f"{each.time.astimezone():%Y-%m-%d %H:%M}"
             model = " ".join([each.model_repo or each.kind, *(f"{key}={value}" for key, value in each.labels.items())])
             print(f"{each.submission_id:<{width}}  {state}  {since}  {one_line(model)}")
-
-
-def _read_noting_pauses(read: Callable[[Client], Awaitable[T]]) -> T:
-    """Print which stages are paused, since they would otherwise look like a hang, and return the result of `read`."""
-
-    async def work(client: Client) -> T:
-        for stage in await client.stages():
-            if pause := stage.pause:
-                say(f"{pause.stage} has been paused since {pause.time.astimezone():%Y-%m-%d %H:%M}. {pause.why or ''}")
-        return await read(client)
-
-    return with_client(work)

@@ -17,7 +17,7 @@ def leaderboard(limit: Annotated[int, typer.Option(min=1, help="Rows to show.")]
     """Show whatever is deployed or rated, best first."""
     rows = with_client(lambda client: client.leaderboard(limit))
     if json:
-        return print_json({submission_id: row.model_dump(mode="json") for submission_id, row in rows.items()})
+        return print_json(rows)
     if not rows:
         return say("Nothing is deployed or rated yet.")
     lines = [_HEADERS, *(_cells(submission_id, row) for submission_id, row in rows.items())]

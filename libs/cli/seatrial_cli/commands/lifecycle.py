@@ -1,6 +1,5 @@
 """`seatrial deactivate`, `redeploy`, `teardown`, `rerun`, `pin` and `unpin`."""
 
-from collections.abc import Callable
 from typing import Annotated
 
 import typer
@@ -20,13 +19,6 @@ from seatrial_common.contract.filters import Filter
 Id = Annotated[str | None, typer.Argument(metavar="[ID]", help="A submission's id.", show_default=False)]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Only list what it would be done to.")]
 Force = Annotated[bool, typer.Option("--force", help="Even if an alias holds it.")]
-
-_IS_DONE: dict[str, Callable[[RunReport, int], bool]] = {
-    "deactivate": lambda report, run: _reached(report, run, Status.INACTIVE, Status.TORNDOWN),
-    "teardown": lambda report, run: _reached(report, run, Status.TORNDOWN),
-    "redeploy": lambda report, run: report.status.run > run and has_final_verdict(report),
-}
-"""For each action, a test of whether a report shows that it has finished for the given run."""
 
 
 def deactivate(
@@ -94,7 +86,7 @@ def rerun(
         with err.status(f"Repeating {stage}"):
             outcome = await client.wait_for_rerun(receipt)
         if json:
-            print_json(outcome.model_dump(mode="json"))
+            print_json(outcome)
         else:
             out.print(stage_line(outcome))
         raise typer.Exit(outcome.outcome != "completed")
@@ -112,9 +104,12 @@ def unpin(submission_id: Id = None, json: Json = False, dry_run: DryRun = False,
     _request("unpin", submission_id, wanted, dry_run, False, json)
 
 
-def _reached(report: RunReport, run: int, *statuses: Status) -> bool:
-    """Return whether a run has reached one of the statuses, has failed, or has been replaced by a later run."""
-    return report.status.run > run or report.status.status in (*statuses, Status.FAILED)
+def _has_finished(action: str, report: RunReport, run: int) -> bool:
+    """Return whether a report shows that an action on that run has finished, or that it never will."""
+    if action == "redeploy":
+        return report.status.run > run and has_final_verdict(report)
+    goal = Status.INACTIVE if action == "deactivate" else Status.TORNDOWN
+    return report.status.run > run or report.status.status in (goal, Status.TORNDOWN, Status.FAILED)
 
 
 def _request(
@@ -135,7 +130,7 @@ def _request(
         if not (wait and receipt.submission_id and (run := receipt.run)):
             return show_receipt(receipt, as_json)
         ended = await follow_run(
-            client, receipt.submission_id, lambda report: _IS_DONE[action](report, run), receipt.seq
+            client, receipt.submission_id, lambda report: _has_finished(action, report, run), receipt.seq
         )
         return print_result(ended, as_json, check_gates=action == "redeploy")
 

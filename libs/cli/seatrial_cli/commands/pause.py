@@ -26,6 +26,6 @@ def resume(stage: Stage, json: Json = False) -> None:
 
 def _show(state: Pause, as_json: bool) -> None:
     if as_json:
-        print_json(state.model_dump(mode="json"))
+        print_json(state)
     else:
         out.print(f"{state.stage} is {'paused' if state.paused else 'running'}")

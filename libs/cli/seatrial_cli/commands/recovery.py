@@ -5,9 +5,8 @@ from datetime import datetime
 import typer
 
 from seatrial import Client
-from seatrial_cli.commands.bulk import request_for_one
+from seatrial_cli.commands.bulk import print_verdicts, request_for_one
 from seatrial_cli.connection import with_client
-from seatrial_cli.output import print_json, say
 from seatrial_common.contract.events import UNRECOVERABLE
 from seatrial_common.contract.filters import Filter, time_of
 from seatrial_common.contract.status import Status
@@ -20,7 +19,7 @@ def parse_time(typed: str) -> datetime:
         raise typer.BadParameter(str(fault), param_hint="--since") from None
 
 
-def redeploy_failed(fault: str, since: datetime, dry_run: bool, as_json: bool, wanted: Filter | None = None) -> None:
+def redeploy_failed(fault: str, since: datetime, dry_run: bool, as_json: bool, wanted: Filter | None) -> None:
     async def work(client: Client) -> list[dict[str, object]]:
         rows: list[dict[str, object]] = []
         for each in await client.select(wanted or Filter()):
@@ -30,10 +29,5 @@ def redeploy_failed(fault: str, since: datetime, dry_run: bool, as_json: bool, w
                 rows.append({"submission_id": each.submission_id, "code": each.reason.code, "verdict": row["verdict"]})
         return rows
 
-    rows = with_client(work)
-    if as_json:
-        print_json(rows)
-    elif not rows:
-        say(f"Nothing has failed by the {fault}'s fault since {since.astimezone():%Y-%m-%d %H:%M %Z}.")
-    if any(row["verdict"] == "rejected" for row in rows):
-        raise typer.Exit(1)
+    none_found = f"Nothing has failed by the {fault}'s fault since {since.astimezone():%Y-%m-%d %H:%M %Z}."
+    print_verdicts(with_client(work), as_json, none_found)

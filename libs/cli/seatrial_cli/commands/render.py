@@ -1,11 +1,12 @@
 """`seatrial render`, which prints the Kubernetes manifests that a submission would get."""
 
 import json
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from seatrial_cli.commands.bodies import submission_body
+from seatrial_cli.commands.bodies import single_object, submission_bodies
 from seatrial_cli.commands.options import File, Hardware, Params, Profile, Repo, Revision, RewardRepo, TokenSecret
 from seatrial_common.contract import names
 from seatrial_common.contract.events import StageName
@@ -42,7 +43,8 @@ def render(
     settings = load(QuantizerSettings, namespace=namespace, kserve_mode=mode)
     check_kserve_mode(settings)
     fields = {"hardware": hardware, "profile": profile, "revision": revision, "hf_token_secret": hf_token_secret}
-    submission = _accepted_submission(submission_body(file, repo, reward_repo, param, fields))
+    bodies, _ = submission_bodies(file, repo, reward_repo, param, fields)
+    submission = _accepted_submission(single_object(bodies, file or Path()))
     machine = settings.profile(submission.hardware)
 
     request = quantize_request(submission, 1, machine, settings)

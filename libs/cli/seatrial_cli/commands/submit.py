@@ -110,7 +110,7 @@ async def _submit_all(client: Client, bodies: list[dict[str, JsonValue]], wait: 
     shown: list[object] = []
     for receipt in receipts:
         if not (wait and receipt.submission_id):
-            shown.append(receipt.model_dump(mode="json"))
+            shown.append(receipt)
             continue
         run = await _follow(client, receipt)
         failed |= has_failed(run)

@@ -25,7 +25,7 @@ def usage(
     """Sum requests, tokens, errors, GPU hours and cost, by submission, alias and developer."""
     report = with_client(lambda client: client.usage(since, until, by or ()))
     if json:
-        print_json(report.model_dump(mode="json"))
+        print_json(report)
     elif csv:
         sys.stdout.buffer.write(as_csv(report).encode())
     elif report.rows:

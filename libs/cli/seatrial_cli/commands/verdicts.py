@@ -16,7 +16,7 @@ from seatrial_common.contract.status import Status
 def show_receipt(receipt: Receipt, as_json: bool) -> None:
     """Print a request's receipt, and exit with 1 if it was rejected."""
     if as_json:
-        print_json(receipt.model_dump(mode="json"))
+        print_json(receipt)
     if receipt.verdict == "rejected" and receipt.reason:
         print_error(receipt.reason)
         raise typer.Exit(1)

@@ -46,8 +46,8 @@ def cache_folder() -> Path:
 
 
 def ensure_installed(program: Program, say: Callable[[str], None] = lambda _: None) -> Path:
-    # Debian keeps servers in /usr/sbin, which only root has on PATH.
     """Return the path of a program, installing it into the user's cache if it is not on PATH."""
+    # Debian keeps servers in /usr/sbin, which only root has on PATH.
     if found := shutil.which(program.name, path=os.pathsep.join([*os.get_exec_path(), "/usr/sbin"])):
         return Path(found).absolute()
     prefix = cache_folder() / "programs" / program.name

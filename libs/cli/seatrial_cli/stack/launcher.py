@@ -37,7 +37,7 @@ class Launcher(Member):
         """Always return True. If the launcher hangs, workloads start as new processes instead."""
         return True
 
-    async def _is_ready(self, _session: object) -> bool:
+    async def _is_ready(self) -> bool:
         return self._address.exists()
 
 

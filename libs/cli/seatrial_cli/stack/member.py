@@ -54,21 +54,19 @@ class Member:
         """Start the process, and wait until it is ready."""
         self.launch()
         deadline = time.monotonic() + _START_SECONDS
-        async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(5)) as session:
-            while not await self._is_ready(session):
-                if not self.process.alive:
-                    raise self.failure("ended as it started")
-                if time.monotonic() > deadline:
-                    raise self.failure(f"was not ready within {_START_SECONDS} s")
-                await asyncio.sleep(0.05)
+        while not await self._is_ready():
+            if not self.process.alive:
+                raise self.failure("ended as it started")
+            if time.monotonic() > deadline:
+                raise self.failure(f"was not ready within {_START_SECONDS} s")
+            await asyncio.sleep(0.05)
 
     async def stop(self, grace: float = 10) -> None:
         await asyncio.to_thread(self.process.stop, grace)
 
     async def responds(self) -> bool:
         """Return whether the process answers its liveness probe."""
-        async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(5)) as session:
-            return await _url_answers_ok(session, self._alive_url)
+        return await answers_ok(self._alive_url)
 
     def failure(self, what: str) -> FinalError:
         """Return the error for a failed start, with the last line of the log as its cause."""
@@ -78,13 +76,13 @@ class Member:
             return FinalError("start_failed", f"{self.name} {what}: {line['event']}", line["remedy"])
         return FinalError("start_failed", f"{self.name} {what}: {last_line[-1000:]}", f"See {self.process.output}.")
 
-    async def _is_ready(self, session: aiohttp.ClientSession) -> bool:
-        return await _url_answers_ok(session, self._ready_url)
+    async def _is_ready(self) -> bool:
+        return await answers_ok(self._ready_url)
 
 
-async def _url_answers_ok(session: aiohttp.ClientSession, url: str) -> bool:
+async def answers_ok(url: str) -> bool:
     try:
-        async with session.get(url) as answer:
+        async with aiohttp.request("GET", url, timeout=aiohttp.ClientTimeout(5)) as answer:
             return answer.ok
     except (aiohttp.ClientError, TimeoutError):
         return False

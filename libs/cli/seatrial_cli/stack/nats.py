@@ -3,12 +3,9 @@
 import os
 import re
 import subprocess
-from contextlib import suppress
 from pathlib import Path
 
-import aiohttp
-
-from seatrial_cli.stack.member import Member
+from seatrial_cli.stack.member import Member, answers_ok
 from seatrial_common.errors import FinalError
 from seatrial_common.process.ports import free_port
 from seatrial_runtimes.local.files import write_private
@@ -35,10 +32,7 @@ class Nats(Member):
 
         A write to a full disk shuts JetStream down. In 2.9 it deadlocks it instead, which only `/jsz` shows.
         """
-        with suppress(aiohttp.ClientError, TimeoutError):
-            async with aiohttp.request("GET", self._accounts_url, timeout=aiohttp.ClientTimeout(5)) as answer:
-                return answer.ok and await super().responds()
-        return False
+        return await answers_ok(self._accounts_url) and await super().responds()
 
 
 def version_of(program: Path) -> tuple[int, int]:

@@ -38,12 +38,6 @@ async def alias_named(bus: Bus, name: str) -> Alias | None:
     return alias if alias and alias.submission_id else None
 
 
-async def alias_sequence(bus: Bus, name: str) -> int:
-    """Return the stream sequence of the alias's last move, or 0."""
-    stored = await bus.last(Alias, name=name)
-    return stored.seq if stored else 0
-
-
 async def all_aliases(bus: Bus) -> list[Alias]:
     names = (await bus.get(AliasNames) or AliasNames()).names
     return [alias for alias in await asyncio.gather(*(alias_named(bus, name) for name in names)) if alias]

@@ -9,14 +9,13 @@ from seatrial_common.contract.events import Outcome, StageName, StatusChanged
 from seatrial_common.contract.feedback import Rating
 from seatrial_common.contract.repos import is_on_the_hub
 from seatrial_common.contract.results import DeployResult, Latency, ProfileResult, ScoreResult
+from seatrial_common.contract.statistics import Z
 from seatrial_common.contract.status import Status
 from seatrial_common.contract.submission import Submission
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.queries.live import LiveSubmissions
 from seatrial_common.queries.outcomes import current_outcome
 from seatrial_common.queries.submissions import is_pinned, read_submission, submitted_at
-
-_Z = 1.96
 
 
 class LeaderboardRow(Record):
@@ -79,7 +78,7 @@ class LeaderboardRow(Record):
             return self
         figures: dict[str, object] = {"thumbs_up": rating.thumbs_up, "thumbs_down": rating.thumbs_down}
         if rating.rating is not None:
-            reach = _Z * (rating.standard_error or 0)
+            reach = Z * (rating.standard_error or 0)
             figures |= {
                 "num_battles": rating.battles,
                 "num_wins": rating.wins,
@@ -117,9 +116,8 @@ async def read_unrated_row(bus: Bus, submission_id: str) -> LeaderboardRow | Non
     if (status := await bus.get(StatusChanged, submission_id=submission_id)) is None:
         return None
     run = {"submission_id": submission_id, "run": status.run}
-    facts = status.model_dump(include=set(LeaderboardRow.model_fields)) | {
-        "pinned": await is_pinned(bus, submission_id)
-    }
+    facts = status.model_dump(include=set(LeaderboardRow.model_fields))
+    facts["pinned"] = await is_pinned(bus, submission_id)
     facts["timestamp"] = await submitted_at(bus, status)
     if isinstance(submission := await read_submission(bus, submission_id), Submission):
         facts |= {"reward_repo": submission.reward_repo, "is_custom_reward": submission.reward_repo is not None}

@@ -45,7 +45,7 @@ class AliasRequests:
                 alias = await self._apply(action, request, delivery.seq)
             receipt = Receipt(seq=delivery.seq, verdict="accepted", submission_id=alias.submission_id)
         except InvalidInputError as faults:
-            reason = SubmissionError("invalid_request", str(faults), "Correct each fault submission_id.").reason()
+            reason = SubmissionError("invalid_request", str(faults), "Correct each fault named.").reason()
             receipt = Receipt(seq=delivery.seq, verdict="rejected", reason=reason)
         except SubmissionError as refusal:
             receipt = Receipt(seq=delivery.seq, verdict="rejected", reason=refusal.reason())
@@ -89,7 +89,7 @@ class AliasRequests:
             message = f"The trial of {alias.serving[-1]} was ended."
             return moves.roll_back(alias, "promotion_requested", message) if alias.canary else None
         await require_promotable(self._bus, self._settings, submission_id, alias.submission_id, request.force)
-        if alias.submission_id is None and len((await self._names()).names) >= MAX_ALIASES:
+        if alias.submission_id is None and len((await self._bus.get(AliasNames) or AliasNames()).names) >= MAX_ALIASES:
             raise SubmissionError("too_many_aliases", f"There may be {MAX_ALIASES} aliases.", "Remove one.")
         how = ", by force" if request.force else ""
         if not (request.canary or request.shadow):
@@ -111,9 +111,6 @@ class AliasRequests:
         canary = Canary.model_validate({**plan, "trial": seq, "thumbs_before": thumbs})
         share = f"{canary.percent}% of its traffic" if canary.steps else "copies of its requests"
         return moves.set_canary(alias, canary, "promotion_requested", f"{submission_id} gets {share}{how}.")
-
-    async def _names(self) -> AliasNames:
-        return await self._bus.get(AliasNames) or AliasNames()
 
     async def _set_listed(self, name: str, exists: bool) -> None:
         """Add a name to the index of aliases, or remove it."""

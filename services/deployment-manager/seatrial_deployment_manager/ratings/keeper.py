@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from seatrial_common.contract.base import now
 from seatrial_common.contract.cloudevents import read_inbound
-from seatrial_common.contract.events import Pinned, Reason, StatusChanged
+from seatrial_common.contract.events import Reason, StatusChanged
 from seatrial_common.contract.feedback import Battle, Rating, Thumbs
 from seatrial_common.contract.inbound import describe
 from seatrial_common.contract.status import Trigger
@@ -19,6 +19,7 @@ from seatrial_common.messaging.leases import Lease
 from seatrial_common.messaging.tail import Entry, tail
 from seatrial_common.queries.aliases import held_by_aliases
 from seatrial_common.queries.live import LiveSubmissions
+from seatrial_common.queries.submissions import is_pinned
 from seatrial_common.records.ratings import FreshStart, Retired
 from seatrial_common.telemetry import tracing
 from seatrial_deployment_manager.aliases.lease import alias_lease
@@ -144,9 +145,7 @@ class _RatingLoop:
                 each = _parse(entry.data)
                 for submission_id in (each.winner, each.loser) if isinstance(each, Battle) else (each.submission_id,):
                     if submission_id not in self._ledger.models and submission_id not in known:
-                        known[submission_id] = (
-                            await self._bus.get(StatusChanged, submission_id=submission_id) is not None
-                        )
+                        known[submission_id] = await self._bus.exists(StatusChanged, submission_id=submission_id)
                     if not known.get(submission_id, True):
                         raise ValueError(f"no submission is named {submission_id}")
                 feedback.append((entry.seq, each))
@@ -169,9 +168,7 @@ class _RatingLoop:
                 break
             pinned |= set() if checked else set(await held_by_aliases(self._bus))
             checked |= unchecked
-            for submission_id in unchecked:
-                pin = await self._bus.get(Pinned, submission_id=submission_id)
-                pinned |= {submission_id} if pin and pin.pinned else set()
+            pinned |= {each for each in unchecked if await is_pinned(self._bus, each)}
         for model, reason in leaving:
             if (model.submission_id, model.run) not in self._retired_runs:
                 async with alias_lease(self._bus):

@@ -8,7 +8,6 @@ from seatrial_common.process.http import HttpError
 from seatrial_common.queries.aliases import (
     AliasState,
     alias_named,
-    alias_sequence,
     all_alias_states,
     read_alias_history,
     read_alias_state,
@@ -57,21 +56,16 @@ async def promote(call: Call) -> AliasState:
 async def rollback(call: Call) -> AliasState:
     """End an alias's canary, or else point the alias back at what it pointed to before."""
     await _require_mover(call)
-    return await _move(call, "rollback", await _read_move(call))
+    return await _move(call, "rollback", await call.optional_body(Move))
 
 
 async def remove(call: Call) -> AliasState:
     """Remove an alias, which releases the submissions that it holds. For admins."""
-    call.caller.require_admin("remove an alias")
-    return await _move(call, "unalias", await _read_move(call))
+    return await _move(call, "unalias", await call.optional_body(Move))
 
 
 def _name(call: Call) -> str:
     return call.request.match_info["name"]
-
-
-async def _read_move(call: Call) -> Move:
-    return parse(Move, await call.json() if call.request.body_exists else {})
 
 
 async def _require_mover(call: Call) -> None:
@@ -90,7 +84,7 @@ async def _move(call: Call, action: str, move: Move) -> AliasState:
     bus = call.gateway.bus
     with tracing.span(action, call.request.headers):
         state = await move_alias(bus, action, _name(call), move, call.caller.name)
-    await call.gateway.view.reach(await alias_sequence(bus, state.name))
+    await call.gateway.view.reach(await bus.end_of(Alias.STREAM))
     return _as_seen_by_caller(call, state)
 
 
@@ -114,5 +108,5 @@ OPERATIONS = [
     Operation("GET", "/aliases/{name}/history", history, list[Alias]),
     Operation("PUT", "/aliases/{name}", promote, AliasState, Promotion, query=PromotionQuery),
     Operation("POST", "/aliases/{name}/rollback", rollback, AliasState, Move, needs_body=False),
-    Operation("DELETE", "/aliases/{name}", remove, AliasState, Move, needs_body=False),
+    Operation("DELETE", "/aliases/{name}", remove, AliasState, Move, needs_body=False, admin_only="remove an alias"),
 ]

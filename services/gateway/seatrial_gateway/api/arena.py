@@ -19,7 +19,7 @@ from seatrial_common.contract.predict import PredictRequest
 from seatrial_common.messaging.saved_work import SavedWork
 from seatrial_common.process.http import HttpError
 from seatrial_gateway.mesh.calls import PredictCall
-from seatrial_gateway.pairing import Entrant, eligible, pairing, shares_of
+from seatrial_gateway.pairing import Entrant, eligible, pairing
 from seatrial_gateway.routing import Call, Gateway, Operation
 
 _BALLOTS = "ballot"
@@ -64,7 +64,7 @@ async def duel(call: Call) -> Duel:
     entrants = {entrant.name: entrant for entrant in eligible(_available_entrants(gateway), call.caller.name)}
     if len(entrants) < 2:
         raise _too_few()
-    draw = pairing(list(entrants), gateway.view.ratings, random.Random(), shares_of(list(entrants.values())))
+    draw = pairing(list(entrants.values()), gateway.view.ratings, random.Random())
     draw.sort(key=lambda name: time.monotonic() < gateway.benched.get(name, 0))
     sides = await _first_two(call, [entrants[name] for name in draw], body)
     (a, reply_a), (b, reply_b) = random.sample(sides, 2)

@@ -3,7 +3,6 @@
 import asyncio
 from datetime import datetime
 
-from aiohttp import web
 from pydantic import AwareDatetime, Field, NonNegativeInt
 
 from seatrial_common.contract.base import Record
@@ -12,7 +11,7 @@ from seatrial_common.contract.inbound import InvalidInputError, parse
 from seatrial_common.queries.feedback import read_rating, recent_thumbs
 from seatrial_common.queries.leaderboard import LeaderboardRow, ranked
 from seatrial_gateway.api.chaiverse import Opinion
-from seatrial_gateway.routing import Call, Operation, reply
+from seatrial_gateway.routing import Call, Operation
 
 _PUBLISH_CONCURRENCY = 250
 
@@ -96,7 +95,7 @@ async def opinions(call: Call) -> Opinions:
     return Opinions(thumbs_up=rating.thumbs_up, thumbs_down=rating.thumbs_down, feedback=recent)
 
 
-async def leaderboard(call: Call) -> web.Response:
+async def leaderboard(call: Call) -> dict[str, LeaderboardRow]:
     """List whatever is deployed or rated by id, best first. Of other developers' models, only the deployed."""
     view = call.gateway.view
     window = call.query(Window)
@@ -107,9 +106,9 @@ async def leaderboard(call: Call) -> web.Response:
     rows = {name: row for name in ranking[window.offset : end] if (row := await view.leaderboard_row(name))}
     if not call.caller.admin:
         rows = {name: it if it.developer_uid == call.caller.name else it.for_others() for name, it in rows.items()}
-    rows = {name: row for name, row in rows.items() if window.covers(row.timestamp)}
-    more = {"Link": f'<{call.request.rel_url.update_query(offset=end)}>; rel="next"'}
-    return reply(rows, more if end < len(ranking) else None)
+    if end < len(ranking):
+        call.link_next_page(offset=end)
+    return {name: row for name, row in rows.items() if window.covers(row.timestamp)}
 
 
 OPERATIONS = [

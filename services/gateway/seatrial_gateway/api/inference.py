@@ -13,7 +13,7 @@ from seatrial_common.process.http import HttpError
 from seatrial_common.telemetry.inference import inference_span
 from seatrial_gateway.feedback_ids import FEEDBACK_HEADER
 from seatrial_gateway.mesh.calls import MODEL_HEADER, InferenceCall, OpenAiCall, PredictCall, PredictResponse
-from seatrial_gateway.routing import Call, Operation, reply
+from seatrial_gateway.routing import Call, Operation
 from seatrial_gateway.view import Route, View
 
 T = TypeVar("T")
@@ -29,27 +29,23 @@ class ChatResponse(Record):
     """For a thumb on this reply."""
 
 
-async def predict(call: Call) -> web.Response:
+async def predict(call: Call) -> PredictResponse:
     """Get the model's best reply to a conversation."""
-    model_id, response = await _predict(call)
-    return reply(response, {MODEL_HEADER: model_id, FEEDBACK_HEADER: response.feedback_id})
-
-
-async def chat(call: Call) -> web.Response:
-    """Get the model's best reply to a conversation, in the shape of Chaiverse's chat."""
-    model_id, response = await _predict(call)
-    shared = response.model_dump(include={"model_input", "reward_input", "feedback_id"})
-    body = ChatResponse(**shared, model_output=response.predictions[0], model_name=model_id)
-    return reply(body, {MODEL_HEADER: model_id, FEEDBACK_HEADER: response.feedback_id})
-
-
-async def _predict(call: Call) -> tuple[str, PredictResponse]:
     name = call.path_id
     await _require_known(call, name)
     body = await call.json()
     if body.get("submission_id", name) != name:
         raise HttpError(404, "wrong_submission", f"This route serves {name}.")
-    return await _serve(call, name, PredictCall(body, call.gateway.feedback_ids), call.user)
+    model_id, response = await _serve(call, name, PredictCall(body, call.gateway.feedback_ids), call.user)
+    call.headers.update({MODEL_HEADER: model_id, FEEDBACK_HEADER: response.feedback_id})
+    return response
+
+
+async def chat(call: Call) -> ChatResponse:
+    """Get the model's best reply to a conversation, in the shape of Chaiverse's chat."""
+    response = await predict(call)
+    shared = response.model_dump(include={"model_input", "reward_input", "feedback_id"})
+    return ChatResponse(**shared, model_output=response.predictions[0], model_name=call.headers[MODEL_HEADER])
 
 
 async def complete(call: Call) -> web.StreamResponse:

@@ -9,7 +9,6 @@ from seatrial_common.contract.base import Record
 from seatrial_common.contract.control import DeadLetter, Pause
 from seatrial_common.contract.inbound import InvalidInputError, parse
 from seatrial_common.contract.names import LABEL_PATTERN, TOKEN_PATTERN
-from seatrial_common.messaging.bus import Bus
 from seatrial_common.queries.dead_letters import all_dead_letters
 from seatrial_common.queries.flow import StageState, stage_states
 from seatrial_common.stages import registry
@@ -36,35 +35,34 @@ async def stages(call: Call) -> list[StageState]:
 
 async def remove_stage(call: Call) -> Named:
     """Remove an outside stage whose worker has stopped. For admins."""
-    await registry.remove_stage(_admin_bus(call, "remove a stage"), name := call.request.match_info["name"])
+    await registry.remove_stage(call.gateway.bus, name := call.request.match_info["name"])
     return Named(name=name)
 
 
 async def pause(call: Call) -> Pause:
     """Let a stage finish what it has begun, and begin nothing more. For admins."""
-    bus = _admin_bus(call, "pause a stage")
-    request = parse(PauseRequest, await call.json() if call.request.body_exists else {})
-    return await operations.set_pause(bus, _pause(call, paused=True, why=request.why))
+    request = await call.optional_body(PauseRequest)
+    return await operations.set_pause(call.gateway.bus, _pause(call, paused=True, why=request.why))
 
 
 async def resume(call: Call) -> Pause:
     """Let a paused stage go on. For admins."""
-    return await operations.set_pause(_admin_bus(call, "resume a stage"), _pause(call, paused=False))
+    return await operations.set_pause(call.gateway.bus, _pause(call, paused=False))
 
 
 async def dead_letters(call: Call) -> list[DeadLetter]:
     """List the messages that a service kept failing on, and has set aside. For admins."""
-    return await all_dead_letters(_admin_bus(call, "see what is set aside"))
+    return await all_dead_letters(call.gateway.bus)
 
 
 async def replay(call: Call) -> list[DeadLetter]:
     """Have a message that was set aside handled again. For admins."""
-    return await operations.replay(_admin_bus(call, "replay a message"), _seq(call))
+    return await operations.replay(call.gateway.bus, _seq(call))
 
 
 async def discard(call: Call) -> list[DeadLetter]:
     """Forget a message that was set aside. For admins."""
-    return await operations.replay(_admin_bus(call, "discard a message"), _seq(call), discard=True)
+    return await operations.replay(call.gateway.bus, _seq(call), discard=True)
 
 
 async def put_secret(call: Call) -> Named:
@@ -84,12 +82,6 @@ async def delete_secret(call: Call) -> Named:
     return Named(name=name)
 
 
-def _admin_bus(call: Call, action: str) -> Bus:
-    """Return the bus, or refuse the action if the caller is not an admin."""
-    call.caller.require_admin(action)
-    return call.gateway.bus
-
-
 def _pause(call: Call, **fields: object) -> Pause:
     return parse(Pause, {"stage": call.request.match_info["name"].lower(), **fields})
 
@@ -101,7 +93,6 @@ def _seq(call: Call) -> int:
 
 
 def _secret_name(call: Call) -> str:
-    call.caller.require_admin("keep tokens")
     if not re.fullmatch(LABEL_PATTERN, name := call.request.match_info["name"]):
         raise InvalidInputError("name: use up to 40 lower-case letters, digits and dashes")
     return name
@@ -109,12 +100,12 @@ def _secret_name(call: Call) -> str:
 
 OPERATIONS = [
     Operation("GET", "/stages", stages, list[StageState]),
-    Operation("DELETE", "/stages/{name}", remove_stage, Named),
-    Operation("POST", "/stages/{name}/pause", pause, Pause, PauseRequest, needs_body=False),
-    Operation("POST", "/stages/{name}/resume", resume, Pause),
-    Operation("GET", "/dead-letters", dead_letters, list[DeadLetter]),
-    Operation("POST", "/dead-letters/{seq}/replay", replay, list[DeadLetter]),
-    Operation("POST", "/dead-letters/{seq}/discard", discard, list[DeadLetter]),
-    Operation("PUT", "/secrets/{name}", put_secret, Named, SecretRequest),
-    Operation("DELETE", "/secrets/{name}", delete_secret, Named),
+    Operation("DELETE", "/stages/{name}", remove_stage, Named, admin_only="remove a stage"),
+    Operation("POST", "/stages/{name}/pause", pause, Pause, PauseRequest, needs_body=False, admin_only="pause a stage"),
+    Operation("POST", "/stages/{name}/resume", resume, Pause, admin_only="resume a stage"),
+    Operation("GET", "/dead-letters", dead_letters, list[DeadLetter], admin_only="see what is set aside"),
+    Operation("POST", "/dead-letters/{seq}/replay", replay, list[DeadLetter], admin_only="replay a message"),
+    Operation("POST", "/dead-letters/{seq}/discard", discard, list[DeadLetter], admin_only="discard a message"),
+    Operation("PUT", "/secrets/{name}", put_secret, Named, SecretRequest, admin_only="keep tokens"),
+    Operation("DELETE", "/secrets/{name}", delete_secret, Named, admin_only="keep tokens"),
 ]

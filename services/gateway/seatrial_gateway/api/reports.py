@@ -20,7 +20,7 @@ from seatrial_common.queries.listing import Summary, read_page
 from seatrial_common.queries.outcomes import current_outcome
 from seatrial_common.queries.report import report_of
 from seatrial_common.queries.submissions import is_pinned, last_log_line, read_logs, read_submission
-from seatrial_gateway.routing import Call, Operation, json_reply
+from seatrial_gateway.routing import Call, Operation
 from seatrial_inference.chart import chart
 
 
@@ -79,7 +79,7 @@ async def me(call: Call) -> Me:
     )
 
 
-async def listing(call: Call) -> web.Response:
+async def listing(call: Call) -> bytes:
     """List the caller's submissions by id, newest first, by any filters. An admin gets everyone's."""
     bus = call.gateway.bus
     page = call.query(Page)
@@ -89,11 +89,12 @@ async def listing(call: Call) -> web.Response:
     for summary in filter(call.caller.may_see, summaries):
         line = await last_log_line(bus, summary.submission_id)
         found[summary.submission_id] = Listed(**vars(summary), logs=[line] if line else [])
-    headers = {"Link": f'<{call.request.rel_url.update_query(cursor=cursor)}>; rel="next"'} if cursor else {}
-    return json_reply(await call.json_for_caller(found), headers)
+    if cursor:
+        call.link_next_page(cursor=cursor)
+    return await call.json_for_caller(found)
 
 
-async def details(call: Call) -> web.Response:
+async def details(call: Call) -> bytes:
     """Show one submission, with its stages and its log."""
     status = await call.own_submission()
     bus = call.gateway.bus
@@ -110,7 +111,7 @@ async def details(call: Call) -> web.Response:
         flow=list(run.flow.by_name.values()),
         ended_at=run.ended_at,
     )
-    return json_reply(await call.json_for_caller(shown))
+    return await call.json_for_caller(shown)
 
 
 async def comparison(call: Call) -> Comparison:

@@ -147,10 +147,8 @@ async def _pending_limit(call: Call, counted: bool) -> AsyncIterator[None]:
     limit = call.gateway.settings.max_pending
     if counted and not call.caller.admin:
         live = gateway.view.live.statuses.values()
-        if (
-            gateway.submissions_in_flight[name] + sum((it.developer_uid, it.status) == (name, "pending") for it in live)
-            >= limit
-        ):
+        pending = sum((status.developer_uid, status.status) == (name, "pending") for status in live)
+        if pending + gateway.submissions_in_flight[name] >= limit:
             message = f"A developer may have {limit} submissions pending."
             raise HttpError(429, "too_many_pending", message, "Wait for one, or deactivate one.", retry_after=30)
     gateway.submissions_in_flight[name] += counted
@@ -175,8 +173,6 @@ def _action(action: str, summary: str, route: str | None = None, of_stage: str |
     asks_for_stage = action == "rerun" and not of_stage
 
     async def act(call: Call) -> Done:
-        if action in ("pin", "unpin"):
-            call.caller.require_admin(action)
         before = await call.own_submission()
         stage = call.query(RerunQuery).stage if asks_for_stage else of_stage
         request = call.query(ActionQuery)
@@ -194,7 +190,8 @@ def _action(action: str, summary: str, route: str | None = None, of_stage: str |
     act.__doc__ = summary
     query = RerunQuery if asks_for_stage else ActionQuery
     path = f"/models/{{id}}/{route or action}"
-    return [Operation(verb, path, act, Done, query=query, acts=True) for verb in ("GET", "POST")]
+    admin_only = action if action in ("pin", "unpin") else None
+    return [Operation(verb, path, act, Done, query=query, acts=True, admin_only=admin_only) for verb in ("GET", "POST")]
 
 
 OPERATIONS = [
