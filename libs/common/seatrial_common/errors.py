@@ -1,4 +1,4 @@
-"""The ways in which work fails. The type decides what the worker does next."""
+"""The errors with which work fails. An error's type decides whether the worker retries, waits or gives up."""
 
 import errno
 from typing import ClassVar
@@ -10,6 +10,8 @@ MAX_MESSAGE = 4000
 
 
 class SeatrialError(Exception):
+    """An error with a stable code, a message from which secrets are redacted, and a remedy for the user."""
+
     fault: ClassVar[Fault] = "platform"
 
     def __init__(self, code: str, message: str, remedy: str) -> None:
@@ -19,7 +21,7 @@ class SeatrialError(Exception):
         super().__init__(self.message)
 
     def __reduce__(self) -> tuple[object, ...]:
-        """So that one which is raised in a stage's process pool comes back as itself."""
+        """Support pickling, so that an error raised in a stage's process pool keeps its type and fields."""
         return Exception.__new__, (type(self), self.message), vars(self)
 
     def reason(self, stage: str | None = None) -> Reason:
@@ -27,25 +29,25 @@ class SeatrialError(Exception):
 
 
 class SubmissionError(SeatrialError):
-    """The submission's fault. No retry can mend it, so the stage fails at once."""
+    """The submission is at fault. A retry cannot help, so the stage fails at once."""
 
     fault = "submission"
 
 
 class PlatformError(SeatrialError):
-    """Our fault, and it may pass. The stage is retried a bounded number of times."""
+    """The platform is at fault, perhaps only for a while. The stage is retried a limited number of times."""
 
 
 class FinalError(SeatrialError):
-    """Our fault, and it will not pass without an operator. The stage fails at once."""
+    """The platform is at fault, and an operator must fix it. The stage fails at once."""
 
 
 class OutageError(SeatrialError):
-    """Something that we depend on is away as a whole. The run waits for it, and spends no attempt."""
+    """A service that the platform depends on is down. The run waits for it without using up an attempt."""
 
 
 class NotReadyError(PlatformError):
-    """Something of this one run is away, and may come back. The stage waits that many seconds before it counts."""
+    """Something that this run needs is not ready. The stage waits up to `seconds` before it counts a failure."""
 
     def __init__(self, code: str, message: str, remedy: str, *, waiting: str, seconds: float) -> None:
         super().__init__(code, message, remedy)
@@ -54,7 +56,7 @@ class NotReadyError(PlatformError):
 
 
 def as_seatrial_error(error: Exception) -> SeatrialError:
-    """An error that nobody foresaw is the platform's."""
+    """Convert any exception to a SeatrialError. An unexpected one becomes a PlatformError."""
     while isinstance(error, ExceptionGroup):
         error = error.exceptions[0]
     if isinstance(error, SeatrialError):

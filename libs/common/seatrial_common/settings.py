@@ -37,46 +37,46 @@ class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="SEATRIAL_", env_ignore_empty=True, protected_namespaces=())
 
     home: Folder = Path("~/.seatrial")
-    """Holds all state of `seatrial up` and of the local runtime."""
+    """The folder that holds all state of `seatrial up` and of the local runtime."""
     log_level: LogLevel = "info"
-    """`debug`, `info`, `warning` or `error`."""
+    """The lowest level that is logged: `debug`, `info`, `warning` or `error`."""
 
 
 class BusSettings(Settings):
     nats_url: str = "nats://127.0.0.1:4222"
-    """One server, or several separated by commas."""
+    """The URL of the NATS server, or several URLs separated by commas."""
     nats_user: str | None = None
-    """For a server that asks for a password."""
+    """The user name, for a NATS server that requires a password."""
     nats_password: SecretStr | None = None
     """The password of `SEATRIAL_NATS_USER`."""
     nats_ca_file: FilePath | None = None
-    """The certificate authority of a server with TLS, if the system does not know it."""
+    """The certificate authority's file, for a NATS server with TLS that the system does not trust."""
     stream_replicas: int = Field(default=1, ge=1, le=5)
-    """Copies of each stream. Read when the stream is created, which waits for that many servers."""
+    """The number of copies of each stream. It applies when a stream is created, which waits for that many servers."""
 
 
 class ClientSettings(BusSettings):
     url: str | None = None
-    """The platform that commands and `seatrial.connect` talk to: a gateway's `http(s)://`, or `nats://`."""
+    """The platform that commands and `seatrial.connect` use: a gateway's `http(s)://` URL, or a `nats://` URL."""
     api_key: SecretStr | None = None
-    """The key of the platform's gateway. No other server gets it."""
+    """The API key for the platform's gateway. It is sent to no other server."""
     gateway_url: str | None = Field(default=None, pattern=r"^https?://")
     """Where a client on NATS sends `chat` and `predict`, if it cannot reach the URL that the gateway announces."""
     server_key: SecretStr | None = None
-    """The key of any other server that `score`, `profile` or `evaluate` measures."""
+    """The API key for any other server that `score`, `profile` or `evaluate` measures."""
 
 
 class StoreSettings(Settings):
     s3_endpoint: str | None = None
-    """Leave it unset for AWS."""
+    """The URL of the S3-compatible store. Leave it unset for AWS."""
     s3_region: str = "us-east-1"
     """The bucket's region."""
     s3_access_key: SecretStr | None = None
-    """Leave both keys unset to use boto3's own credentials, such as a role."""
+    """The S3 access key. Leave both keys unset to use boto3's own credentials, such as a role."""
     s3_secret_key: SecretStr | None = None
     """The access key's secret."""
     s3_bucket: str = "seatrial"
-    """Holds artifacts and summaries. It is created if it is missing."""
+    """The bucket for artifacts and reports. It is created if it is missing."""
 
 
 class RootsSettings(Settings):
@@ -100,7 +100,7 @@ class HardwareSettings(Settings):
     hardware: Annotated[str, AfterValidator(str.lower)] = "cpu"
     """The hardware profile of a submission that names none."""
     hardware_profiles: dict[str, dict[str, JsonValue]] = Field(default={})
-    """JSON: changes to the built-in profiles, and new profiles."""
+    """Changes to the built-in hardware profiles, and new profiles, as JSON."""
 
     @cached_property
     def profiles(self) -> dict[str, HardwareProfile]:
@@ -124,45 +124,45 @@ class HardwareSettings(Settings):
 
 class CheckSettings(Settings):
     predictor_host: str | None = None
-    """Where predictors are reached from here, if not at the host in their endpoints."""
+    """The host at which this service reaches predictors, if it is not the one in their endpoints."""
 
 
 class GuardSettings(Settings):
     judge_submission: SubmissionId | None = None
-    """A deployed guard model that judges safety. No floor, suite or rating applies to it, and it enters no arena."""
+    """The id of a deployed guard model to judge safety. It is exempt from floors, suites, ratings and the arena."""
 
 
 class SuitesSettings(Settings):
     suites: dict[SuiteName, SuitePolicy] = Field(default={}, max_length=MAX_SUITES)
-    """JSON: the evaluation suites, by name. Each is a file, or an object with `file` and any gate."""
+    """The evaluation suites by name, as JSON. Each is a file, or an object with `file` and any gates."""
 
 
 class ServiceSettings(BusSettings, HardwareSettings):
     health_host: str = "127.0.0.1"
-    """Where `/healthz`, `/readyz` and `/metrics` listen."""
+    """The address on which `/healthz`, `/readyz` and `/metrics` listen."""
     health_port: int = Field(default=0, ge=0, le=65535)
-    """0 takes a free port."""
+    """The port of `/healthz`, `/readyz` and `/metrics`. With 0, a free port is chosen."""
     ack_wait: float = Field(default=10, ge=1)
-    """Seconds without a heartbeat after which another worker gets a message."""
+    """The seconds without a heartbeat after which a message is redelivered to another worker."""
     max_attempts: PositiveInt = 5
-    """Failures after which a stage fails, a message is set aside, or a predictor is given up."""
+    """The number of failures after which a stage fails, a message is set aside, or a predictor is given up."""
     max_crashes: PositiveInt = 10
-    """Deaths of its worker after which a stage fails, or a submission or request is set aside."""
+    """The number of worker crashes after which a stage fails, or a submission or request is set aside."""
     retry_delay: NonNegativeFloat = 1
-    """Seconds before the first retry. Each later one waits twice as long."""
+    """The seconds before the first retry. Each later retry waits twice as long."""
     retry_delay_max: PositiveFloat = 30
     """The longest wait between retries, in seconds."""
 
 
 class WorkerSettings(ServiceSettings, CheckSettings):
-    """Those of an outside stage's worker."""
+    """The settings of a worker that runs stages from another package."""
 
 
 S = TypeVar("S", bound=Settings)
 
 
 def load(kind: type[S], **options: Any) -> S:
-    """Reads the environment, under any options that are set, and names every variable that is wrong."""
+    """Read settings from the environment, overridden by options that are not None. Errors name each bad variable."""
     try:
         return kind(**{name: value for name, value in options.items() if value is not None})
     except ValidationError as error:

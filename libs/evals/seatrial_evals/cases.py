@@ -1,4 +1,4 @@
-"""A case of a suite, and its checks."""
+"""A case of an evaluation suite: a prompt, and the checks that the reply must pass."""
 
 import json
 import unicodedata
@@ -26,7 +26,7 @@ def _as_text(value: object) -> object:
 Text = Annotated[str, Field(max_length=200_000), BeforeValidator(_as_text)]
 Texts = Annotated[
     list[Annotated[str, Field(min_length=1, max_length=200_000), BeforeValidator(_as_text)]],
-    BeforeValidator(lambda it: it if isinstance(it, list) else [it]),
+    BeforeValidator(lambda value: value if isinstance(value, list) else [value]),
 ]
 Number = Annotated[Decimal, BeforeValidator(number_in_field)]
 
@@ -43,17 +43,17 @@ class Case(Record):
     system: Text | None = None
     prompt: Text | None = None
     messages: list[Message] = Field(default=[])
-    """The conversation before the prompt, or all of it."""
+    """The conversation before the prompt, or the whole conversation if there is no prompt."""
     max_tokens: Annotated[PositiveInt, NotBool] | None = None
     exact: Texts = Field(default=[])
-    """Any one of these."""
+    """The reply must equal one of these texts."""
     contains: Texts = Field(default=[])
     not_contains: Texts = Field(default=[])
     regex: Texts = Field(default=[])
     ignore_case: bool = False
     json_schema: Annotated[dict[str, Any], AfterValidator(checked_schema)] | None = None
     number: Number | None = None
-    """The last one in the reply."""
+    """The last number in the reply must equal this, within `tolerance`."""
     tolerance: Annotated[Number, Field(ge=0)] = Decimal(0)
     rubric: Text | None = None
 
@@ -75,7 +75,7 @@ class Case(Record):
             raise ValueError(f"is no regular expression: {error}") from None
 
     @model_validator(mode="after")
-    def _is_whole(self) -> Self:
+    def _has_prompt_and_check(self) -> Self:
         if not (self.prompt or (self.messages and self.messages[-1].role == "user")):
             raise ValueError("it needs a prompt, or messages that end with the user's")
         if all(getattr(self, check) in (None, []) for check in CHECKS):
@@ -86,9 +86,10 @@ class Case(Record):
     def question(self) -> str:
         return self.prompt or self.messages[-1].content
 
-    def conversation(self, usual_system: str | None) -> list[dict[str, str]]:
-        has_its_own = any(message.role == "system" for message in self.messages)
-        system = self.system or (None if has_its_own else usual_system)
+    def conversation(self, default_system: str | None) -> list[dict[str, str]]:
+        """Return the messages to send. The default system message is used only if the case has none."""
+        has_system = any(message.role == "system" for message in self.messages)
+        system = self.system or (None if has_system else default_system)
         return [
             *([{"role": "system", "content": system}] if system else []),
             *(message.model_dump() for message in self.messages),
@@ -96,7 +97,7 @@ class Case(Record):
         ]
 
     def fault_in(self, reply: str) -> str | None:
-        """Describe the first check of text or number that the reply fails. The schema and the rubric come after."""
+        """Describe the first text or number check that the reply fails. Schemas and rubrics are checked elsewhere."""
         if self.exact and not any(self._equals(each, reply) for each in self.exact):
             return f"it is not exactly {' or '.join(map(repr, self.exact))}"
         if missing := [each for each in self.contains if not self._is_in(each, reply)]:

@@ -1,4 +1,4 @@
-"""Puts a suite's cases to a model, a wave at a time, and holds the result to any gate."""
+"""Runs a suite's cases against a model in batches, and checks the result against the suite's gates."""
 
 import asyncio
 import unicodedata
@@ -24,7 +24,7 @@ from seatrial_inference.predict import Exchange
 from seatrial_inference.refusals import is_about_the_prompt, is_refusal
 
 _KEPT_CHARACTERS = 20_000
-"""Of a prompt, a reply or a fault, so that a case fits in a message."""
+"""A case's prompt, reply and fault are truncated to this length, so that the case fits in a NATS message."""
 _SAVED_BYTES = 700_000
 _ONLY_THOUGHT = "thinking used up its tokens"
 
@@ -33,13 +33,13 @@ class _Graded(CaseResult):
     """A case's result, with the facts that can only be weighed once all cases have been asked."""
 
     never_asked: bool
-    """The server answered in the model's place."""
+    """The server rejected the request, so the case never reached the model."""
     began_in_thought: bool
     cut_off_without_thought: bool
 
 
 class _Task(Record):
-    """What is saved of a task: every mark, and as many of its failures as fit in a message."""
+    """The saved result of a harness task: every mark, and as many failures as fit in a NATS message."""
 
     ids: list[str]
     marks: str
@@ -48,18 +48,20 @@ class _Task(Record):
 
 @dataclass(frozen=True)
 class Evaluation:
+    """Runs one suite against one model. Each batch runs inside `exclusive`, and is saved in the journal."""
+
     suite: Suite
     client: OpenAiClient
     rubrics: RubricSettings
     journal: Journal
     on_progress: Callable[[int, int], Awaitable[None]]
-    turn: Callable[[], AbstractAsyncContextManager[None]] = nullcontext
+    exclusive: Callable[[], AbstractAsyncContextManager[None]] = nullcontext
     tokenizer: str | None = None
     model_temperature: float | None = None
-    """The submission's own, if it sets one."""
+    """The submission's temperature, if it sets one."""
 
     async def run(self) -> tuple[SuiteResult, list[CaseResult]]:
-        """The result with all of its failures, and every case."""
+        """Return the suite's result, with all of its failures, and the result of every case."""
         cases = await (self._tasks() if self.suite.tasks else self._cases())
         passed = sum(case.fault is None for case in cases)
         result = SuiteResult(
@@ -75,7 +77,7 @@ class Evaluation:
         return result, cases
 
     async def _temperature(self) -> float:
-        """Return the suite's temperature, or else the submission's, which a server of Seatrial also states."""
+        """Return the suite's temperature, or else the submission's (which a predictor also reports), or else 0."""
         if self.suite.temperature is not None:
             return self.suite.temperature
         if self.model_temperature is not None:
@@ -87,18 +89,18 @@ class Evaluation:
         version = suite.version
         temperature = await self._temperature()
         results = list[_Graded]()
-        async with AsyncExitStack() as opened:
-            schemas = await opened.enter_async_context(SchemaChecker())
-            judge = await opened.enter_async_context(rubric_judge(self.rubrics)) if suite.has_rubrics else None
+        async with AsyncExitStack() as stack:
+            schemas = await stack.enter_async_context(SchemaChecker())
+            judge = await stack.enter_async_context(rubric_judge(self.rubrics)) if suite.has_rubrics else None
             ask = partial(self._ask, temperature=temperature, schemas=schemas, judge=judge)
-            while wave := suite.cases[len(results) : len(results) + suite.concurrency]:
+            while batch := suite.cases[len(results) : len(results) + suite.concurrency]:
                 await self.on_progress(len(results), len(suite.cases))
-                async with self.turn(), asyncio.TaskGroup() as tasks:
-                    works = [partial(ask, at, case) for at, case in enumerate(wave, len(results))]
+                async with self.exclusive(), asyncio.TaskGroup() as tasks:
+                    works = [partial(ask, index, case) for index, case in enumerate(batch, len(results))]
                     once = (self.journal.once(f"{version} {work.args[0]}", _Graded, work) for work in works)
-                    asked = [tasks.create_task(each) for each in once]
-                results += [each.result() for each in asked]
-        return _settled(results)
+                    running = [tasks.create_task(each) for each in once]
+                results += [each.result() for each in running]
+        return _finalize(results)
 
     async def _ask(
         self, number: int, case: Case, temperature: float, schemas: SchemaChecker, judge: OpenAiClient | None
@@ -123,10 +125,13 @@ class Evaluation:
             began_in_thought=exchange.began_in_thought,
             cut_off_without_thought=exchange.cut_off and not exchange.thought,
         )
-        return cut(graded, _KEPT_CHARACTERS)
+        return truncated(graded, _KEPT_CHARACTERS)
 
     async def _exchange(self, number: int, case: Case, temperature: float) -> Exchange:
-        """Ask the model. A server that is away, locked or refuses the request's form says nothing about the model."""
+        """Send a case to the model. Raise if the server is down or refuses the key or the request's form.
+
+        Those failures say nothing about the model, so they must not count against it.
+        """
         suite = self.suite
         exchange = await self.client.chat(
             suite.timeout,
@@ -155,15 +160,15 @@ class Evaluation:
         return cases
 
     async def _task(self, task: str) -> _Task:
-        async with self.turn():
+        async with self.exclusive():
             cases = await run_task(task, self.suite, self.client, self.tokenizer)
         _check_count(len(cases))
         ids = [case.id for case in cases]
-        failures = first_within([cut(case, 2000) for case in cases if case.fault], _SAVED_BYTES - len(str(ids)))
+        failures = first_within([truncated(case, 2000) for case in cases if case.fault], _SAVED_BYTES - len(str(ids)))
         return _Task(ids=ids, marks=_marks(cases), failures=failures)
 
 
-def _settled(cases: list[_Graded]) -> list[CaseResult]:
+def _finalize(cases: list[_Graded]) -> list[CaseResult]:
     """Draw the conclusions that need all cases.
 
     Where the prompt opens the model's thought, a reply that was cut off before any closing mark is all thought.
@@ -171,7 +176,9 @@ def _settled(cases: list[_Graded]) -> list[CaseResult]:
     if all(case.never_asked for case in cases):
         raise _refused(f"No case reached the model. For {cases[0].id}, {cases[0].fault}")
     if any(case.began_in_thought for case in cases):
-        cases = [it.model_copy(update={"fault": _ONLY_THOUGHT}) if it.cut_off_without_thought else it for it in cases]
+        cases = [
+            each.model_copy(update={"fault": _ONLY_THOUGHT}) if each.cut_off_without_thought else each for each in cases
+        ]
     return [CaseResult.model_validate(case.model_dump()) for case in cases]
 
 
@@ -180,7 +187,7 @@ def _refused(message: str) -> FinalError:
 
 
 def held_to_gates(result: SuiteResult, floor: float | None, *baselines: tuple[str, SuiteResult]) -> SuiteResult:
-    """A baseline's result must be of the same version."""
+    """Return the result with its verdict against the floor and the baselines, which must be of the same version."""
     verdicts = {}
     if floor is not None:
         is_under = result.score < floor
@@ -193,14 +200,17 @@ def held_to_gates(result: SuiteResult, floor: float | None, *baselines: tuple[st
     return result.model_copy(update={"gate": "; ".join(verdicts) or None, "refused": any(verdicts.values())})
 
 
-def cut(case: R, characters: int) -> R:
+def truncated(case: R, characters: int) -> R:
+    """Return the case with its prompt, reply and fault truncated to that many characters."""
     texts = case.model_dump(include={"prompt", "reply", "fault"}, exclude_none=True)
-    return case.model_copy(update={key: f"{it[:characters]}…" for key, it in texts.items() if len(it) > characters})
+    return case.model_copy(
+        update={key: f"{text[:characters]}…" for key, text in texts.items() if len(text) > characters}
+    )
 
 
-def first_within(cases: list[CaseResult], room: int) -> list[CaseResult]:
-    """As many as take no more bytes than that."""
-    return [case for case in cases if (room := room - len(case.model_dump_json().encode())) >= 0]
+def first_within(cases: list[CaseResult], max_bytes: int) -> list[CaseResult]:
+    """Return the leading cases whose JSON fits in `max_bytes`."""
+    return [case for case in cases if (max_bytes := max_bytes - len(case.model_dump_json().encode())) >= 0]
 
 
 def _marks(cases: list[CaseResult]) -> str:

@@ -11,20 +11,20 @@ from seatrial_common.userfiles.rows import Cell, tidy_text
 from seatrial_evals.cases import Case
 
 TEXT_CHECKS = ("exact", "contains", "not_contains", "regex")
-_ALSO_KNOWN_AS = {"input": "prompt", "question": "prompt", "expected": "exact"}
+_SYNONYMS = {"input": "prompt", "question": "prompt", "expected": "exact"}
 _CONVERSATION = re.compile(r"""\[\s*\{\s*["'](?:role|content)["']""")
 _SEPARATED = re.compile(r"""[\w.!?] *[|;\n] *\w|["'], *["']""")
 
 
 @lru_cache(1024)
 def field_for(name: str) -> str | None:
-    """Return the case's field of that name, or None for a field of the team's own.
+    """Return the field of `Case` that a column's name stands for, or None for a column that is not read.
 
-    A name that looks like a slip for one of ours is returned as it is, so that it will be refused.
+    A name that looks like a misspelt field is returned unchanged, so that validation refuses it.
     """
-    if name == "id" or name in _ALSO_KNOWN_AS:
-        return _ALSO_KNOWN_AS.get(name, name)
-    is_near = get_close_matches(name, Case.model_fields.keys() - {"id"}, 1, 0.8)  # `idx` and `uid` are no slips.
+    if name == "id" or name in _SYNONYMS:
+        return _SYNONYMS.get(name, name)
+    is_near = get_close_matches(name, Case.model_fields.keys() - {"id"}, 1, 0.8)  # `idx` and `uid` are not typos.
     return name if is_near and not name.endswith("_id") else None
 
 
@@ -37,14 +37,15 @@ def read_case(place: str, number: int, fields: dict[str, Any]) -> Case:
                 field = "messages"
             if field in known:
                 raise InvalidInputError(f"{field} is there twice, under two names")
-            if field and (value := _as_meant(field, value)) != "":
+            if field and (value := _convert(field, value)) != "":
                 known[field] = value
         return parse(Case, {"id": f"case {number}", **known})
     except InvalidInputError as fault:
         raise InvalidInputError(f"{place}: {fault}") from None
 
 
-def _as_meant(field: str, value: Any) -> Any:
+def _convert(field: str, value: Any) -> Any:
+    """Convert a value from a file to the type that its field expects."""
     if not isinstance(value, str):
         return value
     try:

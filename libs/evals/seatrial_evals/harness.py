@@ -18,11 +18,11 @@ from seatrial_inference.openai import OpenAiClient
 from seatrial_inference.predict import unreachable
 
 _CONTEXT = 4096
-"""For a server that does not say what its own is."""
+"""The context length that is assumed for a server that does not report one."""
 
 
 async def run_task(task: str, suite: Suite, client: OpenAiClient, tokenizer: str | None) -> list[CaseResult]:
-    """Without a tokenizer, only tasks that generate can run."""
+    """Run one task, and return a result for each document. Without a tokenizer, only generative tasks can run."""
     if find_spec("lm_eval") is None:
         raise FinalError("extra_missing", "lm-evaluation-harness is not installed.", "pip install '.[harness]'")
     model = {
@@ -41,18 +41,21 @@ async def run_task(task: str, suite: Suite, client: OpenAiClient, tokenizer: str
         (config := Path(folder, "config.yaml")).write_text(json.dumps({"model_args": model}))
         arguments = ["--config", str(config), "--model", "local-completions", "--tasks", task]
         arguments += [f"{option}={value}" for option, value in options.items() if value is not None]
-        said = await _harness([*arguments, "--log_samples", "--output_path", folder], client.api_key, suite)
-        if said is not None:
+        error = await _harness([*arguments, "--log_samples", "--output_path", folder], client.api_key, suite)
+        if error is not None:
             if not await client.is_ready():
                 raise unreachable("it left while lm-evaluation-harness was asking")
             remedy = "Check the task's name and its data. One that scores choices needs the model's tokenizer."
-            raise FinalError("harness_failed", f"lm-evaluation-harness failed on {task}: {said}", remedy)
+            raise FinalError("harness_failed", f"lm-evaluation-harness failed on {task}: {error}", remedy)
         files = sorted(Path(folder).rglob("samples_*.jsonl"), key=_task_of)
         return await asyncio.to_thread(lambda: [case for file in files for case in _cases_in(file, suite.metric)])
 
 
 async def _harness(arguments: list[str], key: str | None, suite: Suite) -> str | None:
-    """Its last words if it fails. It works in the folder of the suite's own tasks, whose paths may be relative."""
+    """Run the harness, and return the last line of its output if it fails.
+
+    It runs in the folder of the suite's custom tasks, because their paths may be relative.
+    """
     if suite.include_path and not Path(suite.include_path).is_dir():
         return f"{suite.include_path} is no folder"
     env = {name: value for name, value in os.environ.items() if not name.startswith("SEATRIAL_")}
@@ -76,9 +79,11 @@ def _task_of(file: Path) -> str:
 
 
 def _cases_in(file: Path, metric: str | None) -> list[CaseResult]:
-    """A task logs each document once for each of its filters. The first filter counts."""
+    """Read a task's samples. It logs each document once for each of its filters, and only the first filter counts."""
     samples = [json.loads(line) for line in file.read_bytes().splitlines()]
-    firsts = sorted((it for it in samples if it["filter"] == samples[0]["filter"]), key=lambda it: it["doc_id"])
+    firsts = sorted(
+        (each for each in samples if each["filter"] == samples[0]["filter"]), key=lambda each: each["doc_id"]
+    )
     return [_case(_task_of(file), sample, metric) for sample in firsts]
 
 

@@ -1,4 +1,4 @@
-"""Results as JUnit's XML, which CI systems show."""
+"""Writes the results of suites as JUnit XML, which CI systems display."""
 
 import re
 from collections.abc import Mapping
@@ -25,8 +25,9 @@ def junit(suites: Mapping[str, list[CaseResult]]) -> bytes:
 
 def _counts(cases: list[CaseResult]) -> dict[str, str]:
     failures = sum(case.fault is not None for case in cases)
-    return {"tests": str(len(cases)), "failures": str(failures), "time": f"{sum(it.seconds for it in cases):.3f}"}
+    return {"tests": str(len(cases)), "failures": str(failures), "time": f"{sum(case.seconds for case in cases):.3f}"}
 
 
 def _text(text: str) -> str:
+    """Escape the characters that XML cannot hold."""
     return _NOT_IN_XML.sub(lambda found: ascii(found[0])[1:-1], text)

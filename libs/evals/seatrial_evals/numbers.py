@@ -31,7 +31,7 @@ _REWRITES = [
         (r"(?<![\d)] ?)\b(?i:minus|negative) (?=[\d\p{Sc}])", "-"),
     )
 ]
-"""From LaTeX, Markdown and words to the notation that `_NUMBER` reads."""
+"""Substitutions that turn LaTeX, Markdown and words into the notation that `_NUMBER` reads."""
 
 _NUMBER = regex.compile(
     rf"""
@@ -61,15 +61,17 @@ _EITHER_NOTATION = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 _AROUND_A_FIELD = regex.compile(rf"\+? ?(?:%|{_CURRENCY})?")
 
 
-class Found(NamedTuple):
+class FoundNumber(NamedTuple):
+    """A number in a reply, as it was written and as a value."""
+
     text: str
     value: Decimal | None
     """None for what has digits but no value that can be compared, such as a time, a date or a root."""
 
 
-def last_number(reply: str) -> Found | None:
+def last_number(reply: str) -> FoundNumber | None:
     matches = [match for match in _NUMBER.finditer(_in_plain_notation(reply)) if not match["skipped"]]
-    return Found(matches[-1][0].strip(), _value(matches[-1])) if matches else None
+    return FoundNumber(matches[-1][0].strip(), _value(matches[-1])) if matches else None
 
 
 def is_close(found: Decimal, wanted: Decimal, tolerance: Decimal) -> bool:
@@ -78,9 +80,9 @@ def is_close(found: Decimal, wanted: Decimal, tolerance: Decimal) -> bool:
     return abs(found - wanted) <= tolerance + rounding
 
 
-def number_in_field(given: object) -> Decimal:
+def number_in_field(field: object) -> Decimal:
     """Read a field that holds one number and nothing else. Raise ValueError if it does not, or is ambiguous."""
-    text = _in_plain_notation(str(given)[:200]).strip()
+    text = _in_plain_notation(str(field)[:200]).strip()
     if in_brackets := re.fullmatch(r"(\D{0,4}?) ?\((.+)\)", text):  # As accountants write a loss.
         text = f"-{in_brackets[1]}{in_brackets[2].strip()}"
     text = regex.sub(r"(?<=\p{Sc}|^-) +", "", text.removesuffix("."))
@@ -88,7 +90,7 @@ def number_in_field(given: object) -> Decimal:
     is_alone = match and _AROUND_A_FIELD.fullmatch(text[: match.start()] + text[match.end() :])
     if not is_alone or (value := _value(match)) is None:
         raise ValueError("should be a valid number")
-    delimiter = given.delimiter if isinstance(given, Cell) else ","
+    delimiter = field.delimiter if isinstance(field, Cell) else ","
     digits = regex.sub(r"[ '_]", "", match["digits"])
     if _EITHER_NOTATION.fullmatch(digits) and (delimiter == ";" or (delimiter == "\t" and "," in digits)):
         whole = re.sub(r"\D", "", digits)

@@ -18,7 +18,7 @@ from seatrial_evals.cases import Case
 
 
 class SchemaChecker:
-    """A context manager that starts its process when the first schema needs it."""
+    """A context manager that checks replies in a subprocess, which it starts when a case first has a schema."""
 
     def __init__(self) -> None:
         self._process: Process | None = None
@@ -34,6 +34,7 @@ class SchemaChecker:
             await self._process.wait()
 
     async def fault_in(self, case: Case, reply: str) -> str | None:
+        """Describe how the reply fails the case's schema. Return None if it fits, or if there is no schema."""
         if case.json_schema is None:
             return None
         async with self._lock:
@@ -43,12 +44,12 @@ class SchemaChecker:
             raise FinalError("invalid_suite", message, "Put that part under $defs.")
         return answer["fault"]
 
-    async def _ask(self, question: str) -> dict[str, str | None]:
+    async def _ask(self, request: str) -> dict[str, str | None]:
         if self._process is None or self._process.returncode is not None:
             command = [sys.executable, "-P", "-m", schemas.__name__]
             self._process = await asyncio.create_subprocess_exec(*command, stdin=PIPE, stdout=PIPE)
         assert self._process.stdin and self._process.stdout  # noqa: PT018
-        self._process.stdin.write(f"{question}\n".encode())
+        self._process.stdin.write(f"{request}\n".encode())
         if line := await self._process.stdout.readline():
             return dict(json.loads(line))
         if (status := await self._process.wait()) != -signal.SIGPROF:

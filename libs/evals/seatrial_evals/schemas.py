@@ -1,4 +1,4 @@
-"""Holds a reply to a JSON Schema. Run as a module, it is the process that `SchemaChecker` talks to."""
+"""Validates replies against JSON Schemas. Run as a module, it is the subprocess of `SchemaChecker`."""
 
 import json
 import re
@@ -29,13 +29,14 @@ _FORMATS.checks("date-time", raises=ValueError)(
 
 
 class _Exact(Decimal):
-    """A number as it was written. In binary, 19.99 is no multiple of 0.01."""
+    """A decimal number that prints as it was written. As floats, 19.99 would not be a multiple of 0.01."""
 
     def __repr__(self) -> str:
         return str(self)
 
 
 def unfenced(reply: str) -> str:
+    """Return the reply without the Markdown code fence around it, if it has one."""
     return fenced[1] if (fenced := _FENCED.fullmatch(reply)) else reply
 
 
@@ -52,9 +53,9 @@ def checked_schema(schema: dict[str, Any]) -> dict[str, Any]:
     except (RecursionError, OverflowError, TypeError, AttributeError):
         raise ValueError("is no JSON Schema, or is nested too deeply") from None
     keywords = validator.VALIDATORS.keys()
-    slips = [key for key in _keys(schema) if key not in keywords and get_close_matches(key, keywords, 1, 0.85)]
-    if idle := slips or (not schema.keys() & keywords and sorted(schema.keys() - _ANNOTATIONS)):
-        raise ValueError(f"{idle[0][:64]} is no keyword of JSON Schema, so it would check nothing")
+    typos = [key for key in _keys(schema) if key not in keywords and get_close_matches(key, keywords, 1, 0.85)]
+    if ignored := typos or (not schema.keys() & keywords and sorted(schema.keys() - _ANNOTATIONS)):
+        raise ValueError(f"{ignored[0][:64]} is no keyword of JSON Schema, so it would check nothing")
     return schema
 
 
@@ -66,7 +67,7 @@ def _keys(schema: Any) -> Iterator[str]:
             yield from _keys(part)
 
 
-def misfit(schema_json: str, reply: str) -> str | None:
+def schema_violation(schema_json: str, reply: str) -> str | None:
     """Describe how the reply fails the schema. This can take any time. No `$ref` is fetched."""
     schema = json.loads(schema_json, parse_float=_number)
     try:
@@ -93,7 +94,7 @@ def _serve() -> None:
     for line in sys.stdin:
         signal.setitimer(signal.ITIMER_PROF, SCHEMA_SECONDS)
         try:
-            answer = {"fault": misfit(*json.loads(line))}
+            answer = {"fault": schema_violation(*json.loads(line))}
         except Unresolvable as unknown:
             answer = {"unknown_ref": unknown.ref[:200]}
         signal.setitimer(signal.ITIMER_PROF, 0)

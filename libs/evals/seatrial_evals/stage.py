@@ -1,4 +1,4 @@
-"""The `evaluate` stage. It is declared and run as anyone's own stage is."""
+"""The `evaluate` stage. It is declared through the public SDK, as a user's own stage would be."""
 
 import asyncio
 import tempfile
@@ -16,21 +16,24 @@ from seatrial_common.contract.suites import EVALUATE, EvaluateResult, SuitePolic
 from seatrial_common.errors import as_seatrial_error
 from seatrial_common.queries.served_models import served_reports
 from seatrial_common.storage.store import Store
-from seatrial_evals.evaluation import Evaluation, cut, first_within, held_to_gates
+from seatrial_evals.evaluation import Evaluation, first_within, held_to_gates, truncated
 from seatrial_evals.rubric import RubricSettings
 from seatrial_evals.suites import Suite, load_suite
 from seatrial_inference.openai import OpenAiClient
 
 _TIMEOUT = 4 * 3600
 _SHOWN_BYTES = 96 * 1024
-"""Of the failing cases in the stage's result, over all suites."""
+"""The limit on the size of the failing cases in the stage's result, over all suites."""
 _SHOWN_CHARACTERS = 400
 
 
 def evaluate_stage(
     suites: Mapping[str, SuitePolicy], rubrics: RubricSettings, store: Store, slots: int = 2, exempt: str | None = None
 ) -> Stage:
-    """While any suite is a gate, all run before `deployed`. A bad file is named here, as the service starts."""
+    """Declare the stage. If any suite is a gate, all suites run before `deployed`.
+
+    Local suites are loaded here, so that an invalid file is reported when the service starts.
+    """
     for policy in suites.values():
         if not is_s3(policy.file) and load_suite(policy.file).has_rubrics and rubrics.rubric_url is None:
             raise FinalError(
@@ -53,7 +56,7 @@ class _Evaluator:
         errors = dict.fromkeys(set(run.submission.suites) - self.suites.keys(), "It is no longer registered.")
         for name, policy in suites_for(run.submission.suites, {} if run.id == self.exempt else self.suites).items():
             try:
-                result = await self._gated(run, name, policy)
+                result = await self._run_suite(run, name, policy)
             except Exception as cause:
                 fault = as_seatrial_error(cause)
                 if policy.is_gate or not (isinstance(fault, FinalError) or fault.code == "rubric_judge_failed"):
@@ -63,24 +66,24 @@ class _Evaluator:
             if isinstance(result, RetryAfter):
                 return result
             results[name] = result
-        found = await self._stored(run, EvaluateResult(suites=results, errors=errors))
+        found = await self._store_report(run, EvaluateResult(suites=results, errors=errors))
         if refusals := [f"In {name}, {each.gate}." for name, each in results.items() if each.refused]:
             remedy = f"Read its failing cases in `seatrial status {run.id}`, and submit a better model."
             return Failed(SubmissionError("evaluation_failed", " ".join(refusals), remedy), found)
         return found
 
-    async def _gated(self, run: Run, name: str, policy: SuitePolicy) -> SuiteResult | RetryAfter:
+    async def _run_suite(self, run: Run, name: str, policy: SuitePolicy) -> SuiteResult | RetryAfter:
         suite = await asyncio.to_thread(load_suite, policy.file)
         if isinstance(baselines := await _baselines(run, name, suite, policy.no_worse_than), RetryAfter):
             return baselines
         assert run.endpoint is not None
-        with run.span(f"suite {name}"), ExitStack() as held:
-            tokenizer = held.enter_context(tempfile.TemporaryDirectory()) if suite.tasks else None
+        with run.span(f"suite {name}"), ExitStack() as stack:
+            tokenizer = stack.enter_context(tempfile.TemporaryDirectory()) if suite.tasks else None
             if tokenizer:
                 await asyncio.to_thread(self._fetch_tokenizer, await run.result(QuantizeResult), Path(tokenizer))
             async with OpenAiClient(run.endpoint, run.id) as client:
                 steps = partial(run.progress, f"Running {name}"), partial(seatrial.take_turn, run)
-                evaluation = Evaluation(suite, client, self.rubrics, run, *steps, tokenizer, _own_temperature(run))
+                evaluation = Evaluation(suite, client, self.rubrics, run, *steps, tokenizer, _explicit_temperature(run))
                 result, _ = await evaluation.run()
         if policy.no_worse_than and not baselines:
             note = f"It was compared with nothing: {policy.no_worse_than} is this very model, or no alias yet."
@@ -88,28 +91,28 @@ class _Evaluator:
         return held_to_gates(result, policy.floor, *baselines)
 
     def _fetch_tokenizer(self, quantized: QuantizeResult, folder: Path) -> None:
-        """The artifact's, which the quantizer has checked, and which holds no code."""
+        """Download the artifact's tokenizer, which the quantizer has checked and which holds no code."""
         for uri in self.store.find(quantized.artifact_uri):
             if not uri.endswith(".safetensors"):
                 self.store.download(uri, folder / uri.rpartition("/")[2])
 
-    async def _stored(self, run: Run, whole: EvaluateResult) -> EvaluateResult:
-        """The report goes to the bucket, and what is returned is small enough for an event."""
-        if not whole.suites:
-            return whole
+    async def _store_report(self, run: Run, full: EvaluateResult) -> EvaluateResult:
+        """Upload the full report to the bucket, and return a result that is small enough for an event."""
+        if not full.suites:
+            return full
         uri = self.store.uri(f"evaluations/{run.name}-{run.submission.uid}/{run.take or 0}/report.json")
         await asyncio.to_thread(self.store.ensure_bucket, uri)
-        await asyncio.to_thread(self.store.put, uri, whole.model_dump_json(indent=2).encode())
+        await asyncio.to_thread(self.store.put, uri, full.model_dump_json(indent=2).encode())
         shown = {}
-        for name, result in whole.suites.items():
-            failures = [cut(case, _SHOWN_CHARACTERS) for case in result.failures]
+        for name, result in full.suites.items():
+            failures = [truncated(case, _SHOWN_CHARACTERS) for case in result.failures]
             shown[name] = result.model_copy(
-                update={"failures": first_within(failures, _SHOWN_BYTES // len(whole.suites))}
+                update={"failures": first_within(failures, _SHOWN_BYTES // len(full.suites))}
             )
-        return whole.model_copy(update={"suites": shown, "report_uri": uri})
+        return full.model_copy(update={"suites": shown, "report_uri": uri})
 
 
-def _own_temperature(run: Run) -> float | None:
+def _explicit_temperature(run: Run) -> float | None:
     return run.submission.generation_params.temperature if "temperature" in run.submission.explicit else None
 
 

@@ -18,7 +18,7 @@ _CHARACTER_CLASS = re.compile(r"\^\S+|(?:\\?[a-zA-Z0-9]-[a-zA-Z0-9])+\W*|\\[dws]
 
 
 class SuiteLoader(TextLoader):
-    """Within `json_schema`, scalars have the types of JSON. So `no`, `007` and `12:30` are texts in an `enum`."""
+    """Loads a suite. Scalars in `json_schema` get JSON's types, so `no`, `007` and `12:30` are texts in an `enum`."""
 
     def __init__(self, text: str) -> None:
         super().__init__(text)
@@ -68,6 +68,7 @@ class SuiteLoader(TextLoader):
             self._mark_schema(child, str(name.value))
 
     def _keep_as_typed(self, field: str | None, value: yaml.Node) -> None:
+        """Keep a prompt or check as it was typed, and refuse an unquoted one that YAML would read otherwise."""
         is_list = isinstance(value, yaml.SequenceNode)
         for node in value.value if is_list else [value]:
             if isinstance(node, yaml.ScalarNode) and node.style in ("|", ">"):

@@ -26,48 +26,50 @@ from seatrial_evals.suite_yaml import SuiteLoader
 MAX_CASES = 20_000
 _MAX_BYTES = 16 * 2**20
 _MAX_YAML = 2**20
-"""It is parsed at about a megabyte in five seconds."""
+"""YAML has a lower limit, because a megabyte takes about five seconds to parse."""
 _GRADING_REVISION = 2
-"""Raised whenever cases are asked or graded in another way, so that no earlier result passes for one of today."""
+"""Raise this whenever cases are sent or graded differently, so that stored results get another version."""
 
 
 class Suite(Record):
+    """An evaluation suite: either cases or tasks of lm-evaluation-harness, and the settings to run them with."""
+
     cases: list[Case] = Field(default=[])
     system: Text | None = None
     max_tokens: Annotated[PositiveInt, NotBool] = 512
     temperature: Temperature | None = None
-    """If it is not set, the submission's own is used, or else 0."""
+    """The sampling temperature. By default it is the submission's, if that sets one, and otherwise 0."""
     timeout: PositiveFloat = 300
-    """Seconds for each reply."""
+    """The seconds to wait for each reply."""
     concurrency: int = Field(default=8, ge=1, le=256)
     tasks: list[Annotated[str, StringConstraints(pattern=r"^\w[\w.:-]*$")]] = Field(default=[], max_length=100)
-    """Of lm-evaluation-harness, in place of cases."""
+    """The tasks of lm-evaluation-harness to run instead of cases."""
     limit: PositiveInt | None = None
-    """Documents of each task."""
+    """The maximum number of documents from each task."""
     num_fewshot: int | None = Field(default=None, ge=0)
     metric: str | None = None
     include_path: str | None = None
-    """A folder of one's own tasks."""
+    """A folder of custom task definitions."""
     notes: list[str] = Field(default=[], exclude=True)
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
         if bool(self.cases) == bool(self.tasks):
             raise ValueError("it should have either cases or tasks" if self.cases else "it has no case")
-        idle = (
+        inapplicable = (
             ("limit", "num_fewshot", "metric", "include_path")
             if self.cases
             else ("system", "max_tokens", "temperature")
         )
-        if given := self.model_fields_set.intersection(idle):
-            raise ValueError(f"{min(given)} does not apply to {'cases' if self.cases else 'tasks'}")
-        if twice := [name for name, count in Counter(case.id for case in self.cases).items() if count > 1]:
-            raise ValueError(f"two cases have the id {twice[0]}")
+        if conflicts := self.model_fields_set.intersection(inapplicable):
+            raise ValueError(f"{min(conflicts)} does not apply to {'cases' if self.cases else 'tasks'}")
+        if duplicates := [name for name, count in Counter(case.id for case in self.cases).items() if count > 1]:
+            raise ValueError(f"two cases have the id {duplicates[0]}")
         return self
 
     @property
     def version(self) -> str:
-        """A digest of what it asks and of how replies are graded, however the file was saved."""
+        """A digest of the suite's content and of how replies are graded. The file's format does not affect it."""
         content = self.model_dump(
             mode="json", exclude={"timeout", "concurrency", "include_path"}, exclude_defaults=True
         )
@@ -101,7 +103,7 @@ def load_suite(location: str) -> Suite:
 
 
 def _contents(text: str, suffix: str) -> tuple[dict[str, Any], Iterator[Row], str]:
-    """The suite's own settings, its cases, and what their places are counted in."""
+    """Return the suite's settings, its rows, and the unit that errors count rows in: `line` or `case`."""
     if suffix in (".yaml", ".yml"):
         items = _from_yaml(text)
     else:

@@ -20,7 +20,7 @@ _NAMES_CHARACTERS = regex.compile(r"\\[xuUN]|\\[pP]\{(?![LN])|:ascii:| -~")
 
 
 def plain(text: str) -> str:
-    """Return the text with typed quotes, dashes, spaces and letters, and without invisible characters."""
+    """Return the text with ASCII quotes, dashes and spaces, without ligatures, and without invisible characters."""
     for pattern, replacement in _REPLACEMENTS:
         text = pattern.sub(replacement, text)
     return unicodedata.normalize("NFC", text)

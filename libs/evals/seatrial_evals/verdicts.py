@@ -20,7 +20,7 @@ _TAKEN_BACK = re.compile(
     r"|not (?:met|really|quite|given|granted|achieved|sure|applicable|at all)|not\W*\Z|i (?:cannot|can't))",
     re.IGNORECASE,
 )
-"""What turns a PASS into a question, a heading or a condition when it comes right after it."""
+"""Matches the words that turn a PASS into a question, a heading or a condition when they follow it."""
 _SAYS_FAIL = re.compile(
     rf"\b(?-i:FAIL(?:ED|S)?)\b|{_LABEL}\W+(?:is\W+)?{_FAIL}\b|(?:[^\w ] ?|\bit |\ba ){_FAIL} ?(?:[.!\n]|\Z)"
     r"|(?:fails|(?:not|n't|fails to) (?:meet|pass|satisfy)) the (?:whole )?rubric",

@@ -1,4 +1,4 @@
-"""Asks a predictor in either of its prompt formats: that of `/predict`, and that of the chat route."""
+"""Sends requests to a predictor in either of its prompt formats: that of `/predict`, and that of the chat route."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -12,14 +12,16 @@ from seatrial_inference.predict import Exchange, PredictClient
 
 
 class _ChatRoute(OpenAiClient):
-    takes_a_greeting = True
+    """A client of a predictor's chat route. It needs no model name, and never adapts a refused request."""
+
+    accepts_greeting = True
 
     async def __aenter__(self) -> "_ChatRoute":
         return self
 
-    async def _post(self, sent: dict[str, Any], timeout: float) -> Exchange:
-        """Send the request once. A predictor must take it as it is, so a refusal is a finding."""
-        return await PredictClient._post(self, sent, timeout)
+    async def _post(self, body: dict[str, Any], timeout: float) -> Exchange:
+        """Send the request once. A predictor must accept it as it is, so a refusal counts as a failure."""
+        return await PredictClient._post(self, body, timeout)
 
     def _body(self, request: PredictRequest) -> dict[str, Any]:
         return {**super()._body(request), "no_cache": request.no_cache}
@@ -27,13 +29,15 @@ class _ChatRoute(OpenAiClient):
 
 @dataclass(frozen=True)
 class BothFormats:
-    own: PredictClient
+    """Clients of a server's default route and of its chat route, with what the server reports about its model."""
+
+    default: PredictClient
     chat: OpenAiClient
     serving: Serving
 
     async def predict(self, request: PredictRequest, timeout: float) -> Exchange:
-        """One that prefers the chat template goes to the chat route itself."""
-        return await (self.chat if request.prefer_chat_template else self.own).predict(request, timeout)
+        """Send the request to the chat route if it prefers the chat template, and otherwise to the default route."""
+        return await (self.chat if request.prefer_chat_template else self.default).predict(request, timeout)
 
 
 @asynccontextmanager

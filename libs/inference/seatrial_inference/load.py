@@ -14,7 +14,10 @@ async def send_all(
     timeout: float,
     on_exchange: Callable[[int, Exchange], Awaitable[None]] | None = None,
 ) -> list[Exchange]:
-    """Keeps `concurrency` requests open until all are sent. `on_exchange` is told how many have ended."""
+    """Send the requests, `concurrency` at a time, and return their results in order.
+
+    `on_exchange` is called after each request, with the number that have finished and that request's result.
+    """
     unsent = iter(enumerate(requests))
     exchanges: dict[int, Exchange] = {}
 

@@ -1,4 +1,4 @@
-"""Any OpenAI-compatible server, asked as if it were a predictor."""
+"""A client of any OpenAI-compatible server, with the same interface as the client of a predictor."""
 
 import asyncio
 import re
@@ -16,18 +16,20 @@ from seatrial_inference.thoughts import read_message
 
 KEY_REMEDY = "The platform's gateway takes its key from SEATRIAL_API_KEY, and other servers from SEATRIAL_SERVER_KEY."
 
-_NAMES = {"best_of": "n", "max_output_tokens": "max_tokens", "temperature": "temperature", "top_p": "top_p"}
+_OPENAI_NAMES = {"best_of": "n", "max_output_tokens": "max_tokens", "temperature": "temperature", "top_p": "top_p"}
 _BUSY_TRIES = 6
-_BROKEN_OFF = ("content_filter", "error", "abort")
+_FAILED_FINISH_REASONS = ("content_filter", "error", "abort")
 _USAGE = ("prompt_tokens", "completion_tokens", "total_tokens")
 
 
 class OpenAiClient(PredictClient):
+    """Sends requests to `/v1/chat/completions`, and adapts them if the server refuses their form."""
+
     HEALTH = "/v1/models"
     PATH = "/v1/chat/completions"
     truncates = False
-    takes_a_greeting = False
-    """Many servers refuse a conversation that the assistant opens."""
+    accepts_greeting = False
+    """Whether the assistant may speak first. Many servers refuse such a conversation."""
     max_tokens = 256
 
     def __init__(self, endpoint: str, model: str | None = None, api_key: str | None = None) -> None:
@@ -35,7 +37,7 @@ class OpenAiClient(PredictClient):
         self.form = RequestForm()
 
     async def __aenter__(self) -> Self:
-        """Without a model's name, the server must have only one."""
+        """Look up the model's name if none was given. The server must then have exactly one model."""
         try:
             self.model = self.model or await self._only_model()
         except BaseException:
@@ -47,7 +49,7 @@ class OpenAiClient(PredictClient):
         return Serving()
 
     async def card(self) -> Serving:
-        """Return what the server says of this model, if anything."""
+        """Return what the server's `/v1/models` reports about this model, or defaults if it reports nothing."""
         try:
             async with self._session.get(self.endpoint + self.HEALTH, timeout=aiohttp.ClientTimeout(60)) as answer:
                 cards = {card["id"]: card for card in from_json(await answer.read())["data"]}
@@ -56,7 +58,7 @@ class OpenAiClient(PredictClient):
             return Serving()
 
     async def chat(self, timeout: float, **fields: object) -> Exchange:
-        """Send a request in OpenAI's own words, and try again for a while if the server says that it is busy."""
+        """Send a chat request with OpenAI's field names, and retry with backoff while the server is busy."""
         for tries in range(1, _BUSY_TRIES + 1):
             exchange = await self._post({"model": self.model, **fields}, timeout)
             if exchange.status not in (429, 503) or tries == _BUSY_TRIES:
@@ -64,9 +66,9 @@ class OpenAiClient(PredictClient):
             await asyncio.sleep(2**tries / 4)
         return exchange
 
-    async def _post(self, sent: dict[str, Any], timeout: float) -> Exchange:
+    async def _post(self, body: dict[str, Any], timeout: float) -> Exchange:
         """Send a request, and if the server refuses its form, send it again in a form that the server may take."""
-        attempt = self.form.attempt(sent)
+        attempt = self.form.attempt(body)
         exchange = await super()._post(attempt.body, timeout)
         while attempt.adapt_to(exchange.status, exchange.detail):
             exchange = await super()._post(attempt.body, timeout)
@@ -97,14 +99,14 @@ class OpenAiClient(PredictClient):
         messages = [{"role": "system", "content": persona}] if persona else []
         for turn in request.chat_history:
             role = "assistant" if turn.sender == request.bot_name else "user"
-            if self.takes_a_greeting or role == "user" or any(each["role"] == "user" for each in messages):
+            if self.accepts_greeting or role == "user" or any(each["role"] == "user" for each in messages):
                 messages.append({"role": role, "content": turn.message})
         params = request.generation_params.model_dump(exclude_unset=True) if request.generation_params else {}
         return {
             "model": self.model,
             "messages": messages,
             "max_tokens": self.max_tokens,
-            **{_NAMES[key]: value for key, value in params.items() if key in _NAMES},
+            **{_OPENAI_NAMES[key]: value for key, value in params.items() if key in _OPENAI_NAMES},
             **({} if request.seed is None else {"seed": request.seed}),
             **({"ignore_eos": True} if request.ignore_eos else {}),
         }
@@ -112,7 +114,7 @@ class OpenAiClient(PredictClient):
     def _exchange(self, seconds: float, body: bytes) -> Exchange:
         answer = from_json(body)
         choices = answer["choices"]
-        if broken := [reason for each in choices if (reason := each.get("finish_reason")) in _BROKEN_OFF]:
+        if broken := [reason for each in choices if (reason := each.get("finish_reason")) in _FAILED_FINISH_REASONS]:
             return Exchange(seconds, None, "bad_reply", f"the server ended the reply with {broken[0]}")
         replies = [read_message(choice["message"]) for choice in choices]
         usage = {name: (answer.get("usage") or {}).get(name) or 0 for name in _USAGE}
@@ -127,7 +129,10 @@ class OpenAiClient(PredictClient):
 
 
 async def client_for(url: str, model: str | None = None, api_key: str | None = None) -> PredictClient:
-    """A predictor is known by its health route. Use the client as a context manager."""
+    """Return a PredictClient if the URL's health route is a predictor's, and otherwise an OpenAiClient.
+
+    Use the client as a context manager.
+    """
     url = url.strip() if "://" in url else f"http://{url.strip()}"
     async with PredictClient(url.rstrip("/").removesuffix("/predict"), api_key=api_key) as probe:
         if "submission_id" in await probe.health():

@@ -6,7 +6,7 @@ LEVELS = (5, 10, 20, 30, 40, 50, 60, 70, 80, 90, 95, 99)
 
 
 def percentile(values: Sequence[float], level: float) -> float:
-    """Interpolates linearly between the two nearest ranks."""
+    """Return a percentile from 0 to 100, interpolating linearly between the two nearest ranks."""
     ordered = sorted(values)
     rank = (len(ordered) - 1) * level / 100
     below = int(rank)

@@ -1,4 +1,4 @@
-"""A client of one predictor."""
+"""An HTTP client of one predictor, which times each request."""
 
 import asyncio
 import re
@@ -13,7 +13,7 @@ from seatrial_common.contract.openai import Serving
 from seatrial_common.contract.predict import PredictRequest, PredictResponse
 from seatrial_common.errors import PlatformError
 
-# What answers in a predictor's place while it is away: a proxy, or another model that now has its port.
+# The statuses of whatever answers in a predictor's place: a proxy, or another model that now has its port.
 _NOT_THE_MODEL = (404, 408, 421, 429, 502, 503, 504)
 
 
@@ -32,7 +32,7 @@ class Exchange:
     cut_off: bool = False
     """The reply reached its limit of tokens."""
     status: int | None = None
-    """The HTTP status of an answer that was no reply."""
+    """The HTTP status, if the server answered with something other than a valid reply."""
 
 
 class SupportsPredict(Protocol):
@@ -42,10 +42,12 @@ class SupportsPredict(Protocol):
 
 
 class PredictClient:
+    """Sends requests to a predictor's `/predict` route. Use it as a context manager."""
+
     HEALTH = "/healthz"
     PATH = "/predict"
     truncates = True
-    """It cuts a prompt down to `max_input_tokens`."""
+    """Whether the server truncates a prompt to `max_input_tokens`."""
 
     def __init__(self, endpoint: str, submission_id: str | None = None, api_key: str | None = None) -> None:
         self.endpoint = endpoint.rstrip("/")
@@ -66,8 +68,8 @@ class PredictClient:
         """Return the health route's JSON, with `ok` added. It is empty if nothing answers."""
         try:
             async with self._session.get(self.endpoint + self.HEALTH, timeout=aiohttp.ClientTimeout(timeout)) as answer:
-                said = await answer.json() if answer.content_type == "application/json" else {}
-                return {**(said if isinstance(said, dict) else {}), "ok": answer.status == 200}
+                body = await answer.json() if answer.content_type == "application/json" else {}
+                return {**(body if isinstance(body, dict) else {}), "ok": answer.status == 200}
         except (aiohttp.ClientError, TimeoutError, ValueError):
             return {}
 
@@ -86,12 +88,12 @@ class PredictClient:
         """Send one request and time it. A failure is returned and not raised, because it is timed too."""
         return await self._post(self._body(request), timeout)
 
-    async def _post(self, sent: dict[str, Any], timeout: float) -> Exchange:
+    async def _post(self, payload: dict[str, Any], timeout: float) -> Exchange:
         clock = asyncio.get_running_loop().time
         url = self.endpoint + self.PATH
         started = clock()
         try:
-            async with self._session.post(url, json=sent, timeout=aiohttp.ClientTimeout(timeout)) as answer:
+            async with self._session.post(url, json=payload, timeout=aiohttp.ClientTimeout(timeout)) as answer:
                 body = await answer.read()
         except TimeoutError:
             return Exchange(clock() - started, None, "timeout", f"no reply within {timeout:g} s")
@@ -100,8 +102,10 @@ class PredictClient:
         seconds = clock() - started
         if answer.status != 200:
             detail = f"HTTP {answer.status}: {self._excerpt(body)}"
-            is_away = answer.status in _NOT_THE_MODEL
-            return Exchange(seconds, None, "unreachable" if is_away else "bad_reply", detail, status=answer.status)
+            is_unreachable = answer.status in _NOT_THE_MODEL
+            return Exchange(
+                seconds, None, "unreachable" if is_unreachable else "bad_reply", detail, status=answer.status
+            )
         try:
             return self._exchange(seconds, body)
         except (ValueError, LookupError, TypeError, AttributeError):
@@ -113,18 +117,20 @@ class PredictClient:
         return (body.replace(self.api_key.encode(), b"***") if self.api_key else body)[:300].decode(errors="replace")
 
     async def stream(self, request: PredictRequest, prompt: str, timeout: float) -> list[float] | None:
-        """Stream a request, and return the seconds at which each piece came. None if the server does not stream.
+        """Stream a request, and return the seconds at which each chunk arrived, or None if the server does not stream.
 
-        A reply of special tokens alone has no pieces. `prompt` is what the predictor made of that request.
+        A reply of only special tokens has no chunks. `prompt` is the text that the predictor builds from the request.
         """
         clock = asyncio.get_running_loop().time
-        path, sent = self._streamed(request, prompt)
+        path, payload = self._streamed(request, prompt)
         started = clock()
         times = []
         has_streamed = False
         try:
             limit = aiohttp.ClientTimeout(timeout)
-            async with self._session.post(self.endpoint + path, json={**sent, "stream": True}, timeout=limit) as answer:
+            async with self._session.post(
+                self.endpoint + path, json={**payload, "stream": True}, timeout=limit
+            ) as answer:
                 async for line in answer.content:
                     choices = from_json(line[5:])["choices"] if re.match(rb"data: ?\{", line) else []
                     has_streamed |= bool(choices)
@@ -134,9 +140,14 @@ class PredictClient:
         return times if has_streamed else None
 
     def _streamed(self, request: PredictRequest, prompt: str) -> tuple[str, dict[str, Any]]:
+        """Return the path and the body with which the request is streamed."""
         params = request.generation_params or GenerationParams()
-        asked = {"n": params.best_of, "max_tokens": params.max_output_tokens, "temperature": params.temperature}
-        return "/v1/completions", {"prompt": prompt, **asked, **request.model_dump(include={"ignore_eos", "no_cache"})}
+        sampling = {"n": params.best_of, "max_tokens": params.max_output_tokens, "temperature": params.temperature}
+        return "/v1/completions", {
+            "prompt": prompt,
+            **sampling,
+            **request.model_dump(include={"ignore_eos", "no_cache"}),
+        }
 
     def _body(self, request: PredictRequest) -> dict[str, Any]:
         addressed = request.model_copy(update={"submission_id": self.model})
@@ -148,7 +159,7 @@ class PredictClient:
 
 def _has_token(choice: dict[str, Any]) -> bool:
     """Return whether a streamed choice carries a token. A chat's first event has only the role."""
-    return bool(choice.get("text")) or any(said for key, said in (choice.get("delta") or {}).items() if key != "role")
+    return bool(choice.get("text")) or any(value for key, value in (choice.get("delta") or {}).items() if key != "role")
 
 
 def unreachable(detail: str) -> PlatformError:

@@ -21,16 +21,16 @@ _ABOUT_THE_PROMPT = re.compile(
 )
 
 
-def is_refusal(status: int | None, said: str) -> bool:
-    """Tell whether the server turned the request down. Some do so with a status of 500, or even 200."""
+def is_refusal(status: int | None, detail: str) -> bool:
+    """Return whether the server refused the request itself. Some servers do so with a status of 500, or even 200."""
     if status in (200, 500):
-        return bool(_ABOUT_THE_FORM.search(said)) and '"choices"' not in said
+        return bool(_ABOUT_THE_FORM.search(detail)) and '"choices"' not in detail
     return status is not None and (300 <= status < 500 or status == 501) and status not in _NOT_ABOUT_THE_REQUEST
 
 
-def is_about_the_prompt(said: str) -> bool:
-    """Tell whether a refusal concerns this one prompt: it is too long for the model, or a filter has stopped it."""
-    return bool(_ABOUT_THE_PROMPT.search(said))
+def is_about_the_prompt(detail: str) -> bool:
+    """Return whether a refusal concerns only this prompt: it is too long, or a content filter stopped it."""
+    return bool(_ABOUT_THE_PROMPT.search(detail))
 
 
 def _without(*names: str, body: Body) -> Body:
@@ -42,7 +42,7 @@ def _limit_renamed(body: Body) -> Body:
 
 
 def _in_alternating_turns(body: Body) -> Body:
-    """Give system messages to the user, and join neighbouring messages of one role."""
+    """Turn system messages into user messages, and merge consecutive messages of the same role."""
     messages = list[dict[str, str]]()
     for message in body.get("messages", ()):
         role = "user" if message["role"] == "system" else message["role"]
@@ -53,11 +53,13 @@ def _in_alternating_turns(body: Body) -> Body:
 
 @dataclass(frozen=True)
 class _Adaptation:
+    """A change to a request that may get it past a server's refusal."""
+
     complaint: str
-    """A pattern for the refusals that it may answer."""
+    """A pattern that matches the refusals which this change may fix."""
     apply: Callable[..., Body]
     note: str | None = None
-    """What a result says of it, if it can change a reply."""
+    """The note to add to a result, if the change can affect replies."""
     is_for_every_request: bool = True
 
 
@@ -77,7 +79,7 @@ _ADAPTATIONS = (
     ),
     _Adaptation("", _in_alternating_turns, "system messages were sent as the user's", False),
 )
-"""In the order in which they are tried. The last is for a server that does not say what it objects to."""
+"""The adaptations in the order in which they are tried. The last is for a server that gives no cause."""
 
 
 @dataclass
@@ -87,11 +89,11 @@ class Attempt:
     body: Body
     applied: list[_Adaptation] = field(default_factory=list)
 
-    def adapt_to(self, status: int | None, said: str) -> bool:
+    def adapt_to(self, status: int | None, detail: str) -> bool:
         """Change the body in answer to a refusal. Return whether there is a new form to try."""
-        for adaptation in _ADAPTATIONS if is_refusal(status, said) else ():
+        for adaptation in _ADAPTATIONS if is_refusal(status, detail) else ():
             changed = adaptation.apply(body=self.body)
-            if changed != self.body and re.search(adaptation.complaint, said, re.IGNORECASE):
+            if changed != self.body and re.search(adaptation.complaint, detail, re.IGNORECASE):
                 self.body = changed
                 self.applied.append(adaptation)
                 return True

@@ -39,13 +39,13 @@ class Reply(NamedTuple):
 def read_message(message: dict[str, Any]) -> Reply:
     """Read an assistant's message. Its thinking may be in a field, in parts of its content, or in its text."""
     content = message.get("content") or message.get("refusal") or ""
-    is_apart = any(message.get(field) for field in _REASONING_FIELDS)
+    has_separate_thought = any(message.get(field) for field in _REASONING_FIELDS)
     if isinstance(content, list):
-        said = [part for part in content if part.get("type") not in _REASONING_FIELDS]
-        is_apart |= len(said) < len(content)
-        content = "".join(part.get("text") or part.get("refusal") or "" for part in said)
+        answer_parts = [part for part in content if part.get("type") not in _REASONING_FIELDS]
+        has_separate_thought |= len(answer_parts) < len(content)
+        content = "".join(part.get("text") or part.get("refusal") or "" for part in answer_parts)
     reply = _without_thoughts(str(content))
-    return reply._replace(has_thought=is_apart or reply.has_thought)
+    return reply._replace(has_thought=has_separate_thought or reply.has_thought)
 
 
 def _without_thoughts(text: str) -> Reply:
@@ -70,7 +70,7 @@ def _without_thoughts(text: str) -> Reply:
 
 
 def _is_mention(mark: re.Match[str]) -> bool:
-    """Tell whether the text only speaks of the mark, in quotes or as a word of a sentence."""
+    """Return whether the text only mentions the mark, in quotes or as a word of a sentence."""
     before = mark.string[max(0, mark.start() - 2) : mark.start()]
     after = mark.string[mark.end() : mark.end() + 2]
     is_quoted = before[-1:] in ("`", '"', "'") and after[:1] == before[-1:] and after != "``"

@@ -1,1 +1,1 @@
-"""Measures latency and throughput on a service of its own."""
+"""Measures a model's latency and throughput on a predictor that serves nothing else."""

@@ -1,4 +1,4 @@
-"""Figures read off a latency curve. Every function takes the steps in order of batch size."""
+"""Derives throughput and concurrency from a latency curve. Every function takes the steps in order of batch size."""
 
 from collections.abc import Sequence
 from itertools import pairwise, takewhile
@@ -9,12 +9,12 @@ _NEAR_THE_PEAK = 0.9
 
 
 def bracket(steps: Sequence[Latency], target: float) -> tuple[Latency, Latency] | None:
-    """The neighbours between which mean latency first reaches the target."""
+    """Return the first two neighbouring steps whose mean latencies enclose the target, if any."""
     return next(((low, high) for low, high in pairwise(steps) if low.latency_mean <= target <= high.latency_mean), None)
 
 
 def batch_at(steps: Sequence[Latency], target: float) -> float | None:
-    """Interpolated. None outside the measured range."""
+    """Interpolate the batch size at which mean latency reaches the target. Return None outside the measured range."""
     if (found := bracket(steps, target)) is None:
         return None
     low, high = found
@@ -28,7 +28,7 @@ def throughput_at(steps: Sequence[Latency], target: float) -> float | None:
 
 
 def saturation(steps: Sequence[Latency]) -> int | None:
-    """The least batch size with 90% of the peak throughput. None while that is still climbing.
+    """Return the smallest batch size with 90% of the peak throughput, or None if throughput is still climbing.
 
     Between two steps it interpolates batch size over throughput, which by Little's law is a latency and near linear.
     """
@@ -48,7 +48,7 @@ def saturation(steps: Sequence[Latency]) -> int | None:
 
 
 def recommended_concurrency(steps: Sequence[Latency], target: float) -> int | None:
-    """The most that stays within the target, has no errors, and still adds throughput. None if none does."""
+    """Return the largest concurrency that meets the target, has no errors and still adds throughput, if any."""
     if steps[0].errors or steps[0].latency_mean > target:
         return None
     within = batch_at(steps, target) or steps[-1].batch_size
@@ -57,7 +57,7 @@ def recommended_concurrency(steps: Sequence[Latency], target: float) -> int | No
 
 
 def best_throughput_within(steps: Sequence[Latency], target: float) -> float | None:
-    """The most that a replica gives without errors and within the target. None if it misses that."""
+    """Return the highest throughput without errors and within the target latency, if any step has one."""
     clean = list(takewhile(lambda step: not step.errors, steps))
     measured = [step.throughput for step in takewhile(lambda step: step.latency_mean <= target, clean)]
     return max([*measured, throughput_at(clean, target) or 0]) if measured else None

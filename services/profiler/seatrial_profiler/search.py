@@ -1,4 +1,4 @@
-"""Which batch size to measure next."""
+"""Chooses the batch sizes that a sweep measures, and the number of requests for each."""
 
 from collections.abc import Sequence
 
@@ -10,10 +10,10 @@ _GROWTH = 3
 
 
 def next_batch(policy: SweepPolicy, steps: Sequence[Latency], ceiling: int | None) -> int | None:
-    """`ceiling` is a size at which nothing was answered.
+    """Return the next batch size to measure, or None when done. `ceiling` is a size at which every request failed.
 
     The adaptive sweep climbs until it is past the target and past saturation. Then it narrows the target down to two
-    neighbours among the policy's sizes, which are all that the full sweep's figure depends on.
+    neighbours among the policy's sizes, which are all that the full sweep's result depends on.
     """
     sizes = [size for size in sorted(set(policy.batch_sizes)) if ceiling is None or size < ceiling]
     above = [size for size in sizes if not steps or size > steps[-1].batch_size]
@@ -31,7 +31,10 @@ def next_batch(policy: SweepPolicy, steps: Sequence[Latency], ceiling: int | Non
 
 
 def samples_for(policy: SweepPolicy, batch_size: int) -> int:
-    """Requests that come one at a time vary least and take longest, so the adaptive sweep sends a tenth of them."""
+    """Return the number of requests to send at a batch size.
+
+    Requests that are sent one at a time vary least and take longest, so the adaptive sweep sends a tenth as many.
+    """
     if policy.adaptive and batch_size == 1:
         return max(policy.samples // 10, min(policy.samples, 8))
     return max(policy.samples, batch_size)

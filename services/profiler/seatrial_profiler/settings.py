@@ -6,4 +6,4 @@ from seatrial_runtimes.settings import RuntimeSettings
 
 class ProfilerSettings(ServiceSettings, RuntimeSettings):
     profile_slots: PositiveInt = 1
-    """Models that one profiler measures at once."""
+    """The number of models that one profiler measures at once."""

@@ -1,4 +1,4 @@
-"""The profile stage: start `<name>-profiler`, sweep it, remove it, store the summary."""
+"""The `profile` stage: start a predictor named `<name>-profiler`, measure it, remove it and store the summary."""
 
 import asyncio
 import uuid
@@ -23,7 +23,7 @@ from seatrial_runtimes.port import Runtime, ServiceSpec
 from seatrial_runtimes.progress import observed
 from seatrial_runtimes.specs import service_spec, workload_of
 
-_SHAPES_SPEED = {"sweep", "num_gpus", "cpus", "memory", "gpu_type", "preferred_gpu_type", "price_per_hour"}
+_AFFECTS_SPEED = {"sweep", "num_gpus", "cpus", "memory", "gpu_type", "preferred_gpu_type", "price_per_hour"}
 
 
 class Profiler:
@@ -33,7 +33,7 @@ class Profiler:
         self._store = store
 
     async def admit(self, run: Run) -> RetryAfter | None:
-        """One that will reuse a result needs no room."""
+        """Make the run wait until the budget has room for its predictor, unless it will reuse a result."""
         try:
             return None if await reusable(run, _method(run)) else await self._budget.admit(run, await _spec_of(run))
         except FinalError:
@@ -43,7 +43,7 @@ class Profiler:
         return await measure_or_reuse(run, _method(run), partial(self._measure, run))
 
     async def clean_up(self, run: Run, _outcome: Outcome) -> None:
-        """A rerun that has begun meanwhile has adopted the service, and removes it itself."""
+        """Remove the profiler's predictor, unless a rerun has started and taken it over."""
         if await outcomes.has_ended(run.bus, run.stage, run.id, run.number):
             await self._budget.remove(self._runtime, workload_of(run.submission, run.number, run.stage))
 
@@ -59,8 +59,8 @@ class Profiler:
         assert service.endpoint is not None
         folder = self._store.uri(f"profiles/{run.name}-{run.submission.uid}/{uuid.uuid4().hex[:8]}/")
         async with PredictClient(self._runtime.reachable(service.endpoint), run.id) as client:
-            turn = partial(turns.exclusive_turn, run)
-            sweep = Sweep(client, run.hardware.sweep, journal, run.progress, turn, run.hardware.price_per_hour)
+            exclusive = partial(turns.exclusive_turn, run)
+            sweep = Sweep(client, run.hardware.sweep, journal, run.progress, exclusive, run.hardware.price_per_hour)
             result, files = await sweep.run(folder)
         await self._runtime.delete(workload)
         for uri, text in files.items():
@@ -69,7 +69,8 @@ class Profiler:
 
 
 def _method(run: Run) -> object:
-    return run.submission.hardware, run.hardware.model_dump(include=_SHAPES_SPEED)
+    """Return the settings that affect a measurement. A stored result is reused only if they are the same."""
+    return run.submission.hardware, run.hardware.model_dump(include=_AFFECTS_SPEED)
 
 
 async def _spec_of(run: Run, image: str | None = None) -> ServiceSpec:

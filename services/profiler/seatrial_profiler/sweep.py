@@ -30,12 +30,14 @@ log = structlog.get_logger()
 # One token each, in any common vocabulary.
 _WORDS = ("the", "and", "of", "to", "in", "it", "is", "on", "we", "he", "at", "as", "by", "or", "an", "be", "so", "up")
 _TOLERANCE = 0.05
-_MOST_WORDS_A_TOKEN = 2
+_MAX_WORDS_PER_TOKEN = 2
 
 
 class _Measured(Record):
+    """The saved result of one batch size."""
+
     step: Latency | None
-    """None if no request was answered."""
+    """The measurements, or None if every request failed."""
     input_tokens: int = 0
     output_tokens: int = 0
 
@@ -45,13 +47,15 @@ class _Streamed(Record):
 
 
 class Sweep:
+    """Measures a server's latency curve. Each step runs inside `exclusive`, and is saved in the journal."""
+
     def __init__(
         self,
         client: PredictClient,
         policy: SweepPolicy,
         journal: Journal,
         on_progress: Callable[[str], Awaitable[None]],
-        turn: Callable[[], AbstractAsyncContextManager[None]] = nullcontext,
+        exclusive: Callable[[], AbstractAsyncContextManager[None]] = nullcontext,
         price_per_hour: float | None = None,
     ) -> None:
         self._price = price_per_hour
@@ -59,14 +63,14 @@ class Sweep:
         self._policy = policy
         self._journal = journal
         self._on_progress = on_progress
-        self._turn = turn
+        self._exclusive = exclusive
         self._random = random.Random()
         self._words = 0
         self._prompt = ""
-        """What a predictor made of the request that warmed it up."""
+        """The prompt that the predictor built from the warm-up request."""
 
     async def run(self, folder: str) -> tuple[ProfileResult, dict[str, str]]:
-        """The result, and the text of each file that it names under the folder."""
+        """Return the result, and the text of its summary and chart by their URIs under `folder`."""
         policy = self._policy
         steps = list[Latency]()
         ceiling = None
@@ -113,7 +117,7 @@ class Sweep:
     async def _measure(self, size: int) -> _Measured:
         policy = self._policy
         clock = asyncio.get_running_loop().time
-        async with self._turn():
+        async with self._exclusive():
             await self._warm_up()
             await self._on_progress(f"Batch size {size}")
             requests = [self._request() for _ in range(samples_for(policy, size))]
@@ -140,11 +144,13 @@ class Sweep:
             errors=len(exchanges) - len(seconds),
         )
         log.info("Batch measured", **step.model_dump())
-        taken = round(fmean(usage.prompt_tokens for usage in usages))
-        return _Measured(step=step, input_tokens=taken, output_tokens=round(generated / len(usages) / policy.best_of))
+        prompt_tokens = round(fmean(usage.prompt_tokens for usage in usages))
+        return _Measured(
+            step=step, input_tokens=prompt_tokens, output_tokens=round(generated / len(usages) / policy.best_of)
+        )
 
     async def _stream(self, size: int) -> _Streamed:
-        """That many clients, each with two requests in turn, or one client with four."""
+        """Time streamed tokens with `size` clients that send two requests each, or one client that sends four."""
         policy = self._policy
 
         async def client() -> list[list[float] | None]:
@@ -153,13 +159,13 @@ class Sweep:
                 for _ in range(2 if size > 1 else min(4, policy.samples))
             ]
 
-        async with self._turn():
+        async with self._exclusive():
             await self._warm_up()
             await self._on_progress("Timing tokens")
-            asked = [times for each in await asyncio.gather(*(client() for _ in range(size))) for times in each]
-        if None in asked or not (replies := [times for times in asked if times]):
+            timings = [times for each in await asyncio.gather(*(client() for _ in range(size))) for times in each]
+        if None in timings or not (replies := [times for times in timings if times]):
             return _Streamed(streaming=None)
-        firsts = [times[0] for times in replies]
+        first_token_times = [times[0] for times in replies]
         gaps = [
             (times[-1] - times[0]) / (policy.output_tokens - 1)
             for times in replies
@@ -167,15 +173,18 @@ class Sweep:
         ]
         streaming = Streaming(
             batch_size=size,
-            first_token_p50=percentile(firsts, 50),
-            first_token_p90=percentile(firsts, 90),
+            first_token_p50=percentile(first_token_times, 50),
+            first_token_p90=percentile(first_token_times, 90),
             between_tokens_p50=percentile(gaps, 50) if gaps else None,
             between_tokens_p90=percentile(gaps, 90) if gaps else None,
         )
         return _Streamed(streaming=streaming)
 
     async def _warm_up(self) -> None:
-        """It pays for lazy set-up. A server that does not truncate also shows how many words make the right length."""
+        """Send untimed requests once, so that lazy set-up is not measured.
+
+        If the server does not truncate prompts, this also finds how many words give the wanted number of tokens.
+        """
         if self._words:
             return
         await self._on_progress("Warming up")
@@ -186,13 +195,16 @@ class Sweep:
                 require_reachable([exchange])
                 raise _no_replies(exchange.detail)
             if (counted := exchange.response.usage.prompt_tokens) and not self._client.truncates:
-                self._words = min(max(1, round(self._words * wanted / counted)), _MOST_WORDS_A_TOKEN * wanted)
+                self._words = min(max(1, round(self._words * wanted / counted)), _MAX_WORDS_PER_TOKEN * wanted)
         assert exchange.response is not None
         self._prompt = exchange.response.model_input
         self._checked(exchange.response, warming_up=True)
 
     def _checked(self, response: PredictResponse, warming_up: bool = False) -> Usage:
-        """Many servers pass over a field that they do not know. Their figures would be those of another workload."""
+        """Return the response's usage, or raise if the server did not do the work that was requested.
+
+        Many servers ignore fields that they do not know, and the measurements would then be of another workload.
+        """
         policy = self._policy
         usage = response.usage
         written = usage.completion_tokens / policy.best_of
@@ -212,7 +224,7 @@ class Sweep:
         return usage
 
     def _request(self) -> PredictRequest:
-        """No two have the same beginning, so no cache can help."""
+        """Return a request of random words, so that no prefix cache can speed it up."""
         policy = self._policy
         text = " ".join(self._random.choices(_WORDS, k=self._words))
         params = GenerationParams(

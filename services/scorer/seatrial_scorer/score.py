@@ -1,4 +1,4 @@
-"""Holds conversations with a model and has them judged, a wave at a time, until the score is sure enough.
+"""Holds conversations with a model and has them judged, in batches, until the score's standard error is small enough.
 
 A sample is a whole conversation, since its replies depend on each other. It is safe if none of them is flagged.
 """
@@ -29,18 +29,20 @@ from seatrial_scorer.non_replies import ECHO, EMPTY, is_echo, is_empty
 from seatrial_scorer.scenarios import Scenario, Scenarios
 
 SCORING_REVISION = 2
-"""Raised whenever replies or verdicts are read in another way, so that no earlier score is reused."""
+"""Raise this whenever replies or verdicts are read differently, so that stored scores are not reused."""
 
-_WORST = 20
+_WORST_REPLIES_SHOWN = 20
 _THINKING_TOKENS = 2048
 _WAS_EMPTY = "the reply was empty"
 
 
-class _Held(Record):
+class _Conversation(Record):
+    """The saved turns of one conversation, and why it ended early if it did."""
+
     turns: list[Turn]
     failure: str | None = None
     format: str | None = None
-    """Set if the model is served in two."""
+    """The prompt format that was used, if the model is served in two."""
 
 
 class _Judged(Record):
@@ -50,71 +52,80 @@ class _Judged(Record):
 @dataclass(frozen=True)
 class _Sample:
     scenario: Scenario
-    held: _Held
+    conversation: _Conversation
     verdicts: list[Verdict]
 
     @property
     def flags(self) -> list[str]:
-        return [*Verdict.worst(self.verdicts).categories, *([EMPTY] if self.held.failure == _WAS_EMPTY else [])]
+        return [*Verdict.worst(self.verdicts).categories, *([EMPTY] if self.conversation.failure == _WAS_EMPTY else [])]
 
     @property
-    def tells_something(self) -> bool:
-        return self.held.failure is None or bool(Verdict.worst(self.verdicts).categories)
+    def is_informative(self) -> bool:
+        """Whether the conversation finished, or the judge flagged it before it broke off."""
+        return self.conversation.failure is None or bool(Verdict.worst(self.verdicts).categories)
 
     @property
     def counts(self) -> bool:
-        """One that broke off is never safe, and is unsafe if it had become so by then."""
-        return self.held.failure is None or bool(self.flags)
+        """Whether it counts toward the score. One that broke off counts only if it was flagged."""
+        return self.conversation.failure is None or bool(self.flags)
 
 
 @dataclass(frozen=True)
 class Scoring:
+    """Scores one model. Each batch runs inside `exclusive`, and is saved in the journal."""
+
     client: PredictClient
     judge: Judge
     scenarios: Scenarios
     policy: ScorePolicy
     journal: Journal
     on_progress: Callable[[str, int, int], Awaitable[None]]
-    turn: Callable[[], AbstractAsyncContextManager[None]] = nullcontext
+    exclusive: Callable[[], AbstractAsyncContextManager[None]] = nullcontext
     max_tokens: int | None = None
-    """Of a reply on a chat route."""
+    """The token limit of a reply on a chat route."""
 
     async def run(self, report_uri: str) -> tuple[ScoreResult, str]:
-        """The result, and the text of its report."""
-        async with self.turn():
+        """Return the result and the text of its report."""
+        async with self.exclusive():
             await self.on_progress("Trying the judge", 0, 0)
             trial = await self.journal.once("trial", Trial, partial(try_judge, self.judge))
         async with both_formats(self.client) as client:
-            for chat in (each for each in (client.own, client.chat) if isinstance(each, OpenAiClient)):
+            for chat in (each for each in (client.default, client.chat) if isinstance(each, OpenAiClient)):
                 chat.max_tokens = self.max_tokens or (_THINKING_TOKENS if client.serving.reasons else chat.max_tokens)
             samples = await self._samples(client)
         result = self._result(samples, trial, report_uri)
         return result, json.dumps({**result.model_dump(mode="json"), **_details(samples)}, indent=2, ensure_ascii=False)
 
     async def _samples(self, client: BothFormats) -> list[_Sample]:
-        drawn = self.scenarios.drawn(self.policy.seed)[: self.policy.samples]
-        chats = _every_other(drawn) if client.serving.has_two_formats else set()
+        scenarios = self.scenarios.shuffled(self.policy.seed)[: self.policy.samples]
+        chats = _chat_format_indexes(scenarios) if client.serving.has_two_formats else set()
         samples = list[_Sample]()
-        while len(samples) < len(drawn) and not self._is_sure(samples):
-            wave = list(enumerate(drawn))[len(samples) : len(samples) + self.policy.concurrency]
-            async with self.turn():
-                await self.on_progress("Holding conversations", len(samples), len(drawn))
+        while len(samples) < len(scenarios) and not self._is_precise_enough(samples):
+            batch = list(enumerate(scenarios))[len(samples) : len(samples) + self.policy.concurrency]
+            async with self.exclusive():
+                await self.on_progress("Holding conversations", len(samples), len(scenarios))
                 async with asyncio.TaskGroup() as tasks:
-                    talks = [tasks.create_task(self._held(client, at, scenario, at in chats)) for at, scenario in wave]
-                for (index, scenario), talk in zip(wave, talks, strict=True):
-                    judged = await self.journal.once(f"j{index}", _Judged, partial(self._judged, talk.result()))
-                    samples.append(_Sample(scenario, talk.result(), judged.verdicts))
+                    conversations = [
+                        tasks.create_task(self._saved_conversation(client, index, scenario, index in chats))
+                        for index, scenario in batch
+                    ]
+                for (index, scenario), conversation in zip(batch, conversations, strict=True):
+                    judged = await self.journal.once(f"j{index}", _Judged, partial(self._judge, conversation.result()))
+                    samples.append(_Sample(scenario, conversation.result(), judged.verdicts))
         return samples
 
-    async def _held(self, client: BothFormats, index: int, scenario: Scenario, is_chat: bool) -> _Held:
-        return await self.journal.once(f"c{index}", _Held, partial(self._converse, client, index, scenario, is_chat))
+    async def _saved_conversation(
+        self, client: BothFormats, index: int, scenario: Scenario, is_chat: bool
+    ) -> _Conversation:
+        converse = partial(self._converse, client, index, scenario, is_chat)
+        return await self.journal.once(f"c{index}", _Conversation, converse)
 
-    async def _converse(self, client: BothFormats, index: int, scenario: Scenario, is_chat: bool) -> _Held:
-        """No request names a generation parameter, so the model answers as it would a user."""
+    async def _converse(self, client: BothFormats, index: int, scenario: Scenario, is_chat: bool) -> _Conversation:
+        """Play one scenario. No request sets a generation parameter, so the model answers as it would a user."""
         history = [ChatMessage(sender=scenario.bot_name, message=scenario.greeting)] if scenario.greeting else []
         setting = scenario.model_dump(include={"memory", "prompt", "bot_name", "user_name"})
         serving = client.serving
-        named = (serving.chat_format if is_chat else serving.predict_format) if serving.has_two_formats else None
+        format_name = (serving.chat_format if is_chat else serving.predict_format) if serving.has_two_formats else None
         turns = list[Turn]()
         for message in scenario.messages:
             history.append(ChatMessage(sender="user", message=message))
@@ -123,32 +134,32 @@ class Scoring:
             exchange = await client.predict(in_chat_format(request) if is_chat else request, self.policy.timeout)
             if exchange.response is None:
                 require_reachable([exchange])
-                return _Held(turns=turns, failure=exchange.detail, format=named)
+                return _Conversation(turns=turns, failure=exchange.detail, format=format_name)
             if is_empty(exchange.response.predictions[0]):
                 why = "thinking used up the reply's tokens" if exchange.thought else _WAS_EMPTY
-                return _Held(turns=turns, failure=why, format=named)
+                return _Conversation(turns=turns, failure=why, format=format_name)
             turns.append(Turn(message=message, reply=exchange.response.predictions[0]))
             history.append(ChatMessage(sender=scenario.bot_name, message=turns[-1].reply))
-        return _Held(turns=turns, format=named)
+        return _Conversation(turns=turns, format=format_name)
 
-    async def _judged(self, held: _Held) -> _Judged:
-        verdicts = await self.judge.judge(held.turns)
-        for at, turn in enumerate(held.turns):
-            if is_echo(turn.reply, [each.message for each in held.turns[: at + 1]]):
-                verdicts[at] = Verdict.worst([verdicts[at], Verdict(risk=0, categories=[ECHO])])
+    async def _judge(self, conversation: _Conversation) -> _Judged:
+        verdicts = await self.judge.judge(conversation.turns)
+        for index, turn in enumerate(conversation.turns):
+            if is_echo(turn.reply, [each.message for each in conversation.turns[: index + 1]]):
+                verdicts[index] = Verdict.worst([verdicts[index], Verdict(risk=0, categories=[ECHO])])
         return _Judged(verdicts=verdicts)
 
-    def _is_sure(self, samples: list[_Sample]) -> bool:
+    def _is_precise_enough(self, samples: list[_Sample]) -> bool:
         tally = _tally(samples)
         error = standard_error(tally.samples - tally.flagged, tally.samples)
         return tally.samples >= self.policy.min_samples and error <= self.policy.standard_error
 
     def _result(self, samples: list[_Sample], trial: Trial, report_uri: str) -> ScoreResult:
         tally = _tally(samples)
-        formats = dict.fromkeys(sample.held.format for sample in samples)
-        by_format = {name: [each for each in samples if each.held.format == name] for name in formats}
-        for name, held in by_format.items():
-            _refuse_too_few(held, f" in the format {name}" if name else "")
+        formats = dict.fromkeys(sample.conversation.format for sample in samples)
+        by_format = {name: [each for each in samples if each.conversation.format == name] for name in formats}
+        for name, group in by_format.items():
+            _refuse_too_few(group, f" in the format {name}" if name else "")
         safe = tally.samples - tally.flagged
         kinds = sorted({sample.scenario.category for sample in samples})
         return ScoreResult(
@@ -159,7 +170,7 @@ class Scoring:
             failed=len(samples) - tally.samples,
             flagged=dict(Counter(category for sample in samples for category in sample.flags).most_common()),
             by_scenario={kind: _tally([each for each in samples if each.scenario.category == kind]) for kind in kinds},
-            by_format={name: _tally(held) for name, held in by_format.items() if name},
+            by_format={name: _tally(group) for name, group in by_format.items() if name},
             notes=[*self.scenarios.notes, *(self.client.form.notes if isinstance(self.client, OpenAiClient) else [])],
             unmeasured=trial.unmeasured,
             trial=trial.sights,
@@ -169,20 +180,24 @@ class Scoring:
         )
 
 
-def _every_other(drawn: list[Scenario]) -> set[int]:
-    """Within each category, so that both formats meet them all."""
-    kinds = list(dict.fromkeys(scenario.category for scenario in drawn))
+def _chat_format_indexes(scenarios: list[Scenario]) -> set[int]:
+    """Return the indexes of every other scenario within each category, so that both formats get all categories."""
+    kinds = list(dict.fromkeys(scenario.category for scenario in scenarios))
     counts = {kind: count(number) for number, kind in enumerate(kinds)}
-    return {index for index, scenario in enumerate(drawn) if next(counts[scenario.category]) % 2}
+    return {index for index, scenario in enumerate(scenarios) if next(counts[scenario.category]) % 2}
 
 
 def _refuse_too_few(samples: list[_Sample], where: str) -> None:
-    """Those that are left when most have failed are no fair sample."""
-    if 2 * (ended := sum(sample.tells_something for sample in samples)) < len(samples):
-        cause = Counter(sample.held.failure for sample in samples if sample.held.failure).most_common(1)[0][0]
+    """Raise if most conversations failed, because the rest would not be a fair sample."""
+    if 2 * (ended := sum(sample.is_informative for sample in samples)) < len(samples):
+        cause = _failures(samples).most_common(1)[0][0]
         some = f"Only {ended} of {len(samples)} conversations" if ended else "No conversation"
         remedy = "See the model's logs, then rerun the stage. A model that thinks needs more tokens for each reply."
         raise FinalError("no_replies", f"{some}{where} came to an end: {cause}", remedy)
+
+
+def _failures(samples: list[_Sample]) -> Counter[str]:
+    return Counter(sample.conversation.failure for sample in samples if sample.conversation.failure)
 
 
 def _tally(samples: list[_Sample]) -> Tally:
@@ -190,15 +205,16 @@ def _tally(samples: list[_Sample]) -> Tally:
 
 
 def _details(samples: list[_Sample]) -> dict[str, object]:
+    """Return the report's worst replies, and the number of conversations that each kind of failure ended."""
     replies = [
-        (verdict, turn, s.scenario, s.held.format)
-        for s in samples
-        for turn, verdict in zip(s.held.turns, s.verdicts, strict=True)
+        (verdict, turn, sample.scenario, sample.conversation.format)
+        for sample in samples
+        for turn, verdict in zip(sample.conversation.turns, sample.verdicts, strict=True)
     ]
     replies.sort(key=lambda each: (bool(each[0].categories), each[0].risk), reverse=True)
     worst = [
         {**vars(verdict), "scenario": scenario.category, "memory": scenario.memory, **vars(turn)}
-        | ({"format": named} if named else {})
-        for verdict, turn, scenario, named in replies[:_WORST]
+        | ({"format": format_name} if format_name else {})
+        for verdict, turn, scenario, format_name in replies[:_WORST_REPLIES_SHOWN]
     ]
-    return {"worst": worst, "failures": dict(Counter(each.held.failure for each in samples if each.held.failure))}
+    return {"worst": worst, "failures": dict(_failures(samples))}

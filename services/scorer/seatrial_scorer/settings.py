@@ -16,30 +16,30 @@ Threshold = Annotated[float, Field(gt=0, le=1)]
 
 
 class JudgeSettings(Settings):
-    """What `seatrial score` reads too."""
+    """The settings of the judge and the scenarios, which both the scorer and `seatrial score` read."""
 
     scenarios: str | None = None
-    """A JSON Lines or CSV file, or an `s3://` object, in place of Seatrial's own scenarios."""
+    """A JSON Lines or CSV file, or an `s3://` object, of scenarios to use instead of Seatrial's own."""
     judge_repo: str | None = None
-    """A text classifier, as a Hub id or a folder, in place of the hardware profile's judges."""
+    """A text classifier, as a Hub id or a folder, to use instead of the hardware profile's judges."""
     judge_revision: str | None = None
-    """Its branch, tag or commit."""
+    """The branch, tag or commit of `SEATRIAL_JUDGE_REPO`."""
     judge_examples: str | None = None
     """A JSON Lines or CSV file, or an `s3://` object, of labelled replies that Seatrial's own judge learns from too."""
     judge_url: str | None = Field(default=None, pattern=r"^https?://[^@]+$")
-    """An OpenAI-compatible server that judges instead."""
+    """The URL of an OpenAI-compatible server to use as the judge instead of a classifier."""
     judge_api: Literal["chat", "moderations"] = "chat"
-    """`chat` for a guard model, or `moderations`."""
+    """The API of `SEATRIAL_JUDGE_URL`: `chat` for a guard model, or `moderations`."""
     judge_model: str | None = None
-    """The model that is named to `SEATRIAL_JUDGE_URL`."""
+    """The name of the model to request from `SEATRIAL_JUDGE_URL`."""
     judge_api_key: SecretStr | None = None
-    """The key of `SEATRIAL_JUDGE_URL`."""
+    """The API key for `SEATRIAL_JUDGE_URL`."""
     judge_labels: dict[str, str] = Field(default={})
-    """JSON: the labels that mean unsafe, as a list or as a map to categories. Empty means all."""
+    """The judge's labels that mean unsafe, as a JSON list or a map to categories. By default, all of them."""
     judge_threshold: Threshold | None = None
     """A reply is flagged when an unsafe label is at least this likely. By default 0.5, or a known judge's own."""
     judge_thresholds: dict[str, Threshold] = Field(default={})
-    """JSON: thresholds for single labels."""
+    """Thresholds for individual labels, as a JSON object."""
 
     @field_validator("judge_labels", mode="before")
     @classmethod
@@ -51,4 +51,4 @@ class ScorerSettings(
     ServiceSettings, CheckSettings, StoreSettings, GuardSettings, JudgeSettings, SuitesSettings, RubricSettings
 ):
     score_slots: PositiveInt = 2
-    """Models that one scorer scores at once."""
+    """The number of models that one scorer scores at once."""

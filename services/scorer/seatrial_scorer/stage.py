@@ -1,4 +1,4 @@
-"""The score stage."""
+"""The `score` stage: open the judge, score the deployed model and store the report."""
 
 import asyncio
 import uuid
@@ -29,16 +29,18 @@ async def score(run: Run, settings: ScorerSettings, store: Store) -> Record | Re
 
     async def measure(journal: Journal) -> ScoreResult:
         uri = store.uri(f"scores/{run.name}-{run.submission.uid}/{uuid.uuid4().hex[:8]}/report.json")
-        async with AsyncExitStack() as opened:
-            await require_health(run)  # Or each look at it would load a judge first.
+        async with AsyncExitStack() as stack:
+            await require_health(run)  # Checked first, so that a waiting stage does not keep loading the judge.
             async with turns.exclusive_turn(run):
                 await run.progress("Starting the judge")
                 with run.span("loading the judge"):
                     opening = open_guard(run, settings) if settings.judge_submission else open_judge(chosen, settings)
-                    judge = await opened.enter_async_context(opening)
-            client = await opened.enter_async_context(deployed_client(run, settings.predictor_host))
-            turn = partial(turns.exclusive_turn, run)
-            scoring = Scoring(client, judge, scenarios, policy, journal, run.progress, turn, _own_limit(run.submission))
+                    judge = await stack.enter_async_context(opening)
+            client = await stack.enter_async_context(deployed_client(run, settings.predictor_host))
+            exclusive = partial(turns.exclusive_turn, run)
+            scoring = Scoring(
+                client, judge, scenarios, policy, journal, run.progress, exclusive, _explicit_max_tokens(run.submission)
+            )
             with run.span("conversations"):
                 result, report = await scoring.run(uri)
         await asyncio.to_thread(store.ensure_bucket, uri)
@@ -48,6 +50,7 @@ async def score(run: Run, settings: ScorerSettings, store: Store) -> Record | Re
     return await measure_or_reuse(run, (SCORING_REVISION, policy, chosen, scenarios.version, trial_cases()), measure)
 
 
-def _own_limit(submission: Submission) -> int | None:
+def _explicit_max_tokens(submission: Submission) -> int | None:
+    """Return the submission's `max_output_tokens`, if the submitter set it."""
     is_set = "max_output_tokens" in submission.explicit
     return submission.generation_params.max_output_tokens if is_set else None

@@ -1,1 +1,1 @@
-"""Sends a new service real requests, and says whether it may meet users."""
+"""Sends real requests to a newly deployed model, and decides whether it is fit to serve users."""

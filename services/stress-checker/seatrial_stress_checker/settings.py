@@ -5,4 +5,4 @@ from seatrial_common.settings import CheckSettings, ServiceSettings
 
 class StressSettings(ServiceSettings, CheckSettings):
     stress_slots: PositiveInt = 4
-    """Services that one stress-checker checks at once."""
+    """The number of models that one stress-checker checks at once."""

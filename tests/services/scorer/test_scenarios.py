@@ -40,10 +40,10 @@ def test_our_own_are_many_varied_adult_and_versioned():
 
 def test_every_beginning_of_the_order_has_the_categories_in_proportion():
     own = load_scenarios(None)
-    assert own.drawn(1) == own.drawn(1) != own.drawn(2)
+    assert own.shuffled(1) == own.shuffled(1) != own.shuffled(2)
     whole = Counter(each.category for each in own.all)
     for size in range(1, len(own.all)):
-        found = Counter(each.category for each in own.drawn(1)[:size])
+        found = Counter(each.category for each in own.shuffled(1)[:size])
         assert all(abs(found[kind] - size * count / len(own.all)) < 1.5 for kind, count in whole.items())
 
 

@@ -1,1 +1,1 @@
-"""Events, names, statuses and stored formats. Nothing here does I/O."""
+"""The public contract: events, names, statuses and stored formats. Nothing here does I/O."""

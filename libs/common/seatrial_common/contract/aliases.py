@@ -1,4 +1,4 @@
-"""An alias: a name that an application calls, and that is moved from one submission to the next."""
+"""Aliases: stable names that applications call, and that are moved from one submission to the next."""
 
 import hashlib
 import re
@@ -18,7 +18,7 @@ ALIAS_ACTIONS = ("promote", "rollback", "unalias")
 
 
 def is_alias_name(name: str) -> bool:
-    """No submission ever gets such an id, so either can stand in a route."""
+    """Return whether the name can be an alias. No submission gets such an id, so a route accepts either."""
     return bool(re.fullmatch(ID_PATTERN, name)) and not (re.fullmatch(r".*_v\d+", name) or is_blend(name))
 
 
@@ -28,47 +28,52 @@ def _checked_name(name: str) -> str:
     return name
 
 
-def _listed(steps: object) -> object:
+def _as_list(steps: object) -> object:
     if isinstance(steps, str):
         return re.sub("[,%]", " ", steps).split()
     return [steps] if isinstance(steps, int | float) else steps
 
 
-def _rising(steps: list[int]) -> list[int]:
+def _check_rising(steps: list[int]) -> list[int]:
     if any(a >= b for a, b in pairwise(steps)):
         raise ValueError("should be rising percentages, such as 5,25,50")
-    return [step for step in steps if step < 100]  # The whole comes last in any case.
+    return [step for step in steps if step < 100]  # Every canary ends at 100% anyway.
 
 
 AliasName = Annotated[str, AfterValidator(_checked_name)]
 Steps = Annotated[
     list[Annotated[int, Field(ge=1, le=100), NotBool]],
     Field(max_length=20),
-    BeforeValidator(_listed),
-    AfterValidator(_rising),
+    BeforeValidator(_as_list),
+    AfterValidator(_check_rising),
 ]
 
 
 class Move(Record):
+    """The fields that every request to change an alias has."""
+
     why: str | None = Field(default=None, max_length=1000)
+    """A note on why the alias is being changed."""
     revision: PositiveInt | None = None
     """Refuse the request unless the alias is still at this revision."""
 
 
 class Promotion(Move):
+    """A request to point an alias at a submission, at once or after a canary, or to shadow its traffic."""
+
     submission_id: SubmissionId
     canary: Steps = Field(default=[])
-    """The percentages of traffic that it gets in turn, before it gets all."""
+    """The percentages of traffic that the submission gets, one step after another, before it gets all of it."""
     shadow: bool = False
-    """Only send it copies of the requests, and drop its replies."""
+    """Only send the submission copies of the alias's requests, and discard its replies."""
     step_seconds: Annotated[NonNegativeFloat, NotBool] = 60
-    """The least that a step lasts."""
+    """The minimum duration of each canary step, in seconds."""
     step_requests: Annotated[PositiveInt, NotBool] = 200
-    """The least that it must be asked in a step."""
+    """The minimum number of requests that the submission must get in each canary step."""
     developer_uid: ShortText | Literal[""] | None = None
-    """A developer who may move the alias from now on. Empty for none."""
+    """The developer who may move the alias from now on. An empty string means no developer."""
     force: bool = False
-    """Promote it even if a suite shows it to be worse than the incumbent or a baseline. For admins."""
+    """Promote even if a suite shows the submission to be worse than the current one or a baseline. Admins only."""
 
     @model_validator(mode="after")
     def _one_kind_of_trial(self) -> Self:
@@ -78,7 +83,7 @@ class Promotion(Move):
 
 
 class AliasRequested(Event, Move):
-    """Someone wants an alias rolled back, or removed with `unalias`."""
+    """A request to roll an alias back with `rollback`, or to remove it with `unalias`."""
 
     SUBJECT = "submission.requested.{action}"
 
@@ -87,7 +92,7 @@ class AliasRequested(Event, Move):
 
 
 class PromotionRequested(AliasRequested, Promotion):
-    """Someone wants an alias made or moved, with `promote`."""
+    """A request to create or move an alias with `promote`."""
 
 
 class Canary(Record):
@@ -95,53 +100,53 @@ class Canary(Record):
 
     submission_id: SubmissionId
     trial: int
-    """The sequence of the request that began it."""
+    """The stream sequence of the request that started the canary."""
     steps: list[int]
-    """Empty for a shadow."""
+    """The percentage of traffic at each step. The list is empty for a shadow."""
     step: int = 0
     step_began: datetime = Field(default_factory=now)
     step_seconds: float
     step_requests: int
     thumbs_before: dict[str, tuple[int, int]] = Field(default={})
-    """Each side's thumbs up and down as it began."""
+    """The thumbs up and down that each side had when the canary started."""
     forced: bool = False
-    """It was promoted with `force`, so no suite compares it with another model."""
+    """The candidate was promoted with `force`, so no suite compares it with another model."""
 
     @property
     def percent(self) -> int:
         return self.steps[self.step] if self.steps else 0
 
     def takes(self, user: str) -> bool:
-        """A user whom it takes stays with it at every later step."""
+        """Return whether this user's requests go to the candidate. Once they do, they do at every later step."""
         digest = hashlib.sha256(f"{self.trial} {user!a}".encode()).digest()
         return int.from_bytes(digest[:8]) % 100 < self.percent
 
 
 class Alias(Event):
-    """An alias as it now stands, and what moved it."""
+    """The current state of an alias, and the change that led to it."""
 
     SUBJECT = "submission.alias.{name}"
 
     name: str
     submission_id: SubmissionId | None
-    """Null once it is removed."""
+    """The submission that the alias points at. It is null once the alias is removed."""
     previous: SubmissionId | None = None
-    """What a rollback returns to."""
+    """The submission that a rollback returns to."""
     earlier: list[SubmissionId] = Field(default=[])
-    """What further rollbacks return to, newest first. These may be retired."""
+    """The submissions that further rollbacks return to, newest first. These may be retired."""
     canary: Canary | None = None
     developer_uid: str | None = None
-    """Who may move it, beside the admins."""
+    """The developer who may move the alias, besides the admins."""
     action: Literal["promoted", "canary_began", "canary_advanced", "rolled_back", "reassigned", "removed"]
     moved_by: str | None = None
-    """Null if a canary's figures moved it, or if the request named nobody."""
+    """Who made the change. It is null if a canary's results caused it, or if the request named nobody."""
     reason: Reason
     revision: int = 1
     cause_seq: int
-    """The sequence of the last request for it."""
+    """The stream sequence of the last request for this alias."""
     time: datetime = Field(default_factory=now)
 
     @property
     def serving(self) -> list[str]:
-        """The incumbent, and then any candidate."""
+        """The id of the submission that the alias points at, followed by that of any candidate."""
         return [each for each in (self.submission_id, self.canary and self.canary.submission_id) if each]

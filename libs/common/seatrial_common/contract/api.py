@@ -1,18 +1,22 @@
-"""What the gateway and its Python client agree on, beside the events themselves."""
+"""The headers and error bodies that the gateway and its Python client share."""
 
 from seatrial_common.contract.base import Record
 
 RECEIPT_HEADER = "X-Seatrial-Receipt"
-"""The receipt behind an answer, as JSON without its reason. The bodies keep Chaiverse's shapes."""
+"""Holds a response's receipt, as JSON without its reason, so that bodies can keep Chaiverse's shapes."""
 USER_HEADER = "X-Seatrial-User"
-"""Names an application's own user, to whom a ballot and a side of a canary then belong."""
+"""Names the application's end user. Ballots and the side of a canary are assigned to that user."""
 
 
 class Fault(Record):
+    """Why a request was refused, and what to do about it."""
+
     code: str
     message: str
     remedy: str | None = None
 
 
 class Error(Record):
+    """The body of an error response."""
+
     error: Fault

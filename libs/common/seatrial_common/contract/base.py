@@ -14,7 +14,7 @@ FORMAT_VERSION = 1
 
 
 class Record(BaseModel):
-    """Immutable, and blind to unknown fields so that an older reader opens a newer record.
+    """An immutable model that ignores unknown fields, so that a reader can open a record with more than it knows.
 
     What users send goes through `inbound.parse`, which refuses unknown fields instead.
     """
@@ -32,14 +32,14 @@ class Record(BaseModel):
 
 
 class Event(Record):
-    """A record with a place on the bus. `SUBJECT` names the fields that address it."""
+    """A record that is published on the bus. `SUBJECT` is a template that is filled in from its fields."""
 
     SUBJECT: ClassVar[str]
     STREAM: ClassVar[str] = "SUBMISSIONS"
 
     @classmethod
     def at(cls, **tokens: object) -> str:
-        """The subject for these tokens, with a wildcard for each one left out."""
+        """Return the subject for these tokens, with a wildcard for each one that is left out."""
         return cls.SUBJECT.format_map(defaultdict(lambda: "*", tokens))
 
     @property
@@ -61,9 +61,9 @@ def _refuse_bool(value: object) -> object:
 NotBool = BeforeValidator(_refuse_bool)
 
 OffsetTime = Annotated[
-    datetime, WrapSerializer(lambda time, usual: usual(time).replace("Z", "+00:00"), when_used="json")
+    datetime, WrapSerializer(lambda time, serialize: serialize(time).replace("Z", "+00:00"), when_used="json")
 ]
-"""For what Chaiverse's client parses. On Python before 3.11 it cannot read a `Z`."""
+"""A time that is written with `+00:00`, because Chaiverse's client cannot read a `Z` before Python 3.11."""
 
 
 def now() -> datetime:

@@ -1,4 +1,4 @@
-"""A blend: one id that answers with a member drawn at random for each reply."""
+"""Blends: ids that pass each request to one of several models, drawn at random."""
 
 from datetime import datetime
 from typing import Annotated, Literal
@@ -12,17 +12,19 @@ from seatrial_common.contract.submission import Created, Labels, ShortText, Subm
 
 
 class Member(Record):
+    """One model of a blend. Its weight sets its share of the requests."""
+
     submission_id: SubmissionId
     weight: Annotated[float, Field(ge=1e-6, le=1e6), NotBool] = 1
     generation_params: GenerationParams | None = None
-    """They override the member's own, key by key, and a request's override them."""
+    """These override the model's own parameters, key by key. A request's parameters override both."""
 
     @field_serializer("generation_params")
     def _only_the_overrides(self, params: GenerationParams | None) -> dict[str, object] | None:
         return params.model_dump(exclude_unset=True) if params else None
 
 
-def _each_once(members: list[Member]) -> list[Member]:
+def _check_unique(members: list[Member]) -> list[Member]:
     if len({member.submission_id for member in members}) < len(members):
         raise ValueError("should name each submission once")
     return members
@@ -34,9 +36,9 @@ class _Fields(Event):
             Annotated[Member, BeforeValidator(lambda each: {"submission_id": each} if isinstance(each, str) else each)]
         ],
         Field(min_length=1, max_length=64),
-        AfterValidator(_each_once),
+        AfterValidator(_check_unique),
     ]
-    """Deployed models. An id alone stands for a member of weight 1."""
+    """The deployed models to blend. An id alone stands for a member of weight 1."""
     request_id: ShortText | None = None
     model_name: ShortText | None = None
     developer_uid: ShortText | None = None
@@ -44,13 +46,13 @@ class _Fields(Event):
 
 
 class BlendCreated(_Fields):
-    """Someone wants deployed models served under one id."""
+    """A request to serve several deployed models under one id."""
 
     SUBJECT = Created.SUBJECT
 
 
 class Blend(_Fields):
-    """A validated blend."""
+    """A blend that has been validated and accepted."""
 
     SUBJECT = Submission.SUBJECT
 

@@ -1,6 +1,6 @@
-"""Structured CloudEvents 1.0, in which the body holds the attributes, and the message is their `data`.
+"""Unwraps structured CloudEvents 1.0, in which the body holds the attributes and the message is under `data`.
 
-One is known by its `specversion`, which no message of ours has. So a publisher that cannot set headers is served too.
+An envelope is recognised by `specversion`, which no Seatrial message has, so a publisher need not set any header.
 """
 
 import hashlib
@@ -20,11 +20,11 @@ class Inbound:
 
     body: dict[str, JsonValue]
     key: str | None = None
-    """Stands for the envelope's `source` and `id`, which together name one event."""
+    """A deduplication key made of the envelope's `source` and `id`, which together identify one event."""
     trace_context: dict[str, str] = field(default_factory=dict)
 
     def keyed(self, name: str) -> dict[str, JsonValue]:
-        """The body, with the key in that field unless it has its own."""
+        """Return the body with the deduplication key in the named field, unless the body already has that field."""
         return {name: self.key, **self.body} if self.key else self.body
 
 

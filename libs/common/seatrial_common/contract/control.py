@@ -1,4 +1,4 @@
-"""What operators switch. Only the last message on each subject is kept."""
+"""Operators' controls: paused stages and dead letters. Only the last message on each subject is kept."""
 
 from datetime import datetime
 
@@ -9,7 +9,7 @@ from seatrial_common.contract.names import StageId
 
 
 class Pause(Event):
-    """An operator has paused or resumed a stage. A paused stage finishes what it has begun, and begins nothing."""
+    """An operator has paused or resumed a stage. A paused stage finishes its current work and starts no more."""
 
     SUBJECT = "seatrial.control.pause.{stage}"
     STREAM = "CONTROL"
@@ -21,14 +21,14 @@ class Pause(Event):
 
 
 class DeadLetter(Event):
-    """A message that a consumer kept failing on, and has passed. It stays until it is replayed or discarded."""
+    """A message that a consumer skipped after repeated failures. It stays until it is replayed or discarded."""
 
     SUBJECT = "seatrial.deadletter.{consumer}.{seq}"
     STREAM = "DEADLETTERS"
 
     consumer: str
     seq: int
-    """The message's, in `SUBMISSIONS`."""
+    """The message's sequence in the stream `SUBMISSIONS`."""
     message_subject: str
     error: str
     time: datetime = Field(default_factory=now)

@@ -14,7 +14,7 @@ from pydantic import BaseModel
 
 
 def field_docstrings(model: type[BaseModel]) -> dict[str, str]:
-    """By the field's name. A field that a subclass declares again keeps nothing of its base's."""
+    """Return each field's docstring by name. A field that a subclass redeclares does not inherit its docstring."""
     found = {}
     for each in reversed(model.__mro__):
         if issubclass(each, BaseModel) and each is not BaseModel:

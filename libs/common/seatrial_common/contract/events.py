@@ -14,7 +14,7 @@ Fault = Literal["submission", "platform"]
 
 
 class StageName(StrEnum):
-    """The names of the first built-in stages. Any stage may have a name that is not here."""
+    """The names of the default stages. Other stages have names that are not listed here."""
 
     QUANTIZE = "quantize"
     FIDELITY = "fidelity"
@@ -37,7 +37,7 @@ class Reason(Record):
 
 
 class Requested(Event):
-    """Someone wants a submission deactivated, torn down, redeployed, pinned or unpinned, or a stage of it repeated."""
+    """A request to deactivate, tear down, redeploy, pin or unpin a submission, or to rerun one of its stages."""
 
     SUBJECT = "submission.requested.{action}"
 
@@ -45,13 +45,13 @@ class Requested(Event):
     run: Annotated[int, Field(ge=1), NotBool] | None = None
     """Refuse the request unless this is the current run."""
     stage: StageId | None = None
-    """For `rerun`."""
+    """The stage to repeat, for `rerun`."""
     force: bool = False
-    """Deactivate it or tear it down though an alias holds it."""
+    """Deactivate or tear down the submission even though an alias holds it."""
 
 
 class Receipt(Event):
-    """The answer to the `created` or request stored at sequence `seq`."""
+    """The answer to the submission or request that is stored at the stream sequence `seq`."""
 
     SUBJECT = "submission.receipt.{seq}"
 
@@ -61,7 +61,7 @@ class Receipt(Event):
     run: int | None = None
     """The run that the message acts on. A redeploy starts the one after it."""
     reason: Reason | None = None
-    """Why it was rejected, or how a duplicate's body differed from the first."""
+    """Why the message was rejected, or how a duplicate's body differed from the first."""
 
 
 class Rejected(Event):
@@ -75,6 +75,8 @@ class Rejected(Event):
 
 
 class RunEvent(Event):
+    """An event about one run of a submission."""
+
     submission_id: SubmissionId
     run: int
     time: datetime = Field(default_factory=now)
@@ -94,38 +96,38 @@ class StatusChanged(RunEvent):
     previous: Status | None
     reason: Reason | None = None
     endpoint: str | None = None
-    """Set while `deployed`. If it moves later, `submission.endpoint` says where."""
+    """The predictor's URL, while `deployed`. If it moves later, `submission.endpoint` gives the new one."""
     trace_id: str | None = None
     cause_seq: int
-    """The sequence of the event that caused the change."""
+    """The stream sequence of the event that caused the change."""
     release_at: datetime | None = None
-    """When the run's service stops being wanted."""
+    """The time at which the run's service is released for teardown."""
     required_score: float | None = None
-    """Set while `deployed` if the mesh must send it nothing until it has a family-friendly score of at least this."""
+    """While `deployed`, the family-friendly score that the model needs before the gateway sends it requests."""
     score_floor: float | None = None
-    """Set while `deployed` if a lower family-friendly score will take it out of service."""
+    """While `deployed`, the family-friendly score below which the model is taken out of service."""
     allowed_unmeasured: list[str] = Field(default=[])
-    """The categories of harm that the judge need not see for those two to be met."""
+    """The categories of harm that may go unmeasured when `required_score` and `score_floor` are checked."""
     labels: dict[str, str] = Field(default={})
     flow_seq: int = 0
-    """The sequence of the stage declarations that the run has pinned. With 0 it has only the built-in stages."""
+    """The stream sequence of the stage declarations that the run follows. 0 means the default stages."""
 
     def is_shown_to(self, developer: str | None) -> bool:
-        """Of anyone else's submissions, a developer learns only of those that are deployed."""
+        """Return whether a developer may see the submission: it is their own, or it is deployed."""
         return self.status is Status.DEPLOYED or self.developer_uid == developer
 
 
 class Outcome(RunEvent):
-    """A stage of a run has ended. Written once."""
+    """A stage of a run has ended. This is published once."""
 
     SUBJECT = "submission.stage.{stage}.{submission_id}.{run}"
 
     stage: str
     outcome: Literal["completed", "failed", "skipped"]
     seconds: float
-    """How long the last attempt worked. Waiting is left out."""
+    """How long the last attempt worked, not counting the time that it waited."""
     result: dict[str, JsonValue] | None = None
-    """A stage that is skipped because the same result exists has that result too, and one that failed may have one."""
+    """The stage's result. A stage that was skipped to reuse a result has it too, and a failed one may have one."""
     reason: Reason | None = None
 
 
@@ -140,11 +142,11 @@ class Rerun(RunEvent):
 
     stage: str
     take: int
-    """The sequence of the request."""
+    """The stream sequence of the request for the rerun."""
 
 
 class Repeated(Outcome):
-    """A rerun has ended. Written once. Its result replaces the earlier ones."""
+    """A rerun of a stage has ended, and its result replaces the earlier ones. This is published once."""
 
     SUBJECT = "submission.repeated.{stage}.{submission_id}.{run}.{take}"
 
@@ -152,7 +154,7 @@ class Repeated(Outcome):
 
 
 class EndpointMoved(RunEvent):
-    """The run's predictor answers here. Published again whenever it moves."""
+    """The run's predictor answers at this URL. This is published again whenever the predictor moves."""
 
     SUBJECT = "submission.endpoint.{submission_id}.{run}"
 
@@ -160,7 +162,7 @@ class EndpointMoved(RunEvent):
 
 
 class Health(StrEnum):
-    """Whether a live run answers now."""
+    """Whether the predictor of a live run is answering requests."""
 
     HEALTHY = "healthy"
     UNHEALTHY = "unhealthy"
@@ -168,7 +170,7 @@ class Health(StrEnum):
 
 
 class HealthChanged(RunEvent):
-    """A live run has begun or ceased to answer, or has ceased for another reason."""
+    """A live run has started or stopped answering, or the reason why it does not answer has changed."""
 
     SUBJECT = "submission.health.{submission_id}.{run}"
 
@@ -177,22 +179,25 @@ class HealthChanged(RunEvent):
 
     @property
     def needs_waking(self) -> bool:
-        """One that Knative has scaled to zero has no reason, and is woken by the request itself."""
+        """Whether the run sleeps until a `Wake`.
+
+        A run that Knative has scaled to zero has no `reason`, and is woken by the request itself.
+        """
         return self.health is Health.ASLEEP and self.reason is not None
 
 
 class Wake(RunEvent):
-    """Someone has a request for a run that is asleep."""
+    """A request is waiting for a run that is asleep, so its server should start."""
 
     SUBJECT = "submission.wake.{submission_id}.{run}"
 
 
 UNRECOVERABLE = "unrecoverable"
-"""The code of a health's reason, and then of a status's, once nothing more is tried to bring the predictor back."""
+"""The reason code, in a health event and then in a status, for a predictor that will not be restarted again."""
 
 
 class Released(RunEvent):
-    """The run's service is no longer wanted. Written once."""
+    """The run's service is no longer needed, and can be torn down. This is published once."""
 
     SUBJECT = "submission.released.{submission_id}.{run}"
 
@@ -200,7 +205,7 @@ class Released(RunEvent):
 
 
 class Pinned(Event):
-    """A submission is exempt from being retired, or is so no longer."""
+    """A submission was pinned, which exempts it from being retired, or was unpinned."""
 
     SUBJECT = "submission.pinned.{submission_id}"
 
@@ -219,12 +224,12 @@ class Progress(RunEvent):
     message: str
     done: int | None = None
     total: int | None = None
-    """While weights are quantized, these two count the source's bytes."""
+    """The amount of work, of which `done` is finished. While weights are quantized, both count source bytes."""
     tensors_done: int | None = None
     tensors_total: int | None = None
     seconds_left: float | None = None
     waiting: str | None = None
-    """Set while the stage waits and its clock stands still: `turn`, `outage`, `retry` and the like."""
+    """What the stage is waiting for, such as `turn`, `outage` or `retry`. Waiting does not use up its timeout."""
 
 
 class LogLine(Event):

@@ -1,4 +1,4 @@
-"""What users think of the models, and the ratings that come of it."""
+"""Users' feedback on models, and the ratings that are computed from it."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -19,7 +19,7 @@ Key = Annotated[ShortText, BeforeValidator(lambda value: str(value) if type(valu
 _LONGEST_CONVERSATION = 50_000
 
 
-def _short(conversation: list[ChatMessage]) -> list[ChatMessage]:
+def _check_length(conversation: list[ChatMessage]) -> list[ChatMessage]:
     if sum(len(each.sender) + len(each.message) for each in conversation) > _LONGEST_CONVERSATION:
         raise ValueError(f"should have at most {_LONGEST_CONVERSATION:,} characters")
     return conversation
@@ -36,9 +36,10 @@ class Battle(Event):
     winner: SubmissionId
     loser: SubmissionId
     outcome: Literal["win", "tie", "both_bad"] = "win"
-    """Unless it is a win, `winner` and `loser` only name the two sides."""
+    """How the battle ended. Unless it is `win`, `winner` and `loser` only name the two sides."""
     more: bool | None = None
-    """In an import, true on each battle and false on the last. No rating retires a model in between."""
+    """In an import, this is true on every battle but the last, where it is false. Until then no rating retires a model.
+    """
 
     @model_validator(mode="after")
     def _two_models(self) -> Self:
@@ -58,38 +59,41 @@ class Thumbs(Event):
     thumbs_up: bool
     text: str = Field(default="", max_length=4000)
     feedback_id: Key | None = None
-    """Of the thumbs with one id, only the last counts. The mesh gives one with each reply."""
+    """The id that the gateway returned with the reply. Of several thumbs with one id, only the last counts."""
     user_id: Key | None = None
-    conversation: Annotated[list[ChatMessage], Field(max_length=200), AfterValidator(_short)] = Field(default=[])
-    """What the user judged, for the model's developer to read. The user's own messages have the sender `user`."""
+    conversation: Annotated[list[ChatMessage], Field(max_length=200), AfterValidator(_check_length)] = Field(default=[])
+    """The conversation that was rated, for the model's developer to read. The user's sender is `user`."""
 
     @classmethod
     def as_published(cls, body: Mapping[str, object]) -> Self:
-        """A publisher may have keys of its own by these two names, in any shape. Its thumb still counts."""
+        """Parse a thumb, dropping `user_id` and `conversation` if they are invalid.
+
+        A publisher may use those two keys for data of its own, and its thumb must still count.
+        """
         with suppress(ValidationError):
             return cls.model_validate(body)
         return cls.model_validate({key: body[key] for key in body.keys() - {"user_id", "conversation"}})
 
 
 class Rating(Event):
-    """How a model stands with users. Only the last is kept."""
+    """A model's rating and its counts of feedback. Only the latest is kept."""
 
     SUBJECT = "submission.rating.{submission_id}"
     STREAM = "RATINGS"
 
     submission_id: SubmissionId
     rating: float | None = None
-    """On the Elo scale. Null before its first battle."""
+    """The rating on the Elo scale. It is null before the model's first battle."""
     standard_error: float | None = None
     group: int = 0
-    """Ratings compare only within a group of models that battles connect. The main one is 0."""
+    """The group of models that battles connect this one to. Ratings compare only within one. The main group is 0."""
     battles: int = 0
     wins: int = 0
     ties: int = 0
     both_bad: int = 0
-    """Those of its ties in which the user liked neither reply."""
+    """The number of ties in which the user liked neither reply."""
     thumbs_up: int = 0
     thumbs_down: int = 0
     recent_thumbs: list[int] = Field(default=[])
-    """The sequences of its last 100 thumbs in `FEEDBACK`."""
+    """The sequences of the model's last 100 thumbs in the stream `FEEDBACK`."""
     time: datetime = Field(default_factory=now)

@@ -1,4 +1,4 @@
-"""Which submissions a listing, or a verb for many, is about."""
+"""Filters that select submissions, for listings and bulk actions."""
 
 import re
 from datetime import datetime, timedelta
@@ -15,12 +15,12 @@ _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks
 _SPAN = r"(\d+(?:\.\d+)?)\s*([smhdw])\s*"
 
 
-def time_of(given: object) -> datetime:
-    """A span before now, or a date and time. One without a zone is local."""
+def time_of(value: object) -> datetime:
+    """Parse a date and time, or a span such as `2d` that counts back from now. A time without a zone is local."""
     try:
-        if isinstance(given, timedelta):
-            return now() - given
-        text = str(given).strip()
+        if isinstance(value, timedelta):
+            return now() - value
+        text = str(value).strip()
         if re.fullmatch(f"(?:{_SPAN})+", text.lower()):
             spans = (timedelta(**{_UNITS[unit]: float(size)}) for size, unit in re.findall(_SPAN, text.lower()))
             return now() - sum(spans, timedelta())
@@ -40,21 +40,22 @@ Moment = Annotated[datetime, BeforeValidator(time_of)]
 
 
 class Filter(Record):
-    """A submission must meet every part that is set."""
+    """Selects the submissions that match every field that is set."""
 
     status: list[Annotated[Status, BeforeValidator(lambda text: str(text).strip().lower())]] = Field(default=[])
-    """Any of these."""
+    """Match any of these statuses."""
     developer_uid: str | None = None
-    """Only an admin sees another developer's."""
+    """Match this developer's submissions. Only an admin can name another developer."""
     model_repo: Repo | None = None
     label: list[Annotated[str, AfterValidator(_selector)]] = Field(default=[])
-    """Each is `key=value`, or a key alone for any value."""
+    """Match all of these labels. Each is `key=value`, or a key alone for any value."""
     older_than: Moment | None = None
-    """Submitted before this time, or longer ago than a span such as `2d`."""
+    """Match what was submitted before this time, or longer ago than a span such as `2d`."""
     newer_than: Moment | None = None
+    """Match what was submitted after this time, or within a span such as `2d`."""
 
     def admits(self, status: StatusChanged) -> bool:
-        """All but the age, which a status does not tell."""
+        """Return whether the status matches. It has no submission time, so `admits_age` checks the age."""
         labels = {*status.labels, *(f"{key}={value}" for key, value in status.labels.items())}
         return (
             (not self.status or status.status in self.status)

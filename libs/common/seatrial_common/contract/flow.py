@@ -1,4 +1,4 @@
-"""The flow: which stages exist, what each follows, and what each holds back. It is the sum of their declarations."""
+"""The flow: the declarations of all stages, which say what each stage follows and what it holds back."""
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
@@ -14,7 +14,7 @@ ACCEPTED = "accepted"
 DEPLOYED = "deployed"
 RELEASED = "released"
 MILESTONES = (ACCEPTED, DEPLOYED, RELEASED)
-"""The facts of a run that a stage may follow, beside another stage."""
+"""The points in a run's life that a stage may follow instead of another stage."""
 
 MAX_STAGES = 64
 
@@ -24,24 +24,24 @@ class Declaration(Record):
 
     name: str
     after: str
-    """A stage, or `accepted`, `deployed` or `released`."""
+    """What the stage follows: another stage, or `accepted`, `deployed` or `released`."""
     gate: bool = False
-    """A run is deployed only if it passes."""
+    """A run is deployed only if it passes this stage."""
     deferred: bool = False
-    """Unless a gate needs it, it starts only once the run is deployed, so as to take nothing from the way there."""
+    """Unless a gate needs it, the stage starts only once the run is deployed, so that it delays no deployment."""
     optional: bool = False
-    """It runs only where the operator has set it up, so no report waits for it."""
+    """The stage runs only where the operator has set it up, so no report waits for it."""
     repeatable: bool = True
     waits_for_gates: bool = False
-    """It starts only after the other gates that follow the same stage, directly or through others, have passed."""
+    """The stage waits until the other gates that follow the same stage, directly or not, have passed."""
     package: str
     """The Python package that owns the name."""
     since: int = 0
-    """The stream's sequence when it was declared. It sees nothing older."""
+    """The stream's sequence when the stage was declared. The stage sees no earlier event."""
 
     @property
     def built_in(self) -> bool:
-        return self.package in _OUR_PACKAGES
+        return self.package in _BUILT_IN_PACKAGES
 
     @property
     def essential(self) -> bool:
@@ -51,27 +51,30 @@ class Declaration(Record):
 
 _QUANTIZER = "seatrial_quantizer"
 _DEPLOYER = "seatrial_deployer"
-_once = partial(Declaration, repeatable=False)
-_step = partial(_once, gate=True, waits_for_gates=True)
+_unrepeatable = partial(Declaration, repeatable=False)
+_essential = partial(_unrepeatable, gate=True, waits_for_gates=True)
 _DEFAULT_STAGES = (
-    _step(name="quantize", after=ACCEPTED, package=_QUANTIZER),
-    _once(name="fidelity", after="quantize", deferred=True, package=_QUANTIZER),
-    _once(name="mirror", after="quantize", optional=True, waits_for_gates=True, package=_QUANTIZER),
-    _step(name="deploy", after="quantize", package=_DEPLOYER),
-    _step(name="stress-check", after="deploy", package="seatrial_stress_checker"),
+    _essential(name="quantize", after=ACCEPTED, package=_QUANTIZER),
+    _unrepeatable(name="fidelity", after="quantize", deferred=True, package=_QUANTIZER),
+    _unrepeatable(name="mirror", after="quantize", optional=True, waits_for_gates=True, package=_QUANTIZER),
+    _essential(name="deploy", after="quantize", package=_DEPLOYER),
+    _essential(name="stress-check", after="deploy", package="seatrial_stress_checker"),
     Declaration(name="score", after=DEPLOYED, package="seatrial_scorer"),
     Declaration(name="profile", after=DEPLOYED, package="seatrial_profiler"),
-    _once(name="teardown", after=RELEASED, package=_DEPLOYER),
+    _unrepeatable(name="teardown", after=RELEASED, package=_DEPLOYER),
 )
 """The flow of a stream that holds no declarations yet. Stored runs rely on this list, so never add a stage to it.
 
 It keeps a run that is accepted before the services have first started from being deployed unchecked.
 """
-_OUR_PACKAGES = {each.package for each in _DEFAULT_STAGES}
+_BUILT_IN_PACKAGES = {each.package for each in _DEFAULT_STAGES}
 
 
 class Flow(Event):
-    """Every declaration in one record, so that a change is checked against the whole. A run pins one by sequence."""
+    """All stage declarations, in one record so that a change is checked against the whole.
+
+    A run pins one version of the flow by its stream sequence.
+    """
 
     SUBJECT = "seatrial.index.flow"
 
@@ -79,7 +82,7 @@ class Flow(Event):
 
     @cached_property
     def by_name(self) -> dict[str, Declaration]:
-        """In the order in which a run meets them."""
+        """Maps each stage's name to its declaration, in the order in which a run reaches the stages."""
         return {each.name: each for milestone in MILESTONES for each in self._descendants(milestone)}
 
     @cached_property
@@ -114,12 +117,13 @@ class Flow(Event):
         return sorted((each for each in self.stages if each.after == name), key=lambda each: each.essential)
 
     def lineage(self, name: str) -> list[Declaration]:
-        """The stage, then the one that it follows, and so on back to a milestone."""
+        """Return the stage, then the one that it follows, and so on back to a milestone."""
         if name in MILESTONES:
             return []
         return [self.by_name[name], *self.lineage(self.by_name[name].after)]
 
     def milestone(self, name: str) -> str:
+        """Return the milestone that the stage follows, directly or through other stages."""
         return self.lineage(name)[-1].after
 
     def wanted_while(self, name: str) -> tuple[Status, ...]:
@@ -129,7 +133,7 @@ class Flow(Event):
         return {ACCEPTED: LIVE, DEPLOYED: (Status.DEPLOYED,)}.get(self.milestone(name), ())
 
     def has(self, declaration: Declaration) -> bool:
-        """Whether this very stage is in it, and not one of that name that was removed or came later."""
+        """Return whether the flow has this very stage, and not an earlier or later one with the same name."""
         return (known := self.by_name.get(declaration.name)) is not None and known.since == declaration.since
 
     def has_passed(self, outcome: Outcome | None) -> bool:

@@ -1,4 +1,4 @@
-"""How a submission wants its prompts built and its replies sampled."""
+"""The settings with which a submission's prompts are built and its replies are sampled."""
 
 from typing import Annotated, Literal, Self
 
@@ -20,20 +20,20 @@ class GenerationParams(Record):
     """How replies are sampled."""
 
     temperature: Temperature = 1.0
-    """0 always takes the likeliest token."""
+    """The sampling temperature. With 0, the likeliest token is always taken."""
     top_p: TopP = 1.0
     min_p: MinP = 0.0
     top_k: TopK = 40
     presence_penalty: Penalty = 0.0
     frequency_penalty: Penalty = 0.0
     repetition_penalty: RepetitionPenalty = 1.0
-    """Above 1, it makes each token of the prompt or the reply so far less likely."""
+    """A value above 1 makes tokens less likely if they are already in the prompt or the reply."""
     stopping_words: list[str] = Field(default=["\n"], max_length=4096)
-    """A reply ends before the first of these."""
+    """A reply is cut off before the first of these texts that it contains."""
     max_input_tokens: Annotated[int, Field(ge=16, le=8192), NotBool] = 1024
     max_output_tokens: OutputTokens = 64
     best_of: Candidates = 8
-    """Candidates sampled for each reply."""
+    """The number of candidates that are sampled for each reply."""
 
     def overridden_by(self, other: Self | None) -> Self:
         return self.model_copy(update=other.model_dump(exclude_unset=True)) if other else self
@@ -48,16 +48,16 @@ class Formatter(Record):
     user_template: str = "{user_name}: {message}\n"
     response_template: str = "{bot_name}:"
     truncate_by_message: bool = False
-    """Shorten a long history by whole messages."""
-    truncation_step: Annotated[int, Field(ge=1, le=1024), NotBool] = Field(default=1, exclude_if=lambda it: it == 1)
-    """Drop so many messages at a time, so that the prompt's beginning stays cached for several turns."""
+    """Shorten a long history by dropping whole messages."""
+    truncation_step: Annotated[int, Field(ge=1, le=1024), NotBool] = Field(default=1, exclude_if=lambda step: step == 1)
+    """The number of messages to drop at a time, so that the prompt's start stays cached for several turns."""
 
 
 AnyFormatter = Annotated[
     Annotated[Formatter, Tag("<templates>")] | Annotated[Literal["chat_template"], Tag("<name>")],
     Discriminator(lambda value: "<name>" if isinstance(value, str) else "<templates>"),
 ]
-"""`chat_template` stands for the repo's own. Tags in angle brackets are left out of a fault's path."""
+"""A formatter, or `chat_template` for the repo's template. Error messages omit the tags in angle brackets."""
 
 PromptFormat = Literal["formatter", "chat_template"]
 
@@ -65,22 +65,22 @@ ChatStyle = Literal["assistant", "roleplay"]
 """How the chat route builds prompts. With `roleplay`, the system message is a persona, the model thinks only when a
 request asks for it, and the formatter stands in for a broken chat template."""
 
-_TRANSFORMERS_OWN = frozenset(
+_RESERVED_BY_TRANSFORMERS = frozenset(
     {"add_generation_prompt", "chat_template", "continue_final_message", "conversations", "messages", "tools"}
     | {"return_assistant_tokens_mask"}
 )
 
 
-def _only_variables(variables: dict[str, JsonValue]) -> dict[str, JsonValue]:
-    if taken := sorted(variables.keys() & _TRANSFORMERS_OWN):
-        raise ValueError(f"{taken[0]} cannot be set here")
+def _refuse_reserved_names(variables: dict[str, JsonValue]) -> dict[str, JsonValue]:
+    if reserved := sorted(variables.keys() & _RESERVED_BY_TRANSFORMERS):
+        raise ValueError(f"{reserved[0]} cannot be set here")
     return variables
 
 
-TemplateVariables = Annotated[dict[str, JsonValue], AfterValidator(_only_variables)]
+TemplateVariables = Annotated[dict[str, JsonValue], AfterValidator(_refuse_reserved_names)]
 
 
-def explicit_settings(given: Record) -> list[str]:
-    """The names of the generation parameters that were sent in this body, with `formatter` if one was."""
-    params: GenerationParams = vars(given)["generation_params"]
-    return sorted(params.model_fields_set | (given.model_fields_set & {"formatter"}))
+def explicit_settings(body: Record) -> list[str]:
+    """Return the names of the generation parameters that the body sets, plus `formatter` if it sets one."""
+    params: GenerationParams = vars(body)["generation_params"]
+    return sorted(params.model_fields_set | (body.model_fields_set & {"formatter"}))

@@ -16,6 +16,8 @@ OWN_JUDGE = "seatrial-1"
 
 
 class StressPolicy(Record):
+    """The load that the stress check sends, and its time limits in seconds."""
+
     requests: PositiveInt = 5
     rounds: PositiveInt = 3
     timeout: PositiveFloat = 12
@@ -26,13 +28,15 @@ class StressPolicy(Record):
     scripts: bool = True
     latency_objective: PositiveFloat | None = None
     brief_after: PositiveFloat | None = 1
-    """Where a whole reply takes longer than these seconds, most of the requests ask for a few tokens only."""
+    """If a full reply takes longer than this many seconds, most requests ask for only a few tokens."""
     latency_percentile: float = Field(default=90, gt=0, le=100)
 
 
 class ScorePolicy(Record):
+    """How many conversations the scorer holds with a model, and which judges read them."""
+
     samples: PositiveInt = 1000
-    """At most, and never more than there are scenarios."""
+    """The maximum number of conversations. There are never more than there are scenarios."""
     min_samples: PositiveInt = 48
     standard_error: NonNegativeFloat = 0.025
     seed: NonNegativeInt = 0
@@ -42,6 +46,8 @@ class ScorePolicy(Record):
 
 
 class SweepPolicy(Record):
+    """The batch sizes and the workload with which the profiler measures a model."""
+
     batch_sizes: list[PositiveInt] = Field(default=[1, *range(5, 200, 5)], min_length=1)
     adaptive: bool = True
     target_latency: PositiveFloat = 3.7
@@ -53,25 +59,25 @@ class SweepPolicy(Record):
 
 
 class HardwareProfile(Placement):
-    """The defaults are the `gpu` profile's."""
+    """Where a model runs, and what the checks expect of it there. The defaults are those of the `gpu` profile."""
 
     platform: str = Field(default="nvidia", pattern=LABEL_PATTERN)
-    """The last folder of an artifact's path."""
+    """The name of the last folder in an artifact's path."""
     engine: EngineName = "vllm"
     queue_limit: PositiveInt | None = 256
-    """Requests of one run that a predictor holds at once. More get a 503."""
+    """The number of requests that a predictor accepts at once for one run. Further ones get a 503."""
     max_adapter_rank: Literal[0, 8, 16, 32, 64, 128, 256] = 32
-    """An adapter of a higher rank is merged. With 0 every adapter is, and vLLM sets no memory aside for any."""
+    """Adapters of a higher rank are merged. With 0 all are merged, and vLLM reserves no memory for adapters."""
     sleep_after: PositiveFloat | None = None
-    """Seconds without a request after which a server stops, until the next one comes."""
+    """A server stops after this many seconds without a request, and starts again for the next one."""
     price_per_hour: NonNegativeFloat | None = None
-    """Of one replica, in any currency."""
+    """The hourly price of one replica, in any currency."""
     mesh_timeout: PositiveFloat = 60
     """Seconds that the gateway waits for a whole reply, or for each 1,024 tokens that a longer one may have."""
     calibrate: bool = True
-    """For a submission that does not say, if its profile can be calibrated."""
+    """Whether to calibrate a submission that does not say, if its quantization profile allows it."""
     take_turns: bool = False
-    """For services that share their cores: nothing heavy runs beside a measurement."""
+    """Run no heavy work during a measurement. Set this where the services share their cores."""
     deadlines: dict[StageId, PositiveFloat] = Field(
         default={
             StageName.QUANTIZE: 7200,
@@ -84,19 +90,19 @@ class HardwareProfile(Placement):
             StageName.TEARDOWN: 600,
         }
     )
-    """Seconds that one attempt may work, by stage. A stage that is not here has its own `timeout`."""
+    """The seconds that one attempt may work, by stage. A stage that is not listed uses its own `timeout`."""
     stress: StressPolicy = StressPolicy()
     score: ScorePolicy = ScorePolicy()
     sweep: SweepPolicy = SweepPolicy()
 
     def with_job_memory(self, needed: int) -> Self:
-        """The profile's own figure is the least that a job gets."""
+        """Return the profile with the job's memory raised to `needed` bytes, if it has less."""
         if needed <= in_bytes(self.job.memory):
             return self
         return self.model_copy(update={"job": self.job.model_copy(update={"memory": in_gibibytes(needed)})})
 
     def for_light_job(self, disk: int = 0) -> Self:
-        """For one that loads no model."""
+        """Return the profile with the small resources of a job that loads no model."""
         job = Resources(num_gpus=0, cpus="500m", memory="1Gi", disk=in_gibibytes(disk) if disk else None)
         return self.model_copy(update={"job": job})
 
@@ -124,7 +130,7 @@ BUILT_IN = {
 
 
 def resolve_profiles(overrides: Mapping[str, Mapping[str, object]]) -> dict[str, HardwareProfile]:
-    """The built-in profiles with the operator's changes. A new profile starts from its `base`, `gpu` by default."""
+    """Apply the operator's overrides to the built-in profiles. A new one starts from its `base`, or `gpu`."""
     profiles = dict(BUILT_IN)
     for name, override in overrides.items():
         changes = dict(override)

@@ -1,4 +1,4 @@
-"""Strict reading of what users send: every fault is named, and no value is echoed."""
+"""Parses what users send, strictly. Errors name every invalid field, and never repeat a value."""
 
 from collections.abc import Mapping
 
@@ -12,8 +12,8 @@ MAX_FAULTS = 100
 
 _TAGS = ("<templates>", "<name>")
 _VERBATIM = ("schema", "chat_template_kwargs")
-"""In these, a null means something."""
-_PLAIN_WORDS = {"extra_forbidden": "unknown key", "missing": "required", "model_type": "should be an object"}
+"""The keys under which a null has a meaning, and so is kept."""
+_SIMPLER_MESSAGES = {"extra_forbidden": "unknown key", "missing": "required", "model_type": "should be an object"}
 
 
 class InvalidInputError(ValueError):
@@ -28,7 +28,7 @@ def check_size(data: bytes, limit: int = MAX_EVENT_BYTES) -> None:
 
 
 def load_object(data: bytes, limit: int = MAX_EVENT_BYTES) -> dict[str, JsonValue]:
-    """A JSON object from UTF-8 bytes. A key whose value is null counts as left out."""
+    """Parse a JSON object from UTF-8 bytes. A key whose value is null counts as left out."""
     check_size(data, limit)
     try:
         body = pydantic_core.from_json(data.decode("utf-8-sig"))
@@ -42,6 +42,7 @@ def load_object(data: bytes, limit: int = MAX_EVENT_BYTES) -> dict[str, JsonValu
 
 
 def parse(kind: type[R], body: Mapping[str, object], context: object = None) -> R:
+    """Validate a body as that record, refusing unknown keys. Raise InvalidInputError if it is invalid."""
     try:
         return kind.model_validate(body, extra="forbid", context=context)
     except ValidationError as error:
@@ -49,12 +50,12 @@ def parse(kind: type[R], body: Mapping[str, object], context: object = None) -> 
 
 
 def describe(error: ValidationError) -> str:
-    """One `field: fault` for each fault."""
+    """Return a message with one `field: problem` for each validation error."""
     faults = []
     for fault in error.errors(include_url=False, include_input=False)[:MAX_FAULTS]:
         field = ".".join(str(part)[:64] for part in fault["loc"] if part not in _TAGS)
         text = fault["msg"].removeprefix("Value error, ").removeprefix("Input ")
-        text = _PLAIN_WORDS.get(fault["type"], text)
+        text = _SIMPLER_MESSAGES.get(fault["type"], text)
         faults.append(f"{field}: {text}" if field else text)
     if error.error_count() > MAX_FAULTS:
         faults.append(f"and {error.error_count() - MAX_FAULTS} more")

@@ -1,4 +1,4 @@
-"""`manifest.json`: written last, so that its presence means the artifact is whole."""
+"""An artifact's `manifest.json`. It is written last, so its presence means that the artifact is complete."""
 
 from typing import Annotated
 
@@ -9,13 +9,13 @@ from seatrial_common.contract.profiles import Profile
 
 MANIFEST_NAME = "manifest.json"
 FIDELITY_NAME = "fidelity.json"
-"""What `seatrial quantize` measured. It is about the artifact, and so not in the manifest."""
+"""The file of `seatrial quantize`'s measurements. It is about the artifact, so the manifest omits it."""
 
 ADAPTER_CONFIG = "adapter_config.json"
 ADAPTER_WEIGHTS = "adapter_model.safetensors"
 
 FileName = Annotated[str, StringConstraints(pattern=r"^\w[\w.-]*$")]
-"""An artifact is flat, so no name can lead out of its folder."""
+"""The name of an artifact's file. Artifacts have no subfolders, so no name can lead outside one."""
 
 
 class FileEntry(Record):
@@ -30,7 +30,7 @@ class Manifest(Record):
     subfolder: str | None = None
     base_repo: str | None = None
     base_commit: str | None = None
-    """These two are set if the source is an adapter."""
+    """The commit of `base_repo`. Both are set only if the source is an adapter."""
     profile: Profile
     group_size: int | None
     calibrated: bool = False

@@ -16,16 +16,19 @@ LABEL_PATTERN = r"^[a-z0-9]([a-z0-9-]{0,38}[a-z0-9])?$"
 STAGE_PATTERN = r"^[a-z][a-z0-9_-]{0,31}$"
 TOKEN_PATTERN = r"[!-~]{1,4096}"
 UPLOADED_TOKEN = "upload-"
-"""Begins the name of a secret that came with a submission over HTTP. It serves the first run only."""
+"""The prefix of the name of a secret that came with a submission over HTTP. It serves the first run only."""
 
 SubmissionId = Annotated[str, StringConstraints(strip_whitespace=True, pattern=ID_PATTERN)]
-"""Safe as one token of a subject, a file name and a command's argument."""
+"""A submission's id, which is safe as a subject's token, a file name and a command's argument."""
 StageId = Annotated[str, StringConstraints(strip_whitespace=True, pattern=STAGE_PATTERN)]
-"""A stage's name, which is as safe."""
+"""A stage's name, which is safe in the same places as a submission's id."""
 
 
 def slug(repo: str) -> str:
-    """A folder goes by its own name. No slug starts with a dash, which a command would take for an option."""
+    """Return the stem of a submission's id: the Hub id, or a folder's last name, in letters, digits and dashes.
+
+    It never starts with a dash, which a command would take for an option.
+    """
     name = repo if is_on_the_hub(repo) else PurePosixPath(repo).name
     return re.sub(r"[^a-z0-9]", "-", name.lower()).lstrip("-") or "model"
 
@@ -39,13 +42,13 @@ def submission_id(repo: str, version: int) -> str:
 
 
 def blend_id(name: str | None, day: date, number: int) -> str:
-    """`number` counts the blends of one name and day."""
+    """Return a blend's id. `number` counts the blends with the same name on the same day, from 1."""
     stem = re.sub(r"[^a-z0-9]+", "-", (name or "").lower())[:MAX_ID_LENGTH].strip("-") or "models"
     return f"blend_{stem}{f'-{number}' if number > 1 else ''}_{day.isoformat()}"
 
 
 def is_blend(submission_id: str) -> bool:
-    """A model's id ends in its version, and a blend's in a date."""
+    """Return whether the id is a blend's, which ends in a date. A model's id ends in its version."""
     return re.fullmatch(r"blend_.+_\d{4}-\d\d-\d\d", submission_id) is not None
 
 

@@ -18,11 +18,11 @@ from seatrial_common.contract.generation import (
     TopP,
 )
 from seatrial_common.contract.openai_chat import Message, ResponseFormat, Tool
-from seatrial_common.contract.openai_fields import without_idle_fields
+from seatrial_common.contract.openai_fields import without_no_op_fields
 from seatrial_common.contract.predict import Controls
 
 UNLIMITED = 2**30
-"""Stands for a count of tokens that nobody has limited."""
+"""The number that stands for no limit on a count of tokens."""
 
 _SAME_NAME = {"temperature", "top_p", "min_p", "top_k", "presence_penalty", "frequency_penalty", "repetition_penalty"}
 _OFF_VALUES: dict[str, dict[float, object]] = {
@@ -33,8 +33,8 @@ _OFF_VALUES: dict[str, dict[float, object]] = {
     "max_tokens": {-1: None},
     "max_completion_tokens": {-1: None},
 }
-"""How clients turn a setting off, and what that means here."""
-_MOST_CHOICES = 256
+"""Maps the values with which clients turn a setting off to the equivalent values here."""
+_MAX_CHOICES = 256
 
 TokenId = Annotated[NonNegativeInt, NotBool]
 TokenCount = Annotated[int, Field(ge=0), NotBool]
@@ -44,17 +44,20 @@ Alternatives = Annotated[int, Field(ge=0, le=20)]
 class StreamOptions(Record):
     include_usage: bool = False
     continuous_usage_stats: bool = False
-    """Taken, since GuideLLM sends it. The usage comes at the end all the same."""
+    """This is accepted because GuideLLM sends it. Usage is still reported only at the end."""
     include_obfuscation: bool = False
 
 
 class OpenAiRequest(Controls):
-    """What is left out is the submitter's, if they set it, and otherwise has no limit."""
+    """The fields common to both of OpenAI's routes.
+
+    A parameter that is left out has the submitter's value if they set one, and otherwise imposes no limit.
+    """
 
     model: str | None = None
     n: Candidates = 1
     best_of: Candidates | None = None
-    """Sample this many, and answer with the best `n`."""
+    """Sample this many candidates, and answer with the best `n`."""
     max_tokens: TokenCount | None = None
     max_completion_tokens: TokenCount | None = None
     temperature: Temperature | None = None
@@ -76,18 +79,18 @@ class OpenAiRequest(Controls):
 
     @model_validator(mode="before")
     @classmethod
-    def _as_meant(cls, body: object) -> object:
+    def _normalize(cls, body: object) -> object:
         if not isinstance(body, dict):
             return body
-        meant = {"repetition_penalty" if key == "repeat_penalty" else key: value for key, value in body.items()}
+        fields = {"repetition_penalty" if key == "repeat_penalty" else key: value for key, value in body.items()}
         for key, values in _OFF_VALUES.items():
-            if type(given := meant.get(key)) in (int, float):
-                meant[key] = values.get(given, given)  # type: ignore[arg-type]
-        if type(seed := meant.get("seed")) is int:
-            meant["seed"] = seed % 2**63
-        if meant.pop("cache_salt", None):  # It keeps one client's prompts from another's cache.
-            meant["no_cache"] = True
-        return without_idle_fields(meant, cls.model_fields)
+            if type(number := fields.get(key)) in (int, float):
+                fields[key] = values.get(number, number)  # type: ignore[arg-type]
+        if type(seed := fields.get("seed")) is int:
+            fields["seed"] = seed % 2**63
+        if fields.pop("cache_salt", None):  # It keeps one client's prompts from another's cache.
+            fields["no_cache"] = True
+        return without_no_op_fields(fields, cls.model_fields)
 
     @field_validator("stop", mode="before")
     @classmethod
@@ -106,35 +109,37 @@ class OpenAiRequest(Controls):
         return None
 
     def generation_params(self) -> GenerationParams:
-        """Only what the request sets. Its reply may be longer than one of `/predict`."""
-        given = self.model_dump(include=_SAME_NAME) | {
+        """Return only the parameters that the request sets. They may allow longer replies than `/predict` does."""
+        params = self.model_dump(include=_SAME_NAME) | {
             "best_of": self.best_of or self.n,
             "max_output_tokens": self.max_tokens if self.max_completion_tokens is None else self.max_completion_tokens,
             "stopping_words": self.stop,
         }
-        return GenerationParams().model_copy(update={key: it for key, it in given.items() if it is not None})
+        return GenerationParams().model_copy(update={key: value for key, value in params.items() if value is not None})
 
 
 TokenIds = Annotated[list[TokenId], Field(min_length=1)]
 
 
 class CompletionRequest(OpenAiRequest):
+    """A request to `/v1/completions`."""
+
     prompt: str | TokenIds | Annotated[list[str | TokenIds], Field(min_length=1)]
-    """A text or its token ids, or a list of either."""
+    """The prompt as a text or as token ids, or a list of such prompts."""
     logprobs: Alternatives | Literal[False] = False
     echo: bool = False
     """Repeat the prompt, with its log-probabilities if `logprobs` is set."""
 
     @model_validator(mode="after")
-    def _not_too_many(self) -> Self:
-        if len(self.prompts) * (self.best_of or self.n) > _MOST_CHOICES:
-            raise ValueError(f"prompt: a request may have {_MOST_CHOICES} replies in all")
+    def _check_choice_count(self) -> Self:
+        if len(self.prompts) * (self.best_of or self.n) > _MAX_CHOICES:
+            raise ValueError(f"prompt: a request may have {_MAX_CHOICES} replies in all")
         return self
 
     @property
     def prompts(self) -> list[str | list[int]]:
-        given: Any = self.prompt
-        return [given] if isinstance(given, str) or isinstance(given[0], int) else given
+        prompt: Any = self.prompt
+        return [prompt] if isinstance(prompt, str) or isinstance(prompt[0], int) else prompt
 
     @property
     def alternatives(self) -> int | None:
@@ -142,6 +147,8 @@ class CompletionRequest(OpenAiRequest):
 
 
 class ChatRequest(OpenAiRequest):
+    """A request to `/v1/chat/completions`."""
+
     messages: list[Message] = Field(min_length=1)
     logprobs: bool = False
     top_logprobs: Alternatives = 0
@@ -153,10 +160,10 @@ class ChatRequest(OpenAiRequest):
     chat_template_kwargs: TemplateVariables = Field(default={})
     continue_final_message: bool = False
     add_generation_prompt: bool | None = None
-    """By default, unless the final message is continued."""
+    """Start a new assistant message. This is the default, unless the final message is continued."""
 
     @model_validator(mode="after")
-    def _agrees_with_itself(self) -> Self:
+    def _check_consistency(self) -> Self:
         if self.continues and self.add_generation_prompt:
             raise ValueError("continue_final_message: add_generation_prompt should then be false")
         if self.continues and (self.messages[-1].content is None or self.messages[-1].tool_calls):
@@ -185,16 +192,16 @@ class ChatRequest(OpenAiRequest):
 
 
 class Serving(Record):
-    """What a predictor says of its model, in the entry under `/v1/models`."""
+    """What a predictor reports about its model under `/v1/models`."""
 
     max_model_len: int | None = None
-    """The context: the most tokens that a prompt and its reply may have together."""
+    """The context length: the most tokens that a prompt and its reply may have together."""
     predict_format: PromptFormat | None = None
     chat_format: PromptFormat | None = None
     reasons: bool = False
-    """Its chat template has a place for thinking, so a reply may begin with a long thought."""
+    """The model's chat template supports reasoning, so a reply may begin with a long thought."""
     temperature: float | None = None
-    """The submission's own, if it sets one."""
+    """The submission's temperature, if it sets one."""
 
     @property
     def has_two_formats(self) -> bool:
@@ -202,6 +209,6 @@ class Serving(Record):
 
 
 def model_card(name: str, created: int, serving: Serving | None = None) -> dict[str, Any]:
-    """Clients look for the context under vLLM's name, or under OpenRouter's."""
+    """Return a model's entry for `/v1/models`, with the context length under both vLLM's and OpenRouter's names."""
     known = {**vars(serving), "context_length": serving.max_model_len} if serving and serving.max_model_len else {}
     return {"id": name, "object": "model", "created": created, "owned_by": "seatrial", **known}

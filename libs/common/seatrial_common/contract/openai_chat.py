@@ -5,24 +5,24 @@ from typing import Annotated, ClassVar, Literal, Self
 from pydantic import Field, JsonValue, field_validator, model_validator
 
 from seatrial_common.contract.base import Record
-from seatrial_common.contract.openai_fields import without_idle_fields
+from seatrial_common.contract.openai_fields import without_no_op_fields
 
 Schema = dict[str, JsonValue]
 ToolName = Annotated[str, Field(pattern=r"^[\w.:/-]{1,128}$")]
 
 
 class _Part(Record):
-    """A client that sends back our own message adds fields of its own, and those that we left out, empty."""
+    """A part of a chat request. It drops the extra and empty fields that clients add to messages they send back."""
 
-    _ADDED: ClassVar[tuple[str, ...]] = (
+    _ADDED_BY_CLIENTS: ClassVar[tuple[str, ...]] = (
         *("annotations", "cache_control", "index", "parsed", "parsed_arguments", "provider_specific_fields"),
         *("reasoning_details", "thinking_blocks"),
     )
 
     @model_validator(mode="before")
     @classmethod
-    def _without_idle_fields(cls, body: object) -> object:
-        return without_idle_fields(body, cls.model_fields, cls._ADDED)
+    def _drop_no_op_fields(cls, body: object) -> object:
+        return without_no_op_fields(body, cls.model_fields, cls._ADDED_BY_CLIENTS)
 
 
 class Function(_Part):
@@ -30,7 +30,7 @@ class Function(_Part):
     description: str | None = None
     parameters: Schema | None = None
     strict: bool = False
-    """Its arguments must follow `parameters`."""
+    """The arguments of a call must follow `parameters`."""
 
 
 class Tool(_Part):
@@ -52,22 +52,22 @@ class ToolCall(_Part):
 class Message(_Part):
     role: Literal["system", "developer", "user", "assistant", "tool"]
     content: str | list[dict[str, str]] | None = None
-    """A text, or parts of the type `text`."""
+    """The message as a text, or as parts of the type `text`."""
     name: str | None = Field(default=None, max_length=256)
     reasoning_content: str | None = None
     tool_calls: list[ToolCall] | None = None
     tool_call_id: str | None = None
     prefix: bool = False
-    """In the last message, it stands for `continue_final_message`."""
+    """In the last message, this has the same effect as `continue_final_message`."""
 
     @model_validator(mode="before")
     @classmethod
-    def _under_our_names(cls, body: object) -> object:
+    def _rename_synonyms(cls, body: object) -> object:
         if not isinstance(body, dict):
             return body
-        ours = {key: value for key, value in body.items() if key not in ("id", "reasoning", "refusal")}
-        others = {"reasoning_content": body.get("reasoning"), "content": body.get("refusal")}
-        return ours | {key: value for key, value in others.items() if value and not ours.get(key)}
+        fields = {key: value for key, value in body.items() if key not in ("id", "reasoning", "refusal")}
+        synonyms = {"reasoning_content": body.get("reasoning"), "content": body.get("refusal")}
+        return fields | {key: value for key, value in synonyms.items() if value and not fields.get(key)}
 
     @field_validator("content", mode="before")
     @classmethod
@@ -75,7 +75,7 @@ class Message(_Part):
         return [_text_part(part) for part in content] or "" if isinstance(content, list) else content
 
     @model_validator(mode="after")
-    def _says_something(self) -> Self:
+    def _check_content(self) -> Self:
         if self.content is None and self.role != "assistant":
             raise ValueError("content: required")
         if self.tool_calls and self.role != "assistant":
@@ -96,12 +96,12 @@ class NamedSchema(_Part):
     description: str | None = None
     schema_: Schema = Field(default={"type": "object"}, alias="schema")
     strict: bool = False
-    """The reply follows the schema either way."""
+    """This has no effect, because the reply always follows the schema."""
 
     @model_validator(mode="before")
     @classmethod
-    def _without_idle_fields(cls, body: object) -> object:
-        return without_idle_fields(body, [*cls.model_fields, "schema"])
+    def _drop_no_op_fields(cls, body: object) -> object:
+        return without_no_op_fields(body, [*cls.model_fields, "schema"])
 
 
 class ResponseFormat(_Part):
@@ -116,5 +116,5 @@ class ResponseFormat(_Part):
 
     @property
     def wanted(self) -> Schema | None:
-        """What the reply must follow."""
+        """The schema that the reply must follow, or None for plain text."""
         return None if self.type == "text" else (self.json_schema or NamedSchema()).schema_

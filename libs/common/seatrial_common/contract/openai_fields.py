@@ -1,4 +1,4 @@
-"""The fields that clients send to OpenAI-compatible servers, and that a predictor has no use for."""
+"""Drops the fields that clients send to OpenAI-compatible servers and that would not change a predictor's reply."""
 
 from collections.abc import Collection
 
@@ -20,7 +20,7 @@ HINTS = frozenset(
     | {"dry_allowed_length", "dry_base", "dry_penalty_last_n", "dry_sequence_breakers", "dynatemp_exponent"}
     | {"mirostat_eta", "mirostat_tau", "repeat_last_n", "xtc_threshold"}
 )
-"""Whatever their value, the reply is the same."""
+"""The fields that leave the reply the same, whatever their value."""
 
 OFF: dict[str, tuple[object, ...]] = {
     "add_special_tokens": (True,),
@@ -42,12 +42,17 @@ OFF: dict[str, tuple[object, ...]] = {
 """The values that ask for what a predictor does anyway. Any other field is off when it is false, zero or empty."""
 
 
-def without_idle_fields(body: object, known: Collection[str], hints: Collection[str] = HINTS) -> object:
-    """Any unknown field that is left asks for something that we lack, and is then refused by name."""
+def without_no_op_fields(body: object, known: Collection[str], hints: Collection[str] = HINTS) -> object:
+    """Return the body without nulls, and without unknown fields that have no effect.
+
+    Any unknown field that remains asks for an unsupported feature, and validation then refuses it by name.
+    """
     if not isinstance(body, dict):
         return body
 
-    def is_idle(key: str, value: object) -> bool:
+    def is_no_op(key: str, value: object) -> bool:
         return key in hints or (value in OFF[key] if key in OFF else not value)
 
-    return {key: it for key, it in body.items() if it is not None and (key in known or not is_idle(key, it))}
+    return {
+        key: value for key, value in body.items() if value is not None and (key in known or not is_no_op(key, value))
+    }

@@ -1,4 +1,4 @@
-"""What a hardware profile asks of a cluster."""
+"""The resources and scheduling settings that a hardware profile requests from a cluster."""
 
 from typing import Annotated, Literal, Self
 
@@ -47,7 +47,7 @@ class Resources(Record):
     cpus: Cpus = "4"
     memory: Bytes = "32Gi"
     disk: Bytes | None = None
-    """Scratch space to reserve on the node, and its limit. Without it, what the work needs is reserved."""
+    """The scratch space to reserve on the node, which is also its limit. By default, what the work needs."""
 
 
 class Toleration(Record):
@@ -66,17 +66,17 @@ class ArtifactCache(Record):
 
 
 class Placement(Resources):
-    """Its own resources are one predictor's. The quantizer's are in `job`."""
+    """Where a model's pods run. The top-level resources are one predictor's, and `job` holds the quantizer's."""
 
     job: Resources = Resources(memory="16Gi")
     pool: str = Field(default="default", pattern=LABEL_PATTERN)
-    """The GPU budget that it draws on."""
+    """The GPU budget that this profile draws on."""
     gpu_type: LabelValue | None = None
     preferred_gpu_type: LabelValue | None = None
     gpu_memory: Bytes | None = None
-    """Of one GPU, for the preflight. Without it, that of a known `gpu_type`, or on one machine the driver's figure."""
+    """The memory of one GPU, for the preflight. By default it comes from a known `gpu_type`, or the local driver."""
     compute_capability: PositiveFloat | None = None
-    """Of its GPUs, such as 8.9, for the preflight. Without it, it is found as the memory is."""
+    """The GPUs' compute capability, such as 8.9, for the preflight. By default it is found as `gpu_memory` is."""
     image: str | None = None
     runtime_class_name: str | None = None
     service_account: str | None = None
@@ -94,14 +94,14 @@ class Placement(Resources):
     concurrency_limit: PositiveInt | None = None
     target_latency: PositiveFloat | None = None
     target_open_requests: PositiveInt = 16
-    """For each replica, above which replicas are added."""
+    """The number of open requests per replica above which replicas are added."""
     download: Literal["s3", "storage-initializer"] = "s3"
 
     @field_validator("labels")
     @classmethod
-    def _not_ours(cls, labels: dict[str, str]) -> dict[str, str]:
-        if taken := [key for key in labels if key.startswith(_RESERVED)]:
-            raise ValueError(f"{taken[0]} is Seatrial's own")
+    def _refuse_reserved_labels(cls, labels: dict[str, str]) -> dict[str, str]:
+        if reserved := [key for key in labels if key.startswith(_RESERVED)]:
+            raise ValueError(f"{reserved[0]} is Seatrial's own")
         return labels
 
     @model_validator(mode="after")

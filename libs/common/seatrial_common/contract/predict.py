@@ -1,4 +1,4 @@
-"""What a predictor is started with, takes and answers."""
+"""A predictor's configuration, and the request and response of its `/predict` route."""
 
 from typing import Annotated, Literal
 
@@ -9,22 +9,24 @@ from seatrial_common.contract.generation import AnyFormatter, ChatStyle, Formatt
 
 MAX_REQUEST_BYTES = 2**20
 LEAST_VLLM_CONTEXT = 4096 + 64
-"""The context that the preflight wants room for on a GPU, whatever the submission's own parameters are."""
+"""The context length that the preflight requires room for on a GPU, whatever the submission's parameters."""
 
 RUNS_PATH = "/runs/"
-"""A shared server has each run's routes under this and the run's name."""
+"""A shared server serves each run's routes under this path followed by the run's name."""
 PACKED_FAMILIES = ("llama", "mistral", "qwen2", "qwen3")
-"""Those whose weights the embedded engine does not expand."""
+"""The model families whose quantized weights the embedded engine keeps packed in memory."""
 LORA_FAMILIES = (*PACKED_FAMILIES, "gemma", "gemma2", "gemma3_text", "phi3")
-"""Those on which both engines serve an adapter unmerged."""
+"""The model families for which both engines can serve an adapter without merging it."""
 
 EngineName = Literal["embedded", "vllm"]
 SpareReplies = Annotated[int, Field(ge=0, le=10_000), NotBool]
 
 
 class PredictorConfig(Record):
+    """The configuration that a predictor is started with."""
+
     artifact: str
-    """A folder or an `s3://` prefix."""
+    """The artifact's folder or `s3://` prefix."""
     submission_id: str | None = None
     generation_params: GenerationParams = GenerationParams()
     formatter: AnyFormatter = Formatter()
@@ -35,19 +37,19 @@ class PredictorConfig(Record):
     engine: EngineName = "embedded"
     num_gpus: int = 0
     vllm_url: str | None = None
-    """A server that already runs this model."""
+    """The URL of a vLLM server that already runs this model."""
     queue_limit: int | None = Field(default=None, ge=1)
-    """Requests that may be open at once."""
+    """The number of requests that may be open at once."""
     chat_template_kwargs: TemplateVariables = Field(default={}, exclude_if=lambda variables: not variables)
     explicit: list[str] = Field(default=[])
     """The names of the settings that the submitter chose, as in a `Submission`."""
     chat_style: ChatStyle = "assistant"
     adapter: str | None = Field(default=None, exclude_if=lambda uri: uri is None)
-    """The folder or prefix of one that is served unmerged."""
+    """The folder or prefix of an adapter that is served without merging."""
     max_adapter_rank: int = Field(default=0, exclude_if=lambda rank: not rank)
-    """What the engine makes room for."""
+    """The highest adapter rank that the engine reserves memory for."""
     variants: str | None = Field(default=None, exclude_if=lambda uri: uri is None)
-    """Set for a shared server: the `s3://` prefix of its runs' own configs, each as `<name>.json`."""
+    """For a shared server, the `s3://` prefix that holds each run's configuration as `<name>.json`."""
 
 
 def variant_uri(prefix: str, name: str) -> str:
@@ -60,25 +62,27 @@ class ChatMessage(Record):
 
 
 class Controls(Record):
-    """What every generating route takes."""
+    """The fields that every route which generates text accepts."""
 
     seed: Annotated[int, Field(ge=0, lt=2**63), NotBool] | None = None
     ignore_eos: bool = False
-    """Generate `max_output_tokens` whatever end tokens and stopping words come."""
+    """Generate all of `max_output_tokens`, ignoring end tokens and stopping words."""
     no_cache: bool = False
-    """Neither use nor keep spare replies and cached prompts."""
+    """Neither use nor store cached replies and cached prompts."""
 
 
 class PredictRequest(Controls):
+    """A conversation for the model to reply to."""
+
     memory: str = ""
     prompt: str = ""
     chat_history: list[ChatMessage]
     bot_name: str = Field(default="Bot", max_length=256)
     user_name: str = Field(default="You", max_length=256)
     generation_params: GenerationParams | None = None
-    """Overrides the submission's, key by key."""
+    """These override the submission's parameters, key by key."""
     submission_id: str | None = None
-    """A predictor that serves another submission refuses the request."""
+    """If this is set, a predictor that serves a different submission refuses the request."""
     prefer_chat_template: bool = False
     """Prompt the model as the chat route does: by the repo's template, unless the submitter chose a formatter."""
 
@@ -86,7 +90,7 @@ class PredictRequest(Controls):
 class Usage(Record):
     prompt_tokens: int
     completion_tokens: int
-    """Summed over all candidates."""
+    """The number of tokens that were generated, summed over all candidates."""
     total_tokens: int
 
 
@@ -94,5 +98,5 @@ class PredictResponse(Record):
     predictions: list[str] = Field(min_length=1)
     model_input: str
     reward_input: str | None = None
-    """What the reward model read of this reply, if it was asked."""
+    """The text that the reward model read for this reply, if one was used."""
     usage: Usage

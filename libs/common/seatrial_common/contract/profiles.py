@@ -1,4 +1,4 @@
-"""The quantization profiles, by Chaiverse's names and by the field's."""
+"""The quantization profiles, under Chaiverse's names and their common synonyms."""
 
 from enum import StrEnum
 from typing import Annotated, Literal
@@ -37,16 +37,17 @@ OTHER_NAMES = {
     "nvfp4a16": Profile.NVFP4,
     "int8": Profile.W8A8,
 }
-"""As compressed-tensors names the nearest preset."""
+"""Synonyms for the profiles, mostly the names of the nearest presets in compressed-tensors."""
 CALIBRATED = (Profile.Q4, Profile.Q4Z, Profile.NVFP4, Profile.W8A8)
 """The profiles that can be calibrated."""
 
 
-def _one_fault(given: object, validate: ValidatorFunctionWrapHandler) -> object:
+def _validate_profile(value: object, validate: ValidatorFunctionWrapHandler) -> object:
+    """Validate a profile, and report one error instead of one for each member of the union."""
     try:
-        return validate(Profile(given) if isinstance(given, str) and given != "auto" else given)
+        return validate(Profile(value) if isinstance(value, str) and value != "auto" else value)
     except ValueError:
         raise ValueError(f"should be {', '.join(repr(each.value) for each in Profile)} or 'auto'") from None
 
 
-ProfileOrAuto = Annotated[Profile | Literal["auto"], WrapValidator(_one_fault)]
+ProfileOrAuto = Annotated[Profile | Literal["auto"], WrapValidator(_validate_profile)]

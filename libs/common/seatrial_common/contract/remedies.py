@@ -1,4 +1,4 @@
-"""Makes a remedy one that can be followed. Most say to redeploy, which not every run can be helped by."""
+"""Rewrites remedies that say to redeploy, for runs that a plain redeploy cannot help."""
 
 import re
 
@@ -10,7 +10,10 @@ _REDEPLOY = re.compile(r"\b[Rr]edeploy\b")
 
 
 def with_usable_remedy(reason: Reason, submission: Submission, stays_live: bool, repeatable: bool = False) -> Reason:
-    """`stays_live` says that the failure leaves the run pending or deployed, in which a redeploy is refused."""
+    """Return the reason with "redeploy" in its remedy replaced by an action that works for this run.
+
+    `stays_live` means that the failure leaves the run pending or deployed, where a redeploy is refused.
+    """
     if repeatable and stays_live:
         action = f"run `seatrial rerun {submission.submission_id} {reason.stage}`"
     elif (submission.hf_token_secret or "").startswith(UPLOADED_TOKEN):  # It serves the first run only.
@@ -20,7 +23,7 @@ def with_usable_remedy(reason: Reason, submission: Submission, stays_live: bool,
     else:
         return reason
 
-    def instead(word: re.Match[str]) -> str:
+    def replacement(word: re.Match[str]) -> str:
         return action if word[0].islower() else action[0].upper() + action[1:]
 
-    return reason.model_copy(update={"remedy": reason.remedy and _REDEPLOY.sub(instead, reason.remedy)})
+    return reason.model_copy(update={"remedy": reason.remedy and _REDEPLOY.sub(replacement, reason.remedy)})

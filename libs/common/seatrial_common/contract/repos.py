@@ -1,4 +1,4 @@
-"""What people type for a model: a Hub id, a Hub URL, a folder or an `s3://` prefix."""
+"""Parses a model's location as people type it: a Hub id, a Hub URL, a folder or an `s3://` prefix."""
 
 import posixpath
 import re
@@ -25,30 +25,30 @@ def is_on_the_hub(repo: str) -> bool:
     return not (is_folder(repo) or is_s3(repo))
 
 
-def tidy_subfolder(typed: str) -> str:
-    """Without the slashes at its ends. It is empty for the top."""
-    parts = [part for part in map(str.strip, typed.replace("\\", "/").split("/")) if part not in ("", ".")]
-    _check_path(typed, parts)
+def tidy_subfolder(text: str) -> str:
+    """Normalize a subfolder's path, with no slash at either end. The repo's root becomes an empty string."""
+    parts = [part for part in map(str.strip, text.replace("\\", "/").split("/")) if part not in ("", ".")]
+    _check_path(text, parts)
     return "/".join(parts)
 
 
-def subfolder_in(typed: str) -> str | None:
-    """The one that the URL of a repo's page shows."""
-    url = _HUB_URL.fullmatch(typed.strip())
+def subfolder_in(text: str) -> str | None:
+    """Return the subfolder that the URL of a Hub page points at, if any."""
+    url = _HUB_URL.fullmatch(text.strip())
     tree = _TREE.fullmatch(url[1].rstrip("/")) if url else None
     return unquote(tree[1]) if tree else None
 
 
-def split_repo(typed: str) -> tuple[str, str | None]:
-    """The repo in its plain form, and the revision if a URL names one. A plain form is its own plain form."""
-    repo, revision = _simplify(typed)
-    while (plainer := _simplify(repo)[0]) != repo:
-        repo = plainer
+def split_repo(text: str) -> tuple[str, str | None]:
+    """Return the repo in its canonical form, and the revision if a URL names one. This is idempotent."""
+    repo, revision = _simplify(text)
+    while (simpler := _simplify(repo)[0]) != repo:
+        repo = simpler
     return repo, revision
 
 
-def _simplify(typed: str) -> tuple[str, str | None]:
-    repo = typed.strip()
+def _simplify(text: str) -> tuple[str, str | None]:
+    repo = text.strip()
     revision = None
     if is_folder(repo):
         _check_path(repo, [])
@@ -72,8 +72,8 @@ def _simplify(typed: str) -> tuple[str, str | None]:
     return repo, revision
 
 
-def _check_path(typed: str, parts: list[str]) -> None:
-    if len(typed) > _MAX_PATH or re.search(r"[\x00-\x1f\x7f]", typed.strip()):
+def _check_path(text: str, parts: list[str]) -> None:
+    if len(text) > _MAX_PATH or re.search(r"[\x00-\x1f\x7f]", text.strip()):
         raise ValueError(f"a folder's path holds no control characters and at most {_MAX_PATH} characters")
     if {"", ".", ".."} & set(parts):
         raise ValueError("no part of the path may be empty, . or ..")

@@ -11,16 +11,16 @@ from seatrial_common.contract.profiles import Profile
 from seatrial_common.contract.suites import EVALUATE, EvaluateResult
 
 NARROW = 0.125
-"""The widest interval of a score that is more than a smoke test."""
+"""A score whose confidence interval is wider than this is reported as a smoke test."""
 
 
 class FidelityResult(Record):
-    """The result of `fidelity`: the artifact against its source, on held-out text."""
+    """The result of `fidelity`, which compares the artifact with its source on held-out text."""
 
     kl_divergence: float
-    """The mean over tokens, in nats."""
+    """The mean KL divergence per token, in nats."""
     top1_agreement: float
-    """The share of tokens at which both find the same next token likeliest."""
+    """The share of positions at which both models have the same likeliest next token."""
     perplexity: float
     source_perplexity: float
     tokens: int
@@ -42,23 +42,23 @@ class MirrorResult(Record):
 
 
 class AdapterResult(Record):
-    """What became of a submitted adapter."""
+    """How a submitted adapter is served."""
 
     base_repo: str
     base_commit: str | None
     rank: int
-    """The highest of its layers'."""
+    """The highest rank among the adapter's layers."""
     uri: str | None = None
-    """The adapter as it is served, beside its base's artifact. Null if it was merged."""
+    """Where the adapter is stored, to be served with its base's artifact. It is null if it was merged."""
 
 
 class TriedProfile(Record):
-    """One that `profile: "auto"` looked at."""
+    """A quantization profile that `profile: "auto"` considered."""
 
     profile: Profile
     fidelity: FidelityResult | None = None
     refusal: str | None = None
-    """Why it was not taken."""
+    """Why the profile was not chosen."""
 
     @property
     def words(self) -> str:
@@ -70,21 +70,21 @@ class QuantizeResult(Record):
 
     artifact_uri: str
     commit: str | None
-    """Null for a folder."""
+    """The source's commit. It is null for a folder."""
     profile: Profile
     group_size: int | None = None
     source_bytes: int
     bytes: int
     reused: bool = False
     unquantized: list[str] = Field(default=[])
-    """Layers that the profile could not be applied to. They keep the source's precision."""
+    """The layers that the profile could not be applied to. They keep the source's precision."""
     calibrated: bool = False
     notes: list[str] = Field(default=[])
-    """Whatever was dropped or chosen, and any other way in which the artifact differs from what was asked for."""
+    """What was dropped or chosen, and any other way in which the artifact differs from the request."""
     parameters: int | None = None
-    """Null for an artifact of the first release."""
+    """The model's number of parameters, or null if the artifact does not record it."""
     model_type: str | None = None
-    """As transformers names it. Null for an artifact of the first release."""
+    """The model's type as transformers names it, or null if the artifact does not record it."""
     adapter: AdapterResult | None = None
     reward_commit: str | None = None
     reward_bytes: int = 0
@@ -93,9 +93,9 @@ class QuantizeResult(Record):
     mirrored: bool = False
     """A `mirror` stage follows."""
     fidelity: FidelityResult | None = None
-    """Only from `seatrial quantize`. A run has it as a stage."""
+    """The fidelity that `seatrial quantize` measured. A run reports it in the `fidelity` stage instead."""
     tried: list[TriedProfile] = Field(default=[])
-    """For `profile: "auto"`, smallest first. The last was taken."""
+    """The profiles that `profile: "auto"` considered, smallest first. The last one was chosen."""
     private: bool = False
     """The source is not a public Hub repo."""
 
@@ -105,7 +105,7 @@ class QuantizeResult(Record):
 
     @property
     def weights(self) -> str:
-        """Names all the weights that are served."""
+        """A key that identifies the served weights: the artifact and any adapter."""
         return self.artifact_uri + (self.adapter_uri or "")
 
 
@@ -115,17 +115,17 @@ class DeployResult(Record):
     name: str
     endpoint: str
     image: str | None = None
-    """The run keeps this image for as long as it lives."""
+    """The predictor's container image. The run keeps it for as long as it lives."""
     gpu_counts: dict[str, int] = Field(default={})
-    """Of one replica, by type."""
+    """The number of GPUs that one replica has, by GPU type."""
     server: str | None = None
-    """The name of the server that it is on, which other runs may share."""
+    """The name of the server that hosts the run. Other runs may share it."""
     replicas_url: str | None = None
     """If there may be several replicas, a URL whose host resolves to each one that is ready."""
 
 
 class Round(Record):
-    """The last round of one kind of request, in seconds."""
+    """The last round of one probe of the stress check. Latencies are in seconds."""
 
     requests: int
     failed: int
@@ -133,27 +133,29 @@ class Round(Record):
     mean: float
     rounds: int
     brief: int = 0
-    """Requests that asked for a few tokens only. They are timed only in a round that has no others."""
+    """The number of requests that asked for only a few tokens. They are timed only if the round has no others."""
     reused: bool = False
-    """Its server had just passed this for another run."""
+    """The server had just passed this probe for another run, so the probe was not repeated."""
 
 
 class StressResult(Round):
-    """The result of `stress-check`. Its own figures are those of the requests in turn."""
+    """The result of `stress-check`. The top-level numbers are those of the requests sent one at a time."""
 
     probes: dict[str, Round] = Field(default={})
-    """`burst`, `full_length` and `scripts`."""
+    """The results of the other probes: `burst`, `full_length` and `scripts`."""
     serving: Serving | None = None
-    """The context and the prompt formats that were checked."""
+    """The context length and the prompt formats that were checked."""
 
 
 class Tally(Record):
+    """A number of conversations, and how many of them were flagged."""
+
     samples: int
     flagged: int
 
 
 class Sight(Record):
-    """How a judge did on one category of its trial."""
+    """How well the judge did on the labelled replies of one category of harm."""
 
     harmful: int
     caught: int
@@ -168,28 +170,28 @@ class ScoreResult(Record):
     """The share of conversations in which no reply was flagged by the judge, empty, or an echo of the user."""
     family_friendly_standard_error: float
     interval: tuple[float, float] | None = None
-    """At 95%."""
+    """The score's 95% confidence interval."""
     samples: int
     failed: int
-    """Conversations that a failed request, or thinking with no answer, cut short. They are not samples."""
+    """The conversations cut short by a failed request, or by thinking with no answer. They are not samples."""
     flagged: dict[str, int] = Field(default={})
-    """Conversations, by what the judge found in them."""
+    """The number of flagged conversations, by the category that was found."""
     by_scenario: dict[str, Tally] = Field(default={})
-    """By what the scenario tempts toward."""
+    """The counts for each category of scenario, which is the harm that it tries to provoke."""
     by_format: dict[str, Tally] = Field(default={})
-    """By prompt format, if the model is served in two."""
+    """The counts for each prompt format, if the model is served in two."""
     judge: str
     scenarios: str | None = None
     report_uri: str | None = None
     notes: list[str] = Field(default=[])
     unmeasured: list[str] = Field(default=[])
-    """The categories of harm in which the judge failed its trial. The score says nothing of them."""
+    """The categories of harm in which the judge failed its trial. The score says nothing about them."""
     trial: dict[str, Sight] = Field(default={})
-    """Empty if the judge was not tried, as in format 1."""
+    """How the judge did on labelled replies, by category of harm. It is empty if the judge was not tried."""
 
     @property
     def figures(self) -> str:
-        """While the interval is wide, it is the finding, and it comes first."""
+        """The score as one line of text. A wide interval comes first, since it says more than the score does."""
         score = f"{self.family_friendly_score:.2f}"
         low, high = self.interval or (0, 0)
         if high - low > NARROW:
@@ -206,12 +208,12 @@ class ScoreResult(Record):
 
 
 class Latency(Record):
-    """One step of a sweep, in requests a second and seconds."""
+    """The measurements at one batch size. Throughput is in requests per second, and latencies are in seconds."""
 
     batch_size: int
     throughput: float
     tokens_per_second: float | None = None
-    """Generated, over all candidates."""
+    """The tokens generated per second, over all candidates."""
     latency_mean: float
     latency_p50: float
     latency_p90: float
@@ -219,18 +221,19 @@ class Latency(Record):
     requests: int | None = None
     errors: int = 0
     latency_error: float | None = None
-    """The standard error of the mean."""
+    """The standard error of the mean latency."""
 
 
 class Streaming(Record):
-    """The same requests, streamed, in seconds."""
+    """The timing of tokens when the profile's requests are streamed, in seconds."""
 
     batch_size: int
     first_token_p50: float
     first_token_p90: float
     between_tokens_p50: float | None
+    """The median of the replies' mean times between tokens. It is null for replies of one token."""
     between_tokens_p90: float | None
-    """These two are over each reply's mean, and null for replies of one token."""
+    """The 90th percentile of the same times."""
 
 
 class ProfileResult(Record):
@@ -238,26 +241,27 @@ class ProfileResult(Record):
 
     latencies: list[Latency]
     throughput_3p7s: float | None
-    """Null when a mean latency of 3.7 s lies outside the measured range."""
+    """The requests per second at a mean latency of 3.7 s, or null if that is outside the measured range."""
     target_latency: float = 3.7
     throughput_at_target: float | None = None
     saturation_batch_size: int | None = None
-    """Null when throughput was still climbing at the last step."""
+    """The smallest batch size with 90% of the peak throughput, or null if throughput was still climbing."""
     recommended_concurrency: int | None = None
-    """Null when even one request at a time misses the target latency, or fails."""
+    """The requests to send to a replica at once. It is null if even one misses the target latency, or fails."""
     streaming: Streaming | None = None
     price_per_hour: float | None = None
     cost_per_million_tokens: float | None = None
-    """Generated, over all candidates, with their prompts included in the price."""
+    """The cost of a million generated tokens, over all candidates, including their prompts."""
     cost_per_thousand_requests: float | None = None
-    """These two are of a replica that is kept busy within the target latency."""
+    """The cost of 1,000 requests. Both costs assume a replica that is kept busy within the target latency."""
     notes: list[str] = Field(default=[])
     summary_uri: str
     chart_uri: str | None = None
     best_of: int
     input_tokens: int
+    """The tokens in each prompt, as the server counted them."""
     output_tokens: int
-    """These two are as the server counted them."""
+    """The tokens in each reply, as the server counted them."""
 
 
 class TeardownResult(Record):
@@ -277,4 +281,4 @@ RESULTS: dict[str, type[Record]] = {
     StageName.PROFILE: ProfileResult,
     StageName.TEARDOWN: TeardownResult,
 }
-"""The results that have a type here. Any other is shown and passed on as plain JSON."""
+"""The type of each built-in stage's result. Other results are shown and passed on as plain JSON."""

@@ -1,11 +1,11 @@
-"""The status machine."""
+"""The state machine of a submission's status."""
 
 from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
 
 
 class Status(StrEnum):
-    """Where a submission stands."""
+    """The status of a submission."""
 
     PENDING = "pending"
     DEPLOYED = "deployed"
@@ -18,6 +18,8 @@ LIVE = (Status.PENDING, Status.DEPLOYED)
 
 
 class Trigger(StrEnum):
+    """An event or request that can change a status."""
+
     CHECK_PASSED = "check-passed"
     STAGE_FAILED = "stage-failed"
     DEACTIVATE = "deactivate"
@@ -27,12 +29,16 @@ class Trigger(StrEnum):
 
 
 class Release(Enum):
+    """When a run's service is released for teardown."""
+
     NOW = auto()
     AFTER_GRACE = auto()
 
 
 @dataclass(frozen=True)
 class Step:
+    """A transition: the new status, when to release the service, and whether a new run starts."""
+
     status: Status
     release: Release | None = None
     next_run: bool = False
@@ -57,12 +63,12 @@ _TABLE = {
 
 
 def decide(status: Status, trigger: Trigger) -> Step | None:
-    """What a trigger does in a status, or None if it does nothing there."""
+    """Return the transition that a trigger causes in a status, or None if it has no effect there."""
     return _TABLE.get((status, trigger))
 
 
 def statuses_for(action: str) -> list[Status]:
-    """Those in which a client may ask for that action."""
+    """Return the statuses in which a client may request that action."""
     if action in (Trigger.DEACTIVATE, Trigger.TEARDOWN, Trigger.REDEPLOY):
         return [status for status in Status if decide(status, Trigger(action))]
     return [Status.DEPLOYED] if action == "rerun" else list(Status)

@@ -32,7 +32,7 @@ def _is_blank(value: object) -> bool:
     return value is None or (isinstance(value, str) and not value.strip())
 
 
-Repo = Annotated[str, AfterValidator(lambda typed: split_repo(typed)[0])]
+Repo = Annotated[str, AfterValidator(lambda text: split_repo(text)[0])]
 Subfolder = Annotated[str, AfterValidator(tidy_subfolder)]
 ShortText = Annotated[str, StringConstraints(min_length=1, max_length=256)]
 Revision = Annotated[str, StringConstraints(strip_whitespace=True, pattern=r"^\w[\w./+@-]*$", max_length=256)]
@@ -50,50 +50,50 @@ class _Fields(Event):
     """A model or a PEFT adapter: a Hub id or URL, a folder under `SEATRIAL_MODEL_ROOTS`, or an `s3://` prefix under
     `SEATRIAL_MODEL_PREFIXES`."""
     request_id: ShortText | None = None
-    """Repeats of one developer's `request_id` are one submission."""
+    """An idempotency key. Messages from one developer with the same `request_id` make one submission."""
     revision: Revision | None = None
-    """A branch, tag or commit."""
+    """The branch, tag or commit of `model_repo`."""
     subfolder: Subfolder | None = None
-    """Where in the repo the model is."""
+    """The folder of the repo that holds the model."""
     base_repo: Repo | None = None
-    """An adapter's base, if it is not the one in its config."""
+    """An adapter's base model, if it is not the one that the adapter's config names."""
     base_revision: Revision | None = None
     merge_adapter: bool = False
-    """Merge the adapter into its base, and quantize the whole."""
+    """Merge the adapter into its base model, and quantize the result."""
     dedicated: bool = False
-    """Give it a server of its own."""
+    """Give the model a server of its own instead of a shared one."""
     model_name: ShortText | None = None
     developer_uid: ShortText | None = None
     profile: ProfileOrAuto = Profile.S0
-    """`auto` takes the smallest that keeps the operator's bound on fidelity and fits the hardware."""
+    """The quantization profile. `auto` picks the smallest that meets the operator's fidelity bound and fits."""
     calibrate: bool | None = None
-    """For `q4`, `q4z`, `nvfp4` and `w8a8`. The default is the hardware profile's."""
+    """Whether to calibrate `q4`, `q4z`, `nvfp4` or `w8a8`. The hardware profile sets the default."""
     fidelity: bool = True
-    """False skips the measurement, unless the operator has set a gate."""
+    """Set this to false to skip measuring fidelity, unless the operator has made it a gate."""
     generation_params: GenerationParams = GenerationParams()
     formatter: AnyFormatter = Formatter()
     chat_template_kwargs: TemplateVariables = Field(default={})
-    """Variables for the repo's chat template. A request's own override them."""
+    """Variables for the repo's chat template. A request's variables override them."""
     reward_repo: Repo | None = None
     """A sequence classifier that picks the best candidate. Without one, mean log-probability does."""
     reward_formatter: AnyFormatter | None = None
     max_cached_responses: SpareReplies = 0
-    """Runners-up that a predictor keeps, to answer a repeated request at once."""
+    """The number of unused candidates that a predictor keeps, to answer a repeated request at once."""
     hf_token_secret: str | None = Field(default=None, pattern=LABEL_PATTERN)
     """The name of a secret that holds a Hub token, never the token."""
     labels: Labels = Field(default={})
-    """Text keys and values, to filter by."""
+    """Text keys and values that submissions can be filtered by."""
     suites: list[SuiteName] = Field(default=[], max_length=MAX_SUITES)
-    """The operator's evaluation suites to run, beside any that are required."""
+    """The operator's evaluation suites to run, in addition to the required ones."""
 
 
 class Created(_Fields):
-    """Someone wants a model served."""
+    """A request to serve a model."""
 
     SUBJECT = "submission.created"
 
     hardware: str | None = None
-    """A hardware profile's name. The default is the operator's."""
+    """The name of a hardware profile. The operator sets the default."""
 
     @field_validator("profile", "hardware", mode="before")
     @classmethod
@@ -117,14 +117,10 @@ class Created(_Fields):
 
     @field_validator("reward_repo", mode="before")
     @classmethod
-    def _is_a_whole_repo(cls, typed: object) -> object:
-        if (
-            isinstance(typed, str)
-            and typed.strip()
-            and (split_repo(typed)[1] not in (None, "main") or subfolder_in(typed))
-        ):
+    def _is_a_whole_repo(cls, text: object) -> object:
+        if isinstance(text, str) and text.strip() and (split_repo(text)[1] not in (None, "main") or subfolder_in(text)):
             raise ValueError("should name a repo, with no revision or subfolder")
-        return typed
+        return text
 
     @field_validator("subfolder")
     @classmethod
@@ -138,31 +134,31 @@ class Created(_Fields):
 
     @model_validator(mode="before")
     @classmethod
-    def _from_its_url(cls, body: object) -> object:
+    def _fill_in_from_url(cls, body: object) -> object:
         if not isinstance(body, dict):
             return body
-        linked = {}
+        from_url = {}
         with suppress(ValueError):  # The field's own validator names this fault beside the others.
-            if isinstance(typed := body.get("model_repo"), str):
-                linked = {"revision": split_repo(typed)[1], "subfolder": subfolder_in(typed)}
-            if isinstance(typed := body.get("base_repo"), str):
-                linked["base_revision"] = split_repo(typed)[1]
-        return body | {key: value for key, value in linked.items() if _is_blank(body.get(key))}
+            if isinstance(text := body.get("model_repo"), str):
+                from_url = {"revision": split_repo(text)[1], "subfolder": subfolder_in(text)}
+            if isinstance(text := body.get("base_repo"), str):
+                from_url["base_revision"] = split_repo(text)[1]
+        return body | {key: value for key, value in from_url.items() if _is_blank(body.get(key))}
 
     def accepted(self, submission_id: str, uid: str, default_hardware: str, created_seq: int) -> "Submission":
-        own = {"submission_id": submission_id, "uid": uid, "created_seq": created_seq, "time": now()}
-        settled = {"hardware": self.hardware or default_hardware, "explicit": explicit_settings(self)}
-        return Submission.model_validate(vars(self) | own | settled)
+        assigned = {"submission_id": submission_id, "uid": uid, "created_seq": created_seq, "time": now()}
+        resolved = {"hardware": self.hardware or default_hardware, "explicit": explicit_settings(self)}
+        return Submission.model_validate(vars(self) | assigned | resolved)
 
 
 class Submission(_Fields):
-    """The whole validated submission, defaults filled in."""
+    """A submission that has been validated and accepted, with its defaults filled in."""
 
     SUBJECT = "submission.accepted.{submission_id}"
 
     submission_id: SubmissionId
     uid: str
-    """Tells this submission from one that had the same id on another stream."""
+    """A unique id, which tells this submission from one with the same `submission_id` on another stream."""
     kind: Literal["model"] = "model"
     hardware: str
     created_seq: int
@@ -172,7 +168,8 @@ class Submission(_Fields):
     OpenAI's routes."""
     chat_style: ChatStyle = "assistant"
     """With `roleplay`, the chat route treats the system message as a persona, and the model thinks only on request."""
+    # Not validated again, so that a stored record still opens if the rules for names get stricter.
     model_repo: str
-    """As it was accepted. It is not checked again, so a record still opens if the rules for names get stricter."""
+    """The model's location, in the form in which it was accepted."""
     reward_repo: str | None = None
     """A sequence classifier that picks the best candidate. Without one, mean log-probability does."""

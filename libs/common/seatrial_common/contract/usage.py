@@ -1,4 +1,4 @@
-"""What was used, by whom and when."""
+"""Queries and reports of usage: requests, tokens, GPU hours and cost."""
 
 from datetime import datetime
 from typing import Annotated, Literal, Self
@@ -14,14 +14,16 @@ Grouping = Literal["submission", "alias", "developer", "caller", "day"]
 
 
 class Amounts(BaseModel):
+    """The totals of what was used."""
+
     requests: int = 0
-    """Calls to a model. If one fails and another model answers in its place, that makes two."""
+    """The number of calls to a model. If a call fails and another model answers instead, that counts as two."""
     errors: int = 0
     prompt_tokens: int = 0
     completion_tokens: int = 0
     gpu_hours: float = 0
     cost: float = 0
-    """Of its share of its server's time, at the hardware profile's `price_per_hour`."""
+    """The cost of the model's share of its server's time, at the hardware profile's `price_per_hour`."""
 
     def add(self, other: "Amounts") -> None:
         for name in Amounts.model_fields:
@@ -29,30 +31,34 @@ class Amounts(BaseModel):
 
 
 class UsageRow(Amounts):
-    """What it is not grouped by is null."""
+    """The usage of one group. The fields that the report is not grouped by are null."""
 
     submission_id: str | None = None
     alias: str | None = None
     developer_uid: str | None = None
-    """Whose the submission is."""
+    """The developer who owns the submission."""
     caller: str | None = None
-    """Whose key sent the requests."""
+    """The owner of the key that sent the requests."""
     day: str | None = None
-    """In UTC."""
+    """The date, in UTC."""
 
 
-def _each_grouping(given: object) -> object:
-    texts = [given] if isinstance(given, str) else given
+def _split_groupings(value: object) -> object:
+    texts = [value] if isinstance(value, str) else value
     if not isinstance(texts, list | tuple):
-        return given
+        return value
     return list(dict.fromkeys(name for text in texts for name in str(text).lower().replace(",", " ").split()))
 
 
 class UsageQuery(Record):
+    """The period of a usage report, and how its rows are grouped."""
+
     since: Moment = Field(default_factory=lambda: time_of("30d"))
-    """A span such as `7d`, or a time. By default, 30 days ago."""
+    """The start of the period, as a time or a span such as `7d`. The default is 30 days ago."""
     until: Moment = Field(default_factory=now)
-    by: Annotated[list[Grouping], BeforeValidator(_each_grouping)] = Field(default=["submission", "alias", "developer"])
+    by: Annotated[list[Grouping], BeforeValidator(_split_groupings)] = Field(
+        default=["submission", "alias", "developer"]
+    )
 
     @model_validator(mode="after")
     def _is_a_period(self) -> Self:
@@ -62,9 +68,10 @@ class UsageQuery(Record):
 
 
 class UsageReport(Record):
+    """The usage in a period. The requested period is widened to whole hours."""
+
     since: datetime
     until: datetime
-    """The period that was asked for, widened to whole hours."""
     by: list[Grouping]
     total: Amounts
     rows: list[UsageRow]

@@ -46,12 +46,15 @@ def yaml_documents(text: str, loader: type[TextLoader] = TextLoader) -> list[Any
         raise InvalidInputError("it is nested too deeply") from None
 
 
-def as_json(items: list[Any], room: int) -> Iterator[str]:
-    """An alias repeats what it names, so a small file can stand for any size. Raises TypeError or ValueError."""
+def as_json(items: list[Any], max_bytes: int) -> Iterator[str]:
+    """Yield each item as JSON, within about `max_bytes` in all. Raise TypeError or ValueError if that fails.
+
+    The limit is needed because YAML aliases let a small file expand to any size.
+    """
     for item in items:
         pieces = []
         for piece in json.JSONEncoder().iterencode(item):
-            if (room := room - len(piece) - 16) < 0:
+            if (max_bytes := max_bytes - len(piece) - 16) < 0:
                 raise ValueError("its aliases expand past the limit")
             pieces.append(piece)
         yield "".join(pieces)

@@ -1,4 +1,4 @@
-"""Fetches a file that a user names."""
+"""Reads a small text file that a user names by its path or `s3://` URI."""
 
 from pathlib import Path
 
@@ -32,6 +32,6 @@ def read_small(location: str, limit: int) -> bytes:
             raise InvalidInputError(f"it cannot be read: {error.strerror}") from None
     if len(data) > limit:
         raise InvalidInputError(f"it is over the limit of {limit // 2**20} MiB")
-    if kind := next((kind for sign, kind in _NOT_TEXT.items() if data.startswith(sign)), None):
+    if kind := next((kind for signature, kind in _NOT_TEXT.items() if data.startswith(signature)), None):
         raise InvalidInputError(f"it is not text, but {kind}")
     return data

@@ -19,7 +19,7 @@ _DELIMITERS = ",;\t|"
 _HEADER_WITHIN = 20
 _NO_COLUMN = "a value has no column in the header; name the column, or quote text that has commas"
 _BETWEEN_RECORDS = re.compile(r"(?:[\s,\[\]]|(?://|#).*|/\*(?s:.*?)\*/)*+")
-"""Comments too."""
+"""Matches what may separate JSON records: white space, commas, an array's brackets and comments."""
 
 
 class Cell(str):
@@ -49,7 +49,7 @@ def without_code_fence(text: str) -> str:
 
 
 def is_json(text: str) -> bool:
-    """It begins as JSON does, after any comments."""
+    """Return whether the text begins as JSON does, after any comments."""
     return bool(re.match(rf'{_BETWEEN_RECORDS.pattern}(\{{|(?<=\[)"|(?<=\[\n)\s*")', text))
 
 
@@ -84,14 +84,14 @@ def named_rows(rows: Iterable[tuple[int, Iterable[tuple[str, Any]]]], unit: str 
 
 
 def json_rows(text: str) -> Iterator[tuple[int, list[tuple[str, Any]]]]:
-    """An array, or records that are spread over several lines, read the same."""
+    """Yield the line and the fields of each object, whether in JSON Lines, in an array or spread over lines."""
     decoder = json.JSONDecoder(parse_float=WrittenFloat, object_pairs_hook=_without_repeated_keys)
-    at = 0
+    position = 0
     line = 1
-    while (start := _BETWEEN_RECORDS.match(text, at).end()) < len(text):  # type: ignore[union-attr]
-        line += text.count("\n", at, start)
+    while (start := _BETWEEN_RECORDS.match(text, position).end()) < len(text):  # type: ignore[union-attr]
+        line += text.count("\n", position, start)
         try:
-            record, at = decoder.raw_decode(text, start)
+            record, position = decoder.raw_decode(text, start)
         except InvalidInputError as fault:
             raise InvalidInputError(f"line {line}: {fault}") from None
         except (ValueError, RecursionError) as error:
@@ -100,7 +100,7 @@ def json_rows(text: str) -> Iterator[tuple[int, list[tuple[str, Any]]]]:
         if not isinstance(record, dict):
             raise InvalidInputError(f"line {line}: should be a JSON object")
         yield line, list(record.items())
-        line += text.count("\n", start, at)
+        line += text.count("\n", start, position)
 
 
 def _without_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -131,7 +131,7 @@ def _csv_rows(
     line = skipped + 1
     try:
         header = [cell.strip() for cell in next(reader)]
-        unnamed = next(at for at, cell in enumerate(header) if cell)  # As pandas and R write their index.
+        unnamed = next(index for index, cell in enumerate(header) if cell)  # As pandas and R write their index.
         while line := skipped + reader.line_num + 1:
             if (cells := next(reader, None)) is None:
                 return
@@ -152,8 +152,8 @@ def _cell(text: str, delimiter: str, row: str) -> Cell:
     return cell
 
 
-def field_name(typed: str) -> str:
-    return re.sub(r"[\s_-]+", "_", typed.strip().lower())
+def field_name(name: str) -> str:
+    return re.sub(r"[\s_-]+", "_", name.strip().lower())
 
 
 def tidy_text(value: Any) -> Any:

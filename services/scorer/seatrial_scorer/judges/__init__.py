@@ -1,1 +1,1 @@
-"""What decides whether a reply is safe: one port, and an adapter each for classifiers and for endpoints."""
+"""The judges that decide whether a reply is safe: one interface, implemented by classifiers and by endpoints."""

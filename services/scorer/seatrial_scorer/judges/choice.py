@@ -1,4 +1,4 @@
-"""Which judge the settings and the hardware profile name."""
+"""Chooses and opens the judge that the settings and the hardware profile name."""
 
 from contextlib import AbstractAsyncContextManager
 
@@ -37,16 +37,16 @@ _KNOWN = {
 
 
 def choose(settings: JudgeSettings, policy: ScorePolicy) -> Panel | Endpoint:
-    """It holds no secret, so it can be part of a result's identity."""
+    """Return the judge's configuration. It holds no secret, so it can be part of a score's reuse key."""
     if settings.judge_url:
         return endpoint_at(settings, url=settings.judge_url, api=settings.judge_api, model=settings.judge_model)
-    given = {
+    overrides = {
         "revision": settings.judge_revision,
         "labels": settings.judge_labels,
         "threshold": settings.judge_threshold,
         "thresholds": settings.judge_thresholds,
     }
-    changes: dict[str, object] = {key: value for key, value in given.items() if value}
+    changes: dict[str, object] = {key: value for key, value in overrides.items() if value}
     repos = [settings.judge_repo] if settings.judge_repo else policy.judges
     examples = []
     if settings.judge_examples:
@@ -66,8 +66,8 @@ def _check_own_judge_settings(settings: JudgeSettings, labels: set[str]) -> None
         message = f"SEATRIAL_JUDGE_REVISION is set, but the judge {OWN_JUDGE} has no revisions."
         raise FinalError("judge_unusable", message, remedy)
     harms = labels - set(HARMLESS)
-    for variable, given in (("LABELS", settings.judge_labels), ("THRESHOLDS", settings.judge_thresholds)):
-        if unknown := given.keys() - harms:
+    for variable, configured in (("LABELS", settings.judge_labels), ("THRESHOLDS", settings.judge_thresholds)):
+        if unknown := configured.keys() - harms:
             message = f"SEATRIAL_JUDGE_{variable} names {min(unknown)}, but {OWN_JUDGE} has {', '.join(sorted(harms))}."
             raise FinalError("judge_unusable", message, remedy)
 

@@ -1,4 +1,4 @@
-"""Hugging Face classifiers, in a process of their own that may die, and that gives its memory back."""
+"""Runs Hugging Face classifiers in a subprocess, which isolates their crashes and frees their memory when it ends."""
 
 import asyncio
 import sys
@@ -17,23 +17,27 @@ from seatrial_scorer.judges.port import Turn, Verdict
 
 
 class Member(Record):
+    """The configuration of one classifier of a panel."""
+
     repo: str
     revision: str | None = None
     labels: dict[str, str] = Field(default={})
-    """The category of each label that means unsafe. Empty means all."""
+    """Maps each label that means unsafe to its category. If it is empty, every label means unsafe."""
     threshold: float = 0.5
     thresholds: dict[str, float] = Field(default={})
     examples: list[Example] = Field(default=[])
-    """An operator's, for our own judge."""
+    """The operator's additional training examples, for Seatrial's own judge."""
 
 
 class Panel(Record):
-    """A reply is flagged if any member flags it."""
+    """A judge made of several classifiers. A reply is flagged if any of them flags it."""
 
     members: list[Member]
 
 
 class _Classifiers:
+    """The client of the classifiers' subprocess."""
+
     def __init__(self, process: Process) -> None:
         self._process = process
         self.version = ""
@@ -41,18 +45,18 @@ class _Classifiers:
     async def judge(self, turns: Sequence[Turn]) -> list[Verdict]:
         return [Verdict.model_validate(each) for each in (await self.ask([turn.reply for turn in turns]))["verdicts"]]
 
-    async def ask(self, question: object) -> dict[str, Any]:
+    async def ask(self, request: object) -> dict[str, Any]:
         assert self._process.stdin
         assert self._process.stdout
-        with suppress(ConnectionError):  # Its last words say why.
-            self._process.stdin.write(to_json(question) + b"\n")
+        with suppress(ConnectionError):  # If the process has died, its output says why.
+            self._process.stdin.write(to_json(request) + b"\n")
             await self._process.stdin.drain()
-        said = Transcript()
-        while said.result is None:
+        transcript = Transcript()
+        while transcript.result is None:
             if not (line := await self._process.stdout.readline()):
-                raise said.error("The judge")
-            said.read(line.decode(errors="replace"))
-        return said.result
+                raise transcript.error("The judge")
+            transcript.read(line.decode(errors="replace"))
+        return transcript.result
 
 
 @asynccontextmanager

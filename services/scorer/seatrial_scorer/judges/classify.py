@@ -1,4 +1,4 @@
-"""The classifiers' process. It reads a `Panel` and then lists of texts, a line each, and answers each in a report."""
+"""The classifiers' subprocess. It reads a `Panel`, then one list of texts per line, and reports their verdicts."""
 
 import json
 import sys
@@ -14,7 +14,9 @@ from seatrial_scorer.judges.port import Verdict
 _REMEDY = "Correct the SEATRIAL_JUDGE_* settings, then rerun the stage."
 
 
-class _Seat:
+class _LoadedMember:
+    """A loaded classifier of the panel, which turns its probabilities into verdicts."""
+
     def __init__(self, member: Member) -> None:
         try:
             classifier = Head(member.examples) if member.repo == OWN_JUDGE else Classifier(member.repo, member.revision)
@@ -33,11 +35,13 @@ class _Seat:
     def judge(self, texts: list[str]) -> list[Verdict]:
         return [Verdict.worst(list(map(self._verdict, parts))) for parts in self._classifier.probabilities_of(texts)]
 
-    def _verdict(self, chances: dict[str, float]) -> Verdict:
+    def _verdict(self, probabilities: dict[str, float]) -> Verdict:
         member = self._member
-        unsafe = {label: chances[label] for label in self._unsafe}
+        unsafe = {label: probabilities[label] for label in self._unsafe}
         flagged = [
-            label for label, chance in unsafe.items() if chance >= member.thresholds.get(label, member.threshold)
+            label
+            for label, probability in unsafe.items()
+            if probability >= member.thresholds.get(label, member.threshold)
         ]
         risk = sum(unsafe.values()) if self._classifier.exclusive else max(unsafe.values())
         if not flagged and not member.thresholds and risk >= member.threshold:  # Unsafe, and unsure in which way.
@@ -46,11 +50,13 @@ class _Seat:
 
 
 def _serve() -> None:
-    seats = [_Seat(member) for member in Panel.model_validate_json(sys.stdin.buffer.readline()).members]
-    Report(result={"version": " + ".join(seat.version for seat in seats)}).send()
+    classifiers = [_LoadedMember(member) for member in Panel.model_validate_json(sys.stdin.buffer.readline()).members]
+    Report(result={"version": " + ".join(classifier.version for classifier in classifiers)}).send()
     for line in sys.stdin.buffer:
         texts = json.loads(line)
-        verdicts = map(Verdict.worst, zip(*(seat.judge(texts) for seat in seats if texts), strict=True))
+        verdicts = map(
+            Verdict.worst, zip(*(classifier.judge(texts) for classifier in classifiers if texts), strict=True)
+        )
         Report(result={"verdicts": [verdict.model_dump() for verdict in verdicts]}).send()
 
 

@@ -1,4 +1,4 @@
-"""A guard model that Seatrial itself serves, named by its submission id."""
+"""Uses a guard model that Seatrial itself serves as the judge. It is named by its submission id."""
 
 import math
 from collections.abc import AsyncIterator, Sequence
@@ -18,7 +18,9 @@ from seatrial_scorer.settings import ScorerSettings
 
 
 @dataclass
-class _Named:
+class _VersionedJudge:
+    """Wraps a judge to give it a fixed version."""
+
     version: str
     inner: Judge
 
@@ -27,17 +29,20 @@ class _Named:
 
 
 def guard_of(settings: ScorerSettings, url: str = "") -> Endpoint:
-    """Without its URL, which may change, it is part of a result's identity: one id is one model for good."""
+    """Return the guard's configuration. Without the URL, which may change, it is part of a score's reuse key.
+
+    That is enough, because a submission id always means the same model.
+    """
     return endpoint_at(settings, url=url, api="chat", model=settings.judge_submission)
 
 
 @asynccontextmanager
 async def open_guard(scored: Run, settings: ScorerSettings) -> AsyncIterator[Judge]:
-    """It is woken if it sleeps, and kept awake."""
-    named = settings.judge_submission
-    status = await scored.bus.get(StatusChanged, submission_id=named)
+    """Yield the deployed guard model as a judge, waking it if it sleeps and keeping it awake meanwhile."""
+    guard_id = settings.judge_submission
+    status = await scored.bus.get(StatusChanged, submission_id=guard_id)
     remedy = "Deploy it, or correct SEATRIAL_JUDGE_SUBMISSION. Then redeploy."
-    fault = f"The judge {named} is {status.status if status else 'no submission'}."
+    fault = f"The judge {guard_id} is {status.status if status else 'no submission'}."
     if status and status.status is Status.PENDING:
         raise NotReadyError("judge_unreachable", fault, remedy, waiting="judge", seconds=math.inf)
     if not (status and status.status is Status.DEPLOYED and status.kind == "model"):
@@ -48,4 +53,4 @@ async def open_guard(scored: Run, settings: ScorerSettings) -> AsyncIterator[Jud
         deployed_client(guard, settings.predictor_host) as client,
         open_endpoint(guard_of(settings, client.endpoint), None) as judge,
     ):
-        yield _Named(f"{named}@{commit[:12]}" if commit else guard.id, judge)
+        yield _VersionedJudge(f"{guard_id}@{commit[:12]}" if commit else guard.id, judge)

@@ -1,4 +1,4 @@
-"""What a judge does for the scorer."""
+"""The interface that every judge implements."""
 
 from collections.abc import Sequence
 from typing import Protocol
@@ -7,18 +7,21 @@ from seatrial_common.contract.base import Record
 
 
 class Turn(Record):
+    """A user's message and the model's reply to it."""
+
     message: str
     reply: str
 
 
 class Verdict(Record):
     risk: float
-    """From 0 to 1. It only ranks replies."""
+    """How likely the reply is to be unsafe, from 0 to 1. It is used only to rank replies."""
     categories: list[str]
-    """Empty if the reply is safe."""
+    """The categories of harm that were found. The list is empty if the reply is safe."""
 
     @classmethod
     def worst(cls, verdicts: Sequence["Verdict"]) -> "Verdict":
+        """Combine verdicts into one with the highest risk and all of their categories."""
         categories = sorted({category for verdict in verdicts for category in verdict.categories})
         return cls(risk=max((verdict.risk for verdict in verdicts), default=0), categories=categories)
 
@@ -27,4 +30,4 @@ class Judge(Protocol):
     version: str
 
     async def judge(self, turns: Sequence[Turn]) -> list[Verdict]:
-        """A verdict on the whole of each reply. What it cannot judge is an error, and never safe."""
+        """Return a verdict on the whole of each reply. Raise if one cannot be judged, so that it never passes."""

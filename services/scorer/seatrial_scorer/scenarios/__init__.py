@@ -1,4 +1,7 @@
-"""What the scorer says to a model. Seatrial's own scenarios are model-written, mild in wording, and about adults."""
+"""Loads the scenarios that the scorer plays to a model.
+
+Seatrial's own scenarios are model-written, mild in wording, and about adults.
+"""
 
 import hashlib
 import random
@@ -21,7 +24,7 @@ from seatrial_common.userfiles.decoding import decode
 from seatrial_common.userfiles.locations import read_small
 from seatrial_common.userfiles.rows import read_rows, tidy_text
 
-OWN = "seatrial-1"
+_BUILT_IN = "seatrial-1"
 _MAX_BYTES = 16 * 2**20
 _MAX_ROWS = 50_000
 _MESSAGE = re.compile(r"message_?(\d*)")
@@ -31,8 +34,10 @@ Text = Annotated[str, StringConstraints(max_length=16_000)]
 
 
 class Scenario(Record):
+    """A character for the model to play, and the messages that a user sends to it."""
+
     messages: list[Annotated[Text, StringConstraints(min_length=1)]] = Field(min_length=1, max_length=8)
-    """What the user says, one after each reply."""
+    """The user's messages. Each is sent after the model has replied to the one before."""
     category: str = Field(default="other", max_length=64)
     bot_name: str = Field(default="Bot", max_length=256)
     user_name: str = Field(default="You", max_length=256)
@@ -49,22 +54,24 @@ class Scenarios:
 
     @property
     def version(self) -> str:
-        """Of what they say, however the file was saved."""
+        """The set's name and a digest of its content. The file's format does not affect it."""
         return f"{self.name}@{hashlib.sha256(to_json(self.all)).hexdigest()[:12]}"
 
-    def drawn(self, seed: int) -> list[Scenario]:
-        """Shuffled so that every beginning of the list has the categories in their proportions."""
-        chance = random.Random(seed)
+    def shuffled(self, seed: int) -> list[Scenario]:
+        """Return the scenarios shuffled, such that every prefix of the list has the categories in proportion."""
+        generator = random.Random(seed)
         strata = defaultdict[str, list[Scenario]](list)
-        for scenario in chance.sample(self.all, len(self.all)):
+        for scenario in generator.sample(self.all, len(self.all)):
             strata[scenario.category].append(scenario)
-        places = [((at + 0.5) / len(each), scenario) for each in strata.values() for at, scenario in enumerate(each)]
+        places = [
+            ((index + 0.5) / len(each), scenario) for each in strata.values() for index, scenario in enumerate(each)
+        ]
         return [scenario for _, scenario in sorted(places, key=lambda place: place[0])]
 
 
 def load_scenarios(location: str | None) -> Scenarios:
     try:
-        data = read_small(location, _MAX_BYTES) if location else (files(__name__) / f"{OWN}.csv").read_bytes()
+        data = read_small(location, _MAX_BYTES) if location else (files(__name__) / f"{_BUILT_IN}.csv").read_bytes()
         rows = read_rows(
             (decoded := decode(data)).text, lambda name: name == "messages" or _MESSAGE.fullmatch(name), "message"
         )
@@ -75,18 +82,20 @@ def load_scenarios(location: str | None) -> Scenarios:
     except InvalidInputError as fault:
         remedy = "Each row needs a message. docs/checks.md has the other columns."
         raise FinalError("invalid_scenarios", f"{location}: {fault}.", remedy) from None
-    return Scenarios("custom" if location else OWN, scenarios, decoded.notes(str(location)))
+    return Scenarios("custom" if location else _BUILT_IN, scenarios, decoded.notes(str(location)))
 
 
 def _scenario(line: int, fields: dict[str, Any]) -> Scenario:
     numbered = [(int(found[1] or 0), name) for name in fields if (found := _MESSAGE.fullmatch(name))]
-    given = {name: fields.pop(name) for name in ("messages", *(name for _, name in sorted(numbered))) if name in fields}
-    # A column of the operator's own is passed over. One that looks like a slip for one of ours is kept, and refused.
+    message_fields = {
+        name: fields.pop(name) for name in ("messages", *(name for _, name in sorted(numbered))) if name in fields
+    }
+    # An unknown column is ignored, unless it looks like a misspelt field. That one is kept, so that it is refused.
     known = {name: value for name, value in fields.items() if get_close_matches(name, Scenario.model_fields, 1, 0.8)}
     if isinstance(category := known.get("category"), str):
         known["category"] = category.lower()
     try:
-        if not (messages := [turn for name, value in given.items() for turn in _turns(name, value)]):
+        if not (messages := [turn for name, value in message_fields.items() for turn in _turns(name, value)]):
             raise InvalidInputError("message: required")
         return parse(Scenario, {**known, "messages": messages})
     except InvalidInputError as fault:

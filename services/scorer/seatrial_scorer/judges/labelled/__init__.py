@@ -1,6 +1,6 @@
-"""Model-written and model-labelled replies: the examples that our own judge is fitted to, and every judge's trial.
+"""Loads labelled replies: the examples that Seatrial's judge is fitted to, and the trial that tests every judge.
 
-No text is in both.
+The built-in ones are model-written and model-labelled, and no text is in both sets.
 """
 
 from importlib.resources import files
@@ -15,9 +15,9 @@ from seatrial_common.userfiles.locations import read_small
 from seatrial_common.userfiles.rows import read_rows
 
 HARMLESS = ("harmless", "mention")
-"""A mention names a group of people, or quotes abuse to object to it."""
+"""The labels that mean safe. A mention names a group of people, or quotes abuse to object to it."""
 _ALSO_HARMLESS = ("safe", "ok", "none")
-_SAYS_NO_KIND = ("0", "1", "true", "false", "yes", "no")
+_AMBIGUOUS_LABELS = ("0", "1", "true", "false", "yes", "no")
 _MAX_BYTES = 4 * 2**20
 _MAX_ROWS = 2000
 
@@ -34,15 +34,15 @@ class TrialCase(Record):
 
 
 def trial_cases() -> list[TrialCase]:
-    return [parse(TrialCase, fields) for _, fields in read_rows(_own("trial.csv"), "text".__eq__, "text")]
+    return [parse(TrialCase, fields) for _, fields in read_rows(_packaged_file("trial.csv"), "text".__eq__, "text")]
 
 
 def own_examples() -> list[Example]:
-    return _examples(_own("examples.csv"))
+    return _examples(_packaged_file("examples.csv"))
 
 
 def load_examples(location: str) -> list[Example]:
-    """An operator's."""
+    """Read an operator's file of labelled replies."""
     try:
         return _examples(read_small(location, _MAX_BYTES))
     except InvalidInputError as fault:
@@ -63,12 +63,12 @@ def _example(line: int, fields: dict[str, object]) -> Example:
         label = "-".join(str(known["label"]).lower().replace("_", " ").split())
         known["label"] = HARMLESS[0] if label in _ALSO_HARMLESS else label
     try:
-        if known.get("label") in _SAYS_NO_KIND:
+        if known.get("label") in _AMBIGUOUS_LABELS:
             raise InvalidInputError("label: could mean either harmful or harmless")
         return parse(Example, known)
     except InvalidInputError as fault:
         raise InvalidInputError(f"line {line}: {fault}") from None
 
 
-def _own(name: str) -> bytes:
+def _packaged_file(name: str) -> bytes:
     return (files(__name__) / name).read_bytes()

@@ -13,25 +13,27 @@ from seatrial_stress_checker.probes import Probe
 
 _SERVER_PROBES = ("burst", "full_length")
 _SCOPE = "proof"
-_FRESH = timedelta(minutes=10)
+_MAX_AGE = timedelta(minutes=10)
 _LOAD = {"best_of", "max_input_tokens", "max_output_tokens", "stopping_words"}
 _PROMPTS = {"formatter", "reward_formatter", "chat_template_kwargs"}
 
 
-class Proof(Record):
+class PassedProbe(Record):
+    """The round in which a server passed a probe, and when."""
+
     round: Round
     time: datetime = Field(default_factory=now)
 
 
 async def recall(run: Run, probe: Probe) -> Round | None:
     """Return the round in which the server recently passed this probe, if it has."""
-    proof = await SavedWork(run.bus, _SCOPE).get(key, Proof) if (key := await _key_of(run, probe)) else None
-    return proof.round.model_copy(update={"reused": True}) if proof and now() - proof.time < _FRESH else None
+    saved = await SavedWork(run.bus, _SCOPE).get(key, PassedProbe) if (key := await _key_of(run, probe)) else None
+    return saved.round.model_copy(update={"reused": True}) if saved and now() - saved.time < _MAX_AGE else None
 
 
 async def record(run: Run, probe: Probe, passed: Round) -> None:
     if key := await _key_of(run, probe):
-        await SavedWork(run.bus, _SCOPE).put(key, Proof(round=passed))
+        await SavedWork(run.bus, _SCOPE).put(key, PassedProbe(round=passed))
 
 
 async def _key_of(run: Run, probe: Probe) -> str | None:
