@@ -100,6 +100,17 @@ async def test_a_baseline_that_is_an_alias_follows_it_and_gates_nothing_before_i
         assert (each.status, "loses 8 cases to n20_v1" in each.reason.message) == ("failed", True)
 
 
+async def test_the_stage_samples_at_the_suites_temperature_or_else_at_the_submissions(bus, store, tmp_path):
+    (unset := tmp_path / "unset.yaml").write_text("cases: [{prompt: 1, number: 2}, {prompt: 2, number: 4}]")
+    (greedy := tmp_path / "greedy.yaml").write_text("temperature: 0\ncases: [{prompt: 3, number: 6}]")
+    suites = {"unset": str(unset), "greedy": str(greedy)}
+    async with scripted(doubler) as (endpoint, bodies), platform(endpoint, suites) as client, evaluator(store, suites):
+        named = await client.submit("/models/n20", suites=list(suites), generation_params={"temperature": 0.7})
+        await client.wait_for_report(named)
+    sent = sorted((body["messages"][-1]["content"], body["temperature"], body["seed"]) for body in bodies)
+    assert sent == [("1", 0.7, 0), ("2", 0.7, 1), ("3", 0, 0)]
+
+
 async def test_a_restart_repeats_no_finished_case_and_a_suite_that_is_no_gate_holds_nothing_up(bus, store, sums):
     async def answer(number, body):
         return await asyncio.Future() if number == 10 else await doubler(number, body)
