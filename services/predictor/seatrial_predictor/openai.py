@@ -23,6 +23,7 @@ from seatrial_predictor.front.choices import ChatChoice, Echo, TextChoice
 from seatrial_predictor.front.formats import name_of
 from seatrial_predictor.front.predictor import Predictor, SamplingOptions, usage_of
 from seatrial_predictor.front.prompt_builder import Prompt
+from seatrial_predictor.front.replies import Reply
 
 OnGrowth = Callable[[int, Candidate], None]
 
@@ -103,7 +104,23 @@ class Completion:
         self._completion_tokens += sum(candidate.tokens for candidate in chosen)
         if len(chosen) > body.n:
             chosen = [candidate for candidate, _ in await self._predictor.rank(prompt, chosen)][: body.n]
+        for candidate in chosen:
+            await self._correct_invalid_call(candidate.reply)
         return (chosen * body.n)[: body.n]
+
+    async def _correct_invalid_call(self, reply: Reply) -> None:
+        """If a reply's only call breaks a strict schema, have the model write it again, constrained by that schema."""
+        body, predictor = self._body, self._predictor
+        if not (reply.invalid_call and isinstance(body, ChatRequest)):
+            return
+        function = next(tool.function for tool in body.callable_tools if tool.function.name == reply.invalid_call.name)
+        params = self._params.model_copy(update={"best_of": 1, "stopping_words": []})
+        prompt = await predictor.in_thread(predictor.prompt_builder.for_chat, body, params, True)
+        options = SamplingOptions(schema=await predictor.in_thread(schemas.schema_for, [function], None))
+        (again,) = await predictor.generate(prompt, params, body, None, options)
+        self._completion_tokens += again.tokens
+        if again.reply.calls:
+            reply.correct(again.reply.calls[0])
 
     async def _create_choices(self, indexes: range, prompt: Prompt) -> None:
         """Create the serializers of a prompt's choices, scoring the prompt if its log-probabilities are echoed."""

@@ -127,12 +127,11 @@ async def test_streamed_thoughts_text_and_calls_add_up_to_the_whole_answer(serve
 @pytest.mark.parametrize(
     ("written", "options", "nights", "content", "reason"),
     [
-        (f"{call_of(9)}<|close|>", {}, [], call_of(9), "stop"),
         (f"{call_of(1)}\n{call_of(9)}<|close|>", {}, [1], call_of(9), "tool_calls"),
         (f"{call_of(9)}\n{call_of(2)}<|close|>", {"parallel_tool_calls": False}, [2], call_of(9), "tool_calls"),
         (f"{call_of(9)} and so on", {"max_tokens": len(call_of(9)) + 4}, [], f"{call_of(9)} and", "length"),
     ],
-    ids=["alone", "beside a valid one", "before the only one allowed", "in a reply that is cut off"],
+    ids=["beside a valid one", "before the only one allowed", "in a reply that is cut off"],
 )
 async def test_a_strict_call_that_breaks_its_schema_is_text(served, written, options, nights, content, reason):
     client, predictor = served
@@ -145,6 +144,22 @@ async def test_a_strict_call_that_breaks_its_schema_is_text(served, written, opt
     for message in (whole.message, chunks[-1].delta):
         assert [json.loads(call.function.arguments)["nights"] for call in message.tool_calls or []] == nights
     assert len(requests) == 2
+
+
+@pytest.mark.parametrize(
+    ("again", "arguments", "content"),
+    [
+        ('{"name": "book", "arguments": {"nights": 2}}<|close|>', ['{"nights": 2}'], "At once."),
+        ('{"name": "book", "arguments": {"nig', [], f"At once.\n{call_of(9)}"),
+    ],
+    ids=["whole", "cut off"],
+)
+async def test_a_lone_strict_call_that_breaks_its_schema_is_written_again_under_it(served, again, arguments, content):
+    client, predictor = served
+    requests = say(predictor, f"At once.\n{call_of(9)}<|close|>", again)
+    message = (await chat(client, tools=[STRICT_BOOK])).choices[0].message
+    assert ([call.function.arguments for call in message.tool_calls or []], message.content) == (arguments, content)
+    assert [request.schema is None for request in requests] == [True, False]
 
 
 async def test_a_call_that_is_not_strict_may_break_its_schema(served):

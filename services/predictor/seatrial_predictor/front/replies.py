@@ -7,6 +7,7 @@ then is it known whether the call is whole. So a streamed reply always adds up t
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from seatrial_models.configs import Json
 from seatrial_predictor.front.calls.intent import OPENING_FENCE, separate_calls
@@ -43,6 +44,9 @@ class Reply:
 
     def __init__(self, expected: ReplyFormat, special_tokens: re.Pattern[str]) -> None:
         self.calls: list[Call] = []
+        self.invalid_call: Call | None = None
+        """The reply's only call, if it breaks a strict tool's schema. It counts as text unless it is corrected."""
+        self._text_beside_calls = ""
         self._expected = expected
         self._special_tokens = special_tokens
         self._headers = expected.thoughts.headers if expected.thoughts else None
@@ -84,9 +88,16 @@ class Reply:
                 ending.insert(0, self._thought.pop())
             self._answer += ending if any(span.announced for span in ending) else []
         if syntax := self._expected.calls:
-            spans = [self._validated(span) for span in self._answer]
-            text, self.calls = separate_calls(spans, syntax.is_bare, self._expected.parallel_calls)
+            separate = partial(separate_calls, is_bare=syntax.is_bare, parallel=self._expected.parallel_calls)
+            self._text_beside_calls, written = separate(self._answer)
+            text, self.calls = separate([self._validated(span) for span in self._answer])
             self._answer = [Span(text)]
+            if len(written) == 1 and not self.calls and not cut_short:
+                (self.invalid_call,) = written
+
+    def correct(self, call: Call) -> None:
+        """Put a valid call in the place of `invalid_call`."""
+        self.calls, self._answer = [call], [Span(self._text_beside_calls)]
 
     def _validated(self, span: Span) -> Span:
         """Turn a strict tool's call into text if its arguments break the tool's schema."""
