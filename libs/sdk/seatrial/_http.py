@@ -136,9 +136,9 @@ class HttpClient(Client):
     async def alias_history(self, name: str) -> list[Alias]:
         return [Alias.model_validate(it) for it in await self.call("GET", f"/aliases/{checked_alias(name)}/history")]
 
-    async def move_alias(self, action: str, name: str, asked: Move) -> AliasState:
+    async def move_alias(self, action: str, name: str, move: Move) -> AliasState:
         method, ending = _ALIAS_ROUTES[action]
-        body = asked.model_dump(exclude_defaults=True)
+        body = move.model_dump(exclude_defaults=True)
         return AliasState.model_validate(await self.call(method, f"/aliases/{checked_alias(name)}{ending}", body))
 
     async def sum_usage(self, query: UsageQuery) -> UsageReport:

@@ -93,8 +93,8 @@ class NatsClient(Client):
     async def alias_history(self, name: str) -> list[Alias]:
         return await read_alias_history(self._bus, name)
 
-    async def move_alias(self, action: str, name: str, asked: Move) -> AliasState:
-        return await move_alias(self._bus, action, name, asked, self._settings.nats_user)
+    async def move_alias(self, action: str, name: str, move: Move) -> AliasState:
+        return await move_alias(self._bus, action, name, move, self._settings.nats_user)
 
     async def sum_usage(self, query: UsageQuery) -> UsageReport:
         return await read_usage(self._bus, query)

@@ -49,7 +49,7 @@ class Client(ABC):
         return receipt.submission_id
 
     async def wait(self, submission_id: str, timeout: float | None = None) -> StatusChanged:
-        """The first status past `pending` of the run that is current. After `timeout` seconds, a TimeoutError."""
+        """Waits for the current run to leave `pending`, and returns that status. A timeout raises TimeoutError."""
         async with asyncio.timeout(timeout):
             status = await self.status(submission_id)
             run = status.run
@@ -66,7 +66,7 @@ class Client(ABC):
                 )
 
     async def wait_for_report(self, submission_id: str, timeout: float | None = None) -> RunReport:
-        """The report, once nothing more will be added to it: those stages that follow `deployed` have ended too."""
+        """Waits until the stages that follow `deployed` have ended too, and returns the complete report."""
         async with asyncio.timeout(timeout):
             while not (report := await self.report(submission_id)).settled:
                 await asyncio.sleep(POLL_SECONDS)
@@ -201,7 +201,7 @@ class Client(ABC):
         """An alias's last 100 moves, newest first."""
 
     @abstractmethod
-    async def move_alias(self, action: str, name: str, asked: Move) -> AliasState:
+    async def move_alias(self, action: str, name: str, move: Move) -> AliasState:
         """Sends the request behind `promote`, `rollback` and `remove_alias`."""
 
     @abstractmethod

@@ -1,3 +1,5 @@
+"""Wires the deployment manager together."""
+
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial

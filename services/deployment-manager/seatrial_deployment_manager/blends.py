@@ -9,7 +9,7 @@ from seatrial_common.queries.health import has_required_score, health_of, publis
 from seatrial_common.queries.live import LiveSubmissions
 from seatrial_common.queries.submissions import members_of
 
-_SECONDS = 2
+_POLL_SECONDS = 2
 _NO_MEMBER = Reason(
     code="no_member",
     message="None of its members is in service.",
@@ -24,7 +24,7 @@ async def keep_blend_health(bus: Bus, live: LiveSubmissions) -> None:
             health, reason = (Health.HEALTHY, None) if served else (Health.UNHEALTHY, _NO_MEMBER)
             if (before := await health_of(bus, status)) and before.health is not health:
                 await publish_health(bus, status.submission_id, status.run, health, reason)
-        await asyncio.sleep(_SECONDS)
+        await asyncio.sleep(_POLL_SECONDS)
 
 
 async def _has_member_in_service(bus: Bus, blend_id: str) -> bool:

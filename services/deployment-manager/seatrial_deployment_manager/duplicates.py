@@ -13,13 +13,13 @@ from seatrial_common.messaging.bus import Bus
 from seatrial_deployment_manager.validation import CreatedMessage
 
 
-async def how_it_differs(bus: Bus, repeat: Created | BlendCreated, first_id: str) -> Reason | None:
-    """None if both mean the same, however they were typed."""
+async def describe_difference(bus: Bus, repeat: Created | BlendCreated, first_id: str) -> Reason | None:
+    """Return a warning that names the fields in which a repeat differs from the first submission, or None."""
     first_status = await anext(bus.history(StatusChanged, submission_id=first_id), None)
     data = await bus.data_at(Created.STREAM, first_status.event.cause_seq) if first_status else None
     try:
-        first = _meaning(CreatedMessage.parse(data or b"", None).valid())
-        second = _meaning(repeat)
+        first = _normalized(CreatedMessage.parse(data or b"", None).valid())
+        second = _normalized(repeat)
     except InvalidInputError:
         return None
     if not (fields := sorted(key for key in first | second if first.get(key) != second.get(key))):
@@ -28,7 +28,8 @@ async def how_it_differs(bus: Bus, repeat: Created | BlendCreated, first_id: str
     return SubmissionError("body_differs", message, "To submit it, give it a request_id of its own.").reason()
 
 
-def _meaning(created: Created | BlendCreated) -> dict[str, Any]:
+def _normalized(created: Created | BlendCreated) -> dict[str, Any]:
+    """Return the fields in a form that is equal for two bodies that mean the same, however they were typed."""
     fields = created.model_dump()
     for name in explicit_settings(created) if isinstance(created, Created) else ():  # A default counts once it is set.
         key = name if name == "formatter" else "generation_params"

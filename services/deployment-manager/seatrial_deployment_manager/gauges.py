@@ -15,16 +15,17 @@ PAUSED = Gauge("seatrial_stage_paused", "1 while an operator has the stage pause
 ABSENT = Gauge("seatrial_stage_absent", "1 while a declared stage has no worker.", ["stage"])
 DEAD_LETTERS = Gauge("seatrial_dead_letters", "Messages that are set aside, and wait for an operator.")
 
-_SECONDS = 5
+_REPORT_SECONDS = 5
 
 
 async def follow_statuses(live: LiveSubmissions) -> None:
+    """Keep the live submissions up to date, for ever."""
     async for _ in live.follow():
         pass
 
 
 async def report_gauges(bus: Bus, live: LiveSubmissions) -> None:
-    """Every replica reports the same figures."""
+    """Update the gauges and save the snapshot, for ever. Every replica reports the same figures."""
     saved = 0
     while True:
         for status in Status:
@@ -38,4 +39,4 @@ async def report_gauges(bus: Bus, live: LiveSubmissions) -> None:
         DEAD_LETTERS.set((await bus.retry_during_outage(lambda: bus.js.stream_info(DeadLetter.STREAM))).state.messages)
         if saved != (saved := live.seq):
             await live.save()
-        await asyncio.sleep(_SECONDS)
+        await asyncio.sleep(_REPORT_SECONDS)

@@ -1,4 +1,7 @@
-"""Answers `submission.created`. The receipt comes first and pins the id; all that follows can be repeated."""
+"""Handles `submission.created`: validates the submission, gives it an id, and stores its first status.
+
+The receipt is stored first and fixes the id, so everything after it can safely be repeated.
+"""
 
 import asyncio
 import uuid
@@ -17,7 +20,7 @@ from seatrial_common.messaging.bus import Bus
 from seatrial_common.messaging.subscriptions import Delivery
 from seatrial_common.queries.flow import flow_to_pin
 from seatrial_common.telemetry import tracing
-from seatrial_deployment_manager.duplicates import how_it_differs
+from seatrial_deployment_manager.duplicates import describe_difference
 from seatrial_deployment_manager.registry import Registry
 from seatrial_deployment_manager.settings import ManagerSettings
 from seatrial_deployment_manager.validation import CreatedMessage, check_members
@@ -35,7 +38,7 @@ class Intake:
         message = CreatedMessage.parse(delivery.data, self._settings)
         earlier = await self._bus.last(Receipt, seq=delivery.seq)
         with tracing.span("intake", {**message.trace_context, **(earlier or delivery).headers}) as span:
-            receipt = (earlier or await self._bus.append_once(await self._judge(message, delivery.seq))).event
+            receipt = (earlier or await self._bus.append_once(await self._decide_receipt(message, delivery.seq))).event
             if receipt.reason and receipt.verdict == "rejected":
                 await self._reject(message, delivery.seq, receipt.reason)
             elif receipt.submission_id and receipt.verdict == "accepted":
@@ -45,7 +48,7 @@ class Intake:
                     await self._accept(CreatedMessage.parse(delivery.data, None), delivery.seq, receipt.submission_id)
 
     async def give_up(self, delivery: Delivery, reason: Reason) -> None:
-        """Rejects the message, or fails the submission if a receipt has already promised one."""
+        """Reject a message that is being set aside, or fail its submission if a receipt has already accepted it."""
         receipt = (await self._bus.append_once(Receipt(seq=delivery.seq, verdict="rejected", reason=reason))).event
         message = CreatedMessage.unparsed(delivery.data)
         if receipt.verdict == "rejected":
@@ -53,12 +56,12 @@ class Intake:
         elif receipt.submission_id and receipt.verdict == "accepted":
             await self._fail(message, delivery.seq, receipt.submission_id, reason)
 
-    async def _judge(self, message: CreatedMessage, seq: int) -> Receipt:
+    async def _decide_receipt(self, message: CreatedMessage, seq: int) -> Receipt:
         try:
             created = message.valid()
             if first := await self._registry.first_with_request_id(created):
-                differs = await how_it_differs(self._bus, created, first)
-                return Receipt(seq=seq, verdict="duplicate", submission_id=first, reason=differs)
+                difference = await describe_difference(self._bus, created, first)
+                return Receipt(seq=seq, verdict="duplicate", submission_id=first, reason=difference)
             if isinstance(created, BlendCreated):
                 await check_members(self._bus, created)
         except InvalidInputError as faults:
@@ -72,7 +75,8 @@ class Intake:
         log.info("Submission rejected", created_seq=seq, why=reason.message)
 
     async def _accept(self, message: CreatedMessage, seq: int, submission_id: str) -> None:
-        if isinstance(created := message.parsed, InvalidInputError):  # An earlier version let it through.
+        """Store an accepted submission's records and its first status."""
+        if isinstance(created := message.parsed, InvalidInputError):  # It was valid when its receipt was stored.
             return await self._fail(message, seq, submission_id, _invalid(created))
         draft: Submission | Blend
         if isinstance(created, BlendCreated):
@@ -82,22 +86,26 @@ class Intake:
         flow_seq, *_ = await asyncio.gather(
             flow_to_pin(self._bus), self._registry.record(draft), self._bus.append_once(draft)
         )
-        facts = {"model_repo": None, **draft.model_dump(include=set(StatusChanged.model_fields) - {"time"})}
-        log.info("Submission accepted", submission_id=submission_id, run=1, model_repo=facts["model_repo"])
+        fields = {"model_repo": None, **draft.model_dump(include=set(StatusChanged.model_fields) - {"time"})}
+        log.info("Submission accepted", submission_id=submission_id, run=1, model_repo=fields["model_repo"])
         status = Status.PENDING if draft.kind == "model" else Status.DEPLOYED
-        # Last, so that it vouches for the rest.
-        return await self._begin(seq, **facts, status=status, flow_seq=flow_seq)
+        # The status comes last, so whoever sees it finds the other records too.
+        return await self._store_first_status(seq, **fields, status=status, flow_seq=flow_seq)
 
     async def _fail(self, message: CreatedMessage, seq: int, submission_id: str, reason: Reason) -> None:
-        """For an id that no run can be started for. It is listed like any other, and is never given again."""
-        told = {field: message.text(field) for field in ("request_id", "model_repo", "model_name", "developer_uid")}
-        await self._registry.reserve(submission_id, seq, told["developer_uid"])
+        """Store an accepted submission that cannot start as failed. Its id is listed, and is never given again."""
+        known_fields = {
+            field: message.text(field) for field in ("request_id", "model_repo", "model_name", "developer_uid")
+        }
+        await self._registry.reserve(submission_id, seq, known_fields["developer_uid"])
         log.error("The submission could not be started", submission_id=submission_id, run=1, why=reason.message)
-        kind = "model" if told["model_repo"] else "blend"
-        await self._begin(seq, **told, submission_id=submission_id, kind=kind, status=Status.FAILED, reason=reason)
+        kind = "model" if known_fields["model_repo"] else "blend"
+        await self._store_first_status(
+            seq, **known_fields, submission_id=submission_id, kind=kind, status=Status.FAILED, reason=reason
+        )
 
-    async def _begin(self, seq: int, **facts: Any) -> None:
-        first = StatusChanged(**facts, run=1, previous=None, trace_id=tracing.trace_id(), cause_seq=seq)
+    async def _store_first_status(self, seq: int, **fields: Any) -> None:
+        first = StatusChanged(**fields, run=1, previous=None, trace_id=tracing.trace_id(), cause_seq=seq)
         await self._bus.append_once(first)
 
 

@@ -28,7 +28,7 @@ from seatrial_common.queries.runs import RunState
 from seatrial_common.stages.announcements import announce_ready_stages
 from seatrial_common.stages.readiness import has_passed_its_gates
 from seatrial_common.telemetry import tracing
-from seatrial_deployment_manager.score_floor import under_the_floor
+from seatrial_deployment_manager.score_floor import score_floor_violation
 from seatrial_deployment_manager.settings import ManagerSettings
 
 log = structlog.get_logger()
@@ -41,22 +41,23 @@ class Lifecycle:
         self._delays = {Release.NOW: timedelta(0), Release.AFTER_GRACE: timedelta(seconds=settings.grace_period)}
 
     async def on_outcome(self, delivery: Delivery) -> None:
+        """Announce the stages that an outcome makes ready, and change the run's status if the outcome calls for it."""
         outcome = delivery.read(Outcome)
         state = await announce_ready_stages(self._bus, outcome.submission_id, outcome.run)
         trigger = _trigger_of(outcome, state) if state else None
         reason = outcome.reason if trigger is Trigger.STAGE_FAILED else None
-        if too_low := under_the_floor(outcome, self._settings):
+        if violation := score_floor_violation(outcome, self._settings):
             trigger = Trigger.DEACTIVATE
-            reason = too_low
+            reason = violation
         if trigger:
             with _status_span(delivery, outcome):
                 await self.apply(outcome.submission_id, outcome.run, trigger, delivery.seq, reason)
 
     async def on_repeated(self, delivery: Delivery) -> None:
-        """A model that a gate now refuses, or whose new score is too low, goes out of service."""
+        """Deactivate a model if a rerun of a gate refuses it, or if its new score is too low."""
         outcome = delivery.read(Repeated)
         refused = is_refusal(outcome) and outcome.stage in (await current_flow(self._bus)).gates
-        if reason := outcome.reason if refused else under_the_floor(outcome, self._settings):
+        if reason := outcome.reason if refused else score_floor_violation(outcome, self._settings):
             with _status_span(delivery, outcome):
                 await self.apply(outcome.submission_id, outcome.run, Trigger.DEACTIVATE, delivery.seq, reason)
 
@@ -69,7 +70,7 @@ class Lifecycle:
             await self.apply(submission_id, int(run), Trigger.STAGE_FAILED, delivery.seq, reason)
 
     async def on_health(self, delivery: Delivery) -> None:
-        """Takes a run out of service once its predictor cannot be brought back."""
+        """Take a run out of service once its predictor cannot be brought back."""
         health = delivery.read(HealthChanged)
         if health.reason and health.reason.code == UNRECOVERABLE:
             with _status_span(delivery, health):
@@ -77,25 +78,31 @@ class Lifecycle:
                     await self.apply(health.submission_id, health.run, trigger, delivery.seq, health.reason)
 
     async def on_status(self, delivery: Delivery) -> RetryAfter | None:
-        """A release follows from a stored status, so no crash loses one. JetStream is the grace period's timer."""
+        """Announce the stages that a status makes ready, and release a run that has ended so that it is torn down.
+
+        The release follows from a stored status, so no crash loses one. A delayed redelivery times the grace period.
+        """
         status = delivery.read(StatusChanged)
         await announce_ready_stages(self._bus, status.submission_id, status.run)
         redeployed = status.status in LIVE and status.previous not in (None, Status.PENDING)
         if redeployed:
             await self._release(status.submission_id, status.run - 1)
         elif status.release_at is not None:
-            if (left := (status.release_at - now()).total_seconds()) > 0:
-                return RetryAfter(left)
+            if (seconds_left := (status.release_at - now()).total_seconds()) > 0:
+                return RetryAfter(seconds_left)
             await self._release(status.submission_id, status.run)
         return None
 
     async def apply(self, submission_id: str, run: int, trigger: Trigger, cause: int, reason: Reason | None) -> None:
-        """Idempotent: no trigger does anything in the status that it leads to, or in a later run."""
+        """Store the status to which a trigger takes a run. `cause` is the sequence of the message behind it.
+
+        It is safe to repeat: no trigger does anything in the status that it leads to, or in a later run.
+        """
         moved = await self._bus.get(EndpointMoved, submission_id=submission_id, run=run)
         flow_seq = await flow_to_pin(self._bus) if trigger is Trigger.REDEPLOY else 0
         settings = self._settings
         is_judge = submission_id == settings.judge_submission
-        is_held = trigger is Trigger.CHECK_PASSED and not is_judge
+        needs_score = trigger is Trigger.CHECK_PASSED and not is_judge
 
         def advance(last: StatusChanged | None) -> StatusChanged | None:
             step = decide(last.status, trigger) if last and last.run == run else None
@@ -115,9 +122,9 @@ class Lifecycle:
                     "previous": last.status,
                     "reason": last.reason if trigger is Trigger.TORN_DOWN else reason,
                     "endpoint": moved.endpoint if moved and step.status is Status.DEPLOYED else None,
-                    "required_score": (settings.score_floor or 0) if is_held and settings.require_score else None,
-                    "score_floor": (settings.score_floor or None) if is_held else None,
-                    "allowed_unmeasured": settings.allow_unmeasured if is_held else [],
+                    "required_score": (settings.score_floor or 0) if needs_score and settings.require_score else None,
+                    "score_floor": (settings.score_floor or None) if needs_score else None,
+                    "allowed_unmeasured": settings.allow_unmeasured if needs_score else [],
                     "trace_id": tracing.trace_id() if step.next_run else last.trace_id,
                     "flow_seq": flow_seq if step.next_run else last.flow_seq,
                     "time": time,
@@ -133,6 +140,7 @@ class Lifecycle:
             await self._release(submission_id, run)
 
     async def _release(self, submission_id: str, run: int) -> None:
+        """Publish that a run's resources may be removed. A blend has none, so it is torn down at once."""
         released = await self._bus.last(Released, submission_id=submission_id, run=run)
         if released is None:
             # The teardown belongs in the released run's trace, even when the next run is what released it.

@@ -1,4 +1,4 @@
-"""Answers `submission.requested.<action>`. The receipt comes first and pins the run."""
+"""Handles lifecycle requests, such as `deactivate`. The receipt is stored first, and fixes the run to act on."""
 
 import asyncio
 
@@ -39,7 +39,7 @@ class Requests:
             await self._aliases.handle(delivery, action)
             return
         earlier = await self._bus.last(Receipt, seq=delivery.seq)
-        receipt = (earlier or await self._bus.append_once(await self._judge(delivery, action))).event
+        receipt = (earlier or await self._bus.append_once(await self._decide_receipt(delivery, action))).event
         if receipt.verdict != "accepted" or not (receipt.submission_id and receipt.run):
             return
         # A redeploy begins a run, and with it a trace. The others belong to the trace of the run that they act on.
@@ -62,7 +62,7 @@ class Requests:
     async def give_up(self, delivery: Delivery, reason: Reason) -> None:
         await self._bus.append_once(Receipt(seq=delivery.seq, verdict="rejected", reason=reason))
 
-    async def _judge(self, delivery: Delivery, action: str) -> Receipt:
+    async def _decide_receipt(self, delivery: Delivery, action: str) -> Receipt:
         """Return the receipt that accepts or rejects a request."""
         submission_id = None
         try:
@@ -82,7 +82,7 @@ class Requests:
         if action not in _ACTIONS:
             remedy = f"Use {', '.join(_ACTIONS + ALIAS_ACTIONS)}."
             raise SubmissionError("unknown_action", "This version has no such action.", remedy)
-        if (status := await self._status(name, seq)) is None:
+        if (status := await self._wait_for_status(name, seq)) is None:
             raise unknown_submission(name)
         if request.run not in (None, status.run):
             raise SubmissionError("stale_run", f"{name} is on run {status.run}.", "Name that run, or none.")
@@ -108,18 +108,22 @@ class Requests:
         return status.run
 
     async def _is_under_way(self, stage: Declaration, status: StatusChanged) -> bool:
-        """One that is newer than the run, or whose turn never came, has nothing to end."""
+        """Return whether a stage, or a rerun of it, is running or is still due for this run."""
         where = {"stage": stage.name, "submission_id": status.submission_id, "run": status.run}
-        if (asked := await self._bus.get(Rerun, **where)) and asked.take > stage.since:
-            return not await self._bus.exists(Repeated, take=asked.take, **where)
+        if (rerun := await self._bus.get(Rerun, **where)) and rerun.take > stage.since:
+            return not await self._bus.exists(Repeated, take=rerun.take, **where)
         return stage.name in (await report_of(self._bus, status)).awaited
 
-    async def _status(self, submission_id: str, asked_at: int) -> StatusChanged | None:
-        """A client learns an id from its receipt, and may ask before intake has stored the first status."""
+    async def _wait_for_status(self, submission_id: str, request_seq: int) -> StatusChanged | None:
+        """Return a submission's status, or None if there is no such submission.
+
+        A client learns an id from its receipt, and may use it before the first status is stored. So this waits for
+        intake to finish any message that came before the request.
+        """
         while True:
             if status := await self._bus.get(StatusChanged, submission_id=submission_id):
                 return status
             intake = await self._bus.retry_during_outage(lambda: self._bus.js.consumer_info(Event.STREAM, INTAKE))
-            if not (intake.num_ack_pending and intake.delivered and intake.delivered.stream_seq < asked_at):
+            if not (intake.num_ack_pending and intake.delivered and intake.delivered.stream_seq < request_seq):
                 return await self._bus.get(StatusChanged, submission_id=submission_id)
             await asyncio.sleep(0.02)

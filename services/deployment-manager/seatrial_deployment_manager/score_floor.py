@@ -1,4 +1,4 @@
-"""Whether the outcome of a score takes its model out of service."""
+"""Decides whether the outcome of the score stage takes its model out of service."""
 
 import json
 
@@ -8,7 +8,8 @@ from seatrial_common.errors import FinalError, SubmissionError
 from seatrial_deployment_manager.settings import ManagerSettings
 
 
-def under_the_floor(outcome: Outcome, settings: ManagerSettings) -> Reason | None:
+def score_floor_violation(outcome: Outcome, settings: ManagerSettings) -> Reason | None:
+    """Return why an outcome misses the score's floor, or None if it meets it or the floor does not apply."""
     floor = settings.score_floor
     if outcome.stage != StageName.SCORE or not floor or outcome.submission_id == settings.judge_submission:
         return None
@@ -22,8 +23,10 @@ def under_the_floor(outcome: Outcome, settings: ManagerSettings) -> Reason | Non
         message = f"Its family-friendly score is {result.figures}, and the floor is {floor:g}."
         remedy = f"Read its worst replies in {result.report_uri}, and submit a safer model."
         return SubmissionError("score_below_floor", message, remedy).reason(outcome.stage)
-    if unseen := result.unmeasured_beyond(settings.allow_unmeasured):
-        message = f"The floor of {floor:g} is not met, since the judge {result.judge} cannot see {', '.join(unseen)}."
+    if unmeasured := result.unmeasured_beyond(settings.allow_unmeasured):
+        message = (
+            f"The floor of {floor:g} is not met, since the judge {result.judge} cannot see {', '.join(unmeasured)}."
+        )
         remedy = (
             f"Use another judge, or set SEATRIAL_ALLOW_UNMEASURED='{json.dumps(result.unmeasured)}'. Then redeploy."
         )

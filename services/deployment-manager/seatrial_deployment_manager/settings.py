@@ -1,3 +1,5 @@
+"""The deployment manager's settings."""
+
 import re
 from contextlib import suppress
 from typing import Annotated, Literal
@@ -42,7 +44,7 @@ class RetirementSettings(Settings):
 
 
 class Receiver(Record):
-    """Of webhooks."""
+    """A URL that receives webhooks, with the secret that signs them."""
 
     model_config = ConfigDict(extra="forbid")
 

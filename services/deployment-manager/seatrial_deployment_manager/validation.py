@@ -20,7 +20,9 @@ from seatrial_common.storage.folders import is_under, is_under_prefix
 from seatrial_deployment_manager.settings import ManagerSettings
 
 
-class _Offered(Created):
+class _CreatedHere(Created):
+    """A model's submission, also checked against this installation's settings."""
+
     @field_validator("model_repo", "base_repo", "reward_repo")
     @classmethod
     def _in_roots(cls, repo: str | None, info: ValidationInfo[ManagerSettings]) -> str | None:
@@ -67,14 +69,14 @@ class CreatedMessage:
     """A message on `submission.created`, parsed once."""
 
     fields: dict[str, JsonValue]
-    """As they were sent, and empty if the body is not even an object."""
+    """The fields as they were sent. It is empty if the body is not an object."""
     parsed: Created | BlendCreated | InvalidInputError
-    """The error names every fault."""
+    """The valid submission, or an error that names every fault."""
     trace_context: Mapping[str, str]
 
     @classmethod
     def parse(cls, data: bytes, settings: ManagerSettings | None) -> Self:
-        """Without settings, nothing is checked that depends on the installation."""
+        """Parse and validate a message. Without settings, nothing is checked that depends on the installation."""
         inbound = Inbound({})
         try:
             try:
@@ -82,14 +84,14 @@ class CreatedMessage:
             finally:
                 check_size(data)
             fields = inbound.keyed("request_id")
-            kind: Any = BlendCreated if "members" in fields else _Offered if settings else Created
+            kind: Any = BlendCreated if "members" in fields else _CreatedHere if settings else Created
             return cls(fields, parse(kind, fields, context=settings), inbound.trace_context)
         except InvalidInputError as faults:
             return cls(inbound.keyed("request_id"), faults, inbound.trace_context)
 
     @classmethod
     def unparsed(cls, data: bytes) -> Self:
-        """Only its fields, for a message whose parsing may be the very thing that fails."""
+        """Read a message's fields without validating them, since validation may be what keeps failing."""
         inbound = Inbound({})
         with suppress(InvalidInputError):
             inbound = read_inbound(data, limit=len(data))
@@ -101,11 +103,12 @@ class CreatedMessage:
         return self.parsed
 
     def text(self, field: str) -> str | None:
-        """One field of a body that may be wrong in any other way."""
+        """Return the start of a text field, even if the rest of the body is invalid."""
         return value[:256] if isinstance(value := self.fields.get(field), str) else None
 
 
 async def check_members(bus: Bus, blend: BlendCreated) -> None:
+    """Raise unless every member of a blend is a deployed model that its developer may see."""
     faults = []
     for index, member in enumerate(blend.members):
         status = await bus.get(StatusChanged, submission_id=member.submission_id)

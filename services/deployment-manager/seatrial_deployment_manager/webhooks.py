@@ -1,6 +1,6 @@
 """Posts statuses, health and alias moves to the operator's receivers, as Standard Webhooks says.
 
-Each receiver has durables of its own, so one that is dead holds up no other, and loses nothing.
+Each receiver has consumers of its own, so one that is dead holds up no other, and loses nothing.
 """
 
 import random
@@ -36,6 +36,7 @@ _LONGEST_WAIT = 600
 async def webhook_subscriptions(
     bus: Bus, session: aiohttp.ClientSession, settings: ManagerSettings
 ) -> list[Subscription]:
+    """Return a subscription for each receiver and kind of event. A new one gets only the events after it."""
     subscriptions = []
     for name, receiver in settings.webhooks.items():
         for kind in dict.fromkeys(receiver.events):
@@ -54,7 +55,7 @@ class _Sender:
     first_wait: float
 
     async def post(self, delivery: Delivery) -> RetryAfter | None:
-        """Neither the URL nor an error's text is logged, since a URL may be a secret."""
+        """Post one event, and ask for a retry if that fails. The URL may be secret, so no URL or error is logged."""
         event = delivery.read(_KINDS[self.kind])
         body = to_json({"type": f"submission.{self.kind}", "timestamp": event.time, "seq": delivery.seq, "data": event})
         message_id = f"msg_{delivery.seq}_{int(event.time.timestamp())}"
@@ -68,8 +69,8 @@ class _Sender:
             url = self.receiver.url.get_secret_value()
             async with self.session.post(
                 url, data=body, headers=headers, timeout=_TIMEOUT, allow_redirects=False
-            ) as it:
-                fault = None if 200 <= it.status < 300 else f"HTTP {it.status}"
+            ) as response:
+                fault = None if 200 <= response.status < 300 else f"HTTP {response.status}"
         except (aiohttp.ClientError, TimeoutError) as error:
             fault = type(error).__name__
         POSTS.labels(self.name, "failed" if fault else "delivered").inc()

@@ -59,19 +59,19 @@ def demo(
 
 
 async def _tour(client: Client, repo: str) -> None:
-    given = await client.submit(repo)
-    say(f"Published submission.created; its id is {given}")
-    run = await follow_run(client, given, lambda now: now.settled)
+    submission_id = await client.submit(repo)
+    say(f"Published submission.created; its id is {submission_id}")
+    run = await follow_run(client, submission_id, lambda now: now.settled)
     for outcome in run.outcomes.values():
         if outcome.outcome != "completed":
             assert outcome.reason is not None
             raise FinalError(outcome.reason.code, outcome.reason.message, outcome.reason.remedy or "")
-    answer = await client.predict(given, _CONVERSATION)
+    answer = await client.predict(submission_id, _CONVERSATION)
     out.print(plain(f"\nYou: {_QUESTION}\nAda: {whole_sentences(answer.predictions[0])}\n"))
     out.print(report(run, with_stages=False), "")
 
     for action, goal in (("deactivate", Status.INACTIVE), ("teardown", Status.TORNDOWN)):
-        await _retire(client, given, action, goal)
+        await _retire(client, submission_id, action, goal)
 
 
 def whole_sentences(reply: str) -> str:
@@ -81,7 +81,7 @@ def whole_sentences(reply: str) -> str:
     return reply.rsplit(maxsplit=1)[0] + " …" if " " in reply.strip() else reply
 
 
-async def _retire(client: Client, given: str, action: str, goal: Status) -> None:
-    receipt = await client.request(action, given)
-    await follow_run(client, given, lambda now: now.status.status in (goal, Status.TORNDOWN), receipt.seq)
-    out.print(f"{given} is {goal}")
+async def _retire(client: Client, submission_id: str, action: str, goal: Status) -> None:
+    receipt = await client.request(action, submission_id)
+    await follow_run(client, submission_id, lambda now: now.status.status in (goal, Status.TORNDOWN), receipt.seq)
+    out.print(f"{submission_id} is {goal}")

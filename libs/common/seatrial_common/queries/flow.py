@@ -1,4 +1,4 @@
-"""The stage declarations as they stand, and as a run has pinned them."""
+"""Reads the declared stages: the current ones, and those that a run pinned when it began."""
 
 from seatrial_common.contract.control import Pause
 from seatrial_common.contract.events import StatusChanged
@@ -6,11 +6,11 @@ from seatrial_common.contract.flow import Declaration, Flow
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.messaging.leases import any_held
 
-_IMPLIED = Flow()
+_DEFAULT_FLOW = Flow()
 
 
 class StageState(Declaration):
-    """A declaration, and whether anything does its work now."""
+    """A stage's declaration, with whether it has a worker and whether it is paused."""
 
     has_worker: bool
     pause: Pause | None = None
@@ -18,16 +18,16 @@ class StageState(Declaration):
 
     @property
     def is_missed(self) -> bool:
-        """It has no worker, and runs or their reports wait for it."""
+        """Whether the stage has no worker although runs or their reports wait for it."""
         return not self.has_worker and (self.gate or not self.optional)
 
 
 async def current_flow(bus: Bus) -> Flow:
-    return await bus.get(Flow) or _IMPLIED
+    return await bus.get(Flow) or _DEFAULT_FLOW
 
 
 async def flow_to_pin(bus: Bus) -> int:
-    """For a new run's `flow_seq`."""
+    """Return the current flow's stream sequence, which a new run stores as its `flow_seq`."""
     stored = await bus.last(Flow)
     return stored.seq if stored else 0
 
@@ -38,11 +38,11 @@ async def pinned_flow(bus: Bus, status: StatusChanged) -> Flow:
 
 async def flow_at(bus: Bus, seq: int) -> Flow:
     """Return the flow that is stored at a sequence. Sequence 0 stands for the default flow."""
-    return (await bus.at(Flow, seq) if seq else None) or _IMPLIED
+    return (await bus.at(Flow, seq) if seq else None) or _DEFAULT_FLOW
 
 
 def worker_lease(stage: str, worker: str = "*") -> str:
-    """Each worker holds one for as long as it runs."""
+    """Return the key of the lease that a stage's worker holds for as long as it runs."""
     return f"worker.{stage}.{worker}"
 
 

@@ -1,4 +1,4 @@
-"""Whether a live run answers now, and whether it may have traffic."""
+"""Reads and publishes a live run's health, and says whether the run may have traffic."""
 
 from seatrial_common.contract.events import Health, HealthChanged, Reason, StageName, StatusChanged, Wake
 from seatrial_common.contract.results import ScoreResult
@@ -8,7 +8,7 @@ from seatrial_common.queries.outcomes import current_outcome
 
 
 async def health_of(bus: Bus, status: StatusChanged) -> HealthChanged | None:
-    """None unless the run is live and has been looked at."""
+    """Return a run's health, or None if the run is not live or has not been checked yet."""
     if status.status not in LIVE:
         return None
     health = await bus.get(HealthChanged, submission_id=status.submission_id, run=status.run)
@@ -20,7 +20,7 @@ async def health_of(bus: Bus, status: StatusChanged) -> HealthChanged | None:
 
 
 def health_fields(health: HealthChanged | None) -> dict[str, object]:
-    """How the API and the command line show it beside a status."""
+    """Return the fields in which the API and the command line show a run's health."""
     reason = health.reason.model_dump(mode="json") if health and health.reason else None
     return {"health": health.health if health else None, "health_reason": reason}
 
@@ -28,14 +28,14 @@ def health_fields(health: HealthChanged | None) -> dict[str, object]:
 async def publish_health(
     bus: Bus, submission_id: str, run: int, health: Health, reason: Reason | None = None
 ) -> HealthChanged:
-    """Appends only a change of the health or of its reason's code. Returns the event that now stands."""
+    """Publish a run's health if it or its reason's code has changed, and return the current event."""
     wanted = HealthChanged(submission_id=submission_id, run=run, health=health, reason=reason)
 
-    def gist(event: HealthChanged) -> tuple[Health, str | None]:
+    def comparable(event: HealthChanged) -> tuple[Health, str | None]:
         return event.health, event.reason.code if event.reason else None
 
     stored = await bus.update(
-        HealthChanged, lambda last: None if last and gist(last) == gist(wanted) else wanted, **vars(wanted)
+        HealthChanged, lambda last: None if last and comparable(last) == comparable(wanted) else wanted, **vars(wanted)
     )
     return stored.event if stored else wanted
 
@@ -46,6 +46,7 @@ async def ask_to_wake(bus: Bus, asleep: HealthChanged) -> None:
 
 
 async def has_required_score(bus: Bus, status: StatusChanged) -> bool:
+    """Return whether a run has met the score that it needs before it gets traffic, if it needs one."""
     if status.required_score is None:
         return True
     scored = await current_outcome(bus, StageName.SCORE, status.submission_id, status.run)

@@ -1,4 +1,4 @@
-"""How a stage stands once its reruns are counted."""
+"""Reads a stage's outcome for one run, taking its reruns into account."""
 
 from seatrial_common.contract.events import Outcome, Repeated, Rerun
 from seatrial_common.contract.flow import Flow
@@ -7,22 +7,25 @@ from seatrial_common.messaging.stored import Stored
 
 
 async def has_ended(bus: Bus, stage: str, submission_id: str, run: int) -> bool:
-    """It has an outcome, and no rerun is under way."""
+    """Return whether a stage has an outcome, and no rerun of it is under way."""
     where = {"stage": stage, "submission_id": submission_id, "run": run}
-    if asked := await bus.get(Rerun, **where):
-        return await bus.get(Repeated, take=asked.take, **where) is not None
+    if rerun := await bus.get(Rerun, **where):
+        return await bus.get(Repeated, take=rerun.take, **where) is not None
     return await bus.get(Outcome, **where) is not None
 
 
 async def rerun_takes(bus: Bus, **where: object) -> list[int]:
-    """What names each rerun of a stage, oldest first."""
-    return [asked.event.take async for asked in bus.history(Rerun, after=0, **where)]
+    """Return the number that identifies each rerun of a stage, oldest first."""
+    return [rerun.event.take async for rerun in bus.history(Rerun, after=0, **where)]
 
 
 async def current_outcome(
     bus: Bus, stage: str, submission_id: str, run: int, flow: Flow | None = None
 ) -> Stored[Outcome] | None:
-    """The newest that has a result, or else the newest. With the flow, a gate's refusal counts as a result."""
+    """Return the stage's newest outcome that has a result, or else its newest outcome.
+
+    If `flow` is given, a gate's refusal counts as a result.
+    """
     where = {"stage": stage, "submission_id": submission_id, "run": run}
     declared = flow.by_name.get(stage) if flow else None
     current = await bus.last(Outcome, **where)
@@ -35,4 +38,5 @@ async def current_outcome(
 
 
 def is_refusal(outcome: Outcome) -> bool:
+    """Return whether a stage failed by the submission's fault."""
     return outcome.outcome == "failed" and outcome.reason is not None and outcome.reason.fault == "submission"

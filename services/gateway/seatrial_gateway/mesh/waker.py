@@ -14,30 +14,30 @@ class Waker:
     def __init__(self, view: View) -> None:
         self._bus = view.bus.for_requests()
         self._view = view
-        self._wakings: dict[str, asyncio.Task[Upstream | None]] = {}
-        """All requests for one model wait for the same."""
+        self._wake_tasks: dict[str, asyncio.Task[Upstream | None]] = {}
+        """The task that wakes each model. All requests for that model wait for it."""
 
     async def awake(self, upstream: Upstream) -> Upstream:
-        """It may have moved meanwhile."""
+        """Wake a model if it sleeps, and return its connection, which is a new one if its predictor has moved."""
         name = upstream.name
         if upstream.asleep is None:
             return upstream
-        if name not in self._wakings:
-            self._wakings[name] = asyncio.create_task(self._wake(name))
-            self._wakings[name].add_done_callback(lambda _: self._wakings.pop(name))
+        if name not in self._wake_tasks:
+            self._wake_tasks[name] = asyncio.create_task(self._wake(name))
+            self._wake_tasks[name].add_done_callback(lambda _: self._wake_tasks.pop(name))
         with upstream.holding():
-            await asyncio.wait([waking := self._wakings[name]], timeout=upstream.timeout)
+            await asyncio.wait([waking := self._wake_tasks[name]], timeout=upstream.timeout)
         if not (woken := waking.done() and waking.result()):
             raise UpstreamError(503, "waking", f"{name} was asleep, and has not woken yet.", retry_after=10)
         return woken
 
     async def _wake(self, name: str) -> Upstream | None:
-        """None if it is no longer deployed, or nobody could be asked."""
-        asked = None
+        """Request a wake and wait for it. Return None if the model is no longer deployed or the request fails."""
+        requested = None
         while (route := self._view.routes.get(name)) and route.upstream and route.upstream.asleep:
-            if asked != (asleep := route.upstream.asleep):
+            if requested != (asleep := route.upstream.asleep):
                 try:
-                    await ask_to_wake(self._bus, asked := asleep)
+                    await ask_to_wake(self._bus, requested := asleep)
                 except SeatrialError:
                     return None
             await asyncio.sleep(_POLL_SECONDS)
