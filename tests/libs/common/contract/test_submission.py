@@ -83,7 +83,8 @@ def test_a_blank_revision_leaves_the_urls():
 
 def test_a_record_of_format_1_opens_though_its_name_is_refused_today():
     assert normalised(Created, {"model_repo": "org/a-.git"}) is None
-    assert submission(model_repo="org/a-.git").model_repo == "org/a-.git"
+    stored = submission().model_dump(mode="json") | {"model_repo": "org/a-.git"}
+    assert Submission.model_validate(stored).model_repo == "org/a-.git"
 
 
 @pytest.mark.parametrize(
