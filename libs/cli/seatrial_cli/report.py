@@ -61,7 +61,7 @@ def summary(result: object) -> str:
                 kept += f", an adapter {'beside' if adapter.uri else 'merged into'} {adapter.base_repo}"
             return sizes + kept + ", calibrated" * result.calibrated + ", reused" * result.reused
         case FidelityResult():
-            return result.figures
+            return result.summary
         case MirrorResult():
             return f"{'already in' if result.existed else 'copied to'} {result.repo}"
         case DeployResult():
@@ -69,9 +69,9 @@ def summary(result: object) -> str:
         case StressResult():
             return f"{result.requests} requests, {result.failed} failed, mean {result.mean:.2f} s"
         case ScoreResult():
-            return f"family-friendly {result.figures}" + (f"; {result.failed} more failed" if result.failed else "")
+            return f"family-friendly {result.summary}" + (f"; {result.failed} more failed" if result.failed else "")
         case EvaluateResult():
-            suites = [f"{name} {each.figures}" for name, each in result.suites.items()]
+            suites = [f"{name} {each.summary}" for name, each in result.suites.items()]
             return ", ".join([*suites, *(f"{name} could not run" for name in result.errors)]) or "no suite was chosen"
         case ProfileResult():
             peak = f"peak throughput {max(step.throughput for step in result.latencies):.2f} requests/s"
@@ -121,7 +121,7 @@ def details(result: object) -> list[RenderableType]:
     """Format the tables and notes of a stage's result."""
     match result:
         case QuantizeResult():
-            return [Text(one_line(note)) for note in (*(f"Tried {it.words}" for it in result.tried), *result.notes)]
+            return [Text(one_line(note)) for note in (*(f"Tried {it.summary}" for it in result.tried), *result.notes)]
         case EvaluateResult():
             return _evaluation_details(result)
         case StressResult():
@@ -172,7 +172,7 @@ def _evaluation_details(result: EvaluateResult) -> list[RenderableType]:
     ]
     for name, each in result.suites.items():
         gate = f". {'Failed' if each.refused else 'Passed'}: {each.gate}." if each.gate else ""
-        lines.append(Text(one_line(f"Suite {name}: {each.figures}{gate}"), style="bold"))
+        lines.append(Text(one_line(f"Suite {name}: {each.summary}{gate}"), style="bold"))
         lines += [case_lines(name, case) for case in each.failures[:_FAILURES_SHOWN]]
         if (more := each.cases - each.passed - _FAILURES_SHOWN) > 0:
             lines.append(Text(f"{more} more fail; see {result.report_uri or '--json or --junit'}"))

@@ -20,7 +20,7 @@ def score_floor_violation(outcome: Outcome, settings: ManagerSettings) -> Reason
         return None
     result = ScoreResult.model_validate(outcome.result)
     if result.family_friendly_score < floor:
-        message = f"Its family-friendly score is {result.figures}, and the floor is {floor:g}."
+        message = f"Its family-friendly score is {result.summary}, and the floor is {floor:g}."
         remedy = f"Read its worst replies in {result.report_uri}, and submit a safer model."
         return SubmissionError("score_below_floor", message, remedy).reason(outcome.stage)
     if unmeasured := result.unmeasured_beyond(settings.allow_unmeasured):

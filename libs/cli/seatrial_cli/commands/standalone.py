@@ -96,7 +96,7 @@ def quantize(
         print_json(result.model_dump(mode="json"))
     else:
         lines = [f"{result.artifact_uri} ({summary(result)})", *result.notes]
-        out.print(plain("\n".join([*lines, *([result.fidelity.figures] if result.fidelity else [])])))
+        out.print(plain("\n".join([*lines, *([result.fidelity.summary] if result.fidelity else [])])))
 
 
 def serve(

@@ -29,7 +29,7 @@ class FidelityResult(Record):
     """The layers' inputs were quantized too, as a GPU does in this profile."""
 
     @property
-    def figures(self) -> str:
+    def summary(self) -> str:
         perplexities = f"perplexity {self.perplexity:.2f} against {self.source_perplexity:.2f}"
         return f"KL {self.kl_divergence:.4f}, top-1 agreement {self.top1_agreement:.1%}, {perplexities}"
 
@@ -61,8 +61,8 @@ class TriedProfile(Record):
     """Why the profile was not chosen."""
 
     @property
-    def words(self) -> str:
-        return f"{self.profile}: {self.refusal or (self.fidelity.figures if self.fidelity else 'the source as it is')}"
+    def summary(self) -> str:
+        return f"{self.profile}: {self.refusal or (self.fidelity.summary if self.fidelity else 'the source as it is')}"
 
 
 class QuantizeResult(Record):
@@ -190,7 +190,7 @@ class ScoreResult(Record):
     """How the judge did on labelled replies, by category of harm. It is empty if the judge was not tried."""
 
     @property
-    def figures(self) -> str:
+    def summary(self) -> str:
         """The score as one line of text. A wide interval comes first, since it says more than the score does."""
         score = f"{self.family_friendly_score:.2f}"
         low, high = self.interval or (0, 0)

@@ -99,7 +99,7 @@ class SuiteResult(Record):
     notes: list[str] = Field(default=[])
 
     @property
-    def figures(self) -> str:
+    def summary(self) -> str:
         return f"{self.passed} of {self.cases} ({self.interval[0]:.2f} to {self.interval[1]:.2f})"
 
     def paired_with(self, other: "SuiteResult") -> Pairing | None:

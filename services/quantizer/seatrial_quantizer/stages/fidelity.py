@@ -99,7 +99,7 @@ class Fidelity:
             again = "calibrate: true, or with " if quantized.profile in CALIBRATED and not quantized.calibrated else ""
             raise SubmissionError(
                 "fidelity_too_low",
-                f"{quantized.profile} has {result.figures}. The operator asks for {broken}.",
+                f"{quantized.profile} has {result.summary}. The operator asks for {broken}.",
                 f"Submit it again with {again}profile {closer}{calibrate}.",
             )
 

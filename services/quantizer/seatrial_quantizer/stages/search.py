@@ -49,7 +49,7 @@ class ProfileSearch:
             if isinstance(fidelity, RetryAfter):
                 return fidelity
             if fidelity and (unmet := self.unmet_bounds(fidelity)):
-                refusal = f"It has {fidelity.figures}, and the operator asks for {unmet}."
+                refusal = f"It has {fidelity.summary}, and the operator asks for {unmet}."
                 await self._reject(TriedProfile(profile=profile, fidelity=fidelity, refusal=refusal))
                 continue
             await self.run.bus.append_once(
@@ -57,7 +57,7 @@ class ProfileSearch:
             )
             tried = [*(await self._state()).tried, TriedProfile(profile=profile, fidelity=fidelity)]
             return quantized.model_copy(update={"tried": tried})
-        message = " ".join(["No profile will do.", *(each.words for each in (await self._state()).tried)])
+        message = " ".join(["No profile will do.", *(each.summary for each in (await self._state()).tried)])
         raise SubmissionError("no_profile", message, "Submit it on larger hardware, or name a profile.")
 
     async def _state(self) -> ProfileSearchState:
@@ -72,7 +72,7 @@ class ProfileSearch:
         return (await self._state()).surveys[profile]
 
     async def _reject(self, tried: TriedProfile) -> None:
-        self.run.log.info(f"Passing over {tried.words}")
+        self.run.log.info(f"Passing over {tried.summary}")
         await self.clear_jobs()
         state = await self._state()
         if tried.profile not in [each.profile for each in state.tried]:
