@@ -55,8 +55,10 @@ class Controller:
                     return retry
         return RetryAfter(0 if actions else self._settings.reconcile_interval)
 
-    def reconcile_soon(self, name: str) -> None:
-        self._spec_changed[name].set()
+    async def request_wake(self, server: Server) -> None:
+        """Ask in a server's spec for it to be awake, and reconcile it at once."""
+        await update_server(self._bus, server.name, lambda latest: latest.with_spec(awake=True))
+        self._spec_changed[server.name].set()
 
     async def handle_wake(self, delivery: Delivery) -> None:
         """Record a wake request in the spec. The message is then done with, however long the server waits for room."""
@@ -64,8 +66,7 @@ class Controller:
         status = await self._bus.get(StatusChanged, submission_id=wake.submission_id)
         is_live = status and status.run == wake.run and status.status in LIVE
         if is_live and (server := await server_of(self._bus, wake.submission_id, wake.run)) and not server.spec.awake:
-            await update_server(self._bus, server.name, lambda server: server.with_spec(awake=True))
-            self.reconcile_soon(server.name)
+            await self.request_wake(server)
 
     async def run(self) -> None:
         """Keep one task for each server. Every replica does so, and the server's lease makes them alternate."""

@@ -102,8 +102,8 @@ class Deployments:
                 return await queued.report(run)
             if status.phase is Phase.NEW and (status.starts or not await any_held(run.bus, lease_key(server.name))):
                 return None
-            if status.phase is Phase.ASLEEP:
-                self._controller.reconcile_soon(server.name)
+            if status.phase is Phase.ASLEEP:  # It may have gone to sleep after an earlier attempt loaded the run.
+                await self._controller.request_wake(server)
         await run.progress("Waiting for its server to start", waiting="server")
         return RetryAfter(0.25)
 

@@ -1,6 +1,7 @@
 """The server controller under races and full budgets, seen through public events and the runtime's calls."""
 
 import asyncio
+from functools import wraps
 
 import pytest
 from nats.js import JetStreamContext
@@ -15,6 +16,7 @@ from seatrial_common.stages.waking import kept_awake
 from seatrial_deployer import plan
 from seatrial_deployer.controller import Controller
 from seatrial_deployer.settings import DeployerSettings
+from seatrial_deployer.stages import Deployments
 from seatrial_runtimes.budget import Budget
 from seatrial_runtimes.kubernetes.names import owner_labels, workload_from
 from seatrial_runtimes.port import environment
@@ -177,3 +179,24 @@ async def test_an_idle_server_costs_the_same_reads_with_one_run_and_with_many(wo
     (record,) = await all_servers(world.bus)
     assert (len(record.status.published), record.status.phase) == (12, Phase.RUNNING)
     assert await requests_of_one_look() == alone > 0
+
+
+async def test_a_deploy_that_resumes_after_its_server_has_gone_to_sleep_wakes_the_server(world, monkeypatch):
+    is_loaded, deploy = asyncio.Event(), Deployments.deploy
+
+    @wraps(deploy)
+    async def stop_before_the_outcome(deployments, run):
+        await deploy(deployments, run)
+        is_loaded.set()
+        await asyncio.Future()
+
+    with monkeypatch.context() as patched:
+        patched.setattr(Deployments, "deploy", stop_before_the_outcome)
+        async with world.deployer(**DROWSY):
+            await world.submit("a_v1")
+            await is_loaded.wait()
+            (server,) = world.runtime.specs
+            await fall_asleep(world, "a_v1", server)
+    async with world.deployer():
+        assert (await outcome_of(world.bus, "a_v1", "deploy")).outcome == "completed"
+        assert server in world.runtime.endpoints
