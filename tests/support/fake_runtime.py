@@ -10,7 +10,7 @@ from contextlib import AsyncExitStack
 from aiohttp import web
 
 from seatrial_common.process.probes import serve_http
-from seatrial_runtimes.port import Service, Vitals, Workload
+from seatrial_runtimes.port import Service, ServiceHealth, Workload
 
 
 class FakeRuntime:
@@ -40,7 +40,7 @@ class FakeRuntime:
         return Service(name, self.endpoints.get(name)) if name in self.specs else None
 
     async def check_service(self, name):
-        return Vitals.GENERATING if name in self.endpoints else Vitals.STARTING
+        return ServiceHealth.GENERATING if name in self.endpoints else ServiceHealth.STARTING
 
     def reachable(self, endpoint):
         return endpoint

@@ -10,7 +10,7 @@ from seatrial_common.contract.predict import PredictorConfig, PredictRequest
 from seatrial_common.errors import FinalError, PlatformError, SeatrialError, SubmissionError
 from seatrial_common.records.workloads import Owner
 from seatrial_inference.predict import PredictClient
-from seatrial_runtimes.port import JobSpec, ServiceSpec, Vitals, Workload
+from seatrial_runtimes.port import JobSpec, ServiceHealth, ServiceSpec, Workload
 from tests.support.job import Script
 from tests.support.stack import listener_at
 from tests.support.waiting import eventually
@@ -116,17 +116,17 @@ class ServiceContract:
         assert await runtime.list_workloads() == []
 
     async def test_a_frozen_service_is_stuck_and_can_be_replaced(self, runtime, artifact):
-        async def is_found(vitals):
-            return await runtime.check_service(SERVICE.name) is vitals
+        async def is_found(health):
+            return await runtime.check_service(SERVICE.name) is health
 
         process = self.process_at((await runtime.ensure_service(service(artifact), ignore)).endpoint)
-        await eventually(lambda: is_found(Vitals.GENERATING))
+        await eventually(lambda: is_found(ServiceHealth.GENERATING))
         process.suspend()
-        await eventually(lambda: is_found(Vitals.STUCK))
+        await eventually(lambda: is_found(ServiceHealth.STUCK))
         process.kill()  # A kubelet would wait out the pod's grace period first.
         await runtime.delete(SERVICE)
         await runtime.ensure_service(service(artifact), ignore)
-        await eventually(lambda: is_found(Vitals.GENERATING))
+        await eventually(lambda: is_found(ServiceHealth.GENERATING))
 
     async def test_a_service_that_cannot_load_says_why(self, runtime, artifact):
         with pytest.raises(SeatrialError, match="-missing"):

@@ -24,10 +24,11 @@ from seatrial_runtimes.specs import workload_of
 
 log = structlog.get_logger()
 
-_LONGEST_NAP = 30
+_MAX_RETRY_SECONDS = 30
 
 
 def gpus_for(hardware: HardwareProfile, stage: str) -> int:
+    """Return how many GPUs a stage's workload needs. A deployment claims them for all its replicas."""
     if stage in (StageName.QUANTIZE, StageName.FIDELITY):
         return hardware.job.num_gpus
     return hardware.num_gpus * (hardware.max_replicas if stage == StageName.DEPLOY else 1)
@@ -43,7 +44,7 @@ class Queued:
 
     @property
     def retry(self) -> RetryAfter:
-        return RetryAfter(min(_LONGEST_NAP, 1 + self.ahead))
+        return RetryAfter(min(_MAX_RETRY_SECONDS, 1 + self.ahead))
 
     async def report(self, run: Run) -> RetryAfter:
         """Show the wait in the run's progress, and say when to ask again."""
@@ -52,28 +53,31 @@ class Queued:
 
 
 class Budget:
-    """Claims are recorded in a pool without a budget too, so that one which is set later counts what runs."""
+    """Grants and queues claims on the pools.
+
+    Claims are recorded in a pool without a budget too, so that a budget which is set later counts what runs.
+    """
 
     def __init__(self, bus: Bus, budgets: Mapping[str, int]) -> None:
         self.bus = bus
         self.budgets = budgets
 
     async def admit(self, run: Run, spec: ServiceSpec | None = None) -> RetryAfter | None:
-        """Queues the run, and says when to ask again. A run that can never fit is let in, for `hold` to refuse.
+        """Queue the run, and say when to ask again. A run that can never fit is let in, for `hold` to refuse.
 
         With a spec, a service that needs no GPU claims its memory.
         """
         try:
-            return await self._ask(run, spec)
+            return await self._claim_for_run(run, spec)
         except FinalError:
             return None
 
     async def hold(self, run: Run, spec: ServiceSpec | None = None) -> None:
-        """Returns when the stage has its GPUs, which is at once if it was admitted."""
-        if await self._ask(run, spec):
+        """Wait until the stage has its GPUs or memory, which is at once if it was admitted."""
+        if await self._claim_for_run(run, spec):
             async with run.waiting(run.waiting_for or "gpus", "Waiting for room"):
-                while later := await self._ask(run, spec):
-                    await asyncio.sleep(later.seconds)
+                while retry := await self._claim_for_run(run, spec):
+                    await asyncio.sleep(retry.seconds)
 
     async def claim(
         self, owner: Owner, hardware: HardwareProfile, memory: int | None, since: int, late: bool = False
@@ -84,9 +88,9 @@ class Budget:
         known = before.claim_of(owner) if before else None
         if not amount or (known and known.granted):
             return None
-        self._refuse_the_impossible(hardware, owner.stage, beside_its_service=late)
+        self._require_fit(hardware, owner.stage, beside_its_service=late)
         wanted = Claim(owner=owner, amount=amount, since=since, late=late)
-        pool = await self._change(name, lambda pool: pool.joined_by(wanted))
+        pool = await self._update_pool(name, lambda pool: pool.joined_by(wanted))
         queued = self._place_in(pool, owner, amount)
         if queued and not known and pool.claim_of(owner):
             log.info(queued.message)
@@ -100,13 +104,13 @@ class Budget:
         return self._place_in(pool, owner, amount) if pool and waits else None
 
     async def release(self, owner: Owner) -> None:
-        """Looks in every pool, since the profile may have changed since the claim."""
+        """Release an owner's claim. This looks in every pool, since the profile may have changed since the claim."""
         async for stored in self.bus.history(Pool):
             if stored.event.claim_of(owner):
-                await self._change(stored.event.name, lambda pool: pool.left_by(owner))
+                await self._update_pool(stored.event.name, lambda pool: pool.left_by(owner))
 
     async def remove(self, runtime: Runtime, workload: Workload) -> None:
-        """Its room is free only once it has gone."""
+        """Delete a workload, and release its claim once it has gone."""
         await runtime.delete(workload)
         await self.release(workload.owner)
 
@@ -120,7 +124,8 @@ class Budget:
             return MEMORY, min(memory // 2**20, self.budgets[MEMORY])
         return hardware.pool, gpus
 
-    async def _ask(self, run: Run, spec: ServiceSpec | None) -> RetryAfter | None:
+    async def _claim_for_run(self, run: Run, spec: ServiceSpec | None) -> RetryAfter | None:
+        """Claim what a run's stage needs. If the claim is queued, report that and say when to ask again."""
         owner = workload_of(run.submission, run.number, run.stage).owner
         memory = spec.memory if spec else None
         _, amount = self._need(owner, run.hardware, memory)
@@ -128,8 +133,8 @@ class Budget:
         if status is None:
             return None
         late = status.event.status is Status.DEPLOYED and run.stage != StageName.DEPLOY
-        about = {"submission_id": run.id, "run": run.number, "stage": run.stage, "trace_id": status.event.trace_id}
-        with structlog.contextvars.bound_contextvars(**about):
+        log_fields = {"submission_id": run.id, "run": run.number, "stage": run.stage, "trace_id": status.event.trace_id}
+        with structlog.contextvars.bound_contextvars(**log_fields):
             queued = await self.claim(owner, run.hardware, memory, status.seq, late)
         return await queued.report(run) if queued else None
 
@@ -144,10 +149,11 @@ class Budget:
         message = f"Waiting for {amount} of pool {pool.name}'s GPUs: {pool.held} in use, {ahead} ahead in the queue"
         return Queued("gpus", message, ahead)
 
-    def _refuse_the_impossible(self, hardware: HardwareProfile, stage: str, beside_its_service: bool) -> None:
+    def _require_fit(self, hardware: HardwareProfile, stage: str, beside_its_service: bool) -> None:
+        """Raise if the run needs more GPUs at once than its pool has."""
         served = gpus_for(hardware, StageName.DEPLOY)
-        own = gpus_for(hardware, stage)
-        needed = served + own if beside_its_service else max(served, own)
+        for_stage = gpus_for(hardware, stage)
+        needed = served + for_stage if beside_its_service else max(served, for_stage)
         if needed > self.budgets.get(hardware.pool, needed):
             raise FinalError(
                 "over_budget",
@@ -155,7 +161,9 @@ class Budget:
                 "Raise SEATRIAL_GPU_BUDGETS, then redeploy. Or submit it again with a smaller hardware profile.",
             )
 
-    async def _change(self, name: str, change: Callable[[Pool], Pool]) -> Pool:
+    async def _update_pool(self, name: str, change: Callable[[Pool], Pool]) -> Pool:
+        """Change a pool by compare-and-set, and grant the claims that then fit."""
+
         def decide(last: Pool | None) -> Pool | None:
             pool = change(last or Pool(name=name)).granting(self.budgets.get(name))
             return None if pool == last else pool

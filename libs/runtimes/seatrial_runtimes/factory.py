@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 
 import structlog
 
-from seatrial_runtimes.kubernetes.modes import check_kserve_mode, scaling_fault
+from seatrial_runtimes.kubernetes.modes import check_kserve_mode, scaling_error
 from seatrial_runtimes.local.runtime import LocalRuntime
 from seatrial_runtimes.port import Runtime
 from seatrial_runtimes.settings import RuntimeSettings
@@ -19,8 +19,8 @@ async def open_runtime(settings: RuntimeSettings) -> AsyncIterator[Runtime]:
         yield LocalRuntime(settings)
         return
     check_kserve_mode(settings)
-    if fault := scaling_fault(settings):
-        log.warning(fault.message, remedy=fault.remedy)
+    if error := scaling_error(settings):
+        log.warning(error.message, remedy=error.remedy)
     # The client is an extra, and takes a second to import.
     from seatrial_runtimes.kubernetes.api import Api
     from seatrial_runtimes.kubernetes.runtime import KubernetesRuntime

@@ -1,4 +1,4 @@
-"""What is known of GPUs before any is used: those of this machine, and the memory of a profile's."""
+"""Finds this machine's GPUs, the pools' budgets, and the memory and compute capability of a profile's GPUs."""
 
 import os
 import re
@@ -30,23 +30,23 @@ _CAPABILITIES = {
 @dataclass(frozen=True)
 class Gpu:
     uuid: str
-    """As CUDA_VISIBLE_DEVICES takes it. A number would depend on the order in which CUDA counts."""
+    """The id for CUDA_VISIBLE_DEVICES. A number would depend on the order in which CUDA counts."""
     memory: int
     capability: float | None = None
 
 
 def local_gpus() -> tuple[Gpu, ...]:
-    """Those that CUDA_VISIBLE_DEVICES leaves to this process, by the numbers that nvidia-smi gives them."""
-    return _listed(shutil.which("nvidia-smi"), os.getenv("CUDA_VISIBLE_DEVICES"))
+    """Return the GPUs that CUDA_VISIBLE_DEVICES leaves to this process, reading its numbers as nvidia-smi's."""
+    return _query_gpus(shutil.which("nvidia-smi"), os.getenv("CUDA_VISIBLE_DEVICES"))
 
 
 @cache
-def _listed(program: str | None, visible: str | None) -> tuple[Gpu, ...]:
+def _query_gpus(program: str | None, visible: str | None) -> tuple[Gpu, ...]:
     if program is None:
         return ()
     query = [program, "--query-gpu=index,uuid,memory.total,compute_cap", "--format=csv,noheader,nounits"]
-    said = subprocess.run(query, capture_output=True, text=True, timeout=60).stdout
-    rows = re.findall(r"^(\d+), (GPU-\S+), (\d+)(?:, ([\d.]+))?", said, re.MULTILINE)
+    output = subprocess.run(query, capture_output=True, text=True, timeout=60).stdout
+    rows = re.findall(r"^(\d+), (GPU-\S+), (\d+)(?:, ([\d.]+))?", output, re.MULTILINE)
     named = [index for index, *_ in rows] if visible is None else [each.strip() for each in visible.split(",")]
     return tuple(
         Gpu(uuid, int(mebibytes) * 2**20, float(capability) if capability else None)
@@ -57,19 +57,19 @@ def _listed(program: str | None, visible: str | None) -> tuple[Gpu, ...]:
 
 
 def least_used(taken: Iterable[str]) -> list[tuple[str, int]]:
-    """This machine's GPUs, each with the number of workloads that have it."""
+    """Return this machine's GPUs, each with the number of workloads that have it, the least used first."""
     users = Counter(taken)
     return sorted(((gpu.uuid, users[gpu.uuid]) for gpu in local_gpus()), key=lambda each: each[1])
 
 
 def gpu_budgets(settings: RuntimeSettings) -> dict[str, int]:
-    """On one machine, a pool that has no budget has the GPUs that there are."""
+    """Return each pool's budget of GPUs. On one machine, a pool without a setting has all that there are."""
     count = len(local_gpus()) if settings.runtime == "local" else 0
     return {each.pool: count for each in settings.profiles.values() if count} | settings.gpu_budgets
 
 
 def budgets(settings: RuntimeSettings) -> dict[str, int]:
-    """Of GPUs, and on one machine of its memory too."""
+    """Return the budgets of the GPU pools, and on one machine that of its memory too."""
     if settings.runtime != "local":
         return gpu_budgets(settings)
     memory = settings.memory_budget or os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") * 3 // 4
@@ -77,6 +77,7 @@ def budgets(settings: RuntimeSettings) -> dict[str, int]:
 
 
 def gpu_memory(hardware: Placement, settings: RuntimeSettings) -> int | None:
+    """Return the bytes of memory of one of a profile's GPUs, or None if that is unknown."""
     if hardware.gpu_memory:
         return in_bytes(hardware.gpu_memory)
     if settings.runtime == "local":
@@ -88,6 +89,7 @@ def gpu_memory(hardware: Placement, settings: RuntimeSettings) -> int | None:
 
 
 def compute_capability(hardware: Placement, settings: RuntimeSettings) -> float | None:
+    """Return the CUDA compute capability of a profile's GPUs, or None if that is unknown."""
     if hardware.compute_capability:
         return hardware.compute_capability
     if settings.runtime == "local":

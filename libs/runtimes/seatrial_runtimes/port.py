@@ -1,4 +1,4 @@
-"""What a runtime does for the services."""
+"""The interface through which the services run jobs and model services, locally or on Kubernetes."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
@@ -21,6 +21,8 @@ OnStep = Callable[[Step], Awaitable[None]]
 
 
 class Workload(Record):
+    """Identifies a job or a model service that a runtime has created."""
+
     kind: Kind
     name: str
     owner: Owner
@@ -28,6 +30,8 @@ class Workload(Record):
 
 @dataclass(frozen=True, kw_only=True)
 class Spec:
+    """What a runtime needs to start any workload."""
+
     name: str
     owner: Owner
     hardware: HardwareProfile
@@ -39,7 +43,7 @@ class Spec:
 @dataclass(frozen=True, kw_only=True)
 class JobSpec(Spec):
     module: str
-    """Run with `python -m`. It finds its input in `SEATRIAL_INPUT`, and speaks through `reports`."""
+    """Run with `python -m`. It finds its input in `SEATRIAL_INPUT`, and reports through `process.reports`."""
     input: Record
 
 
@@ -51,9 +55,9 @@ class ServiceSpec(Spec):
     fixed_size: bool = False
     """One replica, no autoscaling and no queue limit: what a measurement needs."""
     download_bytes: int = 0
-    """Of the models that it fetches."""
+    """The size of the models that it fetches."""
     memory: int = 0
-    """What it is expected to take of one machine's."""
+    """The bytes that it is expected to take of one machine's memory."""
 
 
 @dataclass(frozen=True)
@@ -66,13 +70,13 @@ class Service:
     """None until it is ready."""
     image: str | None = None
     replicas: int = field(default=1, compare=False)
-    """Those that hold their hardware now, ready or not."""
+    """The number of replicas that hold their hardware now, ready or not."""
     replicas_url: str | None = field(default=None, compare=False)
-    """If it may have several, a URL whose host resolves to each one that is ready."""
+    """If it may have several replicas, a URL whose host resolves to each one that is ready."""
 
 
-class Vitals(Enum):
-    """How a service stands that has been ready before."""
+class ServiceHealth(Enum):
+    """The health of a service that has been ready before."""
 
     GENERATING = auto()
     ASLEEP = auto()
@@ -84,7 +88,7 @@ class Vitals(Enum):
 
 
 class Runtime(Protocol):
-    """Every call is idempotent, raises typed errors, and touches only what its spec's owner owns."""
+    """Runs workloads. Every call is idempotent, raises typed errors, and touches only what its owner owns."""
 
     async def run_job(self, spec: JobSpec, on_step: OnStep) -> dict[str, JsonValue]:
         """Starts the job or adopts it, and returns its result.
@@ -99,31 +103,31 @@ class Runtime(Protocol):
     async def inspect_service(self, name: str) -> Service | None: ...
 
     def reachable(self, endpoint: str) -> str:
-        """The same URL, as the service that started it must spell it."""
+        """Return an endpoint as the calling process must spell it to connect."""
 
-    async def check_service(self, name: str) -> Vitals:
-        """Whether a service that exists generates. It may take seconds to be sure that one does not."""
+    async def check_service(self, name: str) -> ServiceHealth:
+        """Check whether an existing service generates. It may take seconds to be sure that one does not."""
 
     async def list_workloads(self) -> list[Workload]:
-        """Everything that this installation created."""
+        """List every workload that this installation has created."""
 
     async def delete(self, workload: Workload) -> None:
-        """Returns when it is gone."""
+        """Delete a workload, and return when it is gone."""
 
     async def put_secret(self, name: str, value: str, *, new: bool = False) -> None:
-        """A caller that knows that there is none of that name needs no right to change one."""
+        """Store a secret. With `new`, it must not exist yet, and the caller needs no right to change secrets."""
 
     async def delete_secret(self, name: str) -> None: ...
 
     async def list_secrets(self) -> dict[str, datetime]:
-        """When each was stored, as far as the runtime may look."""
+        """Map each secret that the runtime may list to the time when it was stored."""
 
 
 def environment(spec: JobSpec | ServiceSpec) -> dict[str, str]:
-    """The variables that tell a workload what to do, in every runtime."""
-    given = spec.input if isinstance(spec, JobSpec) else spec.config
+    """Return the environment variables that tell a workload what to do, in every runtime."""
+    payload = spec.input if isinstance(spec, JobSpec) else spec.config
     return {
-        "SEATRIAL_INPUT": given.model_dump_json(),
+        "SEATRIAL_INPUT": payload.model_dump_json(),
         **({"SEATRIAL_SUBMISSION_ID": spec.owner.submission_id} if spec.owner.submission_id else {}),
         **({"SEATRIAL_TRACE_ID": spec.trace_id} if spec.trace_id else {}),
     }

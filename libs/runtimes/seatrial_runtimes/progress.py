@@ -1,6 +1,6 @@
-"""Passes on what a job or a predictor tells of itself: its steps as the run's progress, and its phases as spans.
+"""Publishes the steps that a job or a predictor reports as the run's progress, and its phases as spans.
 
-Such a process handles a stranger's files, so it has no way to the bus.
+Such a process handles a stranger's files, so it has no access to the bus.
 """
 
 from collections.abc import Iterator
@@ -19,7 +19,10 @@ from seatrial_runtimes.port import JobSpec, OnStep, Runtime
 
 @contextmanager
 def observed(run: Run) -> Iterator[OnStep]:
-    """For one call of a runtime. Until the process first speaks, it is being scheduled, pulled and started."""
+    """Yield the step callback for one call of a runtime, and record the workload's phases as spans at the end.
+
+    The time before the first phase, in which it is scheduled, pulled and started, is the span `scheduling`.
+    """
     started = now()
     phases: dict[str, datetime] = {}
 
@@ -37,5 +40,6 @@ def observed(run: Run) -> Iterator[OnStep]:
 
 
 async def run_job(runtime: Runtime, spec: JobSpec, run: Run) -> dict[str, JsonValue]:
+    """Run a job for a stage, showing its progress in the run, and return its result."""
     with observed(run) as on_step:
         return await runtime.run_job(spec, on_step)

@@ -75,7 +75,7 @@ class RuntimeSettings(HardwareSettings, StoreSettings):
     drain_seconds: NonNegativeInt = 5
     """Kubernetes: seconds for which a predictor that is to stop still takes requests, while its Service drops it."""
     node_autoscaling: bool = False
-    """Kubernetes: wait out `SEATRIAL_CLUSTER_PATIENCE` also for a kind of node that is absent, as it may be added."""
+    """Kubernetes: wait out `SEATRIAL_SCHEDULE_PATIENCE` also for a kind of node that is absent, as it may come."""
 
     @model_validator(mode="after")
     def _pools_exist(self) -> Self:

@@ -12,7 +12,7 @@ from seatrial_runtimes.port import ServiceSpec, Workload
 
 
 def workload_of(submission: Submission, run: int, stage: str) -> Workload:
-    """What a built-in stage of a run starts."""
+    """Return the job or service that a built-in stage of a run starts."""
     stage = StageName(stage)
     owner = Owner(submission_id=submission.submission_id, uid=submission.uid, run=run, stage=stage)
     name = names.service_name(submission.submission_id, run)

@@ -1,3 +1,5 @@
+"""Wires up the deployer: its two stages, the server controller and the background loops."""
+
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial

@@ -30,6 +30,8 @@ _LEASE_TAKEN = RetryAfter(0.25)
 
 
 class Controller:
+    """Observes, plans and applies the actions for one server at a time, under that server's lease."""
+
     def __init__(self, bus: Bus, runtime: Runtime, budget: Budget, store: Store, settings: DeployerSettings) -> None:
         self._bus = bus
         self._settings = settings

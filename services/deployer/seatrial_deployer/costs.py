@@ -14,7 +14,7 @@ from seatrial_common.queries.servers import all_servers
 from seatrial_deployer.settings import DeployerSettings
 from seatrial_runtimes.port import Runtime
 
-_LONGEST_GAP = 4
+_MAX_INTERVALS = 4
 """The most intervals that one measurement is charged for. Nothing is known of the servers during a longer gap."""
 
 
@@ -30,22 +30,22 @@ class CostMeter:
         """Meter the servers for ever, in one replica at a time."""
         interval = self._settings.usage_interval
         async with Lease(self._bus, "costs").when_free():
-            looked = time.monotonic()
+            measured_at = time.monotonic()
             while True:
                 await asyncio.sleep(interval)
-                before, looked = looked, time.monotonic()
-                await self.count(min(looked - before, _LONGEST_GAP * interval) / 3600)
+                before, measured_at = measured_at, time.monotonic()
+                await self.count(min(measured_at - before, _MAX_INTERVALS * interval) / 3600)
 
     async def count(self, hours: float) -> None:
         """Charge this many hours to the runs of each server that holds hardware now."""
         aliases = dict[str, list[str | None]]()
         for alias in await all_aliases(self._bus):
-            for named in set(await with_members(self._bus, alias.serving)):
-                aliases.setdefault(named, []).append(alias.name)
+            for submission_id in set(await with_members(self._bus, alias.serving)):
+                aliases.setdefault(submission_id, []).append(alias.name)
         servers = await self._servers()
-        await self._load_submissions({named for runs in servers.values() for named in runs})
+        await self._load_submissions({submission_id for runs in servers.values() for submission_id in runs})
         for name, runs in servers.items():
-            submissions = [each for named in runs if (each := self._submissions[named])]
+            submissions = [each for submission_id in runs if (each := self._submissions[submission_id])]
             hardware = self._settings.profiles.get(submissions[0].hardware) if submissions else None
             if not (hardware and (hardware.num_gpus or hardware.price_per_hour)):
                 continue
@@ -70,4 +70,6 @@ class CostMeter:
 
     async def _load_submissions(self, wanted: set[str]) -> None:
         known = self._submissions
-        self._submissions = {it: known.get(it) or await self._bus.get(Submission, submission_id=it) for it in wanted}
+        self._submissions = {
+            each: known.get(each) or await self._bus.get(Submission, submission_id=each) for each in wanted
+        }

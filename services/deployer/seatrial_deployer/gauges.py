@@ -1,4 +1,4 @@
-"""Reports the GPU pools. Every replica reports the same figures."""
+"""Exports the budget and use of each pool as Prometheus gauges. Every replica reports the same values."""
 
 import asyncio
 
@@ -11,7 +11,7 @@ GPUS = Gauge("seatrial_gpus", "A pool's budget, and the GPUs that runs hold and 
 
 MEMORY_BYTES = Gauge("seatrial_memory_bytes", "The same for one machine's memory.", ["state"])
 
-_SECONDS = 5
+_INTERVAL_SECONDS = 5
 
 
 async def report_pools(budget: Budget) -> None:
@@ -21,7 +21,7 @@ async def report_pools(budget: Budget) -> None:
         for pool in await budget.pools():
             _report(pool.name, "held", pool.held)
             _report(pool.name, "waiting", sum(claim.amount for claim in pool.queue))
-        await asyncio.sleep(_SECONDS)
+        await asyncio.sleep(_INTERVAL_SECONDS)
 
 
 def _report(pool: str, state: str, amount: int) -> None:

@@ -14,7 +14,7 @@ from seatrial_common.records.workloads import Owner
 from seatrial_deployer.plan import Observed, servers_to_evict
 from seatrial_deployer.settings import DeployerSettings
 from seatrial_runtimes.budget import Budget
-from seatrial_runtimes.port import Runtime, Vitals
+from seatrial_runtimes.port import Runtime, ServiceHealth
 
 
 class Observer:
@@ -30,13 +30,13 @@ class Observer:
         hardware = self._settings.profiles.get(server.spec.hardware, HardwareProfile())
         service = await self._runtime.inspect_service(server.name)
         needs_check = service and server.spec.awake and server.spec.is_wanted
-        vitals = await self._runtime.check_service(server.name) if needs_check else None
+        health = await self._runtime.check_service(server.name) if needs_check else None
         pool = next((pool for pool in await self._budget.pools() if pool.claim_of(owner)), None)
 
         # A model may take minutes to load on a GPU, so only `sleep_after` gives one up. Knative manages its own.
         sleep_after = hardware.sleep_after if hardware.min_replicas else None
         may_sleep = sleep_after or (pool and pool.name == MEMORY)
-        if may_sleep and server.status.phase is Phase.RUNNING and vitals is Vitals.GENERATING:
+        if may_sleep and server.status.phase is Phase.RUNNING and health is ServiceHealth.GENERATING:
             used = await self._probe_last_use(server)
             self._last_used[owner] = max(used, self._last_used.get(owner, used))
         else:
@@ -46,7 +46,7 @@ class Observer:
         return Observed(
             status=server.status,
             service=service,
-            vitals=vitals,
+            health=health,
             claim=pool.claim_of(owner) if pool else None,
             idle_seconds=idle.get(owner, 0),
             must_make_room=owner in evicted,
@@ -61,6 +61,8 @@ class Observer:
         if server.status.endpoint and not server.spec.is_in_use(now()):
             url = f"{self._runtime.reachable(server.status.endpoint)}/healthz"
             with suppress(aiohttp.ClientError, TimeoutError, ValueError, LookupError):
-                async with aiohttp.request("GET", url, timeout=aiohttp.ClientTimeout(5), raise_for_status=True) as got:
-                    return time.monotonic() - float((await got.json())["idle_seconds"])
+                async with aiohttp.request(
+                    "GET", url, timeout=aiohttp.ClientTimeout(5), raise_for_status=True
+                ) as reply:
+                    return time.monotonic() - float((await reply.json())["idle_seconds"])
         return time.monotonic()

@@ -27,25 +27,25 @@ async def place(run: Run, store: Store) -> Server | None:
     if await run.get(Released):
         raise FinalError("released", "The run has been released.", "Redeploy.")
     quantized = await run.result(QuantizeResult)
-    own = predictor_spec(run.submission, run.number, run.hardware, quantized)
+    run_predictor = predictor_spec(run.submission, run.number, run.hardware, quantized)
     status = await run.bus.last(StatusChanged, submission_id=run.id)
     attached = AttachedRun(submission_id=run.id, run=run.number)
     spec = ServerSpec(
         owner=workload_of(run.submission, run.number, StageName.DEPLOY).owner,
         hardware=run.submission.hardware,
-        predictor=own,
+        predictor=run_predictor,
         queued_at=status.seq if status else 0,
         runs={run.name: attached},
     )
     if run.submission.dedicated or run.hardware.download != "s3":  # A shared server reads its runs' settings from S3.
         return await _create(run, Server(name=run.name, spec=spec))
-    key = _sharing_key(run, own)
+    key = _sharing_key(run, run_predictor)
     async with Lease(run.bus, f"placement.{key}").when_free(0.02):  # Runs that come together must find one server.
-        alike = [each for each in await all_servers(run.bus) if each.spec.sharing_key == key]
-        usable = [each for each in alike if run.name in each.spec.runs or each.has_room_for(own.config)]
+        matching = [each for each in await all_servers(run.bus) if each.spec.sharing_key == key]
+        usable = [each for each in matching if run.name in each.spec.runs or each.has_room_for(run_predictor.config)]
         if server := max(usable, key=lambda each: run.name in each.spec.runs, default=None):
             await _record_choice(run, server)
-            server = await update_server(run.bus, server.name, lambda it: it.with_run(run.name, attached))
+            server = await update_server(run.bus, server.name, lambda latest: latest.with_run(run.name, attached))
             return server if server and run.name in server.spec.runs else None
         server = _new_shared_server(run, spec.model_copy(update={"sharing_key": key}), quantized, store)
         await run.bus.append_once(IndexEntry(index="server", key=server.spec.owner.uid, submission_id=run.id))
@@ -78,13 +78,13 @@ def _new_shared_server(run: Run, spec: ServerSpec, quantized: QuantizeResult, st
     return Server(name=name, spec=spec.model_copy(update=changes))
 
 
-def _sharing_key(run: Run, own: PredictorSpec) -> str:
+def _sharing_key(run: Run, run_predictor: PredictorSpec) -> str:
     """Digest what runs must have in common to share a server.
 
     A run has the artifact and the reward model's commit only once it has shown that it may read them. A server
     downloads the reward model at each start, so runs share one only if they also share the token for that.
     """
-    config = own.config
-    alike = [config.artifact, run.submission.hardware, config.engine, config.num_gpus, run.hardware.image]
-    alike += [config.reward_repo, config.reward_commit, *own.secrets.values()]
-    return hashlib.sha256(to_json(alike)).hexdigest()[:32]
+    config = run_predictor.config
+    shared = [config.artifact, run.submission.hardware, config.engine, config.num_gpus, run.hardware.image]
+    shared += [config.reward_repo, config.reward_commit, *run_predictor.secrets.values()]
+    return hashlib.sha256(to_json(shared)).hexdigest()[:32]

@@ -8,7 +8,7 @@ from seatrial_common.contract.events import UNRECOVERABLE, Reason
 from seatrial_common.records.pools import Claim, Pool
 from seatrial_common.records.servers import Phase, ServerSpec, ServerStatus
 from seatrial_common.records.workloads import Owner
-from seatrial_runtimes.port import Service, Vitals
+from seatrial_runtimes.port import Service, ServiceHealth
 
 STUCK_SECONDS = 15
 """How long a stuck predictor is given. One that was only starved of CPU answers again, and keeps its loaded model."""
@@ -29,7 +29,7 @@ class Observed:
 
     status: ServerStatus
     service: Service | None = None
-    vitals: Vitals | None = None
+    health: ServiceHealth | None = None
     claim: Claim | None = None
     idle_seconds: float = 0
     must_make_room: bool = False
@@ -137,15 +137,15 @@ def _phase_change(spec: ServerSpec, observed: Observed) -> SetPhase | None:
     status, service = observed.status, observed.service
     if status.phase is Phase.FAILED or not spec.awake:
         return None
-    if service and observed.vitals in (Vitals.GENERATING, Vitals.ASLEEP):
-        phase = Phase.RUNNING if observed.vitals is Vitals.GENERATING else Phase.SCALED_TO_ZERO
+    if service and observed.health in (ServiceHealth.GENERATING, ServiceHealth.ASLEEP):
+        phase = Phase.RUNNING if observed.health is ServiceHealth.GENERATING else Phase.SCALED_TO_ZERO
         is_known = (status.phase, status.endpoint) == (phase, service.endpoint)
         return None if is_known or service.endpoint is None else SetPhase(phase, service=service)
     if status.phase in (Phase.NEW, Phase.ASLEEP) and not (status.starts or (service and service.endpoint)):
         return None  # It has yet to start.
     if service is None:  # If it is unhealthy already, its reason may say why the last start failed.
         return None if status.phase is Phase.UNHEALTHY else SetPhase(Phase.UNHEALTHY, GONE)
-    reason = STUCK if observed.vitals is Vitals.STUCK else STARTING
+    reason = STUCK if observed.health is ServiceHealth.STUCK else STARTING
     return None if status.reason == reason else SetPhase(Phase.UNHEALTHY, reason)
 
 
@@ -161,7 +161,7 @@ def _reason_to_sleep(spec: ServerSpec, observed: Observed, now: datetime) -> Rea
 def _restart(observed: Observed, now: datetime) -> list[Action]:
     """Give an unhealthy server time to recover, then replace it, and in the end give up."""
     status = observed.status
-    timeout = STUCK_SECONDS if observed.vitals is Vitals.STUCK else observed.start_deadline
+    timeout = STUCK_SECONDS if observed.health is ServiceHealth.STUCK else observed.start_deadline
     if observed.service and (now - status.since).total_seconds() < timeout:
         return []
     if status.starts >= observed.max_starts:

@@ -1,3 +1,5 @@
+"""The deployer's settings."""
+
 from pydantic import PositiveFloat, PositiveInt
 
 from seatrial_common.settings import ServiceSettings

@@ -31,6 +31,8 @@ _UNREACHABLE_SECONDS = 120
 
 
 class Deployments:
+    """The functions of the `deploy` and `teardown` stages."""
+
     def __init__(self, controller: Controller, runtime: Runtime, budget: Budget, store: Store) -> None:
         self._controller = controller
         self._runtime = runtime
@@ -45,13 +47,16 @@ class Deployments:
             return None  # The stage meets it again, and reports it.
 
     async def deploy(self, run: Run) -> DeployResult | RetryAfter:
-        server = await self._reconcile_until(run, lambda it: it.status.is_serving and run.name in it.status.attached)
+        """Place the run on a server, wait until the server answers for it, and publish its endpoint."""
+        server = await self._reconcile_until(
+            run, lambda latest: latest.status.is_serving and run.name in latest.status.attached
+        )
         if isinstance(server, RetryAfter):
             return server
         if server.spec.predictor.config.variants:
             await self._load(run, server)
-        await update_server(run.bus, server.name, lambda it: it.with_run_state(run.name, "loaded"))
-        server = await self._reconcile_until(run, lambda it: run.name in it.status.published)
+        await update_server(run.bus, server.name, lambda latest: latest.with_run_state(run.name, "loaded"))
+        server = await self._reconcile_until(run, lambda latest: run.name in latest.status.published)
         if isinstance(server, RetryAfter):
             return server
         endpoint = server.endpoint_of(run.name) or ""
@@ -68,15 +73,19 @@ class Deployments:
         )
 
     async def teardown(self, run: Run) -> TeardownResult:
+        """Take the run off its server, which is deleted with its last run, and remove any profiler's predictor."""
         await self._budget.remove(self._runtime, workload_of(run.submission, run.number, StageName.PROFILE))
         if server := await server_of(run.bus, run.id, run.number):
-            server = await update_server(run.bus, server.name, lambda it: it.with_run_state(run.name, "leaving"))
+            server = await update_server(
+                run.bus, server.name, lambda latest: latest.with_run_state(run.name, "leaving")
+            )
         while server and run.name in server.spec.runs_in("leaving"):
             await self._reconcile(server)
             server = await run.bus.get(Server, name=server.name)
         return TeardownResult(name=run.name)
 
     async def _reconcile_until(self, run: Run, is_done: Callable[[Server], bool]) -> Server | RetryAfter:
+        """Reconcile the run's server until `is_done` holds of it, or say when to come back if the run must wait."""
         while True:
             server = await place(run, self._store)
             if server and server.status.phase is Phase.FAILED and (reason := server.status.reason):
@@ -114,10 +123,10 @@ class Deployments:
         """
         url = f"{self._runtime.reachable(server.endpoint_of(run.name) or '')}/healthz"
         try:
-            async with aiohttp.request("GET", url, timeout=aiohttp.ClientTimeout(sock_connect=10)) as answer:
-                if answer.ok:
+            async with aiohttp.request("GET", url, timeout=aiohttp.ClientTimeout(sock_connect=10)) as response:
+                if response.ok:
                     return
-                failure = Failure.model_validate((await answer.json())["failure"])
+                failure = Failure.model_validate((await response.json())["failure"])
         except (aiohttp.ClientError, TimeoutError, ValueError, LookupError) as error:
             message = f"The server does not take the run: {type(error).__name__} {error}"
             remedy = "Check that the deployer may reach it, and that its image is of this version. Then redeploy."

@@ -1,4 +1,4 @@
-"""Removes workloads that nobody owns any more, and only on the stream's word that this is so."""
+"""Removes orphaned workloads and claims, but only where the stream shows that their owner has ended."""
 
 import asyncio
 from enum import Enum, auto
@@ -22,7 +22,7 @@ log = structlog.get_logger()
 
 HALTED = Gauge("seatrial_sweep_halted", "1 while the sweep refuses to remove anything.")
 
-_ALWAYS_PLAUSIBLE = 3
+_PLAUSIBLE_ORPHANS = 3
 _PLAUSIBLE_SHARE = 0.5
 
 
@@ -38,7 +38,7 @@ def reason_to_halt(ownerships: list[Ownership]) -> str | None:
     if unknown := ownerships.count(Ownership.UNKNOWN):
         return f"the stream knows nothing of {unknown} workloads, so it is new or restored"
     orphaned = ownerships.count(Ownership.ORPHANED)
-    if orphaned > max(_ALWAYS_PLAUSIBLE, _PLAUSIBLE_SHARE * len(ownerships)):
+    if orphaned > max(_PLAUSIBLE_ORPHANS, _PLAUSIBLE_SHARE * len(ownerships)):
         return f"it would remove {orphaned} of {len(ownerships)} workloads"
     return None
 
@@ -81,7 +81,10 @@ class Sweeper:
                 await self._budget.release(claim.owner)
 
     async def _ownership(self, owner: Owner, servers: set[Owner]) -> Ownership:
-        """A server that has a record is left to the controller. Any other workload lasts as long as its stage."""
+        """Find whether a workload is still owned.
+
+        A server that has a record is left to the controller. Any other workload lasts as long as its stage.
+        """
         if owner in servers:
             return Ownership.OWNED
         if owner.submission_id is None:

@@ -20,14 +20,15 @@ from seatrial_runtimes.port import Runtime
 
 log = structlog.get_logger()
 
-_SECONDS = 1
-_WHILE_SERVING = 15
-_FROM_THE_GATEWAY = re.compile(UPLOADED_TOKEN + "[0-9a-f]{32}")
-_ON_ITS_WAY = timedelta(minutes=2)
+_RETRY_SECONDS = 1
+_SLOW_RETRY_SECONDS = 15
+_UPLOADED_NAME = re.compile(UPLOADED_TOKEN + "[0-9a-f]{32}")
+_MIN_AGE = timedelta(minutes=2)
 """By then the gateway has published the submission that a token came with, or has given up."""
 
 
 async def forget_token(bus: Bus, runtime: Runtime, delivery: Delivery) -> RetryAfter | None:
+    """Handle a submission's first status: come back until its uploaded token is not needed, and then delete it."""
     first = delivery.read(StatusChanged)
     if first.previous is not None or first.kind != "model":
         return None
@@ -35,19 +36,19 @@ async def forget_token(bus: Bus, runtime: Runtime, delivery: Delivery) -> RetryA
     if not submission or not (name := submission.hf_token_secret or "").startswith(UPLOADED_TOKEN):
         return None
     if await _needs_its_token(bus, submission):
-        return RetryAfter(_WHILE_SERVING if submission.reward_repo else _SECONDS)
+        return RetryAfter(_SLOW_RETRY_SECONDS if submission.reward_repo else _RETRY_SECONDS)
     try:
         await _delete(bus, runtime, name)
     except SeatrialError:
-        return RetryAfter(_WHILE_SERVING)
+        return RetryAfter(_SLOW_RETRY_SECONDS)
     return None
 
 
 async def sweep_tokens(bus: Bus, runtime: Runtime) -> None:
-    """Deletes those whose submission was never accepted, as when the gateway died before it could publish."""
+    """Delete old uploaded tokens that no run needs, as when the gateway died before it published the submission."""
     stored = await runtime.list_secrets()
     stored |= {each.event.name: each.event.time async for each in bus.history(TokenUploaded)}
-    old = {name for name, time in stored.items() if _FROM_THE_GATEWAY.fullmatch(name) and now() - time > _ON_ITS_WAY}
+    old = {name for name, time in stored.items() if _UPLOADED_NAME.fullmatch(name) and now() - time > _MIN_AGE}
     if not (old and await _intake_is_idle(bus)):
         return
     await (live := LiveSubmissions(bus)).load()
@@ -61,6 +62,7 @@ async def sweep_tokens(bus: Bus, runtime: Runtime) -> None:
 
 
 async def _needs_its_token(bus: Bus, submission: Submission) -> bool:
+    """Return whether a submission's first run may still have to read the Hub."""
     run = {"submission_id": submission.submission_id, "run": 1}
     status = await bus.get(StatusChanged, **run)
     if status and (status.run > 1 or status.status not in LIVE):
@@ -75,7 +77,7 @@ async def _needs_its_token(bus: Bus, submission: Submission) -> bool:
 
 
 async def _intake_is_idle(bus: Bus) -> bool:
-    """Otherwise a token's submission may still be in its queue."""
+    """Return whether the intake queue is empty. If it is not, a token's submission may still be in it."""
     intake = await bus.retry_during_outage(lambda: bus.js.consumer_info(Event.STREAM, INTAKE))
     return not (intake.num_pending or intake.num_ack_pending)
 

@@ -11,7 +11,7 @@ from seatrial_common.records.predictors import PredictorSpec
 from seatrial_common.records.servers import AttachedRun, Phase, Server, ServerSpec, ServerStatus
 from seatrial_common.records.workloads import Owner
 from seatrial_deployer import plan
-from seatrial_runtimes.port import Service, Vitals
+from seatrial_runtimes.port import Service, ServiceHealth
 
 MAX_STARTS = 3
 OWNER = Owner(uid="u", stage="deploy")
@@ -34,7 +34,7 @@ class Simulation:
         self.random = random.Random(seed)
         self.now = datetime(2026, 1, 1, tzinfo=UTC)
         self.server = server_with("run0").model_copy(update={"status": ServerStatus(since=self.now)})
-        self.vitals = self.claim = None
+        self.health = self.claim = None
         self.has_room, self.starts_work, self.must_make_room = True, True, False
         self.used_at = self.now
         self.loadable, self.told, self.joined = set(), {}, 1
@@ -59,9 +59,9 @@ class Simulation:
             case "request":
                 self.used_at = self.now
             case "crash":
-                self.vitals = None
-            case "freeze" if self.vitals:
-                self.vitals = choose([Vitals.STUCK, Vitals.STARTING])
+                self.health = None
+            case "freeze" if self.health:
+                self.health = choose([ServiceHealth.STUCK, ServiceHealth.STARTING])
             case "flip":
                 name = choose(["has_room", "starts_work", "must_make_room"])
                 setattr(self, name, not getattr(self, name))
@@ -72,7 +72,7 @@ class Simulation:
         observed = plan.Observed(
             status=self.server.status,
             service=self.service,
-            vitals=self.vitals,
+            health=self.health,
             claim=self.claim,
             idle_seconds=(self.now - self.used_at).total_seconds(),
             must_make_room=self.must_make_room,
@@ -85,7 +85,7 @@ class Simulation:
 
     @property
     def service(self):
-        return self.vitals and Service("server", None if self.vitals is Vitals.STARTING else "http://server")
+        return self.health and Service("server", None if self.health is ServiceHealth.STARTING else "http://server")
 
     def reconcile(self, may_die=False):
         """Returns whether anything changed. A deployer may die after any action."""
@@ -112,7 +112,7 @@ class Simulation:
                 self.server = server.without_run(run)
             case plan.SetPhase(phase, reason, service):
                 assert status.phase is not Phase.FAILED
-                assert phase is not Phase.RUNNING or self.vitals is Vitals.GENERATING
+                assert phase is not Phase.RUNNING or self.health is ServiceHealth.GENERATING
                 assert phase is not Phase.FAILED or status.starts == MAX_STARTS
                 ready = {"endpoint": service.endpoint, "starts": 0, "retry_at": None} if service else {}
                 self.server = server.with_status(phase=phase, reason=reason, since=self.now, published=[], **ready)
@@ -137,20 +137,20 @@ class Simulation:
                 assert status.retry_at is None or status.retry_at <= self.now
                 self.start()
             case plan.Kill():
-                assert self.vitals is not Vitals.GENERATING
-                self.vitals = None
+                assert self.health is not ServiceHealth.GENERATING
+                self.health = None
             case plan.Stop():
                 assert not spec.awake
                 assert all(self.told[run] is Phase.ASLEEP for run in spec.runs_in("loaded"))
-                self.vitals = self.claim = None
+                self.health = self.claim = None
             case plan.Delete():
                 assert all(run.state == "leaving" for run in spec.runs.values())
-                self.server = self.vitals = self.claim = None
+                self.server = self.health = self.claim = None
         return True
 
     def start(self):
         status = self.server.status
-        self.vitals = Vitals.GENERATING if self.starts_work else None
+        self.health = ServiceHealth.GENERATING if self.starts_work else None
         if self.starts_work:
             self.server = self.server.with_status(starts=status.starts + 1)
         elif status.phase is not Phase.NEW:
@@ -167,7 +167,7 @@ def test_every_action_is_safe_and_a_server_that_is_left_alone_converges():
         for _ in range(world.random.randrange(200)):
             if world.server:
                 world.disturb() if world.random.random() < 0.35 else world.reconcile(may_die=True)
-            assert world.vitals is None or world.claim.granted, seed
+            assert world.health is None or world.claim.granted, seed
 
         world.has_room, world.starts_work, world.must_make_room = True, True, False
         is_wanted_awake = world.server and world.server.spec.awake
@@ -183,8 +183,10 @@ def test_every_action_is_safe_and_a_server_that_is_left_alone_converges():
         assert (world.loadable, spec.runs_in("leaving")) == (set(spec.runs), []), seed
         assert world.told == dict.fromkeys(spec.runs_in("loaded"), status.phase), seed
         if status.phase is not Phase.FAILED:
-            expected = (Phase.RUNNING, Vitals.GENERATING, True) if is_wanted_awake else (Phase.ASLEEP, None, False)
-            assert (status.phase, world.vitals, world.claim is not None) == expected, seed
+            expected = (
+                (Phase.RUNNING, ServiceHealth.GENERATING, True) if is_wanted_awake else (Phase.ASLEEP, None, False)
+            )
+            assert (status.phase, world.health, world.claim is not None) == expected, seed
     assert endings == {None, Phase.RUNNING, Phase.ASLEEP, Phase.FAILED}
 
 
@@ -192,7 +194,7 @@ def test_a_server_that_keeps_failing_is_given_up_with_the_last_cause():
     world = Simulation(0)
     while world.reconcile():
         pass
-    world.vitals, world.starts_work = None, False
+    world.health, world.starts_work = None, False
     for _ in range(10):
         world.now += timedelta(seconds=5)
         world.reconcile()

@@ -8,6 +8,8 @@ from seatrial_common.contract.base import Event, Record, now
 
 
 class Wait(Record):
+    """Why a message waits, and since when."""
+
     cause: str
     """`queue`, `gpus`, `retry`, `outage` and the like."""
     since: datetime = Field(default_factory=now)

@@ -12,7 +12,7 @@ LATENCY_EDGES = [0.05 * 2 ** (step / 2) for step in range(28)]
 
 
 class Traffic(BaseModel):
-    """Of one side in one step."""
+    """The requests, errors and latencies of one side of a canary in one step."""
 
     requests: int = 0
     errors: int = 0
@@ -22,6 +22,7 @@ class Traffic(BaseModel):
     seconds: float = 0
 
     def time(self, seconds: float) -> None:
+        """Count the latency of one reply."""
         self.timed += 1
         self.seconds += seconds
         self.slower = [count + (seconds > edge) for count, edge in zip(self.slower, LATENCY_EDGES, strict=True)]
@@ -32,7 +33,7 @@ class Traffic(BaseModel):
 
 
 class CanaryTraffic(Event):
-    """All that one gateway process has seen of a canary. It replaces the last, so a repeat adds nothing."""
+    """The traffic that one gateway process has counted for a canary. It replaces the last, so a repeat adds nothing."""
 
     SUBJECT = "seatrial.control.canary.{trial}.{writer}"
     STREAM = "CONTROL"
@@ -40,7 +41,7 @@ class CanaryTraffic(Event):
     trial: int
     writer: str
     steps: dict[int, tuple[Traffic, Traffic]]
-    """The incumbent's, and the candidate's."""
+    """For each step, the incumbent's traffic and the candidate's."""
 
 
 class SideFigures(Record):

@@ -9,7 +9,7 @@ from seatrial_common.contract.status import Status
 
 
 class IndexEntry(Event):
-    """Which submission has a service's `name`, a `request` id, or the last version of a `slug`."""
+    """Maps a key to a submission: a service's `name`, a `request` id, a `slug` or a shared `server`'s uid."""
 
     SUBJECT = "seatrial.index.{index}.{key}"
 
@@ -19,6 +19,8 @@ class IndexEntry(Event):
 
 
 class ListingLink(Event):
+    """One link in a chain of submissions, which a listing follows from the newest to the oldest."""
+
     SUBJECT = "seatrial.index.listing.{chain}"
 
     chain: str
@@ -29,7 +31,10 @@ class ListingLink(Event):
 
 
 class AliasNames(Event):
-    """It saves a scan of the stream. A name is added before its alias is stored, and taken out after it is removed."""
+    """The names of all aliases, which saves a scan of the stream.
+
+    A name is added before its alias is stored, and taken out after the alias is removed.
+    """
 
     SUBJECT = "seatrial.index.aliases"
 
@@ -37,11 +42,13 @@ class AliasNames(Event):
 
 
 class LiveSnapshot(Event):
+    """The live submissions and the count of each status, as of one sequence of the stream."""
+
     SUBJECT = "seatrial.control.roster"
     STREAM = "CONTROL"
 
     seq: int
     time: datetime
-    """Of the status at that sequence. If it differs, the stream is another one."""
+    """The time of the status at that sequence. If it differs, the stream is another one."""
     counts: dict[Status, int]
     live: list[str]

@@ -7,7 +7,7 @@ _MAX_PATH_BYTES = 20_000
 
 
 class Listing(Record):
-    """Passed on in place of a bare commit, because some mirrors of the Hub cannot list a repo by commit."""
+    """A pinned commit with its files' paths, which are kept because some mirrors cannot list a repo by commit."""
 
     commit: str
     paths: list[str] | None = None

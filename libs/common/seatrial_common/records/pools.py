@@ -14,6 +14,8 @@ MAX_CLAIMS = 2000
 
 
 class Claim(Record):
+    """A workload's request for a share of a pool."""
+
     owner: Owner
     amount: int
     """A number of GPUs, or of mebibytes in the pool of one machine's memory."""
@@ -25,6 +27,8 @@ class Claim(Record):
 
 
 class Pool(Event):
+    """All granted and queued claims on one pool."""
+
     SUBJECT = "seatrial.control.pool.{name}"
     STREAM = "CONTROL"
 
@@ -43,6 +47,7 @@ class Pool(Event):
         return next((claim for claim in self.claims if claim.owner == owner), None)
 
     def joined_by(self, claim: Claim) -> "Pool":
+        """Add a claim, unless its owner has one or the pool is at `MAX_CLAIMS`."""
         if self.claim_of(claim.owner) or len(self.claims) >= MAX_CLAIMS:
             return self
         return Pool(name=self.name, claims=[*self.claims, claim])
@@ -51,7 +56,10 @@ class Pool(Event):
         return Pool(name=self.name, claims=[claim for claim in self.claims if claim.owner != owner])
 
     def granting(self, budget: int | None) -> "Pool":
-        """Grants in strict order, so that small claims cannot starve a large one. One that can never fit is passed."""
+        """Grant queued claims in strict order, so that small ones cannot starve a large one.
+
+        A claim that can never fit is skipped.
+        """
         held = self.held
         chosen = set()
         for claim in self.queue:

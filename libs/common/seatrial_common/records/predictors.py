@@ -62,7 +62,10 @@ def hub_secrets(submission: Submission, run: int) -> dict[str, str]:
 
 
 def _estimate_memory(quantized: QuantizeResult) -> int:
-    """A reward model, and a family that is not kept packed, are held in float32, and NVFP4 in bytes."""
-    each = 4 if quantized.model_type not in PACKED_FAMILIES else 1 if quantized.profile == "nvfp4" else 0
-    expanded = each * (quantized.parameters or 0)
+    """Estimate a predictor's memory in bytes.
+
+    A reward model, and a family that is not kept packed, are held in float32. NVFP4 takes a byte for each parameter.
+    """
+    bytes_per_parameter = 4 if quantized.model_type not in PACKED_FAMILIES else 1 if quantized.profile == "nvfp4" else 0
+    expanded = bytes_per_parameter * (quantized.parameters or 0)
     return _MEMORY_BESIDE_THE_WEIGHTS + quantized.bytes + expanded + 2 * quantized.reward_bytes

@@ -4,6 +4,8 @@ from seatrial_common.contract.base import Event
 
 
 class Retired(Event):
+    """The deployment manager has retired this run, after this many battles."""
+
     SUBJECT = "seatrial.index.retired.{submission_id}"
 
     submission_id: str

@@ -72,7 +72,7 @@ class Phase(StrEnum):
 
 
 class ServerStatus(Record):
-    """Only the controller writes this, under the server's lease."""
+    """What the controller last saw of a server. Only the controller writes it, under the server's lease."""
 
     phase: Phase = Phase.NEW
     reason: Reason | None = None
@@ -146,10 +146,10 @@ class Server(Event):
         vLLM takes the GPU's memory that is left after the largest adapter and the reward model's largest batch, so a
         run cannot need more of either than the server was started with.
         """
-        ours = self.spec.predictor.config
-        fits = wanted.max_adapter_rank <= ours.max_adapter_rank
-        if ours.engine == "vllm" and ours.reward_repo:
-            fits &= _reward_tokens(wanted) <= _reward_tokens(ours)
+        running = self.spec.predictor.config
+        fits = wanted.max_adapter_rank <= running.max_adapter_rank
+        if running.engine == "vllm" and running.reward_repo:
+            fits &= _reward_tokens(wanted) <= _reward_tokens(running)
         return fits and self.spec.is_wanted and len(self.spec.runs) < MAX_RUNS and self.status.phase is not Phase.FAILED
 
 

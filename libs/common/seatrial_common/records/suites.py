@@ -6,7 +6,7 @@ from seatrial_common.contract.base import Event
 
 
 class SuiteVersions(Event):
-    """Published by the scorer, which is the only service that is sure to be able to read the suites' files."""
+    """The suites' versions. The scorer publishes them, since only it is sure to be able to read their files."""
 
     SUBJECT = "seatrial.control.suites"
     STREAM = "CONTROL"

@@ -5,7 +5,7 @@ from seatrial_common.contract.usage import UsageRow
 
 
 class UsageSheet(Event):
-    """Some of what one process has counted in one hour. It replaces the last, so a repeat adds nothing."""
+    """A part of the usage that one process has counted in one hour. It replaces the last, so a repeat adds nothing."""
 
     SUBJECT = "seatrial.usage.{day}.{hour}.{sheet}"
     STREAM = "USAGE"

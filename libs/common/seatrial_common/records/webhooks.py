@@ -4,7 +4,7 @@ from seatrial_common.contract.base import Event
 
 
 class WebhookSubscription(Event):
-    """A receiver gets what has happened since it was first set, and not the stream's whole past."""
+    """Marks when a receiver was first set. It gets the events since then, and not the stream's whole past."""
 
     SUBJECT = "seatrial.index.webhook.{name}"
 

@@ -1,4 +1,4 @@
-"""One attempt at a stage: its work under a deadline, stopped when it is not wanted, and what its failure costs."""
+"""Makes one attempt at a stage: runs it under a deadline, stops it if it is not wanted, and decides on a retry."""
 
 import asyncio
 import random
@@ -74,12 +74,13 @@ class Attempt:
     async def reason_to_stop(self) -> Skip | None:
         """Return the stage's outcome if it has one already, or the reason why the run no longer wants it."""
         run = self.run
-        where = {"stage": run.stage, "submission_id": run.id, "run": run.number, "take": run.take}
+        subject = {"stage": run.stage, "submission_id": run.id, "run": run.number, "take": run.take}
         kind: type[Outcome] = Outcome if run.take is None else Repeated
-        stored, status = await asyncio.gather(run.bus.last(kind, **where), run.status())
+        stored, status = await asyncio.gather(run.bus.last(kind, **subject), run.status())
         return stored or _reason_to_skip(run, status, self.wanted_while)
 
     async def _work_while_wanted(self) -> Ending | RetryAfter:
+        """Do the work, and cancel it if the stage gets an outcome elsewhere or the run no longer wants it."""
         work = asyncio.create_task(self._work())
         try:
             while not (await asyncio.wait([work], timeout=WATCH_SECONDS))[0]:
@@ -97,14 +98,16 @@ class Attempt:
         may_use_the_model = self.run.endpoint and self.wanted_while  # After its release, nothing would wake it.
         try:
             async with kept_awake(self.run) if may_use_the_model else nullcontext(), self.run.timed():
-                answer = await self.stage.work(self.run)
+                returned = await self.stage.work(self.run)
         except (SystemExit, asyncio.CancelledError) as error:
             if isinstance(error, asyncio.CancelledError) and (task := asyncio.current_task()) and task.cancelling():
                 raise
             raise RuntimeError(f"the stage's function raised {type(error).__name__}") from error
-        if isinstance(answer, Failed):
-            return Failed(answer.error, checked_result(self.run.stage, answer.result))
-        return answer if isinstance(answer, Reason | Reused | RetryAfter) else checked_result(self.run.stage, answer)
+        if isinstance(returned, Failed):
+            return Failed(returned.error, checked_result(self.run.stage, returned.result))
+        return (
+            returned if isinstance(returned, Reason | Reused | RetryAfter) else checked_result(self.run.stage, returned)
+        )
 
     async def _after_failure(self, cause: Exception) -> SeatrialError | RetryAfter:
         """Return when to try again, or the error if the stage must fail."""

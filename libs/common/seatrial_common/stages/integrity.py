@@ -1,4 +1,4 @@
-"""What is known of an artifact's bytes. Its predictors check them all, and the quantizer need not."""
+"""Records that an artifact may be damaged. Predictors check all its bytes, so the quantizer need not."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -14,7 +14,10 @@ async def record_integrity(bus: Bus, record: Integrity) -> None:
 
 @asynccontextmanager
 async def reporting_damage(bus: Bus, artifact_uri: str) -> AsyncIterator[None]:
-    """For starting a predictor. The report is stored before the failure is, so the next run cannot miss it."""
+    """Mark the artifact as suspect if the enclosed start of a predictor finds it damaged.
+
+    The mark is stored before the failure is, so the next run cannot miss it.
+    """
     try:
         yield
     except SeatrialError as error:

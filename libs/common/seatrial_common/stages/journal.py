@@ -12,7 +12,7 @@ from seatrial_common.messaging.saved_work import SavedWork, key_of
 from seatrial_common.stages.run import Run
 from seatrial_common.stages.stage import Reused
 
-_SHAPES_REPLIES = {
+_FIELDS_THAT_AFFECT_REPLIES = {
     "generation_params",
     "formatter",
     "reward_repo",
@@ -73,7 +73,7 @@ async def _keys(run: Run, method: object) -> tuple[str, str]:
     quantized = await run.result(QuantizeResult)
     deployed = await run.result(DeployResult)
     model = (quantized.weights, quantized.reward_commit, deployed.image, run.hardware.engine)
-    fingerprint = key_of(run.stage, model, run.submission.model_dump(include=_SHAPES_REPLIES), method)
+    fingerprint = key_of(run.stage, model, run.submission.model_dump(include=_FIELDS_THAT_AFFECT_REPLIES), method)
     return fingerprint, key_of(fingerprint, run.submission.uid, run.number, run.take)
 
 

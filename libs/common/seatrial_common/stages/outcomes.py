@@ -21,20 +21,20 @@ Result = dict[str, JsonValue]
 _RESULT = TypeAdapter(Result)
 
 
-def checked_result(stage: str, answer: object) -> Result:
+def checked_result(stage: str, returned: object) -> Result:
     """Return a stage's result as the JSON object that will be stored, or raise if it is not one or is too large."""
 
     def invalid(cause: str) -> FinalError:
         remedy = f"Have it return a dict of JSON values or a pydantic model, of at most {MAX_RESULT_BYTES} bytes."
         return FinalError("invalid_result", f"The result of {stage} {cause}.", remedy)
 
-    if not (answer is None or isinstance(answer, BaseModel | Mapping)):
-        raise invalid(f"is a {type(answer).__name__}, not a JSON object")
+    if not (returned is None or isinstance(returned, BaseModel | Mapping)):
+        raise invalid(f"is a {type(returned).__name__}, not a JSON object")
     try:
-        if isinstance(answer, BaseModel):
-            data = answer.model_dump_json().encode()
+        if isinstance(returned, BaseModel):
+            data = returned.model_dump_json().encode()
         else:
-            data = json.dumps(dict(answer or {}), ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode()
+            data = json.dumps(dict(returned or {}), ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode()
         if len(data) > MAX_RESULT_BYTES:
             raise invalid(f"is too large: it has {len(data)} bytes")
         result = _RESULT.validate_json(data)
@@ -45,7 +45,10 @@ def checked_result(stage: str, answer: object) -> Result:
 
 
 def outcome_of(run: Run, ending: Result | Reused | Reason, failed: bool = False, found: object = None) -> Outcome:
-    """Build a stage's outcome from its result, or from why it was skipped or failed. A failure may have `found`."""
+    """Build a stage's outcome from its result, or from the reason why it was skipped or failed.
+
+    `found` is the result that a failed stage keeps.
+    """
     details: dict[str, object]
     if isinstance(ending, Reason):
         details = {"outcome": "failed" if failed else "skipped", "reason": ending, "result": found}
@@ -53,8 +56,8 @@ def outcome_of(run: Run, ending: Result | Reused | Reason, failed: bool = False,
         details = {"outcome": "skipped", "reason": ending.reason, "result": ending.result}
     else:
         details = {"outcome": "completed", "result": ending}
-    where = {"submission_id": run.id, "run": run.number, "stage": run.stage, "take": run.take}
-    return (Outcome if run.take is None else Repeated).model_validate({**where, "seconds": run.seconds, **details})
+    subject = {"submission_id": run.id, "run": run.number, "stage": run.stage, "take": run.take}
+    return (Outcome if run.take is None else Repeated).model_validate({**subject, "seconds": run.seconds, **details})
 
 
 def count_outcome(outcome: Outcome) -> None:

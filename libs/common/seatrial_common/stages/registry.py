@@ -16,7 +16,7 @@ from seatrial_common.stages.stage import invalid_stage
 
 
 async def declare_stages(bus: Bus, declarations: Sequence[Declaration]) -> Flow:
-    """All or none. Returns the flow that has them."""
+    """Store all the declarations or none, and return the flow that has them."""
     since = await bus.end_of(Event.STREAM) or 1  # An empty stream's first message is this very declaration.
 
     def decide(last: Flow | None) -> Flow | None:
@@ -26,14 +26,14 @@ async def declare_stages(bus: Bus, declarations: Sequence[Declaration]) -> Flow:
 
     try:
         stored = await bus.update(Flow, decide)
-    except InvalidInputError as fault:
+    except InvalidInputError as error:
         remedy = "Correct the stage. `seatrial stages` lists those that exist, and `--remove` frees a name."
-        raise invalid_stage(str(fault), remedy) from None
+        raise invalid_stage(str(error), remedy) from None
     return stored.event if stored else Flow()
 
 
 async def remove_stage(bus: Bus, name: str) -> None:
-    """Runs that wait for it go on without it."""
+    """Remove a stage that has no worker. Runs that wait for it go on without it."""
     await find_stage(bus, name)
     try:
         (await current_flow(bus)).without(name)
@@ -41,8 +41,8 @@ async def remove_stage(bus: Bus, name: str) -> None:
             remedy = f"Stop it first. One that was killed counts as running for {LEASE_SECONDS} s."
             raise SubmissionError("stage_in_use", f"{name} has a worker.", remedy)
         await bus.update(Flow, lambda last: last.without(name) if last and name in last.by_name else None)
-    except InvalidInputError as fault:
-        raise SubmissionError("stage_in_use", str(fault), "See `seatrial stages`.") from None
+    except InvalidInputError as error:
+        raise SubmissionError("stage_in_use", str(error), "See `seatrial stages`.") from None
 
 
 async def find_stage(bus: Bus, name: str) -> Declaration:

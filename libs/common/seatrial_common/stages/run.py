@@ -34,7 +34,7 @@ log = structlog.get_logger()
 
 
 DEFAULT_TIMEOUT = 1800
-_IMPLIED = Flow()
+_BUILT_IN_FLOW = Flow()
 
 
 class Run:
@@ -53,7 +53,7 @@ class Run:
         """The base URL of the run's predictor, from `deploy` on."""
         self.log: FilteringBoundLogger = log
         """Its lines show in `seatrial logs`."""
-        self.flow = _IMPLIED
+        self.flow = _BUILT_IN_FLOW
         """The stages that the run has pinned."""
         self.timeout: float = DEFAULT_TIMEOUT
         self.waiting_for: str | None = None
@@ -64,6 +64,7 @@ class Run:
 
     @classmethod
     async def of(cls, bus: Bus, settings: HardwareSettings, event: RunEvent, stage: str) -> Self:
+        """Load the run that an event is about."""
         submission = await bus.get(Submission, submission_id=event.submission_id)
         if submission is None:
             raise UnreadableError(f"no submission {event.submission_id} was accepted")
@@ -97,7 +98,7 @@ class Run:
 
     async def result(self, kind: str | type[R]) -> dict[str, Any] | R:
         """Return an earlier stage's result: as JSON if given the stage's name, or typed if given a built-in result."""
-        stage = kind if isinstance(kind, str) else next((name for name, it in RESULTS.items() if it is kind), None)
+        stage = kind if isinstance(kind, str) else next((name for name in RESULTS if RESULTS[name] is kind), None)
         if stage is None:
             remedy = 'Ask by the name of its stage, as in `Model.model_validate(await run.result("name"))`.'
             raise FinalError("missing_stage", f"{kind} is no built-in stage's result.", remedy)
@@ -127,9 +128,9 @@ class Run:
     ) -> None:
         """Show what the stage is doing, in reports and the console."""
         self.waiting_for = waiting
-        where = {"submission_id": self.id, "run": self.number, "stage": self.stage}
-        said = {"message": redact(message)[:MAX_MESSAGE], "done": done, "total": total, "waiting": waiting, **more}
-        await self._publish(Progress.model_validate(where | said))
+        subject = {"submission_id": self.id, "run": self.number, "stage": self.stage}
+        fields = {"message": redact(message)[:MAX_MESSAGE], "done": done, "total": total, "waiting": waiting, **more}
+        await self._publish(Progress.model_validate(subject | fields))
 
     def span(self, name: str, **attributes: str | int | float) -> AbstractContextManager[object]:
         """Show a part of the work in the run's trace."""

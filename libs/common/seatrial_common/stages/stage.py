@@ -18,7 +18,7 @@ from seatrial_common.stages.run import DEFAULT_TIMEOUT, Run
 
 @dataclass(frozen=True)
 class Reused:
-    """A stage is skipped because its result exists."""
+    """A stage returns this to be skipped, with the result that an earlier run has left."""
 
     result: dict[str, JsonValue]
     reason: Reason

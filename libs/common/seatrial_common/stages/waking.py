@@ -18,9 +18,9 @@ from seatrial_common.queries.servers import server_of, update_server
 from seatrial_common.records.servers import Phase, Server
 from seatrial_common.stages.run import Run
 
-_WHILE_WORKING = timedelta(seconds=30)
+_WORKING_HOLD = timedelta(seconds=30)
 """How long the hold of a working stage lasts. It is renewed, so it expires only if the worker dies."""
-_WHILE_WAITING = timedelta(minutes=10)
+_WAITING_HOLD = timedelta(minutes=10)
 """The same for a stage that has given up its slot while the server wakes. Its hold ends when it is back."""
 
 
@@ -38,13 +38,13 @@ async def kept_awake(run: Run) -> AsyncIterator[None]:
 
     def begin(server: Server) -> Server:
         if server.status.phase is Phase.ASLEEP or run.name not in server.status.published:
-            return _with_hold(server, waiting, began + _WHILE_WAITING)
-        return _without_hold(_with_hold(server, working, began + _WHILE_WORKING), waiting)
+            return _with_hold(server, waiting, began + _WAITING_HOLD)
+        return _without_hold(_with_hold(server, working, began + _WORKING_HOLD), waiting)
 
     async def renew() -> None:
         while True:
-            await asyncio.sleep(_WHILE_WORKING.total_seconds() / 3)
-            await update(partial(_with_hold, key=working, expiry=now() + _WHILE_WORKING))
+            await asyncio.sleep(_WORKING_HOLD.total_seconds() / 3)
+            await update(partial(_with_hold, key=working, expiry=now() + _WORKING_HOLD))
 
     if (held := await update(begin)) and working not in held.spec.holds:
         raise NotReadyError("asleep", "The model is waking.", "Try again.", waiting="predictor", seconds=math.inf)

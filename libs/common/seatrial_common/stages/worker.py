@@ -45,6 +45,8 @@ def subscription_of(stage: Stage, flow: Flow, bus: Bus, settings: ServiceSetting
 
 
 class _Worker:
+    """Handles one stage's `StageReady` events, from any pause and admission to the attempt and its outcome."""
+
     def __init__(self, stage: Stage, flow: Flow, bus: Bus, settings: ServiceSettings) -> None:
         self._stage = stage
         self._bus = bus
@@ -111,8 +113,8 @@ class _Worker:
         async with run.waiting("paused", f"Paused by an operator{f': {pause.why}' if pause.why else ''}"):
             while True:
                 await asyncio.sleep(WATCH_SECONDS)
-                switch = await self._bus.get(Pause, stage=run.stage)
-                if (skip := await attempt.reason_to_stop()) or not (switch and switch.paused):
+                latest = await self._bus.get(Pause, stage=run.stage)
+                if (skip := await attempt.reason_to_stop()) or not (latest and latest.paused):
                     return skip
 
     async def _store_outcome(self, run: Run, ending: Ending) -> Outcome:
@@ -123,10 +125,10 @@ class _Worker:
             error = ending.error if isinstance(ending, Failed) else ending
             stays_live = run.stage not in run.flow.gates or (await run.status()).status is Status.DEPLOYED
             reason = with_usable_remedy(error.reason(run.stage), run.submission, stays_live, self._declared.repeatable)
-            ours = outcome_of(run, reason, failed=True, found=ending.result if isinstance(ending, Failed) else None)
+            proposed = outcome_of(run, reason, failed=True, found=ending.result if isinstance(ending, Failed) else None)
         else:
-            ours = outcome_of(run, ending)
-        if (outcome := (await self._bus.append_once(ours)).event) == ours:
+            proposed = outcome_of(run, ending)
+        if (outcome := (await self._bus.append_once(proposed)).event) == proposed:
             count_outcome(outcome)
         return outcome
 

@@ -1,4 +1,4 @@
-"""Which local paths and `s3://` prefixes a submission may read."""
+"""Checks whether a local path or an `s3://` URI lies within the places that a submission may read."""
 
 import os
 from collections.abc import Sequence

@@ -81,9 +81,9 @@ class Store:
             except ClientError as error:
                 if _status(error) != 404:
                     raise
-            place: dict[str, Any] = {"CreateBucketConfiguration": {"LocationConstraint": region}}
+            location: dict[str, Any] = {"CreateBucketConfiguration": {"LocationConstraint": region}}
             try:
-                self._s3.create_bucket(Bucket=bucket, **({} if region == "us-east-1" else place))
+                self._s3.create_bucket(Bucket=bucket, **({} if region == "us-east-1" else location))
             except ClientError as error:
                 if _status(error) != 409:  # Another worker was first.
                     raise
@@ -161,8 +161,9 @@ class Store:
         with self._errors(uri):
             self._s3.download_file(*_split(uri), str(path))
 
-    def objects(self, prefix: str, most: int | None = None) -> list[Listed]:
-        found = self._listing("list_objects_v2", "Contents", prefix, most)
+    def objects(self, prefix: str, limit: int | None = None) -> list[Listed]:
+        """List the objects under a prefix, up to `limit` of them."""
+        found = self._listing("list_objects_v2", "Contents", prefix, limit)
         return [Listed(uri, each["Size"], each["LastModified"]) for uri, each in found]
 
     def find(self, prefix: str) -> list[str]:
@@ -185,12 +186,12 @@ class Store:
                 elif not (keep and each.uri.startswith(keep)):
                     self._s3.delete_object(Bucket=bucket, Key=key)
 
-    def _listing(self, operation: Any, field: str, prefix: str, most: int | None = None) -> list[tuple[str, Any]]:
+    def _listing(self, operation: Any, field: str, prefix: str, limit: int | None = None) -> list[tuple[str, Any]]:
         bucket, key = _split(prefix)
         with self._errors(prefix):
             try:
-                asked = {"Bucket": bucket, "Prefix": key, "PaginationConfig": {"MaxItems": most}}
-                pages: list[Any] = list(self._s3.get_paginator(operation).paginate(**asked))
+                arguments = {"Bucket": bucket, "Prefix": key, "PaginationConfig": {"MaxItems": limit}}
+                pages: list[Any] = list(self._s3.get_paginator(operation).paginate(**arguments))
             except ClientError as error:
                 if _status(error) == 404:
                     return []

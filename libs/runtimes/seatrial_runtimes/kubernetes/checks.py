@@ -1,4 +1,4 @@
-"""Finds what a cluster lacks before a submission does. It stores nothing: what it creates is a dry run."""
+"""The cluster checks of `seatrial doctor`. They store nothing, since whatever they create is a dry run."""
 
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
@@ -12,8 +12,8 @@ from seatrial_common.records.workloads import Owner
 from seatrial_runtimes.kubernetes import manifests
 from seatrial_runtimes.kubernetes.api import Api
 from seatrial_runtimes.kubernetes.inventory import KnativeService, Namespace, Node, StorageContainer, VolumeClaim
-from seatrial_runtimes.kubernetes.modes import check_kserve_mode, scaling_fault
-from seatrial_runtimes.kubernetes.nodes import advice_on_memory, require_node
+from seatrial_runtimes.kubernetes.modes import check_kserve_mode, scaling_error
+from seatrial_runtimes.kubernetes.nodes import gpu_memory_advice, require_node
 from seatrial_runtimes.kubernetes.objects import Deployment, InferenceService, Pod, ScaledObject, Secret
 from seatrial_runtimes.kubernetes.pods import Json
 from seatrial_runtimes.port import JobSpec, ServiceSpec
@@ -22,10 +22,12 @@ from seatrial_runtimes.settings import RuntimeSettings
 Check = Callable[[Api], Awaitable[str]]
 
 _NAME = "seatrial-doctor-v1"
-_ENDPOINT_NOTE = "serving.kserve.io/s3-endpoint"
+_ENDPOINT_ANNOTATION = "serving.kserve.io/s3-endpoint"
 
 
 class ClusterChecks:
+    """Checks that a cluster can run the hardware profiles in use. Each check returns a summary or raises."""
+
     def __init__(self, settings: RuntimeSettings) -> None:
         self._settings = settings
         in_use = dict.fromkeys([settings.hardware, *map(str.lower, settings.hardware_profiles)])
@@ -36,14 +38,14 @@ class ClusterChecks:
         checks: dict[str, Check] = {"serving": self._serving, "scaling": self._scaling, "secrets": self._secrets}
         checks |= {"pods": self._pods, "nodes": self._nodes}
         checks |= {"storage": self._initializer} if self._has_initializer else {}
-        return {name: partial(_as_far_as_allowed, check) for name, check in checks.items()}
+        return {name: partial(_run_if_permitted, check) for name, check in checks.items()}
 
     async def _serving(self, api: Api) -> str:
         check_kserve_mode(settings := self._settings)
         for name, hardware in self._profiles.items():
-            with _about(name):
+            with _errors_for_profile(name):
                 kind = Deployment if settings.kserve_mode == "None" else InferenceService
-                await api.create(kind, manifests.server(_service(hardware), settings), dry_run=True)
+                await api.create(kind, manifests.server(_sample_service(hardware), settings), dry_run=True)
         if settings.kserve_mode == "Knative":
             await api.get(KnativeService, _NAME)
         return (
@@ -51,8 +53,8 @@ class ClusterChecks:
         )
 
     async def _scaling(self, api: Api) -> str:
-        if fault := scaling_fault(settings := self._settings):
-            raise fault
+        if error := scaling_error(settings := self._settings):
+            raise error
         if all(each.max_replicas == each.min_replicas for each in self._profiles.values()):
             return "Each model has a fixed number of replicas"
         if settings.kserve_mode == "Knative" or not settings.prometheus_url:
@@ -72,14 +74,14 @@ class ClusterChecks:
         return "Workloads reach S3 with " + (settings.s3_secret_name or "their service account's identity")
 
     async def _pods(self, api: Api) -> str:
-        """Admission knows the security standard, the quota, the classes and the service account."""
+        """Check that pods are admitted, which covers the security standard, quota, classes and service account."""
         for name, hardware in self._profiles.items():
-            job = manifests.job(_job(hardware), self._settings)["spec"]["template"]["spec"]
-            for pod in (job, manifests.predictor_pod(_service(hardware), self._settings)):
-                with _about(name):
+            job = manifests.job(_sample_job(hardware), self._settings)["spec"]["template"]["spec"]
+            for pod in (job, manifests.predictor_pod(_sample_service(hardware), self._settings)):
+                with _errors_for_profile(name):
                     manifest = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": _NAME}, "spec": pod}
                     await api.create(Pod, manifest, dry_run=True)
-                    await _require_claims(api, pod)
+                    await _require_volume_claims(api, pod)
         return "Those of Jobs and predictors are admitted"
 
     async def _nodes(self, api: Api) -> str:
@@ -87,34 +89,40 @@ class ClusterChecks:
         notes = []
         for name, hardware in self._profiles.items():
             try:
-                with _about(name):
+                with _errors_for_profile(name):
                     for wanted in (hardware, hardware.job):
                         require_node(hardware, wanted, nodes, self._settings)
             except FinalError as error:
                 if not (self._settings.node_autoscaling and error.code == "no_such_node"):
                     raise
                 notes.append(f"{name} has to wait for a new one")
-            if advice := advice_on_memory(hardware, nodes, self._settings):
+            if advice := gpu_memory_advice(hardware, nodes, self._settings):
                 notes.append(f"for {name}, {advice}")
         return "; ".join([f"{len(nodes)} were looked at", *notes])
 
     async def _initializer(self, api: Api) -> str:
+        """Check that KServe's storage initializer can find S3, and that the namespace admits it."""
         settings = self._settings
         secret = await api.get(Secret, settings.s3_secret_name) if settings.s3_secret_name else None
         if (
             settings.s3_endpoint
             and secret
-            and not (_ENDPOINT_NOTE in secret.metadata.annotations or "S3_ENDPOINT" in secret.data)
+            and not (_ENDPOINT_ANNOTATION in secret.metadata.annotations or "S3_ENDPOINT" in secret.data)
         ):
             message = f"The Secret {secret.metadata.name} does not tell KServe's storage initializer where S3 is."
-            raise FinalError("secret_incomplete", message, f"Annotate it with {_ENDPOINT_NOTE}={settings.s3_endpoint}.")
+            raise FinalError(
+                "secret_incomplete", message, f"Annotate it with {_ENDPOINT_ANNOTATION}={settings.s3_endpoint}."
+            )
         namespace = await api.get(Namespace, settings.namespace)
         if namespace and namespace.metadata.labels.get("pod-security.kubernetes.io/enforce") == "restricted":
             await self._require_confined_initializer(api)
         return "KServe's storage initializer knows where S3 is, and is admitted"
 
     async def _require_confined_initializer(self, api: Api) -> None:
-        """It gets a seccomp profile from the pod, and the rest only from KServe's own template."""
+        """Check that the storage initializer meets the `restricted` security standard.
+
+        It gets a seccomp profile from the pod, and the rest only from KServe's own template.
+        """
         message = "The namespace is `restricted`, and KServe's storage initializer is not."
         if self._settings.kserve_mode == "Knative" and "securitycontext" not in self._settings.knative_features:
             raise FinalError("pod_refused", message, "Enable Knative's feature securitycontext, or use `download: s3`.")
@@ -127,8 +135,8 @@ class ClusterChecks:
         raise FinalError("pod_refused", message, f"{remedy} Or use `download: s3`.")
 
 
-async def _as_far_as_allowed(check: Check, api: Api) -> str:
-    """A service's own account, as in `helm test`, may read no node and no Secret."""
+async def _run_if_permitted(check: Check, api: Api) -> str:
+    """Run a check, or say that RBAC forbids it. A service's account, as in `helm test`, reads no node or Secret."""
     try:
         return await check(api)
     except PlatformError as error:
@@ -137,7 +145,7 @@ async def _as_far_as_allowed(check: Check, api: Api) -> str:
         return f"Not checked, since this account cannot {error.message.rpartition(' cannot ')[2]}"
 
 
-async def _require_claims(api: Api, pod: Json) -> None:
+async def _require_volume_claims(api: Api, pod: Json) -> None:
     for volume in pod["volumes"]:
         if (claim := volume.get("persistentVolumeClaim", {}).get("claimName")) and not await api.get(
             VolumeClaim, claim
@@ -146,7 +154,8 @@ async def _require_claims(api: Api, pod: Json) -> None:
 
 
 @contextmanager
-def _about(profile: str) -> Iterator[None]:
+def _errors_for_profile(profile: str) -> Iterator[None]:
+    """Name the hardware profile in any error, and drop the advice to redeploy, since nothing was deployed."""
     try:
         yield
     except SeatrialError as error:
@@ -154,11 +163,11 @@ def _about(profile: str) -> Iterator[None]:
         raise type(error)(error.code, f"Hardware profile {profile}: {error.message}", remedy) from None
 
 
-def _service(hardware: HardwareProfile) -> ServiceSpec:
+def _sample_service(hardware: HardwareProfile) -> ServiceSpec:
     owner = Owner(submission_id="seatrial-doctor_v1", uid="none", run=1, stage=StageName.DEPLOY)
     return ServiceSpec(name=_NAME, owner=owner, hardware=hardware, config=PredictorConfig(artifact="s3://none/none/"))
 
 
-def _job(hardware: HardwareProfile) -> JobSpec:
-    service = _service(hardware)
+def _sample_job(hardware: HardwareProfile) -> JobSpec:
+    service = _sample_service(hardware)
     return JobSpec(name=_NAME, owner=service.owner, hardware=hardware, module="none", input=service.config)

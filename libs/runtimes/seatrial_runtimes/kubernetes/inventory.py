@@ -1,4 +1,4 @@
-"""The objects that only `seatrial doctor` reads."""
+"""The Kubernetes objects that only the command line reads, chiefly for `seatrial doctor`."""
 
 from typing import Any
 

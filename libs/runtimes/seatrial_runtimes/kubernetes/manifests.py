@@ -13,7 +13,7 @@ from seatrial_runtimes.kubernetes.objects import (
     ScaledObject,
     Server,
 )
-from seatrial_runtimes.kubernetes.pods import Json, pod_spec, present
+from seatrial_runtimes.kubernetes.pods import Json, pod_spec, without_empty
 from seatrial_runtimes.port import JobSpec, Kind, ServiceSpec, Spec
 from seatrial_runtimes.settings import RuntimeSettings
 
@@ -21,11 +21,11 @@ JOB_CONTAINER = "job"
 PREDICTOR_CONTAINER = "kserve-container"
 
 _PORT = 8080
-_REPLICAS = "-replicas"
-_DOWNLOADED = "/mnt/models"
+_HEADLESS_SUFFIX = "-replicas"
+_MODEL_MOUNT = "/mnt/models"
 _STOP_SECONDS = 45
 """After SIGTERM, open requests get 30 s and the engine 10."""
-_HEALTH = {"httpGet": {"path": "/healthz", "port": _PORT}, "timeoutSeconds": 5}
+_HEALTH_PROBE = {"httpGet": {"path": "/healthz", "port": _PORT}, "timeoutSeconds": 5}
 
 
 def job(spec: JobSpec, settings: RuntimeSettings) -> Json:
@@ -40,7 +40,7 @@ def job(spec: JobSpec, settings: RuntimeSettings) -> Json:
             "activeDeadlineSeconds": _deadline(spec),
             "ttlSecondsAfterFinished": settings.job_ttl,
             "backoffLimit": 0,  # The worker decides what is worth a retry.
-            "podFailurePolicy": {"rules": [disrupted]},  # Leaves word of an eviction after the pod is gone.
+            "podFailurePolicy": {"rules": [disrupted]},  # Records an eviction after the pod is gone.
             "template": {
                 "metadata": _pod_metadata(metadata),
                 "spec": {**pod_spec(spec, spec.hardware.job, settings, container), "restartPolicy": "Never"},
@@ -50,6 +50,7 @@ def job(spec: JobSpec, settings: RuntimeSettings) -> Json:
 
 
 def server(spec: ServiceSpec, settings: RuntimeSettings) -> Json:
+    """Render a predictor as the kind of object that the KServe mode calls for."""
     return (deployment if settings.kserve_mode == "None" else inference_service)(spec, settings)
 
 
@@ -60,7 +61,7 @@ def inference_service(spec: ServiceSpec, settings: RuntimeSettings) -> Json:
     metadata["labels"][f"networking.{'knative.dev' if knative else 'kserve.io'}/visibility"] = "cluster-local"
     annotations, fields = _knative_scaling(spec) if knative else _standard_scaling(spec, metadata["name"], settings)
     initializer = spec.hardware.download == "storage-initializer"
-    metadata["annotations"] = present(
+    metadata["annotations"] = without_empty(
         {
             **spec.hardware.annotations,
             "serving.kserve.io/deploymentMode": settings.kserve_mode,
@@ -68,8 +69,8 @@ def inference_service(spec: ServiceSpec, settings: RuntimeSettings) -> Json:
             **annotations,
         }
     )
-    least, most = scaling.replicas(spec, settings)
-    predictor = {"minReplicas": least, "maxReplicas": most, **fields, **predictor_pod(spec, settings)}
+    minimum, maximum = scaling.replicas(spec, settings)
+    predictor = {"minReplicas": minimum, "maxReplicas": maximum, **fields, **predictor_pod(spec, settings)}
     kind = {"apiVersion": "serving.kserve.io/v1beta1", "kind": "InferenceService"}
     return {**kind, "metadata": metadata, "spec": {"predictor": predictor}}
 
@@ -93,7 +94,10 @@ def deployment(spec: ServiceSpec, settings: RuntimeSettings) -> Json:
 
 
 def companions(spec: ServiceSpec, settings: RuntimeSettings, uid: str | None = None) -> list[tuple[type[Object], Json]]:
-    """What stands beside the server, and KServe does not make. With the server's `uid`, they are deleted when it is."""
+    """Render the Services and the ScaledObject that a server needs and that KServe does not create.
+
+    Given the server's `uid`, they are owned by the server and deleted with it.
+    """
     metadata = _metadata("service", spec, settings)
     name = metadata["name"]
     owner = server(spec, settings)
@@ -102,54 +106,60 @@ def companions(spec: ServiceSpec, settings: RuntimeSettings, uid: str | None = N
             {**{key: owner[key] for key in ("apiVersion", "kind")}, "name": name, "uid": uid}
         ]
     service = {"apiVersion": "v1", "kind": "Service", "metadata": metadata}
-    found: list[tuple[type[Object], Json]] = []
+    objects: list[tuple[type[Object], Json]] = []
     if replicas_url(name, settings) and spec.hardware.max_replicas > 1 and not spec.fixed_size:
         selector = _selector(metadata, Deployment if owner["kind"] == "Deployment" else InferenceService)
         headless = {"clusterIP": "None", "selector": selector, "ports": [{"name": "http", "port": _PORT}]}
-        found.append(
-            (NetworkService, {**service, "metadata": {**metadata, "name": name + _REPLICAS}, "spec": headless})
+        objects.append(
+            (NetworkService, {**service, "metadata": {**metadata, "name": name + _HEADLESS_SUFFIX}, "spec": headless})
         )
     if settings.kserve_mode != "None":
-        return found
+        return objects
     routing = {"selector": _selector(metadata), "ports": [{"name": "http", "port": 80, "targetPort": _PORT}]}
-    found.append((NetworkService, {**service, "spec": routing}))
+    objects.append((NetworkService, {**service, "spec": routing}))
     if triggers := scaling.triggers(spec, name, settings):
-        least, most = scaling.replicas(spec, settings)
-        asked = ({"serverAddress": settings.prometheus_url, "query": it, "threshold": triggers[it]} for it in triggers)
+        minimum, maximum = scaling.replicas(spec, settings)
+        source = {"serverAddress": settings.prometheus_url}
+        metrics = ({**source, "query": query, "threshold": threshold} for query, threshold in triggers.items())
         scaled = {
             "apiVersion": "keda.sh/v1alpha1",
             "kind": "ScaledObject",
             "metadata": metadata,
             "spec": {
                 "scaleTargetRef": {"name": name},
-                "minReplicaCount": least,
-                "maxReplicaCount": most,
-                "triggers": [{"type": "prometheus", "metadata": each} for each in asked],
+                "minReplicaCount": minimum,
+                "maxReplicaCount": maximum,
+                "triggers": [{"type": "prometheus", "metadata": each} for each in metrics],
             },
         }
-        found.append((ScaledObject, scaled))
-    return found
+        objects.append((ScaledObject, scaled))
+    return objects
 
 
 def replicas_url(name: str, settings: RuntimeSettings) -> str | None:
-    """Knative must see every request, to scale by them."""
-    return None if settings.kserve_mode == "Knative" else f"http://{name}{_REPLICAS}.{settings.namespace}.svc:{_PORT}"
+    """Return the URL of the headless Service, or None on Knative, which must see every request to scale by them."""
+    return (
+        None
+        if settings.kserve_mode == "Knative"
+        else f"http://{name}{_HEADLESS_SUFFIX}.{settings.namespace}.svc:{_PORT}"
+    )
 
 
 def predictor_pod(spec: ServiceSpec, settings: RuntimeSettings) -> Json:
+    """Render a predictor's pod spec, with its probes and its graceful shutdown."""
     container: Json = {
         "name": PREDICTOR_CONTAINER,
         "image": spec.image,
         "command": ["python", "-m", "seatrial_predictor", "--host", "0.0.0.0", "--port", str(_PORT)],
         "ports": [{"containerPort": _PORT, "protocol": "TCP"}],
-        "readinessProbe": {**_HEALTH, "periodSeconds": 2},
-        "livenessProbe": {**_HEALTH, "periodSeconds": 10, "failureThreshold": 3},
+        "readinessProbe": {**_HEALTH_PROBE, "periodSeconds": 2},
+        "livenessProbe": {**_HEALTH_PROBE, "periodSeconds": 10, "failureThreshold": 3},
     }
     stopping = {}
     if settings.kserve_mode == "Knative":  # It drains by itself, and before 1.15 refuses a startup probe.
         container["livenessProbe"]["initialDelaySeconds"] = _deadline(spec)
     else:
-        container["startupProbe"] = {**_HEALTH, "periodSeconds": 2, "failureThreshold": _deadline(spec) // 2 + 1}
+        container["startupProbe"] = {**_HEALTH_PROBE, "periodSeconds": 2, "failureThreshold": _deadline(spec) // 2 + 1}
         container["livenessProbe"]["terminationGracePeriodSeconds"] = 5  # A hung one has nothing to finish.
         drain = 0 if spec.fixed_size else settings.drain_seconds
         container["lifecycle"] = drain and {"preStop": {"exec": {"command": ["sleep", str(drain)]}}}
@@ -157,11 +167,12 @@ def predictor_pod(spec: ServiceSpec, settings: RuntimeSettings) -> Json:
     if initializer := spec.hardware.download == "storage-initializer":
         # It lists by raw prefix: without the slash, `…-v1` would fetch `…-v11` too.
         container["env"] = [{"name": "STORAGE_URI", "value": spec.config.artifact.rstrip("/") + "/"}]
-        spec = replace(spec, config=spec.config.model_copy(update={"artifact": _DOWNLOADED}))
+        spec = replace(spec, config=spec.config.model_copy(update={"artifact": _MODEL_MOUNT}))
     return {**pod_spec(spec, spec.hardware, settings, container, reads_s3=not initializer), **stopping}
 
 
 def _knative_scaling(spec: ServiceSpec) -> tuple[Json, Json]:
+    """Return the annotations and the predictor's fields that configure autoscaling on Knative."""
     hardware = spec.hardware
     annotations = {"serving.knative.dev/progress-deadline": f"{_deadline(spec)}s"}
     if spec.fixed_size:
@@ -175,6 +186,7 @@ def _knative_scaling(spec: ServiceSpec) -> tuple[Json, Json]:
 
 
 def _standard_scaling(spec: ServiceSpec, name: str, settings: RuntimeSettings) -> tuple[Json, Json]:
+    """Return the annotations and the predictor's fields that configure rollouts and KEDA in Standard mode."""
     rollout = {"deploymentStrategy": scaling.strategy(spec, settings)}
     metrics = []
     for query, threshold in scaling.triggers(spec, f"{name}-predictor", settings).items():
@@ -201,7 +213,7 @@ def _metadata(kind: Kind, spec: Spec, settings: RuntimeSettings) -> Json:
         "name": object_name(kind, spec.name, settings),
         "namespace": settings.namespace,
         "labels": {**spec.hardware.labels, **owner_labels(spec.name, spec.owner, settings)},
-        **present({"annotations": spec.hardware.annotations}),
+        **without_empty({"annotations": spec.hardware.annotations}),
     }
 
 

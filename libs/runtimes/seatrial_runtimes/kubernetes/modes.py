@@ -1,4 +1,4 @@
-"""Which inputs each mode of serving can honour."""
+"""Checks that the KServe mode supports everything that the hardware profiles ask for."""
 
 from collections.abc import Iterator
 
@@ -24,23 +24,26 @@ _KNATIVE_VOLUMES = {
 
 
 def check_kserve_mode(settings: RuntimeSettings) -> None:
-    """KServe would accept these and ignore them, or never reconcile the service."""
-    faults = [f"{name}.{fault}" for name, each in settings.profiles.items() for fault in _faults(each, settings)]
+    """Raise if a setting is one that KServe would ignore in this mode, or for which it would never reconcile."""
+    problems = [
+        f"{name}.{problem}" for name, each in settings.profiles.items() for problem in _unsupported_keys(each, settings)
+    ]
     if settings.kserve_mode == "Standard" and len(settings.namespace) > LONGEST_NAMESPACE:
-        faults.append(f"namespace: over {LONGEST_NAMESPACE} characters leaves no room for a name in KServe's hosts")
-    if faults:
+        problems.append(f"namespace: over {LONGEST_NAMESPACE} characters leaves no room for a name in KServe's hosts")
+    if problems:
         raise FinalError(
             "invalid_settings",
-            f"The KServe mode {settings.kserve_mode} cannot honour these. {'; '.join(faults)}",
+            f"The KServe mode {settings.kserve_mode} cannot honour these. {'; '.join(problems)}",
             "See docs/kubernetes.md.",
         )
 
 
-def _faults(profile: Placement, settings: RuntimeSettings) -> Iterator[str]:
+def _unsupported_keys(profile: Placement, settings: RuntimeSettings) -> Iterator[str]:
+    """Yield each key of a profile that the mode cannot honour, with what it needs."""
     if not profile.num_gpus and not profile.job.num_gpus:
         yield from (f"{key}: needs a GPU" for key in ("gpu_type", "preferred_gpu_type") if getattr(profile, key))
     if settings.kserve_mode == "Knative":
-        for key, feature in _features_of(profile):
+        for key, feature in _required_features(profile):
             if feature not in settings.knative_features:
                 yield f"{key}: needs Knative's kubernetes.podspec-{feature}, and {feature} in SEATRIAL_KNATIVE_FEATURES"
         if profile.target_latency:
@@ -57,8 +60,8 @@ def _faults(profile: Placement, settings: RuntimeSettings) -> Iterator[str]:
         yield "download: the storage initializer needs KServe"
 
 
-def _features_of(profile: Placement) -> Iterator[tuple[str, str]]:
-    """Each key with a feature of Knative's that it needs."""
+def _required_features(profile: Placement) -> Iterator[tuple[str, str]]:
+    """Yield each key that the profile sets, paired with a Knative feature that it needs."""
     yield from ((key, feature) for key, feature in _KNATIVE_FEATURES.items() if getattr(profile, key))
     cache = [profile.artifact_cache.volume] if profile.artifact_cache else []
     for key, volumes in {"volumes": profile.volumes, "artifact_cache": cache}.items():
@@ -67,12 +70,12 @@ def _features_of(profile: Placement) -> Iterator[tuple[str, str]]:
             yield from ((key, feature) for feature in _KNATIVE_VOLUMES.get(kind, [])[: 1 if read_only else 2])
 
 
-def scaling_fault(settings: RuntimeSettings) -> FinalError | None:
-    """No reason to refuse a start: such a profile serves, with fewer replicas than it may have."""
-    if held := [name for name, each in settings.profiles.items() if cannot_scale(each, settings)]:
+def scaling_error(settings: RuntimeSettings) -> FinalError | None:
+    """Return an error if a profile cannot autoscale. It is not fatal, since the models serve at `min_replicas`."""
+    if name := next((name for name, each in settings.profiles.items() if cannot_scale(each, settings)), None):
         return FinalError(
             "cannot_scale",
-            f"Models of the hardware profile {held[0]} stay at min_replicas, since nothing counts their open requests.",
+            f"Models of the hardware profile {name} stay at min_replicas, since nothing counts their open requests.",
             "Install KEDA and set SEATRIAL_PROMETHEUS_URL, or lower max_replicas to min_replicas.",
         )
     return None

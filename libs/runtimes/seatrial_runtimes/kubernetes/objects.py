@@ -8,6 +8,8 @@ from pydantic.alias_generators import to_camel
 
 
 class Part(BaseModel):
+    """The base of any part of an object. It reads camel-case keys, and ignores those that it does not declare."""
+
     model_config = ConfigDict(alias_generator=to_camel, frozen=True, protected_namespaces=())
 
 
@@ -20,6 +22,8 @@ class Metadata(Part):
 
 
 class Object(Part):
+    """A Kubernetes object. `PATH` is the API path of its collection."""
+
     PATH: ClassVar[str]
 
     metadata: Metadata
@@ -41,13 +45,15 @@ class Conditions(Part):
 
 
 class Detail(Part):
+    """The fields of a container's waiting, running or terminated state, or of KServe's last failure."""
+
     reason: str = ""
     message: str = ""
     exit_code: int = 0
     started_at: datetime | None = None
 
 
-class State(Part):
+class ContainerState(Part):
     waiting: Detail | None = None
     running: Detail | None = None
     terminated: Detail | None = None
@@ -55,8 +61,8 @@ class State(Part):
 
 class ContainerStatus(Part):
     name: str
-    state: State = State()
-    last_state: State = State()
+    state: ContainerState = ContainerState()
+    last_state: ContainerState = ContainerState()
 
 
 class PodStatus(Conditions):
@@ -122,12 +128,12 @@ class Predictor(Part):
     containers: list[Container] = Field(default=[])
 
 
-class ServiceShape(Part):
+class InferenceServiceSpec(Part):
     predictor: Predictor = Predictor()
 
 
 class Server(Object):
-    """What keeps a predictor's pods running."""
+    """An InferenceService or a Deployment, which keeps a predictor's pods running."""
 
     POD_LABEL: ClassVar[str]
     """Its pods have its name under this label."""
@@ -139,7 +145,7 @@ class Server(Object):
         raise NotImplementedError
 
     @property
-    def may_sleep(self) -> bool:
+    def can_scale_to_zero(self) -> bool:
         return False
 
 
@@ -147,14 +153,14 @@ class InferenceService(Server):
     PATH = "/apis/serving.kserve.io/v1beta1/namespaces/{namespace}/inferenceservices"
     POD_LABEL = "serving.kserve.io/inferenceservice"
 
-    spec: ServiceShape = ServiceShape()
+    spec: InferenceServiceSpec = InferenceServiceSpec()
 
     @property
     def image(self) -> str | None:
         return next((container.image for container in self.spec.predictor.containers), None)
 
     @property
-    def may_sleep(self) -> bool:
+    def can_scale_to_zero(self) -> bool:
         return self.spec.predictor.min_replicas == 0 and bool(self.status.condition("Ready"))
 
 

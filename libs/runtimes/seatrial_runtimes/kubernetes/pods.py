@@ -16,7 +16,7 @@ GPU = "nvidia.com/gpu"
 
 _CACHE = "/var/cache/seatrial"
 _SCRATCH_BYTES = 2**30
-"""For logs, tokenizers and what vLLM compiles."""
+"""The disk space for logs, tokenizers and what vLLM compiles."""
 _THREAD_COUNTS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "RAYON_NUM_THREADS")
 _UNPRIVILEGED = {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}
 _CONFINED = {
@@ -30,11 +30,12 @@ _CONFINED = {
 def pod_spec(
     spec: JobSpec | ServiceSpec, resources: Resources, settings: RuntimeSettings, container: Json, reads_s3: bool = True
 ) -> Json:
+    """Render an unprivileged pod with one container. `container` has the fields that are particular to the workload."""
     hardware = spec.hardware
     volumes, mounts = _volumes(spec, resources)
     container = {
         "image": hardware.image or (settings.gpu_image if resources.num_gpus else settings.cpu_image),
-        **present(container),
+        **without_empty(container),
         "env": [*_variables(spec, resources, settings, reads_s3), *container.get("env", [])],
         "resources": _resources(spec, resources),
         "securityContext": _CONFINED,
@@ -47,13 +48,13 @@ def pod_spec(
         "nodeSelector": hardware.node_selector,
         "priorityClassName": hardware.priority_class_name,
         "runtimeClassName": hardware.runtime_class_name,
-        # For the containers that KServe adds, which get nothing from ours. Knative refuses it by default.
+        # This covers the containers that KServe adds. Knative refuses it by default.
         "securityContext": None if on_knative and "securitycontext" not in settings.knative_features else _UNPRIVILEGED,
         "serviceAccountName": hardware.service_account or settings.workload_service_account,
         "tolerations": [each.model_dump(exclude_none=True) for each in hardware.tolerations],
     }
     return {
-        **present(optional),
+        **without_empty(optional),
         "automountServiceAccountToken": False,
         "enableServiceLinks": False,
         "containers": [container],
@@ -61,36 +62,40 @@ def pod_spec(
     }
 
 
-def present(fields: Mapping[str, Any]) -> Json:
+def without_empty(fields: Mapping[str, Any]) -> Json:
     return {key: value for key, value in fields.items() if value}
 
 
 def _resources(spec: JobSpec | ServiceSpec, resources: Resources) -> Json:
-    """KServe fills a missing limit on CPU or memory with its own small default, so those have theirs."""
-    asked = {"cpu": resources.cpus, "memory": resources.memory, GPU: resources.num_gpus}
-    limits = {key: str(value) for key, value in present({**asked, "ephemeral-storage": resources.disk}).items()}
-    # With a cache too, which may be full or may not be writable.
+    """Render a container's requests and limits. CPU and memory get limits, or KServe would add its small defaults."""
+    requested = {"cpu": resources.cpus, "memory": resources.memory, GPU: resources.num_gpus}
+    limits = {
+        key: str(value) for key, value in without_empty({**requested, "ephemeral-storage": resources.disk}).items()
+    }
+    # Disk for the download is requested even with a cache, which may be full or read-only.
     fetched = spec.download_bytes if isinstance(spec, ServiceSpec) else 0
     return {"requests": {"ephemeral-storage": in_gibibytes(fetched + _SCRATCH_BYTES), **limits}, "limits": limits}
 
 
 def _volumes(spec: JobSpec | ServiceSpec, resources: Resources) -> tuple[list[Json], list[Json]]:
+    """Return the pod's volumes and the container's mounts."""
     hardware = spec.hardware
-    own: list[tuple[str, str, Json]] = [("scratch", "/tmp", {"emptyDir": {}})]
+    built_in: list[tuple[str, str, Json]] = [("scratch", "/tmp", {"emptyDir": {}})]
     runs_vllm = isinstance(spec, ServiceSpec) and hardware.engine == "vllm"
     if runs_vllm or resources.num_gpus > 1:  # Its processes share more memory than the 64 MiB that a container has.
-        own.append(("shm", "/dev/shm", {"emptyDir": {"medium": "Memory"}}))
+        built_in.append(("shm", "/dev/shm", {"emptyDir": {"medium": "Memory"}}))
     if hardware.artifact_cache and isinstance(spec, ServiceSpec):
-        own.append(("artifact-cache", _CACHE, hardware.artifact_cache.volume))
+        built_in.append(("artifact-cache", _CACHE, hardware.artifact_cache.volume))
     return (
-        [*({"name": name, **source} for name, _, source in own), *hardware.volumes],
-        [*({"name": name, "mountPath": path} for name, path, _ in own), *hardware.volume_mounts],
+        [*({"name": name, **source} for name, _, source in built_in), *hardware.volumes],
+        [*({"name": name, "mountPath": path} for name, path, _ in built_in), *hardware.volume_mounts],
     )
 
 
 def _variables(
     spec: JobSpec | ServiceSpec, resources: Resources, settings: RuntimeSettings, reads_s3: bool
 ) -> list[Json]:
+    """Render the container's environment variables, with secrets as references."""
     # A library counts the node's cores, and so many threads would be throttled. vLLM has a process for each GPU.
     threads = max(1, int(in_cores(resources.cpus) / max(1, resources.num_gpus)))
     cache = spec.hardware.artifact_cache if isinstance(spec, ServiceSpec) else None
@@ -108,7 +113,7 @@ def _variables(
         **settings.workload_env,
         **environment(spec),
     }
-    values["SEATRIAL_INPUT"] = _inert(environment(spec)["SEATRIAL_INPUT"])
+    values["SEATRIAL_INPUT"] = _escape_json(environment(spec)["SEATRIAL_INPUT"])
     secrets = {variable: (secret_name(name, settings), "token") for variable, name in spec.secrets.items()}
     if settings.hub_secret_name:
         secrets.setdefault("HF_TOKEN", (settings.hub_secret_name, "token"))
@@ -117,21 +122,21 @@ def _variables(
         secrets["SEATRIAL_S3_SECRET_KEY"] = (settings.s3_secret_name, "AWS_SECRET_ACCESS_KEY")
     return [
         # The kubelet expands `$(NAME)`, which would let a submission's text read a secret. It takes `$$` for `$`.
-        *({"name": name, "value": text.replace("$", "$$")} for name, text in present(values).items()),
+        *({"name": name, "value": text.replace("$", "$$")} for name, text in without_empty(values).items()),
         *(
-            {"name": name, "valueFrom": {"secretKeyRef": {"name": at, "key": key}}}
-            for name, (at, key) in secrets.items()
+            {"name": name, "valueFrom": {"secretKeyRef": {"name": secret, "key": key}}}
+            for name, (secret, key) in secrets.items()
         ),
     ]
 
 
-def _inert(given: str) -> str:
-    """The same JSON, safe from what reads it on the way.
+def _escape_json(text: str) -> str:
+    """Escape JSON so that the API server and KServe pass it on unchanged.
 
     The API server reads an applied manifest as YAML, which has no surrogate pairs, so this is ASCII. KServe runs
     containers through Go's templates, so this has no `{{`, which in compact JSON can only be inside a string.
     """
-    return json.dumps(json.loads(given), separators=(",", ":")).replace("{{", "\\u007b\\u007b")
+    return json.dumps(json.loads(text), separators=(",", ":")).replace("{{", "\\u007b\\u007b")
 
 
 def _affinity(hardware: Placement, label: str) -> Json | None:

@@ -25,16 +25,28 @@ from seatrial_runtimes.kubernetes.objects import (
     Server,
 )
 from seatrial_runtimes.kubernetes.pods import Json
-from seatrial_runtimes.port import JobSpec, Kind, OnStep, Service, ServiceSpec, Spec, Vitals, Workload, name_taken
+from seatrial_runtimes.port import (
+    JobSpec,
+    Kind,
+    OnStep,
+    Service,
+    ServiceHealth,
+    ServiceSpec,
+    Spec,
+    Workload,
+    name_taken,
+)
 from seatrial_runtimes.settings import RuntimeSettings
 
 T = TypeVar("T", bound=Object)
 
 _POLL_SECONDS = 2
-"""A new line in a log, and the end of a patience, wake no watch."""
+"""Objects are polled as well as watched, because a new log line or the end of a timeout wakes no watch."""
 
 
 class KubernetesRuntime:
+    """Implements `Runtime` with Jobs, and with InferenceServices or Deployments."""
+
     def __init__(self, api: Api, settings: RuntimeSettings) -> None:
         self._api = api
         self._settings = settings
@@ -43,51 +55,55 @@ class KubernetesRuntime:
 
     async def run_job(self, spec: JobSpec, on_step: OnStep) -> dict[str, JsonValue]:
         labels = self._labels(spec)
-        relay = _Relay(on_step)
-        patience = _Patience(self._settings.cluster_patience)
+        steps = _StepReporter(on_step)
+        grace = _GracePeriod(self._settings.cluster_patience)
         started = await self._ensure(Job, spec, manifests.job(spec, self._settings))
-        async with self._api.watching(labels, Job, Pod) as change:
+        async with self._api.watching(labels, Job, Pod) as wait_for_change:
             while True:
                 job = await self._reread(started)
                 pods = await self._api.find(Pod, {"batch.kubernetes.io/controller-uid": job.metadata.uid})
-                said = await self._transcript(pods, manifests.JOB_CONTAINER)
-                if said.step:
-                    await relay.tell(said.step)
-                if said.result is not None:
-                    return said.result
-                error = diagnosis.job_failure(job, pods, said, spec, self._settings)
-                error = error or (None if pods else await self._refusal_of_pods(job))
-                if error and patience.has_run_out(error):
+                transcript = await self._transcript(pods, manifests.JOB_CONTAINER)
+                if transcript.step:
+                    await steps.report(transcript.step)
+                if transcript.result is not None:
+                    return transcript.result
+                error = diagnosis.job_failure(job, pods, transcript, spec, self._settings)
+                error = error or (None if pods else await self._pod_creation_error(job))
+                if error and grace.is_over_for(error):
                     await self.delete(Workload(kind="job", name=spec.name, owner=spec.owner))
                     raise error
-                await relay.tell(said.step or _stage_of(pods, error))
-                await change(_POLL_SECONDS)
+                await steps.report(transcript.step or _pending_step(pods, error))
+                await wait_for_change(_POLL_SECONDS)
 
     async def ensure_service(self, spec: ServiceSpec, on_step: OnStep) -> Service:
-        relay = _Relay(on_step)
-        patience = _Patience(self._settings.cluster_patience)
+        steps = _StepReporter(on_step)
+        grace = _GracePeriod(self._settings.cluster_patience)
         started = await self._ensure_server(spec)
-        async with self._api.watching(self._labels(spec), self._server, Pod) as change:
+        async with self._api.watching(self._labels(spec), self._server, Pod) as wait_for_change:
             while True:
                 found = await self._reread(started)
                 pods = await self._pods_of(found)
-                said = await self._transcript(pods[:1], manifests.PREDICTOR_CONTAINER)
+                transcript = await self._transcript(pods[:1], manifests.PREDICTOR_CONTAINER)
                 if (service := self._service(found, pods)).endpoint:
-                    if said.step:
-                        await relay.tell(said.step)
+                    if transcript.step:
+                        await steps.report(transcript.step)
                     return service
                 error = diagnosis.service_failure(found, pods, spec, self._settings)
-                if error and patience.has_run_out(error):
-                    if isinstance(error, PlatformError | OutageError):  # So that the retry sits out no back-off.
+                if error and grace.is_over_for(error):
+                    if isinstance(error, PlatformError | OutageError):  # A retry then skips the pod's back-off.
                         await self.delete(Workload(kind="service", name=spec.name, owner=spec.owner))
                     raise error
-                await relay.tell(said.step or _stage_of(pods, error))
-                await change(_POLL_SECONDS)
+                await steps.report(transcript.step or _pending_step(pods, error))
+                await wait_for_change(_POLL_SECONDS)
 
     async def inspect_service(self, name: str) -> Service | None:
-        """A Deployment that has lost its Service counts as gone, so that the Service is made again."""
+        """Return the service, if it exists. A Deployment without its Service counts as gone, so that is made again."""
         found = await self._api.get(self._server, names.object_name("service", name, self._settings))
-        if not found or not _has(found, names.installation_labels(self._settings)) or found.metadata.deletion_timestamp:
+        if (
+            not found
+            or not _has_labels(found, names.installation_labels(self._settings))
+            or found.metadata.deletion_timestamp
+        ):
             return None
         if isinstance(found, Deployment) and not await self._api.get(NetworkService, found.metadata.name):
             return None
@@ -96,14 +112,14 @@ class KubernetesRuntime:
     def reachable(self, endpoint: str) -> str:
         return endpoint
 
-    async def check_service(self, name: str) -> Vitals:
+    async def check_service(self, name: str) -> ServiceHealth:
         found = await self._api.get(self._server, names.object_name("service", name, self._settings))
-        return diagnosis.vitals(found, await self._pods_of(found)) if found else Vitals.STARTING
+        return diagnosis.service_health(found, await self._pods_of(found)) if found else ServiceHealth.STARTING
 
     async def list_workloads(self) -> list[Workload]:
         workloads = []
-        for kind, of_kind in self._kinds.items():
-            for found in await self._api.find(of_kind, names.installation_labels(self._settings)):
+        for kind, object_type in self._kinds.items():
+            for found in await self._api.find(object_type, names.installation_labels(self._settings)):
                 workload = names.workload_from(kind, found.metadata.labels)
                 # Someone's copy of one of our objects has our labels, and another name.
                 if workload and names.object_name(kind, workload.name, self._settings) == found.metadata.name:
@@ -111,20 +127,20 @@ class KubernetesRuntime:
         return workloads
 
     async def delete(self, workload: Workload) -> None:
-        """Its GPUs are free only when its pods are gone too."""
+        """Delete a workload and wait for its pods to go, since only then are its GPUs free."""
         kind = self._kinds[workload.kind]
         labels = self._labels(workload)
         name = names.object_name(workload.kind, workload.name, self._settings)
         pods = {**labels, "job-name" if workload.kind == "job" else self._server.POD_LABEL: name}
-        async with self._api.watching(labels, kind, Pod) as change:
+        async with self._api.watching(labels, kind, Pod) as wait_for_change:
             while True:
                 found = await self._api.get(kind, name)
-                if found and _has(found, labels):
+                if found and _has_labels(found, labels):
                     if not found.metadata.deletion_timestamp:
                         await self._api.delete(found)
                 elif not await self._api.find(Pod, pods):
                     return
-                await change(_POLL_SECONDS)
+                await wait_for_change(_POLL_SECONDS)
 
     async def put_secret(self, name: str, value: str, *, new: bool = False) -> None:
         labels = names.installation_labels(self._settings)
@@ -138,17 +154,17 @@ class KubernetesRuntime:
         await self._api.delete_named(Secret, names.secret_name(name, self._settings))
 
     async def list_secrets(self) -> dict[str, datetime]:
-        """None: to list Secrets is to read them, which no service may."""
+        """Return no secrets, because the right to list Secrets is the right to read them, which no service has."""
         return {}
 
-    def _labels(self, of: Spec | Workload) -> dict[str, str]:
-        return names.owner_labels(of.name, of.owner, self._settings)
+    def _labels(self, workload: Spec | Workload) -> dict[str, str]:
+        return names.owner_labels(workload.name, workload.owner, self._settings)
 
     async def _ensure(self, kind: type[T], spec: Spec, manifest: Json) -> T:
-        """What exists is adopted as it is, so a new version of Seatrial restarts nothing."""
+        """Create an object, or adopt the existing one unchanged, so that a new version of Seatrial restarts nothing."""
         name = manifest["metadata"]["name"]
         found = await self._api.get(kind, name)
-        if found and not _has(found, self._labels(spec)):
+        if found and not _has_labels(found, self._labels(spec)):
             raise name_taken(name)
         if found and not found.metadata.deletion_timestamp:
             return found
@@ -164,24 +180,27 @@ class KubernetesRuntime:
         server = await self._ensure(self._server, spec, manifests.server(spec, self._settings))
         for kind, manifest in manifests.companions(spec, self._settings, server.metadata.uid):
             found = await self._api.get(kind, name := manifest["metadata"]["name"])
-            if found and not _has(found, self._labels(spec)):
+            if found and not _has_labels(found, self._labels(spec)):
                 raise name_taken(name)
             await self._api.apply(kind, manifest)
         return server
 
     async def _pods_of(self, server: Server) -> list[Pod]:
-        """Its own, and none that an earlier object of its name has left. Those that live come first."""
+        """Return a server's pods, the live ones first, without any that an earlier object of its name has left."""
         ours = {key: value for key, value in server.metadata.labels.items() if key.startswith("seatrial/")}
         pods = await self._api.find(Pod, {**ours, server.POD_LABEL: server.metadata.name})
         return sorted(pods, key=lambda pod: not pod.is_live)
 
     def _service(self, found: Server, pods: Sequence[Pod]) -> Service:
-        """It takes a ready pod. KServe's `Ready` can be true with none, and false while a second one starts."""
+        """Describe a server, which has an endpoint once a pod is ready.
+
+        KServe's `Ready` can be true with no pod, and false while a second one starts.
+        """
         address = found.status.address.url
         if isinstance(found, Deployment):
             address = f"http://{found.metadata.name}.{self._settings.namespace}.svc"
         routed = found.status.condition("Ready") or self._settings.kserve_mode != "Knative"
-        ready = routed and (found.may_sleep or any(pod.is_ready for pod in pods))
+        ready = routed and (found.can_scale_to_zero or any(pod.is_ready for pod in pods))
         placed = sum(pod.is_live and bool(pod.is_ready or pod.status.condition("PodScheduled")) for pod in pods)
         name = found.metadata.name
         return Service(
@@ -189,62 +208,68 @@ class KubernetesRuntime:
         )
 
     async def _reread(self, known: T) -> T:
+        """Read an object again, and raise if it has been deleted or replaced."""
         found = await self._api.get(type(known), known.metadata.name)
         if found is None or found.metadata.deletion_timestamp or found.metadata.uid != known.metadata.uid:
             raise PlatformError("workload_deleted", f"Someone deleted {known.metadata.name}.", "Redeploy.")
         return found
 
     async def _transcript(self, pods: Sequence[Pod], container: str) -> Transcript:
-        """The last report is also the container's termination message, which outlives its node's logs."""
-        said = Transcript()
+        """Read a container's reports from its log, and from its termination message, which outlives the log."""
+        transcript = Transcript()
         for pod in pods:
             for state in (each.state for each in pod.status.container_statuses if each.name == container):
                 if state.running or state.terminated:
-                    said.read(await self._api.logs(pod, container))
+                    transcript.read(await self._api.logs(pod, container))
                 if state.terminated:
-                    said.read(state.terminated.message)
-        return said
+                    transcript.read(state.terminated.message)
+        return transcript
 
-    async def _refusal_of_pods(self, job: Job) -> SeatrialError | None:
-        """A Job whose pod is refused says so only in an event."""
+    async def _pod_creation_error(self, job: Job) -> SeatrialError | None:
+        """Return why a Job's pod was refused, which the cluster reports only in an event."""
         about = {"involvedObject.uid": job.metadata.uid, "reason": "FailedCreate"}
         events = await self._api.find(ClusterEvent, {}, about)
         return diagnosis.pod_refused(events[-1].message) if events else None
 
 
-class _Relay:
+class _StepReporter:
+    """Passes each step on to a callback, unless it repeats the last."""
+
     def __init__(self, on_step: OnStep) -> None:
         self._on_step = on_step
         self._last: Step | None = None
 
-    async def tell(self, step: Step) -> None:
+    async def report(self, step: Step) -> None:
         if step != self._last:
             self._last = step
             await self._on_step(step)
 
 
-class _Patience:
-    """Counted from when the error was first seen. A pull that fails may already have taken many minutes."""
+class _GracePeriod:
+    """Gives the cluster time to recover from a transient error.
+
+    The time counts from when the error was first seen, since a pull that fails may already have taken many minutes.
+    """
 
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
         self._since: dict[str, float] = {}
 
-    def has_run_out(self, error: SeatrialError) -> bool:
-        if not isinstance(error, diagnosis.UnsettledError):
+    def is_over_for(self, error: SeatrialError) -> bool:
+        if not isinstance(error, diagnosis.TransientClusterError):
             return True
         return time.monotonic() - self._since.setdefault(error.code, time.monotonic()) >= self._seconds
 
 
-def _has(found: Object, labels: Mapping[str, str]) -> bool:
+def _has_labels(found: Object, labels: Mapping[str, str]) -> bool:
     return labels.items() <= found.metadata.labels.items()
 
 
-def _stage_of(pods: Sequence[Pod], unsettled: SeatrialError | None) -> Step:
-    """What there is to say until the process speaks for itself."""
-    if unsettled:
-        return Step(message=f"The cluster is trying again. {unsettled.message}")
+def _pending_step(pods: Sequence[Pod], transient: SeatrialError | None) -> Step:
+    """Describe a workload's progress from its pods, for as long as its process has reported none."""
+    if transient:
+        return Step(message=f"The cluster is trying again. {transient.message}")
     for pod in pods:
-        if unplaced := pod.status.condition("PodScheduled", "False"):
-            return Step(message=f"Waiting for a node: {unplaced.message}")
+        if unscheduled := pod.status.condition("PodScheduled", "False"):
+            return Step(message=f"Waiting for a node: {unscheduled.message}")
     return Step(message="Starting the pod" if pods else "Waiting for a pod")

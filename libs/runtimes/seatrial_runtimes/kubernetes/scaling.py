@@ -1,4 +1,4 @@
-"""How many replicas a predictor has, and by what they are counted. Nothing here does I/O."""
+"""Decides a predictor's replica counts, rollout strategy and autoscaling triggers. Nothing here does I/O."""
 
 from seatrial_common.contract.placement import Placement
 from seatrial_runtimes.kubernetes.pods import Json
@@ -10,21 +10,25 @@ _LONGEST_POD_PREFIX = 58
 
 
 def cannot_scale(hardware: Placement, settings: RuntimeSettings) -> bool:
-    """Without KEDA there is only the CPU's use to go by, which says nothing of a model on a GPU."""
+    """Return whether a profile asks for autoscaling that no metric can drive.
+
+    Without KEDA or Knative there is only CPU use, which says nothing of a model on a GPU.
+    """
     by_cpu = settings.kserve_mode == "Standard" and not hardware.num_gpus
-    has_a_measure = settings.kserve_mode == "Knative" or settings.prometheus_url or by_cpu
-    return hardware.max_replicas > hardware.min_replicas and not has_a_measure
+    has_metric = settings.kserve_mode == "Knative" or settings.prometheus_url or by_cpu
+    return hardware.max_replicas > hardware.min_replicas and not has_metric
 
 
 def replicas(spec: ServiceSpec, settings: RuntimeSettings) -> tuple[int, int]:
+    """Return the minimum and the maximum number of replicas."""
     if spec.fixed_size:
         return 1, 1
-    least = spec.hardware.min_replicas
-    return least, least if cannot_scale(spec.hardware, settings) else spec.hardware.max_replicas
+    minimum = spec.hardware.min_replicas
+    return minimum, minimum if cannot_scale(spec.hardware, settings) else spec.hardware.max_replicas
 
 
 def strategy(spec: ServiceSpec, settings: RuntimeSettings) -> Json:
-    """A surge would need a GPU that the budget has not counted.
+    """Return a rollout strategy without a surge, which would need a GPU that the budget has not counted.
 
     One replica is recreated: a Deployment whose only replica may be unavailable counts as available with no pod.
     """
@@ -34,9 +38,9 @@ def strategy(spec: ServiceSpec, settings: RuntimeSettings) -> Json:
 
 
 def triggers(spec: ServiceSpec, deployment: str, settings: RuntimeSettings) -> dict[str, str]:
-    """Prometheus queries, each with its threshold. KEDA asks for the greatest value / threshold as replicas."""
-    least, most = replicas(spec, settings)
-    if least == most or not settings.prometheus_url:
+    """Map KEDA's Prometheus queries to their thresholds. It scales to the greatest value / threshold."""
+    minimum, maximum = replicas(spec, settings)
+    if minimum == maximum or not settings.prometheus_url:
         return {}
     prefix = f"{deployment}-"[:_LONGEST_POD_PREFIX]
     pods = f'{{namespace="{settings.namespace}",pod=~"{prefix}([a-z0-9]+-)?[a-z0-9]+"}}'

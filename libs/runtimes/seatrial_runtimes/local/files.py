@@ -1,4 +1,4 @@
-"""Files that several processes share."""
+"""Writes and locks files that several processes share."""
 
 import fcntl
 import os
@@ -9,7 +9,7 @@ from pathlib import Path
 
 
 def write_private(path: Path, text: str) -> None:
-    """Replaces a file in one step. Only its owner can read it."""
+    """Replace a file atomically with one that only its owner can read."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".")
     try:
@@ -24,7 +24,7 @@ def write_private(path: Path, text: str) -> None:
 
 @contextmanager
 def locked(path: Path, *, wait: bool = True) -> Iterator[None]:
-    """Excludes other processes and threads. Without `wait`, raises BlockingIOError if one holds the lock."""
+    """Lock a file against other processes and threads. Without `wait`, raise BlockingIOError if it is locked."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with path.open("a") as file:
         fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))

@@ -23,7 +23,19 @@ ADDRESS = "address"
 """A file in the launcher's folder. The socket is abstract, so a home of any length works and can be copied."""
 
 _ANSWER_SECONDS = 2
-_READ_ON_IMPORT = ("HF_", "HUGGING", "TRANSFORMERS_", "TORCH", "OMP_", "GOMP_", "KMP_", "MKL_", "PYTHON", "XDG_", "LD_")
+_IMPORT_TIME_PREFIXES = (
+    "HF_",
+    "HUGGING",
+    "TRANSFORMERS_",
+    "TORCH",
+    "OMP_",
+    "GOMP_",
+    "KMP_",
+    "MKL_",
+    "PYTHON",
+    "XDG_",
+    "LD_",
+)
 _GPU_DRIVERS = ("/dev/nvidiactl", "/dev/dxg", "/dev/kfd")
 
 
@@ -32,19 +44,19 @@ def launcher_folder(home: Path) -> Path:
 
 
 def can_fork() -> bool:
-    """Neither macOS's libraries nor a GPU's driver survive a fork."""
+    """Return whether workloads may be forked here. Neither macOS's libraries nor a GPU's driver survive a fork."""
     return sys.platform == "linux" and not any(Path(device).exists() for device in _GPU_DRIVERS)
 
 
 def fork_from(
     launcher: Path, arguments: Sequence[str], env: Mapping[str, str], pid_file: Path, lock: int, output: int
 ) -> bool:
-    """Whether `python -m` with these arguments now runs, in the folder of its pid file."""
+    """Ask the launcher to run `python -m` with these arguments in the pid file's folder. Return whether it did."""
     with suppress(OSError), socket.socket(socket.AF_UNIX) as connection:
         connection.settimeout(_ANSWER_SECONDS)
         connection.connect(bytes.fromhex((launcher / ADDRESS).read_text()))
         # Nothing is sent until a child is there to take it, so one that comes late cannot start a second copy.
-        if _is_ours(connection) and connection.recv(1):
+        if _is_same_user(connection) and connection.recv(1):
             connection.settimeout(None)
             socket.send_fds(connection, [b"."], [lock, output])
             connection.sendall(json.dumps([sys.executable, arguments, dict(env), str(pid_file)]).encode())
@@ -54,8 +66,8 @@ def fork_from(
 
 
 def serve(warm_up: Callable[[], None]) -> NoReturn:
-    """The launcher's main function. `warm_up` must leave no thread running."""
-    fitting = sys.executable, _read_on_import(os.environ)
+    """Run the launcher, which forks once for each connection. `warm_up` must leave no thread running."""
+    launcher_setup = sys.executable, _import_time_variables(os.environ)
     inherited = _inherited_descriptors()
     warm_up()
     signal.signal(signal.SIGCHLD, _reap)
@@ -66,20 +78,21 @@ def serve(warm_up: Callable[[], None]) -> NoReturn:
         while True:
             connection, _ = listener.accept()
             with suppress(OSError):  # Such as no memory for a fork.
-                if _is_ours(connection) and os.fork() == 0:
+                if _is_same_user(connection) and os.fork() == 0:
                     break
             connection.close()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     for descriptor in inherited:  # Among them is the lock which says that the launcher lives.
         os.close(descriptor)
     with connection:
-        module = _become_workload(connection, fitting)
+        module = _become_workload(connection, launcher_setup)
     sys.modules.pop(module, None)  # As under `python -m`, it is not imported twice.
     runpy.run_module(module, run_name="__main__", alter_sys=True)
     sys.exit()
 
 
-def _become_workload(connection: socket.socket, fitting: tuple[str, dict[str, str]]) -> str:
+def _become_workload(connection: socket.socket, launcher_setup: tuple[str, dict[str, str]]) -> str:
+    """Read the request in a forked child, take on its environment and output, and return the module to run."""
     from setproctitle import setproctitle
 
     try:
@@ -87,7 +100,7 @@ def _become_workload(connection: socket.socket, fitting: tuple[str, dict[str, st
         _, (_lock, output), _, _ = socket.recv_fds(connection, 1, 2)  # The lock is held for as long as it is open.
         with connection.makefile("rb") as request:
             python, arguments, env, pid_file = json.load(request)
-        if (python, _read_on_import(env)) != fitting:
+        if (python, _import_time_variables(env)) != launcher_setup:
             os._exit(1)
         os.setsid()
         os.chdir(Path(pid_file).parent)
@@ -115,12 +128,13 @@ def _inherited_descriptors() -> list[int]:
     return found
 
 
-def _read_on_import(env: Mapping[str, str]) -> dict[str, str]:
-    return {name: value for name, value in env.items() if name.startswith(_READ_ON_IMPORT) and name != "HF_TOKEN"}
+def _import_time_variables(env: Mapping[str, str]) -> dict[str, str]:
+    """Return the variables that libraries read on import, which a fork therefore cannot change."""
+    return {name: value for name, value in env.items() if name.startswith(_IMPORT_TIME_PREFIXES) and name != "HF_TOKEN"}
 
 
-def _is_ours(connection: socket.socket) -> bool:
-    """An abstract socket has no permissions, so each side checks that the other is the same user."""
+def _is_same_user(connection: socket.socket) -> bool:
+    """Return whether the peer is the same user. Both sides check this, since an abstract socket has no permissions."""
     _, user, _ = struct.unpack("3I", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
     return bool(user == os.getuid())
 

@@ -1,4 +1,4 @@
-"""A process that is known by a folder, so that it can be found again by whoever comes after its parent."""
+"""Supervises a process through files in a folder, so that it can be found again after its parent has ended."""
 
 import fcntl
 import os
@@ -18,7 +18,10 @@ _LAUNCH = ("/bin/sh", "-c", 'echo $$ > "$0" && exec "$@"')
 
 
 class Process:
-    """It holds a lock on a file for as long as it lives, which neither a zombie nor a reused id can fake."""
+    """A process that is identified by its folder.
+
+    It holds a lock on a file for as long as it lives, which neither a zombie nor a reused id can fake.
+    """
 
     def __init__(self, folder: Path, output: Path | None = None) -> None:
         self.folder = folder
@@ -44,31 +47,31 @@ class Process:
         return None
 
     def start(self, command: Sequence[str | Path], env: Mapping[str, str]) -> int:
-        """Starts it in a session of its own, with its output appended to a file. Returns its id."""
+        """Start the process in a session of its own, with its output appended to a file, and return its id."""
         with self._starting() as (lock, output):
             return self._spawn(command, env, lock, output)
 
     def start_module(self, arguments: Sequence[str], env: Mapping[str, str], launcher: Path) -> None:
-        """The same for `python -m`, which a launcher in that folder does sooner."""
+        """Start `python -m`, as a fork of the launcher in that folder if there is one, which is faster."""
         with self._starting() as (lock, output):
             if not fork_from(launcher, arguments, env, self._pid, lock, output):
                 self._spawn([sys.executable, "-m", *arguments], env, lock, output)
 
     def stop(self, grace: float = 10) -> None:
-        """SIGTERM to it and its children, then SIGKILL. Returns when it is gone."""
-        patience_ends = time.monotonic() + grace
-        asked = False
+        """Send SIGTERM to the process and its children, and SIGKILL after `grace` seconds. Return when it is gone."""
+        deadline = time.monotonic() + grace
+        signalled = False
         while self.alive:
-            overdue = time.monotonic() > patience_ends
-            if (pid := self.pid) and (overdue or not asked):
-                asked = True
+            overdue = time.monotonic() > deadline
+            if (pid := self.pid) and (overdue or not signalled):
+                signalled = True
                 _signal_group(pid, signal.SIGKILL if overdue else signal.SIGTERM)
                 _signal_group(pid, signal.SIGCONT)  # A stopped process hears nothing else.
             time.sleep(0.02)
 
     @contextmanager
     def _starting(self) -> Iterator[tuple[int, int]]:
-        """The descriptors of its lock, which is held, and of its output."""
+        """Take the process's lock, and yield the descriptors of that lock and of the output file."""
         self.folder.mkdir(parents=True, exist_ok=True)
         self._pid.unlink(missing_ok=True)
         with self._lock.open("a") as lock, self.output.open("ab") as output:

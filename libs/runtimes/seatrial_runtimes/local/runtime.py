@@ -24,8 +24,8 @@ from seatrial_runtimes.port import (
     JobSpec,
     OnStep,
     Service,
+    ServiceHealth,
     ServiceSpec,
-    Vitals,
     Workload,
     environment,
     name_taken,
@@ -34,7 +34,7 @@ from seatrial_runtimes.port import (
 from seatrial_runtimes.settings import RuntimeSettings
 
 _POLL_SECONDS = 0.05
-_CACHE = "20GiB"
+_CACHE_SIZE = "20GiB"
 _PROBES = 2
 _PROBE_SECONDS = 5
 _SILENT_SECONDS = 60
@@ -52,37 +52,43 @@ _NOT_FOR_WORKLOADS = (
 
 
 class _Entry(Workload):
+    """What `workload.json` in a workload's folder holds."""
+
     port: int | None = None
     gpus: list[str] = Field(default=[])
 
 
 class LocalRuntime:
+    """Implements `Runtime` with processes on this machine."""
+
     def __init__(self, settings: RuntimeSettings) -> None:
         self._settings = settings
         self._root = settings.home / "workloads"
         self._secrets = settings.home / "secrets"
 
     async def run_job(self, spec: JobSpec, on_step: OnStep) -> dict[str, JsonValue]:
-        await _uninterrupted(lambda: self._start(spec))
-        said = await self._follow(spec.name, on_step, until=lambda said: said.result is not None)
-        if said.result is None:
+        await _run_to_completion(lambda: self._start(spec))
+        transcript = await self._follow(spec.name, on_step, until=lambda transcript: transcript.result is not None)
+        if transcript.result is None:
             await self.delete(Workload(kind="job", name=spec.name, owner=spec.owner))
-            raise said.error(spec.name)
-        return said.result
+            raise transcript.error(spec.name)
+        return transcript.result
 
     async def ensure_service(self, spec: ServiceSpec, on_step: OnStep) -> Service:
-        await _uninterrupted(lambda: self._start(spec))
+        await _run_to_completion(lambda: self._start(spec))
         silence = asyncio.create_task(self._until_silent(spec.name))
         try:
-            said = await self._follow(spec.name, on_step, until=lambda said: said.ready or silence.done())
-            if silence.done() and not said.ready:
+            transcript = await self._follow(
+                spec.name, on_step, until=lambda transcript: transcript.ready or silence.done()
+            )
+            if silence.done() and not transcript.ready:
                 await self.delete(Workload(kind="service", name=spec.name, owner=spec.owner))
                 raise PlatformError("predictor_stuck", "The predictor froze as it started.", "Redeploy.")
         finally:
             silence.cancel()
         service = await self.inspect_service(spec.name)
         if service is None or service.endpoint is None:
-            raise said.error(spec.name)
+            raise transcript.error(spec.name)
         return service
 
     async def inspect_service(self, name: str) -> Service | None:
@@ -96,18 +102,18 @@ class LocalRuntime:
         bound = self._settings.local_bind or self._settings.local_host
         return str(URL(endpoint).with_host("localhost" if bound in ("0.0.0.0", "::") else bound))
 
-    async def check_service(self, name: str) -> Vitals:
-        """Its health route generates a token, unless its requests have just done so."""
+    async def check_service(self, name: str) -> ServiceHealth:
+        """Probe the service's health route, which generates a token unless a request has just done so."""
         service = await self.inspect_service(name)
         if service is None or service.endpoint is None:
-            return Vitals.STARTING
+            return ServiceHealth.STARTING
         url = URL(self.reachable(service.endpoint)) / "healthz"
         for _ in range(_PROBES):
             with suppress(aiohttp.ClientError, TimeoutError):
-                async with aiohttp.request("GET", url, timeout=aiohttp.ClientTimeout(_PROBE_SECONDS)) as answer:
-                    if answer.ok:
-                        return Vitals.GENERATING
-        return Vitals.STUCK
+                async with aiohttp.request("GET", url, timeout=aiohttp.ClientTimeout(_PROBE_SECONDS)) as response:
+                    if response.ok:
+                        return ServiceHealth.GENERATING
+        return ServiceHealth.STUCK
 
     async def list_workloads(self) -> list[Workload]:
         return [Workload(kind=entry.kind, name=entry.name, owner=entry.owner) for entry in self._entries()]
@@ -121,7 +127,7 @@ class LocalRuntime:
             with locked(self._root / ".lock"):
                 self._clear(workload.name)
 
-        await _uninterrupted(remove)
+        await _run_to_completion(remove)
 
     async def put_secret(self, name: str, value: str, *, new: bool = False) -> None:
         write_private(self._secrets / name, value)
@@ -137,7 +143,7 @@ class LocalRuntime:
         return found
 
     async def halt(self) -> None:
-        """Stops every process, for a stack that shuts down. What is still wanted is started again after."""
+        """Stop every process, for a stack that shuts down. Those that are still wanted are started again later."""
 
         def halt_one(name: str) -> None:
             self._process(name).stop(grace=3)
@@ -146,6 +152,7 @@ class LocalRuntime:
         await asyncio.gather(*(asyncio.to_thread(halt_one, each.name) for each in await self.list_workloads()))
 
     def _start(self, spec: JobSpec | ServiceSpec) -> None:
+        """Start a workload's process, unless it runs already or has left a result."""
         with locked(self._root / ".lock"):
             before = self._entry(spec.name)
             if before and before.owner != spec.owner:
@@ -168,7 +175,7 @@ class LocalRuntime:
             self._process(spec.name).start_module(command, env, launcher_folder(self._settings.home))
 
     def _gpus_for(self, spec: JobSpec | ServiceSpec) -> tuple[list[str], dict[str, str]]:
-        """Those that it takes, and the variable that hides the others. vLLM takes all that it can see."""
+        """Choose a workload's GPUs, and return them with the variable that hides the others, or vLLM would take all."""
         ranked = least_used(gpu for each in self._entries() if self._process(each.name).alive for gpu in each.gpus)
         free = [uuid for uuid, users in ranked if not users]
         wanted = spec.hardware.job.num_gpus if isinstance(spec, JobSpec) else spec.hardware.num_gpus
@@ -185,16 +192,19 @@ class LocalRuntime:
         return taken, {"CUDA_VISIBLE_DEVICES": ",".join(visible)} if ranked else {}
 
     def _port(self, before: _Entry | None) -> int:
-        """The one that it had if that is free. In a fixed range, never one that another has yet to bind."""
-        among = None
+        """Choose a service's port: its last one if that is free. A fixed range skips those promised to others."""
+        candidates = None
         if self._settings.local_ports:
             first, last = map(int, self._settings.local_ports.split("-"))
             promised = {entry.port for entry in self._entries()}
-            among = [port for port in range(first, last + 1) if port not in promised]
-        return free_port(before.port if before else None, among)
+            candidates = [port for port in range(first, last + 1) if port not in promised]
+        return free_port(before.port if before else None, candidates)
 
     def _environment(self, spec: JobSpec | ServiceSpec) -> dict[str, str]:
-        cache = {"SEATRIAL_ARTIFACT_CACHE": str(self._settings.home / "cache"), "SEATRIAL_ARTIFACT_CACHE_SIZE": _CACHE}
+        cache = {
+            "SEATRIAL_ARTIFACT_CACHE": str(self._settings.home / "cache"),
+            "SEATRIAL_ARTIFACT_CACHE_SIZE": _CACHE_SIZE,
+        }
         env = cache | for_workloads(os.environ)
         for variable, name in spec.secrets.items():
             try:
@@ -204,27 +214,28 @@ class LocalRuntime:
         return {**env, **environment(spec), "TMPDIR": str(self._root / spec.name / "scratch")}
 
     async def _follow(self, name: str, on_step: OnStep, until: Callable[[Transcript], bool]) -> Transcript:
-        """Relays what a process says, until it has said enough or has ended."""
+        """Pass on a process's steps until its transcript satisfies `until` or it has ended."""
         last_step = None
         while True:
-            alive = self._process(name).alive  # Asked first, so that its last words are read.
-            said = self._transcript(name)
-            if said.step and said.step != last_step:
-                await on_step(last_step := said.step)
-            if until(said) or not alive:
-                return said
+            alive = self._process(name).alive  # Checked first, so that its last output is read.
+            transcript = self._transcript(name)
+            if transcript.step and transcript.step != last_step:
+                await on_step(last_step := transcript.step)
+            if until(transcript) or not alive:
+                return transcript
             await asyncio.sleep(_POLL_SECONDS)
 
     async def _until_silent(self, name: str) -> None:
+        """Return once a starting service has answered no probe for `_SILENT_SECONDS`."""
         clock = asyncio.get_running_loop().time
-        heard = clock()
-        while clock() - heard < _SILENT_SECONDS:
+        last_answer = clock()
+        while clock() - last_answer < _SILENT_SECONDS:
             await asyncio.sleep(1)
             if entry := self._entry(name):
                 url = self.reachable(f"http://{self._settings.local_host}:{entry.port}/healthz")
                 with suppress(aiohttp.ClientError, TimeoutError):
                     async with aiohttp.request("GET", url, timeout=aiohttp.ClientTimeout(_PROBE_SECONDS)):
-                        heard = clock()
+                        last_answer = clock()
 
     def _clear(self, name: str) -> None:
         self._process(name).stop(grace=0)
@@ -245,7 +256,7 @@ class LocalRuntime:
 
 
 def for_workloads(env: Mapping[str, str]) -> dict[str, str]:
-    """A service's variables, less its ways to the bus, the gateway, the judges and the webhooks' receivers."""
+    """Return a service's environment without its access to the bus, the gateway, the judges and the webhooks."""
     return {**LOW_SPIN_ENV, **{name: value for name, value in env.items() if not name.startswith(_NOT_FOR_WORKLOADS)}}
 
 
@@ -256,8 +267,8 @@ def _read(path: Path) -> str:
         return ""
 
 
-async def _uninterrupted(call: Callable[[], None]) -> None:
-    """A thread cannot be cancelled, so wait it out: a start must not land after the caller's clean-up."""
+async def _run_to_completion(call: Callable[[], None]) -> None:
+    """Run a call in a thread, and wait for it even if cancelled, so that no start comes after the clean-up."""
     thread = asyncio.ensure_future(asyncio.to_thread(call))
     try:
         await asyncio.shield(thread)
