@@ -190,7 +190,9 @@ async def _of_the_bucket(world, events):
     store, found = world.store, []
     for finding in await collect(world.bus, store, dry_run=True):
         found += [f"{finding.uri} is {finding.kind}"] * (finding.kind != "unused")
-    found += [f"an upload of {each.uri} is unfinished" for each in store.survey(store.uri("")) if each.upload]
+    found += [
+        f"an upload of {each.uri} is unfinished" for each in store.objects_and_uploads(store.uri("")) if each.upload
+    ]
     results = [each["result"] for s in events if s.startswith("submission.stage.quantize.") for _, each in events[s]]
     for prefix in {result["artifact_uri"] for result in results if result}:
         files = json.loads(store.get(prefix + "manifest.json") or "{}").get("files", {"manifest.json": {}})

@@ -18,7 +18,7 @@ from seatrial_runtimes.port import JobSpec, OnStep, Runtime
 
 
 @contextmanager
-def observed(run: Run) -> Iterator[OnStep]:
+def reporting_progress(run: Run) -> Iterator[OnStep]:
     """Yield the step callback for one call of a runtime, and record the workload's phases as spans at the end.
 
     The time before the first phase, in which it is scheduled, pulled and started, is the span `scheduling`.
@@ -41,5 +41,5 @@ def observed(run: Run) -> Iterator[OnStep]:
 
 async def run_job(runtime: Runtime, spec: JobSpec, run: Run) -> dict[str, JsonValue]:
     """Run a job for a stage, showing its progress in the run, and return its result."""
-    with observed(run) as on_step:
+    with reporting_progress(run) as on_step:
         return await runtime.run_job(spec, on_step)

@@ -42,9 +42,9 @@ from seatrial_common.queries.flow import StageState
 from seatrial_common.queries.leaderboard import LeaderboardRow
 from seatrial_common.queries.listing import Summary
 from seatrial_common.queries.report import RunReport
+from seatrial_common.stages.cores import check_lease as take_turn
 from seatrial_common.stages.run import Run
 from seatrial_common.stages.stage import Failed, Stage, stage
-from seatrial_common.stages.turns import check_turn as take_turn
 
 __version__ = version("seatrial")
 

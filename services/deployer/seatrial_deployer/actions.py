@@ -20,7 +20,7 @@ from seatrial_common.messaging.subscriptions import RetryAfter
 from seatrial_common.queries.servers import update_server
 from seatrial_common.records.predictors import predictor_spec
 from seatrial_common.records.servers import AttachedRun, Phase, Server
-from seatrial_common.stages import turns
+from seatrial_common.stages import cores
 from seatrial_common.stages.integrity import reporting_damage
 from seatrial_common.stages.run import Run
 from seatrial_common.storage.store import Store
@@ -30,7 +30,7 @@ from seatrial_deployer.health import publish_run_status
 from seatrial_deployer.settings import DeployerSettings
 from seatrial_runtimes.budget import Budget
 from seatrial_runtimes.port import Runtime, Service, ServiceSpec, Workload
-from seatrial_runtimes.progress import observed
+from seatrial_runtimes.progress import reporting_progress
 
 log = structlog.get_logger()
 
@@ -181,10 +181,10 @@ class Actions:
             **dict(server.spec.predictor),
         )
         # A wake skips the queue for this machine's cores, because a user's request is waiting.
-        cores = nullcontext() if server.status.phase is Phase.ASLEEP else turns.shared_turn(run)
-        async with cores, reporting_damage(self._bus, spec.config.artifact):
+        lease = nullcontext() if server.status.phase is Phase.ASLEEP else cores.shared_lease(run)
+        async with lease, reporting_damage(self._bus, spec.config.artifact):
             await run.progress("Starting the predictor")
-            with observed(run) as on_step:
+            with reporting_progress(run) as on_step:
                 await self._runtime.ensure_service(spec, on_step)
         await self._update(server, lambda latest: latest.with_status(starts=server.status.starts + 1))
 

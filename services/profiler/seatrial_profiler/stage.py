@@ -10,7 +10,7 @@ from seatrial_common.contract.results import DeployResult, ProfileResult, Quanti
 from seatrial_common.errors import FinalError
 from seatrial_common.messaging.subscriptions import RetryAfter
 from seatrial_common.queries import outcomes
-from seatrial_common.stages import turns
+from seatrial_common.stages import cores
 from seatrial_common.stages.integrity import reporting_damage
 from seatrial_common.stages.journal import Journal, measure_or_reuse, reusable
 from seatrial_common.stages.run import Run
@@ -20,7 +20,7 @@ from seatrial_inference.predict import PredictClient
 from seatrial_profiler.sweep import Sweep
 from seatrial_runtimes.budget import Budget
 from seatrial_runtimes.port import Runtime, ServiceSpec
-from seatrial_runtimes.progress import observed
+from seatrial_runtimes.progress import reporting_progress
 from seatrial_runtimes.specs import service_spec, workload_of
 
 _AFFECTS_SPEED = {"sweep", "num_gpus", "cpus", "memory", "gpu_type", "preferred_gpu_type", "price_per_hour"}
@@ -52,14 +52,14 @@ class Profiler:
         spec = await _spec_of(run, (await run.result(DeployResult)).image)
         await self._budget.hold(run, spec)
         # An attempt that fails or is interrupted leaves the service for the next to adopt, and `clean_up` removes it.
-        async with turns.exclusive_turn(run), reporting_damage(run.bus, spec.config.artifact):
+        async with cores.exclusive_lease(run), reporting_damage(run.bus, spec.config.artifact):
             await run.progress("Starting the profiler's own predictor")
-            with observed(run) as on_step:
+            with reporting_progress(run) as on_step:
                 service = await self._runtime.ensure_service(spec, on_step)
         assert service.endpoint is not None
         folder = self._store.uri(f"profiles/{run.name}-{run.submission.uid}/{uuid.uuid4().hex[:8]}/")
         async with PredictClient(self._runtime.reachable(service.endpoint), run.id) as client:
-            exclusive = partial(turns.exclusive_turn, run)
+            exclusive = partial(cores.exclusive_lease, run)
             sweep = Sweep(client, run.hardware.sweep, journal, run.progress, exclusive, run.hardware.price_per_hour)
             result, files = await sweep.run(folder)
         await self._runtime.delete(workload)

@@ -8,7 +8,7 @@ from functools import partial
 from seatrial_common.contract.base import Record
 from seatrial_common.contract.results import ScoreResult
 from seatrial_common.contract.submission import Submission
-from seatrial_common.stages import turns
+from seatrial_common.stages import cores
 from seatrial_common.stages.journal import Journal, measure_or_reuse
 from seatrial_common.stages.run import Run
 from seatrial_common.stages.stage import Reused
@@ -31,13 +31,13 @@ async def score(run: Run, settings: ScorerSettings, store: Store) -> Record | Re
         uri = store.uri(f"scores/{run.name}-{run.submission.uid}/{uuid.uuid4().hex[:8]}/report.json")
         async with AsyncExitStack() as stack:
             await require_health(run)  # Checked first, so that a waiting stage does not keep loading the judge.
-            async with turns.exclusive_turn(run):
+            async with cores.exclusive_lease(run):
                 await run.progress("Starting the judge")
                 with run.span("loading the judge"):
                     opening = open_guard(run, settings) if settings.judge_submission else open_judge(chosen, settings)
                     judge = await stack.enter_async_context(opening)
             client = await stack.enter_async_context(deployed_client(run, settings.predictor_host))
-            exclusive = partial(turns.exclusive_turn, run)
+            exclusive = partial(cores.exclusive_lease, run)
             scoring = Scoring(
                 client, judge, scenarios, policy, journal, run.progress, exclusive, _explicit_max_tokens(run.submission)
             )

@@ -8,7 +8,7 @@ import structlog
 
 from seatrial_common.contract.results import Round, StressResult
 from seatrial_common.errors import PlatformError, SubmissionError
-from seatrial_common.stages import turns
+from seatrial_common.stages import cores
 from seatrial_common.stages.run import Run
 from seatrial_inference.discovery import deployed_client
 from seatrial_inference.formats import BothFormats, both_formats, in_chat_format
@@ -31,7 +31,7 @@ async def check(run: Run, settings: StressSettings) -> StressResult:
     params = run.submission.generation_params
     async with (
         deployed_client(run, settings.predictor_host) as predictor,
-        turns.check_turn(run),
+        cores.check_lease(run),
         both_formats(predictor) as client,
     ):
         client.chat.max_tokens = params.max_output_tokens

@@ -11,7 +11,7 @@ from seatrial_common.contract.results import TeardownResult
 from seatrial_common.errors import FinalError, NotReadyError, OutageError, PlatformError, SubmissionError
 from seatrial_common.records.readiness import StageReady
 from seatrial_common.settings import ServiceSettings
-from seatrial_common.stages import turns
+from seatrial_common.stages import cores
 from seatrial_common.stages.announcements import announce_ready_stages
 from tests.support.services import ANNOUNCERS, QUICK, accept, built_in, end_stage, running, set_status
 from tests.support.waiting import drained, events, eventually, outcome_of
@@ -266,7 +266,7 @@ async def test_checks_take_turns_where_they_share_cores(bus):
     inside, most = set(), []
 
     async def work(run):
-        async with turns.check_turn(run):
+        async with cores.check_lease(run):
             inside.add(run.id)
             await asyncio.sleep(0.1)
             most.append(len(inside))

@@ -246,7 +246,7 @@ def test_the_preflight_refuses_it(source, hub, store, tmp_path, monkeypatch, cod
         assert (refusal.value.code, words in refusal.value.message + refusal.value.remedy) == (code, True), (
             refusal.value.message
         )
-    assert ([path.name for path in tmp_path.iterdir()], store.survey(store.uri(""))) == (["source"], [])
+    assert ([path.name for path in tmp_path.iterdir()], store.objects_and_uploads(store.uri(""))) == (["source"], [])
     if not (source / "pytorch_model.bin").exists():  # A zip's directory is searched for in its last 64 KiB.
         assert hub.weight_bytes_sent() < 10_000
 
@@ -263,7 +263,7 @@ def test_a_tensor_that_is_not_finite_is_named_and_nothing_is_left(source, store,
     for destination in (tmp_path / "out", store.uri("out")):
         with pytest.raises(SubmissionError, match=f"{name} holds NaN or Inf"):
             quantize(source, destination, shard_bytes=60_000, calibration_tokens=256, **options)
-    assert (not (tmp_path / "out").exists(), store.survey(store.uri(""))) == (True, [])
+    assert (not (tmp_path / "out").exists(), store.objects_and_uploads(store.uri(""))) == (True, [])
 
 
 def test_a_gated_repo_is_refused_although_its_listing_is_open(source, hub):

@@ -151,7 +151,7 @@ async def test_two_at_once_and_a_later_one_do_the_work_once_until_gc(quantizer, 
         assert await gc() == ["abandoned", "unknown"]
         await end("c_v1")
         assert await gc("--dry-run") == await gc() == ["unknown", "unused"]
-        assert [each.uri for each in store.survey(store.uri(""))] == [stranger]
+        assert [each.uri for each in store.objects_and_uploads(store.uri(""))] == [stranger]
 
         hub.commit = "1" * 40
         await set_status(bus, "a_v1", "pending", run=2)

@@ -83,7 +83,7 @@ def test_a_slow_upload_holds_back_the_download(hub, store, large, monkeypatch):
     with pytest.raises(OutageError):
         quantize("org/large", store.uri("out"))
     assert hub.weight_bytes_sent() < (large / "model.safetensors").stat().st_size / 3  # Socket buffers take a few MB.
-    assert store.survey(store.uri("")) == []
+    assert store.objects_and_uploads(store.uri("")) == []
 
 
 @pytest.mark.parametrize(

@@ -8,10 +8,6 @@ from seatrial_common.messaging.bus import Bus
 from seatrial_common.records.artifacts import Integrity, artifact_key
 
 
-async def record_integrity(bus: Bus, record: Integrity) -> None:
-    await bus.put(record)
-
-
 @asynccontextmanager
 async def reporting_damage(bus: Bus, artifact_uri: str) -> AsyncIterator[None]:
     """Mark the artifact as suspect if the enclosed start of a predictor finds it damaged.
@@ -22,5 +18,5 @@ async def reporting_damage(bus: Bus, artifact_uri: str) -> AsyncIterator[None]:
         yield
     except SeatrialError as error:
         if error.code in ("artifact_corrupt", "object_unavailable"):
-            await record_integrity(bus, Integrity(artifact=artifact_key(artifact_uri), suspect=True))
+            await bus.put(Integrity(artifact=artifact_key(artifact_uri), suspect=True))
         raise

@@ -170,14 +170,14 @@ class Store:
         """Return the URIs of all objects under a prefix."""
         return [each.uri for each in self.objects(prefix)]
 
-    def survey(self, prefix: str) -> list[Listed]:
+    def objects_and_uploads(self, prefix: str) -> list[Listed]:
         """List the unfinished uploads and the objects under a prefix."""
         uploads = self._listing("list_multipart_uploads", "Uploads", prefix)
         return [Listed(uri, 0, each["Initiated"], each["UploadId"]) for uri, each in uploads] + self.objects(prefix)
 
     def remove(self, prefix: str, keep: str | tuple[str, ...] | None = None) -> None:
         """Remove the objects and unfinished uploads under a prefix, except the objects under `keep`."""
-        for each in self.survey(prefix):
+        for each in self.objects_and_uploads(prefix):
             bucket, key = _split(each.uri)
             with self._errors(each.uri):
                 if each.upload:

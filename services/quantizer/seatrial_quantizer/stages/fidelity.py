@@ -10,7 +10,7 @@ from seatrial_common.messaging.saved_work import SavedWork
 from seatrial_common.messaging.subscriptions import RetryAfter
 from seatrial_common.records.artifacts import PreflightRecord, PreflightResult, artifact_key
 from seatrial_common.records.listings import pinned
-from seatrial_common.stages import turns
+from seatrial_common.stages import cores
 from seatrial_common.stages.run import Run
 from seatrial_quantizer.preflight.checks import pin_request
 from seatrial_quantizer.settings import QuantizerSettings
@@ -52,7 +52,7 @@ class Fidelity:
         if saved := await _saved_result(run, quantized):
             return saved
         await self._budget.hold(run)
-        async with turns.check_turn(run):
+        async with cores.check_lease(run):
             return await _saved_result(run, quantized) or await self._run_job(run, quantized, preflight, job)
 
     def unmet_bounds(self, result: FidelityResult) -> str:

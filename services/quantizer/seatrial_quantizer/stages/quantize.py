@@ -14,7 +14,7 @@ from seatrial_common.errors import PlatformError, SubmissionError
 from seatrial_common.messaging.subscriptions import RetryAfter
 from seatrial_common.queries.outcomes import has_ended
 from seatrial_common.records.artifacts import Artifact, PreflightRecord, PreflightResult, ProfileSearchState, RunRef
-from seatrial_common.stages import turns
+from seatrial_common.stages import cores
 from seatrial_common.stages.run import Run
 from seatrial_common.storage.folders import is_under_prefix
 from seatrial_common.storage.store import Store
@@ -157,7 +157,7 @@ class Quantizer:
         spec = quantizer_spec(
             run.submission, run.number, run.hardware.with_job_memory(preflight.quantize_memory), request
         )
-        async with turns.shared_turn(run):
+        async with cores.shared_lease(run):
             return await self._run_job(run, spec)
 
     async def _store_adapter(self, run: Run, preflight: PreflightResult) -> ResultOrRetry:

@@ -9,7 +9,6 @@ from seatrial_common.contract.manifest import MANIFEST_NAME, Manifest
 from seatrial_common.errors import PlatformError
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.records.artifacts import Integrity, artifact_key
-from seatrial_common.stages.integrity import record_integrity
 from seatrial_common.storage.store import Listed, Store
 
 log = structlog.get_logger()
@@ -34,7 +33,7 @@ async def is_intact(bus: Bus, store: Store, uri: str) -> bool:
         return False
     newest = max(each.time for each in files.values())
     if integrity or newest > files[MANIFEST_NAME].time:
-        await record_integrity(bus, Integrity(artifact=artifact_key(uri), suspect=False, checked_up_to=newest))
+        await bus.put(Integrity(artifact=artifact_key(uri), suspect=False, checked_up_to=newest))
     return True
 
 

@@ -3,7 +3,7 @@ import random
 
 from seatrial_common.contract.events import StageName
 from seatrial_common.settings import HardwareSettings
-from seatrial_common.stages import turns
+from seatrial_common.stages import cores
 from seatrial_common.stages.run import Run
 from tests.support.services import accept
 
@@ -21,7 +21,7 @@ async def test_a_measurement_runs_alone_and_heavy_work_runs_together(bus):
                 await asyncio.sleep(0.1)
                 inside.remove(kind.__name__)
 
-    await asyncio.gather(*(work(kind) for kind in (turns.exclusive_turn, turns.shared_turn, turns.check_turn) * 2))
-    assert {each for each in seen if "exclusive_turn" in each} == {("exclusive_turn",)}
-    assert max(each.count("check_turn") for each in seen) == 1
-    assert max(each.count("shared_turn") for each in seen) == 2
+    await asyncio.gather(*(work(kind) for kind in (cores.exclusive_lease, cores.shared_lease, cores.check_lease) * 2))
+    assert {each for each in seen if "exclusive_lease" in each} == {("exclusive_lease",)}
+    assert max(each.count("check_lease") for each in seen) == 1
+    assert max(each.count("shared_lease") for each in seen) == 2
