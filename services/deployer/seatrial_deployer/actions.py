@@ -91,14 +91,14 @@ class Actions:
         """Store a run's settings where a shared predictor reads them, and record the run as attached."""
         run = await self._run(server.spec.runs[name])
         if await run.get(Released):  # Its teardown may have ended before it joined.
-            await self._update(server, lambda latest: latest.with_run_state(name, "leaving"))
+            await self._update(server, lambda last: last.with_run_state(name, "leaving"))
             return
         if prefix := server.spec.predictor.config.variants:
             predictor = predictor_spec(run.submission, run.number, run.hardware, await run.result(QuantizeResult))
             await asyncio.to_thread(
                 self._store.put, variant_uri(prefix, name), predictor.config.model_dump_json().encode()
             )
-        await self._update(server, lambda latest: latest.with_status(attached=sorted({*latest.status.attached, name})))
+        await self._update(server, lambda last: last.with_status(attached=sorted({*last.status.attached, name})))
 
     async def _detach(self, server: Server, name: str) -> None:
         """Delete the run's settings, and tell one replica. Any other replica finds out by itself."""
@@ -109,19 +109,19 @@ class Actions:
                 with suppress(aiohttp.ClientError, TimeoutError):
                     async with aiohttp.request("DELETE", url, timeout=aiohttp.ClientTimeout(5)):
                         pass
-        await self._update(server, lambda latest: latest.without_run(name))
+        await self._update(server, lambda last: last.without_run(name))
 
     async def _set_phase(self, server: Server, phase: Phase, reason: Reason | None, service: Service | None) -> None:
         changes: dict[str, object] = {"phase": phase, "reason": reason, "since": now(), "published": []}
         if service:
             changes |= {"endpoint": service.endpoint, "service_name": service.name, "image": service.image}
             changes |= {"replicas_url": service.replicas_url, "starts": 0, "retry_at": None}
-        await self._update(server, lambda latest: latest.with_status(**changes))
+        await self._update(server, lambda last: last.with_status(**changes))
 
     async def _sleep(self, server: Server, reason: Reason) -> RetryAfter | None:
         """Record that the server sleeps, unless its record has changed since the plan was made."""
         asleep = server.with_spec(awake=False).with_status(phase=Phase.ASLEEP, reason=reason, since=now(), published=[])
-        if await self._update(server, lambda latest: asleep if latest == server else latest) != asleep:
+        if await self._update(server, lambda last: asleep if last == server else last) != asleep:
             return _PLAN_AGAIN
         log.info("A server goes to sleep", server=server.name, why=reason.message)
         return None
@@ -130,9 +130,7 @@ class Actions:
         if server := await self._bus.get(Server, name=planned.name):  # An earlier action may have changed its status.
             due = set(server.spec.runs_in("loaded")) - set(server.status.published)
             await asyncio.gather(*(publish_run_status(self._bus, server, name) for name in due))
-            await self._update(
-                server, lambda latest: latest.with_status(published=sorted({*latest.status.published, *due}))
-            )
+            await self._update(server, lambda last: last.with_status(published=sorted({*last.status.published, *due})))
 
     async def _reserve(self, server: Server) -> RetryAfter | None:
         """Claim the server's hardware. A new server queues in the order of submission, and any other at the end."""
@@ -186,7 +184,7 @@ class Actions:
             await run.progress("Starting the predictor")
             with reporting_progress(run) as on_step:
                 await self._runtime.ensure_service(spec, on_step)
-        await self._update(server, lambda latest: latest.with_status(starts=server.status.starts + 1))
+        await self._update(server, lambda last: last.with_status(starts=server.status.starts + 1))
 
     async def _record_failed_start(self, server: Server, cause: Exception) -> None:
         """Mark the server as unhealthy, and set the time of the next start. An outage does not count as a start."""
@@ -196,7 +194,7 @@ class Actions:
         starts = server.status.starts + counts
         delay = backoff(starts, self._settings) if counts else self._settings.retry_delay_max
         retry_at = now() + timedelta(seconds=delay)
-        await self._update(server, lambda latest: latest.with_status(starts=starts, retry_at=retry_at))
+        await self._update(server, lambda last: last.with_status(starts=starts, retry_at=retry_at))
         await self._set_phase(server, Phase.UNHEALTHY, error.reason(), None)
         if counts:
             await self._runtime.delete(_workload(server))

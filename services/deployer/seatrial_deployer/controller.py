@@ -59,7 +59,7 @@ class Controller:
 
     async def request_wake(self, server: Server) -> None:
         """Ask in a server's spec for it to be awake, and reconcile it at once."""
-        await update_server(self._bus, server.name, lambda latest: latest.with_spec(awake=True))
+        await update_server(self._bus, server.name, lambda last: last.with_spec(awake=True))
         self._spec_changed[server.name].set()
 
     async def handle_wake(self, delivery: Delivery) -> None:

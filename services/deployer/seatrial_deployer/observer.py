@@ -60,9 +60,8 @@ class Observer:
         """Return when the server was last used. One that a stage holds, or that does not say, is in use now."""
         if server.status.endpoint and not server.spec.is_in_use(now()):
             url = f"{self._runtime.reachable(server.status.endpoint)}/healthz"
+            timeout = aiohttp.ClientTimeout(5)
             with suppress(aiohttp.ClientError, TimeoutError, ValueError, LookupError):
-                async with aiohttp.request(
-                    "GET", url, timeout=aiohttp.ClientTimeout(5), raise_for_status=True
-                ) as reply:
+                async with aiohttp.request("GET", url, timeout=timeout, raise_for_status=True) as reply:
                     return time.monotonic() - float((await reply.json())["idle_seconds"])
         return time.monotonic()

@@ -45,7 +45,7 @@ async def place(run: Run, store: Store) -> Server | None:
         usable = [each for each in matching if run.name in each.spec.runs or each.has_room_for(run_predictor.config)]
         if server := max(usable, key=lambda each: run.name in each.spec.runs, default=None):
             await _record_choice(run, server)
-            server = await update_server(run.bus, server.name, lambda latest: latest.with_run(run.name, attached))
+            server = await update_server(run.bus, server.name, lambda last: last.with_run(run.name, attached))
             return server if server and run.name in server.spec.runs else None
         server = _new_shared_server(run, spec.model_copy(update={"sharing_key": key}), quantized, store)
         await run.bus.append_once(IndexEntry(index="server", key=server.spec.owner.uid, submission_id=run.id))

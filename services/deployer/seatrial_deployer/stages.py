@@ -49,14 +49,14 @@ class Deployments:
     async def deploy(self, run: Run) -> DeployResult | RetryAfter:
         """Place the run on a server, wait until the server answers for it, and publish its endpoint."""
         server = await self._reconcile_until(
-            run, lambda latest: latest.status.is_serving and run.name in latest.status.attached
+            run, lambda last: last.status.is_serving and run.name in last.status.attached
         )
         if isinstance(server, RetryAfter):
             return server
         if server.spec.predictor.config.variants:
             await self._load(run, server)
-        await update_server(run.bus, server.name, lambda latest: latest.with_run_state(run.name, "loaded"))
-        server = await self._reconcile_until(run, lambda latest: run.name in latest.status.published)
+        await update_server(run.bus, server.name, lambda last: last.with_run_state(run.name, "loaded"))
+        server = await self._reconcile_until(run, lambda last: run.name in last.status.published)
         if isinstance(server, RetryAfter):
             return server
         endpoint = server.endpoint_of(run.name) or ""
@@ -76,9 +76,7 @@ class Deployments:
         """Take the run off its server, which is deleted with its last run, and remove any profiler's predictor."""
         await self._budget.remove(self._runtime, workload_of(run.submission, run.number, StageName.PROFILE))
         if server := await server_of(run.bus, run.id, run.number):
-            server = await update_server(
-                run.bus, server.name, lambda latest: latest.with_run_state(run.name, "leaving")
-            )
+            server = await update_server(run.bus, server.name, lambda last: last.with_run_state(run.name, "leaving"))
         while server and run.name in server.spec.runs_in("leaving"):
             await self._reconcile(server)
             server = await run.bus.get(Server, name=server.name)

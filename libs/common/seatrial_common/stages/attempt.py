@@ -98,16 +98,14 @@ class Attempt:
         may_use_the_model = self.run.endpoint and self.wanted_while  # After its release, nothing would wake it.
         try:
             async with kept_awake(self.run) if may_use_the_model else nullcontext(), self.run.timed():
-                returned = await self.stage.work(self.run)
+                ending = await self.stage.work(self.run)
         except (SystemExit, asyncio.CancelledError) as error:
             if isinstance(error, asyncio.CancelledError) and (task := asyncio.current_task()) and task.cancelling():
                 raise
             raise RuntimeError(f"the stage's function raised {type(error).__name__}") from error
-        if isinstance(returned, Failed):
-            return Failed(returned.error, checked_result(self.run.stage, returned.result))
-        return (
-            returned if isinstance(returned, Reason | Reused | RetryAfter) else checked_result(self.run.stage, returned)
-        )
+        if isinstance(ending, Failed):
+            return Failed(ending.error, checked_result(self.run.stage, ending.result))
+        return ending if isinstance(ending, Reason | Reused | RetryAfter) else checked_result(self.run.stage, ending)
 
     async def _after_failure(self, cause: Exception) -> SeatrialError | RetryAfter:
         """Return when to try again, or the error if the stage must fail."""

@@ -22,7 +22,7 @@ from seatrial_runtimes.settings import RuntimeSettings
 Check = Callable[[Api], Awaitable[str]]
 
 _NAME = "seatrial-doctor-v1"
-_ENDPOINT_ANNOTATION = "serving.kserve.io/s3-endpoint"
+_S3_ANNOTATION = "serving.kserve.io/s3-endpoint"
 
 
 class ClusterChecks:
@@ -107,12 +107,10 @@ class ClusterChecks:
         if (
             settings.s3_endpoint
             and secret
-            and not (_ENDPOINT_ANNOTATION in secret.metadata.annotations or "S3_ENDPOINT" in secret.data)
+            and not (_S3_ANNOTATION in secret.metadata.annotations or "S3_ENDPOINT" in secret.data)
         ):
             message = f"The Secret {secret.metadata.name} does not tell KServe's storage initializer where S3 is."
-            raise FinalError(
-                "secret_incomplete", message, f"Annotate it with {_ENDPOINT_ANNOTATION}={settings.s3_endpoint}."
-            )
+            raise FinalError("secret_incomplete", message, f"Annotate it with {_S3_ANNOTATION}={settings.s3_endpoint}.")
         namespace = await api.get(Namespace, settings.namespace)
         if namespace and namespace.metadata.labels.get("pod-security.kubernetes.io/enforce") == "restricted":
             await self._require_confined_initializer(api)

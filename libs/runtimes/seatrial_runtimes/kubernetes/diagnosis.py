@@ -142,9 +142,8 @@ def _start_error(pod: Pod, spec: Spec, settings: RuntimeSettings) -> SeatrialErr
         if waiting.reason in _BAD_IMAGE_REASONS:
             return _image_unavailable(waiting.message)
         if waiting.reason in _PULL_FAILURE_REASONS:
-            return _image_unavailable(
-                waiting.message, FinalError if _NO_SUCH_IMAGE.search(waiting.message) else TransientClusterError
-            )
+            kind = FinalError if _NO_SUCH_IMAGE.search(waiting.message) else TransientClusterError
+            return _image_unavailable(waiting.message, kind)
         if waiting.reason in _START_FAILURE_REASONS:
             for name in spec.secrets.values():
                 if f'"{secret_name(name, settings)}" not found' in waiting.message:
@@ -161,9 +160,7 @@ def _crash_error(container: ContainerStatus, spec: Spec) -> SeatrialError | None
         return None
     if container.name == "storage-initializer":
         remedy = "Check the S3 Secret's keys and annotations, and the initializer's memory limit."
-        return PlatformError(
-            "download_failed", f"The storage initializer failed: {_termination_text(terminated)}", remedy
-        )
+        return PlatformError("download_failed", f"The storage initializer failed: {_exit_text(terminated)}", remedy)
     if terminated.reason == "OOMKilled":
         return _out_of_memory("memory", spec.hardware.memory)
     return _load_failure(terminated, looping)
@@ -174,10 +171,10 @@ def _load_failure(terminated: Detail, looping: bool) -> SeatrialError:
     if failure := Transcript().read(terminated.message).failure:
         return failure.error()
     code, what = ("crash_loop", "keeps crashing") if looping else ("load_failed", "did not load the model")
-    return FinalError(code, f"The predictor {what}: {_termination_text(terminated)}", "Mend the cause, then redeploy.")
+    return FinalError(code, f"The predictor {what}: {_exit_text(terminated)}", "Mend the cause, then redeploy.")
 
 
-def _termination_text(terminated: Detail) -> str:
+def _exit_text(terminated: Detail) -> str:
     return terminated.message.strip()[-2000:] or f"{terminated.reason}, exit code {terminated.exit_code}"
 
 

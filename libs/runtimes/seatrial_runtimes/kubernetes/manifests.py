@@ -21,7 +21,7 @@ JOB_CONTAINER = "job"
 PREDICTOR_CONTAINER = "kserve-container"
 
 _PORT = 8080
-_HEADLESS_SUFFIX = "-replicas"
+_REPLICAS = "-replicas"
 _MODEL_MOUNT = "/mnt/models"
 _STOP_SECONDS = 45
 """After SIGTERM, open requests get 30 s and the engine 10."""
@@ -111,7 +111,7 @@ def companions(spec: ServiceSpec, settings: RuntimeSettings, uid: str | None = N
         selector = _selector(metadata, Deployment if owner["kind"] == "Deployment" else InferenceService)
         headless = {"clusterIP": "None", "selector": selector, "ports": [{"name": "http", "port": _PORT}]}
         objects.append(
-            (NetworkService, {**service, "metadata": {**metadata, "name": name + _HEADLESS_SUFFIX}, "spec": headless})
+            (NetworkService, {**service, "metadata": {**metadata, "name": name + _REPLICAS}, "spec": headless})
         )
     if settings.kserve_mode != "None":
         return objects
@@ -138,11 +138,7 @@ def companions(spec: ServiceSpec, settings: RuntimeSettings, uid: str | None = N
 
 def replicas_url(name: str, settings: RuntimeSettings) -> str | None:
     """Return the URL of the headless Service, or None on Knative, which must see every request to scale by them."""
-    return (
-        None
-        if settings.kserve_mode == "Knative"
-        else f"http://{name}{_HEADLESS_SUFFIX}.{settings.namespace}.svc:{_PORT}"
-    )
+    return None if settings.kserve_mode == "Knative" else f"http://{name}{_REPLICAS}.{settings.namespace}.svc:{_PORT}"
 
 
 def predictor_pod(spec: ServiceSpec, settings: RuntimeSettings) -> Json:

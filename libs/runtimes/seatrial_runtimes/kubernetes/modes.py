@@ -25,9 +25,7 @@ _KNATIVE_VOLUMES = {
 
 def check_kserve_mode(settings: RuntimeSettings) -> None:
     """Raise if a setting is one that KServe would ignore in this mode, or for which it would never reconcile."""
-    problems = [
-        f"{name}.{problem}" for name, each in settings.profiles.items() for problem in _unsupported_keys(each, settings)
-    ]
+    problems = [f"{name}.{why}" for name, each in settings.profiles.items() for why in _unsupported(each, settings)]
     if settings.kserve_mode == "Standard" and len(settings.namespace) > LONGEST_NAMESPACE:
         problems.append(f"namespace: over {LONGEST_NAMESPACE} characters leaves no room for a name in KServe's hosts")
     if problems:
@@ -38,7 +36,7 @@ def check_kserve_mode(settings: RuntimeSettings) -> None:
         )
 
 
-def _unsupported_keys(profile: Placement, settings: RuntimeSettings) -> Iterator[str]:
+def _unsupported(profile: Placement, settings: RuntimeSettings) -> Iterator[str]:
     """Yield each key of a profile that the mode cannot honour, with what it needs."""
     if not profile.num_gpus and not profile.job.num_gpus:
         yield from (f"{key}: needs a GPU" for key in ("gpu_type", "preferred_gpu_type") if getattr(profile, key))

@@ -12,12 +12,12 @@ from seatrial_runtimes.port import Kind, Workload
 from seatrial_runtimes.settings import RuntimeSettings
 
 _DNS_LABEL = 63
-_DIGEST_LENGTH = 8
-_PROFILER_SUFFIX = profiler_name("")
+_DIGEST = 8
+_PROFILER = profiler_name("")
 _OWNER_LABELS = {f"seatrial/{field.replace('_', '-')}": field for field in Owner.model_fields}
 _NAME_LABEL = "seatrial/name"
 
-LONGEST_NAMESPACE = _DNS_LABEL - len("-predictor-") - _DIGEST_LENGTH
+LONGEST_NAMESPACE = _DNS_LABEL - len("-predictor-") - _DIGEST
 """In Standard mode a host's first label is `<name>-predictor-<namespace>`."""
 
 
@@ -28,21 +28,15 @@ def object_name(kind: Kind, name: str, settings: RuntimeSettings) -> str:
     letters, so a shortened name is never another workload's own.
     """
     # One rule for both modes wherever it can hold, so that a change of mode loses track of nothing.
-    max_length = _DNS_LABEL - len(f"-predictor-{settings.namespace}")
-    if max_length < _DIGEST_LENGTH:
-        max_length = _DNS_LABEL - len("-predictor-00001")
-    if kind == "job" or (len(name) <= max_length and name[0].isalpha()):
+    limit = _DNS_LABEL - len(f"-predictor-{settings.namespace}")
+    if limit < _DIGEST:
+        limit = _DNS_LABEL - len("-predictor-00001")
+    if kind == "job" or (len(name) <= limit and name[0].isalpha()):
         return name
-    digest = "".join(
-        string.ascii_lowercase[byte % 26] for byte in hashlib.sha256(name.encode()).digest()[:_DIGEST_LENGTH]
-    )
-    role = (
-        _PROFILER_SUFFIX
-        if name.endswith(_PROFILER_SUFFIX) and max_length >= _DIGEST_LENGTH + len(_PROFILER_SUFFIX)
-        else ""
-    )
-    stem = ("" if name[0].isalpha() else "m") + name.removesuffix(_PROFILER_SUFFIX)
-    stem = stem[: max(0, max_length - len(f"-{digest}{role}"))].rstrip("-")
+    digest = "".join(string.ascii_lowercase[byte % 26] for byte in hashlib.sha256(name.encode()).digest()[:_DIGEST])
+    role = _PROFILER if name.endswith(_PROFILER) and limit >= _DIGEST + len(_PROFILER) else ""
+    stem = ("" if name[0].isalpha() else "m") + name.removesuffix(_PROFILER)
+    stem = stem[: max(0, limit - len(f"-{digest}{role}"))].rstrip("-")
     return f"{stem}-{digest}{role}".lstrip("-")
 
 

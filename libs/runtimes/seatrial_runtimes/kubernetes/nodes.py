@@ -24,18 +24,14 @@ def require_node(hardware: Placement, wanted: Resources, nodes: Sequence[Node], 
     _require(nodes, f"No node has the labels {hardware.node_selector}.", "Correct node_selector.")
     if wanted.num_gpus:
         nodes = _with_gpus(hardware, wanted.num_gpus, nodes, settings.gpu_type_label)
-    tolerant = [node for node in nodes if not _blocking_taint(node, hardware, wanted)]
+    tolerant = [node for node in nodes if not _barring_taint(node, hardware, wanted)]
     _require(
-        tolerant, f"Its nodes have the taint {_blocking_taint(nodes[0], hardware, wanted)}.", "Add it to tolerations."
+        tolerant, f"Its nodes have the taint {_barring_taint(nodes[0], hardware, wanted)}.", "Add it to tolerations."
     )
-    large_enough = [node for node in tolerant if _has_room(node, wanted)]
+    fitting = [node for node in tolerant if _has_room(node, wanted)]
     sizes = f"{wanted.cpus} CPUs, {wanted.memory} of memory" + (f", {wanted.disk} of disk" if wanted.disk else "")
-    _require(large_enough, f"None of its nodes can give one pod {sizes}.", "Ask for less, or add a larger node.")
-    if (
-        wanted.num_gpus
-        and not hardware.image
-        and (old := [node for node in large_enough if _driver(node) < MIN_DRIVER])
-    ):
+    _require(fitting, f"None of its nodes can give one pod {sizes}.", "Ask for less, or add a larger node.")
+    if wanted.num_gpus and not hardware.image and (old := [node for node in fitting if _driver(node) < MIN_DRIVER]):
         message = f"{old[0].metadata.name} has NVIDIA's driver {_driver(old[0])}, and the image needs {MIN_DRIVER}."
         raise FinalError("driver_too_old", message, "Upgrade it, or build the image on a vLLM for an older CUDA.")
 
@@ -60,7 +56,7 @@ def _with_gpus(hardware: Placement, count: int, nodes: Sequence[Node], label: st
     return found
 
 
-def _blocking_taint(node: Node, hardware: Placement, wanted: Resources) -> str | None:
+def _barring_taint(node: Node, hardware: Placement, wanted: Resources) -> str | None:
     """Return the key of a taint that keeps the pod off this node, if there is one."""
     for taint in node.spec.taints:
         # Managed clusters let a pod that asks for a GPU onto its nodes. Kubernetes's own taints come and go.

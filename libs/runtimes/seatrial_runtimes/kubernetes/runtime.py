@@ -99,11 +99,8 @@ class KubernetesRuntime:
     async def inspect_service(self, name: str) -> Service | None:
         """Return the service, if it exists. A Deployment without its Service counts as gone, so that is made again."""
         found = await self._api.get(self._server, names.object_name("service", name, self._settings))
-        if (
-            not found
-            or not _has_labels(found, names.installation_labels(self._settings))
-            or found.metadata.deletion_timestamp
-        ):
+        labels = names.installation_labels(self._settings)
+        if not found or not _has_labels(found, labels) or found.metadata.deletion_timestamp:
             return None
         if isinstance(found, Deployment) and not await self._api.get(NetworkService, found.metadata.name):
             return None

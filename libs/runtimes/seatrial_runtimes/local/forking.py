@@ -23,19 +23,7 @@ ADDRESS = "address"
 """A file in the launcher's folder. The socket is abstract, so a home of any length works and can be copied."""
 
 _ANSWER_SECONDS = 2
-_IMPORT_TIME_PREFIXES = (
-    "HF_",
-    "HUGGING",
-    "TRANSFORMERS_",
-    "TORCH",
-    "OMP_",
-    "GOMP_",
-    "KMP_",
-    "MKL_",
-    "PYTHON",
-    "XDG_",
-    "LD_",
-)
+_READ_ON_IMPORT = ("HF_", "HUGGING", "TRANSFORMERS_", "TORCH", "OMP_", "GOMP_", "KMP_", "MKL_", "PYTHON", "XDG_", "LD_")
 _GPU_DRIVERS = ("/dev/nvidiactl", "/dev/dxg", "/dev/kfd")
 
 
@@ -130,7 +118,7 @@ def _inherited_descriptors() -> list[int]:
 
 def _import_time_variables(env: Mapping[str, str]) -> dict[str, str]:
     """Return the variables that libraries read on import, which a fork therefore cannot change."""
-    return {name: value for name, value in env.items() if name.startswith(_IMPORT_TIME_PREFIXES) and name != "HF_TOKEN"}
+    return {name: value for name, value in env.items() if name.startswith(_READ_ON_IMPORT) and name != "HF_TOKEN"}
 
 
 def _is_same_user(connection: socket.socket) -> bool:

@@ -78,9 +78,7 @@ class LocalRuntime:
         await _run_to_completion(lambda: self._start(spec))
         silence = asyncio.create_task(self._until_silent(spec.name))
         try:
-            transcript = await self._follow(
-                spec.name, on_step, until=lambda transcript: transcript.ready or silence.done()
-            )
+            transcript = await self._follow(spec.name, on_step, until=lambda seen: seen.ready or silence.done())
             if silence.done() and not transcript.ready:
                 await self.delete(Workload(kind="service", name=spec.name, owner=spec.owner))
                 raise PlatformError("predictor_stuck", "The predictor froze as it started.", "Redeploy.")
