@@ -39,7 +39,7 @@ async def collect(bus: Bus, store: Store, dry_run: bool = False) -> list[Finding
     # Read in this order, an upload whose stage has ended is sure to be on record if it ever will be.
     root = store.uri(ARTIFACTS)
     attempts = defaultdict[str, list[Listed]](list)
-    for each in await asyncio.to_thread(store.survey, root):
+    for each in await asyncio.to_thread(store.objects_and_uploads, root):
         attempts[root + "/".join(each.uri.removeprefix(root).split("/")[:2]) + "/"].append(each)
     ended = await _ended_by_prefix(bus, store.bucket, {_parent(attempt) for attempt in attempts})
     records = {_parent(each.result.artifact_uri): each for each in await bus.latest(Artifact) if each.result}
