@@ -48,9 +48,6 @@ from seatrial_common.stages.stage import Failed, Stage, stage
 
 __version__ = version("seatrial")
 
-Standing = LeaderboardRow
-"""Another public name for the same type."""
-
 __all__ = [
     "Alias",
     "AliasState",
@@ -87,7 +84,6 @@ __all__ = [
     "SeatrialError",
     "Stage",
     "StageState",
-    "Standing",
     "Status",
     "StatusChanged",
     "StressResult",
