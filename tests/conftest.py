@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import structlog
 from hypothesis import settings as hypothesis_settings
+from hypothesis.internal.conjecture import providers
 
 from seatrial_cli.stack import installer
 from seatrial_cli.stack.garage import Garage
@@ -36,6 +37,8 @@ structlog.dev.ConsoleRenderer.get_active().exception_formatter = structlog.dev.p
 
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
 hypothesis_settings.load_profile("seeded")
+# Hypothesis also draws constants from the modules that are imported, which depend on the tests that ran before.
+providers._get_local_constants = lambda: providers._local_constants
 
 # A port is chosen some time before it is bound, so each xdist worker chooses from a range of its own.
 # The stacks that the tests start choose from 20000 up.

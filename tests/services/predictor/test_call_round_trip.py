@@ -114,7 +114,7 @@ def test_calls_are_read_as_the_template_writes_them(name, data):
     opening = f"{prose}\n" if prose else ""
     if marks.headers:
         start = "<|message_model|>" if name == "inkling" else "<|start|>assistant"
-        opening = f"{marks.headers.of_answer}{prose}{marks.close}{start}"
+        opening = f"{marks.headers.answer_header}{prose}{marks.close}{start}"
     written = f"Hm.{marks.close}" * prompt.reply.thinking + opening + written_by(name, made)
     reply = front.reply_to(prompt, written + front.tokenizer.eos_token).reply
     assert (reply.calls, reply.content.strip()) == (made, prose), written
@@ -123,3 +123,7 @@ def test_calls_are_read_as_the_template_writes_them(name, data):
     cut = data.draw(st.integers(0, len(written)))
     partial = front.reply_to(prompt, written[:cut]).reply.calls
     assert partial == made[: len(partial)], written[:cut]
+
+
+def test_a_special_token_in_a_nested_argument_survives_a_template_that_prints_a_dict():
+    assert "{'name': '<|message|>'}" in written_by("minicpm5", [("write", {"place": {"name": "<|message|>"}})])

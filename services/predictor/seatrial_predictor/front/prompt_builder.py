@@ -101,7 +101,7 @@ class PromptBuilder:
                 layout = _without_thinking(prompt_format, layout)
             encode = self._vocabulary.encode_exactly
             reply = replace(self._ending_at([prompt_format.turn_end]), thoughts=prompt_format.thoughts or THINK)
-        text = self._fit_to_budget(layout, encode, params)
+        text = self._vocabulary.restore_marks(self._fit_to_budget(layout, encode, params))
         assert reply.thoughts is not None
         begun = reply.thoughts.is_open_in(text_of(chat.messages[-1])) if chat.continues else False
         reply = replace(reply, thinking=begun or reply.thoughts.is_opened_by(text))

@@ -56,6 +56,13 @@ class Vocabulary:
             return [{**each, "text": each["text"] + _ESCAPE_MARK} for each in items]
         return items
 
+    def restore_marks(self, rendered: str) -> str:
+        """Put back the escape marks that a template spelled out by printing a dict or ASCII-only JSON."""
+        spelled = ascii(_ESCAPE_MARK).strip("'")
+        for token in self.special if spelled in rendered else ():
+            rendered = rendered.replace(token[0] + spelled + token[1:], self.escape(token))
+        return rendered
+
     def encode_exactly(self, text: str) -> list[int]:
         """Encode a text without adding any token, as a chat template's output needs."""
         first, *rest = text.split(_ESCAPE_MARK)
