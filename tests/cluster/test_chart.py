@@ -126,4 +126,4 @@ def test_an_outside_stage_runs_from_its_own_image_with_the_bus_and_no_bucket():
     )
     assert not [each for each in container["env"] if "S3" in each["name"]]
     assert all("stage-ours" in json.dumps(objects["NetworkPolicy", f"seatrial-{to}"]) for to in ("nats", "predictors"))
-    assert "DELETE.SUBMISSIONS.stage-licence" in objects["ConfigMap", "seatrial-nats"]["data"]["nats.conf"]
+    assert "DELETE.SUBMISSIONS.ready-licence" in objects["ConfigMap", "seatrial-nats"]["data"]["nats.conf"]

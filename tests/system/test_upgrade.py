@@ -12,6 +12,7 @@ import pytest
 import seatrial
 from seatrial_common.commands.submissions import submit
 from seatrial_common.contract.events import HealthChanged, Outcome, Progress, Receipt
+from seatrial_common.contract.predict import PredictRequest
 from seatrial_common.process.ports import free_port
 from tests.support import greeting_gate, tiny
 from tests.support.adapters import save_adapter
@@ -44,7 +45,7 @@ async def interrupt(stack, bus, given, stage, service):
 async def answers(client, name):
     """A server that was restarted with the stack is away for a moment."""
     with suppress(seatrial.SeatrialError):
-        return await client.predict(name, HELLO)
+        return await client.predict(name, PredictRequest(**HELLO))
 
 
 @pytest.mark.timeout(600)
@@ -75,6 +76,7 @@ async def test_a_run_in_mid_stage_finishes_with_no_stage_run_twice_and_a_blocked
             assert await client.chat(given, "Hello") is not None
             assert (await client.wait("tiny_v3")).status == "deployed"
             await eventually(lambda: answers(client, served))
+            assert list(home.glob("workloads/tiny-v1/pid"))
             await client.teardown(served)
             async with new.connect() as bus:
                 await status_is(bus, served, "torndown")
@@ -141,7 +143,7 @@ async def test_variants_an_adapter_a_canary_usage_and_a_sleeping_server_carry_on
         async with new.connect() as bus, aiohttp.ClientSession() as session, seatrial.connect(gateway) as client:
             api = Client(gateway, session)
             assert await requests_counted() == len(said)
-            assert (await api("GET", "/aliases/prod"))["canary"] == alias["canary"]
+            assert (await api("GET", "/aliases/prod"))["canary"] == alias["canary"] | {"forced": False}
             for given, before in said.items():
                 await eventually(lambda given=given: answers(client, given))
                 assert (await api("POST", f"/models/{given}/predict", greedy))["predictions"] == before
