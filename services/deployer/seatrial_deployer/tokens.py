@@ -7,7 +7,7 @@ import structlog
 
 from seatrial_common.commands.submissions import INTAKE
 from seatrial_common.contract.base import Event, now
-from seatrial_common.contract.events import Outcome, StageName, StatusChanged
+from seatrial_common.contract.events import Outcome, Progress, StageName, StatusChanged
 from seatrial_common.contract.names import UPLOADED_TOKEN
 from seatrial_common.contract.status import LIVE
 from seatrial_common.contract.submission import Submission
@@ -72,8 +72,9 @@ async def _needs_its_token(bus: Bus, submission: Submission) -> bool:
     if not await bus.get(Outcome, stage=StageName.FIDELITY, **run):
         return True
     quantized = await bus.get(Outcome, stage=StageName.QUANTIZE, **run)
-    mirrored = quantized and quantized.result and quantized.result.get("mirrored")
-    return bool(mirrored) and not await bus.get(Outcome, stage=StageName.MIRROR, **run)
+    mirror_follows = quantized and quantized.result and quantized.result.get("mirrored")
+    mirror_has_begun = (step := await bus.get(Progress, stage=StageName.MIRROR, **run)) and step.waiting != "gate"
+    return bool(mirror_follows or mirror_has_begun) and not await bus.get(Outcome, stage=StageName.MIRROR, **run)
 
 
 async def _intake_is_idle(bus: Bus) -> bool:

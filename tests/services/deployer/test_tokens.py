@@ -5,7 +5,7 @@ import pytest
 
 from seatrial_common.commands.submissions import submit
 from seatrial_common.contract.base import now
-from seatrial_common.contract.events import StatusChanged
+from seatrial_common.contract.events import Progress, StatusChanged
 from seatrial_common.messaging.subscriptions import Delivery
 from seatrial_common.records.control import TokenUploaded
 from seatrial_deployer.settings import DeployerSettings
@@ -24,11 +24,14 @@ def runtime():
     return LocalRuntime(DeployerSettings())
 
 
-async def test_a_token_outlasts_a_mirror_that_has_not_begun(bus, runtime):
+@pytest.mark.parametrize("begun", [False, True])
+async def test_a_token_outlasts_a_mirror_that_is_announced_or_has_begun(bus, runtime, begun):
     await runtime.put_secret(NEEDED, "token")
     await accept(bus, hf_token_secret=NEEDED)
     first = Delivery("", (await bus.get(StatusChanged)).model_dump_json().encode(), 1, {})
-    await end_stage(bus, "model_v1", "quantize", result={"mirrored": True})
+    await end_stage(bus, "model_v1", "quantize", result={"mirrored": not begun})
+    if begun:
+        await bus.put(Progress(submission_id="model_v1", run=1, stage="mirror", message="Copying"))
     for stage, left in (("fidelity", [NEEDED]), ("mirror", [])):
         await end_stage(bus, "model_v1", stage)
         await forget_token(bus, runtime, first)
