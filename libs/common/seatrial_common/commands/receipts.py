@@ -28,9 +28,11 @@ async def wait_for_response(bus: Bus, seq: int, kind: type[E], /, **tokens: obje
     """Wait for an event that the manager publishes in response to the message at `seq`."""
     deadline = time.monotonic() + _RECEIPT_SECONDS
     stored = f"The message is stored at sequence {seq}"
+    pause = 0.01
     try:
         while (event := await bus.get(kind, **tokens)) is None and time.monotonic() < deadline:
-            await asyncio.sleep(0.02)
+            await asyncio.sleep(pause)
+            pause = min(1.5 * pause, 0.5)  # Many clients that all poll fast would slow the manager down.
     except OutageError as error:
         remedy = f"{error.remedy} {stored}, so do not send it again."
         raise OutageError(error.code, error.message, remedy) from None
