@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# How many processes run the tests. The default is one more than the cores, and 0 runs them in pytest's own process.
+# How many processes run the tests. The default depends on the cores, and 0 runs them in pytest's own process.
 WORKERS ?= auto
 PYTEST := $(BIN)/pytest --numprocesses $(WORKERS) --maxprocesses 8 --ignore tests/images --ignore tests/vllm
 

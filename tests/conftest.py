@@ -52,9 +52,13 @@ SHARED_SERVERS = ("plane", "stack")
 
 
 @pytest.hookimpl(optionalhook=True)
-def pytest_xdist_auto_num_workers():
-    """Use one worker more than there are cores, since a test spends part of its time waiting for servers."""
-    return len(os.sched_getaffinity(0)) + 1 if sys.platform == "linux" else os.cpu_count() + 1
+def pytest_xdist_auto_num_workers(config):
+    """Use one worker more than there are cores, since a test spends part of its time waiting for servers.
+
+    The system tests get no extra worker, because each of them runs many processes.
+    """
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
+    return cores + (config.getoption("markexpr") != "system")
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -184,7 +184,8 @@ OLD, NEW = "acme-support-bot_v1", "acme-support-bot_v2"
 
 async def test_250_submissions_are_searched_and_sorted_with_seven_tabs_open(tab, api, bus):
     page = tab.page
-    await asyncio.gather(*(submit(bus, {"model_repo": "org/other"}) for _ in range(250)))
+    for _ in range(25):
+        await asyncio.gather(*(submit(bus, {"model_repo": "org/other"}) for _ in range(10)))
     for _ in range(6):
         await (await page.context.new_page()).goto(f"{api.url}/#/models/{OLD}")
     await page.goto(api.url)

@@ -19,7 +19,7 @@ def test_the_verbs(stack, models):
     done = stack.cli("submit", "./tiny", "--name", "[red]\x1b[2J", "-p", "best_of=2", "--json", cwd=models)
     run = json.loads(done.stdout)
     given = run["submission_id"]
-    stages = [line.split()[1] for line in done.stderr.splitlines()[1:]]
+    stages = [line.split()[1] for line in done.stderr.splitlines()[1:] if not line.startswith("…")]
     assert (stages[:3], sorted(stages[3:])) == (
         ["quantize", "deploy", "stress-check"],
         ["fidelity", "profile", "score"],

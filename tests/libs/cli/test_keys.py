@@ -124,6 +124,7 @@ async def test_local_commands_act_as_the_keys_owner(bus, nats_server, home, monk
         assert json.loads(refused.stdout)["error"]["code"] == "unknown_key"
 
 
+@pytest.mark.system
 async def test_the_harness_sends_the_key_to_the_gateway_and_hides_it_from_its_tasks(tmp_path):
     """A task's own code may call OpenAI with OPENAI_API_KEY, as the harness's `pisa` does."""
     seen = tmp_path / "seen.txt"

@@ -163,6 +163,7 @@ async def test_a_rubric_is_graded_by_a_judge_and_no_verdict_is_no_pass(tmp_path,
     }
 
 
+@pytest.mark.system
 async def test_a_suite_may_name_a_task_of_the_harness(models, tmp_path):
     """Each question comes twice with another answer, so whatever the model says, half pass."""
     (tasks := tmp_path / "tasks").mkdir()

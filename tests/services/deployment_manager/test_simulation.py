@@ -74,6 +74,7 @@ PLOTS = [(None, 0), (None, 0.3), (with_a_stranger, 0), (with_weak_blends, 0), (a
 
 
 @pytest.mark.parametrize(("plot", "ties"), PLOTS)
+@pytest.mark.system
 def test_the_bounds_hold(plot, ties):
     def lasts(truth, seed, most, rounds):
         world = World(dict(truth), seed)

@@ -31,6 +31,7 @@ def test_transformers_and_the_predictor_load_it_and_agree_with_the_source(family
 
 
 @pytest.mark.parametrize("profile", ["q4", "q4z"])
+@pytest.mark.system
 def test_calibration_beats_rounding_in_the_same_format(family, tmp_path, profile):
     options = {"group_size": 32, "fidelity": True}
     plain = quantize(family[0], tmp_path / "plain", profile, **options)
