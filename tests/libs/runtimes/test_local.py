@@ -9,8 +9,9 @@ from seatrial_cli.stack.launcher import Launcher
 from seatrial_runtimes.local.forking import can_fork, launcher_folder
 from seatrial_runtimes.local.process import Process
 from seatrial_runtimes.local.runtime import LocalRuntime
+from seatrial_runtimes.port import ServiceHealth
 from seatrial_runtimes.settings import RuntimeSettings
-from tests.support.runtime_contract import JOB, JobContract, ServiceContract, ignore, job, starts
+from tests.support.runtime_contract import JOB, SERVICE, JobContract, ServiceContract, ignore, job, service, starts
 from tests.support.stack import processes_in
 from tests.support.waiting import eventually
 
@@ -102,3 +103,21 @@ async def test_a_process_that_ignores_sigterm_is_killed_with_its_children(tmp_pa
     await eventually(process.output.read_text)
     Process(tmp_path / "stubborn").stop(grace=0.1)
     assert processes_in(tmp_path) == []
+
+
+async def test_a_service_that_freezes_as_it_starts_is_stuck_though_nobody_waits_for_it(home, models, monkeypatch):
+    runtime, process = LocalRuntime(RuntimeSettings()), Process(home / "workloads" / SERVICE.name)
+
+    async def freeze(_step):
+        os.kill(process.pid, signal.SIGSTOP)
+        raise ConnectionAbortedError("The deployer dies here.")
+
+    try:
+        with pytest.raises(ConnectionAbortedError):
+            await runtime.ensure_service(service(str(models / "tiny")), freeze)
+        monkeypatch.setattr("seatrial_runtimes.local.runtime._SILENT_SECONDS", 1)
+        monkeypatch.setattr("seatrial_runtimes.local.runtime._PROBE_SECONDS", 1)
+        assert (await runtime.inspect_service(SERVICE.name)).endpoint is None
+        assert await runtime.check_service(SERVICE.name) is ServiceHealth.STUCK
+    finally:
+        process.stop(grace=0)

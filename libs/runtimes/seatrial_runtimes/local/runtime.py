@@ -103,8 +103,10 @@ class LocalRuntime:
     async def check_service(self, name: str) -> ServiceHealth:
         """Probe the service's health route, which generates a token unless a request has just done so."""
         service = await self.inspect_service(name)
-        if service is None or service.endpoint is None:
+        if service is None:
             return ServiceHealth.STARTING
+        if service.endpoint is None:  # Whoever started it may have died, and then nobody else sees it freeze.
+            return ServiceHealth.STUCK if await self._stays_silent(name) else ServiceHealth.STARTING
         url = URL(self.reachable(service.endpoint)) / "healthz"
         for _ in range(_PROBES):
             with suppress(aiohttp.ClientError, TimeoutError):
@@ -225,15 +227,22 @@ class LocalRuntime:
 
     async def _until_silent(self, name: str) -> None:
         """Return once a starting service has answered no probe for `_SILENT_SECONDS`."""
-        clock = asyncio.get_running_loop().time
-        last_answer = clock()
-        while clock() - last_answer < _SILENT_SECONDS:
+        while not await self._stays_silent(name):
             await asyncio.sleep(1)
-            if entry := self._entry(name):
-                url = self.reachable(f"http://{self._settings.local_host}:{entry.port}/healthz")
-                with suppress(aiohttp.ClientError, TimeoutError):
-                    async with aiohttp.request("GET", url, timeout=aiohttp.ClientTimeout(_PROBE_SECONDS)):
-                        last_answer = clock()
+
+    async def _stays_silent(self, name: str) -> bool:
+        """Probe a starting service until it answers or ends. Return True if it does neither for `_SILENT_SECONDS`."""
+        clock = asyncio.get_running_loop().time
+        deadline = clock() + _SILENT_SECONDS
+        while clock() < deadline:
+            if (entry := self._entry(name)) is None or not self._process(name).alive:
+                return False
+            url = self.reachable(f"http://{self._settings.local_host}:{entry.port}/healthz")
+            with suppress(aiohttp.ClientError, TimeoutError):
+                async with aiohttp.request("GET", url, timeout=aiohttp.ClientTimeout(_PROBE_SECONDS)):
+                    return False
+            await asyncio.sleep(1)
+        return True
 
     def _clear(self, name: str) -> None:
         self._process(name).stop(grace=0)
