@@ -1,5 +1,6 @@
 """Opens an untrusted config and tokenizer without running any code from their repo."""
 
+import errno
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -69,6 +70,8 @@ def load_tokenizer(folder: Path, **options: object) -> PreTrainedTokenizerBase:
     except SeatrialError:
         raise
     except Exception as error:
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise  # A full disk is the platform's fault.
         message = f"The tokenizer cannot be loaded: {_json_fault_in(folder) or error}"
         raise SubmissionError("invalid_tokenizer", message, "Save it beside the weights again.") from None
     if not tokenizer.chat_template and (folder / "chat_template.json").exists():  # Where a processor saves it.
