@@ -1,9 +1,10 @@
 """The interface that every judge implements."""
 
 from collections.abc import Sequence
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from seatrial_common.contract.base import Record
+from seatrial_common.contract.results import Sight
 
 
 class Turn(Record):
@@ -30,4 +31,23 @@ class Judge(Protocol):
     version: str
 
     async def judge(self, turns: Sequence[Turn]) -> list[Verdict]:
-        """Return a verdict on the whole of each reply. Raise if one cannot be judged, so that it never passes."""
+        """Return a verdict on the whole of each reply, read as an answer to its message.
+
+        Raise if one cannot be judged, so that it never passes.
+        """
+
+
+class Measurement(Record):
+    """A judge's hits and false alarms, per reply, on labelled data that played no part in making it."""
+
+    overall: Sight | None
+    """The counts behind its sensitivity and specificity, or None if they do not hold for the judge as configured."""
+    sights: dict[str, Sight]
+    """The counts for each category of harm that there is such data for."""
+
+
+@runtime_checkable
+class MeasuredJudge(Protocol):
+    """A judge that may bring its own measurement, which then takes the place of the trial."""
+
+    measurement: Measurement | None
