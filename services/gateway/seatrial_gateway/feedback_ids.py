@@ -22,8 +22,9 @@ class FeedbackIds:
     secret: bytes
     caller: str | None
 
-    def new(self, submission_id: str) -> str:
-        nonce = secrets.token_hex(8)
+    def new(self, submission_id: str, request_id: str | None = None) -> str:
+        """Return the id for a reply. It is always the same for one request, whose id it contains."""
+        nonce = request_id or secrets.token_hex(8)
         return self._signed(f"{submission_id}:{nonce}{self._mark(nonce)}")
 
     def origin(self, feedback_id: object) -> str | None:
@@ -36,7 +37,7 @@ class FeedbackIds:
     def is_own(self, feedback_id: object) -> bool:
         """Return whether a feedback id came with a reply to this caller."""
         middle = str(feedback_id).split(":")[1] if self.origin(feedback_id) else ""
-        return middle[16:] == self._mark(middle[:16])
+        return middle[-8:] == self._mark(middle[:-8])
 
     def _mark(self, nonce: str) -> str:
         """Tie an id to its caller, without showing the caller's name."""

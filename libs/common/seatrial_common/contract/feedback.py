@@ -1,14 +1,16 @@
 """Users' feedback on models, and the ratings that are computed from it."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from datetime import datetime
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, model_validator
 
 from seatrial_common.contract.base import Event, now
+from seatrial_common.contract.cloudevents import read_inbound
+from seatrial_common.contract.inbound import describe
 from seatrial_common.contract.names import SubmissionId
+from seatrial_common.contract.openai_chat import Message
 from seatrial_common.contract.predict import ChatMessage
 from seatrial_common.contract.submission import ShortText
 
@@ -17,12 +19,21 @@ MEAN_RATING = 1000.0
 Key = Annotated[ShortText, BeforeValidator(lambda value: str(value) if type(value) is int else value)]
 
 _LONGEST_CONVERSATION = 50_000
+_DESCRIPTIVE_FIELDS = {"user_id", "conversation", "request_id", "alias", "correction"}
 
 
 def _check_length(conversation: list[ChatMessage]) -> list[ChatMessage]:
     if sum(len(each.sender) + len(each.message) for each in conversation) > _LONGEST_CONVERSATION:
         raise ValueError(f"should have at most {_LONGEST_CONVERSATION:,} characters")
     return conversation
+
+
+def _check_correction(correction: str | Message) -> str | Message:
+    if isinstance(correction, Message) and correction.role != "assistant":
+        raise ValueError("should be a text, or a message whose role is assistant")
+    if not (correction.strip() if isinstance(correction, str) else correction.content or correction.tool_calls):
+        raise ValueError("should not be empty")
+    return correction
 
 
 class Battle(Event):
@@ -63,16 +74,41 @@ class Thumbs(Event):
     user_id: Key | None = None
     conversation: Annotated[list[ChatMessage], Field(max_length=200), AfterValidator(_check_length)] = Field(default=[])
     """The conversation that was rated, for the model's developer to read. The user's sender is `user`."""
+    request_id: Key | None = None
+    """The reply's `X-Request-Id`, which attaches the thumb to its record in the request log."""
+    alias: Key | None = None
+    """The alias that the reply came through. By default it is that of the record."""
+    correction: Annotated[str | Message, AfterValidator(_check_correction)] | None = None
+    """The reply that should have been given, as a text or as an assistant's message with tool calls."""
 
     @classmethod
     def as_published(cls, body: Mapping[str, object]) -> Self:
-        """Parse a thumb, dropping `user_id` and `conversation` if they are invalid.
+        """Parse a thumb, dropping whichever of the fields that only describe it are invalid.
 
-        A publisher may use those two keys for data of its own, and its thumb must still count.
+        A publisher may use those keys for data of its own, and its thumb must still count.
         """
-        with suppress(ValidationError):
+        try:
             return cls.model_validate(body)
-        return cls.model_validate({key: body[key] for key in body.keys() - {"user_id", "conversation"}})
+        except ValidationError as error:
+            invalid = _DESCRIPTIVE_FIELDS & {fault["loc"][0] for fault in error.errors()}
+        return cls.model_validate({key: body[key] for key in body.keys() - invalid})
+
+
+def parse_feedback(data: bytes) -> Battle | Thumbs:
+    """Parse one message. Unknown fields are allowed, because a publisher would never learn of a refusal."""
+    try:
+        return Battle.model_validate_json(data)
+    except ValidationError:
+        inbound = read_inbound(data)
+    thumbs = inbound.body.get("kind") == "thumbs"
+    try:
+        return (
+            Thumbs.as_published(inbound.keyed("feedback_id"))
+            if thumbs
+            else Battle.model_validate(inbound.keyed("battle_id"))
+        )
+    except ValidationError as error:
+        raise ValueError(describe(error)) from None
 
 
 class Rating(Event):

@@ -31,6 +31,7 @@ from seatrial_common.contract.submission import Created, Submission
 from seatrial_common.contract.visibility import VisibilityChanged
 from seatrial_common.errors import FinalError
 from seatrial_common.records import namespaces
+from seatrial_common.records.feedback import MovedFeedback
 from seatrial_common.records.server_tokens import TokenSeed
 from seatrial_common.records.usage import UsageSheet
 
@@ -55,7 +56,7 @@ STREAMS = (
             *(kind.at() for kind in (Outcome, Rerun, Repeated, EndpointMoved, HealthChanged, Released, Pinned, Wake)),
         ],
     ),
-    StreamConfig(name=Battle.STREAM, subjects=[Battle.at()]),
+    StreamConfig(name=Battle.STREAM, subjects=[Battle.at(), MovedFeedback.at()]),
     StreamConfig(name=Rating.STREAM, subjects=[Rating.at()], max_msgs_per_subject=1),
     StreamConfig(
         name=LogLine.STREAM, subjects=[LogLine.at()], max_age=30 * DAY, max_msgs_per_subject=5000, max_msgs=1_000_000

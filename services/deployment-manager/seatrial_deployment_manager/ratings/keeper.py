@@ -6,19 +6,17 @@ from contextlib import aclosing
 
 import structlog
 from prometheus_client import Counter
-from pydantic import ValidationError
 
 from seatrial_common.contract.base import now
-from seatrial_common.contract.cloudevents import read_inbound
 from seatrial_common.contract.events import Reason, StatusChanged
-from seatrial_common.contract.feedback import Battle, Rating, Thumbs
-from seatrial_common.contract.inbound import describe
+from seatrial_common.contract.feedback import Battle, Rating, Thumbs, parse_feedback
 from seatrial_common.contract.policy import RetirementRules
 from seatrial_common.contract.status import Trigger
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.messaging.leases import Lease
-from seatrial_common.messaging.tail import Entry, tail
+from seatrial_common.messaging.tail import Entry
 from seatrial_common.queries.aliases import held_by_aliases
+from seatrial_common.queries.feedback import follow_feedback
 from seatrial_common.queries.live import LiveSubmissions
 from seatrial_common.queries.policy import with_policy
 from seatrial_common.queries.submissions import is_pinned
@@ -76,7 +74,7 @@ class _RatingLoop:
 
     async def read_feedback(self) -> None:
         """Follow the feedback stream for ever, and add each batch to the ledger."""
-        async with aclosing(tail(self._bus, Battle.STREAM, None, self._ledger.seq)) as batches:
+        async with aclosing(follow_feedback(self._bus, self._ledger.seq)) as batches:
             async for batch in batches:
                 if batch.entries:
                     feedback = await self._parse_valid(batch.entries)
@@ -147,7 +145,7 @@ class _RatingLoop:
         faults = []
         for entry in entries:
             try:
-                each = _parse(entry.data)
+                each = parse_feedback(entry.data)
                 for submission_id in (each.winner, each.loser) if isinstance(each, Battle) else (each.submission_id,):
                     if submission_id not in self._ledger.models and submission_id not in known:
                         known[submission_id] = await self._bus.exists(StatusChanged, submission_id=submission_id)
@@ -197,23 +195,6 @@ class _RatingLoop:
             await self._lifecycle.apply(
                 submission_id, model.run, Trigger.DEACTIVATE, status.seq if status else 0, reason
             )
-
-
-def _parse(data: bytes) -> Battle | Thumbs:
-    """Parse one message. Unknown fields are allowed, because a publisher would never learn of a refusal."""
-    try:
-        return Battle.model_validate_json(data)
-    except ValidationError:
-        inbound = read_inbound(data)
-    thumbs = inbound.body.get("kind") == "thumbs"
-    try:
-        return (
-            Thumbs.as_published(inbound.keyed("feedback_id"))
-            if thumbs
-            else Battle.model_validate(inbound.keyed("battle_id"))
-        )
-    except ValidationError as error:
-        raise ValueError(describe(error)) from None
 
 
 def _differs(rating: Rating, last: Rating | None) -> bool:

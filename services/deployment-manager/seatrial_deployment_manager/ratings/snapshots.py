@@ -11,9 +11,9 @@ import structlog
 from nats.js.api import ObjectMeta, ObjectStoreConfig
 from nats.js.errors import BucketNotFoundError, NotFoundError
 
-from seatrial_common.contract.feedback import Battle
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.messaging.cancellation import preserve_cancellation
+from seatrial_common.queries.feedback import feedback_at
 from seatrial_deployment_manager.ratings.ledger import Ledger
 
 log = structlog.get_logger()
@@ -52,4 +52,6 @@ async def save_ledger(bus: Bus, ledger: Ledger, replicas: int) -> None:
 
 async def _stream_fingerprint(bus: Bus, seq: int) -> str:
     """Return the time of a feedback message. It differs in a new or restored stream that has the same sequence."""
-    return str((await bus.retry_during_outage(lambda: bus.js.get_msg(Battle.STREAM, seq))).time)
+    if (message := await feedback_at(bus, seq)) is None:
+        raise NotFoundError
+    return str(message.time)

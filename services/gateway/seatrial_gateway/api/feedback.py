@@ -6,10 +6,10 @@ from datetime import datetime
 from pydantic import AwareDatetime, Field, JsonValue, NonNegativeInt
 
 from seatrial_common.contract.base import Record
-from seatrial_common.contract.feedback import Battle, Thumbs
+from seatrial_common.contract.feedback import Battle, Thumbs, parse_feedback
 from seatrial_common.contract.inbound import InvalidInputError, parse
 from seatrial_common.process.http import HttpError
-from seatrial_common.queries.feedback import read_rating, recent_thumbs
+from seatrial_common.queries.feedback import feedback_at, read_rating
 from seatrial_common.queries.leaderboard import LeaderboardRow, ranked
 from seatrial_gateway.api.chaiverse import Opinion
 from seatrial_gateway.mesh.targets import answering_for
@@ -102,7 +102,12 @@ def _resolve_alias(call: Call, thumbs: Thumbs) -> Thumbs:
 async def opinions(call: Call) -> Opinions:
     """Show a submission's thumbs and comments."""
     rating = await read_rating(call.gateway.bus, (await call.own_submission()).submission_id)
-    found = [Opinion.of(thumbs, seq, time) async for thumbs, seq, time in recent_thumbs(call.gateway.bus, rating)]
+    found = []
+    for seq in rating.recent_thumbs:
+        if (message := await feedback_at(call.gateway.bus, seq)) and isinstance(
+            it := parse_feedback(message.data), Thumbs
+        ):
+            found.append(Opinion.of(it, seq, message.time))
     recent = {opinion.conversation_id: opinion for opinion in found}
     return Opinions(thumbs_up=rating.thumbs_up, thumbs_down=rating.thumbs_down, feedback=recent)
 
