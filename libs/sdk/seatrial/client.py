@@ -44,8 +44,8 @@ class Client(ABC):
     A refusal is raised as a `SeatrialError`, with its `code` and its `remedy`.
     """
 
-    async def submit(self, /, model_repo: str, **fields: object) -> str:
-        """Submits a model with any of a submission's fields, and returns its id."""
+    async def submit(self, /, model_repo: str | None = None, **fields: object) -> str:
+        """Submits a repo, or a `provider` and its `model`, with any of a submission's fields, and returns its id."""
         given = {key: it.model_dump(exclude_unset=True) if isinstance(it, Record) else it for key, it in fields.items()}
         receipt = require_accepted(await self.publish(to_jsonable_python({"model_repo": model_repo, **given})))
         assert receipt.submission_id is not None

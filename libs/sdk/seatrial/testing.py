@@ -48,9 +48,9 @@ async def run_stage_async(
         endpoint: What `run.endpoint` is, and so what `run.client` calls: a `seatrial serve`, for example.
         token: What `run.token` is: that server's `--api-key`, if it has one.
     """
-    created = checked(Created, {"model_repo": model_repo, **fields})
+    created = checked(Created, {"model_repo": None if fields.get("provider") else model_repo, **fields})
     settings = HardwareSettings()
-    submission = created.accepted(names.submission_id(created.model_repo, 1), "trial", settings.hardware, 1)
+    submission = created.accepted(names.submission_id(created.source, 1), "trial", settings.hardware, 1)
     run = _TrialRun(cast(Bus, _NoBus()), settings, submission, 1, stage.name)
     run.given_results = {name: checked_result(name, result) for name, result in (results or {}).items()}
     run.reported = []

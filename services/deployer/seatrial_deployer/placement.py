@@ -76,6 +76,7 @@ def _new_shared_server(run: Run, spec: ServerSpec, quantized: QuantizeResult, st
     rank = run.hardware.max_adapter_rank if quantized.model_type in LORA_FAMILIES else 0
     predictor = spec.predictor.with_config(
         submission_id=None,
+        system_prompt=None,
         variants=prefix,
         adapter=None,
         max_adapter_rank=max(rank, spec.predictor.config.max_adapter_rank),

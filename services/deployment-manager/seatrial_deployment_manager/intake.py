@@ -102,7 +102,7 @@ class Intake:
         }
         await self._registry.reserve(submission_id, seq, known_fields["developer_uid"])
         log.error("The submission could not be started", submission_id=submission_id, run=1, why=reason.message)
-        kind = "model" if known_fields["model_repo"] else "blend"
+        kind = "model" if known_fields["model_repo"] or message.text("provider") else "blend"
         await self._store_first_status(
             seq, **known_fields, submission_id=submission_id, kind=kind, status=Status.FAILED, reason=reason
         )

@@ -34,8 +34,8 @@ class Registry:
             candidate = partial(names.blend_id, created.model_name, now().date())
             number = 1
         else:
-            candidate = partial(names.submission_id, created.model_repo)
-            last = await self._bus.get(IndexEntry, index="slug", key=_key(names.slug(created.model_repo)))
+            candidate = partial(names.submission_id, created.source)
+            last = await self._bus.get(IndexEntry, index="slug", key=_key(names.slug(created.source)))
             number = _version(last.submission_id) + 1 if last else 1
         while await self._bus.get(IndexEntry, index="name", key=names.service_name(candidate(number))):
             number += 1

@@ -43,6 +43,13 @@ class _CreatedHere(Created):
             raise ValueError("a folder has no revisions")
         return revision
 
+    @field_validator("provider")
+    @classmethod
+    def _known_provider(cls, name: str | None) -> str | None:
+        if name:
+            raise ValueError("the operator has listed none")
+        return name
+
     @field_validator("hardware")
     @classmethod
     def _known_hardware(cls, name: str | None, info: ValidationInfo[ManagerSettings]) -> str | None:

@@ -59,6 +59,7 @@ class Model:
             adapter = await asyncio.to_thread(fetch_adapter, config.adapter, Path(scratch)) if config.adapter else None
             vocabulary = await asyncio.to_thread(self._vocabulary_of, adapter) if adapter else self._vocabulary
             formats = await asyncio.to_thread(Formats, config, vocabulary)
+            await asyncio.to_thread(formats.require_room, vocabulary, self.engine.context)
             reward = await asyncio.to_thread(self._reward.for_run, config) if self._reward else None
             await self.engine.admit(tenant := Tenant(Path(scratch).name, adapter))
             try:

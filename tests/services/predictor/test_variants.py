@@ -66,6 +66,27 @@ async def test_each_has_its_own_format_parameters_runners_up_and_figures(server)
     assert not (await server.http.get("/v1/models")).ok
 
 
+async def test_each_has_its_own_system_prompt_for_requests_that_have_none(server):
+    async def prompt_tokens(name, *system):
+        messages = [*system, {"role": "user", "content": "Hello."}]
+        answer = await server.http.post(
+            f"/runs/{name}/v1/chat/completions", json={"messages": messages, "max_tokens": 0}
+        )
+        return (await answer.json())["usage"]["prompt_tokens"]
+
+    brief = {"generation_params": {"best_of": 1, "max_output_tokens": 1}}
+    server.attach("a", system_prompt="Route {every} ticket.", **brief)
+    server.attach("b", **brief)
+    server.attach("c", system_prompt="Route every ticket. " * 1600)
+    asked = [await server.ask("a"), await server.ask("a", prompt="Be kind."), await server.ask("b")]
+    assert ["Route {every} ticket." in answer["model_input"] for _, answer in asked] == [True, False, False]
+    same = {"role": "system", "content": "Route {every} ticket."}
+    assert await prompt_tokens("a") == await prompt_tokens("b", same) > await prompt_tokens("b")
+    for own in ({"role": "system", "content": "Hi."}, {"role": "developer", "content": "Hi."}):
+        assert await prompt_tokens("a", own) == await prompt_tokens("b", own)
+    assert (await server.ask("c"))[1]["failure"]["code"] == "system_prompt_too_long"
+
+
 async def test_a_bad_adapter_fails_only_its_own_run(server, models, store, tmp_path):
     save_adapter(tmp_path / "adapter", models / "tiny")
     store.put((uri := stored(tmp_path / "adapter", store.uri("adapter/"))) + "adapter_model.safetensors", b"junk")

@@ -20,7 +20,7 @@ def submission_bodies(
     labels: list[str] | None = None,
 ) -> tuple[list[dict[str, JsonValue]], bool]:
     """Return each submission in the file with the options applied over it, and whether the file holds a list."""
-    if repo is None and file is None:
+    if repo is None and file is None and not (fields.get("provider") or fields.get("model")):
         raise typer.BadParameter("name a model, or give --file", param_hint="REPO")
     bodies, listed = read_objects(file) if file else ([{}], False)
     if len(bodies) > 1 and fields.get("request_id"):

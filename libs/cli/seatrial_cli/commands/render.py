@@ -68,4 +68,4 @@ def _accepted_submission(body: object) -> Submission:
             raise InvalidInputError("members: a blend has no manifests")
     except InvalidInputError as faults:
         raise SubmissionError("invalid_submission", str(faults), "Correct each fault named.") from None
-    return created.accepted(names.submission_id(created.model_repo, 1), "rendered", settings.hardware, 0)
+    return created.accepted(names.submission_id(created.source, 1), "rendered", settings.hardware, 0)

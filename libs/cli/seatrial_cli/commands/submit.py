@@ -68,6 +68,9 @@ def submit(
     visibility: Annotated[
         str | None, typer.Option(help="`private` or `team`. By default it is `team` if the weights are public.")
     ] = None,
+    provider: Annotated[str | None, typer.Option(help="For a hosted model, in place of REPO: its provider.")] = None,
+    model: Annotated[str | None, typer.Option(help="The provider's name for the hosted model.")] = None,
+    system_prompt: Annotated[str | None, typer.Option(help="The system message of a chat that has none.")] = None,
 ) -> None:
     """Submit a model, and follow it through its stages. It exits with 1 if the run fails any gate."""
     fields: dict[str, JsonValue] = {
@@ -83,6 +86,7 @@ def submit(
     fields |= {"calibrate": calibrate, "fidelity": None if fidelity else False}
     fields |= {"formatter": formatter_of(formatter), "max_cached_responses": max_cached_responses}
     fields |= {"suites": ",".join(suite) if suite else None, "visibility": visibility}
+    fields |= {"provider": provider, "model": model, "system_prompt": system_prompt}
     bodies, listed = submission_bodies(file, repo, reward_repo, param, fields, label)
     if listed and file:
         _validate_all(bodies, file)

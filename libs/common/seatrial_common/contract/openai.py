@@ -176,6 +176,12 @@ class ChatRequest(OpenAiRequest):
     def alternatives(self) -> int | None:
         return self.top_logprobs if self.logprobs or self.top_logprobs else None
 
+    def with_system_prompt(self, text: str | None) -> Self:
+        """Return the request with that text as its first message, unless it has a system message of its own."""
+        if not text or any(message.role in ("system", "developer") for message in self.messages):
+            return self
+        return self.model_copy(update={"messages": [Message(role="system", content=text), *self.messages]})
+
     @property
     def continues(self) -> bool:
         return self.continue_final_message or self.messages[-1].prefix

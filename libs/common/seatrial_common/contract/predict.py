@@ -32,6 +32,7 @@ class PredictorConfig(Record):
     """The artifact's folder or `s3://` prefix."""
     submission_id: str | None = None
     generation_params: GenerationParams = GenerationParams()
+    system_prompt: str | None = Field(default=None, exclude_if=lambda text: text is None)
     formatter: AnyFormatter = Formatter()
     reward_repo: str | None = None
     reward_commit: str | None = None
@@ -107,6 +108,10 @@ class PredictRequest(Controls):
     """If this is set, a predictor that serves a different submission refuses the request."""
     prefer_chat_template: bool = False
     """Prompt the model as the chat route does: by the repo's template, unless the submitter chose a formatter."""
+
+    def with_system_prompt(self, text: str | None) -> "PredictRequest":
+        """Return the request with that text as its memory, unless it has a persona of its own."""
+        return self.model_copy(update={"memory": text}) if text and not (self.memory or self.prompt) else self
 
 
 class Usage(Record):

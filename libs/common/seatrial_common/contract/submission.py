@@ -2,12 +2,13 @@
 
 from contextlib import suppress
 from datetime import datetime
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 from pydantic import (
     AfterValidator,
     Field,
     StringConstraints,
+    ValidationInfo,
     field_validator,
     model_validator,
 )
@@ -37,6 +38,8 @@ Repo = Annotated[str, AfterValidator(lambda text: split_repo(text)[0])]
 Subfolder = Annotated[str, AfterValidator(tidy_subfolder)]
 ShortText = Annotated[str, StringConstraints(min_length=1, max_length=256)]
 Revision = Annotated[str, StringConstraints(strip_whitespace=True, pattern=r"^\w[\w./+@-]*$", max_length=256)]
+ProviderName = Annotated[str, StringConstraints(strip_whitespace=True, pattern=r"^[a-z0-9][a-z0-9_-]{0,39}$")]
+HostedName = Annotated[str, StringConstraints(strip_whitespace=True, pattern=r"^[^\x00-\x1f\x7f]+$", max_length=256)]
 Labels = Annotated[
     dict[
         Annotated[str, StringConstraints(strip_whitespace=True, pattern=r"^[^=]+$", max_length=63)],
@@ -44,6 +47,17 @@ Labels = Annotated[
     ],
     Field(max_length=32),
 ]
+
+_NEED_WEIGHTS = (
+    *("revision", "subfolder", "base_repo", "base_revision", "merge_adapter", "dedicated", "profile", "calibrate"),
+    *("formatter", "chat_template_kwargs", "reward_repo", "reward_formatter", "max_cached_responses"),
+    "hf_token_secret",
+)
+"""The fields that mean nothing for a hosted model."""
+
+
+def _is_none(value: object) -> bool:
+    return value is None
 
 
 class Owned(Event):
@@ -63,9 +77,13 @@ class Owned(Event):
 
 
 class _Fields(Owned):
-    model_repo: Repo
+    provider: ProviderName | None = Field(default=None, exclude_if=_is_none)
+    """For a hosted model, in place of `model_repo`: the name of one of the operator's providers."""
+    model: HostedName | None = Field(default=None, exclude_if=_is_none)
+    """The provider's name for the hosted model."""
+    model_repo: Repo | None = Field(default=None, validate_default=True)
     """A model or a PEFT adapter: a Hub id or URL, a folder under `SEATRIAL_MODEL_ROOTS`, or an `s3://` prefix under
-    `SEATRIAL_MODEL_PREFIXES`."""
+    `SEATRIAL_MODEL_PREFIXES`. It is required unless `provider` and `model` are given."""
     request_id: ShortText | None = None
     """An idempotency key. Messages from one developer with the same `request_id` make one submission."""
     revision: Revision | None = None
@@ -87,6 +105,8 @@ class _Fields(Owned):
     fidelity: bool = True
     """Set this to false to skip measuring fidelity, unless the operator has made it a gate."""
     generation_params: GenerationParams = GenerationParams()
+    system_prompt: str | None = Field(default=None, max_length=32_768, exclude_if=_is_none)
+    """The system message of a chat that has none, and the `memory` of a `/predict` request that has no persona."""
     formatter: AnyFormatter = Formatter()
     chat_template_kwargs: TemplateVariables = Field(default={})
     """Variables for the repo's chat template. A request's variables override them."""
@@ -111,12 +131,15 @@ class Created(_Fields):
     hardware: str | None = None
     """The name of a hardware profile. The operator sets the default."""
 
-    @field_validator("profile", "hardware", "visibility", mode="before")
+    @field_validator("profile", "hardware", "visibility", "provider", mode="before")
     @classmethod
     def _any_case(cls, value: object) -> object:
         return value.strip().lower() if isinstance(value, str) else value
 
     @field_validator(
+        "provider",
+        "model",
+        "system_prompt",
         "revision",
         "subfolder",
         "base_repo",
@@ -131,6 +154,35 @@ class Created(_Fields):
     @classmethod
     def _blank_is_absent(cls, value: object) -> object:
         return None if _is_blank(value) else value
+
+    @field_validator("model_repo", mode="before")
+    @classmethod
+    def _one_source(cls, repo: object, info: ValidationInfo[object]) -> object:
+        provider, model = (info.data.get(name, "invalid") for name in ("provider", "model"))
+        if provider and not _is_blank(repo):
+            raise ValueError("should be left out, because provider and model take its place")
+        if model and not provider:
+            raise ValueError("give this and no model, or else provider and model")
+        if repo is None and not provider:
+            raise ValueError("required")
+        return None if provider else repo
+
+    @model_validator(mode="after")
+    def _fits_a_provider(self) -> Self:
+        if self.provider:
+            faults = [] if self.model else ["model: required with provider"]
+            unusable = [name for name in _NEED_WEIGHTS if getattr(self, name) != Created.model_fields[name].default]
+            params = self.generation_params
+            unusable += ["generation_params.max_input_tokens"] * ("max_input_tokens" in params.model_fields_set)
+            unusable += ["generation_params.best_of"] * ("best_of" in params.model_fields_set and params.best_of > 1)
+            if faults := faults + [f"{name}: does not apply to a hosted model" for name in unusable]:
+                raise ValueError("; ".join(faults))
+        return self
+
+    @property
+    def source(self) -> str:
+        """Where the model is: its repo, or `provider:model`, which no repo can be named."""
+        return self.model_repo or f"{self.provider}:{self.model}"
 
     @field_validator("reward_repo", mode="before")
     @classmethod
@@ -165,7 +217,7 @@ class Created(_Fields):
     def accepted(self, submission_id: str, uid: str, default_hardware: str, created_seq: int) -> "Submission":
         assigned = {"submission_id": submission_id, "uid": uid, "created_seq": created_seq, "time": now()}
         resolved = {"hardware": self.hardware or default_hardware, "explicit": explicit_settings(self)}
-        return Submission.model_validate(vars(self) | assigned | resolved)
+        return Submission.model_validate(vars(self) | assigned | resolved | {"model_repo": self.source})
 
 
 class Submission(_Fields):
@@ -187,6 +239,6 @@ class Submission(_Fields):
     """With `roleplay`, the chat route treats the system message as a persona, and the model thinks only on request."""
     # Not validated again, so that a stored record still opens if the rules for names get stricter.
     model_repo: str
-    """The model's location, in the form in which it was accepted."""
+    """The model's location, in the form in which it was accepted. For a hosted model it is `provider:model`."""
     reward_repo: str | None = None
     """A sequence classifier that picks the best candidate. Without one, mean log-probability does."""

@@ -38,6 +38,7 @@ def predictor_spec(
             artifact=quantized.artifact_uri,
             submission_id=submission.submission_id,
             generation_params=submission.generation_params,
+            system_prompt=submission.system_prompt,
             formatter=submission.formatter,
             chat_template_kwargs=submission.chat_template_kwargs,
             explicit=submission.explicit,

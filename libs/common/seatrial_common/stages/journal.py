@@ -14,6 +14,7 @@ from seatrial_common.stages.stage import Reused
 
 _FIELDS_THAT_AFFECT_REPLIES = {
     "generation_params",
+    "system_prompt",
     "formatter",
     "reward_repo",
     "reward_formatter",

@@ -33,6 +33,7 @@ class Formats:
         self._tokenizer = vocabulary.tokenizer
         formatter = config.formatter
         self.configured: Format = formatter if isinstance(formatter, Formatter) else self._load_template()
+        self.system_prompt = config.system_prompt
         self.is_roleplay = config.chat_style == "roleplay"
         chosen = formatter != Formatter() or "formatter" in config.explicit
         self._chat: Format | SubmissionError | None = (
@@ -53,6 +54,12 @@ class Formats:
         if isinstance(self._chat, SubmissionError):
             raise BrokenTemplateError(f"chat_template: {self._chat.message} {self._chat.remedy}")
         return self._chat
+
+    def require_room(self, vocabulary: Vocabulary, context: int) -> None:
+        """Raise if the system prompt alone fills the model's context, since no chat could then be answered."""
+        if self.system_prompt and (tokens := vocabulary.count(self.system_prompt)) >= context:
+            message = f"The system prompt has {tokens:,} tokens, and the model's context has room for {context:,}."
+            raise SubmissionError("system_prompt_too_long", message, "Submit it with a shorter one.")
 
     @property
     def openai_params(self) -> GenerationParams:

@@ -86,6 +86,7 @@ class Predictor:
 
     async def predict(self, request: PredictRequest) -> PredictResponse:
         """Answer a `/predict` request with its best candidate, or with a runner-up cached for the same request."""
+        request = request.with_system_prompt(self.formats.system_prompt)
         if runner_up := await self.share.on_loop(self._runners_up.take, request):
             return runner_up
         prompt_format = (

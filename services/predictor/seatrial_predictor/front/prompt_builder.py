@@ -78,6 +78,7 @@ class PromptBuilder:
 
     def for_chat(self, request: ChatRequest, params: GenerationParams, constrained: bool) -> Prompt:
         """Build the prompt of a chat request. If a schema constrains the reply, the prompt skips thinking."""
+        request = request.with_system_prompt(self._formats.system_prompt)
         prompt_format = self._formats.for_chat()
         opens = not request.continues and request.add_generation_prompt is not False
         chat = Chat(

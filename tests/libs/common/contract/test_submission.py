@@ -24,7 +24,7 @@ PARAMS = st.fixed_dictionaries(
 NAMED = dict.fromkeys(("request_id", "model_name", "developer_uid"), WORDS)
 OPTIONAL = {
     **NAMED,
-    **dict.fromkeys(("revision", "hardware", "hf_token_secret"), WORDS),
+    **dict.fromkeys(("revision", "hardware", "hf_token_secret", "system_prompt"), WORDS),
     "profile": st.sampled_from([" Q4", "s0", "Auto "]),
     "suites": WORDS | st.lists(WORDS, max_size=2),
     "visibility": st.sampled_from([None, "", " Team", "private"]),
@@ -52,7 +52,32 @@ def normalised(kind, body):
 
 
 def test_the_properties_cover_every_field():
-    assert {"model_repo", *OPTIONAL} == set(Created.model_fields)
+    assert {"model_repo", "provider", "model", *OPTIONAL} == set(Created.model_fields)
+
+
+def test_a_hosted_model_has_a_provider_and_a_model_in_place_of_a_repo():
+    created = parse(Created, {"provider": " OpenAI", "model": "ft:gpt-4o/x ", "model_repo": "", "profile": "s0"})
+    accepted = created.accepted("a_v1", "uid", "cpu", 1)
+    assert (accepted.provider, accepted.model, accepted.model_repo) == ("openai", "ft:gpt-4o/x", "openai:ft:gpt-4o/x")
+    assert Submission.model_validate_json(accepted.model_dump_json()) == accepted
+
+
+@pytest.mark.parametrize(
+    ("body", "fault"),
+    [
+        ({}, "model_repo: required"),
+        ({"provider": "a"}, "model: required with provider"),
+        ({"model": "m"}, "model_repo: give this and no model, or else provider and model"),
+        ({"provider": "a", "model": "m", "model_repo": "a/b"}, "model_repo: should be left out"),
+        ({"provider": "https://a/v1", "model": "m"}, "provider: String should match"),
+        ({"provider": "a", "model": "m", "url": "https://a/v1"}, "url: unknown key"),
+        ({"provider": "a", "model": "m", "profile": "q4"}, "profile: does not apply to a hosted model"),
+        ({"provider": "a", "model": "m", "generation_params": {"best_of": 2}}, "generation_params.best_of: does not"),
+    ],
+)
+def test_a_submission_names_one_source_and_only_what_applies_to_it(body, fault):
+    with pytest.raises(InvalidInputError, match=f"^{fault}"):
+        parse(Created, body)
 
 
 @settings(max_examples=1000)
