@@ -80,14 +80,23 @@ def with_client(work: Callable[[Client], Awaitable[T]]) -> T:
     return asyncio.run(connected())
 
 
+def with_gateway(work: Callable[[HttpClient], Awaitable[T]]) -> T:
+    """Run `work` with a client of the gateway. A command that has a NATS URL uses the one that is announced there."""
+
+    async def directly(client: Client) -> T:
+        assert isinstance(client, HttpClient)
+        return await work(client)
+
+    async def as_announced(bus: Bus) -> T:
+        async with HttpClient.connect(*await find_gateway(bus, _settings())) as client:
+            return await work(client)
+
+    return with_client(directly) if gateway_url() else with_bus(as_announced)
+
+
 def call_gateway(method: str, path: str, body: dict[str, object] | None = None) -> object:
     """Call a route of the gateway that the client has no method for, and return its JSON."""
-
-    async def call(client: Client) -> object:
-        assert isinstance(client, HttpClient)
-        return await client.call(method, path, body)
-
-    return with_client(call)
+    return with_gateway(lambda client: client.call(method, path, body))
 
 
 def with_bus(work: Callable[[Bus], Awaitable[T]]) -> T:

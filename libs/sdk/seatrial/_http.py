@@ -47,8 +47,9 @@ _KINDS = dict(reversed(KINDS))
 
 
 class HttpClient(Client):
-    def __init__(self, url: str, session: aiohttp.ClientSession) -> None:
-        self._url = url.rstrip("/")
+    def __init__(self, url: str, key: str | None, session: aiohttp.ClientSession) -> None:
+        self.url = url.rstrip("/")
+        self.key = key
         self._session = session
         self._has_answered = False
 
@@ -57,7 +58,7 @@ class HttpClient(Client):
     async def connect(cls, url: str, key: str | None) -> AsyncIterator["HttpClient"]:
         headers = {"Content-Type": "application/json", **({"Authorization": f"Bearer {key}"} if key else {})}
         async with aiohttp.ClientSession(headers=headers, timeout=_TIMEOUT, read_bufsize=_MAX_LINE) as session:
-            yield cls(url, session)
+            yield cls(url, key, session)
 
     async def publish(self, body: Mapping[str, object]) -> Receipt:
         fields = {**body, "request_id": body.get("request_id") or uuid.uuid4().hex}  # So that a repeat is harmless.
@@ -236,7 +237,7 @@ class HttpClient(Client):
             try:
                 response = await self._session.request(
                     method,
-                    self._url + path,
+                    self.url + path,
                     data=data and BytesIO(data),
                     headers={**(headers or {}), **tracing.carrier()},
                 )
@@ -265,11 +266,11 @@ class HttpClient(Client):
         return kind(fault.code, fault.message, remedy or "")
 
     def _unreachable(self, cause: object) -> OutageError:
-        message = f"No gateway answers at {self._url} ({str(cause) or type(cause).__name__})."
+        message = f"No gateway answers at {self.url} ({str(cause) or type(cause).__name__})."
         return OutageError("gateway_unreachable", message, "Check the URL, and that the gateway runs.")
 
     def _not_a_gateway(self, status: int) -> FinalError:
-        message = f"What answers at {self._url} is no Seatrial gateway (HTTP {status})."
+        message = f"What answers at {self.url} is no Seatrial gateway (HTTP {status})."
         return FinalError("not_a_gateway", message, "Check the URL.")
 
 
