@@ -80,7 +80,14 @@ async def test_gates_refuse_a_run_which_keeps_its_failing_cases_and_two_runs_com
 
         verdicts = [(await client.compare("n18_v1", other)).differences[0].better for other in ("n16_v1", "n12_v1")]
         shown = (await cli("compare", "n18_v1", "n12_v1")).stdout
+        several = await cli("compare", "n18_v1", "n16_v1", "n12_v1", "--check")
+        checked = [["n18_v1", "n16_v1"], ["n12_v1", "n16_v1", "n18_v1"], ["n16_v1", "n18_v1"], ["n18_v1", "typo_v1"]]
+        statuses = [(await cli("compare", *ids, "--check")).returncode for ids in checked]
     assert verdicts == ["noise", "a"]
+    assert (several.returncode, several.stderr) == (1, "n12_v1 is worse than n18_v1 in: sums.\n")
+    assert "A is n18_v1, B is n16_v1, and C is n12_v1" in several.stdout
+    assert "Cases that only C fails" in several.stdout
+    assert statuses == [0, 0, 2, 2], "n18_v1 has not run the suite `extra`, which n16_v1 has"
     assert ("A is better" in shown, "case 13: it has no number" in shown, "\x00" in shown) == (True, True, False)
 
 

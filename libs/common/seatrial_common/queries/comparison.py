@@ -108,7 +108,7 @@ def _suite(name: str, a: SuiteResult | None, b: SuiteResult | None) -> Differenc
     note = "They ran different versions of it." if a and b else None
     if a and b and (pairing := a.paired_with(b)):
         better = "noise" if pairing.p_value > 0.05 else "a" if a.score > b.score else "b"
-        counts = f"{len(pairing.only_first)} cases pass only in A, and {len(pairing.only_second)} only in B"
+        counts = f"{len(pairing.only_first)} cases pass only in the first, and {len(pairing.only_second)} in the second"
         note = f"{counts} (p = {pairing.p_value:.2g})."
     return Difference(group="evaluation", name=name, a=ours, b=theirs, better=better, note=note)
 
