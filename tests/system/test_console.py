@@ -113,7 +113,7 @@ async def test_a_new_user_goes_from_the_form_to_the_leaderboard_on_a_real_stack(
 
         await tab.go("Submit")
         await tab.enter("Model", "not a repo")
-        await tab.shows("model_repo", "alert")
+        await tab.shows("Model should", "alert")
         await tab.enter("Model", str(models / "judge"))
         await tab.shows("Submit a text-generation model", "alert")
         await tab.look("failed")
@@ -287,7 +287,9 @@ async def test_a_canary_is_begun_watched_and_rolled_back_and_its_usage_is_saved(
     await tab.shows(f"It falls back to {NEW}, then previous.")
     await publish_health(bus, OLD, 1, Health.UNHEALTHY)
     await tab.shows(f"{OLD} is unhealthy. It falls back to {NEW}.")
-    await expect(page.locator(".facts .badge")).to_have_text(["Degraded"])
+    await expect(page.locator(".facts > div", has_text="Points to").locator(".badge")).to_have_text(
+        ["Unhealthy", "Degraded"]
+    )
     await tab.look("degraded")
 
     await tab.go("Usage")
@@ -305,7 +307,7 @@ async def test_a_blend_without_members_is_not_shown_as_well(tab, api, bus):
     for member in (OLD, NEW):
         await request(bus, "deactivate", member)
     await tab.shows("Unhealthy", "status")
-    await expect(tab.page.get_by_text("Out of service", exact=True)).to_have_count(2)
+    await expect(tab.page.locator("td model-health")).to_have_text(["Inactive"] * 2)
     await tab.look("blend")
 
 

@@ -26,6 +26,7 @@ from seatrial_gateway.api import (
     operations,
     policy,
     reports,
+    states,
     submissions,
     usage,
 )
@@ -36,7 +37,7 @@ from seatrial_gateway.translations.messages_reply import is_messages_path, messa
 
 log = structlog.get_logger()
 
-_API = (submissions, reports, events, inference, feedback, arena, aliases, keys, usage, operations, policy)
+_API = (submissions, reports, states, events, inference, feedback, arena, aliases, keys, usage, operations, policy)
 OPERATIONS = [each for module in _API for each in module.OPERATIONS]
 REQUESTS = Counter("seatrial_gateway_requests", "Requests to the gateway.", ["route", "status"])
 

@@ -5,14 +5,19 @@ export const key = {
   set: (value) => (value ? sessionStorage.setItem("key", value) : sessionStorage.removeItem("key")),
 };
 
-export async function request(path, {method, body, signal} = {}) {
-  const headers = key.get() ? {Authorization: `Bearer ${key.get()}`} : {};
+export const isAboutTheKey = (error) => ["no_key", "unknown_key", "expired_key"].includes(error.code);
+
+// When the gateway refuses the tab's key, the window gets the event `keyrefused`. `secret` tries another key.
+export async function request(path, {method, body, signal, secret = key.get()} = {}) {
+  const headers = secret ? {Authorization: `Bearer ${secret}`} : {};
   const answer = await fetch(path.replace(/^\//, ""), {method, headers, signal, body: JSON.stringify(body)}).catch(() => {
     throw Object.assign(new Error("The gateway does not answer."), {remedy: "Check that Seatrial is running."});
   });
   if (answer.ok) return answer;
   const said = await answer.json().catch(() => ({}));
-  throw Object.assign(new Error(`The gateway answered ${answer.status}.`), said.error, {status: answer.status});
+  const error = Object.assign(new Error(`The gateway answered ${answer.status}.`), said.error, {status: answer.status});
+  if (isAboutTheKey(error) && secret && secret === key.get()) dispatchEvent(new CustomEvent("keyrefused", {detail: error}));
+  throw error;
 }
 
 export const get = async (path, signal) => (await request(path, {signal})).json();

@@ -1,6 +1,8 @@
 // Forms and their controls.
-import {fill, h} from "./dom.js";
-import {problem} from "./widgets.js";
+import {isAboutTheKey} from "./api.js";
+import {h} from "./dom.js";
+import {place, validate} from "./faults.js";
+import {notify} from "./notices.js";
 
 export const input = (name, more) => h("input", {name, autocomplete: "off", spellcheck: "false", ...more});
 
@@ -21,19 +23,20 @@ export function field(label, control, hint) {
 
 export const section = (title, open, ...children) => h("details", {open}, h("summary", title), h("div.stack", children));
 
-// A form that is busy while its work runs, and shows what went wrong.
+// A form that is busy while its work runs. An error about a field goes beside it, and any other becomes a notice.
 export function form(selector, work, ...children) {
-  const outcome = h("div.outcome", {hidden: true});
-  const element = h(selector, children, outcome);
+  const element = h(selector, {novalidate: true}, children);
+  let notice;
   element.onsubmit = async (event) => {
     event.preventDefault();
-    if (element.ariaBusy === "true") return;
-    [element.ariaBusy, outcome.hidden] = ["true", true];
+    if (element.ariaBusy === "true" || !validate(element)) return;
+    element.ariaBusy = "true";
+    notice?.remove();
     try {
       await work(Object.fromEntries(new FormData(element)), event.submitter);
     } catch (error) {
-      fill(outcome, problem(error)).hidden = false;
-      outcome.scrollIntoView({block: "nearest"});
+      const unplaced = place(element, error);
+      if (unplaced && !isAboutTheKey(error)) notice = notify(unplaced);
     } finally {
       element.ariaBusy = "false";
     }

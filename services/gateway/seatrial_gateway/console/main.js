@@ -1,42 +1,47 @@
 // Chooses the page from the address, and asks for a key when the gateway wants one.
 import {alias} from "./alias.js";
 import {aliases} from "./aliases.js";
-import {get, key} from "./api.js";
+import {get, isAboutTheKey, key} from "./api.js";
 import {arena} from "./arena.js";
 import {compare} from "./compare.js";
 import {fill, h, live} from "./dom.js";
-import {field, form, input} from "./forms.js";
 import {keys} from "./keys.js";
 import {leaderboard} from "./leaderboard.js";
+import {notices} from "./notices.js";
 import {promote} from "./promote.js";
+import {signIn} from "./signin.js";
 import {submission} from "./submission.js";
 import {submissions} from "./submissions.js";
 import {submit} from "./submit.js";
 import {usage} from "./usage.js";
-import {card, empty, problem} from "./widgets.js";
+import {empty, problem} from "./widgets.js";
 
 const PAGES = {
   submissions, submit, promote, compare, leaderboard, arena, usage, keys,
   models: submission,
   aliases: (page) => (page.id ? alias : aliases)(page),
 };
+const KEY_CHECK_MILLISECONDS = 5000;
 const main = document.querySelector("main");
 const missing = () => [h("h1", "No such page"), empty("Nothing is here", "Check the address, or choose a page.")];
 let leaving = new AbortController();
 
-function signIn(error) {
-  function enter(typed) {
-    key.set(typed.key.trim());
-    return show();
-  }
-  const secret = input("key", {type: "password", required: true, pattern: "\\s*[!-~]+\\s*"});
-  const fields = [field("API key", secret, "It is kept until you close this tab. The link that seatrial up prints fills it in."), h("div", h("button.primary", "Sign in"))];
-  return [h("h1", "Sign in"), key.get() && problem(error), h("div.narrow", card(null, form("form.stack", enter, fields)))];
+function signOut() {
+  sessionStorage.clear();
+  show();
 }
 
-function signOut() {
+function display(...content) {
+  fill(main, fill(notices), content);
+  document.title = `${main.querySelector("h1").textContent} · Seatrial`;
+}
+
+// The address stays, so the same page comes back afterwards. `refusal` says why the last key no longer works.
+function askForKey(refusal) {
+  leaving.abort();
   key.set(null);
-  show();
+  fill(document.querySelector("#who"));
+  display(signIn(refusal, show));
 }
 
 // What every page is given. `signal` aborts when it is left, and `trouble` shows an error above it, or none.
@@ -85,13 +90,12 @@ async function show(event) {
     fill(document.querySelector("#who"), [h("span", me.name ?? "Operator"), h("button", {onclick: signOut}, "Sign out")]);
     content = await (Object.hasOwn(PAGES, page.name) ? PAGES[page.name] : missing)({...page, me});
   } catch (error) {
-    if (error.status === 401) fill(document.querySelector("#who"));
+    if (isAboutTheKey(error) && !page.signal.aborted) return askForKey();
     const retry = h("div", h("button", {onclick: show}, "Try again"));
-    content = error.status === 401 ? signIn(error) : [h("h1", "This page cannot be shown"), problem(error), retry];
+    content = [h("h1", "This page cannot be shown"), problem(error), retry];
   }
   if (page.signal.aborted) return;
-  fill(main, banner, content);
-  document.title = `${main.querySelector("h1").textContent} · Seatrial`;
+  display(banner, content);
   if (event) {
     scrollTo(0, 0);
     main.focus({preventScroll: true});
@@ -100,4 +104,7 @@ async function show(event) {
 
 document.querySelector("#skip").onclick = () => main.focus();
 addEventListener("hashchange", show);
+addEventListener("keyrefused", ({detail}) => askForKey(detail));
+// A page that does not poll must also learn that its key has stopped working.
+setInterval(() => key.get() && !document.hidden && get("/me").catch(() => {}), KEY_CHECK_MILLISECONDS);
 show();

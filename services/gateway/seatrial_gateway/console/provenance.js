@@ -2,7 +2,7 @@
 import {h} from "./dom.js";
 import {asSubmitted} from "./submit.js";
 import {number, table, text} from "./tables.js";
-import {badge, card, facts, modelLink, modelName, note, stateBadge} from "./widgets.js";
+import {card, facts, modelLink, modelName, note} from "./widgets.js";
 import {PROFILES, SAMPLING, TEMPLATES, escaped, percent, significant, size, titleOf} from "./words.js";
 
 const MOST_NEIGHBOURS = 8;
@@ -65,7 +65,6 @@ export function members(blend, known, me) {
   const total = rows.reduce((sum, row) => sum + weightOf(row), 0);
   return card("Members", table("Members", [
     text("Model", (row) => modelName(row, me)),
-    text("State", (row) => (row.status ? stateBadge(row) : badge("plain", "Out of service"))),
     text("Overrides", (row) => lines(settings(row.generation_params)) || "–"),
     number("Share", (row) => weightOf(row) / (total || 1), percent),
   ], rows));

@@ -3,11 +3,12 @@ import {directory, get, keepFresh, listed, post, request} from "./api.js";
 import {h, live} from "./dom.js";
 import {evaluations} from "./evaluations.js";
 import {form} from "./forms.js";
+import {health} from "./health.js";
 import {members, server, submitted} from "./provenance.js";
 import {capacity, fidelity, latency, safety} from "./results.js";
 import {chat} from "./talk.js";
 import {timeline} from "./timeline.js";
-import {badge, card, note, problem, stateBadge} from "./widgets.js";
+import {badge, card, note, problem} from "./widgets.js";
 import {titleOf, when} from "./words.js";
 
 const ACTIONS = {
@@ -33,7 +34,7 @@ function summary(it, aliases, me, refresh) {
   const about = [it.developer_uid, it.run > 1 && `run ${it.run}`, `since ${when(it.time)}`].filter(Boolean);
   return [
     h("div",
-      h("div.row", h("h1", titleOf(it)), h("span", {role: "status"}, stateBadge(it)), it.pinned && badge("plain", "Pinned"),
+      h("div.row", h("h1", titleOf(it)), h("span", {role: "status"}, health(it)), it.pinned && badge("plain", "Pinned"),
         isPrivate && badge("plain", "Private"),
         aliases.map((name) => h("a.tag", {href: `#/aliases/${name}`}, `Serves ${name}`))),
       h("p.muted", h("span.id", id), about.map((each) => ` · ${each}`))),

@@ -2,8 +2,9 @@
 import {keepFresh, listed} from "./api.js";
 import {h, live} from "./dom.js";
 import {field, form, input, select} from "./forms.js";
+import {health} from "./health.js";
 import {matches, number, sortable, text} from "./tables.js";
-import {card, empty, figures, heading, modelName, stateBadge, submitLink} from "./widgets.js";
+import {card, empty, figures, heading, modelName, submitLink} from "./widgets.js";
 import {STATES, count, stateOf, titleOf, when} from "./words.js";
 
 const labelsOf = (row) => Object.entries(row.labels).map((pair) => pair.join("="));
@@ -13,8 +14,8 @@ export async function submissions(page) {
   const {query, remember, me, signal} = page;
   let [rows, pages] = [[], 1];
   const columns = [
-    text("Model", (row) => [modelName(row, me), labelsOf(row).map((label) => h("span.tag", label))], titleOf),
-    text("State", (row) => [stateBadge(row), latest(row) && h("small", latest(row))], (row) => STATES[stateOf(row)]),
+    text("Model", (row) => [modelName(row, me, {withHealth: false}), labelsOf(row).map((label) => h("span.tag", label))], titleOf),
+    text("State", (row) => [health(row), latest(row) && h("small", latest(row))], (row) => STATES[stateOf(row)]),
     text("Developer", (row) => row.developer_uid ?? "–", (row) => row.developer_uid),
     number("Since", (row) => Date.parse(row.time), when),
   ];

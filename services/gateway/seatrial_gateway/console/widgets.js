@@ -1,5 +1,7 @@
 // The pieces that pages are made of.
 import {h} from "./dom.js";
+import {health} from "./health.js";
+import {reworded} from "./rewording.js";
 import {STATES, stateOf, titleOf} from "./words.js";
 
 const given = (pairs) => Object.entries(pairs).filter(([, value]) => value != null && value !== false && value !== "");
@@ -11,8 +13,11 @@ export const heading = (title, words, ...actions) =>
 export const card = (title, ...children) => h("section.card.stack", title && h("h2", title), children);
 export const empty = (title, words, ...more) => h("div.card.stack.empty", h("h2", title), h("p.muted", words), more);
 export const note = (...words) => h("p.note", words);
-export const problem = (error) =>
-  h("div.error", {role: "alert"}, h("p", h("strong", error.message)), error.remedy ? h("p", error.remedy) : null);
+
+export function problem({message, remedy}) {
+  const advice = reworded(remedy ?? "");
+  return h("div.error", {role: "alert"}, h("div", h("p", h("strong", reworded(message) || message)), advice ? h("p", advice) : null));
+}
 
 // Large numbers side by side, and plain facts one under another. Pairs without a value are left out.
 export const figures = (pairs) => definitions("dl.figures", pairs);
@@ -24,11 +29,12 @@ export const stateBadge = (row) => badge(stateOf(row), STATES[stateOf(row)]);
 export const submitLink = () => h("a.button.primary", {href: "#/submit"}, "Submit a model");
 export const modelLink = (id, words = id) => h("a", {href: `#/models/${id}`}, words);
 
-// Its title over its id. Only its developer and the admins may open it.
-export function modelName(row, me) {
+// Its title and its live health, over its id. Only its developer and the admins may open it.
+// Leave the health out only where it has a column of its own.
+export function modelName(row, me, {withHealth = true} = {}) {
   const [id, title] = [row.submission_id, titleOf(row)];
   const mayOpen = me.admin || row.developer_uid === me.name;
-  return h("span.name", mayOpen ? modelLink(id, title) : title, title !== id && h("small.id", id));
+  return h("span.name", mayOpen ? modelLink(id, title) : title, withHealth && [" ", health(row)], title !== id && h("small.id", id));
 }
 
 // An interval and its estimate, on a scale from `low` to `high`. The figures always stand beside it.

@@ -19,6 +19,18 @@ export const TEMPLATES = {
   memory_template: "Persona", prompt_template: "Scenario", user_template: "A user's turn",
   bot_template: "The bot's turn", response_template: "Start of the reply",
 };
+// What the forms call the fields of the API.
+export const FIELDS = {
+  model_repo: "Model", model_name: "Name", developer_uid: "Owner", profile: "Quantization", base_repo: "Base model",
+  base_revision: "Base model's revision", reward_repo: "Reward model", reward_formatter: "Reward model's prompt",
+  hf_auth_token: "Hub token", hf_token_secret: "Stored Hub token", formatter: "Prompt", system_prompt: "System prompt",
+  chat_template_kwargs: "Template variables", generation_params: "Generation", stopping_words: "Stop at",
+  truncate_by_message: "Shorten by whole messages", truncation_step: "Messages dropped at a time", suites: "Evaluations",
+  merge_adapter: "Merge the adapter", dedicated: "Server of its own", max_cached_responses: "Spare replies kept",
+  fidelity: "Check fidelity", as_admin: "With an admin's rights", submission_id: "Model",
+  step_requests: "Requests a step", step_seconds: "Seconds a step",
+  ...SAMPLING, ...TEMPLATES,
+};
 
 const digitsOf = (digits) => ({minimumFractionDigits: digits, maximumFractionDigits: digits});
 

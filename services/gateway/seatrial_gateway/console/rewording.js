@@ -1,0 +1,26 @@
+// The services word their errors for the API and the command line. This says them in the console's words.
+import {FIELDS} from "./words.js";
+
+// Advice that the console can follow in its own way.
+const PHRASES = [
+  [/Move the alias on, or ask with force\./g, "Point the alias at another model first."],
+  [/an admin can add --force/g, "an admin can tick “Even if a suite shows it to be worse” on the form"],
+  [/\b(r)un `seatrial rerun (\S+) ([\w-]+)`/gi, "$1un the stage “$3” again on the page of $2"],
+  [/: seatrial rerun \S+ ([\w-]+)/g, ", run the stage “$1” again."],
+  [/See `seatrial compare (\S+) (\S+)`/g, "Look at $1 and $2 on the Compare page"],
+  [/ in `seatrial status \S+`/g, " under Evaluations"],
+  [/on what `seatrial policy show` prints/g, "after reloading the page"],
+  [/Store it with `seatrial secret set \S+`/g, "Ask an operator to store it"],
+  [/Run `seatrial doctor`, or see/g, "Ask an operator to check the cluster and"],
+  [/Ask an operator to see `seatrial [^`]+`/g, "Ask an operator to look into it"],
+  [/in hf_auth_token over HTTP or as a secret named in hf_token_secret/g, "under “Hub token”"],
+  [/(String )?should match pattern '.*?'(?=;|$)/g, "is not in a form that is allowed"],
+];
+const SENTENCE_WITH_A_COMMAND = /`seatrial |(^|\s)--[a-z]|\b(GET|POST|PUT) \/|\/openapi\.json/;
+const FIELD_NAME = /(?<![\w{/.-])`?([a-z]+(?:_[a-z]+)+)`?(?![\w}/-])/g;
+
+export function reworded(text) {
+  const rephrased = PHRASES.reduce((said, [phrase, words]) => said.replace(phrase, words), text);
+  const sentences = rephrased.split(/(?<=\.) (?=[A-Z`])/).filter((each) => !SENTENCE_WITH_A_COMMAND.test(each));
+  return sentences.join(" ").replace(FIELD_NAME, (found, name) => (FIELDS[name] ? `“${FIELDS[name]}”` : found));
+}
