@@ -10,7 +10,7 @@ from aiohttp import web
 from prometheus_client import CollectorRegistry
 
 from seatrial_common.contract.inbound import InvalidInputError
-from seatrial_common.contract.openai import ChatRequest, CompletionRequest, OpenAiRequest, model_card
+from seatrial_common.contract.openai import ChatRequest, CompletionRequest, OpenAiRequest, RewardRequest, model_card
 from seatrial_common.contract.predict import PredictorConfig, PredictRequest
 from seatrial_common.contract.request_limits import parse_request
 from seatrial_common.errors import OutageError, as_seatrial_error
@@ -24,10 +24,12 @@ if TYPE_CHECKING:
 
 log = structlog.get_logger()
 
-_GENERATING: dict[str, type[PredictRequest | OpenAiRequest]] = {
+_Body = PredictRequest | OpenAiRequest | RewardRequest
+_GENERATING: dict[str, type[_Body]] = {
     "/predict": PredictRequest,
     "/v1/completions": CompletionRequest,
     "/v1/chat/completions": ChatRequest,
+    "/rewards": RewardRequest,
 }
 _REQUEST_SECONDS = 0.0005
 _BYTE_SECONDS = 2e-9
@@ -100,10 +102,11 @@ class RunRoutes:
         finally:
             self._open -= 1
 
-    async def _answer(
-        self, path: str, request: web.Request, body: PredictRequest | OpenAiRequest
-    ) -> web.StreamResponse:
+    async def _answer(self, path: str, request: web.Request, body: _Body) -> web.StreamResponse:
         """Generate the reply. A client that leaves cancels this, and with it the engine's work."""
+        if isinstance(body, RewardRequest):
+            with self._health.in_use():
+                return web.json_response({"rewards": await self._predictor.score(body)})
         named = body.submission_id if isinstance(body, PredictRequest) else body.model
         if self._submission_id and named not in (None, self._submission_id):
             raise self._wrong_submission()

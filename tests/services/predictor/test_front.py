@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from tokenizers import processors
 
 from seatrial_common.contract.generation import GenerationParams
+from seatrial_common.contract.openai import RewardRequest
 from seatrial_common.contract.predict import PredictRequest
 from seatrial_models.classifier import Classifier
 from seatrial_predictor.engines.port import GenerationRequest
@@ -123,8 +124,11 @@ async def test_a_reward_model_ranks_in_one_batch_as_it_would_one_by_one(models, 
     async with opened(models / "tiny", reward_repo=str(models / "reward"), reward_formatter=formatter) as predictor:
         script(predictor, dict.fromkeys(replies, -1))
         response = await predictor.predict(HELLO)
+        scored = await predictor.score(RewardRequest(messages=[{"role": "user", "content": "Hello."}], replies=replies))
     rewards = [alone.rewards([read.format(reply)])[0] for reply in replies]
     assert alone.rewards([read.format(reply) for reply in replies]) == pytest.approx(rewards, abs=1e-4)
+    if formatter == "chat_template":  # The other two differ by route.
+        assert scored == pytest.approx(rewards, abs=1e-4)
     best = replies[rewards.index(max(rewards))]
     assert (response.predictions, response.reward_input) == ([best], read.format(best))
 

@@ -197,6 +197,13 @@ class ChatRequest(OpenAiRequest):
         return [] if self.tool_choice == "none" else self.tools
 
 
+class RewardRequest(Record):
+    """A request to a predictor's `/rewards`, which has its reward model score replies to one conversation."""
+
+    messages: list[Message] = Field(min_length=1, fail_fast=True)
+    replies: list[str] = Field(min_length=1, max_length=16)
+
+
 class Serving(Record):
     """What a predictor reports about its model under `/v1/models`."""
 

@@ -8,7 +8,8 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from seatrial_common.contract.generation import GenerationParams
-from seatrial_common.contract.openai import UNLIMITED, Serving
+from seatrial_common.contract.inbound import InvalidInputError
+from seatrial_common.contract.openai import UNLIMITED, ChatRequest, RewardRequest, Serving
 from seatrial_common.contract.predict import Controls, PredictorConfig, PredictRequest, PredictResponse, Usage
 from seatrial_common.telemetry import tracing
 from seatrial_common.telemetry.inference import note
@@ -190,6 +191,15 @@ class Predictor:
             ranking = sorted(range(len(nonempty)), key=lambda index: -scores[index])
         empty = [(candidate, None) for candidate in candidates if candidate not in nonempty]
         return [*((nonempty[index], texts[index] if texts else None) for index in ranking), *empty]
+
+    async def score(self, request: RewardRequest) -> list[float]:
+        """Return the reward of each reply, as if this model had written it."""
+        if self._reward is None:
+            raise InvalidInputError("the submission has no reward_repo")
+        chat = ChatRequest(messages=request.messages)
+        prompt = await self.in_thread(self.prompt_builder.for_chat, chat, self.formats.openai_params, False)
+        texts = await self.in_thread(self._reward.texts, prompt.conversation, prompt.text, request.replies)
+        return await self._rewards(self._reward, texts)
 
     async def _rewards(self, reward: "Reward", texts: list[str]) -> list[float]:
         """Score texts with the reward model. A run has one batch waiting at a time, so that runs alternate."""
