@@ -6,7 +6,7 @@ from itertools import count
 
 import structlog
 from nats.js import JetStreamContext
-from nats.js.api import StreamConfig
+from nats.js.api import DiscardPolicy, StreamConfig
 from nats.js.errors import APIError, NotFoundError
 
 from seatrial_common.contract.aliases import Alias
@@ -40,6 +40,7 @@ log = structlog.get_logger()
 DAY = 24 * 3600
 LEASE_BUCKET = "LEASES"
 LEASE_SECONDS = 10
+TRANSIT_STREAM = "TRANSIT"
 _NAME_IN_USE = 10058
 _NOT_CLUSTERED = 10074
 _TOO_FEW_PEERS = 10005
@@ -68,6 +69,13 @@ STREAMS = (
     StreamConfig(name=TokenSeed.STREAM, subjects=[TokenSeed.at()], max_msgs_per_subject=1),
     StreamConfig(name="ATTEMPTS", subjects=[namespaces.ATTEMPTS], max_age=30 * DAY, max_msgs_per_subject=1),
     StreamConfig(name="SAVED", subjects=[namespaces.SAVED], max_age=7 * DAY),
+    StreamConfig(
+        name=TRANSIT_STREAM,
+        description="Rows on their way to the request log. The recorder removes each one that it has written.",
+        subjects=[namespaces.TRANSIT],
+        max_bytes=2**30,
+        discard=DiscardPolicy.NEW,  # So the publisher learns that it is full, and no stored row is dropped unseen.
+    ),
     # A key-value bucket is a stream of this shape. Its age limit is what makes a lease expire.
     StreamConfig(
         name=f"KV_{LEASE_BUCKET}",

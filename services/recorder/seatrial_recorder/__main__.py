@@ -1,0 +1,3 @@
+from seatrial_recorder.app import main
+
+main()
