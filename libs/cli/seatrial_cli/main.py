@@ -29,6 +29,7 @@ from seatrial_cli.commands import (
     secret,
     standalone,
     submit,
+    tune,
     usage,
 )
 from seatrial_cli.commands.shared_options import Command, Key, Url, choose_platform, with_shared_options
@@ -61,6 +62,7 @@ _PANELS: dict[str, tuple[Command, ...]] = {
         lifecycle.unshare,
         leaderboard.leaderboard,
         compare.compare,
+        tune.tune,
     ),
     "Applications": (aliases.promote, aliases.rollback, aliases.aliases, usage.usage),
     "Operations": (

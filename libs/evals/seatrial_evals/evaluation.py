@@ -2,9 +2,9 @@
 
 import asyncio
 import unicodedata
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 from seatrial import FinalError
@@ -59,6 +59,8 @@ class Evaluation:
     tokenizer: str | None = None
     model_temperature: float | None = None
     """The submission's temperature, if it sets one."""
+    sampling: Mapping[str, float] = field(default_factory=dict)
+    """Other sampling settings to send with each request."""
 
     async def run(self) -> tuple[SuiteResult, list[CaseResult]]:
         """Return the suite's result, with all of its failures, and the result of every case."""
@@ -139,6 +141,7 @@ class Evaluation:
             max_tokens=case.max_tokens or suite.max_tokens,
             temperature=temperature,
             seed=number,
+            **self.sampling,
         )
         if exchange.status in (401, 403):
             raise FinalError("not_permitted", f"The server answers {exchange.detail[:8]}.", KEY_REMEDY)
