@@ -23,12 +23,14 @@ from seatrial_gateway.api import (
     feedback,
     inference,
     keys,
+    leaderboard,
     operations,
     policy,
     reports,
     states,
     submissions,
     usage,
+    voters,
 )
 from seatrial_gateway.openapi import document
 from seatrial_gateway.refusals import refusal_of
@@ -37,7 +39,22 @@ from seatrial_gateway.translations.messages_reply import is_messages_path, messa
 
 log = structlog.get_logger()
 
-_API = (submissions, reports, states, events, inference, feedback, arena, aliases, keys, usage, operations, policy)
+_API = (
+    submissions,
+    reports,
+    states,
+    events,
+    inference,
+    feedback,
+    leaderboard,
+    arena,
+    voters,
+    aliases,
+    keys,
+    usage,
+    operations,
+    policy,
+)
 OPERATIONS = [each for module in _API for each in module.OPERATIONS]
 REQUESTS = Counter("seatrial_gateway_requests", "Requests to the gateway.", ["route", "status"])
 

@@ -1,7 +1,12 @@
 import asyncio
+from datetime import timedelta
 from functools import partial
+from types import SimpleNamespace
+
+import pytest
 
 from seatrial_common.commands.submissions import request
+from seatrial_common.contract.base import now
 from seatrial_common.contract.events import Released, StatusChanged
 from seatrial_common.contract.feedback import Rating
 from seatrial_common.queries.live import LiveSubmissions
@@ -54,7 +59,7 @@ async def test_ratings_go_on_while_nats_refuses_the_snapshot(bus, manager, monke
 
 
 async def test_a_loser_leaves_unless_it_is_pinned_or_the_run_is_dry(bus, manager):
-    async with manager(retire_dry_run=True, import_pause=1):
+    async with manager(retire_dry_run=True, retire_after=0):
         a, b, c = [await deploy(bus, f"{name}/{name}") for name in "abc"]
         await request(bus, "pin", c)
         before = keeper.RETIRED.labels("rating_below_floor")._value.get()
@@ -64,7 +69,7 @@ async def test_a_loser_leaves_unless_it_is_pinned_or_the_run_is_dry(bus, manager
         await fight(bus, c, a, range(1280, 1360))
         await eventually(lambda: keeper.RETIRED.labels("rating_below_floor")._value.get() > before)
     assert (await bus.get(StatusChanged, submission_id=b)).status == "deployed"
-    async with manager(grace_period=0, import_pause=1):
+    async with manager(grace_period=0, retire_after=0):
         reason = (await status_is(bus, b, "inactive")).reason
         assert (reason.code, "after 680 battles" in reason.message) == ("rating_below_floor", True)
         await eventually(lambda: bus.get(Released, submission_id=b, run=1))
@@ -73,23 +78,96 @@ async def test_a_loser_leaves_unless_it_is_pinned_or_the_run_is_dry(bus, manager
         await status_is(bus, c, "inactive")
 
 
-async def test_half_of_an_import_retires_nobody(bus, manager):
-    async def look_twice():
-        """The second rating is published only after the first one's decisions."""
-        for _ in range(2):
-            before = (await bus.get(Rating, submission_id=b)).thumbs_up
-            await bus.send("submission.feedback", {"kind": "thumbs", "submission_id": b, "thumbs_up": True})
-            await eventually(partial(has_more_thumbs, before))
+async def look_twice(bus, given):
+    """The second rating is published only after the first one's decisions."""
 
     async def has_more_thumbs(before):
-        return (await bus.get(Rating, submission_id=b)).thumbs_up > before
+        return (await bus.get(Rating, submission_id=given)).thumbs_up > before
 
-    async with manager(import_pause=600):
+    for _ in range(2):
+        before = (await bus.get(Rating, submission_id=given)).thumbs_up
+        await bus.send("submission.feedback", {"kind": "thumbs", "submission_id": given, "thumbs_up": True})
+        await eventually(partial(has_more_thumbs, before))
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """Seconds by which the ratings' clock is ahead."""
+    ahead = SimpleNamespace(seconds=0)
+    monkeypatch.setattr(keeper, "now", lambda: now() + timedelta(seconds=ahead.seconds))
+    monkeypatch.setattr(keeper, "_MIN_INTERVAL_SECONDS", 0.02)
+    return ahead
+
+
+async def notice_of(bus, given):
+    return (await bus.get(Rating, submission_id=given)).notice
+
+
+async def test_a_notice_outlives_a_restart_ends_with_a_break_and_retires_when_it_has_run_out(bus, manager, clock):
+    async def is_lifted():
+        return await notice_of(bus, b) is None
+
+    async with manager():
         a, b = await deploy(bus, "a/a"), await deploy(bus, "b/b")
-        await fight(bus, a, b, range(300))
-        assert (await rated(bus, b, 300)).rating < 700
-        await look_twice()
-    assert (await bus.get(StatusChanged, submission_id=b)).status == "deployed"
+        await fight(bus, b, a, range(20))
+        await fight(bus, a, b, range(20, 170))
+        first = (await rated(bus, b, 170)).notice
+        assert (first.code, first.retires_at - first.since) == ("rating_below_floor", timedelta(minutes=10))
+        await fight(bus, b, a, range(170, 300))
+        await rated(bus, b, 300)
+        assert await is_lifted()
+        clock.seconds = 700
+        await fight(bus, a, b, range(300, 900))
+        second = (await rated(bus, b, 900)).notice
+        assert second.since > first.retires_at
+    async with manager():
+        await look_twice(bus, b)
+        assert await notice_of(bus, b) == second
+        assert (await bus.get(StatusChanged, submission_id=b)).status == "deployed"
+        clock.seconds += 600
+        assert (await status_is(bus, b, "inactive")).reason.code == "rating_below_floor"
+        await eventually(is_lifted)
+
+
+@pytest.mark.parametrize("ending", ["its sender", "an hour"])
+async def test_a_marked_import_holds_retirements_whatever_other_senders_do(bus, manager, clock, ending):
+    async def send(number, sender, more):
+        battle = {"battle_id": number, "winner": a, "loser": b, "imported_by": sender, "more": more}
+        await bus.send("submission.feedback", battle)
+
+    async with manager(retire_after=0):
+        a, b = await deploy(bus, "a/a"), await deploy(bus, "b/b")
+        await send("first", "export", True)
+        await fight(bus, b, a, range(20))
+        await fight(bus, a, b, range(20, 150))
+        await send("another's", "app", False)
+        assert (await rated(bus, b, 152)).notice
+        await look_twice(bus, b)
+        assert (await bus.get(StatusChanged, submission_id=b)).status == "deployed"
+        if ending == "an hour":
+            clock.seconds = 3600
+        else:
+            await send("last", "export", False)
+        await status_is(bus, b, "inactive")
+
+
+async def test_ratings_make_room_only_after_a_notice_and_a_pin_lifts_it(bus, manager, clock):
+    async def codes():
+        return [(notice := await notice_of(bus, each)) and notice.code for each in (a, b)]
+
+    async def are(*wanted):
+        return await codes() == list(wanted)
+
+    async with manager(max_deployed=2):
+        a, b = await deploy(bus, "a/a"), await deploy(bus, "b/b")
+        await fight(bus, a, b, range(3))
+        await rated(bus, b, 3)
+        await deploy(bus, "c/c")
+        await eventually(partial(are, None, "max_deployed"))
+        await request(bus, "pin", b)
+        await eventually(partial(are, "max_deployed", None))
+        clock.seconds = 600
+        assert (await status_is(bus, a, "inactive")).reason.code == "max_deployed"
 
 
 async def test_a_retired_model_that_is_redeployed_starts_afresh_and_stays_so_after_a_replay(bus, manager):
@@ -101,7 +179,7 @@ async def test_a_retired_model_that_is_redeployed_starts_afresh_and_stays_so_aft
     async def has_battles(count):
         return (await bus.get(Rating, submission_id=b)).battles == count
 
-    async with manager(import_pause=0):
+    async with manager(retire_after=0):
         a, b = await deploy(bus, "a/a"), await deploy(bus, "b/b")
         await fight(bus, a, b, range(10))
         await request(bus, "deactivate", b)
@@ -113,7 +191,7 @@ async def test_a_retired_model_that_is_redeployed_starts_afresh_and_stays_so_aft
         await eventually(lambda: has_battles(0))
     await fight(bus, a, b, range(300, 360))
     await fight(bus, b, a, range(360, 420))
-    async with manager(import_pause=0):
+    async with manager(retire_after=0):
         await eventually(lambda: has_battles(120))
         assert (await rated(bus, a, 420)).wins == 360
     assert (await bus.get(StatusChanged, submission_id=b)).status == "deployed"

@@ -10,7 +10,6 @@ from seatrial_common.contract.base import now
 from seatrial_common.contract.events import StatusChanged
 from seatrial_common.contract.feedback import Battle
 from seatrial_common.contract.policy import RetirementRules
-from seatrial_deployment_manager.ratings.imports import LONGEST_HOLD, ImportWatch
 from seatrial_deployment_manager.ratings.ledger import Ledger
 from seatrial_deployment_manager.ratings.retirement import retirements
 from seatrial_gateway.pairing import Entrant, eligible, pairing
@@ -23,7 +22,7 @@ UNDER_IT = {"m": 900, "a": 1050, "b": 1050}
 class World:
     def __init__(self, truth, seed):
         self.truth, self.chance, self.ids = truth, random.Random(seed), count()
-        self.ledger, self.watch, self.clock, self.ratings = Ledger(), ImportWatch(RULES.import_pause), 0, {}
+        self.ledger, self.ratings = Ledger(), {}
 
     def battle(self, first, second, ties=0.0):
         """A tie takes as much from either side, so the expected score stays what the ratings say."""
@@ -37,15 +36,12 @@ class World:
         """Twenty battles of each model."""
         return [self.battle(*self.chance.sample(["m", "a", "b"], 2), ties) for _ in range(30)]
 
-    def look(self, battles, seconds=1):
-        """Whether `m` goes, once those are stored."""
+    def look(self, battles):
+        """Whether a rule holds for `m`, once those are stored."""
         self.ledger.add([(0, each) for each in battles])
-        self.clock += seconds
-        self.ratings = {it.submission_id: it for it in self.ledger.ratings(self.truth, None, 1000)}
+        self.ratings, _ = self.ledger.rate(self.truth, None, 1000)
         facts = {"kind": "model", "run": 1, "time": now()}
         models = [StatusChanged.model_construct(submission_id=name, **facts) for name in "mab"]
-        if self.watch.is_importing(self.ledger.arrivals, self.clock):
-            return False
         return any(model.submission_id == "m" for model, _ in retirements(models, self.ratings, RULES, now()))
 
     def battles_until_retired(self, most, rounds=1, ties=0.0):
@@ -86,22 +82,6 @@ def test_the_bounds_hold(plot, ties):
     assert sorted(lasts(UNDER_IT, seed, 1000, 2) for seed in range(21))[10] <= 1000
 
 
-@pytest.mark.parametrize("key", [lambda it: it.winner, lambda it: it.loser != "m", lambda it: (it.loser, it.winner)])
-@pytest.mark.parametrize("batch", [70, 500])
-def test_a_sorted_export_gets_the_verdict_of_the_whole(key, batch):
-    for truth, goes in ((dict.fromkeys("mab", 1000), False), ({"m": 800, "a": 1100, "b": 1100}, True)):
-        world = World(truth, batch)
-        export = sorted((battle for _ in range(70) for battle in world.round()), key=key)
-        assert not any(world.look(export[start : start + batch], 20) for start in range(0, len(export), batch))
-        assert world.look([], RULES.import_pause) == goes
-
-
-def test_a_marked_import_holds_in_any_order_but_not_for_ever():
-    world = World({"m": 700, "a": 1150, "b": 1150}, 0)
-    half = [battle.model_copy(update={"more": True}) for _ in range(20) for battle in world.round()]
-    assert [world.look(half), world.look(world.round(), 600), world.look([], LONGEST_HOLD)] == [False, False, True]
-
-
 def test_a_model_with_one_battle_widens_no_other_interval():
     world = World(dict(AT_THE_FLOOR), 0)
     world.look([battle for _ in range(50) for battle in world.round()])
@@ -115,7 +95,7 @@ def test_ties_are_counted_and_survive_a_snapshot():
     (ledger := Ledger()).add(
         [(0, Battle(battle_id=it, winner="a", loser="b", outcome=it)) for it in ("win", "tie", "both_bad")]
     )
-    a, b = Ledger.parse(ledger.dump()).ratings([], None, 1000)
+    a, b = Ledger.parse(ledger.dump()).rate([], None, 1000)[0].values()
     assert [(it.battles, it.wins, it.ties, it.both_bad) for it in (a, b)] == [(3, 1, 2, 1), (3, 0, 2, 1)]
 
 

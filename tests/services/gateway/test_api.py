@@ -204,6 +204,8 @@ async def test_the_openapi_document_describes_what_the_server_does(api, model):
         "/models/submit_blend": {"submissions": [given, other]},
         "/feedback": {"battle_id": "1", "winner": given, "loser": other},
         "/arena/vote": {"battle_id": (await api("POST", "/arena", HELLO))["battle_id"], "winner": "a"},
+        "/voters/void": {"key": "(operator)", "user": "eve"},
+        "/voters/restore": {"key": "(operator)", "user": "eve"},
         "/stages/{name}/pause": {"why": "A test."},
         "/aliases/{name}": {"submission_id": other},
         "/aliases/{name}/rollback": {"why": "A test."},

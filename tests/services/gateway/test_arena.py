@@ -19,9 +19,11 @@ async def test_a_blind_vote_counts_once_on_any_replica(api, managed, model):
     side, other = "ab" if duel["a"] == "a/a" else "ba"
     await api("POST", "/arena/vote", {"battle_id": duel["battle_id"][::-1], "winner": side}, status=404)
     async with gateway() as replica:
-        for winner in (side, other):
-            revealed = await replica("POST", "/arena/vote", {"battle_id": duel["battle_id"], "winner": winner})
+        for client in (replica, api):
+            revealed = await client("POST", "/arena/vote", {"battle_id": duel["battle_id"], "winner": side})
             assert (revealed[side], revealed[other]) == (first, second)
+            refusal = await api("POST", "/arena/vote", {"battle_id": duel["battle_id"], "winner": other}, status=409)
+            assert (refusal["code"], f"`{side}`" in refusal["message"]) == ("already_voted", True)
 
     await api("POST", "/feedback", {"kind": "thumbs", "submission_id": first, "thumbs_up": True, "text": "<b>Good</b>"})
 

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, model_validator
 
-from seatrial_common.contract.base import Event, now
+from seatrial_common.contract.base import Event, Record, now
 from seatrial_common.contract.cloudevents import read_inbound
 from seatrial_common.contract.inbound import describe
 from seatrial_common.contract.names import SubmissionId
@@ -36,6 +36,22 @@ def _check_correction(correction: str | Message) -> str | Message:
     return correction
 
 
+UserDigest = Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")]
+
+
+class Voter(Record):
+    """Who cast a vote: a key, or one end user of an app's or an admin's key."""
+
+    key: ShortText
+    """The key's name."""
+    user_digest: UserDigest | None = None
+    """A keyed digest of the end user's name. The name itself is not stored."""
+
+    def covers(self, other: "Voter") -> bool:
+        """Return whether the other voter is this one, or one of this key's end users."""
+        return self.key == other.key and self.user_digest in (None, other.user_digest)
+
+
 class Battle(Event):
     """A user preferred one model's reply to another's. It counts once for each `battle_id`."""
 
@@ -51,6 +67,10 @@ class Battle(Event):
     more: bool | None = None
     """In an import, this is true on every battle but the last, where it is false. Until then no rating retires a model.
     """
+    imported_by: ShortText | None = None
+    """Whose import `more` speaks of. Only the same sender can end an import. The gateway fills it in."""
+    cast_by: Voter | None = None
+    """Who voted. One voter's weight is bounded, and a battle without one counts in full. The gateway fills it in."""
 
     @model_validator(mode="after")
     def _two_models(self) -> Self:
@@ -111,6 +131,17 @@ def parse_feedback(data: bytes) -> Battle | Thumbs:
         raise ValueError(describe(error)) from None
 
 
+class Notice(Record):
+    """A retirement rule holds for a model, which is retired if it goes on holding without a break."""
+
+    run: int
+    code: str
+    message: str
+    since: datetime
+    retires_at: datetime
+    """The earliest time of the retirement. An import that is under way delays it."""
+
+
 class Rating(Event):
     """A model's rating and its counts of feedback. Only the latest is kept."""
 
@@ -132,4 +163,6 @@ class Rating(Event):
     thumbs_down: int = 0
     recent_thumbs: list[int] = Field(default=[])
     """The sequences of the model's last 100 thumbs in the stream `FEEDBACK`."""
+    notice: Notice | None = None
+    """It is set while the model is on notice of retirement."""
     time: datetime = Field(default_factory=now)

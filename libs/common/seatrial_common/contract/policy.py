@@ -40,8 +40,8 @@ class RetirementRules(Record):
     """A model is retired when this many deployed ones are confidently better."""
     retire_min_battles: Annotated[int, Field(ge=0), NotBool] = 100
     """Battles before which no rating retires a model. Chaiverse waits for 5000."""
-    import_pause: Annotated[float, Field(ge=0), NotBool] = 30
-    """Battles that come sorted begin an import. No rating retires a model until battles have paused for this long."""
+    retire_after: Annotated[float, Field(ge=0, le=365 * 24 * 3600), NotBool] = 600
+    """Seconds for which a rule must hold without a break before a rating retires a model. It is on notice meanwhile."""
     max_deployed: Annotated[int, Field(gt=0), NotBool] | None = None
     """Past this many deployed models, the lowest rated is retired, and among equals the oldest."""
     max_age: Annotated[float, Field(gt=0), NotBool] | None = None

@@ -1,12 +1,12 @@
 """The leaderboard, as the gateway and the command line both show it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 
 from pydantic import Field
 
 from seatrial_common.contract.base import OffsetTime, Record
 from seatrial_common.contract.events import Outcome, StageName, StatusChanged
-from seatrial_common.contract.feedback import Rating
+from seatrial_common.contract.feedback import Notice, Rating
 from seatrial_common.contract.repos import is_on_the_hub
 from seatrial_common.contract.results import DeployResult, Latency, ProfileResult, ScoreResult
 from seatrial_common.contract.statistics import Z
@@ -33,12 +33,16 @@ class LeaderboardRow(Record):
     reward_repo: str | None = None
     is_custom_reward: bool = False
     model_num_parameters: int | None = None
+    rank: int | None = None
+    """Its place among the deployed, rated models of the main group that the caller is shown."""
+    notice: Notice | None = None
+    """It is set while a retirement rule holds for the model, and says when that will retire it."""
     num_battles: int = 0
     num_wins: int = 0
     num_ties: int = 0
     num_both_bad: int = 0
     win_ratio: float | None = None
-    """A tie is half a win."""
+    """The share of the points: a tie is half a win. `num_wins` has only the battles that it won outright."""
     celo_rating: float | None = None
     elo_rating: float | None = None
     """The same, by the name that Chaiverse's client reads."""
@@ -78,6 +82,8 @@ class LeaderboardRow(Record):
         if rating is None:
             return self
         figures: dict[str, object] = {"thumbs_up": rating.thumbs_up, "thumbs_down": rating.thumbs_down}
+        if self.status is Status.DEPLOYED:
+            figures["notice"] = rating.notice
         if rating.rating is not None:
             reach = Z * (rating.standard_error or 0)
             figures |= {
@@ -104,12 +110,21 @@ def ranked(deployed: Iterable[str], ratings: Mapping[str, Rating]) -> list[str]:
     return sorted({*deployed, *ratings}, key=place)
 
 
+def ranks(ranking: Iterable[str], deployed: Container[str], ratings: Mapping[str, Rating]) -> dict[str, int]:
+    """Number the ordered ids that have a rank: those that are deployed, and rated in the main group."""
+    rated = (name for name in ranking if (it := ratings.get(name)) and it.rating is not None and it.group == 0)
+    return {name: rank for rank, name in enumerate((name for name in rated if name in deployed), 1)}
+
+
 async def read_leaderboard(bus: Bus, limit: int) -> dict[str, LeaderboardRow]:
     """Return the best rows by id, in order."""
     await (live := LiveSubmissions(bus)).load()
     ratings = {rating.submission_id: rating for rating in await bus.latest(Rating)}
-    best = ranked((status.submission_id for status in live.deployed), ratings)[:limit]
-    return {name: row.rated(ratings.get(name)) for name in best if (row := await read_unrated_row(bus, name))}
+    deployed = {status.submission_id for status in live.deployed}
+    best = ranked(deployed, ratings)[:limit]
+    places = ranks(best, deployed, ratings)
+    rows = {name: row.rated(ratings.get(name)) for name in best if (row := await read_unrated_row(bus, name))}
+    return {name: row.model_copy(update={"rank": places.get(name)}) for name, row in rows.items()}
 
 
 async def read_unrated_row(bus: Bus, submission_id: str) -> LeaderboardRow | None:

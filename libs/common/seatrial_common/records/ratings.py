@@ -1,6 +1,12 @@
-"""What the deployment manager remembers of the models that it has retired."""
+"""What is remembered beside the ratings: the models that were retired, and the voters."""
 
-from seatrial_common.contract.base import Event
+from datetime import datetime
+
+from pydantic import Field
+
+from seatrial_common.contract.base import Event, Record
+from seatrial_common.contract.control import Pause
+from seatrial_common.contract.feedback import Voter
 
 
 class Retired(Event):
@@ -21,3 +27,44 @@ class FreshStart(Event):
     submission_id: str
     retired_run: int
     seq: int
+
+
+class Voiding(Voter):
+    """An admin's decision that none of a voter's votes count. Without a user, it covers all of the key's voters."""
+
+    time: datetime
+    by: str | None = None
+    """The name of the admin's key."""
+
+
+class Voidings(Event):
+    """The voidings that are in force."""
+
+    SUBJECT = "seatrial.index.voidings"
+
+    voided: list[Voiding] = Field(default=[])
+
+
+class VoterWeight(Voter):
+    """How often a voter has voted, and how much that counts."""
+
+    votes: int
+    weight: float
+    """The number of battles that the votes count as in the ratings."""
+    voided: bool = False
+
+
+class Turnout(Record):
+    """The voters with most votes, and the votes of each key."""
+
+    voters: list[VoterWeight] = Field(default=[])
+    """The 100 voters with most votes, most first."""
+    votes_by_key: dict[str, int] = Field(default={})
+    """The votes of all of each key's voters together."""
+
+
+class LatestTurnout(Turnout, Event):
+    """The turnout at the last fit of the ratings."""
+
+    SUBJECT = "seatrial.control.turnout"
+    STREAM = Pause.STREAM

@@ -82,11 +82,25 @@ def fit(
             shares = _mean_weights(information[exact] - _PRIOR_PRECISION, None if blends is None else blends[exact])
         else:
             shares = (exact == reference).astype(float)
-        shared = covariance @ shares
-        variances[exact] = covariance.diagonal() - 2 * shared + shared @ shares
         level = anchor[1] if anchor and reference is not None else MEAN_RATING
         ratings[members] = level + _ELO * (strengths[members] - strengths[exact] @ shares)
+        variances[exact] = _variances_from_mean(covariance, shares)
+        if reference is None and np.count_nonzero(shares) == 1:
+            # A model that has met only blends is the mean by itself. Its error is how little is known of it among them.
+            among_blends = _variances_from_mean(covariance, _mean_weights(information[exact] - _PRIOR_PRECISION, None))
+            variances[exact[shares > 0]] = among_blends[shares > 0]
     return Fit(ratings, _ELO * np.sqrt(variances.clip(0)), np.argsort(order)[labels])
+
+
+def strengths_of(winners: Ints, losers: Ints, wins: Floats, count: int) -> Floats:
+    """Return only the strengths of `count` models, as log-odds. That costs far less than `fit`."""
+    return _maximise(_Pairs(count, winners, losers), wins)[0]
+
+
+def _variances_from_mean(covariance: Floats, shares: Floats) -> Floats:
+    """Return the variance of each strength's difference from the mean in which the models have those shares."""
+    shared = covariance @ shares
+    return np.asarray(covariance.diagonal() - 2 * shared + shared @ shares, np.float64)
 
 
 def _mean_weights(information: Floats, blends: NDArray[np.bool_] | None) -> Floats:

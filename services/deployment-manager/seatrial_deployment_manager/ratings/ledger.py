@@ -1,28 +1,32 @@
 """The running totals of all feedback up to one sequence of the stream, from which ratings are computed.
 
-It takes 8 bytes for each battle, 16 for each thumb, and 16 for each pair of models that has met.
+It takes 8 bytes for each battle and 16 more if that names its voter, 16 for each thumb, and 16 for each pair of models
+that has met.
 """
 
 import hashlib
 import io
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
 from pydantic import TypeAdapter
 
-from seatrial_common.contract.feedback import Battle, Rating, Thumbs
+from seatrial_common.contract.feedback import Battle, Rating, Thumbs, Voter
 from seatrial_common.contract.names import is_blend
+from seatrial_common.records.ratings import Turnout
 from seatrial_deployment_manager.ratings.fit import Floats, Ints, fit
-from seatrial_deployment_manager.ratings.imports import Arrivals
+from seatrial_deployment_manager.ratings.imports import Imports
+from seatrial_deployment_manager.ratings.votes import Votes
+from seatrial_deployment_manager.ratings.weights import Wins, weigh
 
 _RECENT_THUMBS = 100
 
 
 @dataclass
 class _Counts:
-    """One model's thumbs and ties."""
+    """One model's thumbs, and its ties that name no voter."""
 
     up: int = 0
     down: int = 0
@@ -32,7 +36,7 @@ class _Counts:
     both_bad: int = 0
 
 
-_RECORDS = TypeAdapter(tuple[int, list[str], dict[str, _Counts], Arrivals, set[str]])
+_RECORDS = TypeAdapter(tuple[int, list[str], dict[str, _Counts], Imports, set[str]])
 
 
 class Ledger:
@@ -40,7 +44,7 @@ class Ledger:
         self.seq = 0
         self.models: dict[str, int] = {}
         """Maps each submission to the index under which its battles are now counted."""
-        self.arrivals = Arrivals()
+        self.imports = Imports()
         self.fresh_starts: set[str] = set()
         """The subjects of the `FreshStart` records that have been applied."""
         self._names: list[str] = []
@@ -55,11 +59,14 @@ class Ledger:
         self._pairs: Ints = np.empty(0, np.int64)
         """The pairs that have met, sorted. The winner's index is in the high 32 bits, and the loser's in the low."""
         self._wins: Floats = np.empty(0)
-        """The wins of each pair. A tie is half a win for each side."""
+        """The wins of each pair in the battles that name no voter. A tie is half a win for each side."""
+        self._votes = Votes()
 
     def add(self, feedback: Sequence[tuple[int, Battle | Thumbs]]) -> None:
         """Count a batch of feedback, each message with its sequence in the stream."""
-        self._add_battles([each for _, each in feedback if isinstance(each, Battle)])
+        battles = [(seq, each) for seq, each in feedback if isinstance(each, Battle)]
+        self.imports.add(battles)
+        self._add_battles([each for _, each in battles])
         self._add_thumbs([(seq, each) for seq, each in feedback if isinstance(each, Thumbs)])
 
     def start_afresh(self, submission_id: str, name: str) -> None:
@@ -70,36 +77,44 @@ class Ledger:
             counts.ties = counts.both_bad = 0
         self.fresh_starts.add(name)
 
-    def ratings(self, serving: Collection[str], anchor: str | None, anchor_rating: float) -> Iterator[Rating]:
-        """Fit and yield the rating of every model that has had feedback. `serving` names the deployed ones."""
+    def rate(
+        self, serving: Collection[str], anchor: str | None, anchor_rating: float, voided: Collection[Voter] = ()
+    ) -> tuple[dict[str, Rating], Turnout]:
+        """Fit the rating of every model that has had feedback, and sum up who voted. `serving` names the deployed."""
         if not (count := len(self._names)):
-            return
-        winners = self._pairs >> 32
-        losers = self._pairs & (2**32 - 1)
-        wins = np.bincount(winners, self._wins, count)
-        battles = wins + np.bincount(losers, self._wins, count)
+            return {}, Turnout()
+        unnamed = Wins(self._pairs >> 32, self._pairs & (2**32 - 1), self._wins)
+        votes = self._votes.counted(voided, count)
+        wins = np.sum([np.bincount(each.winners, each.counts, count) for each in (unnamed, votes.wins)], axis=0)
+        battles = np.sum([each.by_model(each.counts, count) for each in (unnamed, votes.wins)], axis=0)
         fixed = (self.models[anchor], anchor_rating) if anchor in self.models and battles[self.models[anchor]] else None
         in_service = np.array([name in serving and self.models[name] == at for at, name in enumerate(self._names)])
-        found = fit(winners, losers, self._wins, in_service, fixed, np.array(list(map(is_blend, self._names))))
+        blends = np.array(list(map(is_blend, self._names)))
+        weighted, weights = weigh(unnamed, votes.wins, votes.voters, count)
+        found = fit(weighted.winners, weighted.losers, weighted.counts, in_service, fixed, blends)
+        ratings = {}
         for submission_id, index in self.models.items():
             counts = self._counts.get(submission_id) or _Counts()
             fought = bool(battles[index])
-            yield Rating(
+            ties = counts.ties + int(votes.ties[index])
+            ratings[submission_id] = Rating(
                 submission_id=submission_id,
                 rating=round(float(found.ratings[index]), 1) if fought else None,
                 standard_error=round(float(found.errors[index]), 2) if fought else None,
                 group=int(found.groups[index]) if fought else 0,
                 battles=int(battles[index]),
-                wins=int(wins[index] - counts.ties / 2),
-                ties=counts.ties,
-                both_bad=counts.both_bad,
+                wins=int(wins[index] - ties / 2),
+                ties=ties,
+                both_bad=counts.both_bad + int(votes.both_bad[index]),
                 thumbs_up=counts.up,
                 thumbs_down=counts.down,
                 recent_thumbs=counts.recent,
             )
+        return ratings, self._votes.turnout(votes, weights)
 
     def dump(self) -> bytes:
-        records = _RECORDS.dump_json((self.seq, self._names, self._counts, self.arrivals, self.fresh_starts))
+        records = _RECORDS.dump_json((self.seq, self._names, self._counts, self.imports, self.fresh_starts))
+        voters, votes = self._votes.dump()
         file = io.BytesIO()
         np.savez(
             file,
@@ -109,6 +124,8 @@ class Ledger:
             wins=self._wins,
             thumb_ids=self._thumb_ids,
             thumb_seqs=self._thumb_seqs,
+            voters=voters,
+            votes=votes,
         )
         return file.getvalue()
 
@@ -117,23 +134,26 @@ class Ledger:
         ledger = cls()
         arrays = np.load(io.BytesIO(data))
         records = _RECORDS.validate_json(arrays["models"].tobytes())
-        ledger.seq, ledger._names, ledger._counts, ledger.arrivals, ledger.fresh_starts = records
+        ledger.seq, ledger._names, ledger._counts, ledger.imports, ledger.fresh_starts = records
         ledger.models = {submission_id: index for index, submission_id in enumerate(ledger._names)}
         ledger._seen = arrays["seen"]
         ledger._thumb_ids = arrays["thumb_ids"]
         ledger._thumb_seqs = arrays["thumb_seqs"]
         ledger._pairs = arrays["pairs"]
         ledger._wins = arrays["wins"]
+        if "votes" in arrays:
+            ledger._votes = Votes.parse(arrays["voters"], arrays["votes"])
         return ledger
 
     def _add_battles(self, battles: Sequence[Battle]) -> None:
         """Count each battle whose id has not been seen before."""
-        self.arrivals.add(battles)
         digests = np.array([_digest(f"b{each.battle_id}") for each in battles], np.int64)
         digests, firsts = np.unique(digests, return_index=True)
         places, known = _find(self._seen, digests)
         self._seen = np.insert(self._seen, places[~known], digests[~known])
-        halves = [half for index in sorted(firsts[~known].tolist()) for half in self._half_wins(battles[index])]
+        new = [battles[index] for index in sorted(firsts[~known].tolist())]
+        halves = [half for each in new if not each.cast_by for half in self._half_wins(each)]
+        self._votes.add([(it.cast_by, self._index(it.winner), self._index(it.loser), it) for it in new if it.cast_by])
         pairs, counts = np.unique(np.array(halves, np.int64), return_counts=True)
         places, known = _find(self._pairs, pairs)
         self._wins[places[known]] += counts[known] / 2

@@ -49,10 +49,9 @@ def retirements(
     remaining = []
     for model in sorted((each for each in models if each.submission_id not in pinned), key=rank):
         rating = rated.get(model.submission_id)
-        reason = None
-        if rating and rating.battles >= rules.retire_min_battles:
+        reason = _too_old(model, rules, now)
+        if reason is None and rating and rating.battles >= rules.retire_min_battles:
             reason = _rated_too_low(rating, rated.values(), rules)
-        reason = reason or _too_old(model, rules, now)
         if reason and count > 1:
             count -= 1
             yield model, reason
@@ -65,6 +64,12 @@ def retirements(
             f"{count} models are deployed, the limit is {rules.max_deployed}, and this one stands lowest. {summary}"
         )
         yield model, Reason(code="max_deployed", message=message, remedy=_REMEDY)
+
+
+def rests_on_ratings(reason: Reason, deployed: Sequence[StatusChanged], ratings: Mapping[str, Rating]) -> bool:
+    """Return whether ratings had a part in a retirement. Age has none, nor has making room while nothing is rated."""
+    known = (ratings.get(each.submission_id) for each in deployed)
+    return reason.code != "max_age" and any(each and each.rating is not None for each in known)
 
 
 def _rated_too_low(own: Rating, everyone: Collection[Rating], rules: RetirementRules) -> Reason | None:

@@ -18,11 +18,13 @@ from seatrial_common.contract.inbound import parse
 from seatrial_common.contract.predict import PredictRequest
 from seatrial_common.messaging.saved_work import SavedWork
 from seatrial_common.process.http import HttpError
+from seatrial_gateway.api.voters import voter_of
 from seatrial_gateway.mesh.calls import PredictCall
 from seatrial_gateway.pairing import Entrant, eligible, pairing
 from seatrial_gateway.routing import Call, Operation
 
 _BALLOTS = "ballot"
+_VOTES = "vote"
 _BENCH_SECONDS = 60
 """For this long, a model that kept a voter waiting is drawn last."""
 
@@ -57,6 +59,7 @@ class _Ballot(Record):
 async def duel(call: Call) -> Duel:
     """Get two unnamed models' replies to a conversation."""
     gateway = call.gateway
+    _require_rivals(call)
     request = await call.inference_body(lambda body: parse(PredictRequest, body))
     # Each answers as it would anyone: a parameter of the voter's could favour one.
     body = request.model_dump(include={"memory", "prompt", "chat_history", "bot_name", "user_name"})
@@ -80,17 +83,23 @@ async def duel(call: Call) -> Duel:
 
 
 async def vote(call: Call) -> Revealed:
-    """Say which reply was better, if either, and learn whose they were. Only a battle's first vote counts."""
+    """Say which reply was better, if either, and learn whose they were. A vote can be repeated, but not changed."""
+    _require_rivals(call)
     choice = parse(Vote, await call.json())
     ballot = await SavedWork(call.gateway.bus, _BALLOTS).get(choice.battle_id, _Ballot)
     if ballot is None or ballot.voter != _voter(call):
         raise HttpError(404, "unknown_battle", "The arena gave this voter no such battle in the last week.")
     sides = ballot.revealed
-    winner, loser = (sides.b, sides.a) if choice.winner == "b" else (sides.a, sides.b)
-    outcome = choice.winner if choice.winner in ("tie", "both_bad") else "win"
-    battle = Battle(battle_id=f"arena-{choice.battle_id}", winner=winner, loser=loser, outcome=outcome)
-    if sides.counted:
+    first = await SavedWork(call.gateway.bus, _VOTES).once(choice.battle_id, Vote, lambda: asyncio.sleep(0, choice))
+    winner, loser = (sides.b, sides.a) if first.winner == "b" else (sides.a, sides.b)
+    outcome = first.winner if first.winner in ("tie", "both_bad") else "win"
+    voter = voter_of(call, call.user)
+    battle = Battle(battle_id=f"arena-{choice.battle_id}", winner=winner, loser=loser, outcome=outcome, cast_by=voter)
+    if sides.counted:  # A repeat sends it too, because the first request may have ended before it did.
         await call.gateway.bus.send(battle.subject, battle.model_dump(exclude_none=True))
+    if choice != first:
+        message = f"This battle already has the vote `{first.winner}`, which stands."
+        raise HttpError(409, "already_voted", message, "Send that vote again to learn whose the replies were.")
     return sides
 
 
@@ -109,7 +118,9 @@ async def _first_two(call: Call, waiting: list[Entrant], body: dict[str, Any]) -
         try:
             _, response = await gateway.router.serve(entrant.name, inference, call.caller.key)
             return response.predictions[0]
-        except HttpError:
+        except HttpError as error:
+            if error.code in ("rate_limited", "budget_spent"):  # The key's own limits hold for every other model too.
+                raise
             return None
 
     try:
@@ -156,6 +167,13 @@ def _available_entrants(call: Call) -> list[Entrant]:
     return entrants
 
 
+def _require_rivals(call: Call) -> None:
+    """Refuse an app key that could never be given a battle."""
+    if call.caller.is_app and len(set(call.caller.key.models) - call.gateway.view.aliases.keys()) < 2:
+        message = "An app key may use the arena only if it lists at least two models by their ids."
+        raise HttpError(403, "app_key", message, "An admin can make a key that lists them.")
+
+
 def _voter(call: Call) -> str:
     return hashlib.sha256(to_json([call.caller.name, ascii(call.user)])).hexdigest()
 
@@ -167,6 +185,6 @@ def _too_few() -> HttpError:
 
 
 OPERATIONS = [
-    Operation("POST", "/arena", duel, Duel, PredictRequest),
-    Operation("POST", "/arena/vote", vote, Revealed, Vote),
+    Operation("POST", "/arena", duel, Duel, PredictRequest, for_apps=True),
+    Operation("POST", "/arena/vote", vote, Revealed, Vote, for_apps=True),
 ]

@@ -1,32 +1,20 @@
-"""Feedback, and the leaderboard that comes of it."""
+"""The routes that take feedback and show it."""
 
 import asyncio
-from datetime import datetime
 
-from pydantic import AwareDatetime, Field, JsonValue, NonNegativeInt
+from pydantic import JsonValue
 
 from seatrial_common.contract.base import Record
 from seatrial_common.contract.feedback import Battle, Thumbs, parse_feedback
 from seatrial_common.contract.inbound import InvalidInputError, parse
 from seatrial_common.process.http import HttpError
 from seatrial_common.queries.feedback import feedback_at, read_rating
-from seatrial_common.queries.leaderboard import LeaderboardRow, ranked
+from seatrial_gateway.api.battles import Battles, ReportedBattle, reported_battles
 from seatrial_gateway.api.chaiverse import Opinion
 from seatrial_gateway.mesh.targets import answering_for
 from seatrial_gateway.routing import Call, Operation
 
 _PUBLISH_CONCURRENCY = 250
-
-
-class Battles(Record):
-    battles: list[Battle] = Field(min_length=1, max_length=5000)
-    more: bool = False
-    """More batches of the same import follow."""
-
-    def marked(self) -> list[Battle]:
-        """Return the battles with `more` set on all but an import's last, so that no rule acts on half an import."""
-        last = len(self.battles) - 1
-        return [each.model_copy(update={"more": self.more or at < last}) for at, each in enumerate(self.battles)]
 
 
 class Stored(Record):
@@ -38,17 +26,6 @@ class Opinions(Record):
     thumbs_down: int
     feedback: dict[str, Opinion]
     """The last 100, each under its `conversation_id`."""
-
-
-class Window(Record):
-    limit: int = Field(default=200, ge=1, le=1000)
-    offset: NonNegativeInt = 0
-    start_date: AwareDatetime | None = None
-    """Leaves out the page's rows that were submitted before it."""
-    end_date: AwareDatetime | None = None
-
-    def covers(self, time: datetime | None) -> bool:
-        return time is None or (self.start_date or time) <= time <= (self.end_date or time)
 
 
 async def give(call: Call) -> Stored:
@@ -63,8 +40,7 @@ async def give(call: Call) -> Stored:
         thumbs = parse(Thumbs, body | ({"submission_id": origin} if origin else {}))
         feedback.append(_resolve_alias(call, thumbs))
     else:
-        call.caller.require_admin("report battles; others vote in the arena")
-        feedback += parse(Battles, body).marked() if "battles" in body else [parse(Battle, body)]
+        feedback += reported_battles(call, body)
     for name in {
         it
         for each in feedback
@@ -112,24 +88,7 @@ async def opinions(call: Call) -> Opinions:
     return Opinions(thumbs_up=rating.thumbs_up, thumbs_down=rating.thumbs_down, feedback=recent)
 
 
-async def leaderboard(call: Call) -> dict[str, LeaderboardRow]:
-    """List whatever is deployed or rated by id, best first. Of others' models, only those that the caller may call."""
-    view = call.gateway.view
-    window = call.query(Window)
-    ranking = ranked(view.routes, view.ratings)
-    end = window.offset + window.limit
-    if not call.caller.admin:
-        ranking = [name for name in ranking if call.may_call(name) or await view.developer_of(name) == call.caller.name]
-    rows = {name: row for name in ranking[window.offset : end] if (row := await view.leaderboard_row(name))}
-    if not call.caller.admin:
-        rows = {name: it if it.developer_uid == call.caller.name else it.for_others() for name, it in rows.items()}
-    if end < len(ranking):
-        call.link_next_page(offset=end)
-    return {name: row for name, row in rows.items() if window.covers(row.timestamp)}
-
-
 OPERATIONS = [
-    Operation("POST", "/feedback", give, Stored, Battle | Battles | Thumbs, for_apps=True),
+    Operation("POST", "/feedback", give, Stored, ReportedBattle | Battles | Thumbs, for_apps=True),
     Operation("GET", "/feedback/{id}", opinions, Opinions),
-    Operation("GET", "/leaderboard", leaderboard, dict[str, LeaderboardRow], query=Window),
 ]
