@@ -120,7 +120,7 @@ async def test_a_token_stays_off_the_stream_and_is_deleted_after_use(api, manage
 
 async def test_a_name_in_chinese_counts_by_its_bytes_and_a_refusal_leaves_no_token(api, home):
     async def post(characters):
-        body = {"model_repo": "a/b", "hf_auth_token": TOKEN, "formatter": {"bot_template": "名" * characters}}
+        body = {"model_repo": "a/b", "hf_auth_token": TOKEN, "formatter": {"memory_template": "名" * characters}}
         data = json.dumps(body, ensure_ascii=False, separators=(",", ":")).encode()
         async with api.session.post(f"{api.url}/models/submit", data=data) as answer:
             return answer.status, len(data) <= 2**16

@@ -27,6 +27,7 @@ from seatrial_common.contract.predict import SpareReplies
 from seatrial_common.contract.profiles import Profile, ProfileOrAuto
 from seatrial_common.contract.repos import split_repo, subfolder_in, tidy_subfolder
 from seatrial_common.contract.suites import MAX_SUITES, SuiteName
+from seatrial_common.contract.template_checks import check_templates
 from seatrial_common.contract.visibility import Visibility
 
 
@@ -190,6 +191,11 @@ class Created(_Fields):
         if isinstance(text, str) and text.strip() and (split_repo(text)[1] not in (None, "main") or subfolder_in(text)):
             raise ValueError("should name a repo, with no revision or subfolder")
         return text
+
+    @field_validator("formatter", "reward_formatter")
+    @classmethod
+    def _templates_are_filled_in(cls, formatter: AnyFormatter | None) -> AnyFormatter | None:
+        return check_templates(formatter)
 
     @field_validator("subfolder")
     @classmethod
