@@ -111,9 +111,9 @@ class Call:
             raise HttpError(403, "not_yours", f"{status.submission_id} is another developer's.")
         return status
 
-    async def json_for_caller(self, value: object) -> bytes:
-        """Serialize a value as JSON, without the names of submissions that the caller may not see."""
-        return await conceal_others(self.gateway.bus, self.caller, to_json(value))
+    async def json_for_caller(self, value: object, about: StatusChanged) -> bytes:
+        """Serialize what is known about a submission, without the names of others that the caller may not see."""
+        return await conceal_others(self.gateway.bus, self.caller, about, to_json(value))
 
     async def alias(self, name: str) -> Alias | None:
         """Return the alias of that name, even if another replica made it only a moment ago."""

@@ -5,6 +5,9 @@ import json
 import pytest
 
 from seatrial_common.commands.submissions import request, submit
+from seatrial_common.contract.events import Health, Reason
+from seatrial_common.queries.health import publish_health
+from seatrial_common.records.servers import ServerChoice
 from seatrial_gateway.server import OPERATIONS
 from tests.support.gateway import ANN, BO, HELLO, KEYS, ROOT, deploy, gateway
 from tests.support.services import end_stage
@@ -93,3 +96,40 @@ async def test_an_endpoint_does_not_name_a_hidden_run_that_started_its_server(ke
     endpoint = "http://{}.ml.svc.cluster.local/runs/a-b-v1"
     await deploy(managed, "a/b", endpoint.format(host), developer_uid="bo")
     assert (await keyed("GET", "/models/a-b_v1", None, BO))["endpoint"] == endpoint.format(shown)
+
+
+@pytest.mark.parametrize("server", ["a-secret-v1", "a-secret-v1-r2", "a-secr-bcdefghi"])
+@pytest.mark.parametrize("has_choice", [False, True])
+async def test_an_older_server_does_not_name_the_hidden_run_that_started_it(keyed, managed, server, has_choice):
+    await submit(managed, {"model_repo": "a/secret", "developer_uid": "ann"})
+    await submit(managed, {"model_repo": "a/b", "developer_uid": "bo", "labels": {"server": "mine-v1"}})
+    if has_choice:
+        await managed.put(ServerChoice(submission_id="a-b_v1", run=1, server="a-secret-v1"))
+    deployed = {"name": "a-b-v1", "endpoint": "http://127.0.0.1:1", "server": server}
+    await end_stage(managed, "a-b_v1", "deploy", result=deployed | {"replicas_url": f"http://{server}-replicas.ml.svc"})
+    reason = Reason(code="planted", message=f"The pod {server}-predictor-7 stopped.")
+    await publish_health(managed, "a-b_v1", 1, Health.UNHEALTHY, reason)
+    await end_stage(managed, "a-b_v1", "stress-check")
+    await status_is(managed, "a-b_v1", "deployed")
+
+    shown, listed = [await keyed("GET", path, None, BO) for path in ("/models/a-b_v1", "/models/")]
+    assert shown["stages"]["deploy"]["result"]["server"] == "shared"
+    assert listed["a-b_v1"]["health_reason"]["message"] == "The pod shared-predictor-7 stopped."
+    assert shown["labels"] == {"server": "mine-v1"}
+    assert "a-secr" not in str([shown, listed])
+    async with keyed.session.get(f"{keyed.url}/models/a-b_v1/events", headers=BO) as answer:
+        assert b"a-secr" not in await answer.content.readuntil(b"shared-replicas")
+    assert (await keyed("GET", "/models/a-b_v1", None, ROOT))["stages"]["deploy"]["result"]["server"] == server
+
+
+async def test_states_are_given_only_for_what_the_caller_may_know_of(keyed, managed):
+    for name in ("shared", "private", "served"):
+        await deploy(managed, f"a/{name}", public=name == "shared", developer_uid="ann")
+    await keyed("PUT", "/aliases/prod", {"submission_id": "a-served_v1"}, ROOT)
+    await publish_health(managed, "a-served_v1", 1, Health.UNHEALTHY)
+    path = "/states?id=a-shared_v1&id=a-private_v1&id=a-served_v1&id=a-absent_v1"
+    assert await keyed("GET", path, None, BO) == {
+        "a-shared_v1": {"status": "deployed", "health": None},
+        "a-served_v1": {"status": "deployed", "health": "unhealthy"},
+    }
+    assert set(await keyed("GET", path, None, ANN)) == {"a-shared_v1", "a-private_v1", "a-served_v1"}

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from aiohttp import web
 
+from seatrial_common.contract.events import StatusChanged
 from seatrial_common.errors import OutageError
 from seatrial_common.process.http import HttpError
 from seatrial_common.queries.timeline import Timeline
@@ -18,11 +19,11 @@ _MAX_STREAMS = 50
 async def events(call: Call) -> web.StreamResponse:
     """Stream its `status`, `health`, `stage`, `progress` and `log` events, from the first or from `Last-Event-ID`."""
     gateway = call.gateway
-    submission_id = (await call.own_submission()).submission_id
+    status = await call.own_submission()
     name = call.caller.name
     if gateway.open_event_streams[name] >= _MAX_STREAMS:
         raise HttpError(429, "too_many_streams", f"A caller may have {_MAX_STREAMS} streams open.", retry_after=5)
-    timeline = Timeline(gateway.bus, submission_id, call.request.headers.get("Last-Event-ID", ""))
+    timeline = Timeline(gateway.bus, status.submission_id, call.request.headers.get("Last-Event-ID", ""))
     response = web.StreamResponse(headers={"Content-Type": "text/event-stream", "X-Accel-Buffering": "no"})
     gateway.open_event_streams[name] += 1
     try:
@@ -31,7 +32,8 @@ async def events(call: Call) -> web.StreamResponse:
         while not gateway.closing.is_set():
             await gateway.access.identify(call.request)  # The stream ends if its key is revoked, or expires.
             for kind, cursor, event in (new_events := await timeline.read_new()):
-                data = (await call.json_for_caller(event)).decode()
+                status = event if isinstance(event, StatusChanged) else status  # It may be of a new run.
+                data = (await call.json_for_caller(event, status)).decode()
                 await response.write(f"event: {kind}\nid: {cursor}\ndata: {data}\n\n".encode())
             if (idle := 0 if new_events else idle + 1) % _POLLS_PER_PING == 1:
                 await response.write(b": waiting\n\n")

@@ -3,7 +3,8 @@
 from datetime import datetime
 
 from aiohttp import web
-from pydantic import Field, PositiveInt
+from pydantic import Field, JsonValue, PositiveInt
+from pydantic_core import from_json
 
 from seatrial_common.contract.base import Record
 from seatrial_common.contract.blends import Blend
@@ -89,7 +90,7 @@ async def me(call: Call) -> Me:
     )
 
 
-async def listing(call: Call) -> bytes:
+async def listing(call: Call) -> dict[str, JsonValue]:
     """List the caller's submissions by id, newest first, by any filters. An admin gets everyone's."""
     bus = call.gateway.bus
     page = call.query(Page)
@@ -98,10 +99,11 @@ async def listing(call: Call) -> bytes:
     found = {}
     for summary in filter(call.caller.may_see, summaries):
         line = await last_log_line(bus, summary.submission_id)
-        found[summary.submission_id] = Listed(**vars(summary), logs=[line] if line else [])
+        row = Listed(**vars(summary), logs=[line] if line else [])
+        found[summary.submission_id] = from_json(await call.json_for_caller(row, summary))
     if cursor:
         call.link_next_page(cursor=cursor)
-    return await call.json_for_caller(found)
+    return found
 
 
 async def details(call: Call) -> bytes:
@@ -122,7 +124,7 @@ async def details(call: Call) -> bytes:
         flow=list(run.flow.by_name.values()),
         ended_at=run.ended_at,
     )
-    return await call.json_for_caller(shown)
+    return await call.json_for_caller(shown, status)
 
 
 async def comparison(call: Call) -> Comparison:
