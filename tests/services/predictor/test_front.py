@@ -10,7 +10,7 @@ from tokenizers import processors
 
 from seatrial_common.contract.generation import GenerationParams
 from seatrial_common.contract.openai import RewardRequest
-from seatrial_common.contract.predict import PredictRequest
+from seatrial_common.contract.predict import Cut, PredictRequest
 from seatrial_models.classifier import Classifier
 from seatrial_predictor.engines.port import GenerationRequest
 from seatrial_predictor.front.candidates import Candidate
@@ -96,6 +96,22 @@ def script(predictor, replies):
 
     predictor.engine.generate = generate
     return requests
+
+
+@pytest.mark.parametrize(
+    ("said", "params", "cut"),
+    [
+        ("One line.", {}, None),
+        ("One line.\nTwo.", {}, Cut(cause="stopping_word", stopping_word="\n")),
+        ("One line.\nTwo.", {"stopping_words": []}, None),
+        ("One line.", {"max_output_tokens": 2}, Cut(cause="max_output_tokens", tokens=2)),
+    ],
+)
+async def test_a_reply_that_was_cut_says_why(models, said, params, cut):
+    async with opened(models / "tiny") as predictor:
+        script(predictor, {said: -1})
+        request = HELLO.model_copy(update={"generation_params": GenerationParams(best_of=1, **params)})
+        assert (await predictor.predict(request)).cut == cut
 
 
 async def test_the_likeliest_reply_wins_unless_it_is_empty_and_runners_up_follow(models):

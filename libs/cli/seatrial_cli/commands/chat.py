@@ -41,6 +41,8 @@ def chat(
             print_json(response, indent=None)
         else:
             out.print(plain(f"{bot_name}: {response.predictions[0]}"))
+            if response.cut:
+                err.print(plain(response.cut.summary))
 
 
 async def _require_deployed(client: Client, submission_id: str) -> None:

@@ -121,9 +121,28 @@ class Usage(Record):
     total_tokens: int
 
 
+class Cut(Record):
+    """Why a reply ended before the model had finished it."""
+
+    cause: Literal["stopping_word", "max_output_tokens", "context"]
+    """With `context`, the prompt and the reply together filled the model's context."""
+    stopping_word: str | None = None
+    tokens: int | None = None
+    """The reply's length, if that was the cause."""
+
+    @property
+    def summary(self) -> str:
+        if self.cause == "stopping_word":
+            return f"It was cut at the stopping word {self.stopping_word!r}."
+        limit = "max_output_tokens" if self.cause == "max_output_tokens" else "the end of the model's context"
+        return f"It was cut at {limit}" + (f", after {self.tokens} tokens." if self.tokens else ".")
+
+
 class PredictResponse(Record):
     predictions: list[str] = Field(min_length=1)
     model_input: str
     reward_input: str | None = None
     """The text that the reward model read for this reply, if one was used."""
     usage: Usage
+    cut: Cut | None = Field(default=None, exclude_if=lambda cut: cut is None)
+    """Set if the model did not end the reply by itself."""

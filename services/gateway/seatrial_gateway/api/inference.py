@@ -4,12 +4,12 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from aiohttp import web
-from pydantic import JsonValue
+from pydantic import Field, JsonValue
 
 from seatrial_common.contract.base import R, Record
 from seatrial_common.contract.inbound import InvalidInputError, parse
 from seatrial_common.contract.openai import ChatRequest, CompletionRequest, Serving, model_card
-from seatrial_common.contract.predict import PredictRequest
+from seatrial_common.contract.predict import Cut, PredictRequest
 from seatrial_common.process.http import HttpError
 from seatrial_common.telemetry.inference import inference_span
 from seatrial_gateway.feedback_ids import FEEDBACK_HEADER
@@ -34,6 +34,8 @@ class ChatResponse(Record):
     """The id of the model that answered. For a blend, that is a member's, and for an alias, never its own name."""
     feedback_id: str | None = None
     """For a thumb on this reply."""
+    cut: Cut | None = Field(default=None, exclude_if=lambda cut: cut is None)
+    """Set if the model did not end the reply by itself."""
 
 
 async def predict(call: Call) -> PredictResponse:
@@ -50,7 +52,7 @@ async def predict(call: Call) -> PredictResponse:
 async def chat(call: Call) -> ChatResponse:
     """Get the model's best reply to a conversation, in the shape of Chaiverse's chat."""
     response = await predict(call)
-    shared = response.model_dump(include={"model_input", "reward_input", "feedback_id"})
+    shared = response.model_dump(include={"model_input", "reward_input", "feedback_id", "cut"})
     return ChatResponse(**shared, model_output=response.predictions[0], model_name=call.headers[MODEL_HEADER])
 
 

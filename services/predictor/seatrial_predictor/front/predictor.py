@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from seatrial_common.contract.generation import GenerationParams
 from seatrial_common.contract.inbound import InvalidInputError
 from seatrial_common.contract.openai import UNLIMITED, ChatRequest, RewardRequest, Serving
-from seatrial_common.contract.predict import Controls, PredictorConfig, PredictRequest, PredictResponse, Usage
+from seatrial_common.contract.predict import Controls, Cut, PredictorConfig, PredictRequest, PredictResponse, Usage
 from seatrial_common.telemetry import tracing
 from seatrial_common.telemetry.inference import note
 from seatrial_models.configs import Json
@@ -41,6 +41,16 @@ class SamplingOptions:
 
 
 _NO_OPTIONS = SamplingOptions()
+
+
+def _cut_of(candidate: Candidate, prompt: Prompt, params: GenerationParams) -> Cut | None:
+    """Return why a reply was cut, or None if it ended with an end token or with its format's end of a turn."""
+    if not candidate.stopped:
+        is_at_limit = candidate.tokens >= params.max_output_tokens
+        return Cut(cause="max_output_tokens" if is_at_limit else "context", tokens=candidate.tokens)
+    if candidate.stopping_word and candidate.stopping_word not in prompt.reply.stopping_words:
+        return Cut(cause="stopping_word", stopping_word=candidate.stopping_word)
+    return None
 
 
 class Predictor:
@@ -101,14 +111,17 @@ class Predictor:
                 lambda: self.prompt_builder.for_predict(Conversation.of(request), prompt_format, params)
             )
         candidates = await self.generate(prompt, params, request)
-        ranked: dict[str, str | None] = {}
+        ranked: dict[str, PredictResponse] = {}
         for candidate, reward_input in await self.rank(prompt, candidates):
-            ranked.setdefault(candidate.text.strip(), reward_input)
-        cached_usage = usage_of(len(prompt.ids), 0)
-        best, *others = (
-            PredictResponse(predictions=[text], model_input=prompt.text, reward_input=reward_input, usage=cached_usage)
-            for text, reward_input in ranked.items()
-        )
+            response = PredictResponse(
+                predictions=[candidate.text.strip()],
+                model_input=prompt.text,
+                reward_input=reward_input,
+                usage=usage_of(len(prompt.ids), 0),  # A runner-up costs no new tokens.
+                cut=_cut_of(candidate, prompt, params),
+            )
+            ranked.setdefault(response.predictions[0], response)
+        best, *others = ranked.values()
         await self.share.on_loop(self._runners_up.keep, request, [other for other in others if other.predictions[0]])
         return best.model_copy(update={"usage": usage_of(len(prompt.ids), sum(each.tokens for each in candidates))})
 
