@@ -6,47 +6,76 @@ import pytest
 import torch
 
 from seatrial_common.contract.profiles import Profile
+from seatrial_common.errors import SubmissionError
 from seatrial_models.schemes import dequantize, quantize_rows, scheme_of
 from seatrial_quantizer.preflight.checks import run_preflight
 from seatrial_quantizer.request import QuantizeRequest, Target
 from tests.support.artifacts import error, load, logits, quantize
 from tests.support.families import save
+from tests.support.vllm_kernels import TAKE_NEGATIVE_SCALES, dense_kernel, expert_kernel
 
-CAPABILITIES = (7.5, 8.0, 8.6, 8.9, 9.0, 10.0, 12.0)
-HIDDEN, WIDTH = 256, 384
+CAPABILITIES = (7.0, 7.5, 8.0, 8.6, 8.9, 9.0, 10.0, 10.3, 12.0)
+QUANTIZED = [profile for profile in Profile if profile is not Profile.NONE]
+SHAPES = {  # The family, the hidden size and the MLP's width.
+    "dense": ("llama", 256, 384),
+    "dense in groups of 32": ("llama", 192, 288),
+    "experts": ("mixtral", 256, 384),
+    "experts that no group divides": ("mixtral", 256, 336),
+    "experts too narrow for Marlin": ("mixtral", 192, 384),
+}
 
 
 @pytest.fixture(scope="module")
-def mixtral(tmp_path_factory):
-    shape = {"hidden_size": HIDDEN, "intermediate_size": WIDTH, "head_dim": 64, "num_hidden_layers": 1}
-    return save(tmp_path_factory.mktemp("mixtral"), "mixtral", shape)
+def sources(tmp_path_factory):
+    def saved(family, hidden, width):
+        shape = {"hidden_size": hidden, "intermediate_size": width, "head_dim": 64, "num_hidden_layers": 1}
+        return save(tmp_path_factory.mktemp(family), family, shape)
+
+    return {name: saved(*shape) for name, shape in SHAPES.items()}
 
 
-def on_gpus(count):
-    return Target(engine="vllm", num_gpus=count, job_gpus=0, gpu_memory=None)
+@pytest.fixture(scope="module")
+def mixtral(sources):
+    return sources["experts"]
 
 
-def starts(experts, capability, gpus):
-    """Whether `CompressedTensorsWNA16MoEMethod` takes integer experts with the backend that vLLM picks.
-
-    fused_moe/oracle/int_wna16.py puts Marlin first, where `check_moe_marlin_supports_config` allows it, and
-    quantization/utils/humming/priority.py puts Humming before it on 9.0. Every other backend asserts a group strategy.
-    """
-    group = experts["group_size"]
-    if group and WIDTH // gpus % group:
-        return False
-    is_marlin = capability != 9.0 and HIDDEN % 128 == 0 and group in (None, 32, 64, 128)
-    return is_marlin or experts["strategy"] == "group"
+def on_gpus(count, capability=None):
+    return Target(engine="vllm", num_gpus=count, job_gpus=0, gpu_memory=None, capability=capability)
 
 
-@pytest.mark.parametrize(("profile", "gpus"), [("s0", 1), ("s0", 2), ("w8a8", 1), ("q4", 1), ("q4z", 1), ("nvfp4", 1)])
-def test_integer_experts_suit_the_kernel_that_vllm_picks_on_each_gpu(mixtral, tmp_path, profile, gpus):
-    quantize(mixtral, tmp_path, profile, target=on_gpus(gpus))
-    *_, experts = json.loads((tmp_path / "config.json").read_text())["quantization_config"]["config_groups"].values()
-    assert (experts["format"], experts["input_activations"]) == ("pack-quantized", None)
-    assert [each for each in CAPABILITIES if not starts(experts["weights"], each, gpus)] == []
-    if profile == "s0":
-        assert error(logits(load(tmp_path)), logits(load(mixtral))) < 0.08
+def kernels(artifact, model, capability, gpus=1):
+    """Return the kernels that vLLM picks for the artifact's dense layers and for any experts."""
+    family, hidden, width = SHAPES[model]
+    groups = list(json.loads((artifact / "config.json").read_text())["quantization_config"]["config_groups"].values())
+    dense = {dense_kernel(groups[0], shape, capability) for shape in ((hidden, width), (2 * width, hidden))}
+    return dense | ({expert_kernel(groups[-1], hidden, width // gpus, capability)} if family == "mixtral" else set())
+
+
+def is_refused(source, profile, target):
+    try:
+        run_preflight(QuantizeRequest(source=str(source), destination="", profile=profile, target=target))
+    except SubmissionError as error:
+        return error.code == "unsupported_by_gpu"
+    return False
+
+
+@pytest.mark.parametrize("profile", QUANTIZED)
+@pytest.mark.parametrize("model", SHAPES)
+def test_the_preflight_refuses_exactly_what_vllm_has_no_kernel_for(sources, tmp_path, model, profile):
+    quantize(sources[model], tmp_path, profile, target=on_gpus(1))
+    picked = {each: kernels(tmp_path, model, each) for each in CAPABILITIES}
+    without = [each for each in CAPABILITIES if None in picked[each]]
+    assert [each for each in CAPABILITIES if is_refused(sources[model], profile, on_gpus(1, each))] == without
+    if model != "experts that no group divides":
+        assert without == ([7.0, 10.0, 10.3, 12.0] if profile is Profile.W8A8 else [7.0])
+    if profile in (Profile.Q4, Profile.Q4Z):  # Calibration may make their scales negative.
+        assert set().union(*picked.values()) - {None} <= TAKE_NEGATIVE_SCALES
+
+
+def test_int8_experts_are_in_groups_that_divide_over_the_gpus(mixtral, tmp_path):
+    quantize(mixtral, tmp_path, "s0", target=on_gpus(2))
+    assert [each for each in CAPABILITIES if None in kernels(tmp_path, "experts", each, gpus=2)] == [7.0]
+    assert error(logits(load(tmp_path)), logits(load(mixtral))) < 0.08
 
 
 def test_experts_in_other_groups_are_another_artifact(mixtral):
