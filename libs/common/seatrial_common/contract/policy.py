@@ -9,6 +9,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, JsonValue, model_validator
 
+from seatrial_common.contract.aliases import MAX_ALIASES, AliasName
+from seatrial_common.contract.backtests import BacktestGate
 from seatrial_common.contract.base import NotBool, Record
 from seatrial_common.contract.feedback import MEAN_RATING
 from seatrial_common.contract.names import SubmissionId
@@ -67,6 +69,8 @@ class _Rules(Record):
     suites: dict[SuiteName, SuitePolicy] = Field(default={}, max_length=MAX_SUITES)
     floors: Floors = Floors()
     retirement: RetirementRules = RetirementRules()
+    backtests: dict[AliasName, BacktestGate] = Field(default={}, max_length=MAX_ALIASES)
+    """The aliases to which a model is promoted only after a backtest has shown it to be no worse."""
 
 
 class Policy(_Rules):
@@ -81,11 +85,11 @@ class Policy(_Rules):
 
     @property
     def document(self) -> dict[str, Any]:
-        """The four sections as JSON, without what a subclass adds."""
+        """The sections as JSON, without what a subclass adds."""
         return self.model_dump(mode="json", include=set(Policy.model_fields))
 
     def with_parts(self, changed: Mapping[str, object]) -> "Policy":
-        parts = {**self.parts, **changed}
+        parts = {**vars(self), **self.parts, **changed}
         return Policy.model_validate({**parts, "floors": parts, "retirement": parts})
 
 

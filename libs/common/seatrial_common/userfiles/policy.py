@@ -26,7 +26,9 @@ def read_policy_file(path: Path) -> dict[str, Any]:
     if not documents:
         raise InvalidInputError("it is empty; to reset the whole policy, write {}")
     if len(documents) > 1 or not isinstance(documents[0], dict):
-        raise InvalidInputError("it should be one object, with any of suites, floors, retirement and webhooks")
+        raise InvalidInputError(
+            "it should be one object, with any of suites, floors, retirement, backtests and webhooks"
+        )
     try:
         document: dict[str, Any] = json.loads(next(as_json(documents, _MAX_BYTES)))
     except (TypeError, ValueError, RecursionError) as error:

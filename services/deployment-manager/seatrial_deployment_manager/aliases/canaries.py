@@ -15,6 +15,7 @@ from seatrial_common.messaging.leases import Lease
 from seatrial_common.queries.aliases import all_aliases
 from seatrial_common.records.canaries import CanaryProgress, CanaryTraffic, Traffic
 from seatrial_deployment_manager.aliases import moves
+from seatrial_deployment_manager.aliases.backtest_gate import require_backtest
 from seatrial_deployment_manager.aliases.evidence import CANDIDATE, INCUMBENT, Evidence, ThumbCounts, judge
 from seatrial_deployment_manager.aliases.fallbacks import with_checked_fallbacks
 from seatrial_deployment_manager.aliases.lease import alias_lease
@@ -79,6 +80,8 @@ async def _reconcile(bus: Bus, settings: ManagerSettings, alias: Alias, canary: 
     if verdict == "passed" and canary.steps:  # Gates, baselines and results may have changed since it began.
         try:
             await require_promotable(bus, settings, candidate, alias.submission_id, canary.forced)
+            if not canary.forced:
+                await require_backtest(bus, alias, candidate)
         except WorseModelError as refusal:
             verdict, message = "worse", refusal.message
         except SubmissionError as refusal:

@@ -17,6 +17,7 @@ from seatrial_common.queries.health import ask_to_wake, health_of
 from seatrial_common.records.indexes import AliasNames
 from seatrial_common.telemetry import tracing
 from seatrial_deployment_manager.aliases import moves
+from seatrial_deployment_manager.aliases.backtest_gate import require_backtest
 from seatrial_deployment_manager.aliases.canaries import thumb_counts
 from seatrial_deployment_manager.aliases.fallbacks import with_checked_fallbacks
 from seatrial_deployment_manager.aliases.lease import alias_lease
@@ -95,6 +96,8 @@ class AliasRequests:
             message = f"The trial of {alias.serving[-1]} was ended."
             return moves.roll_back(alias, "promotion_requested", message) if alias.canary else None
         await require_promotable(self._bus, self._settings, submission_id, alias.submission_id, request.force)
+        if not (request.force or request.shadow):
+            await require_backtest(self._bus, alias, submission_id)
         if alias.submission_id is None and len((await self._bus.get(AliasNames) or AliasNames()).names) >= MAX_ALIASES:
             raise SubmissionError("too_many_aliases", f"There may be {MAX_ALIASES} aliases.", "Remove one.")
         how = ", by force" if request.force else ""
