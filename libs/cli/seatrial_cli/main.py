@@ -31,6 +31,7 @@ from seatrial_cli.commands import (
     submit,
     tune,
     usage,
+    voters,
 )
 from seatrial_cli.commands.shared_options import Command, Key, Url, choose_platform, with_shared_options
 from seatrial_cli.output import as_cli_error, print_error, say
@@ -90,6 +91,7 @@ for panel, commands in _PANELS.items():
         app.command(rich_help_panel=panel)(with_shared_options(command) if uses_platform else command)
 app.add_typer(keys.app, name="keys", rich_help_panel="Applications")
 app.add_typer(policy.app, name="policy", rich_help_panel="Operations")
+app.add_typer(voters.app, name="voters", rich_help_panel="Operations")
 app.add_typer(secret.app, name="secret", rich_help_panel="Operations")
 
 

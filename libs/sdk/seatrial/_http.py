@@ -20,6 +20,7 @@ from seatrial_common.contract.aliases import Alias, Move
 from seatrial_common.contract.api import RECEIPT_HEADER, Error
 from seatrial_common.contract.control import DeadLetter, Pause
 from seatrial_common.contract.events import HealthChanged, LogLine, Receipt, Repeated, StatusChanged
+from seatrial_common.contract.feedback import Notice
 from seatrial_common.contract.filters import Filter
 from seatrial_common.contract.flow import Flow
 from seatrial_common.contract.keys import Key, KeyRequest, KeyState, NewKey
@@ -96,6 +97,7 @@ class HttpClient(Client):
             Flow(stages=details["flow"]),
             details["trace_url"],
             details["visibility"],
+            Notice.model_validate(details["notice"]) if details.get("notice") else None,
         )
 
     async def events(self, submission_id: str) -> AsyncGenerator[SubmissionEvent]:

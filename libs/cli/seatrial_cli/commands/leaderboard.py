@@ -10,7 +10,7 @@ from seatrial_cli.output import out, print_json, say
 from seatrial_common.contract.results import NARROW
 from seatrial_common.queries.leaderboard import LeaderboardRow
 
-_HEADERS = ("ID", "STATUS", "RATING", "95% INTERVAL", "BATTLES", "WON", "SAFE")
+_HEADERS = ("ID", "STATUS", "RANK", "RATING", "95% INTERVAL", "BATTLES", "WON", "TIED", "SAFE")
 
 
 def leaderboard(limit: Annotated[int, typer.Option(min=1, help="Rows to show.")] = 200, json: Json = False) -> None:
@@ -31,6 +31,8 @@ def leaderboard(limit: Annotated[int, typer.Option(min=1, help="Rows to show.")]
     if any(row.rating_group for row in rows.values()):
         say("* It has met none of the main group, so its rating does not compare with theirs.")
     for submission_id, row in rows.items():
+        if row.notice:
+            say(f"{submission_id} is on notice. {row.notice.summary}")
         if row.unmeasured:
             say(f"! The score of {submission_id} does not measure {', '.join(row.unmeasured)}.")
     return None
@@ -49,14 +51,17 @@ def _cells(submission_id: str, row: LeaderboardRow) -> tuple[str, ...]:
         return "-" if value is None else format(value, form)
 
     interval = " to ".join(f"{bound:.0f}" for bound in row.rating_interval or ()) or "-"
+    if row.rating_interval == (row.celo_rating, row.celo_rating):
+        interval = "anchor"
     rating = shown(row.celo_rating, ".0f") + "*" * bool(row.rating_group)
-    status = row.status + ", pinned" * row.pinned
+    status = row.status + ", pinned" * row.pinned + ", on notice" * bool(row.notice)
     return (
         submission_id,
         status,
+        shown(row.rank, "d"),
         rating,
         interval,
         str(row.num_battles),
-        shown(row.win_ratio, ".1%"),
+        *(f"{count / row.num_battles:.1%}" if row.num_battles else "-" for count in (row.num_wins, row.num_ties)),
         _safety_cell(row),
     )

@@ -141,6 +141,12 @@ class Notice(Record):
     retires_at: datetime
     """The earliest time of the retirement. An import that is under way delays it."""
 
+    @property
+    def summary(self) -> str:
+        """Say why, and until when in the reader's time zone."""
+        until = f"{self.retires_at.astimezone():%Y-%m-%d %H:%M}"
+        return f"{self.message} Unless that changes, it is retired at {until}, or after any import that is under way."
+
 
 class Rating(Event):
     """A model's rating and its counts of feedback. Only the latest is kept."""

@@ -3,10 +3,12 @@
 from dataclasses import dataclass, field
 
 from seatrial_common.contract.events import EndpointMoved, HealthChanged, Outcome, Progress, StatusChanged
+from seatrial_common.contract.feedback import Notice
 from seatrial_common.contract.flow import RELEASED, Flow
 from seatrial_common.contract.status import LIVE, Status
 from seatrial_common.contract.visibility import Visibility
 from seatrial_common.messaging.bus import Bus
+from seatrial_common.queries.feedback import read_rating
 from seatrial_common.queries.flow import current_flow, pinned_flow
 from seatrial_common.queries.health import health_of
 from seatrial_common.queries.outcomes import current_outcome, has_ended
@@ -30,6 +32,8 @@ class RunReport:
     trace_url: str | None = None
     visibility: Visibility = "private"
     """Who may call the submission now."""
+    notice: Notice | None = None
+    """It is set while the run is on notice of retirement."""
 
     @property
     def stages(self) -> dict[str, Outcome]:
@@ -68,7 +72,9 @@ async def report_of(bus: Bus, status: StatusChanged, jaeger_url: str | None = No
     trace_url = f"{jaeger_url.rstrip('/')}/trace/{status.trace_id}" if jaeger_url and status.trace_id else None
     endpoint = await endpoint_of(bus, status)
     visibility = await visibility_of(bus, submission_id)
-    report = RunReport(status, endpoint, {}, {}, {}, await health_of(bus, status), flow, trace_url, visibility)
+    health = await health_of(bus, status)
+    notice = (await read_rating(bus, submission_id)).notice if status.status is Status.DEPLOYED else None
+    report = RunReport(status, endpoint, {}, {}, {}, health, flow, trace_url, visibility, notice)
     # A rerun can apply a stage that is newer than the run.
     newest = await current_flow(bus)
     for name, stage in (flow.by_name | newest.by_name).items():

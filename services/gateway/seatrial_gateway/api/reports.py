@@ -9,6 +9,7 @@ from pydantic_core import from_json
 from seatrial_common.contract.base import Record
 from seatrial_common.contract.blends import Blend
 from seatrial_common.contract.events import LogLine, Outcome, Progress, StageName
+from seatrial_common.contract.feedback import Notice
 from seatrial_common.contract.filters import Filter
 from seatrial_common.contract.flow import Declaration
 from seatrial_common.contract.generation import Formatter, GenerationParams
@@ -52,6 +53,8 @@ class Details(Listed):
     pinned: bool
     visibility: Visibility
     """Who may call it now. Unless its owner chose, a model is private until its repo is known to be public."""
+    notice: Notice | None = None
+    """It is set while a retirement rule holds for the model, and says when that will retire it."""
     trace_url: str | None
     flow: list[Declaration] = Field(default=[])
     """The stages that the run has pinned, in the order in which it meets them."""
@@ -120,6 +123,7 @@ async def details(call: Call) -> bytes:
         logs=await read_logs(bus, status.submission_id) if call.query(DetailsQuery).logs else [],
         pinned=await is_pinned(bus, status.submission_id),
         visibility=run.visibility,
+        notice=run.notice,
         trace_url=run.trace_url,
         flow=list(run.flow.by_name.values()),
         ended_at=run.ended_at,

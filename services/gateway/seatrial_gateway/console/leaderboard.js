@@ -1,16 +1,31 @@
 // Ratings, beside what each model costs.
 import {keepFresh, listed} from "./api.js";
-import {h} from "./dom.js";
+import {h, live} from "./dom.js";
 import {field, input} from "./forms.js";
+import {noticeBadge, noticeWords} from "./retirement.js";
 import {matches, number, sortable, text} from "./tables.js";
-import {badge, card, empty, heading, modelName, range, stateBadge} from "./widgets.js";
+import {voters} from "./voters.js";
+import {badge, card, empty, heading, modelName, note, range} from "./widgets.js";
 import {between, count, percent, significant, titleOf} from "./words.js";
 
-const rating = (value, row) => value == null ? "–" : [
+const absent = (why) => h("span.muted", why);
+
+const rating = (value, row) => value == null ? absent("No battles yet") : [
   h("strong", Math.round(value)), row.rating_group > 0 && "*",
-  h("small", between(row.rating_interval, Math.round)),
+  h("small", row.rating_interval[0] === row.rating_interval[1] ? "Fixed, as the anchor" : between(row.rating_interval, Math.round)),
   range(value, row.rating_interval, ...row.scale),
 ];
+
+function rank(row) {
+  if (row.rank) return row.rank;
+  if (row.status !== "deployed") return absent("Not deployed");
+  return absent(row.rating_group ? "Apart*" : "Not rated");
+}
+
+const shareWon = (row) => (row.num_battles ? row.num_wins / row.num_battles : null);
+const won = (share, row) => (share == null
+  ? absent("No battles yet")
+  : [percent(share), row.num_ties > 0 && h("small", `${percent(row.num_ties / row.num_battles)} tied`)]);
 
 const safety = (value, row) =>
   [row.safety_interval ? between(row.safety_interval) : percent(value), row.unmeasured.length > 0 && h("small", "Partly measured")];
@@ -18,15 +33,13 @@ const safety = (value, row) =>
 export async function leaderboard(page) {
   const {query, remember, me, signal} = page;
   let rows = [];
-  const model = (row) => [
-    modelName(row, me), row.status !== "deployed" && stateBadge(row), row.pinned && badge("plain", "Pinned"),
-  ];
+  const model = (row) => [modelName(row, me), row.pinned && badge("plain", "Pinned"), noticeBadge(row)];
   const columns = [
     text("Model", model, titleOf),
-    text("Rank", (row) => row.rank ?? "–", (row) => row.rank),
+    text("Rank", rank, (row) => row.rank),
     number("Rating", (row) => row.celo_rating, rating),
     number("Battles", (row) => row.num_battles, count),
-    number("Won", (row) => row.win_ratio, percent),
+    number("Won", shareWon, won),
     number("Safe", (row) => row.family_friendly_score, safety),
     number("Requests a second", (row) => row.throughput_at_target, significant),
     number("Cost of 1M tokens", (row) => row.cost_per_million_tokens, significant),
@@ -41,11 +54,15 @@ export async function leaderboard(page) {
   }
 
   const apart = h("p.muted", "* It has met none of the main group, so its rating does not compare with theirs.");
+  const notices = h("div.stack.tight");
+  const showNotices = live(notices, (found) => found.map((row) => note(h("strong", `${row.title} is on notice. `), noticeWords(row))));
   await keepFresh(page, 3, async () => {
     const found = (await listed("/leaderboard?limit=1000", signal)).rows;
     const bounds = found.flatMap((row) => row.rating_interval ?? []);
     const scale = [Math.min(...bounds), Math.max(...bounds)];
-    rows = found.map((row, at) => ({...row, scale, rank: row.celo_rating == null || row.rating_group ? null : at + 1}));
+    rows = found.map((row) => ({...row, scale}));
+    notices.hidden = !rows.some((row) => row.notice);
+    showNotices(rows.filter((row) => row.notice).map((row) => ({title: titleOf(row), notice: row.notice})));
     apart.hidden = !rows.some((row) => row.rating_group);
     list.show(rows.filter(isWanted));
   });
@@ -53,6 +70,7 @@ export async function leaderboard(page) {
   const search = input("q", {type: "search", value: query.get("q"), placeholder: "Name, repo or developer", oninput});
   return [
     heading("Leaderboard", "Elo ratings from users' choices, with 95% intervals. Speed and cost are at the target latency."),
-    card(null, h("search.toolbar", field("Search", search)), list.element, apart),
+    card(null, h("search.toolbar", field("Search", search)), list.element, apart, notices),
+    me.admin && await voters(page),
   ];
 }

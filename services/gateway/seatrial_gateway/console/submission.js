@@ -6,6 +6,7 @@ import {form} from "./forms.js";
 import {health} from "./health.js";
 import {members, server, submitted} from "./provenance.js";
 import {capacity, fidelity, latency, safety} from "./results.js";
+import {noticeBadge, noticeWords} from "./retirement.js";
 import {chat} from "./talk.js";
 import {timeline} from "./timeline.js";
 import {badge, card, note, problem} from "./widgets.js";
@@ -35,7 +36,7 @@ function summary(it, aliases, me, refresh) {
   return [
     h("div",
       h("div.row", h("h1", titleOf(it)), h("span", {role: "status"}, health(it)), it.pinned && badge("plain", "Pinned"),
-        isPrivate && badge("plain", "Private"),
+        isPrivate && badge("plain", "Private"), noticeBadge(it),
         aliases.map((name) => h("a.tag", {href: `#/aliases/${name}`}, `Serves ${name}`))),
       h("p.muted", h("span.id", id), about.map((each) => ` · ${each}`))),
     form("form.row", act,
@@ -46,6 +47,7 @@ function summary(it, aliases, me, refresh) {
       h("span.grow"),
       actions.map((value) => h("button", {value}, LABELS[value]))),
     it.reason && (it.reason.remedy ? problem(it.reason) : note(it.reason.message)),
+    it.notice && note(noticeWords(it)),
     it.health_reason && (it.health === "unhealthy" ? problem(it.health_reason) : note(it.health_reason.message)),
   ];
 }
