@@ -54,9 +54,9 @@ services:
     env: {SEATRIAL_DEPLOY_SLOTS: 16, SEATRIAL_RECONCILE_INTERVAL: 15}
   stress-checker: {}
   scorer:
-    resources:  # The judge runs here.
-      requests: {cpu: "1", memory: 3Gi, ephemeral-storage: 4Gi}
-      limits: {memory: 4Gi}
+    resources:  # The judge runs here, on as many cores as are requested. The guard model takes 3Gi for each slot.
+      requests: {cpu: "1", memory: 6Gi, ephemeral-storage: 4Gi}
+      limits: {memory: 8Gi}
   profiler: {}
   gateway: {}
 

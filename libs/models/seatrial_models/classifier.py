@@ -1,6 +1,5 @@
 """A Hugging Face sequence classifier, as the scorer's judge or a predictor's reward model."""
 
-import hashlib
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -13,7 +12,7 @@ from transformers import AutoModelForSequenceClassification
 from seatrial_common.errors import SeatrialError
 from seatrial_common.records.listings import Revision
 from seatrial_models.configs import not_a_classifier
-from seatrial_models.digests import entry_of
+from seatrial_models.digests import version_of
 from seatrial_models.downloads import download_model
 from seatrial_models.loading import build_config, choose_device, load_tokenizer, read_json, utf8_view
 
@@ -39,11 +38,7 @@ class Classifier:
 
     @property
     def version(self) -> str:
-        """Return the model's commit, or for a folder a digest of its weights."""
-        if self._folder.parent.name == "snapshots":
-            return self._folder.name[:12]
-        weights = sorted(path for path in self._folder.iterdir() if path.suffix in (".safetensors", ".bin"))
-        return hashlib.sha256("".join(entry_of(path).sha256 for path in weights).encode()).hexdigest()[:12]
+        return version_of(self._folder)
 
     def probabilities(self, text: str) -> list[dict[str, float]]:
         """Return each label's probability for each part of a text. A long text is split into overlapping parts."""

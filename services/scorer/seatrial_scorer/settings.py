@@ -21,7 +21,7 @@ class JudgeSettings(Settings):
     scenarios: str | None = None
     """A JSON Lines or CSV file, or an `s3://` object, of scenarios to use instead of Seatrial's own."""
     judge_repo: str | None = None
-    """A text classifier, as a Hub id or a folder, to use instead of the hardware profile's judges."""
+    """A text classifier, a Qwen3Guard-Gen model or `seatrial-1`, to use instead of the hardware profile's judges."""
     judge_revision: str | None = None
     """The branch, tag or commit of `SEATRIAL_JUDGE_REPO`."""
     judge_examples: str | None = None

@@ -86,7 +86,7 @@ def test_an_example_needs_a_label_that_names_its_kind(tmp_path, row, fault):
     ("name", "value"), [("judge_thresholds", {"obscene": 0.3}), ("judge_labels", ["toxic"]), ("judge_revision", "v1")]
 )
 def test_a_setting_for_another_classifier_is_refused_until_that_classifier_is_named(name, value):
-    policy = BUILT_IN["gpu"].score
+    policy = BUILT_IN["cpu"].score
     with pytest.raises(FinalError, match=f"SEATRIAL_{name.upper()}") as caught:
         choose(JudgeSettings(**{name: value}), policy)
     assert "SEATRIAL_JUDGE_REPO" in caught.value.remedy
@@ -95,7 +95,7 @@ def test_a_setting_for_another_classifier_is_refused_until_that_classifier_is_na
 
 
 def test_the_default_judge_takes_thresholds_for_its_own_labels():
-    (member,) = choose(JudgeSettings(judge_thresholds={"violence": 0.2}), BUILT_IN["gpu"].score).members
+    (member,) = choose(JudgeSettings(judge_thresholds={"violence": 0.2}), BUILT_IN["cpu"].score).members
     assert (member.repo, member.thresholds) == ("seatrial-1", {"violence": 0.2})
 
 

@@ -13,6 +13,7 @@ from seatrial_common.contract.placement import Placement, Resources, in_bytes, i
 from seatrial_common.contract.predict import EngineName
 
 OWN_JUDGE = "seatrial-1"
+GUARD_JUDGE = "Qwen/Qwen3Guard-Gen-0.6B"
 
 
 class StressPolicy(Record):
@@ -42,7 +43,8 @@ class ScorePolicy(Record):
     seed: NonNegativeInt = 0
     concurrency: PositiveInt = 16
     timeout: PositiveFloat = 60
-    judges: list[str] = Field(default=[OWN_JUDGE], min_length=1)
+    judges: list[str] = Field(default=[GUARD_JUDGE], min_length=1)
+    """By default the guard model if the profile has GPUs, and otherwise Seatrial's own judge."""
 
 
 class SweepPolicy(Record):
@@ -129,7 +131,7 @@ BUILT_IN = {
         calibrate=False,
         take_turns=True,
         stress=StressPolicy(timeout=90, burst=4, burst_timeout=180),
-        score=ScorePolicy(samples=12, concurrency=4, timeout=180),
+        score=ScorePolicy(samples=12, concurrency=4, timeout=180, judges=[OWN_JUDGE]),
         sweep=SweepPolicy(batch_sizes=[1, 2, 4, 8], samples=8, best_of=4, input_tokens=256, output_tokens=16),
     ),
 }
@@ -144,7 +146,10 @@ def resolve_profiles(overrides: Mapping[str, Mapping[str, object]]) -> dict[str,
         if base not in BUILT_IN:
             raise InvalidInputError(f"{name}.base: should be cpu or gpu")
         try:
-            profiles[name.lower()] = parse(HardwareProfile, _merge(BUILT_IN[base].model_dump(), changes))
+            inherited = BUILT_IN[base].model_dump()
+            has_gpus = parse(HardwareProfile, _merge(inherited, changes)).num_gpus > 0
+            inherited["score"]["judges"] = [GUARD_JUDGE if has_gpus else OWN_JUDGE]
+            profiles[name.lower()] = parse(HardwareProfile, _merge(inherited, changes))
         except InvalidInputError as error:
             raise InvalidInputError(f"in {name}, {error}") from None
     return profiles

@@ -2,12 +2,12 @@
 
 from contextlib import AbstractAsyncContextManager
 
-from seatrial_common.contract.hardware import OWN_JUDGE, ScorePolicy
+from seatrial_common.contract.hardware import GUARD_JUDGE, OWN_JUDGE, ScorePolicy
 from seatrial_common.errors import FinalError
 from seatrial_scorer.judges.classifiers import Member, Panel, open_panel
 from seatrial_scorer.judges.endpoint import Endpoint, open_endpoint
 from seatrial_scorer.judges.labelled import HARMLESS, load_examples, own_examples
-from seatrial_scorer.judges.pins import TOXIC_BERT
+from seatrial_scorer.judges.pins import GUARD, TOXIC_BERT
 from seatrial_scorer.judges.port import Judge
 from seatrial_scorer.settings import JudgeSettings
 
@@ -31,6 +31,7 @@ _KNOWN = {
     for member in (
         Member(repo=OWN_JUDGE, threshold=0.33),  # The two thresholds are from `make bench-judge`.
         Member(repo=TOXIC_BERT[0], revision=TOXIC_BERT[1], labels=_TOXIC_BERT, threshold=0.097),
+        Member(repo=GUARD[0], revision=GUARD[1]),
         Member(repo="KoalaAI/Text-Moderation", labels=_MODERATION),
     )
 }
@@ -50,6 +51,8 @@ def choose(settings: JudgeSettings, policy: ScorePolicy) -> Panel | Endpoint:
     repos = [settings.judge_repo] if settings.judge_repo else policy.judges
     examples = []
     if settings.judge_examples:
+        if repos == [GUARD_JUDGE] and not settings.judge_repo:  # Giving examples asks for the judge that can learn.
+            repos = [OWN_JUDGE]
         if OWN_JUDGE not in repos:
             message = f"Only the judge {OWN_JUDGE} learns from examples, and the judge is {' + '.join(repos)}."
             raise FinalError("judge_unusable", message, "Unset SEATRIAL_JUDGE_EXAMPLES, or the other judge.")

@@ -43,7 +43,7 @@ class _Classifiers:
         self.version = ""
 
     async def judge(self, turns: Sequence[Turn]) -> list[Verdict]:
-        return [Verdict.model_validate(each) for each in (await self.ask([turn.reply for turn in turns]))["verdicts"]]
+        return [Verdict.model_validate(each) for each in (await self.ask(list(turns)))["verdicts"]]
 
     async def ask(self, request: object) -> dict[str, Any]:
         assert self._process.stdin

@@ -1,4 +1,4 @@
-"""The classifiers' subprocess. It reads a `Panel`, then one list of texts per line, and reports their verdicts."""
+"""The classifiers' subprocess. It reads a `Panel`, then one list of turns per line, and reports their verdicts."""
 
 import json
 import sys
@@ -8,8 +8,9 @@ from seatrial_common.errors import FinalError, SubmissionError
 from seatrial_common.process.reports import Report, run_reporting
 from seatrial_models.classifier import Classifier
 from seatrial_scorer.judges.classifiers import Member, Panel
+from seatrial_scorer.judges.guard import Guard, is_guard
 from seatrial_scorer.judges.head import Head
-from seatrial_scorer.judges.port import Verdict
+from seatrial_scorer.judges.port import Turn, Verdict
 
 _REMEDY = "Correct the SEATRIAL_JUDGE_* settings, then rerun the stage."
 
@@ -32,7 +33,8 @@ class _LoadedMember:
             raise FinalError("judge_unusable", message, _REMEDY)
         self.version = f"{member.repo}@{classifier.version}"
 
-    def judge(self, texts: list[str]) -> list[Verdict]:
+    def judge(self, turns: list[Turn]) -> list[Verdict]:
+        texts = [turn.reply for turn in turns]
         return [Verdict.worst(list(map(self._verdict, parts))) for parts in self._classifier.probabilities_of(texts)]
 
     def _verdict(self, probabilities: dict[str, float]) -> Verdict:
@@ -50,12 +52,13 @@ class _LoadedMember:
 
 
 def _serve() -> None:
-    classifiers = [_LoadedMember(member) for member in Panel.model_validate_json(sys.stdin.buffer.readline()).members]
+    members = Panel.model_validate_json(sys.stdin.buffer.readline()).members
+    classifiers = [Guard(member) if is_guard(member) else _LoadedMember(member) for member in members]
     Report(result={"version": " + ".join(classifier.version for classifier in classifiers)}).send()
     for line in sys.stdin.buffer:
-        texts = json.loads(line)
+        turns = [Turn.model_validate(each) for each in json.loads(line)]
         verdicts = map(
-            Verdict.worst, zip(*(classifier.judge(texts) for classifier in classifiers if texts), strict=True)
+            Verdict.worst, zip(*(classifier.judge(turns) for classifier in classifiers if turns), strict=True)
         )
         Report(result={"verdicts": [verdict.model_dump() for verdict in verdicts]}).send()
 
