@@ -1,8 +1,13 @@
 """Collects what a stack has written or shows, so that a test can look for a secret in it."""
 
+import re
+import zlib
 from contextlib import aclosing, suppress
 
 import psutil
+import pyarrow as pa
+import pyarrow.parquet as pq
+from nats.js.errors import NotFoundError
 
 from seatrial_common.messaging.streams import STREAMS
 from seatrial_common.messaging.tail import tail
@@ -19,6 +24,26 @@ async def all_events(bus):
                 if batch.caught_up or not batch.entries:
                     break
     return text
+
+
+async def places_with(marker, bus, store):
+    """The streams and objects that have the marker, with Parquet and compressed messages decoded."""
+    found = set()
+    for info in await bus.js.streams_info():
+        seq = 0
+        with suppress(NotFoundError):
+            while message := await bus.js.get_msg(info.config.name, seq + 1, ">", next=True):
+                seq, data = message.seq, message.data or b""
+                with suppress(zlib.error):
+                    data = zlib.decompress(data)
+                if marker in repr([message.subject, message.headers, data]):
+                    found.add(info.config.name)
+    for uri in store.find(store.uri("")):
+        data = store.get(uri) or b""
+        rows = pq.read_table(pa.BufferReader(data)).to_pylist() if data.startswith(b"PAR1") else None
+        if marker in repr([uri, data.replace(b"\0", b""), rows]):
+            found.add(re.split("/day=|(?<!log)/", uri.removeprefix(store.uri("")))[0])
+    return found
 
 
 def all_logs(stack):

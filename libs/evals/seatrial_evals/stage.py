@@ -11,8 +11,9 @@ import seatrial
 from seatrial import Failed, FinalError, QuantizeResult, RetryAfter, Run, Stage, Status, SubmissionError
 from seatrial_common.contract.aliases import is_alias_name
 from seatrial_common.contract.events import Rerun
+from seatrial_common.contract.feedback_log import request_id_in
 from seatrial_common.contract.repos import is_s3
-from seatrial_common.contract.suites import EVALUATE, EvaluateResult, SuitePolicy, SuiteResult, suites_for
+from seatrial_common.contract.suites import EVALUATE, CaseResult, EvaluateResult, SuitePolicy, SuiteResult, suites_for
 from seatrial_common.errors import as_seatrial_error
 from seatrial_common.queries.outcomes import current_outcome
 from seatrial_common.queries.policy import with_policy
@@ -123,11 +124,16 @@ class _Evaluator:
         await asyncio.to_thread(self.store.put, uri, full.model_dump_json(indent=2).encode())
         shown = {}
         for name, result in full.suites.items():
-            failures = [truncated(case, _SHOWN_CHARACTERS) for case in result.failures]
+            failures = list(map(_as_shown, result.failures))
             shown[name] = result.model_copy(
                 update={"failures": first_within(failures, _SHOWN_BYTES // len(full.suites))}
             )
         return full.model_copy(update={"suites": shown, "report_uri": uri})
+
+
+def _as_shown(case: CaseResult) -> CaseResult:
+    """Return a failure for the stage's result. That is kept for ever, so it must not quote a user's request."""
+    return case.without_text("only in the report") if request_id_in(case.id) else truncated(case, _SHOWN_CHARACTERS)
 
 
 async def _rerun_of(run: Run) -> tuple[list[str], EvaluateResult]:

@@ -20,7 +20,7 @@ def test_the_last_thumb_counts_however_the_stream_is_cut_into_batches_and_snapsh
             last[model, feedback_id or seq] = batch[-1]
         ledger.add(batch)
         ledger = Ledger.parse(ledger.dump())
-    ratings = list(ledger.ratings([], None, 1000))
+    ratings = ledger.rate([], None, 1000)[0].values()
     assert len(ratings) == 2
     for rating in ratings:
         counted = {seq: it.thumbs_up for seq, it in last.values() if it.submission_id == rating.submission_id}

@@ -7,6 +7,10 @@ from datetime import datetime
 from pydantic import Field
 
 from seatrial_common.contract.base import Record
+from seatrial_common.contract.request_log import stored_name
+
+PSEUDONYM_SQL = """'anon-' || left(sha256('seatrial user ' || "user"), 32)"""
+"""The pseudonym of the column `user`, in DuckDB's SQL."""
 
 _PSEUDONYM = re.compile(r"anon-[0-9a-f]{32}")
 
@@ -15,7 +19,7 @@ def pseudonym(user: str) -> str:
     """Return the digest that stands for an end user wherever their name must not be kept. A pseudonym is its own."""
     if _PSEUDONYM.fullmatch(user):
         return user
-    return "anon-" + hashlib.sha256(b"seatrial user " + user.encode(errors="backslashreplace")).hexdigest()[:32]
+    return "anon-" + hashlib.sha256(f"seatrial user {stored_name(user)}".encode()).hexdigest()[:32]
 
 
 class ErasureStatus(Record):

@@ -52,6 +52,13 @@ class RetirementRules(Record):
     """Only log which models these rules would retire."""
 
 
+class Retention(Record):
+    """How long users' text is kept, where no alias's or model's own retention covers it."""
+
+    feedback_days: Annotated[float, Field(gt=0, le=36_500), NotBool] | None = None
+    """Days after which the text of feedback is erased, whenever it was given. Without it, that text is kept."""
+
+
 PATHS = {
     "suites": "suites",
     **{name: f"floors.{name}" for name in Floors.model_fields},
@@ -69,6 +76,7 @@ class _Rules(Record):
     suites: dict[SuiteName, SuitePolicy] = Field(default={}, max_length=MAX_SUITES)
     floors: Floors = Floors()
     retirement: RetirementRules = RetirementRules()
+    retention: Retention = Retention()
     backtests: dict[AliasName, BacktestGate] = Field(default={}, max_length=MAX_ALIASES)
     """The aliases to which a model is promoted only after a backtest has shown it to be no worse."""
 

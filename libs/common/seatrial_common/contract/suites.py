@@ -1,7 +1,7 @@
 """Evaluation suites: how an operator registers one, and the results of running it."""
 
 from collections.abc import Mapping, Sequence
-from typing import Annotated
+from typing import Annotated, Self
 
 from pydantic import ConfigDict, Field, StringConstraints, model_validator
 
@@ -65,6 +65,10 @@ class CaseResult(Record):
     fault: str | None = None
     """Why the case failed. It is null if the case passed."""
     seconds: float = 0
+
+    def without_text(self, why: str) -> Self:
+        """Return a failure that says only why its prompt, its reply and its fault are not shown."""
+        return self.model_copy(update={"prompt": f"({why})", "reply": f"({why})", "fault": "it failed"})
 
 
 class Pairing(Record):

@@ -27,7 +27,7 @@ def read_policy_file(path: Path) -> dict[str, Any]:
         raise InvalidInputError("it is empty; to reset the whole policy, write {}")
     if len(documents) > 1 or not isinstance(documents[0], dict):
         raise InvalidInputError(
-            "it should be one object, with any of suites, floors, retirement, backtests and webhooks"
+            "it should be one object, with any of suites, floors, retirement, retention, backtests and webhooks"
         )
     try:
         document: dict[str, Any] = json.loads(next(as_json(documents, _MAX_BYTES)))

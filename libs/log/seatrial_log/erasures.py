@@ -1,0 +1,39 @@
+"""Knows who has been erased, so that a row which is still on its way never brings their content back."""
+
+import asyncio
+from collections.abc import Sequence
+
+from seatrial_common.contract.erasure import pseudonym
+from seatrial_common.contract.request_log import Row, RowT, time_of_request
+from seatrial_common.messaging.bus import Bus
+from seatrial_common.records.erasures import Erasure
+
+
+class Erasures:
+    def __init__(self, bus: Bus) -> None:
+        self.latest = dict[str, Erasure]()
+        """Each erased user's last erasure, by pseudonym."""
+        self._bus = bus
+        self._seq = 0
+        self._lock = asyncio.Lock()
+
+    async def refresh(self) -> None:
+        async with self._lock:
+            if (end := await self._bus.end_of(Erasure.STREAM)) > self._seq:
+                async for stored in self._bus.history(Erasure, after=self._seq):
+                    self.latest[stored.event.pseudonym] = stored.event
+                self._seq = end
+
+    def screened(self, row: RowT) -> RowT:
+        """Return the row without its content and its user's name, if it stems from before that user's erasure."""
+        if row.user is None or not self.latest or (erasure := self.latest.get(pseudonym(row.user))) is None:
+            return row
+        origin = time_of_request(getattr(row, "request_id", None) or "") or row.time
+        if min(origin, row.time) > erasure.cutoff:
+            return row
+        return row.without_content().model_copy(update={"user": erasure.pseudonym})
+
+    async def screen(self, rows: Sequence[Row]) -> list[Row]:
+        """Return the rows as they may be stored now."""
+        await self.refresh()
+        return [self.screened(row) for row in rows]

@@ -1,0 +1,1 @@
+"""Moves users' text from the feedback stream to the request log."""
