@@ -22,6 +22,8 @@ from seatrial_gateway.routing import Gateway
 from seatrial_gateway.server import application
 from seatrial_gateway.settings import GatewaySettings
 from seatrial_gateway.view import View
+from seatrial_log.log import Log
+from seatrial_log.transit import Publisher
 from seatrial_runtimes.factory import open_runtime
 
 log = structlog.get_logger()
@@ -42,9 +44,11 @@ async def lifespan(settings: GatewaySettings, bus: Bus) -> AsyncIterator[list[Co
         await view.load()
         keys = Keys(bus.for_requests(), settings)
         router = Router(view, session)
-        await asyncio.gather(keys.refresh(), router.spending.load())
+        await asyncio.gather(keys.refresh(), router.spending.load(), router.recording.refresh())
         access = Access(settings, keys)
-        gateway = Gateway(settings, bus.for_requests(), runtime, access, view, router, await feedback_secret(bus))
+        records = Publisher(bus.for_requests())
+        secret = await feedback_secret(bus)
+        gateway = Gateway(settings, bus.for_requests(), runtime, access, view, router, Log(settings), records, secret)
         app = application(gateway)
         host = settings.gateway_host
         client_timeout = min(CLIENT_SECONDS, settings.profile(settings.hardware).mesh_timeout)
@@ -59,12 +63,14 @@ async def lifespan(settings: GatewaySettings, bus: Bus) -> AsyncIterator[list[Co
                     meter.keep_storing,
                     router.canaries.keep_storing,
                     router.spending.follow,
+                    router.recording.follow,
+                    records.keep_flushing,
                     keys.follow,
                     lambda: keep_announcing(bus, address),
                 ]
         finally:
             with suppress(TimeoutError, SeatrialError):  # After the last request has ended.
-                await asyncio.wait_for(meter.store(), _LAST_STORE_SECONDS)
+                await asyncio.wait_for(asyncio.gather(meter.store(), records.flush()), _LAST_STORE_SECONDS)
 
 
 def main() -> None:

@@ -23,10 +23,13 @@ from seatrial_common.queries.submissions import find_status, unknown_submission
 from seatrial_gateway.access import Access, Caller
 from seatrial_gateway.bodies import Bodies
 from seatrial_gateway.feedback_ids import FeedbackIds
+from seatrial_gateway.mesh.log_entry import LOG_ENTRY, LogEntry
 from seatrial_gateway.mesh.router import Router
 from seatrial_gateway.privacy import conceal_others, may_call, may_see
 from seatrial_gateway.settings import GatewaySettings
 from seatrial_gateway.view import Route, View
+from seatrial_log.log import Log
+from seatrial_log.transit import Publisher
 from seatrial_runtimes.port import Runtime
 
 T = TypeVar("T")
@@ -42,6 +45,9 @@ class Gateway:
     access: Access
     view: View
     router: Router
+    log: Log
+    records: Publisher
+    """Takes rows for the request log."""
     feedback_secret: bytes = field(repr=False)
     bodies: Bodies = field(default_factory=Bodies)
     closing: asyncio.Event = field(default_factory=asyncio.Event)
@@ -72,6 +78,11 @@ class Call:
     def user(self) -> str | None:
         """The caller's own end user, if the request names one."""
         return self.request.headers.get(USER_HEADER)
+
+    @property
+    def entry(self) -> LogEntry:
+        """What the request log will say of this request, which must be an inference request."""
+        return self.request[LOG_ENTRY]
 
     @property
     def feedback_ids(self) -> FeedbackIds:

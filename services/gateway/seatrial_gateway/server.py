@@ -10,7 +10,7 @@ from aiohttp import web
 from prometheus_client import Counter
 from pydantic_core import to_json
 
-from seatrial_common.contract.api import Error
+from seatrial_common.contract.api import REQUEST_ID_HEADER, Error
 from seatrial_common.contract.inbound import InvalidInputError
 from seatrial_common.contract.predict import MAX_REQUEST_BYTES
 from seatrial_common.errors import OutageError, SubmissionError, as_seatrial_error
@@ -27,13 +27,16 @@ from seatrial_gateway.api import (
     operations,
     policy,
     reports,
+    requests,
     states,
     submissions,
     usage,
     voters,
 )
+from seatrial_gateway.mesh.log_entry import LOG_ENTRY
 from seatrial_gateway.openapi import document
 from seatrial_gateway.refusals import refusal_of
+from seatrial_gateway.request_records import RequestRecords
 from seatrial_gateway.routing import Call, Gateway, Operation
 from seatrial_gateway.translations.messages_reply import is_messages_path, messages_error
 
@@ -52,6 +55,7 @@ _API = (
     aliases,
     keys,
     usage,
+    requests,
     operations,
     policy,
 )
@@ -65,27 +69,42 @@ WebHandler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
 
 def application(gateway: Gateway) -> web.Application:
+    records = RequestRecords(gateway, {"/arena", *(each.path for each in inference.OPERATIONS)})
+
     @web.middleware
     async def guarded(request: web.Request, handler: WebHandler) -> web.StreamResponse:
+        resource = request.match_info.route.resource
+        route = resource.canonical if resource else ""
+        entry = records.begin(request, route.rstrip("/"))
         try:
-            gateway.access.check_origin(request)
-            response = await handler(request)
-        except Exception as error:
-            response = _refusal(error).response()
+            code = None
+            try:
+                gateway.access.check_origin(request)
+                response = await handler(request)
+            except Exception as error:
+                refusal = _refusal(error)
+                response, code = refusal.response(), refusal.code
+            if entry:
+                entry.end(response.status, code)
+        finally:  # The handler is cancelled when the client leaves.
+            if entry:
+                records.publish(entry)
         if response.status >= 400 and is_messages_path(request.path):
             _restate_for_anthropic(response)
-        resource = request.match_info.route.resource
-        REQUESTS.labels(resource.canonical if resource else "", response.status).inc()
+        REQUESTS.labels(route, response.status).inc()
         return response
 
-    async def harden(_request: web.Request, response: web.StreamResponse) -> None:
+    async def add_headers(request: web.Request, response: web.StreamResponse) -> None:
         response.headers.update(_HEADERS)
+        if entry := request.get(LOG_ENTRY):
+            # Anthropic's client reads the second.
+            response.headers.update({REQUEST_ID_HEADER: entry.id, "Request-Id": entry.id})
 
     async def close(_app: web.Application) -> None:
         gateway.closing.set()
 
     app = web.Application(client_max_size=MAX_REQUEST_BYTES, middlewares=[guarded, refuse_unknown_routes])
-    app.on_response_prepare.append(harden)
+    app.on_response_prepare.append(add_headers)
     app.on_shutdown.append(close)
     for each in OPERATIONS:
         for path in {each.path, each.path.rstrip("/"), each.path.rstrip("/") + "/"}:
@@ -104,6 +123,8 @@ def application(gateway: Gateway) -> web.Application:
 
 async def _operate(gateway: Gateway, operation: Operation, request: web.Request) -> web.StreamResponse:
     caller = await gateway.access.identify(request)
+    if entry := request.get(LOG_ENTRY):
+        entry.has_key, entry.key = True, caller.name
     is_inference = operation in inference.OPERATIONS
     gateway.access.admit(caller, is_inference, operation.for_apps)
     if not gateway.bus.client.is_connected and not is_inference:

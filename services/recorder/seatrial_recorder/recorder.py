@@ -1,6 +1,7 @@
 """Moves rows from the stream to the bucket, and makes every other change to the log's files."""
 
 import asyncio
+import json
 import sys
 import zlib
 from collections import defaultdict
@@ -140,7 +141,8 @@ class Recorder:
             try:
                 table, lines = unpack(message)
                 size += sum(map(len, lines))
-                rows = list(map(TABLES[table].model_validate_json, lines))
+                # pydantic's own parser would refuse a row around a request that is nested to the gateway's limit.
+                rows = [TABLES[table].model_validate(json.loads(line)) for line in lines]
                 batch[TABLES[table]] += rows
             except (KeyError, ValueError, zlib.error) as error:  # The error's text would quote the content.
                 DROPPED.labels("unreadable").inc()

@@ -196,7 +196,7 @@ async def test_every_run_and_rerun_is_read_without_a_scan_of_the_stream(bus):
     assert [each for each in asked if b"*" in each] == []
 
 
-async def test_the_openapi_document_describes_what_the_server_does(api, model):
+async def test_the_openapi_document_describes_what_the_server_does(store, api, model):
     document, (given, _), (other, _) = await api("GET", "/openapi.json"), await model("a/a"), await model("b/b")
     await api("GET", f"/v1/models/{other}")  # It waits for the gateway's routes.
     bodies = {
@@ -210,6 +210,7 @@ async def test_the_openapi_document_describes_what_the_server_does(api, model):
         "/aliases/{name}": {"submission_id": other},
         "/aliases/{name}/rollback": {"why": "A test."},
         "/models/{id}": {"visibility": "team"},
+        "/recording/{id}": {"content": True},
         "/gc": {"dry_run": True},
         "/keys": {"name": "score", "role": "app"},
         "/policy": {"retirement": {"keep_best": 9}},
@@ -242,8 +243,8 @@ async def test_the_openapi_document_describes_what_the_server_does(api, model):
                     jsonschema.validate(await answer.json(), {**document, **described["schema"]})
                 if not answer.ok:
                     refused.add((await answer.json())["error"]["code"])
-    no_quantizer = {"service_absent", "unknown_gc"}
-    assert refused >= no_quantizer
-    refused -= no_quantizer
+    no_service = {"service_absent", "unknown_gc", "unknown_request"}
+    assert refused >= no_service
+    refused -= no_service
     # No profile, no stage named, an action repeated, no OpenAI routes, a built-in stage, and nothing set aside.
     assert refused == {"no_profile", "invalid_request", "wrong_status", "bad_reply", "stage_in_use", "no_dead_letter"}

@@ -86,7 +86,7 @@ async def test_the_first_releases_limits_hold_for_its_submissions_and_for_one_th
     [
         {"top_k": 0, "top_p": 0, "repetition_penalty": 0, "seed": -1, "stop": [], "logit_bias": {}},
         {"top_k": -1, "typical_p": 1, "mirostat": 0, "mirostat_tau": 5, "grammar": "", "min_tokens": 0},
-        {"tools": [], "tool_choice": "none", "store": False, "user": "ann", "service_tier": "auto", "audio": None},
+        {"tools": [], "tool_choice": "none", "store": True, "user": "ann", "service_tier": "auto", "audio": None},
         {"response_format": {"type": "text"}, "logprobs": False, "modalities": ["text"], "metadata": {"a": "b"}},
     ],
 )
@@ -98,7 +98,6 @@ async def test_a_field_that_asks_for_nothing_is_taken(served, idle):
     ("asked", "named"),
     [
         ({"typical_p": 0.5}, "typical_p"),
-        ({"store": True}, "store"),
         ({"modalities": ["audio"]}, "modalities"),
         ({"reasoning_effort": "high"}, "reasoning_effort"),
         ({"logit_bias": {"9999": 1}}, "logit_bias"),

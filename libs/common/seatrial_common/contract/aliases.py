@@ -11,10 +11,12 @@ from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeFloat, P
 from seatrial_common.contract.base import Event, NotBool, Record, now
 from seatrial_common.contract.events import Reason
 from seatrial_common.contract.names import ID_PATTERN, SubmissionId, is_blend
+from seatrial_common.contract.recording import Recording
 from seatrial_common.contract.submission import ShortText
 
 MAX_ALIASES = 256
 MAX_FALLBACKS = 8
+MAX_READERS = 100
 PREVIOUS = "previous"
 """Stands in a list of fallbacks for the submission that a rollback would return to."""
 ALIAS_ACTIONS = ("promote", "rollback", "unalias")
@@ -53,6 +55,7 @@ Steps = Annotated[
 Fallbacks = Annotated[
     list[SubmissionId], Field(max_length=MAX_FALLBACKS), AfterValidator(lambda ids: list(dict.fromkeys(ids)))
 ]
+Readers = Annotated[list[ShortText], Field(max_length=MAX_READERS), AfterValidator(lambda names: sorted(set(names)))]
 
 
 class Move(Record):
@@ -84,6 +87,10 @@ class Promotion(Move):
 
     An empty list turns falling back off. If it is left out, the alias keeps its list, which at first is `previous`.
     """
+    record: Recording | None = None
+    """Whether the prompts and replies of the alias's requests are kept, and for how long. Admins only."""
+    readers: Readers | None = None
+    """The developers who may read, backtest and export the alias's traffic from now on. Admins only."""
     force: bool = False
     """Promote even if a suite shows the submission to be worse than the current one or a baseline. Admins only."""
 
@@ -95,7 +102,7 @@ class Promotion(Move):
 
     @model_validator(mode="after")
     def _asks_for_something(self) -> Self:
-        has_settings = self.fallbacks is not None or self.developer_uid is not None
+        has_settings = any(it is not None for it in (self.fallbacks, self.developer_uid, self.record, self.readers))
         if self.submission_id is None and (self.canary or self.shadow or not has_settings):
             raise ValueError("submission_id: required")
         return self
@@ -160,6 +167,10 @@ class Alias(Event):
     """The submissions that answer when its own does not, as they were listed. Empty if falling back is off."""
     barred: dict[SubmissionId, str] = Field(default={})
     """The fallbacks that get no traffic because they are not deployed or fail today's gates, each with the reason."""
+    record: Recording = Recording(content=False)
+    """Whether the prompts and replies of its requests are kept in the request log."""
+    readers: list[str] = Field(default=[])
+    """The developers who may read, backtest and export its traffic, besides the admins."""
     degraded: bool = False
     """The submission that it points at is unhealthy or not deployed, so that only a fallback can answer."""
     action: Literal[
@@ -169,6 +180,7 @@ class Alias(Event):
         "rolled_back",
         "reassigned",
         "fallbacks_set",
+        "recording_set",
         "removed",
         "degraded",
         "recovered",

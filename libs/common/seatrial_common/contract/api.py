@@ -6,6 +6,8 @@ RECEIPT_HEADER = "X-Seatrial-Receipt"
 """Holds a response's receipt, as JSON without its reason, so that bodies can keep Chaiverse's shapes."""
 PROMPT_TOKENS_HEADER = "X-Seatrial-Prompt-Tokens"
 """Tells the gateway a stream's prompt tokens at its start, since the client may leave before the usage comes."""
+REQUEST_ID_HEADER = "X-Request-Id"
+"""Names an inference request's record in the request log."""
 USER_HEADER = "X-Seatrial-User"
 """Names the application's end user. Ballots and the side of a canary are assigned to that user."""
 

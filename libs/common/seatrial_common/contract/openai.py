@@ -73,7 +73,9 @@ class OpenAiRequest(Controls):
     stream_options: StreamOptions = StreamOptions()
     user: str | None = None
     metadata: dict[str, JsonValue] | None = None
-    store: Literal[False] = False
+    """The gateway keeps it in the request's record."""
+    store: bool = False
+    """This has no effect. Only an admin turns recording on."""
     logit_bias: dict[TokenId, Annotated[float, Field(ge=-100, le=100)]] = Field(default={}, max_length=1024)
     response_format: ResponseFormat = ResponseFormat(type="text")
 

@@ -20,6 +20,7 @@ PACKED_FAMILIES = ("llama", "mistral", "qwen2", "qwen3")
 """The model families whose quantized weights the embedded engine keeps packed in memory."""
 LORA_FAMILIES = (*PACKED_FAMILIES, "gemma", "gemma2", "gemma3_text", "phi3")
 """The model families for which both engines can serve an adapter without merging it."""
+_BOTS = ("bot", "assistant", "ai", "model", "character", "")
 
 EngineName = Literal["embedded", "vllm"]
 SpareReplies = Annotated[int, Field(ge=0, le=10_000), NotBool]
@@ -108,6 +109,21 @@ class PredictRequest(Controls):
     """If this is set, a predictor that serves a different submission refuses the request."""
     prefer_chat_template: bool = False
     """Prompt the model as the chat route does: by the repo's template, unless the submitter chose a formatter."""
+
+    def speakers(self) -> list[Literal["user", "bot", "other"]]:
+        """Decide from each sender's name whose message it is."""
+        users = ("user", self.user_name.casefold())
+        bots = {*_BOTS, self.bot_name.casefold()}
+        others = {turn.sender.casefold() for turn in self.chat_history} - {*users, *bots}
+        if len(others) == 1 and self.bot_name == "Bot":  # The bot has a name only in the history.
+            bots |= others
+
+        def speaker(sender: str) -> Literal["user", "bot", "other"]:
+            if sender != self.bot_name and sender.casefold() in users:
+                return "user"
+            return "bot" if sender.casefold() in bots else "other"
+
+        return [speaker(turn.sender) for turn in self.chat_history]
 
     def with_system_prompt(self, text: str | None) -> "PredictRequest":
         """Return the request with that text as its memory, unless it has a persona of its own."""

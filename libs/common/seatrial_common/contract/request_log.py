@@ -88,8 +88,7 @@ class RequestRow(Row):
     """What the model was to the alias: `incumbent`, `candidate`, `fallback` or `previous`."""
     status: int = 200
     """The HTTP status. A stream that broke off has its error's status, and a request whose client left has 499."""
-    error: str | None = None
-    """The error's code."""
+    error_code: str | None = None
     prompt_tokens: int = 0
     completion_tokens: int = 0
     latency: float = 0

@@ -3,6 +3,7 @@
 from seatrial_common.contract.aliases import PREVIOUS, Alias, Canary
 from seatrial_common.contract.base import now
 from seatrial_common.contract.events import Reason
+from seatrial_common.contract.recording import Recording
 
 _MAX_EARLIER = 10
 
@@ -33,6 +34,7 @@ def roll_back(alias: Alias, code: str, message: str) -> Alias:
 
 def remove(alias: Alias, code: str, message: str) -> Alias:
     changes = {"submission_id": None, "canary": None, "developer_uid": None, **_history_fields([])}
+    changes |= {"record": Recording(content=False), "readers": []}
     return next_revision(alias, "removed", code, message, fallbacks=[PREVIOUS], barred={}, degraded=False, **changes)
 
 

@@ -75,7 +75,7 @@ class AliasRequests:
             raise SubmissionError("stale_alias", message, "Look at it again.")
         if isinstance(request, PromotionRequested):
             after = await self._set_fallbacks(request, alias, await self._promote(request, alias, seq))
-            return _assign_developer(alias, after, request.developer_uid)
+            return _set_recording(alias, _assign_developer(alias, after, request.developer_uid), request)
         if alias.submission_id is None:
             raise unknown_alias(alias.name)
         if action == "unalias":
@@ -169,3 +169,19 @@ def _assign_developer(before: Alias, after: Alias | None, developer: str | None)
     message = f"{developer} may move it." if developer else "Only an admin may move it."
     after = after or moves.next_revision(before, "reassigned", "promotion_requested", message)
     return after.model_copy(update={"developer_uid": developer or None})
+
+
+def _set_recording(before: Alias, after: Alias | None, request: PromotionRequested) -> Alias | None:
+    """Add a change of what is recorded, or of who may read it, to a move."""
+    changes, messages = dict[str, object](), []
+    if request.record not in (None, before.record):
+        changes["record"] = request.record
+        messages.append(f"It records {request.record}.")
+    if request.readers not in (None, before.readers):
+        changes["readers"] = request.readers
+        messages.append(f"Its traffic may be read by {', '.join(['admins', *(request.readers or ())])}.")
+    if not changes:
+        return after
+    after = after or moves.next_revision(before, "recording_set", "promotion_requested", "")
+    reason = after.reason.model_copy(update={"message": " ".join([after.reason.message, *messages]).strip()})
+    return after.model_copy(update=changes | {"reason": reason})

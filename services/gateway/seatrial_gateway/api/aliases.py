@@ -42,13 +42,16 @@ async def history(call: Call) -> list[Alias]:
 async def promote(call: Call) -> AliasState:
     """Point an alias at a submission: at once, by a canary, or with a shadow first. Only an admin makes a new one.
 
-    It also sets the alias's fallbacks. A developer may add only their own submissions to them.
+    It also sets the alias's fallbacks. A developer may add only their own submissions to them. An admin
+    may also say whether its prompts and replies are recorded, and who may read them.
     """
     move = parse(Promotion, await call.json())
     if call.query(PromotionQuery).force:
         move = move.model_copy(update={"force": True})
     if move.force:
         call.caller.require_admin("use force")
+    if move.record is not None or move.readers is not None:
+        call.caller.require_admin("say what is recorded, or who may read it")
     if not call.caller.admin:
         await _require_mover(call)
         found = await alias_named(call.gateway.bus, _name(call))
@@ -104,6 +107,7 @@ def _as_seen_by_caller(call: Call, state: AliasState) -> AliasState:
         return state
     routes = set(filter(call.may_call, call.gateway.view.routes))
     shown: dict[str, object] = {
+        "readers": [each for each in state.readers if each == call.caller.name],
         "earlier": [each for each in state.earlier if each in routes],
         "previous": state.previous if state.previous in routes else None,
         "fallbacks": [each for each in state.fallbacks if each == PREVIOUS or each in routes],

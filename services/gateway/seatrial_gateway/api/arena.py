@@ -20,6 +20,7 @@ from seatrial_common.messaging.saved_work import SavedWork
 from seatrial_common.process.http import HttpError
 from seatrial_gateway.api.voters import voter_of
 from seatrial_gateway.mesh.calls import PredictCall
+from seatrial_gateway.mesh.log_entry import LogEntry
 from seatrial_gateway.pairing import Entrant, eligible, pairing
 from seatrial_gateway.routing import Call, Operation
 
@@ -71,13 +72,14 @@ async def duel(call: Call) -> Duel:
     draw.sort(key=lambda name: time.monotonic() < gateway.benched.get(name, 0))
     sides = await _first_two(call, [entrants[name] for name in draw], body)
     (a, reply_a), (b, reply_b) = random.sample(sides, 2)
+    battle_id = uuid.uuid4().hex
+    ids = _record_battle(call, battle_id, [call.entry.parts[a.name], call.entry.parts[b.name]])
     revealed = Revealed(
         a=a.name,
         b=b.name,
         counted=call.caller.name is None or call.caller.name not in a.owners | b.owners,
-        feedback_ids={"a": call.feedback_ids.new(a.name), "b": call.feedback_ids.new(b.name)},
+        feedback_ids={"a": call.feedback_ids.new(a.name, ids[0]), "b": call.feedback_ids.new(b.name, ids[1])},
     )
-    battle_id = uuid.uuid4().hex
     await SavedWork(gateway.bus, _BALLOTS).put(battle_id, _Ballot(voter=_voter(call), revealed=revealed))
     return Duel(battle_id=battle_id, a=reply_a, b=reply_b)
 
@@ -103,6 +105,17 @@ async def vote(call: Call) -> Revealed:
     return sides
 
 
+def _record_battle(call: Call, battle_id: str, sides: list[LogEntry]) -> list[str]:
+    """Make two records a battle, and return their ids. The reply's `X-Request-Id` names the first."""
+    rule = call.gateway.router.recording.current.arena
+    is_kept = rule.content and random.random() < rule.sample
+    for side in sides:
+        side.battle_id = battle_id
+        side.recording = rule if is_kept else side.recording
+    call.entry.id = sides[0].id
+    return [side.id for side in sides]
+
+
 async def _first_two(call: Call, waiting: list[Entrant], body: dict[str, Any]) -> Sequence[tuple[Entrant, str]]:
     """Return the first two entrants that answer and may meet, with their replies.
 
@@ -115,10 +128,13 @@ async def _first_two(call: Call, waiting: list[Entrant], body: dict[str, Any]) -
     inference = PredictCall(body, call.feedback_ids)
 
     async def ask(entrant: Entrant) -> str | None:
+        entry = call.entry.part(entrant.name)
         try:
-            _, response = await gateway.router.serve(entrant.name, inference, call.caller.key)
+            _, response = await gateway.router.serve(entrant.name, inference, call.caller.key, entry)
+            entry.end(200, None)
             return response.predictions[0]
         except HttpError as error:
+            entry.end(error.status, error.code)
             if error.code in ("rate_limited", "budget_spent"):  # The key's own limits hold for every other model too.
                 raise
             return None

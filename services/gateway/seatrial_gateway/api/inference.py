@@ -44,7 +44,7 @@ async def predict(call: Call) -> PredictResponse:
     body = await call.inference_body(dict)
     if body.get("submission_id", name) != name:
         raise HttpError(404, "wrong_submission", f"This route serves {name}.")
-    model_id, response = await serve(call, name, PredictCall(body, call.feedback_ids), call.user)
+    model_id, response = await serve(call, name, PredictCall(body, call.feedback_ids))
     call.headers.update({MODEL_HEADER: model_id, FEEDBACK_HEADER: response.feedback_id})
     return response
 
@@ -61,11 +61,11 @@ async def complete(call: Call) -> web.StreamResponse:
     # The predictor gets the route's own path, however the client spelt it.
     resource = call.request.match_info.route.resource
     path = (resource.canonical if resource else call.request.path).rstrip("/")
-    return await _complete(call, path, await call.inference_body(dict))
+    return await _complete(call, path, await _read(call, _without_log_fields))
 
 
 async def create_response(call: Call) -> web.StreamResponse:
-    """Answer as OpenAI's Responses API does, with a submission's id or an alias as `model`. Nothing is stored."""
+    """Answer as OpenAI's Responses API does, with a submission's id or an alias as `model`."""
     return await _complete_translated(call, ResponsesRequest, translate_response)
 
 
@@ -80,8 +80,27 @@ async def count_message_tokens(call: Call) -> web.StreamResponse:
 
 
 async def _complete_translated(call: Call, kind: type[R], translate: Callable[[R], Translation]) -> web.StreamResponse:
-    translation = await call.inference_body(lambda body: translate(parse(kind, body)))
+    translation = await _read(call, lambda body: translate(parse(kind, body)))
     return await _complete(call, "/v1/chat/completions", translation.chat, translation)
+
+
+async def _read(call: Call, convert: Callable[[dict[str, JsonValue]], T]) -> T:
+    """Read the body. Its record gets the name and the user first, so that it has them even if the body is refused."""
+
+    def noting(body: dict[str, JsonValue]) -> T:
+        call.entry.note(body)
+        return convert(body)
+
+    return await call.inference_body(noting)
+
+
+def _without_log_fields(body: dict[str, JsonValue]) -> dict[str, JsonValue]:
+    """Check `store` and `metadata`, and leave them out, or a provider would keep a copy that no erasure reaches."""
+    if not isinstance(body.pop("store", False), bool):
+        raise InvalidInputError("store: should be true or false")
+    if not isinstance(body.pop("metadata", {}), dict):
+        raise InvalidInputError("metadata: should be an object")
+    return body
 
 
 async def _complete(
@@ -89,16 +108,15 @@ async def _complete(
 ) -> web.StreamResponse:
     if not isinstance(name := body.get("model"), str):
         raise InvalidInputError("model: should be a submission's id, or an alias")
-    user = call.user or (given if isinstance(given := body.get("user"), str) else None)
-    return await serve(call, name, OpenAiCall(call.request, path, body, call.feedback_ids, translation), user)
+    return await serve(call, name, OpenAiCall(call.request, path, body, call.feedback_ids, translation))
 
 
-async def serve(call: Call, name: str, inference: InferenceCall[T], user: str | None) -> T:
+async def serve(call: Call, name: str, inference: InferenceCall[T]) -> T:
     """Answer a request for a model, a blend or an alias, if the caller may call it."""
     await call.require_callable(name)
     gateway = call.gateway
     with inference_span(call.request.path, name, call.request.headers, gateway.settings.inference_trace_ratio):
-        return await gateway.router.serve(name, inference, call.caller.key, user or None)
+        return await gateway.router.serve(name, inference, call.caller.key, call.entry)
 
 
 async def models(call: Call) -> dict[str, Any]:

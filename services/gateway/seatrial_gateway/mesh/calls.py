@@ -27,6 +27,8 @@ IGNORED_TOOLS_HEADER = "X-Seatrial-Ignored-Tools"
 
 _OPENAI_NAMES = {"max_output_tokens": "max_tokens", "stopping_words": "stop"}
 _NOT_IN_OPENAI = ("best_of", "max_input_tokens")
+_NOT_CONTENT = ("model", "stream", "stream_options", "user", "safety_identifier")
+"""The fields of a request that its record has as columns."""
 _MAX_COMPLETION_BYTES = 64 * 2**20
 """Log-probabilities take much room."""
 
@@ -40,6 +42,9 @@ class InferenceCall(Protocol[T_co]):
 
     def for_shadow(self) -> "InferenceCall[object]":
         """Return the same request in a form that writes nothing to the client."""
+
+    def for_log(self) -> dict[str, Any] | None:
+        """Return the request as a chat or completion request that any model could be sent, if it has such a form."""
 
     def most_tokens(self, upstream: Upstream, target: Target) -> int:
         """Return the most tokens that the prompt and the reply can have together."""
@@ -69,11 +74,26 @@ class PredictCall:
             except ValueError:
                 raise upstream.malformed("it is not JSON with `predictions`") from None
         count_tokens(attempt.usage, vars(reply))
-        feedback_id = self.feedback_ids.new(attempt.target.submission_id)
+        if attempt.transcript:
+            reason = "length" if reply.cut and reply.cut.cause != "stopping_word" else "stop"
+            attempt.transcript.read({"choices": [{"text": reply.predictions[0], "finish_reason": reason}]})
+        feedback_id = self.feedback_ids.new(attempt.target.submission_id, attempt.request_id)
         return upstream.name, PredictResponse(**vars(reply), feedback_id=feedback_id)
 
     def for_shadow(self) -> Self:
         return self
+
+    def for_log(self) -> dict[str, Any] | None:
+        try:
+            request = predict.PredictRequest.model_validate(self.body)
+        except ValueError:
+            return None
+        persona = "\n".join(filter(None, [request.memory, request.prompt]))
+        messages = [{"role": "system", "content": persona}] if persona else []
+        for speaker, turn in zip(request.speakers(), request.chat_history, strict=True):
+            named = {"name": turn.sender[:256]} if speaker == "other" else {}
+            messages.append({"role": "assistant" if speaker == "bot" else "user", "content": turn.message, **named})
+        return {"messages": messages, **_as_openai(self.body.get("generation_params", {}))}
 
     def most_tokens(self, upstream: Upstream, target: Target) -> int:
         return most_predict_tokens(self.body, upstream.generation_params, target.params)
@@ -91,9 +111,7 @@ class OpenAiCall:
     """Set if the client speaks another API. `body` is then its request as a chat request."""
 
     async def send(self, session: aiohttp.ClientSession, upstream: Upstream, attempt: Attempt) -> web.StreamResponse:
-        params = attempt.target.params
-        defaults = {_OPENAI_NAMES.get(key, key): value for key, value in params.items() if key not in _NOT_IN_OPENAI}
-        body = {**defaults, **self.body, "model": upstream.name}
+        body = {**_as_openai(attempt.target.params), **self.body, "model": upstream.name}
         # A stream's tokens are counted from its usage event, so ask for one even if the client has not.
         options = {} if body.get("stream_options") is None else body["stream_options"]
         hides_usage = body.get("stream") is True and isinstance(options, dict) and not options.get("include_usage")
@@ -103,15 +121,15 @@ class OpenAiCall:
         reply_tokens = limit if isinstance(limit, int) and limit >= 0 else UNLIMITED
 
         name = self.body["model"]
-        feedback_id = self.feedback_ids.new(attempt.target.submission_id)
+        feedback_id = self.feedback_ids.new(attempt.target.submission_id, attempt.request_id)
         headers = {MODEL_HEADER: upstream.name, FEEDBACK_HEADER: feedback_id}
         if self.translation and self.translation.ignored_tools:
             headers[IGNORED_TOOLS_HEADER] = ", ".join(dict.fromkeys(self.translation.ignored_tools))
         writer = self.translation.new_writer() if self.translation else None
         relay = (
-            TranslatingRelay(self.request, headers, attempt.usage, writer, upstream.name)
+            TranslatingRelay(self.request, headers, attempt, writer, upstream.name)
             if writer
-            else Relay(self.request, headers, name if name != upstream.name else None, attempt.usage, hides_usage)
+            else Relay(self.request, headers, name if name != upstream.name else None, attempt, hides_usage)
         )
         try:
             async with upstream.call(session, self.path, body, reply_tokens) as response:
@@ -128,13 +146,25 @@ class OpenAiCall:
             return await relay.fail(error)
         if not (self.translation and self.translation.only_counts):
             count_tokens(attempt.usage, completion)
+        if attempt.transcript:
+            attempt.transcript.read(completion)
         return web.json_response(reply or {**completion, "model": name, "feedback_id": feedback_id}, headers=headers)
 
     def for_shadow(self) -> Self:
         return replace(self, body={key: self.body[key] for key in self.body.keys() - {"stream", "stream_options"}})
 
+    def for_log(self) -> dict[str, Any] | None:
+        if self.translation and self.translation.only_counts:
+            return None
+        return {key: value for key, value in self.body.items() if key not in _NOT_CONTENT}
+
     def most_tokens(self, upstream: Upstream, target: Target) -> int:
         return most_openai_tokens(self.body, upstream.serving.max_model_len)
+
+
+def _as_openai(params: dict[str, Any]) -> dict[str, Any]:
+    """Return the generation parameters that OpenAI's routes also have, under their names there."""
+    return {_OPENAI_NAMES.get(key, key): value for key, value in params.items() if key not in _NOT_IN_OPENAI}
 
 
 def _prompt_tokens(response: aiohttp.ClientResponse) -> int:

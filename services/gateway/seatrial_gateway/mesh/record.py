@@ -1,10 +1,11 @@
-"""The record of one inference request, from which usage and a canary's figures are both counted."""
+"""The record of one inference request, from which usage, a canary's figures and the request log all come."""
 
 from dataclasses import dataclass, field
 
 from seatrial_common.contract.usage import Amounts
 from seatrial_common.process.http import HttpError
 from seatrial_gateway.mesh.targets import Plan, Target
+from seatrial_gateway.mesh.transcript import Transcript
 from seatrial_gateway.view import Route
 
 
@@ -20,6 +21,12 @@ class Attempt:
     """How long the whole reply took, without any wait for the model to wake."""
     error: HttpError | None = None
     """Why it failed. A stream that breaks off has an error too, though the client has had part of the reply."""
+    request_id: str | None = None
+    """The id of the request's row in the log. A shadow's copy has none."""
+    transcript: Transcript | None = None
+    """The reply, if it is to be recorded."""
+    delivered: bool | None = None
+    """Whether the client has had the whole of a streamed reply. None unless a stream has begun."""
 
 
 @dataclass

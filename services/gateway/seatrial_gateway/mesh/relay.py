@@ -13,6 +13,7 @@ from pydantic_core import from_json, to_json
 from seatrial_common.contract.predict import Usage
 from seatrial_common.contract.usage import Amounts
 from seatrial_common.process.http import HttpError, error_body
+from seatrial_gateway.mesh.record import Attempt
 from seatrial_gateway.mesh.upstream import Upstream, UpstreamError
 from seatrial_gateway.translations.inputs import Json
 from seatrial_gateway.translations.replies import ReplyWriter
@@ -29,12 +30,13 @@ class Relay:
     """
 
     def __init__(
-        self, request: web.Request, headers: dict[str, str], name: str | None, amounts: Amounts, hides_usage: bool
+        self, request: web.Request, headers: dict[str, str], name: str | None, attempt: Attempt, hides_usage: bool
     ) -> None:
-        """`name`, a blend's or an alias's, replaces each event's `model`. The stream's tokens go into `amounts`."""
+        """`name`, a blend's or an alias's, replaces each event's `model`. The reply is noted in the attempt."""
         self._request = request
         self._name = name
-        self._amounts = amounts
+        self._attempt = attempt
+        self._amounts = attempt.usage
         self._hides_usage = hides_usage
         self.response = web.StreamResponse(headers={**headers, "Content-Type": "text/event-stream"})
 
@@ -50,9 +52,11 @@ class Relay:
             if newline and not await self._write(b"".join(map(self._rewrite, lines.split(b"\n")))):
                 return self.response  # The client has left, which is not the model's fault.
             last = lines.rstrip() or last
+            if last == b"data: [DONE]" or last.endswith(b"\ndata: [DONE]"):
+                self._attempt.delivered = True
         if not (unfinished.rstrip() or last).endswith(b"[DONE]"):
             raise upstream.malformed("its stream broke off")
-        await self._write(self._ending(unfinished))
+        self._attempt.delivered = await self._write(self._ending(unfinished)) or bool(self._attempt.delivered)
         return self.response
 
     async def fail(self, failure: HttpError) -> web.StreamResponse:
@@ -62,6 +66,7 @@ class Relay:
 
     async def _write(self, data: bytes) -> bool:
         """Write to the client, and return whether it is still there. One that falls too far behind is dropped."""
+        self._attempt.delivered = bool(self._attempt.delivered)
         try:
             await self.response.prepare(self._request)
             await cast(StreamWriter, self._request.writer).write(data, drain=False)
@@ -79,9 +84,12 @@ class Relay:
         """
         is_event = line.startswith(b"data: {")
         self._amounts.completion_tokens += is_event
+        transcript = self._attempt.transcript
         with suppress(ValueError):
-            if is_event and (self._name or b'"usage"' in line):
+            if is_event and (self._name or transcript or b'"usage"' in line):
                 event = from_json(line.removeprefix(b"data: "))
+                if transcript:
+                    transcript.read(event)
                 if count_tokens(self._amounts, event) and self._hides_usage and not event.get("choices"):
                     return b""
                 if self._name and "model" in event:
@@ -97,9 +105,9 @@ class TranslatingRelay(Relay):
     """Sends a streamed chat completion on as the events of another API."""
 
     def __init__(
-        self, request: web.Request, headers: dict[str, str], amounts: Amounts, writer: ReplyWriter, model: str
+        self, request: web.Request, headers: dict[str, str], attempt: Attempt, writer: ReplyWriter, model: str
     ) -> None:
-        super().__init__(request, headers, None, amounts, hides_usage=False)
+        super().__init__(request, headers, None, attempt, hides_usage=False)
         self._writer = writer
         self._model = model
 

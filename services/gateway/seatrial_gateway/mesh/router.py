@@ -1,6 +1,7 @@
 """The one path of every inference request: resolve the name, call the targets until one answers, and record it."""
 
 import asyncio
+import random
 import time
 from collections import defaultdict
 from contextlib import suppress
@@ -15,10 +16,13 @@ from seatrial_gateway.mesh.calls import InferenceCall
 from seatrial_gateway.mesh.canaries import CanaryCounter
 from seatrial_gateway.mesh.fallbacks import count_fallback, final_error
 from seatrial_gateway.mesh.limits import Limits
+from seatrial_gateway.mesh.log_entry import LogEntry
 from seatrial_gateway.mesh.record import Attempt, RequestRecord
+from seatrial_gateway.mesh.recordings import RecordingRules
 from seatrial_gateway.mesh.spending import Spending
 from seatrial_gateway.mesh.targets import Plan, no_upstream, resolve
 from seatrial_gateway.mesh.token_bounds import likely_prompt_tokens
+from seatrial_gateway.mesh.transcript import Transcript
 from seatrial_gateway.mesh.waker import Waker
 from seatrial_gateway.view import View
 
@@ -34,21 +38,23 @@ class Router:
         self.spending = Spending(view.bus.for_requests(), self.meter)
         self._limits = Limits(self.spending)
         self.canaries = CanaryCounter(view)
+        self.recording = RecordingRules(view.bus.for_requests())
         self._waker = Waker(view)
         self._view = view
         self._session = session
         self._shadow_requests = defaultdict[str, set[asyncio.Task[None]]](set)
 
-    async def serve(self, name: str, call: InferenceCall[T], key: Key, user: str | None = None) -> T:
+    async def serve(self, name: str, call: InferenceCall[T], key: Key, entry: LogEntry) -> T:
         """Answer a request for a model, a blend or an alias, within the key's limits, or raise an HttpError."""
-        plan = resolve(self._view, name, user)
-        record = RequestRecord(plan, key.name or None, user)
+        plan = resolve(self._view, name, entry.user)
+        record = RequestRecord(plan, key.name or None, entry.user)
+        entry.call, entry.record = call, record
         async with self._limits.reservation(key, record, lambda: self._most_tokens(call, plan)):
             if plan.shadow and len(open_requests := self._shadow_requests[name]) < _MAX_SHADOW_REQUESTS:
-                copy = RequestRecord(Plan(name, plan.shadow, plan.alias), None, user)
+                copy = RequestRecord(Plan(name, plan.shadow, plan.alias), None, entry.user)
                 open_requests.add(task := asyncio.create_task(self._call_shadow(call.for_shadow(), copy)))
                 task.add_done_callback(open_requests.discard)
-            return await self._call_targets(call, record)
+            return await self._call_targets(call, record, entry)
 
     def _most_tokens(self, call: InferenceCall[object], plan: Plan) -> int:
         routes = ((target, self._view.routes.get(target.model_id)) for target in plan.targets)
@@ -58,13 +64,18 @@ class Router:
         with suppress(HttpError):
             await self._call_targets(call, record)
 
-    async def _call_targets(self, call: InferenceCall[T], record: RequestRecord) -> T:
+    async def _call_targets(self, call: InferenceCall[T], record: RequestRecord, entry: LogEntry | None = None) -> T:
         error = None
+        draw = random.random()
         try:
             for target in record.plan.targets:
                 if error and not target.takes_over_from(record.attempts[-1].target, error):
                     continue
                 record.attempts.append(attempt := Attempt(target, self._view.routes.get(target.model_id)))
+                if entry:
+                    attempt.request_id = entry.id
+                    entry.recording = self.recording.rule_for(record.plan, target, draw)
+                    attempt.transcript = Transcript() if entry.recording or entry.is_arena else None
                 try:
                     return await self._call(call, record.plan, attempt)
                 except HttpError as failure:

@@ -14,7 +14,6 @@ _FIELD = re.compile(r"\{(\w+)\}")
 _LONGEST_TOKEN = 32  # In characters, on average. It bounds the work that a huge request can cause.
 _LONGEST = (8192 + 1024) * _LONGEST_TOKEN + 1
 """More characters than `shorten` keeps at the largest budget, which is a reward model's."""
-_BOTS = ("bot", "assistant", "ai", "model", "character", "")
 _LONGEST_NAME = 256
 
 
@@ -39,19 +38,11 @@ class Conversation:
 
     @classmethod
     def of(cls, request: PredictRequest) -> Self:
-        """Read a `/predict` request, deciding from each sender's name whose side the message is on."""
-        users = ("user", request.user_name.casefold())
-        bots = {*_BOTS, request.bot_name.casefold()}
-        other_senders = {turn.sender.casefold() for turn in request.chat_history} - {*users, *bots}
-        if len(other_senders) == 1 and request.bot_name == cls.bot_name:  # The bot has a name only in the history.
-            bots |= other_senders
-
-        def turn_of(sender: str, message: str) -> Turn:
-            if sender != request.bot_name and sender.casefold() in users:
-                return Turn(True, message)
-            return Turn(False, message) if sender.casefold() in bots else Turn(True, message, sender[:_LONGEST_NAME])
-
-        turns = [turn_of(turn.sender, turn.message) for turn in request.chat_history]
+        """Read a `/predict` request. A third speaker's message is on the user's side, under that speaker's name."""
+        turns = [
+            Turn(speaker != "bot", turn.message, turn.sender[:_LONGEST_NAME] if speaker == "other" else None)
+            for speaker, turn in zip(request.speakers(), request.chat_history, strict=True)
+        ]
         return cls(turns, request.memory, request.prompt, request.bot_name, request.user_name)
 
     def mapped(self, change: Callable[[str], str]) -> "Conversation":

@@ -1,0 +1,68 @@
+"""The request log's routes: find records, and say for which models content is recorded."""
+
+from seatrial_common.contract.inbound import parse
+from seatrial_common.contract.recording import ARENA, LoggedRequest, Recording, Recordings, RequestPage, RequestQuery
+from seatrial_common.contract.request_log import RequestRow
+from seatrial_common.process.http import HttpError
+from seatrial_gateway.routing import Call, Operation
+from seatrial_gateway.traffic import readable_aliases, require_reader
+from seatrial_log.filters import Filter
+
+
+async def requests(call: Call) -> RequestPage:
+    """Find requests' records, newest first. A developer sees those of the aliases that an admin has granted them."""
+    return await _find(call, call.query(RequestQuery))
+
+
+async def request(call: Call) -> LoggedRequest:
+    """Show the record that a reply's `X-Request-Id` names. It can be read within 30 seconds of the reply."""
+    if not (found := (await _find(call, RequestQuery(id=call.path_id, limit=1))).requests):
+        remedy = "A record can be read within 30 seconds of its reply, if the recorder runs."
+        raise HttpError(404, "unknown_request", "The request log has no record with that id for you.", remedy)
+    return found[0]
+
+
+async def recordings(call: Call) -> Recordings:
+    """Show for which models prompts and replies are recorded, and for how long the arena's are kept."""
+    rules = call.gateway.router.recording
+    await rules.refresh()
+    return Recordings(models=rules.current.models, arena=rules.current.arena)
+
+
+async def set_recording(call: Call) -> Recordings:
+    """Say whether a model's or a blend's prompts and replies are recorded. The id `arena` stands for the battles."""
+    wanted = parse(Recording, await call.json())
+    name = ARENA if call.path_id == ARENA else (await call.status_of(call.path_id)).event.submission_id
+    await call.gateway.router.recording.set(name, wanted, call.caller.name)
+    return await recordings(call)
+
+
+async def _find(call: Call, query: RequestQuery) -> RequestPage:
+    equal = query.model_dump(include={"alias", "model", "user", "key", "battle_id"}, exclude_none=True)
+    if query.alias is not None:
+        await require_reader(call, query.alias)
+    elif granted := await readable_aliases(call):
+        equal["alias"] = granted
+    if query.status not in (None, "error"):
+        equal["status"] = 200 if query.status == "ok" else query.status
+    wanted = Filter(
+        equal,
+        present=("request", "reply") if query.content else (),
+        since=query.since,
+        until=query.until,
+        text=query.text,
+        sql="status != 200" if query.status == "error" else "true",
+        sql_columns=["status"],
+    )
+    if query.id is not None:
+        wanted = wanted.of_requests([query.id.strip()])
+    page = await call.gateway.log.find(RequestRow, wanted, query.limit, query.cursor)
+    return RequestPage(requests=[LoggedRequest.model_construct(**vars(row)) for row in page.rows], next=page.next)
+
+
+OPERATIONS = [
+    Operation("GET", "/requests", requests, RequestPage, query=RequestQuery),
+    Operation("GET", "/requests/{id}", request, LoggedRequest),
+    Operation("GET", "/recording", recordings, Recordings, admin_only="see what is recorded"),
+    Operation("PUT", "/recording/{id}", set_recording, Recordings, Recording, admin_only="say what is recorded"),
+]

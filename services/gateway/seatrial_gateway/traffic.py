@@ -1,0 +1,30 @@
+"""Decides who may read, backtest and export recorded traffic."""
+
+from seatrial_common.contract.aliases import Alias
+from seatrial_common.process.http import HttpError
+from seatrial_common.queries.aliases import alias_named, all_aliases
+from seatrial_gateway.routing import Call
+
+_REMEDY = "An admin can grant it, with `seatrial record ALIAS --reader NAME`."
+
+
+async def require_reader(call: Call, alias: str | None) -> None:
+    """Refuse unless the caller is an admin, or has been granted this alias's traffic. None stands for all traffic."""
+    if call.caller.admin:
+        return
+    if not (alias and _is_reader(call, await alias_named(call.gateway.bus, alias))):
+        whose = f"the traffic of {alias[:64]}" if alias else "traffic that is not an alias's"
+        raise HttpError(403, "not_granted", f"You have not been granted {whose}.", _REMEDY)
+
+
+async def readable_aliases(call: Call) -> list[str] | None:
+    """Return the aliases whose traffic the caller may read, or None for an admin. Refuse one who may read none."""
+    if call.caller.admin:
+        return None
+    if not (names := [alias.name for alias in await all_aliases(call.gateway.bus) if _is_reader(call, alias)]):
+        raise HttpError(403, "not_granted", "You have not been granted any alias's traffic.", _REMEDY)
+    return names
+
+
+def _is_reader(call: Call, alias: Alias | None) -> bool:
+    return alias is not None and not call.caller.is_app and call.caller.name in alias.readers
