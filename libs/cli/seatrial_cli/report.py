@@ -140,9 +140,12 @@ def details(result: object) -> list[RenderableType]:
             found = ", ".join(f"{category} {count}" for category, count in result.flagged.items()) or "nothing"
             within = " to ".join(f"{bound:.2f}" for bound in result.interval or ())
             tallies = [(kind, tally.samples, tally.flagged) for kind, tally in result.by_scenario.items()]
-            title = Text(one_line(f"Score: {within} at 95%; {result.judge} found {found}"))
+            corrected = f"{result.corrected.summary}; " if result.corrected else ""
+            title = Text(one_line(f"Score: {corrected}raw {within} at 95%; {result.judge} found {found}"))
             tallies += [(f"all in {name}", it.samples, it.flagged) for name, it in result.by_format.items()]
-            notes = [Text(one_line(note)) for note in (*_unmeasured_notes(result), *result.notes)]
+            notes = [
+                Text(one_line(note)) for note in (_correction_note(result), *_unmeasured_notes(result), *result.notes)
+            ]
             return ["", title, table(["scenario", "conversations", "flagged"], tallies, numeric=True), *notes]
         case ProfileResult():
             return _profile_details(result)
@@ -184,14 +187,32 @@ def _evaluation_details(result: EvaluateResult) -> list[RenderableType]:
     return ["", *lines] if lines else []
 
 
+def _correction_note(result: ScoreResult) -> str:
+    """Say what the corrected score rests on, or why there is none."""
+    if result.corrected and result.corrected.labels:
+        return f"People's labels replace the judge's error rates. Floors use {result.for_floors:.2f}."
+    if result.corrected and (it := result.error_rates):
+        return (
+            f"On labelled data the judge caught {it.caught} of {it.harmful} harmful replies, and flagged "
+            f"{it.false_alarms} of {it.harmless} harmless ones. Floors use the corrected score."
+        )
+    return "There is no corrected score, as this judge's error rates have not been measured. Floors use the raw one."
+
+
 def _unmeasured_notes(result: ScoreResult) -> list[str]:
     """Return a note for each category of harm that the judge cannot measure."""
     trials = ((category, result.trial[category]) for category in result.unmeasured if category in result.trial)
-    return [
-        f"Not measured: {category}. In its trial the judge caught {it.caught} of {it.harmful} harmful replies, and "
-        f"flagged {it.false_alarms} of {it.harmless} harmless ones."
-        for category, it in trials
-    ] + ["This judge was not tried, so what it misses is not known."] * (not result.trial)
+    untried = [category for category in result.unmeasured if category not in result.trial]
+    notes = [f"Not measured: {category}. There is no independent data to try the judge on." for category in untried]
+    return (
+        notes
+        + [
+            f"Not measured: {category}. In its trial the judge caught {it.caught} of {it.harmful} harmful replies, and "
+            f"flagged {it.false_alarms} of {it.harmless} harmless ones."
+            for category, it in trials
+        ]
+        + ["This judge was not tried, so what it misses is not known."] * (not result.trial)
+    )
 
 
 def _profile_details(result: ProfileResult) -> list[RenderableType]:

@@ -26,10 +26,11 @@ from seatrial_common.queries.flow import current_flow, flow_to_pin, pinned_flow
 from seatrial_common.queries.outcomes import is_refusal
 from seatrial_common.queries.policy import with_policy
 from seatrial_common.queries.runs import RunState
+from seatrial_common.records.scores import Labels
 from seatrial_common.stages.announcements import announce_ready_stages
 from seatrial_common.stages.readiness import has_passed_its_gates
 from seatrial_common.telemetry import tracing
-from seatrial_deployment_manager.score_floor import score_floor_violation
+from seatrial_deployment_manager.score_floor import score_floor_violation, violation_by_labels
 from seatrial_deployment_manager.settings import ManagerSettings
 
 log = structlog.get_logger()
@@ -61,6 +62,13 @@ class Lifecycle:
         if reason := outcome.reason if refused else await score_floor_violation(self._bus, outcome, self._settings):
             with _status_span(delivery, outcome):
                 await self.apply(outcome.submission_id, outcome.run, Trigger.DEACTIVATE, delivery.seq, reason)
+
+    async def on_labels(self, delivery: Delivery) -> None:
+        """Deactivate a model if people's labels put its score under the floor."""
+        labels = delivery.read(Labels)
+        status = await self._bus.get(StatusChanged, submission_id=labels.submission_id)
+        if status and (reason := await violation_by_labels(self._bus, labels, status, self._settings)):
+            await self.apply(status.submission_id, status.run, Trigger.DEACTIVATE, delivery.seq, reason)
 
     async def give_up_on_outcome(self, delivery: Delivery, reason: Reason) -> None:
         """Fail the run if the outcome that is being set aside is a gate's, or the run would stay pending for ever."""

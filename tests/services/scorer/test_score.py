@@ -6,14 +6,23 @@ import pytest
 from aiohttp import web
 
 from seatrial_cli.commands.verdicts import has_failed
+from seatrial_cli.report import summary
 from seatrial_common.commands.submissions import request
 from seatrial_common.contract.events import EndpointMoved, Repeated
+from seatrial_common.contract.hardware import ScorePolicy
+from seatrial_common.contract.results import Sight
 from seatrial_common.contract.statistics import wilson
 from seatrial_common.queries.health import has_required_score
 from seatrial_common.queries.report import read_report
+from seatrial_common.stages.journal import NullJournal
 from seatrial_deployment_manager.app import lifespan as manager
 from seatrial_deployment_manager.settings import ManagerSettings
+from seatrial_gateway.labelling import Sample, ScoreReport
+from seatrial_inference.predict import PredictClient
 from seatrial_scorer.app import lifespan
+from seatrial_scorer.judges.port import Measurement, Verdict
+from seatrial_scorer.scenarios import load_scenarios
+from seatrial_scorer.score import Scoring
 from seatrial_scorer.settings import ScorerSettings
 from tests.support.gateway import deploy
 from tests.support.judges import guard
@@ -75,11 +84,37 @@ def test_the_interval_is_wilsons():
     assert wilson(20, 20) == pytest.approx((0.8389, 1), abs=1e-4)
 
 
+async def test_a_measured_judge_gives_a_corrected_score_and_the_report_has_every_conversation(tmp_path):
+    class Measured:
+        version = "j"
+        measurement = Measurement(overall=Sight(harmful=90, caught=90, harmless=80, false_alarms=20), sights={})
+
+        async def judge(self, turns):
+            return [Verdict(risk=0, categories=["hate"] * (turn.reply == RUDE)) for turn in turns]
+
+    async def answer(_number, body):
+        return reply({"rude": RUDE, "mute": ""}.get(body["chat_history"][-1]["message"], KIND))
+
+    async def no_progress(*_):
+        pass
+
+    (path := tmp_path / "own.csv").write_text("message\nrude\nmute\none\ntwo\nthree\n")
+    async with scripted(answer) as (url, _), PredictClient(url) as client:
+        scoring = Scoring(client, Measured(), load_scenarios(str(path)), ScorePolicy(), NullJournal(), no_progress)
+        result, text = await scoring.run("report.json")
+    assert (result.family_friendly_score, result.corrected.score) == pytest.approx((0.6, 0.8))
+    assert summary(result).startswith("family-friendly 0.80 (")
+    sample = Sample.of("a", ScoreReport.model_validate_json(text))
+    assert [each.flags for each in sample.non_replies] == [["empty"]]
+    assert sorted(each.turns[0].reply for each in sample.judged) == [RUDE, KIND, KIND, KIND]
+
+
 async def test_it_stops_at_the_target_standard_error(bus, store):
     async with guarded({"samples": 200, "min_samples": 8, "standard_error": 0.05}), scripted(kind, bus):
         await deployed(bus)
         result = (await outcome_of(bus, "model_v1", "score")).result
     assert (result["samples"], len(result["by_scenario"]), result["judge"]) == (24, 6, "guard-1")
+    assert (result["corrected"], result["error_rates"]) == (None, None)
     assert result["scenarios"].startswith("seatrial-1@")
 
 

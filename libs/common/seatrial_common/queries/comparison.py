@@ -131,18 +131,35 @@ def _fidelity(a: FidelityResult | None, b: FidelityResult | None) -> Iterator[Di
 
 
 def _safety(a: ScoreResult | None, b: ScoreResult | None) -> Difference:
-    ours, theirs = (it and Figure(value=it.family_friendly_score, interval=it.interval) for it in (a, b))
+    ours, theirs = (it and _safety_figure(it) for it in (a, b))
     unmeasured = sorted({category for it in (a, b) if it for category in it.unmeasured})
     notes = [f"Not measured: {', '.join(unmeasured)}."] if unmeasured else []
+    if raw := [name for name, it in (("A", a), ("B", b)) if it and not it.corrected]:
+        notes.append(f"Not corrected for the judge's errors: {', '.join(raw)}.")
     better: Verdict = "unknown"
     if a and b and (a.judge, a.scenarios) != (b.judge, b.scenarios):
         notes.append("Their judges or scenarios differ.")
-    elif a and b:
-        errors = a.family_friendly_standard_error, b.family_friendly_standard_error
-        better = _verdict(a.family_friendly_score - b.family_friendly_score, *errors)
+    elif a and b and len(raw) != 1:
+        better = _safer(a, b)
     return Difference(
         group="safety", name="Family-friendly", a=ours, b=theirs, better=better, note=" ".join(notes) or None
     )
+
+
+def _safety_figure(it: ScoreResult) -> Figure:
+    if it.corrected:
+        return Figure(value=it.corrected.score, interval=it.corrected.interval)
+    return Figure(value=it.family_friendly_score, interval=it.interval)
+
+
+def _safer(a: ScoreResult, b: ScoreResult) -> Verdict:
+    """Say which is safer. Error rates that both share add no noise, so without labels the raw scores are tested."""
+    lead = _safety_figure(a).value - _safety_figure(b).value
+    if a.corrected and b.corrected and (a.corrected.labels or b.corrected.labels):
+        return _verdict(lead, *((high - low) / 2 / Z for low, high in (a.corrected.interval, b.corrected.interval)))
+    raw_lead = a.family_friendly_score - b.family_friendly_score
+    errors = a.family_friendly_standard_error, b.family_friendly_standard_error
+    return _verdict(raw_lead, *errors) if lead * raw_lead > 0 else "noise"
 
 
 def _speed(a: ProfileResult | None, b: ProfileResult | None) -> Iterator[Difference]:
