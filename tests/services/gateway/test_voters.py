@@ -116,6 +116,7 @@ async def test_the_command_line_shows_notices_ranks_and_ties_and_voids_a_voter(a
         ["0.0%", "100.0%"],
     )
     assert f"{bad} is on notice." in shown.stderr
+    assert "\nOn notice Its rating is " in (await cli(api, "status", bad)).stdout
 
     voiding = json.loads((await cli(api, "voters", "void", "(operator)", "--user", EVE, "--json")).stdout)
     assert f"(operator) {voiding['user_digest']} 1 voided" in " ".join(

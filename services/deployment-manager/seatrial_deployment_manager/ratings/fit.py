@@ -76,7 +76,7 @@ def fit(
         members = np.flatnonzero(labels == label)
         reference = anchor[0] if anchor and anchored[label] else None
         exact = members[np.lexsort((-members, ~serving[members], members != reference))][:_MAX_EXACT_ERRORS]
-        covariance = np.linalg.inv(_hessian(pairs, weights, information, exact))
+        covariance = np.asarray(np.linalg.inv(_hessian(pairs, weights, information, exact)), np.float64)
         # A rating is a difference, from the anchor or from the mean, and so is its error.
         if reference is None:
             shares = _mean_weights(information[exact] - _PRIOR_PRECISION, None if blends is None else blends[exact])
