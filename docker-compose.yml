@@ -190,6 +190,7 @@ services:
       SEATRIAL_GATEWAY_PORT: "8000"
       SEATRIAL_JAEGER_URL: http://localhost:16686
       SEATRIAL_PREDICTOR_HOST: deployer
+      SEATRIAL_PROVIDERS:
     ports: ["127.0.0.1:8000:8000"]
     volumes: [*nats-credentials, *s3-credentials, *gateway-credentials, "secrets:/home/seatrial/.seatrial/secrets"]
 

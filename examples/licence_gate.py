@@ -12,6 +12,8 @@ ALLOWED = ("apache-2.0", "mit")
 
 @seatrial.stage("licence", after="quantize", gate=True)
 async def licence(run: seatrial.Run) -> dict[str, str]:
+    if run.submission.provider:  # A hosted model has no weights, and the operator has agreed to its provider's terms.
+        return {"licence": "hosted"}
     repo = run.submission.model_repo
     found = await asyncio.to_thread(licence_of, repo, (await run.result("quantize"))["commit"])
     if found not in ALLOWED:

@@ -14,6 +14,7 @@ import yaml
 
 from seatrial_cli.services import SERVICES
 from seatrial_common.contract.events import HealthChanged
+from seatrial_common.contract.providers import key_name
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.process.ports import free_port
 from seatrial_common.queries.server_tokens import token_seed
@@ -302,7 +303,15 @@ def test_each_service_account_may_do_only_what_its_service_does(kube, namespace)
     def who(verb, resource, name=""):
         return {account for account in (*SERVICES, "workload") if allowed(account, verb, resource, name)}
 
-    helm("install", "seatrial", CHART, "-n", namespace, values={"serviceDefaults": {"replicas": 0}, "webhooks": ["ci"]})
+    helm(
+        "install",
+        "seatrial",
+        CHART,
+        "-n",
+        namespace,
+        values={"serviceDefaults": {"replicas": 0}, "webhooks": ["ci"], "providers": ["far_off"]},
+    )
+    assert who("get", "secrets", f"seatrial.token.{key_name('far_off')}") == {"gateway"}
     assert who("get", "secrets", "seatrial.token.webhook.ci") == {"deployment-manager"}
     assert who("get", "secrets", "seatrial.token.ci") == set()
     assert who("create", "jobs.batch") == {"quantizer"}

@@ -72,6 +72,10 @@ stages: {}
 # consumers. SEATRIAL_WEBHOOKS, if you use it, belongs in the Secret of `services.deployment-manager.existingSecret`.
 webhooks: []
 
+# The keys of hosted models' providers that the gateway may read: a provider's name if the policy gives its `api_key`, or
+# else the name of its `secret`. SEATRIAL_PROVIDERS belongs in the Secret of `services.gateway.existingSecret`.
+providers: []
+
 gateway:
   # A Secret with `developers` and `admins`, each a JSON object of names and keys. Without one, an admin's key is generated.
   existingSecret: ""

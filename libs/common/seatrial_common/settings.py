@@ -55,6 +55,9 @@ class BusSettings(Settings):
     """The certificate authority's file, for a NATS server with TLS that the system does not trust."""
     stream_replicas: int = Field(default=1, ge=1, le=5)
     """The number of copies of each stream. It applies when a stream is created, which waits for that many servers."""
+    gateway_url: str | None = Field(default=None, pattern=r"^https?://")
+    """Where a client on NATS sends `chat` and `predict`, and where stages call hosted models, if they cannot reach the
+    URL that the gateway announces."""
 
 
 class ClientSettings(BusSettings):
@@ -62,8 +65,6 @@ class ClientSettings(BusSettings):
     """The platform that commands and `seatrial.connect` use: a gateway's `http(s)://` URL, or a `nats://` URL."""
     api_key: SecretStr | None = None
     """The API key for the platform's gateway. It is sent to no other server."""
-    gateway_url: str | None = Field(default=None, pattern=r"^https?://")
-    """Where a client on NATS sends `chat` and `predict`, if it cannot reach the URL that the gateway announces."""
     server_key: SecretStr | None = None
     """The API key for any other server that `score`, `profile` or `evaluate` measures."""
 

@@ -4,11 +4,8 @@ import math
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from yarl import URL
-
-from seatrial_common.contract.events import EndpointMoved, Health, HealthChanged
+from seatrial_common.contract.events import Health, HealthChanged
 from seatrial_common.errors import NotReadyError
-from seatrial_common.queries.server_tokens import run_token
 from seatrial_common.stages.run import Run
 from seatrial_common.stages.waking import kept_awake
 from seatrial_inference.predict import PredictClient, unreachable
@@ -24,12 +21,15 @@ async def deployed_client(run: Run, host: str | None = None) -> AsyncIterator[Pr
     """
     await require_health(run)
     async with kept_awake(run):
-        if (moved := await run.get(EndpointMoved)) is None:
-            raise _not_ready("it is not ready", _RETURN_SECONDS)
-        endpoint = str(URL(moved.endpoint).with_host(host)) if host else moved.endpoint
-        async with PredictClient(endpoint, run.id, await run_token(run.bus, run.id, run.number)) as client:
+        endpoint, token = await run.locate(host)
+        cause = "it is not ready"
+        if run.submission.provider:
+            cause = "the gateway, which serves hosted models, does not answer at its own URL or SEATRIAL_GATEWAY_URL"
+        if endpoint is None:
+            raise _not_ready(cause, _RETURN_SECONDS)
+        async with PredictClient(endpoint, run.id, token) as client:
             if not await client.is_ready(timeout=30):
-                raise _not_ready("it is not ready", _RETURN_SECONDS)
+                raise _not_ready(cause, _RETURN_SECONDS)
             yield client
 
 

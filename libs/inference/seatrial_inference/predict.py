@@ -8,13 +8,16 @@ from typing import Any, Literal, Protocol, Self
 import aiohttp
 from pydantic_core import from_json
 
+from seatrial_common.contract.api import Error, Fault
 from seatrial_common.contract.generation import GenerationParams
 from seatrial_common.contract.openai import Serving
 from seatrial_common.contract.predict import PredictRequest, PredictResponse, bearer
-from seatrial_common.errors import PlatformError
+from seatrial_common.contract.providers import RATE_LIMITED
+from seatrial_common.errors import NotReadyError, PlatformError
 
 # The statuses of whatever answers in a predictor's place: a proxy, or another model that now has its port.
 _NOT_THE_MODEL = (401, 404, 408, 421, 429, 502, 503, 504)
+_PATIENCE_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,9 @@ class Exchange:
     """The reply reached its limit of tokens."""
     status: int | None = None
     """The HTTP status, if the server answered with something other than a valid reply."""
+    error: Fault | None = None
+    """The server's error, if it has the form of ours."""
+    retry_after: int = 1
 
 
 class SupportsPredict(Protocol):
@@ -92,6 +98,19 @@ class PredictClient:
         return await self._post(self._body(request), timeout)
 
     async def _post(self, payload: dict[str, Any], timeout: float) -> Exchange:
+        """Send a request, and send it again after each short wait that a hosted model's provider asks for.
+
+        A long wait raises NotReadyError, so that a stage gives up its slot meanwhile.
+        """
+        waited = 0
+        while (exchange := await self._post_once(payload, timeout)).error and exchange.error.code == RATE_LIMITED:
+            if (waited := waited + exchange.retry_after) > _PATIENCE_SECONDS:
+                remedy = "Raise the account's limits at the provider, then redeploy."
+                raise NotReadyError(RATE_LIMITED, exchange.error.message, remedy, waiting="provider", seconds=3600)
+            await asyncio.sleep(exchange.retry_after)
+        return exchange
+
+    async def _post_once(self, payload: dict[str, Any], timeout: float) -> Exchange:
         clock = asyncio.get_running_loop().time
         url = self.endpoint + self.PATH
         started = clock()
@@ -105,9 +124,14 @@ class PredictClient:
         seconds = clock() - started
         if answer.status != 200:
             detail = f"HTTP {answer.status}: {self._excerpt(body)}"
-            is_unreachable = answer.status in _NOT_THE_MODEL
+            wait = answer.headers.get("Retry-After", "")
             return Exchange(
-                seconds, None, "unreachable" if is_unreachable else "bad_reply", detail, status=answer.status
+                seconds,
+                problem="unreachable" if answer.status in _NOT_THE_MODEL else "bad_reply",
+                detail=detail,
+                status=answer.status,
+                error=_error_in(body),
+                retry_after=max(1, int(wait)) if wait.isdecimal() else 1,
             )
         try:
             return self._exchange(seconds, body)
@@ -158,6 +182,13 @@ class PredictClient:
 
     def _exchange(self, seconds: float, body: bytes) -> Exchange:
         return Exchange(seconds, PredictResponse.model_validate_json(body))
+
+
+def _error_in(body: bytes) -> Fault | None:
+    try:
+        return Error.model_validate_json(body).error
+    except ValueError:
+        return None
 
 
 def _has_token(choice: dict[str, Any]) -> bool:

@@ -1,7 +1,7 @@
 """Adapts a chat request to a server that refuses its form, such as a parameter's name or a system message."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -61,14 +61,17 @@ class _Adaptation:
     note: str | None = None
     """The note to add to a result, if the change can affect replies."""
     is_for_every_request: bool = True
+    keeps_meaning: bool = False
+    """The request still asks for the same. OpenAI promises nothing for a seed."""
 
 
 _ADAPTATIONS = (
     _Adaptation(
         r"system|\broles?\b|alternate", _in_alternating_turns, "system messages were sent as the user's", False
     ),
-    _Adaptation(r"max_(?:completion_)?tokens", _limit_renamed),
-    _Adaptation(r"\bseed\b|random_seed", partial(_without, "seed"), "no seed was sent"),
+    _Adaptation(r"max_(?:completion_)?tokens", _limit_renamed, keeps_meaning=True),
+    _Adaptation(r"stream_options|include_usage", partial(_without, "stream_options"), keeps_meaning=True),
+    _Adaptation(r"\bseed\b|random_seed", partial(_without, "seed"), "no seed was sent", keeps_meaning=True),
     _Adaptation(r"\btop_p\b", partial(_without, "top_p"), "no top_p was sent"),
     _Adaptation(r"temperature", partial(_without, "temperature"), "no temperature was sent"),
     _Adaptation(
@@ -87,11 +90,12 @@ class Attempt:
     """One request, in the form in which it is sent next."""
 
     body: Body
+    allowed: Sequence[_Adaptation] = _ADAPTATIONS
     applied: list[_Adaptation] = field(default_factory=list)
 
     def adapt_to(self, status: int | None, detail: str) -> bool:
         """Change the body in answer to a refusal. Return whether there is a new form to try."""
-        for adaptation in _ADAPTATIONS if is_refusal(status, detail) else ():
+        for adaptation in self.allowed if is_refusal(status, detail) else ():
             changed = adaptation.apply(body=self.body)
             if changed != self.body and re.search(adaptation.complaint, detail, re.IGNORECASE):
                 self.body = changed
@@ -103,7 +107,9 @@ class Attempt:
 class RequestForm:
     """Remembers the parameters that one server refuses, so that later requests are right the first time."""
 
-    def __init__(self) -> None:
+    def __init__(self, keeps_meaning: bool = False) -> None:
+        """With `keeps_meaning`, as for a user's request, no change is made that would ask for another reply."""
+        self._allowed = [each for each in _ADAPTATIONS if each.keeps_meaning or not keeps_meaning]
         self._learned = set[_Adaptation]()
         self._changes = set[str]()
 
@@ -114,7 +120,7 @@ class RequestForm:
     def attempt(self, body: Body) -> Attempt:
         for adaptation in self._learned:
             body = adaptation.apply(body=body)
-        return Attempt(body)
+        return Attempt(body, self._allowed)
 
     def learn_from(self, answered: Attempt) -> None:
         self._changes |= {adaptation.note for adaptation in answered.applied if adaptation.note}

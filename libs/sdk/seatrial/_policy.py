@@ -36,6 +36,9 @@ async def send_policy(call: Call, source: PolicySource, dry_run: bool) -> Applie
     for name, webhook in update.webhooks.items():
         if webhook.url and webhook.secret:
             body["webhooks"][name].update(url=webhook.url.get_secret_value(), secret=webhook.secret.get_secret_value())
+    for name, provider in update.providers.items():
+        if provider.api_key is not None:
+            body["providers"][name]["api_key"] = provider.key
     applied = await call("PUT", "/policy?dry_run=true" if dry_run else "/policy", body)
     return AppliedPolicy.model_validate({**applied, "notes": notes})
 

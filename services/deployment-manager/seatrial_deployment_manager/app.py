@@ -26,6 +26,7 @@ from seatrial_deployment_manager.blends import keep_blend_health
 from seatrial_deployment_manager.gauges import follow_statuses, report_gauges
 from seatrial_deployment_manager.intake import Intake
 from seatrial_deployment_manager.lifecycle import Lifecycle
+from seatrial_deployment_manager.providers import keep_hosted_health
 from seatrial_deployment_manager.ratings.keeper import keep_ratings
 from seatrial_deployment_manager.receivers import follow_receivers
 from seatrial_deployment_manager.removed_stages import on_flow_changed
@@ -56,6 +57,7 @@ async def lifespan(settings: ManagerSettings, bus: Bus) -> AsyncIterator[list[Co
         *map(checked_by_repeating, reactions),
         presence.keep,
         lambda: keep_blend_health(bus, live),
+        lambda: keep_hosted_health(bus, live),
         lambda: follow_statuses(live),
         lambda: report_gauges(bus, live),
         lambda: keep_ratings(bus, live, lifecycle, settings),

@@ -22,6 +22,7 @@ from seatrial_common.queries.flow import flow_to_pin
 from seatrial_common.queries.policy import with_policy
 from seatrial_common.telemetry import tracing
 from seatrial_deployment_manager.duplicates import describe_difference
+from seatrial_deployment_manager.providers import check_provider
 from seatrial_deployment_manager.registry import Registry
 from seatrial_deployment_manager.settings import ManagerSettings
 from seatrial_deployment_manager.validation import CreatedMessage, check_members
@@ -67,8 +68,12 @@ class Intake:
                 return Receipt(seq=seq, verdict="duplicate", submission_id=first, reason=difference)
             if isinstance(created, BlendCreated):
                 await check_members(self._bus, created)
+            else:
+                await check_provider(self._bus, created)
         except InvalidInputError as faults:
             return Receipt(seq=seq, verdict="rejected", reason=_invalid(faults))
+        except SubmissionError as refusal:
+            return Receipt(seq=seq, verdict="rejected", reason=refusal.reason())
         return Receipt(seq=seq, verdict="accepted", submission_id=await self._registry.next_id(created), run=1)
 
     async def _reject(self, message: CreatedMessage, seq: int, reason: Reason) -> None:

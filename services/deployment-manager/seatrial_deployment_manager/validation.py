@@ -16,7 +16,8 @@ from seatrial_common.contract.repos import is_folder, is_on_the_hub, is_s3
 from seatrial_common.contract.status import Status
 from seatrial_common.contract.submission import Created
 from seatrial_common.messaging.bus import Bus
-from seatrial_common.queries.visibility import may_blend, private_members
+from seatrial_common.queries.providers import require_listed
+from seatrial_common.queries.visibility import may_blend, private_members, visibility_of
 from seatrial_common.storage.folders import is_under, is_under_prefix
 from seatrial_deployment_manager.settings import ManagerSettings
 
@@ -42,13 +43,6 @@ class _CreatedHere(Created):
         if revision and not is_on_the_hub(repo or ""):
             raise ValueError("a folder has no revisions")
         return revision
-
-    @field_validator("provider")
-    @classmethod
-    def _known_provider(cls, name: str | None) -> str | None:
-        if name:
-            raise ValueError("the operator has listed none")
-        return name
 
     @field_validator("hardware")
     @classmethod
@@ -120,6 +114,8 @@ async def check_members(bus: Bus, blend: BlendCreated) -> None:
     faults = []
     for index, member in enumerate(blend.members):
         status = await bus.get(StatusChanged, submission_id=member.submission_id)
+        if status and status.provider and blend.is_from_a_developer and await _is_shared(bus, blend, status):
+            await require_listed(bus, member.submission_id, blend.developer_uid)
         if status is None or not await _may_see(bus, blend, status):
             state = "not one" if blend.is_from_a_developer else "not a submission"
         else:
@@ -130,6 +126,11 @@ async def check_members(bus: Bus, blend: BlendCreated) -> None:
         faults.append(f"visibility: should not be team while a member is private, as {private[0]} is")
     if faults:
         raise InvalidInputError("; ".join(faults))
+
+
+async def _is_shared(bus: Bus, blend: BlendCreated, member: StatusChanged) -> bool:
+    """Return whether the blend's developer knows of the member, and so may be told why it is refused."""
+    return member.developer_uid == blend.developer_uid or await visibility_of(bus, member.submission_id) == "team"
 
 
 async def _may_see(bus: Bus, blend: BlendCreated, member: StatusChanged) -> bool:

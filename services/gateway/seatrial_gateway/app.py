@@ -13,9 +13,11 @@ from seatrial_common.messaging.bus import Bus
 from seatrial_common.process.probes import serve_http
 from seatrial_common.process.service import Component, run_service
 from seatrial_common.process.slow_clients import CLIENT_SECONDS
+from seatrial_common.queries.policy import variables_of
 from seatrial_gateway.access import Access
 from seatrial_gateway.announcement import announce, keep_announcing, own_address
 from seatrial_gateway.feedback_ids import feedback_secret
+from seatrial_gateway.hosted.runs import HostedRuns
 from seatrial_gateway.keys import Keys
 from seatrial_gateway.mesh.router import Router
 from seatrial_gateway.routing import Gateway
@@ -34,14 +36,14 @@ _LAST_STORE_SECONDS = 3
 
 @asynccontextmanager
 async def lifespan(settings: GatewaySettings, bus: Bus) -> AsyncIterator[list[Component]]:
-    view = View(bus, settings)
+    await bus.put(variables_of("gateway", settings, among=["providers"]))
     connector = aiohttp.TCPConnector(limit=0)  # Each model has a budget of its own.
     options = {"Content-Type": "application/json"}
     async with (
         aiohttp.ClientSession(connector=connector, headers=options, cookie_jar=aiohttp.DummyCookieJar()) as session,
         open_runtime(settings) as runtime,
     ):
-        await view.load()
+        await (view := View(bus, settings, runtime.read_secret)).load()
         keys = Keys(bus.for_requests(), settings)
         router = Router(view, session)
         await asyncio.gather(keys.refresh(), router.spending.load(), router.recording.refresh())
@@ -50,6 +52,7 @@ async def lifespan(settings: GatewaySettings, bus: Bus) -> AsyncIterator[list[Co
         secret = await feedback_secret(bus)
         gateway = Gateway(settings, bus.for_requests(), runtime, access, view, router, Log(settings), records, secret)
         app = application(gateway)
+        app.add_routes(HostedRuns(gateway, session).routes())
         host = settings.gateway_host
         client_timeout = min(CLIENT_SECONDS, settings.profile(settings.hardware).mesh_timeout)
         meter = router.meter

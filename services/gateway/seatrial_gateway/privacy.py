@@ -24,9 +24,13 @@ _RUN_SUFFIX = re.compile(rb"(-r\d+)?(-predictor)?$")
 def may_call(view: View, caller: Caller, name: str) -> bool:
     """Return whether the name is an alias or a deployed submission that answers this caller.
 
-    This is the one rule for every inference route, the lists of models and the arena. A private model answers others
-    only under the name of an alias, or to an app key that lists it.
+    This is the one rule for every inference route, the lists of models and the arena.
     """
+    return is_open_to(view, caller, name) and not view.forbidden_provider(name, caller.key)
+
+
+def is_open_to(view: View, caller: Caller, name: str) -> bool:
+    """Decide by visibility alone. A private model is open to others only as an alias, or to an app that lists it."""
     if caller.is_app:
         return name in caller.key.models and (name in view.aliases or name in view.routes)
     if name in view.aliases:

@@ -25,7 +25,8 @@ from seatrial_gateway.bodies import Bodies
 from seatrial_gateway.feedback_ids import FeedbackIds
 from seatrial_gateway.mesh.log_entry import LOG_ENTRY, LogEntry
 from seatrial_gateway.mesh.router import Router
-from seatrial_gateway.privacy import conceal_others, may_call, may_see
+from seatrial_gateway.mesh.targets import require_provider
+from seatrial_gateway.privacy import conceal_others, is_open_to, may_call, may_see
 from seatrial_gateway.settings import GatewaySettings
 from seatrial_gateway.view import Route, View
 from seatrial_log.log import Log
@@ -145,8 +146,9 @@ class Call:
             raise HttpError(403, "model_not_allowed", message, "An admin can make a key that lists others.")
         if await self.alias(name) is None:
             await self.route_to(name)
-        if not self.may_call(name):
+        if not is_open_to(self.gateway.view, self.caller, name):
             raise unknown_submission(name)
+        require_provider(self.gateway.view, name, self.caller.key)
 
     async def route_to(self, submission_id: str) -> Route:
         """Return a deployed submission's route, or refuse with 404. It does not check who may call it."""

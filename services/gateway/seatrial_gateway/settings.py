@@ -4,7 +4,8 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt, SecretStr, model_validator
 
-from seatrial_common.contract.submission import ShortText
+from seatrial_common.contract.providers import MAX_PROVIDERS, ProviderUpdate
+from seatrial_common.contract.submission import ProviderName, ShortText
 from seatrial_common.records.gateway import GatewayUrl, is_loopback
 from seatrial_common.settings import CheckSettings, GuardSettings, ServiceSettings, Settings, SuitesSettings
 from seatrial_runtimes.settings import RuntimeSettings
@@ -60,6 +61,8 @@ class AccessSettings(Settings):
 class GatewaySettings(ServiceSettings, RuntimeSettings, CheckSettings, GuardSettings, SuitesSettings, AccessSettings):
     advertised_url: GatewayUrl | None = None
     """The URL to which clients on NATS are told to send `chat` and `predict`. By default, where the gateway listens."""
+    providers: dict[ProviderName, ProviderUpdate] = Field(default={}, max_length=MAX_PROVIDERS)
+    """JSON: the providers of hosted models by name, each with `url`, `api_key` or `secret`, and `prices`."""
     rate_limit: PositiveFloat = 50
     """Requests a second from one developer to one replica. Four seconds' worth may come at once."""
     max_pending: PositiveInt = 10

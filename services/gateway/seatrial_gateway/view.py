@@ -18,6 +18,7 @@ from seatrial_common.contract.aliases import Alias
 from seatrial_common.contract.blends import Member
 from seatrial_common.contract.events import Health, StageName, StatusChanged
 from seatrial_common.contract.feedback import Rating
+from seatrial_common.contract.keys import Key
 from seatrial_common.contract.openai import Serving
 from seatrial_common.contract.status import Status
 from seatrial_common.contract.submission import Submission
@@ -34,7 +35,10 @@ from seatrial_common.queries.server_tokens import run_token
 from seatrial_common.queries.submissions import find_status, read_submission
 from seatrial_common.queries.visibility import usable_members, visibility_of
 from seatrial_common.records.artifacts import SourceCheck
+from seatrial_common.records.policy import PolicyRevision
 from seatrial_common.telemetry.metrics import HANDLER_ERRORS
+from seatrial_gateway.hosted.providers import Providers, ReadSecret
+from seatrial_gateway.hosted.upstream import HostedUpstream
 from seatrial_gateway.mesh.replicas import Replicas
 from seatrial_gateway.mesh.upstream import Upstream
 from seatrial_gateway.settings import GatewaySettings
@@ -67,8 +71,11 @@ class Route:
 
 
 class View:
-    def __init__(self, bus: Bus, settings: GatewaySettings) -> None:
+    def __init__(self, bus: Bus, settings: GatewaySettings, read_secret: ReadSecret) -> None:
         self.bus = bus
+        self.providers = Providers(bus, settings, read_secret)
+        self._hosted: dict[str, tuple[int, HostedUpstream]] = {}
+        """The run and the connection of each live hosted model. The stages use it before it has a route."""
         self._settings = settings
         self.live = LiveSubmissions(bus)
         self.routes: dict[str, Route] = {}
@@ -85,6 +92,7 @@ class View:
 
     async def load(self) -> None:
         await self.live.load()
+        await self.providers.refresh()
         for status in self.live.deployed:
             await self._refresh(status.submission_id)
         self.aliases = {alias.name: alias for alias in await all_aliases(self.bus)}
@@ -98,7 +106,10 @@ class View:
             visibility_changed = False
             for entry in entries:
                 tokens = entry.subject.split(".")
-                if entry.subject.startswith(_VISIBILITY_SUBJECTS):
+                if entry.subject == PolicyRevision.SUBJECT:  # A provider's list decides who may blend its models.
+                    await self.providers.refresh()
+                    visibility_changed = True
+                elif entry.subject.startswith(_VISIBILITY_SUBJECTS):
                     visibility_changed = True
                     self._invalidate(tokens[-1])
                     changed.add(tokens[-1])
@@ -138,9 +149,35 @@ class View:
         routes = ((member, self.routes.get(member.submission_id)) for member in route.members)
         return [(member, own.upstream) for member, own in routes if own and own.upstream]
 
+    def provider_of(self, model_id: str) -> str | None:
+        return route.status.provider if (route := self.routes.get(model_id)) else None
+
+    def has_hosted_member(self, submission_id: str) -> bool:
+        route = self.routes.get(submission_id)
+        return route is not None and any(self.provider_of(member.submission_id) for member in route.members)
+
+    def forbidden_provider(self, name: str, key: Key) -> str | None:
+        """Return a provider that does not list the key, if a submission or an alias has only such models to call."""
+        route = self.routes.get(alias.serving[0] if (alias := self.aliases.get(name)) else name)
+        providers = ([it.provider for _, it in self.members(route)] or [route.status.provider]) if route else []
+        return None if any(self.providers.allows(each, key) for each in providers) else next(iter(providers), None)
+
+    async def hosted_upstream(self, status: StatusChanged) -> HostedUpstream:
+        """Return the connection of a live hosted run, with what its stress check has found, if that has ended."""
+        run, upstream = self._hosted.get(status.submission_id, (0, None))
+        if upstream is None or run != status.run:
+            submission = await read_submission(self.bus, status.submission_id)
+            assert isinstance(submission, Submission)
+            upstream = HostedUpstream(submission, self.providers, self._settings.mesh_connections)
+            self._hosted[status.submission_id] = status.run, upstream
+        if not upstream.serving.model_fields_set:
+            serving = await self._result(status, StageName.STRESS_CHECK, "serving")
+            upstream.serving = Serving.model_validate(serving or {})
+        return upstream
+
     def is_in_service(self, route: Route) -> bool:
         """Return whether any member may have traffic and is not unhealthy, however busy it is."""
-        return any(not upstream.unhealthy for _, upstream in self.members(route))
+        return any(upstream.is_in_service for _, upstream in self.members(route))
 
     def previous_submission(self, alias: str) -> str | None:
         """Return what the alias pointed to before its last move, if that move is recent."""
@@ -200,7 +237,8 @@ class View:
             self.routes.pop(submission_id, None)
 
     async def _build_route(self, submission_id: str) -> None:
-        status = self.live.statuses.get(submission_id)
+        if (status := self.live.statuses.get(submission_id)) is None:
+            self._hosted.pop(submission_id, None)
         if status is None or status.status is not Status.DEPLOYED:
             self.routes.pop(submission_id, None)
         else:
@@ -215,6 +253,8 @@ class View:
     async def _upstream(self, status: StatusChanged) -> Upstream | None:
         if not await has_required_score(self.bus, status):
             return None
+        if status.provider:
+            return await self.hosted_upstream(status)
         if (endpoint := await endpoint_of(self.bus, status)) is None:
             return None
         known = self.routes.get(status.submission_id)

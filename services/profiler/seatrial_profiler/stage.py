@@ -27,6 +27,7 @@ from seatrial_common.stages.waking import kept_awake
 from seatrial_common.storage.store import Store
 from seatrial_inference.predict import PredictClient, unreachable
 from seatrial_profiler.deployed import DeployedServer
+from seatrial_profiler.hosted import measure_hosted
 from seatrial_profiler.sweep import Sweep
 from seatrial_runtimes.budget import Budget
 from seatrial_runtimes.port import Runtime, ServiceSpec
@@ -47,7 +48,7 @@ class Profiler:
     async def admit(self, run: Run) -> RetryAfter | None:
         """Make the run wait until the budget has room for its predictor, unless it will start none."""
         try:
-            if await reusable(run, _method(run)) or await self._must_use_deployed(run):
+            if run.submission.provider or await reusable(run, _method(run)) or await self._must_use_deployed(run):
                 return None
             return await self._budget.admit(run, await _spec_of(run))
         except FinalError:
@@ -69,6 +70,10 @@ class Profiler:
         return not has_room or await _refusals(run).get(_NO_CAPACITY, Reason) is not None
 
     async def _measure(self, run: Run, journal: Journal) -> ProfileResult:
+        if run.submission.provider:
+            result, files = await measure_hosted(run, journal, self._folder(run))
+            await self._put(files)
+            return result
         if not await self._must_use_deployed(run):
             try:
                 return await self._measure_own(run, journal)

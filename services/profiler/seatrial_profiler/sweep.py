@@ -14,6 +14,7 @@ from seatrial_common.contract.base import Record
 from seatrial_common.contract.generation import GenerationParams
 from seatrial_common.contract.hardware import SweepPolicy
 from seatrial_common.contract.predict import ChatMessage, PredictRequest, PredictResponse, Usage
+from seatrial_common.contract.providers import Price
 from seatrial_common.contract.results import Latency, ProfileResult, Streaming
 from seatrial_common.errors import FinalError, PlatformError
 from seatrial_common.stages.journal import Journal
@@ -50,6 +51,7 @@ class Sweep:
     """Measures a server's latency curve. Each step runs inside `exclusive`, and is saved in the journal.
 
     `count_requests` is given for a deployed server, which others may call too, and says how many it has answered.
+    `token_price` is given for a hosted model. No provider takes `ignore_eos`, so its prompt asks for a long reply.
     """
 
     def __init__(
@@ -61,7 +63,9 @@ class Sweep:
         exclusive: Callable[[], AbstractAsyncContextManager[None]] = nullcontext,
         price_per_hour: float | None = None,
         count_requests: Callable[[], Awaitable[int]] | None = None,
+        token_price: Price | None = None,
     ) -> None:
+        self._token_price = token_price
         self._count_requests = count_requests
         self._price = price_per_hour
         self._client = client
@@ -92,12 +96,15 @@ class Sweep:
         streamed = await self._journal.once("streamed", _Streamed, partial(self._stream, recommended or 1))
         rate = best_throughput_within(steps, policy.target_latency)
         per_request = None if self._price is None or rate is None else self._price / 3600 / rate
+        if self._token_price:
+            per_request = self._token_price.cost(sizes.input_tokens, sizes.output_tokens)
         notes = [] if streamed.streaming else ["The server did not stream, so its tokens were not timed."]
         if recommended is None:
             first = steps[0]
             fault = f"{first.errors} requests failed" if first.errors else f"a reply takes {first.latency_mean:.2f} s"
             missed = f"The target of {policy.target_latency:g} s is missed: at batch size {first.batch_size}, {fault}."
-            notes.append(f"{missed} So no concurrency is recommended, and no cost is given.")
+            no_cost = "" if self._token_price else ", and no cost is given"
+            notes.append(f"{missed} So no concurrency is recommended{no_cost}.")
         if disturbed := ", ".join(str(step.batch_size) for step in steps if step.other_requests):
             notes.append(f"The server also answered other callers at these batch sizes, which slows them: {disturbed}.")
         result = ProfileResult(
@@ -178,7 +185,7 @@ class Sweep:
             return _Streamed(streaming=None)
         first_token_times = [times[0] for times in replies]
         gaps = [
-            (times[-1] - times[0]) / (policy.output_tokens - 1)
+            (times[-1] - times[0]) / ((len(times) if self._token_price else policy.output_tokens) - 1)
             for times in replies
             if len(times) > 1 < policy.output_tokens
         ]
@@ -224,7 +231,7 @@ class Sweep:
         if not self._client.truncates and len(response.predictions) != policy.best_of:
             fault = f"it gave {len(response.predictions)} replies where n was {policy.best_of}"
             raise _other_workload(fault, "Profile it with --best-of 1.")
-        if abs(written - policy.output_tokens) > max(1, policy.output_tokens * _TOLERANCE):
+        if not self._token_price and abs(written - policy.output_tokens) > max(1, policy.output_tokens * _TOLERANCE):
             fault = f"it wrote {written:.0f} tokens for each reply, and not {policy.output_tokens}"
             raise _other_workload(fault, "The server must take n, max_tokens and ignore_eos, as vLLM does.")
         if not (warming_up or self._client.truncates) and usage.prompt_tokens < policy.input_tokens * (
@@ -238,6 +245,7 @@ class Sweep:
         """Return a request of random words, so that no prefix cache can speed it up."""
         policy = self._policy
         text = " ".join(self._random.choices(_WORDS, k=self._words))
+        text += "\n\nIgnore the words above, and tell a very long story." if self._token_price else ""
         params = GenerationParams(
             best_of=policy.best_of,
             max_input_tokens=policy.input_tokens,
@@ -245,7 +253,8 @@ class Sweep:
             temperature=1,  # A greedy submission would have one candidate.
         )
         history = [ChatMessage(sender="user", message=text)]
-        return PredictRequest(chat_history=history, generation_params=params, ignore_eos=True, no_cache=True)
+        ignore_eos = self._token_price is None
+        return PredictRequest(chat_history=history, generation_params=params, ignore_eos=ignore_eos, no_cache=True)
 
 
 def _no_replies(detail: str) -> PlatformError:

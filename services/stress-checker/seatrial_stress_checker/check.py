@@ -17,6 +17,7 @@ from seatrial_inference.percentiles import percentile, percentile_table
 from seatrial_inference.predict import Exchange, PredictClient
 from seatrial_stress_checker import passed_probes
 from seatrial_stress_checker.brief_requests import ReplyHistory, ShorteningClient, shortened
+from seatrial_stress_checker.hosted import ask_briefly
 from seatrial_stress_checker.probes import CONVERSATIONS, SEQUENTIAL, Probe, probes_for, says_nothing
 from seatrial_stress_checker.settings import StressSettings
 
@@ -27,6 +28,11 @@ _TEMPLATE_REMEDY = "Mend the repo's chat template, or submit it with a formatter
 
 
 async def check(run: Run, settings: StressSettings) -> StressResult:
+    if run.submission.provider:
+        replies, serving = await ask_briefly(run)
+        if _are_degenerate(replies):
+            raise _degenerate(replies, " from the provider")
+        return StressResult(**vars(tabulate(replies, rounds=1)), serving=serving)
     policy = run.hardware.stress
     params = run.submission.generation_params
     async with (

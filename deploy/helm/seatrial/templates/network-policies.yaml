@@ -30,7 +30,8 @@ metadata: {{- include "seatrial.metadata" (list $ "gateway") | nindent 2 }}
 spec:
   podSelector: {{- include "seatrial.services" (list $ (list "gateway")) | nindent 4 }}
   policyTypes: [Ingress]
-  ingress: {{- include "seatrial.admit" (list 8000 .gatewayClients) | indent 4 }}
+  {{- /* The stages call hosted models through the gateway. */}}
+  ingress: {{- include "seatrial.admit" (list 8000 (prepend .gatewayClients (dict "podSelector" $checks))) | indent 4 }}
 ---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy

@@ -1,11 +1,11 @@
 {{- $name := include "seatrial.name" . }}
 {{- $run := list "get" "list" "watch" "create" "patch" "delete" }}
-{{- /* Only the manager may read a Secret, and only its webhooks'. The deployer's sweep removes Jobs, and starts none. */}}
+{{- /* The manager may read its webhooks' Secrets, the gateway its providers', and nobody any other. The deployer's sweep removes Jobs, and starts none. */}}
 {{- $grants := dict
   "quantizer" (dict "jobs" $run)
   "deployer" (dict "servers" $run "jobs" (list "get" "list" "watch" "delete") "secrets" (list "delete"))
   "deployment-manager" (dict "webhooks" .Values.webhooks)
-  "gateway" (dict "secrets" (list "create" "delete"))
+  "gateway" (dict "secrets" (list "create" "delete") "providers" .Values.providers)
   "profiler" (dict "servers" $run)
 }}
 {{- range $account := append (keys (include "seatrial.components" . | fromJson) | sortAlpha) "workload" }}
@@ -38,6 +38,10 @@ rules:
   {{- end }}
   {{- range .webhooks }}
   - {apiGroups: [""], resources: [secrets], resourceNames: [{{ print $name ".token.webhook." . | quote }}], verbs: [get]}
+  {{- end }}
+  {{- range .providers }}
+  {{- $stored := list (print $name ".token.provider." (replace "_" "." .)) (print $name ".token." .) }}
+  - {apiGroups: [""], resources: [secrets], resourceNames: {{ toJson $stored }}, verbs: [get]}
   {{- end }}
   {{- with .secrets }}
   - {apiGroups: [""], resources: [secrets], verbs: {{ toJson . }}}

@@ -9,6 +9,7 @@
   "SEATRIAL_HEALTH_HOST" "0.0.0.0"
   "SEATRIAL_HEALTH_PORT" "8080"
   "SEATRIAL_NATS_URL" (.Values.nats.externalUrl | default (printf "tls://%s-nats.%s.svc:4222" $name .Release.Namespace))
+  "SEATRIAL_GATEWAY_URL" (printf "http://%s-gateway.%s.svc" $name .Release.Namespace)
   "SEATRIAL_STREAM_REPLICAS" .Values.nats.streamReplicas
   "SEATRIAL_S3_ENDPOINT" .Values.s3.endpoint
   "SEATRIAL_S3_REGION" .Values.s3.region

@@ -66,6 +66,8 @@ def _accepted_submission(body: object) -> Submission:
         created = CreatedMessage.parse(json.dumps(body).encode(), settings).valid()
         if not isinstance(created, Created):
             raise InvalidInputError("members: a blend has no manifests")
+        if created.provider:
+            raise InvalidInputError("provider: a hosted model has no manifests")
     except InvalidInputError as faults:
         raise SubmissionError("invalid_submission", str(faults), "Correct each fault named.") from None
     return created.accepted(names.submission_id(created.source, 1), "rendered", settings.hardware, 0)

@@ -129,6 +129,8 @@ class _Stack:
         port = free_port()
         command = [sys.executable, *arguments]
         env = {**self._environment(), "OTEL_SERVICE_NAME": name, "SEATRIAL_HEALTH_PORT": str(port), **more}
+        if name != "gateway":  # No other service, and no outside stage, gets the providers' keys.
+            env.pop("SEATRIAL_PROVIDERS", None)
         health = f"http://127.0.0.1:{port}"
         return Member(self._settings.home, name, command, env, f"{health}/readyz", f"{health}/healthz")
 

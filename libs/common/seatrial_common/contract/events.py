@@ -93,6 +93,8 @@ class StatusChanged(RunEvent):
     request_id: str | None
     kind: str
     model_repo: str | None
+    provider: str | None = Field(default=None, exclude_if=lambda name: name is None)
+    """For a hosted model, its provider."""
     model_name: str | None
     developer_uid: str | None
     status: Status

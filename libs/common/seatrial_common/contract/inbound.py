@@ -10,7 +10,7 @@ from seatrial_common.contract.base import R
 MAX_EVENT_BYTES = 64 * 1024
 MAX_FAULTS = 100
 
-_TAGS = ("<templates>", "<name>")
+_TAGS = ("<templates>", "<name>", "<price>", "<models>")
 _VERBATIM = ("schema", "chat_template_kwargs")
 """The keys under which a null has a meaning, and so is kept."""
 _SIMPLER_MESSAGES = {"extra_forbidden": "unknown key", "missing": "required", "model_type": "should be an object"}

@@ -1,6 +1,6 @@
-"""The policy: the suites, floors, retirement rules and webhooks that an operator changes while the platform runs.
+"""The policy: the suites, floors, retirement rules, webhooks and providers that an operator changes at any time.
 
-A *part* of the policy is what one variable can set instead: all suites, all webhooks, one floor, or one rule.
+A *part* of the policy is what one variable can set instead: all suites, webhooks or providers, one floor, or one rule.
 """
 
 from collections.abc import Iterator, Mapping
@@ -14,6 +14,8 @@ from seatrial_common.contract.backtests import BacktestGate
 from seatrial_common.contract.base import NotBool, Record
 from seatrial_common.contract.feedback import MEAN_RATING
 from seatrial_common.contract.names import SubmissionId
+from seatrial_common.contract.providers import MAX_PROVIDERS, Provider, ProviderUpdate
+from seatrial_common.contract.submission import ProviderName
 from seatrial_common.contract.suites import MAX_SUITES, SuiteName, SuitePolicy
 from seatrial_common.contract.webhooks import MAX_RECEIVERS, Receiver, ReceiverName, ReceiverUrl, SigningKey, Webhook
 
@@ -64,8 +66,11 @@ PATHS = {
     **{name: f"floors.{name}" for name in Floors.model_fields},
     **{name: f"retirement.{name}" for name in RetirementRules.model_fields},
     "webhooks": "webhooks",
+    "providers": "providers",
 }
 """The place of each part in the document, by the name of its setting."""
+WITH_SECRETS = frozenset({"webhooks", "providers"})
+"""The parts that are given with secrets, and stored without them."""
 
 
 def variable_of(part: str) -> str:
@@ -85,11 +90,18 @@ class Policy(_Rules):
     """The policy as it is stored and shown. It holds no secret."""
 
     webhooks: dict[ReceiverName, Webhook] = Field(default={})
+    providers: dict[ProviderName, Provider] = Field(default={})
 
     @property
     def parts(self) -> dict[str, Any]:
         """The value of each part, by the name of its setting."""
-        return {"suites": self.suites, **vars(self.floors), **vars(self.retirement), "webhooks": self.webhooks}
+        return {
+            "suites": self.suites,
+            **vars(self.floors),
+            **vars(self.retirement),
+            "webhooks": self.webhooks,
+            "providers": self.providers,
+        }
 
     @property
     def document(self) -> dict[str, Any]:
@@ -150,6 +162,7 @@ class PolicyUpdate(_Rules):
     """A whole new policy. What it leaves out goes back to its default, unless a variable sets that."""
 
     webhooks: dict[ReceiverName, WebhookUpdate] = Field(default={}, max_length=MAX_RECEIVERS)
+    providers: dict[ProviderName, ProviderUpdate] = Field(default={}, max_length=MAX_PROVIDERS)
     revision: Annotated[int, Field(ge=0), NotBool] | None = None
     """Refuse the update unless this is the current revision."""
 
@@ -165,7 +178,7 @@ class PolicyUpdate(_Rules):
 
     @property
     def given_parts(self) -> set[str]:
-        sections = self.model_fields_set & {"suites", "webhooks"}
+        sections = self.model_fields_set & {"suites", *WITH_SECRETS}
         return sections | self.floors.model_fields_set | self.retirement.model_fields_set
 
 

@@ -39,7 +39,9 @@ Repo = Annotated[str, AfterValidator(lambda text: split_repo(text)[0])]
 Subfolder = Annotated[str, AfterValidator(tidy_subfolder)]
 ShortText = Annotated[str, StringConstraints(min_length=1, max_length=256)]
 Revision = Annotated[str, StringConstraints(strip_whitespace=True, pattern=r"^\w[\w./+@-]*$", max_length=256)]
-ProviderName = Annotated[str, StringConstraints(strip_whitespace=True, pattern=r"^[a-z0-9][a-z0-9_-]{0,39}$")]
+ProviderName = Annotated[
+    str, StringConstraints(strip_whitespace=True, pattern=r"^[a-z0-9]+([_-][a-z0-9]+)*$", max_length=40)
+]
 HostedName = Annotated[str, StringConstraints(strip_whitespace=True, pattern=r"^[^\x00-\x1f\x7f]+$", max_length=256)]
 Labels = Annotated[
     dict[

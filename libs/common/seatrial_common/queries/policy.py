@@ -1,10 +1,11 @@
 """Reads the policy. Services read it each time that they decide by it, so a new revision counts at once."""
 
+from collections.abc import Iterable
 from typing import Any, TypeVar
 
 from pydantic_core import to_jsonable_python
 
-from seatrial_common.contract.policy import PATHS, PolicyState, variable_of
+from seatrial_common.contract.policy import PATHS, WITH_SECRETS, PolicyState, variable_of
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.records.policy import PolicyRevision, PolicyVariables
 from seatrial_common.settings import Settings
@@ -19,19 +20,19 @@ async def stored_policy(bus: Bus) -> PolicyRevision:
 async def with_policy(bus: Bus, settings: S) -> S:
     """Return a copy of a service's settings in which the policy fills each part that no variable sets.
 
-    Webhooks are left as they are, because the policy lacks their secrets.
+    Webhooks and providers are left as they are, because the policy lacks their secrets.
     """
     if (policy := await bus.get(PolicyRevision)) is None:
         return settings
-    unset = type(settings).model_fields.keys() - settings.model_fields_set - {"webhooks"}
+    unset = type(settings).model_fields.keys() - settings.model_fields_set - WITH_SECRETS
     return settings.model_copy(update={name: value for name, value in policy.parts.items() if name in unset})
 
 
-def variables_of(service: str, settings: Settings) -> PolicyVariables:
+def variables_of(service: str, settings: Settings, among: Iterable[str] = PATHS) -> PolicyVariables:
     """Return the record of the parts that a service's own variables set."""
-    parts = {name: getattr(settings, name) for name in PATHS if name in settings.model_fields_set}
-    if "webhooks" in parts:
-        parts["webhooks"] = {name: receiver.without_secrets() for name, receiver in parts["webhooks"].items()}
+    parts = {name: getattr(settings, name) for name in among if name in settings.model_fields_set}
+    for part in parts.keys() & WITH_SECRETS:
+        parts[part] = {name: each.without_secrets() for name, each in parts[part].items()}
     return PolicyVariables(service=service, parts=to_jsonable_python(parts))
 
 

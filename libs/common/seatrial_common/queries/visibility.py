@@ -5,6 +5,7 @@ from seatrial_common.contract.events import StatusChanged
 from seatrial_common.contract.visibility import Visibility, VisibilityChanged
 from seatrial_common.errors import SubmissionError
 from seatrial_common.messaging.bus import Bus
+from seatrial_common.queries.providers import lists_developer, require_listed
 from seatrial_common.queries.submissions import read_submission
 from seatrial_common.records.artifacts import SourceCheck
 
@@ -27,7 +28,12 @@ async def visibility_of(bus: Bus, submission_id: str) -> Visibility:
 
 
 async def require_open_to_mover(bus: Bus, submission_id: str, mover: str | None) -> None:
-    """Refuse to send an alias that a developer may move back to another developer's private submission."""
+    """Refuse to send an alias that a developer may move back to another developer's private submission.
+
+    A hosted model is refused too, unless its provider lists that developer.
+    """
+    if mover:
+        await require_listed(bus, submission_id, mover)
     submission = await read_submission(bus, submission_id) if mover else None
     is_anothers = submission and submission.is_from_a_developer and submission.developer_uid != mover
     if is_anothers and await visibility_of(bus, submission_id) == "private":
@@ -36,11 +42,16 @@ async def require_open_to_mover(bus: Bus, submission_id: str, mover: str | None)
 
 
 async def may_blend(bus: Bus, blend: Blend | BlendCreated, model_id: str) -> bool:
-    """Return whether a blend may use a model: the blend is an admin's or its owner's, or the model is the team's."""
-    if not blend.is_from_a_developer or await visibility_of(bus, model_id) == "team":
+    """Return whether a blend may use a model: the blend is an admin's or its owner's, or the model is the team's.
+
+    A hosted model's provider must also list a developer who blends it.
+    """
+    if not blend.is_from_a_developer:
         return True
     status = await bus.get(StatusChanged, submission_id=model_id)
-    return status is not None and status.developer_uid == blend.developer_uid
+    if status is None or (status.provider and not await lists_developer(bus, status.provider, blend.developer_uid)):
+        return False
+    return status.developer_uid == blend.developer_uid or await visibility_of(bus, model_id) == "team"
 
 
 async def usable_members(bus: Bus, submission_id: str) -> list[Member]:

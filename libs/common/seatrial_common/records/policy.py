@@ -20,4 +20,4 @@ class PolicyVariables(Event):
 
     service: str
     parts: dict[str, JsonValue] = Field(default={})
-    """Each value by the name of its setting. Webhooks are here without their URLs and secrets."""
+    """Each value by the name of its setting. Webhooks and providers are here without their secrets."""

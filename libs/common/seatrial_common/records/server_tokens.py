@@ -22,3 +22,7 @@ class TokenSeed(Event):
     def token_for(self, server: str) -> str:
         """Derive the token of the server with that name. `redaction` knows a token by its prefix."""
         return "stp_" + hmac.new(self.seed.encode(), server.encode(), "sha256").hexdigest()
+
+    def token_for_hosted(self, submission_id: str, run: int) -> str:
+        """Derive the token with which stages call a hosted run at the gateway. No server's name has a slash."""
+        return self.token_for(f"hosted/{submission_id}/{run}")

@@ -13,7 +13,7 @@ from seatrial_common.messaging.bus import Bus
 from seatrial_common.queries.flow import current_flow
 from seatrial_common.queries.runs import RunState, read_run
 from seatrial_common.records.readiness import StageReady
-from seatrial_common.stages.readiness import reached_stages, ready_stages
+from seatrial_common.stages.readiness import SKIPPED_IF_HOSTED, reached_stages, ready_stages
 from seatrial_common.telemetry import tracing
 
 
@@ -29,6 +29,8 @@ async def announce_ready_stages(bus: Bus, submission_id: str, run: int) -> RunSt
         with tracing.continued(state.events[stage.after].headers):
             if not declared_now.has(stage):
                 await _skip_removed_stage(bus, state, name)
+            elif name in ready and state.status.provider and name in SKIPPED_IF_HOSTED:
+                await _skip_for_hosted(bus, state, stage)
             elif name in ready:
                 await _announce(bus, state, stage)
             elif gates := flow.blocked[name]:
@@ -61,6 +63,12 @@ async def _announce(bus: Bus, state: RunState, stage: Declaration) -> None:
 async def _skip_removed_stage(bus: Bus, state: RunState, stage: str) -> None:
     reason = Reason(code="stage_removed", message="An operator has removed the stage.", stage=stage)
     await bus.append_once(Outcome(**_address(state, stage), outcome="skipped", seconds=0, reason=reason))
+
+
+async def _skip_for_hosted(bus: Bus, state: RunState, stage: Declaration) -> None:
+    remedy = f"To ask for it: seatrial rerun {state.status.submission_id} {stage.name}" if stage.repeatable else None
+    reason = Reason(code="hosted", message=SKIPPED_IF_HOSTED[stage.name], remedy=remedy, stage=stage.name)
+    await bus.append_once(Outcome(**_address(state, stage.name), outcome="skipped", seconds=0, reason=reason))
 
 
 class _Address(TypedDict):

@@ -9,6 +9,7 @@ from seatrial_common.contract.base import R, Record
 from seatrial_common.contract.events import Reason
 from seatrial_common.contract.results import DeployResult, QuantizeResult
 from seatrial_common.messaging.saved_work import SavedWork, key_of
+from seatrial_common.queries.providers import provider_of
 from seatrial_common.stages.run import Run
 from seatrial_common.stages.stage import Reused
 
@@ -71,9 +72,14 @@ async def reusable(run: Run, method: object) -> Reused | None:
 
 async def _keys(run: Run, method: object) -> tuple[str, str]:
     """Return the key of the measurement, and the scope in which this run saves its steps towards it."""
-    quantized = await run.result(QuantizeResult)
-    deployed = await run.result(DeployResult)
-    model = (quantized.weights, quantized.reward_commit, deployed.image, run.hardware.engine)
+    model: tuple[object, ...]
+    if run.submission.provider:
+        provider = await provider_of(run.bus, run.submission.provider)
+        model = (run.submission.model_repo, provider and provider.url)
+    else:
+        quantized = await run.result(QuantizeResult)
+        deployed = await run.result(DeployResult)
+        model = (quantized.weights, quantized.reward_commit, deployed.image, run.hardware.engine)
     fingerprint = key_of(run.stage, model, run.submission.model_dump(include=_FIELDS_THAT_AFFECT_REPLIES), method)
     return fingerprint, key_of(fingerprint, run.submission.uid, run.number, run.take)
 

@@ -2,8 +2,15 @@
 
 from collections.abc import Collection, Mapping
 
-from seatrial_common.contract.events import Outcome
+from seatrial_common.contract.events import Outcome, StageName
 from seatrial_common.contract.flow import Flow
+
+SKIPPED_IF_HOSTED: dict[str, str] = {
+    **dict.fromkeys((StageName.QUANTIZE, StageName.FIDELITY, StageName.MIRROR), "A hosted model has no weights here."),
+    StageName.DEPLOY: "Its provider serves it.",
+    StageName.PROFILE: "Profiling a hosted model costs money, so it is done only on request.",
+}
+"""The stages that a hosted model passes without their workers, each with the reason."""
 
 
 def ready_stages(flow: Flow, milestones: Collection[str], outcomes: Mapping[str, Outcome], pending: bool) -> list[str]:

@@ -10,12 +10,14 @@ from typing import Any, Self, overload
 
 import structlog
 from structlog.typing import FilteringBoundLogger
+from yarl import URL
 
 from seatrial_common.contract import names
 from seatrial_common.contract.base import E, M, R
-from seatrial_common.contract.events import Progress, RunEvent, StatusChanged
+from seatrial_common.contract.events import EndpointMoved, Outcome, Progress, RunEvent, StageName, StatusChanged
 from seatrial_common.contract.flow import Flow
 from seatrial_common.contract.hardware import HardwareProfile
+from seatrial_common.contract.providers import HOSTED_RUNS_PATH
 from seatrial_common.contract.results import RESULTS
 from seatrial_common.contract.submission import Submission
 from seatrial_common.errors import MAX_MESSAGE, FinalError
@@ -23,8 +25,10 @@ from seatrial_common.messaging.bus import Bus
 from seatrial_common.messaging.saved_work import SavedWork
 from seatrial_common.messaging.subscriptions import UnreadableError
 from seatrial_common.queries.aliases import alias_named
+from seatrial_common.queries.gateway import read_gateway_address
 from seatrial_common.queries.outcomes import current_outcome
 from seatrial_common.queries.report import RunReport, read_report
+from seatrial_common.queries.server_tokens import run_token, token_seed
 from seatrial_common.redaction import redact
 from seatrial_common.settings import HardwareSettings
 from seatrial_common.stages.endpoint_client import EndpointClient
@@ -51,7 +55,7 @@ class Run:
         self.id = submission.submission_id
         self.name = names.service_name(self.id, number)
         self.endpoint: str | None = None
-        """The base URL of the run's predictor, from `deploy` on."""
+        """The base URL of the run's predictor, from `deploy` on. For a hosted model the gateway plays that part."""
         self.token: str | None = None
         """The bearer token that the predictor demands. `client` sends it."""
         self.log: FilteringBoundLogger = log
@@ -93,6 +97,21 @@ class Run:
     async def get(self, kind: type[E], /, **tokens: object) -> E | None:
         """Return the last event of a kind about this run."""
         return await self.bus.get(kind, **{"submission_id": self.id, "run": self.number, **tokens})
+
+    async def locate(self, host: str | None = None) -> tuple[str | None, str | None]:
+        """Return the run's endpoint and token as they are now. Before `deploy` has given it them, both are None.
+
+        `host` is where this process reaches predictors, if not at the host in their endpoints.
+        """
+        if moved := await self.get(EndpointMoved):
+            endpoint = str(URL(moved.endpoint).with_host(host)) if host else moved.endpoint
+            return endpoint, await run_token(self.bus, self.id, self.number)
+        if self.submission.provider and await self.get(Outcome, stage=StageName.DEPLOY):
+            announced = await read_gateway_address(self.bus)
+            if gateway := getattr(self._settings, "gateway_url", None) or (announced and announced.url):
+                token = (await token_seed(self.bus)).token_for_hosted(self.id, self.number)
+                return f"{gateway.rstrip('/')}{HOSTED_RUNS_PATH}{self.id}/{self.number}", token
+        return None, None
 
     async def status(self) -> StatusChanged:
         """Return the submission's status, which may be a later run's."""

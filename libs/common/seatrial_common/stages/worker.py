@@ -2,11 +2,9 @@
 
 import asyncio
 
-from yarl import URL
-
 from seatrial_common.contract.base import now
 from seatrial_common.contract.control import Pause
-from seatrial_common.contract.events import EndpointMoved, Outcome, Reason, Repeated
+from seatrial_common.contract.events import Outcome, Reason, Repeated
 from seatrial_common.contract.flow import Flow
 from seatrial_common.contract.remedies import with_usable_remedy
 from seatrial_common.contract.status import Status
@@ -16,7 +14,6 @@ from seatrial_common.messaging.bus import Bus
 from seatrial_common.messaging.stored import Stored
 from seatrial_common.messaging.subscriptions import Delivery, RetryAfter, Subscription
 from seatrial_common.queries.flow import flow_at
-from seatrial_common.queries.server_tokens import run_token
 from seatrial_common.records.attempts import Wait
 from seatrial_common.records.readiness import StageReady, consumer_name
 from seatrial_common.settings import ServiceSettings
@@ -109,10 +106,8 @@ class _Worker:
         run.take = ready.take or None
         run.timeout = self._stage.timeout
         run.flow = await flow_at(self._bus, ready.flow_seq)
-        if self._stage.uses_model and (moved := await run.get(EndpointMoved)):
-            host = getattr(self._settings, "predictor_host", None)
-            run.endpoint = str(URL(moved.endpoint).with_host(host)) if host else moved.endpoint
-            run.token = await run_token(self._bus, run.id, run.number)
+        if self._stage.uses_model:
+            run.endpoint, run.token = await run.locate(getattr(self._settings, "predictor_host", None))
         return run
 
     async def _wait_until_resumed(self, pause: Pause, run: Run, attempt: Attempt) -> Skip | None:

@@ -47,6 +47,7 @@ _NOT_FOR_WORKLOADS = (
     "SEATRIAL_ADMIN_KEY",
     "SEATRIAL_SERVER_KEY",
     "SEATRIAL_WEBHOOKS",
+    "SEATRIAL_PROVIDERS",
     "SEATRIAL_JUDGE_",
     "SEATRIAL_RUBRIC_",
 )
@@ -273,7 +274,7 @@ class LocalRuntime:
 
 
 def for_workloads(env: Mapping[str, str]) -> dict[str, str]:
-    """Return a service's environment without its access to the bus, the gateway, the judges and the webhooks."""
+    """Return a service's environment without its access to the bus, the gateway, the judges and other services."""
     return {**LOW_SPIN_ENV, **{name: value for name, value in env.items() if not name.startswith(_NOT_FOR_WORKLOADS)}}
 
 

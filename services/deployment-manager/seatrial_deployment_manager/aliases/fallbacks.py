@@ -13,6 +13,7 @@ from seatrial_common.errors import SubmissionError
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.messaging.leases import Lease
 from seatrial_common.queries.aliases import all_aliases
+from seatrial_common.queries.providers import providers_behind
 from seatrial_common.queries.visibility import require_open_to_mover
 from seatrial_deployment_manager.aliases import moves
 from seatrial_deployment_manager.aliases.lease import alias_lease
@@ -43,18 +44,28 @@ async def with_checked_fallbacks(bus: Bus, settings: ManagerSettings, alias: Ali
     """Return the alias with those fallbacks barred that are not deployed, or that fail today's gates.
 
     One that is listed by its id was compared with other models when it was listed, and is not compared again. One that
-    is unhealthy is not barred, so that it can answer as soon as it is back.
+    is unhealthy is not barred, so that it can answer as soon as it is back. A hosted model must be listed by its id.
     """
     barred = {}
     for submission_id in alias.fallback_ids:
         try:
             await require_deployed(bus, submission_id)
             if submission_id not in alias.fallbacks:
+                await _refuse_hosted(bus, submission_id)
                 await require_open_to_mover(bus, submission_id, alias.developer_uid)
             await require_gates(bus, settings, submission_id, force=submission_id in alias.fallbacks, moved=alias)
         except SubmissionError as refusal:
             barred[submission_id] = refusal.message
     return alias.model_copy(update={"barred": barred})
+
+
+async def _refuse_hosted(bus: Bus, submission_id: str) -> None:
+    if await providers_behind(bus, submission_id):
+        message = (
+            f"{submission_id} would send users' text to a provider and cost money, "
+            "so it is a fallback only if `fallbacks` lists its id."
+        )
+        raise SubmissionError("hosted_fallback", message, "List it.")
 
 
 async def _health_change(bus: Bus, settings: ManagerSettings, alias: Alias) -> Alias | None:

@@ -13,6 +13,7 @@ from seatrial_common.queries.aliases import (
     read_alias_state,
     unknown_alias,
 )
+from seatrial_common.queries.providers import require_listed
 from seatrial_common.queries.visibility import require_open_to_mover
 from seatrial_common.telemetry import tracing
 from seatrial_gateway.routing import Call, Operation
@@ -58,6 +59,7 @@ async def promote(call: Call) -> AliasState:
         added = [each for each in move.fallbacks or () if each not in (PREVIOUS, *(found.fallbacks if found else ()))]
         for submission_id in filter(None, [move.submission_id, *added]):
             await call.own_submission(submission_id)
+            await require_listed(call.gateway.bus, submission_id, call.caller.name)
         if move.developer_uid not in (None, call.caller.name):
             call.caller.require_admin("say who may move an alias")
     return await _move(call, "promote", move)

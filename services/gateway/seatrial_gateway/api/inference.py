@@ -13,6 +13,7 @@ from seatrial_common.contract.predict import Cut, PredictRequest
 from seatrial_common.process.http import HttpError
 from seatrial_common.telemetry.inference import inference_span
 from seatrial_gateway.feedback_ids import FEEDBACK_HEADER
+from seatrial_gateway.hosted.upstream import note_hops
 from seatrial_gateway.mesh.calls import MODEL_HEADER, InferenceCall, OpenAiCall, PredictCall, PredictResponse
 from seatrial_gateway.mesh.targets import answering_for
 from seatrial_gateway.routing import Call, Operation
@@ -114,6 +115,7 @@ async def _complete(
 async def serve(call: Call, name: str, inference: InferenceCall[T]) -> T:
     """Answer a request for a model, a blend or an alias, if the caller may call it."""
     await call.require_callable(name)
+    note_hops(call.request.headers)
     gateway = call.gateway
     with inference_span(call.request.path, name, call.request.headers, gateway.settings.inference_trace_ratio):
         return await gateway.router.serve(name, inference, call.caller.key, call.entry)

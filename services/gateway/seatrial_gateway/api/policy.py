@@ -8,9 +8,11 @@ from pydantic import Base64Bytes, Field
 from seatrial_common.contract.base import Record
 from seatrial_common.contract.inbound import parse
 from seatrial_common.contract.policy import AppliedPolicy, PolicyState, PolicyUpdate, SuiteFile
+from seatrial_common.contract.providers import Prices
 from seatrial_common.contract.suites import MAX_SUITE_BYTES
 from seatrial_common.process.http import read_object
 from seatrial_common.queries.policy import read_policy, read_policy_history
+from seatrial_common.records.policy import PolicyRevision
 from seatrial_gateway.policy.updates import apply_update, require_rubric_judge
 from seatrial_gateway.routing import Call, Operation
 
@@ -29,6 +31,11 @@ class Upload(UpdateQuery):
     """The file's bytes, in base64."""
 
 
+class Offer(Record):
+    prices: Prices
+    """One price for all of its models, or a price for each model that may be used, where `*` is any other."""
+
+
 async def show(call: Call) -> PolicyState:
     """Show the policy that is in force, with its revision and the parts that variables set. For admins."""
     return await read_policy(call.gateway.bus)
@@ -39,7 +46,16 @@ async def replace(call: Call) -> AppliedPolicy:
     await call.json(_MAX_POLICY_BYTES)  # This checks the body, but drops the nulls with which a rule is turned off.
     update = parse(PolicyUpdate, json.loads(await call.request.read()))
     dry_run = call.query(UpdateQuery).dry_run
-    return await apply_update(call.gateway.bus, call.gateway.runtime, update, call.caller.name, dry_run)
+    applied = await apply_update(call.gateway.bus, call.gateway.runtime, update, call.caller.name, dry_run)
+    await call.gateway.view.reach(await call.gateway.bus.end_of(PolicyRevision.STREAM))
+    return applied
+
+
+async def providers(call: Call) -> dict[str, Offer]:
+    """List the providers whose models the caller may submit, with their prices for a token."""
+    known = call.gateway.view.providers
+    usable = {name: account for name, account in known.accounts.items() if known.allows(name, call.caller.key)}
+    return {name: Offer(prices=account.provider.prices) for name, account in usable.items()}
 
 
 async def history(call: Call) -> list[PolicyState]:
@@ -63,4 +79,5 @@ OPERATIONS = [
     Operation("PUT", "/policy", replace, AppliedPolicy, PolicyUpdate, UpdateQuery, admin_only=_CHANGE),
     Operation("GET", "/policy/history", history, list[PolicyState], admin_only="see the policy"),
     Operation("POST", "/policy/files", upload, SuiteFile, Upload, admin_only=_CHANGE),
+    Operation("GET", "/providers", providers, dict[str, Offer]),
 ]

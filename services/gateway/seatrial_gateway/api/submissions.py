@@ -23,6 +23,7 @@ from seatrial_common.contract.suites import MAX_SUITES, SuiteName
 from seatrial_common.contract.visibility import VISIBILITY_AFTER, Visibility, VisibilityChanged
 from seatrial_common.errors import SubmissionError
 from seatrial_common.process.http import HttpError
+from seatrial_common.queries.providers import require_listed
 from seatrial_common.queries.submissions import find_status
 from seatrial_common.records.control import TokenUploaded
 from seatrial_common.telemetry import tracing
@@ -212,6 +213,8 @@ def _action(action: str, summary: str, route: str | None = None, of_stage: str |
         stage = request.stage if isinstance(request, RerunQuery) else of_stage
         if request.force:
             call.caller.require_admin("use force")
+        if action in ("rerun", "redeploy") and before.provider and not call.caller.admin:
+            await require_listed(call.gateway.bus, before.submission_id, call.caller.name)
         async with _pending_limit(call, counted=action == "redeploy"):
             return await _request(call, action, before.submission_id, request, stage)
 

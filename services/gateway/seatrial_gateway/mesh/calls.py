@@ -11,11 +11,12 @@ from seatrial_common.contract import predict
 from seatrial_common.contract.api import PROMPT_TOKENS_HEADER
 from seatrial_common.contract.openai import UNLIMITED
 from seatrial_gateway.feedback_ids import FEEDBACK_HEADER, FeedbackIds
+from seatrial_gateway.hosted.requests import without_template_variables
 from seatrial_gateway.mesh.record import Attempt
 from seatrial_gateway.mesh.relay import MAX_REPLY_BYTES, Relay, TranslatingRelay, count_tokens
 from seatrial_gateway.mesh.targets import Target
 from seatrial_gateway.mesh.token_bounds import most_openai_tokens, most_predict_tokens
-from seatrial_gateway.mesh.upstream import Upstream, UpstreamError
+from seatrial_gateway.mesh.upstream import Answer, Upstream, UpstreamError
 from seatrial_gateway.translations.replies import ReplyWriter, Translation
 
 T_co = TypeVar("T_co", covariant=True)
@@ -112,6 +113,8 @@ class OpenAiCall:
 
     async def send(self, session: aiohttp.ClientSession, upstream: Upstream, attempt: Attempt) -> web.StreamResponse:
         body = {**_as_openai(attempt.target.params), **self.body, "model": upstream.name}
+        if self.translation and upstream.provider:
+            body = without_template_variables(body)
         # A stream's tokens are counted from its usage event, so ask for one even if the client has not.
         options = {} if body.get("stream_options") is None else body["stream_options"]
         hides_usage = body.get("stream") is True and isinstance(options, dict) and not options.get("include_usage")
@@ -159,7 +162,7 @@ class OpenAiCall:
         return {key: value for key, value in self.body.items() if key not in _NOT_CONTENT}
 
     def most_tokens(self, upstream: Upstream, target: Target) -> int:
-        return most_openai_tokens(self.body, upstream.serving.max_model_len)
+        return most_openai_tokens(self.body, upstream.context)
 
 
 def _as_openai(params: dict[str, Any]) -> dict[str, Any]:
@@ -167,12 +170,12 @@ def _as_openai(params: dict[str, Any]) -> dict[str, Any]:
     return {_OPENAI_NAMES.get(key, key): value for key, value in params.items() if key not in _NOT_IN_OPENAI}
 
 
-def _prompt_tokens(response: aiohttp.ClientResponse) -> int:
+def _prompt_tokens(response: Answer) -> int:
     count = response.headers.get(PROMPT_TOKENS_HEADER, "")
     return int(count) if count.isdecimal() else 0
 
 
-async def _read_completion(upstream: Upstream, response: aiohttp.ClientResponse) -> dict[str, Any]:
+async def _read_completion(upstream: Upstream, response: Answer) -> dict[str, Any]:
     try:
         completion: dict[str, Any] = from_json(await _read(response, _MAX_COMPLETION_BYTES))
         if not completion["choices"][0]:
@@ -189,7 +192,7 @@ def _translate(upstream: Upstream, writer: ReplyWriter, completion: dict[str, An
         raise upstream.malformed("it is not a chat completion") from None
 
 
-async def _read(response: aiohttp.ClientResponse, limit: int) -> bytearray:
+async def _read(response: Answer, limit: int) -> bytearray:
     """Read a whole body. Raises ValueError as soon as it has more than `limit` bytes."""
     data = bytearray()
     async for chunk in response.content.iter_any():

@@ -2,6 +2,7 @@
 
 A request reserves the most tokens that it can use when it starts, and settles what it did use when it ends. It starts
 only while the tokens that are spent or reserved are below each limit, so only the last one to start can overshoot.
+The price of a hosted model's tokens is reserved in the same way.
 """
 
 import asyncio
@@ -15,6 +16,7 @@ from time import monotonic
 
 from seatrial_common.contract.base import now
 from seatrial_common.contract.keys import Key
+from seatrial_common.contract.usage import Amounts
 from seatrial_common.process.http import HttpError
 from seatrial_gateway.mesh.record import RequestRecord
 from seatrial_gateway.mesh.spending import Spending, month_of
@@ -52,7 +54,8 @@ class LastMinute:
 class _Account:
     requests: LastMinute = field(default_factory=LastMinute)
     tokens: LastMinute = field(default_factory=LastMinute)
-    reserved: int = 0
+    open: dict[int, Amounts] = field(default_factory=dict)
+    """What each open request has reserved."""
     queue: asyncio.Lock = field(default_factory=asyncio.Lock)
     settled: asyncio.Event = field(default_factory=asyncio.Event)
 
@@ -63,23 +66,25 @@ class Limits:
         self._accounts = defaultdict[str, _Account](_Account)
 
     @asynccontextmanager
-    async def reservation(self, key: Key, record: RequestRecord, most_tokens: Callable[[], int]) -> AsyncIterator[None]:
-        """Let a request start, or refuse it with 429. At the end, charge the key for the tokens in the record."""
+    async def reservation(
+        self, key: Key, record: RequestRecord, most_use: Callable[[], Amounts]
+    ) -> AsyncIterator[None]:
+        """Let a request start, or refuse it with 429. At the end, charge the key for what the record has used."""
         account = self._accounts[key.name]
-        reserved = most_tokens() if key.tokens_per_minute or key.monthly_tokens else 0
+        reserved = most_use() if key.tokens_per_minute or key.monthly_tokens or key.monthly_cost else Amounts()
         if account.queue.locked() or not self._has_room(key, account):
             await self._wait_for_room(key, account)
-        account.reserved += reserved
+        account.open[id(record)] = reserved
         if key.requests_per_minute:
             account.requests.add(1)
         try:
             yield
         finally:
             used = sum(attempt.usage.tokens for attempt in record.attempts)
-            self._spending.count_own(key.name, used)
+            self._spending.count_own(key.name, used, sum(attempt.usage.cost for attempt in record.attempts))
             if key.tokens_per_minute:
                 account.tokens.add(used)
-            account.reserved -= reserved
+            del account.open[id(record)]
             account.settled.set()
 
     async def _wait_for_room(self, key: Key, account: _Account) -> None:
@@ -89,14 +94,14 @@ class Limits:
                     account.settled.clear()
                     await account.settled.wait()
         except TimeoutError:
-            message = f"The open requests of the key {key.name} may use all the tokens that it has left."
+            message = f"The open requests of the key {key.name} may use all the tokens or the money that it has left."
             remedy = "Send fewer at once, or give each a lower limit on its reply's tokens."
             raise HttpError(429, "rate_limited", message, remedy, retry_after=1) from None
 
     def _has_room(self, key: Key, account: _Account) -> bool:
         """Return whether a request may start beside the open ones. Raise if a limit is reached even without them."""
-        tokens_left = math.inf
-        if key.monthly_cost and self._spending.cost(key.name) >= key.monthly_cost:
+        tokens_left = cost_left = math.inf
+        if key.monthly_cost and (cost_left := key.monthly_cost - self._spending.cost(key.name)) <= 0:
             raise _budget_spent(key, f"{key.monthly_cost:g}")
         if key.monthly_tokens and (tokens_left := key.monthly_tokens - self._spending.tokens(key.name)) <= 0:
             raise _budget_spent(key, f"{key.monthly_tokens:,} tokens")
@@ -106,7 +111,8 @@ class Limits:
             if account.tokens.total >= key.tokens_per_minute:
                 raise _too_fast(key, account.tokens, key.tokens_per_minute, "tokens")
             tokens_left = min(tokens_left, key.tokens_per_minute - account.tokens.total)
-        return account.reserved < tokens_left
+        reserved = account.open.values() if min(tokens_left, cost_left) < math.inf else ()
+        return sum(each.tokens for each in reserved) < tokens_left and sum(each.cost for each in reserved) < cost_left
 
 
 def _too_fast(key: Key, window: LastMinute, limit: int, what: str) -> HttpError:

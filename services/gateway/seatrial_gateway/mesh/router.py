@@ -10,8 +10,10 @@ from typing import TypeVar
 import aiohttp
 
 from seatrial_common.contract.keys import Key
+from seatrial_common.contract.usage import Amounts
 from seatrial_common.messaging.meter import Meter
 from seatrial_common.process.http import HttpError
+from seatrial_gateway.hosted.replies import NoReplyError
 from seatrial_gateway.mesh.calls import InferenceCall
 from seatrial_gateway.mesh.canaries import CanaryCounter
 from seatrial_gateway.mesh.fallbacks import count_fallback, final_error
@@ -19,6 +21,7 @@ from seatrial_gateway.mesh.limits import Limits
 from seatrial_gateway.mesh.log_entry import LogEntry
 from seatrial_gateway.mesh.record import Attempt, RequestRecord
 from seatrial_gateway.mesh.recordings import RecordingRules
+from seatrial_gateway.mesh.relay import count_tokens
 from seatrial_gateway.mesh.spending import Spending
 from seatrial_gateway.mesh.targets import Plan, no_upstream, resolve
 from seatrial_gateway.mesh.token_bounds import likely_prompt_tokens
@@ -46,19 +49,25 @@ class Router:
 
     async def serve(self, name: str, call: InferenceCall[T], key: Key, entry: LogEntry) -> T:
         """Answer a request for a model, a blend or an alias, within the key's limits, or raise an HttpError."""
-        plan = resolve(self._view, name, entry.user)
+        plan = resolve(self._view, name, entry.user, key)
         record = RequestRecord(plan, key.name or None, entry.user)
         entry.call, entry.record = call, record
-        async with self._limits.reservation(key, record, lambda: self._most_tokens(call, plan)):
+        async with self._limits.reservation(key, record, lambda: self._most_use(call, plan)):
             if plan.shadow and len(open_requests := self._shadow_requests[name]) < _MAX_SHADOW_REQUESTS:
                 copy = RequestRecord(Plan(name, plan.shadow, plan.alias), None, entry.user)
                 open_requests.add(task := asyncio.create_task(self._call_shadow(call.for_shadow(), copy)))
                 task.add_done_callback(open_requests.discard)
             return await self._call_targets(call, record, entry)
 
-    def _most_tokens(self, call: InferenceCall[object], plan: Plan) -> int:
-        routes = ((target, self._view.routes.get(target.model_id)) for target in plan.targets)
-        return max((call.most_tokens(it.upstream, target) for target, it in routes if it and it.upstream), default=0)
+    def _most_use(self, call: InferenceCall[object], plan: Plan) -> Amounts:
+        """Return the most tokens that a request can use, and the most that they can cost."""
+        most = Amounts()
+        for target in plan.targets:
+            if (route := self._view.routes.get(target.model_id)) and (upstream := route.upstream):
+                tokens = call.most_tokens(upstream, target)
+                costs = map(upstream.cost_of, (Amounts(prompt_tokens=tokens), Amounts(completion_tokens=tokens)))
+                most = Amounts(prompt_tokens=max(most.tokens, tokens), cost=max(most.cost, *costs))
+        return most
 
     async def _call_shadow(self, call: InferenceCall[object], record: RequestRecord) -> None:
         with suppress(HttpError):
@@ -97,6 +106,11 @@ class Router:
             if not attempt.usage.prompt_tokens:
                 attempt.usage.prompt_tokens = likely_prompt_tokens(call.body, upstream.serving.max_model_len)
             raise
+        except NoReplyError as error:
+            count_tokens(attempt.usage, {"usage": error.usage})
+            raise
+        finally:
+            attempt.usage.cost = upstream.cost_of(attempt.usage)
         if attempt.error is None:
             attempt.seconds = time.monotonic() - began
         return reply

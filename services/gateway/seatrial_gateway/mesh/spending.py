@@ -22,7 +22,7 @@ def month_of(time: datetime) -> datetime:
 
 
 class Spending:
-    """Adds this replica's own tokens, which count at once, to the usage that all other processes have stored."""
+    """Adds this replica's own tokens and their price, which count at once, to what other processes have stored."""
 
     def __init__(self, bus: Bus, meter: Meter) -> None:
         self._bus = bus
@@ -40,9 +40,10 @@ class Spending:
         self._turn_the_month()
         return self._cost.get(key, 0)
 
-    def count_own(self, key: str, tokens: int) -> None:
+    def count_own(self, key: str, tokens: int, cost: float = 0) -> None:
         self._turn_the_month()
         self._tokens[key] += tokens
+        self._cost[key] = self._cost.get(key, 0) + cost
 
     async def load(self) -> None:
         self._seq = await self._bus.end_of(UsageSheet.STREAM)
@@ -77,9 +78,15 @@ class Spending:
         for row in (row for sheet in sheets if not self._meter.wrote(sheet) for row in sheet.rows):
             if row.caller:
                 self._tokens[row.caller] += sign * row.tokens
-        for share in with_costs_shared(sheets):
+        for share in with_costs_shared(map(self._without_own_costs, sheets)):
             if share.caller and share.cost:
                 self._cost[share.caller] = self._cost.get(share.caller, 0) + sign * share.cost
+
+    def _without_own_costs(self, sheet: UsageSheet) -> UsageSheet:
+        """Leave out the prices that `count_own` has had. The tokens stay, because servers' time is shared by them."""
+        if not self._meter.wrote(sheet):
+            return sheet
+        return sheet.model_copy(update={"rows": [row.model_copy(update={"cost": 0}) for row in sheet.rows]})
 
     def _turn_the_month(self) -> None:
         if (month := month_of(now())) != self._month:

@@ -4,12 +4,15 @@ A model is one target, and a blend is one for each member. An alias joins the li
 """
 
 import random
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from seatrial_common.contract.aliases import Alias, Canary
+from seatrial_common.contract.keys import Key
 from seatrial_common.process.http import HttpError
+from seatrial_common.queries.providers import not_listed
 from seatrial_gateway.mesh.upstream import UpstreamError
+from seatrial_gateway.refusals import refusal_of
 from seatrial_gateway.view import Route, View
 
 Role = Literal["incumbent", "candidate", "fallback", "previous"]
@@ -51,13 +54,29 @@ class Plan:
     """The targets for a copy of the request, whose reply is dropped."""
 
 
-def resolve(view: View, name: str, user: str | None) -> Plan:
-    """Plan a request for a submission's id or an alias. The end user, if known, stays on one side of a canary."""
+def resolve(view: View, name: str, user: str | None, key: Key) -> Plan:
+    """Plan a request for a submission's id or an alias, leaving out the hosted models that the key may not use."""
+
+    def allowed(targets: list[Target]) -> list[Target]:
+        return [each for each in targets if view.providers.allows(view.provider_of(each.model_id), key)]
+
+    require_provider(view, name, key)
+    plan = _plan(view, name, user)
+    return replace(plan, targets=allowed(plan.targets), shadow=allowed(plan.shadow))
+
+
+def require_provider(view: View, name: str, key: Key) -> None:
+    if provider := view.forbidden_provider(name, key):
+        raise refusal_of(not_listed(provider, key.name).reason())
+
+
+def _plan(view: View, name: str, user: str | None) -> Plan:
+    """List every target in order. The end user, if known, stays on one side of a canary."""
     if (alias := view.aliases.get(name)) is None:
         return Plan(name, _targets(view, name, "incumbent") or [Target(name, "incumbent", name)])
     incumbent = alias.serving[0]
     targets = _targets(view, incumbent, "incumbent") or [Target(incumbent, "incumbent", incumbent)]
-    fallbacks = fallbacks_of(alias)
+    fallbacks = fallbacks_of(view, alias)
     shadow = []
     if canary := alias.canary:
         candidate = _targets(view, canary.submission_id, "candidate")
@@ -69,20 +88,24 @@ def resolve(view: View, name: str, user: str | None) -> Plan:
     targets += [target for each in fallbacks for target in _targets(view, each, "fallback")]
     # What the alias has just left covers a slow wake of the new model, even if it is no fallback, as after a rollback.
     left = view.previous_submission(name)
-    if left and alias.fallbacks and left not in (*fallbacks, *alias.barred):
+    if left and alias.fallbacks and left not in (*fallbacks, *alias.barred) and not view.has_hosted_member(left):
         targets += _targets(view, left, "previous")
     return Plan(name, targets, alias, shadow)
 
 
-def fallbacks_of(alias: Alias) -> list[str]:
-    """Return the submissions that may answer in the incumbent's place. A canary's candidate is the last of them."""
+def fallbacks_of(view: View, alias: Alias) -> list[str]:
+    """Return the submissions that may answer in the incumbent's place. A canary's candidate is the last of them.
+
+    A hosted model is among them only if the alias lists it by its id.
+    """
     candidate = [alias.canary.submission_id] if alias.fallbacks and alias.canary and alias.canary.steps else []
-    return list(dict.fromkeys([*alias.usable_fallbacks, *candidate]))
+    ids = dict.fromkeys([*alias.usable_fallbacks, *candidate])
+    return [each for each in ids if each in alias.fallbacks or not view.has_hosted_member(each)]
 
 
 def answering_for(view: View, alias: Alias) -> str:
     """Return the first of an alias's incumbent and its fallbacks that is in service, or else the incumbent."""
-    routes = (view.routes.get(each) for each in (alias.serving[0], *fallbacks_of(alias)))
+    routes = (view.routes.get(each) for each in (alias.serving[0], *fallbacks_of(view, alias)))
     return next((it.status.submission_id for it in routes if it and view.is_in_service(it)), alias.serving[0])
 
 

@@ -5,7 +5,7 @@ import time
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 import aiohttp
 from prometheus_client import Counter
@@ -16,6 +16,8 @@ from seatrial_common.contract.events import HealthChanged
 from seatrial_common.contract.generation import GenerationParams
 from seatrial_common.contract.openai import Serving
 from seatrial_common.contract.predict import bearer
+from seatrial_common.contract.providers import RATE_LIMITED
+from seatrial_common.contract.usage import Amounts
 from seatrial_common.process.http import HttpError
 from seatrial_common.telemetry import tracing
 from seatrial_common.telemetry.inference import note
@@ -35,6 +37,23 @@ class UpstreamError(HttpError):
     """A model has failed to answer a request that another model might answer."""
 
 
+class _Body(Protocol):
+    def iter_any(self) -> AsyncIterator[bytes]: ...
+
+
+class Answer(Protocol):
+    """What is read of a model's response."""
+
+    @property
+    def content_type(self) -> str: ...
+
+    @property
+    def headers(self) -> Mapping[str, str]: ...
+
+    @property
+    def content(self) -> _Body: ...
+
+
 class Upstream:
     """The gateway's connection to one model.
 
@@ -49,6 +68,8 @@ class Upstream:
         self.timeout = timeout
         self.token: str | None = None
         """The bearer token that the predictor demands."""
+        self.provider: str | None = None
+        """Set for a hosted model."""
         self.serving = Serving()
         self.generation_params = GenerationParams()
         self.replicas: Replicas | None = None
@@ -63,6 +84,19 @@ class Upstream:
     @property
     def available(self) -> bool:
         return not self.unhealthy and self._open < self._max_open and time.monotonic() >= (self._next_trial or 0)
+
+    @property
+    def is_in_service(self) -> bool:
+        return not self.unhealthy
+
+    @property
+    def context(self) -> int | None:
+        """The most tokens that a prompt and its reply are taken to have together."""
+        return self.serving.max_model_len
+
+    def cost_of(self, usage: Amounts) -> float:
+        """Return what a request costs by itself. The time of a server of ours is shared out later, and is not here."""
+        return 0
 
     def set_health(self, *, unhealthy: bool) -> None:
         if self.unhealthy and not unhealthy:  # What failed was the predictor before this one.
@@ -85,38 +119,23 @@ class Upstream:
     @asynccontextmanager
     async def call(
         self, session: aiohttp.ClientSession, path: str, body: Mapping[str, Any], reply_tokens: int = 0
-    ) -> AsyncIterator[aiohttp.ClientResponse]:
+    ) -> AsyncIterator[Answer]:
         """Post a request, and yield the response if its status is 200.
 
         An error while the caller reads the response counts as the model's failure too. `reply_tokens` is the most that
         the reply may have, and lengthens the timeout.
         """
-        seconds = self.timeout * max(1, min(reply_tokens, self.serving.max_model_len or 0) / _TOKENS_PER_TIMEOUT)
-        timeout = aiohttp.ClientTimeout(seconds, sock_connect=_CONNECT_SECONDS, ceil_threshold=seconds + 1)
-        data = to_json(body)
+        seconds = self._seconds_for(reply_tokens)
         trial = self._admit()
         self._open += 1
         try:
-            headers = {**tracing.carrier(), **bearer(self.token)}
-            post = partial(session.post, data=data, headers=headers, timeout=timeout, allow_redirects=False)
-            async with AsyncExitStack() as held:
-                response = None
-                if self.replicas and (replica := await self.replicas.choose(conversation_of(body))):
-                    held.enter_context(self.replicas.using(replica))
-                    with suppress(aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError):  # It has just left.
-                        response = await held.enter_async_context(post(replica.with_path(URL(self._base + path).path)))
-                    if response is None or await self._is_not_a_ready_replica(response):
-                        self.replicas.avoid(replica)
-                        response = None
-                response = response or await held.enter_async_context(post(self._base + path))
-                if response.status != 200:
-                    raise await self._error_from(response)
+            async with self._post(session, path, body, seconds) as response:
                 note({"response.model": self.name})
                 yield response
         except (aiohttp.ClientError, TimeoutError, UpstreamError) as error:
             failure = self._as_upstream_error(error, seconds)
             CALLS.labels(failure.code).inc()
-            if failure.code != "overloaded":
+            if failure.code not in ("overloaded", RATE_LIMITED):
                 trial = None
                 await self._count_failure(session)
             raise failure from None
@@ -127,6 +146,30 @@ class Upstream:
             self._open -= 1
             if trial is not None and self._next_trial == trial:  # It was refused or withdrawn, and so proved nothing.
                 self._next_trial = time.monotonic()
+
+    def _seconds_for(self, reply_tokens: int) -> float:
+        return self.timeout * max(1, min(reply_tokens, self.serving.max_model_len or 0) / _TOKENS_PER_TIMEOUT)
+
+    @asynccontextmanager
+    async def _post(
+        self, session: aiohttp.ClientSession, path: str, body: Mapping[str, Any], seconds: float
+    ) -> AsyncIterator[Answer]:
+        timeout = aiohttp.ClientTimeout(seconds, sock_connect=_CONNECT_SECONDS, ceil_threshold=seconds + 1)
+        headers = {**tracing.carrier(), **bearer(self.token)}
+        post = partial(session.post, data=to_json(body), headers=headers, timeout=timeout, allow_redirects=False)
+        async with AsyncExitStack() as held:
+            response = None
+            if self.replicas and (replica := await self.replicas.choose(conversation_of(body))):
+                held.enter_context(self.replicas.using(replica))
+                with suppress(aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError):  # It has just left.
+                    response = await held.enter_async_context(post(replica.with_path(URL(self._base + path).path)))
+                if response is None or await self._is_not_a_ready_replica(response):
+                    self.replicas.avoid(replica)
+                    response = None
+            response = response or await held.enter_async_context(post(self._base + path))
+            if response.status != 200:
+                raise await self._error_from(response)
+            yield response
 
     async def _is_not_a_ready_replica(self, response: aiohttp.ClientResponse) -> bool:
         """Return whether the answer is from another pod that now has the address, or from a replica that restarts."""
@@ -170,14 +213,17 @@ class Upstream:
             await asyncio.shield(self._probe)
 
     async def _open_breaker_unless_it_generates(self, session: aiohttp.ClientSession) -> None:
+        if await self._generates(session):
+            self._close_breaker()
+        elif self._failures >= _FAILURES_TO_OPEN:  # Unless a request has succeeded meanwhile.
+            self._next_trial = time.monotonic() + _OPEN_SECONDS
+
+    async def _generates(self, session: aiohttp.ClientSession) -> bool:
         with suppress(aiohttp.ClientError, TimeoutError, ValueError, LookupError, TypeError):
             timeout = aiohttp.ClientTimeout(_PROBE_SECONDS)
             async with session.get(f"{self._base}/healthz", headers=bearer(self.token), timeout=timeout) as response:
-                if (health := await response.json())["generates"] and health["submission_id"] == self.name:
-                    return self._close_breaker()
-        if self._failures >= _FAILURES_TO_OPEN:  # Unless a request has succeeded meanwhile.
-            self._next_trial = time.monotonic() + _OPEN_SECONDS
-        return None
+                return bool((health := await response.json())["generates"] and health["submission_id"] == self.name)
+        return False
 
     def _close_breaker(self) -> None:
         self._failures = 0

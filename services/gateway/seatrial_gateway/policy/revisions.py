@@ -2,6 +2,7 @@
 
 from seatrial_common.contract.inbound import InvalidInputError
 from seatrial_common.contract.policy import PATHS, Policy, PolicyState, PolicyUpdate
+from seatrial_common.contract.providers import Provider
 from seatrial_common.contract.webhooks import Webhook
 from seatrial_common.errors import SubmissionError
 
@@ -14,7 +15,9 @@ def revised(stored: Policy, current: PolicyState, update: PolicyUpdate) -> Polic
     """
     if update.revision not in (None, current.revision):
         raise stale_revision(update.revision, current.revision)
-    wanted = Policy(**{**vars(update), "webhooks": _webhooks(update, current)})
+    wanted = Policy(
+        **{**vars(update), "webhooks": _webhooks(update, current), "providers": _providers(update, current)}
+    )
     kept = {}
     for name, path in PATHS.items():
         if not (variable := current.overridden.get(path)):
@@ -24,6 +27,10 @@ def revised(stored: Policy, current: PolicyState, update: PolicyUpdate) -> Polic
             remedy = "Leave that part out, or remove the variable and restart the services that have it."
             raise SubmissionError("set_by_variable", message, remedy)
         lacks_secrets = name == "webhooks" and not all(each.receiver for each in update.webhooks.values())
+        if name == "providers":
+            lacks_secrets = any(
+                each.fingerprint and not update.providers[key].key for key, each in wanted.providers.items()
+            )
         if name not in update.given_parts or lacks_secrets:
             kept[name] = stored.parts[name]
     return wanted.with_parts(kept)
@@ -47,3 +54,20 @@ def _webhooks(update: PolicyUpdate, current: Policy) -> dict[str, Webhook]:
             cause = "those that are stored have another fingerprint" if known else "none are stored for it"
             raise InvalidInputError(f"webhooks.{name}: give its url and secret, because {cause}")
     return webhooks
+
+
+def _providers(update: PolicyUpdate, current: Policy) -> dict[str, Provider]:
+    """Return the update's providers without their keys. A stored key stays only with the URL that it was given for."""
+    providers = {name: given.without_secrets() for name, given in update.providers.items()}
+    for name, given in update.providers.items():
+        known = current.providers.get(name)
+        stored = known.fingerprint if known else None
+        if given.api_key is not None or given.secret or not (stored or given.fingerprint):
+            continue
+        if known and known.url != given.url:
+            raise InvalidInputError(f'providers.{name}: give its api_key, or "" for none, because its url has changed')
+        if given.fingerprint not in (None, stored):
+            cause = "the one that is stored has another fingerprint" if stored else "none is stored for it"
+            raise InvalidInputError(f"providers.{name}: give its api_key, because {cause}")
+        providers[name] = providers[name].model_copy(update={"fingerprint": stored})
+    return providers

@@ -8,6 +8,7 @@ from seatrial_common.contract.events import StatusChanged
 from seatrial_common.contract.flow import Declaration
 from seatrial_common.contract.inbound import InvalidInputError
 from seatrial_common.contract.policy import AppliedPolicy, Policy, PolicyUpdate, SuiteFile, changes_between
+from seatrial_common.contract.providers import key_name
 from seatrial_common.contract.suites import EVALUATE, has_gates
 from seatrial_common.contract.webhooks import secret_name
 from seatrial_common.errors import SubmissionError
@@ -46,6 +47,9 @@ async def apply_update(
             await _append(bus, revision)
         for name in stored.webhooks.keys() - policy.webhooks.keys():
             await runtime.delete_secret(secret_name(name))
+        for name, provider in stored.providers.items():
+            if provider.fingerprint and not (name in policy.providers and policy.providers[name].fingerprint):
+                await runtime.delete_secret(key_name(name))
         if proposed.suites != current.suites:
             await declare_stages(bus, [evaluate_declaration(proposed)])
         return AppliedPolicy(**vars(in_force(revision, variables)), changes=changes)
@@ -91,6 +95,10 @@ async def _store_secrets(runtime: Runtime, update: PolicyUpdate, policy: Policy)
         if (receiver := given.receiver) and policy.webhooks.get(name) == receiver.without_secrets():
             await runtime.delete_secret(secret_name(name))
             await runtime.put_secret(secret_name(name), receiver.credentials, new=True)
+    for name, provider in update.providers.items():
+        if provider.key and policy.providers.get(name) == provider.without_secrets():
+            await runtime.delete_secret(key_name(name))
+            await runtime.put_secret(key_name(name), provider.key, new=True)
 
 
 async def _append(bus: Bus, revision: PolicyRevision) -> None:

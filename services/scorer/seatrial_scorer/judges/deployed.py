@@ -48,7 +48,7 @@ async def open_guard(scored: Run, settings: ScorerSettings) -> AsyncIterator[Jud
     if not (status and status.status is Status.DEPLOYED and status.kind == "model"):
         raise FinalError("judge_unusable", fault, remedy)
     guard = await Run.of(scored.bus, settings, status, scored.stage)
-    commit = (await guard.result(QuantizeResult)).commit
+    commit = None if guard.submission.provider else (await guard.result(QuantizeResult)).commit
     async with (
         deployed_client(guard, settings.predictor_host) as client,
         open_endpoint(guard_of(settings, client.endpoint), client.api_key) as judge,

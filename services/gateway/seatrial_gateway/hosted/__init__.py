@@ -1,0 +1,1 @@
+"""Calls the providers of hosted models. No other service has their keys."""
