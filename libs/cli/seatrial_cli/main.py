@@ -15,6 +15,7 @@ from seatrial_cli.commands import (
     demo,
     doctor,
     evaluate,
+    feedback,
     flow,
     gc,
     inspect,
@@ -65,7 +66,14 @@ _PANELS: dict[str, tuple[Command, ...]] = {
         compare.compare,
         tune.tune,
     ),
-    "Applications": (aliases.promote, aliases.rollback, aliases.aliases, usage.usage),
+    "Applications": (
+        aliases.promote,
+        aliases.rollback,
+        aliases.aliases,
+        usage.usage,
+        feedback.feedback,
+        feedback.erase,
+    ),
     "Operations": (
         flow.stages,
         doctor.doctor,

@@ -2,10 +2,12 @@
 
 import asyncio
 from collections.abc import Sequence
+from contextlib import aclosing
 
 from seatrial_common.contract.erasure import pseudonym
 from seatrial_common.contract.request_log import Row, RowT, time_of_request
 from seatrial_common.messaging.bus import Bus
+from seatrial_common.messaging.tail import tail
 from seatrial_common.records.erasures import Erasure
 
 
@@ -23,6 +25,14 @@ class Erasures:
                 async for stored in self._bus.history(Erasure, after=self._seq):
                     self.latest[stored.event.pseudonym] = stored.event
                 self._seq = end
+
+    async def follow(self) -> None:
+        """Learn of each erasure as it is asked for, for ever."""
+        async with aclosing(tail(self._bus, Erasure.STREAM, Erasure.at(), self._seq)) as batches:
+            async for batch in batches:
+                for entry in batch.entries:
+                    erasure = Erasure.model_validate_json(entry.data)
+                    self.latest[erasure.pseudonym], self._seq = erasure, entry.seq
 
     def screened(self, row: RowT) -> RowT:
         """Return the row without its content and its user's name, if it stems from before that user's erasure."""

@@ -16,6 +16,7 @@ from seatrial_common.contract.request_log import Row
 from seatrial_common.errors import OutageError
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.records import namespaces
+from seatrial_log.erasures import Erasures
 
 log = structlog.get_logger()
 
@@ -30,10 +31,11 @@ _MAX_WAITING_BYTES = 64 * 2**20
 
 
 class Publisher:
-    """Collects rows in memory, and publishes them in batches."""
+    """Collects rows in memory, and publishes them in batches. An erased user's content is left out."""
 
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
+        self._erasures = Erasures(bus)
         self._waiting = dict[type[Row], deque[bytes]]()
         self._bytes = 0
         self._is_full = False
@@ -53,6 +55,7 @@ class Publisher:
 
     async def publish(self, rows: Iterable[Row]) -> None:
         """Publish rows, and return when the stream has them."""
+        await self._erasures.refresh()
         for row in rows:
             self._queue(row)
         await self.flush()
@@ -70,16 +73,18 @@ class Publisher:
             self._is_full = False
 
     async def keep_flushing(self) -> None:
-        while True:
-            await asyncio.sleep(_FLUSH_SECONDS)
-            await self.flush()
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._erasures.follow())
+            while True:
+                await asyncio.sleep(_FLUSH_SECONDS)
+                await self.flush()
 
     @property
     def _room(self) -> int:
         return self._bus.client.max_payload - _HEADER_BYTES
 
     def _queue(self, row: Row) -> None:
-        line = _line(row)
+        line = _line(self._erasures.screened(row))
         self._waiting.setdefault(type(row), deque()).append(line)
         self._bytes += len(line)
 

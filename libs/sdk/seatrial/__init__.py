@@ -10,6 +10,7 @@ from seatrial.client import Client
 from seatrial.connection import connect
 from seatrial_common.contract.aliases import Alias
 from seatrial_common.contract.control import DeadLetter, Pause
+from seatrial_common.contract.erasure import ErasureStatus
 from seatrial_common.contract.events import (
     Health,
     HealthChanged,
@@ -21,6 +22,7 @@ from seatrial_common.contract.events import (
     Repeated,
     StatusChanged,
 )
+from seatrial_common.contract.feedback import Feedback
 from seatrial_common.contract.keys import Key, KeyState, NewKey
 from seatrial_common.contract.policy import AppliedPolicy, PolicyState
 from seatrial_common.contract.predict import ChatMessage, PredictRequest, PredictResponse
@@ -60,8 +62,10 @@ __all__ = [
     "Comparison",
     "DeadLetter",
     "DeployResult",
+    "ErasureStatus",
     "EvaluateResult",
     "Failed",
+    "Feedback",
     "FidelityResult",
     "FinalError",
     "Health",

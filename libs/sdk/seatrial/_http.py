@@ -19,8 +19,9 @@ from seatrial.client import Client, checked, checked_id
 from seatrial_common.contract.aliases import Alias, Move
 from seatrial_common.contract.api import RECEIPT_HEADER, Error
 from seatrial_common.contract.control import DeadLetter, Pause
+from seatrial_common.contract.erasure import ErasureStatus, pseudonym
 from seatrial_common.contract.events import HealthChanged, LogLine, Receipt, Repeated, StatusChanged
-from seatrial_common.contract.feedback import Notice
+from seatrial_common.contract.feedback import Feedback, Notice
 from seatrial_common.contract.filters import Filter
 from seatrial_common.contract.flow import Flow
 from seatrial_common.contract.keys import Key, KeyRequest, KeyState, NewKey
@@ -178,6 +179,24 @@ class HttpClient(Client):
     async def revoke_key(self, name: str) -> Key:
         return Key.model_validate(await self.call("DELETE", f"/keys/{quote(name, safe='')}"))
 
+    async def give_feedback(self, /, **fields: object) -> None:
+        await self.call("POST", "/feedback", {"kind": "thumbs", **fields})
+
+    async def feedback(self, name: str, limit: int = 100) -> list[Feedback]:
+        found = list[Feedback]()
+        path = f"/feedback/{checked_id(name)}?limit={min(limit, 1000)}"
+        while path and len(found) < limit:
+            response = await self._send("GET", path)
+            found += map(Feedback.model_validate, reversed((await self._json(response))["feedback"].values()))
+            path = _next_page(response)
+        return found[:limit]
+
+    async def erase(self, user: str) -> ErasureStatus:
+        return ErasureStatus.model_validate(await self.call("DELETE", _path_of_user(user)))
+
+    async def erasure(self, user: str) -> ErasureStatus:
+        return ErasureStatus.model_validate(await self.call("GET", f"{_path_of_user(user)}/erasure"))
+
     async def stages(self) -> list[StageState]:
         return [StageState.model_validate(each) for each in await self.call("GET", "/stages")]
 
@@ -214,7 +233,7 @@ class HttpClient(Client):
             for row in (await self._json(response)).items():
                 if (limit := limit - 1) >= 0:
                     yield row
-            path = response.headers.get("Link", "").partition("<")[2].partition(">")[0]
+            path = _next_page(response)
 
     async def _json(self, response: aiohttp.ClientResponse) -> Any:
         try:
@@ -232,7 +251,7 @@ class HttpClient(Client):
         headers: Mapping[str, str] | None = None,
         repeatable: bool = False,
     ) -> aiohttp.ClientResponse:
-        """Return a response with status 200. Waits out a rate limit, and a short outage if the call is repeatable."""
+        """Return a successful response. Waits out a rate limit, and a short outage if the call is repeatable."""
         deadline = time.monotonic() + _OUTAGE_SECONDS
         data = None if body is None else encode(body)
         while True:
@@ -243,7 +262,7 @@ class HttpClient(Client):
                     data=data and BytesIO(data),
                     headers={**(headers or {}), **tracing.carrier()},
                 )
-                if response.status == 200:
+                if response.status in (200, 202):
                     self._has_answered = True
                     return response
                 error = self._error(response.status, await response.read())
@@ -278,3 +297,14 @@ class HttpClient(Client):
 
 def _event(name: str, fields: dict[str, Any]) -> Any:
     return (Repeated if name == "stage" and "take" in fields else _KINDS[name]).model_validate(fields)
+
+
+def _next_page(response: aiohttp.ClientResponse) -> str:
+    return response.headers.get("Link", "").partition("<")[2].partition(">")[0]
+
+
+def _path_of_user(user: str) -> str:
+    """Name a user by their pseudonym, which fits in any URL and keeps the name out of a proxy's log."""
+    if not user:
+        raise SubmissionError("invalid_request", "user: should not be empty", "Give the end user's name.")
+    return f"/users/{pseudonym(user)}"

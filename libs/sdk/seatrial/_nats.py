@@ -12,7 +12,9 @@ from seatrial_common.commands import operations, submissions
 from seatrial_common.commands.aliases import move_alias
 from seatrial_common.contract.aliases import Alias, Move
 from seatrial_common.contract.control import DeadLetter, Pause
+from seatrial_common.contract.erasure import ErasureStatus
 from seatrial_common.contract.events import LogLine, Receipt, StatusChanged
+from seatrial_common.contract.feedback import Feedback
 from seatrial_common.contract.filters import Filter
 from seatrial_common.contract.keys import Key, KeyState, NewKey
 from seatrial_common.contract.policy import AppliedPolicy, PolicyState
@@ -131,6 +133,22 @@ class NatsClient(Client):
     async def revoke_key(self, name: str) -> Key:
         async with self._gateway() as gateway:
             return await gateway.revoke_key(name)
+
+    async def give_feedback(self, /, **fields: object) -> None:
+        async with self._gateway() as gateway:
+            await gateway.give_feedback(**fields)
+
+    async def feedback(self, name: str, limit: int = 100) -> list[Feedback]:
+        async with self._gateway() as gateway:
+            return await gateway.feedback(name, limit)
+
+    async def erase(self, user: str) -> ErasureStatus:
+        async with self._gateway() as gateway:
+            return await gateway.erase(user)
+
+    async def erasure(self, user: str) -> ErasureStatus:
+        async with self._gateway() as gateway:
+            return await gateway.erasure(user)
 
     async def stages(self) -> list[StageState]:
         return await stage_states(self._bus)

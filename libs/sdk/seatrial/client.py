@@ -14,7 +14,9 @@ from seatrial_common.commands.receipts import require_accepted
 from seatrial_common.contract.aliases import Alias, Move, Promotion
 from seatrial_common.contract.base import R, Record
 from seatrial_common.contract.control import DeadLetter, Pause
+from seatrial_common.contract.erasure import ErasureStatus
 from seatrial_common.contract.events import LogLine, Receipt, Repeated, StatusChanged
+from seatrial_common.contract.feedback import Feedback
 from seatrial_common.contract.filters import Filter
 from seatrial_common.contract.inbound import InvalidInputError, parse
 from seatrial_common.contract.keys import Key, KeyState, NewKey
@@ -255,6 +257,22 @@ class Client(ABC):
     @abstractmethod
     async def revoke_key(self, name: str) -> Key:
         """Revokes a stored key. Every gateway refuses it within seconds."""
+
+    @abstractmethod
+    async def give_feedback(self, /, **fields: object) -> None:
+        """Rates a reply. The fields are those of a thumb in `POST /feedback`, such as `request_id` and `correction`."""
+
+    @abstractmethod
+    async def feedback(self, name: str, limit: int = 100) -> list[Feedback]:
+        """The last thumbs on a submission or an alias, newest first."""
+
+    @abstractmethod
+    async def erase(self, user: str) -> ErasureStatus:
+        """Starts erasing all that an end user has sent. `erasure` tells when that is done."""
+
+    @abstractmethod
+    async def erasure(self, user: str) -> ErasureStatus:
+        """How far a user's latest erasure has come."""
 
     @abstractmethod
     async def stages(self) -> list[StageState]:

@@ -19,6 +19,7 @@ from seatrial_common.process.probes import readiness
 from seatrial_gateway.api import (
     aliases,
     arena,
+    erasure,
     events,
     feedback,
     inference,
@@ -47,6 +48,7 @@ _API = (
     reports,
     states,
     events,
+    erasure,
     inference,
     feedback,
     leaderboard,
@@ -108,7 +110,8 @@ def application(gateway: Gateway) -> web.Application:
     app.on_shutdown.append(close)
     for each in OPERATIONS:
         for path in {each.path, each.path.rstrip("/"), each.path.rstrip("/") + "/"}:
-            app.router.add_route(each.method, path, partial(_operate, gateway, each))
+            # An end user's name may have braces, which aiohttp's own pattern leaves out.
+            app.router.add_route(each.method, path.replace("{user}", "{user:[^/]+}"), partial(_operate, gateway, each))
     app.router.add_get("/readyz", partial(_ready, gateway))
     fixed = {f"/console/{file.name}": file.read_bytes() for file in (files(__package__) / "console").iterdir()}
     fixed |= {

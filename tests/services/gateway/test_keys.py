@@ -116,7 +116,7 @@ async def test_an_app_calls_what_it_lists_judges_its_own_replies_and_reads_its_o
         allowed = ("/v1/", "/models/{id}/predict", "/models/{id}/chat")
         for each in OPERATIONS:
             if not each.path.startswith(allowed) and each.path not in ("/feedback", "/usage", "/me"):
-                path = each.path.format(id=one, name="prod", seq=1, revision=1)
+                path = each.path.format(id=one, name="prod", seq=1, revision=1, user="eve")
                 assert (await api(each.method, path, {}, bot, 403))["code"] == "app_key", each.path
 
 

@@ -37,7 +37,7 @@ async def everything_about(api, named, key):
         body = bodies.get(each.path, HELLO) if each.body else None
         said = await api(
             each.method,
-            f"{each.path.format(id=named, name=named, seq=1)}?stage=score&developer_uid=ann",
+            f"{each.path.format(id=named, name=named, seq=1, user=named)}?stage=score&developer_uid=ann",
             body,
             key,
             None,

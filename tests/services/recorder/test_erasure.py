@@ -67,7 +67,8 @@ async def test_an_erasure_that_is_killed_at_every_write_ends_with_nothing_of_her
     in_transit, in_a_batch = (request_row("MARKER", "MARKER", user=HER, prompt_tokens=5) for _ in range(2))
     put_rows(store, [old, his])
     upload(store, "exported.jsonl", as_suite(old, his))
-    await Publisher(bus).publish([in_transit])
+    await (gateway := Publisher(bus)).publish([in_transit])
+    gateway.add(in_a_batch)
     for more in (
         {"request_id": old.id, "correction": "MARKER", "user_id": "a reviewer"},
         {"request_id": in_transit.id, "text": "MARKER"},
@@ -92,7 +93,7 @@ async def test_an_erasure_that_is_killed_at_every_write_ends_with_nothing_of_her
 
     parts = recorder_parts(bus, store)
     since = request_row("NEW", "NEW", user=HER)
-    await Publisher(bus).publish([in_a_batch, since])
+    await gateway.publish([since])
     await bus.send("submission.feedback", THUMB | {"request_id": old.id, "correction": "MARKER, quoted later"})
     await parts.mover.move()
     rows = await parts.log.requests([old.id, in_transit.id, in_a_batch.id, since.id])

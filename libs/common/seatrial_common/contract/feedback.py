@@ -114,6 +114,14 @@ class Thumbs(Event):
         return cls.model_validate({key: body[key] for key in body.keys() - invalid})
 
 
+class Feedback(Thumbs):
+    """A thumb as it is read back. Its texts are empty once they have expired or been erased."""
+
+    seq: int
+    """Its place in the stream `FEEDBACK`."""
+    time: datetime
+
+
 def parse_feedback(data: bytes) -> Battle | Thumbs:
     """Parse one message. Unknown fields are allowed, because a publisher would never learn of a refusal."""
     try:

@@ -1,11 +1,11 @@
 """What Chaiverse's Python client reads beyond Seatrial's own shapes. It follows the package `chaiverse` at e4794be."""
 
-import hashlib
 from datetime import datetime
 from typing import Self
 
 from seatrial_common.contract.base import Record
-from seatrial_common.contract.feedback import Thumbs
+from seatrial_common.contract.erasure import pseudonym
+from seatrial_common.contract.feedback import Feedback
 
 
 class Sender(Record):
@@ -22,10 +22,7 @@ class SentMessage(Record):
     deleted: bool = False
 
 
-class Opinion(Thumbs):
-    seq: int
-    """Its place in the stream `FEEDBACK`."""
-    time: datetime
+class Opinion(Feedback):
     conversation_id: str
     model_name: str
     public: bool = True
@@ -33,9 +30,10 @@ class Opinion(Thumbs):
     """The `conversation` again, as the client reads it."""
 
     @classmethod
-    def of(cls, thumbs: Thumbs, seq: int, time: datetime) -> Self:
+    def of(cls, thumbs: Feedback) -> Self:
         """The client splits the id at each `_`, into a bot, a user and a time, and counts each user once."""
-        user = hashlib.sha256(thumbs.user_id.encode()).hexdigest()[:16] if thumbs.user_id else f"anonymous{seq}"
+        seq, time = thumbs.seq, thumbs.time
+        user = pseudonym(thumbs.user_id)[-16:] if thumbs.user_id else f"anonymous{seq}"
         bot = f"_bot_{thumbs.submission_id.replace('_', '-')}"
         messages = [
             SentMessage(
@@ -47,8 +45,6 @@ class Opinion(Thumbs):
         ]
         return cls(
             **vars(thumbs),
-            seq=seq,
-            time=time,
             conversation_id=f"{bot}_{user}_{seq}_{int(time.timestamp())}",
             model_name=thumbs.submission_id,
             messages=messages,

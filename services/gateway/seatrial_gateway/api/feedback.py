@@ -1,18 +1,25 @@
 """The routes that take feedback and show it."""
 
 import asyncio
+from collections.abc import Sequence
 
-from pydantic import JsonValue
+from pydantic import Field, JsonValue, PositiveInt
 
+from seatrial_common.contract.aliases import is_alias_name
 from seatrial_common.contract.base import Record
-from seatrial_common.contract.feedback import Battle, Thumbs, parse_feedback
-from seatrial_common.contract.inbound import InvalidInputError, parse
-from seatrial_common.process.http import HttpError
+from seatrial_common.contract.erasure import pseudonym
+from seatrial_common.contract.feedback import Battle, Feedback, Rating, Thumbs, parse_feedback
+from seatrial_common.contract.feedback_log import FeedbackRow, feedback_row_id
+from seatrial_common.queries.aliases import alias_named
 from seatrial_common.queries.feedback import feedback_at, read_rating
+from seatrial_common.queries.submissions import unknown_submission
 from seatrial_gateway.api.battles import Battles, ReportedBattle, reported_battles
 from seatrial_gateway.api.chaiverse import Opinion
-from seatrial_gateway.mesh.targets import answering_for
 from seatrial_gateway.routing import Call, Operation
+from seatrial_gateway.thumbs import is_thumb, not_own_reply, read_thumb
+from seatrial_gateway.traffic import require_reader
+from seatrial_log.feedback import thumbs_page
+from seatrial_log.filters import Filter
 
 _PUBLISH_CONCURRENCY = 250
 
@@ -25,30 +32,19 @@ class Opinions(Record):
     thumbs_up: int
     thumbs_down: int
     feedback: dict[str, Opinion]
-    """The last 100, each under its `conversation_id`."""
+    """One page of them, oldest first, each under its `conversation_id`. The header `Link` names the page before."""
+
+
+class OpinionsQuery(Record):
+    limit: int = Field(default=100, ge=1, le=1000)
+    before: PositiveInt | None = Field(default=None, lt=2**63)
+    """Only thumbs whose `seq` is lower."""
 
 
 async def give(call: Call) -> Stored:
-    """Give a thumb with a comment. An admin may also report one battle, or up to 5,000 under `battles`."""
+    """Give a thumb with a comment or a correction. An admin may also report a battle, or 5,000 under `battles`."""
     body = await call.json()
-    feedback = list[Battle | Thumbs]()
-    if call.caller.is_app and not call.feedback_ids.is_own(body.get("feedback_id")):
-        remedy = "Send the `feedback_id` that came with the reply."
-        raise HttpError(403, "not_your_reply", "An app key may give feedback only on its own replies.", remedy)
-    origin = call.feedback_ids.origin(body.get("feedback_id"))
-    if origin or body.get("kind") == "thumbs":
-        thumbs = parse(Thumbs, body | ({"submission_id": origin} if origin else {}))
-        feedback.append(_resolve_alias(call, thumbs))
-    else:
-        feedback += reported_battles(call, body)
-    for name in {
-        it
-        for each in feedback
-        for it in ((each.winner, each.loser) if each.kind == "battle" else (each.submission_id,))
-    }:
-        # A reply may be judged after its model has left, and whoever may call an alias may judge what it points to.
-        if origin is None and not (call.may_call(name) or _names_a_callable_alias(call, body)):
-            await call.status_of(name)
+    feedback = [await read_thumb(call, body)] if is_thumb(body) else await _checked_battles(call, body)
     *first, last = feedback  # The last may close an import, so it must be stored last.
     for chunk in (
         *(first[start : start + _PUBLISH_CONCURRENCY] for start in range(0, len(first), _PUBLISH_CONCURRENCY)),
@@ -58,37 +54,72 @@ async def give(call: Call) -> Stored:
     return Stored(stored=len(feedback))
 
 
-def _names_a_callable_alias(call: Call, body: dict[str, JsonValue]) -> bool:
-    name = body.get("submission_id")
-    return isinstance(name, str) and name in call.gateway.view.aliases and call.may_call(name)
-
-
-def _resolve_alias(call: Call, thumbs: Thumbs) -> Thumbs:
-    """If the thumb names an alias, credit it to the submission that answers that user."""
-    if (alias := call.gateway.view.aliases.get(thumbs.submission_id)) is None:
-        return thumbs
-    user = call.user or thumbs.user_id
-    if alias.canary and alias.canary.steps and not user:
-        raise InvalidInputError(f"feedback_id: {alias.name} has a canary, so a thumb needs the reply's, or a user_id")
-    is_candidates = alias.canary and alias.canary.takes(user or "")
-    submission_id = alias.serving[1] if is_candidates else answering_for(call.gateway.view, alias)
-    return thumbs.model_copy(update={"submission_id": submission_id})
+async def _checked_battles(call: Call, body: dict[str, JsonValue]) -> Sequence[Battle | Thumbs]:
+    if call.caller.is_app:
+        raise not_own_reply()
+    battles = reported_battles(call, body)
+    for name in {side for each in battles for side in (each.winner, each.loser)}:
+        if not call.may_call(name):
+            await call.status_of(name)
+    return battles
 
 
 async def opinions(call: Call) -> Opinions:
-    """Show a submission's thumbs and comments."""
-    rating = await read_rating(call.gateway.bus, (await call.own_submission()).submission_id)
-    found = []
-    for seq in rating.recent_thumbs:
-        if (message := await feedback_at(call.gateway.bus, seq)) and isinstance(
-            it := parse_feedback(message.data), Thumbs
-        ):
-            found.append(Opinion.of(it, seq, message.time))
-    recent = {opinion.conversation_id: opinion for opinion in found}
-    return Opinions(thumbs_up=rating.thumbs_up, thumbs_down=rating.thumbs_down, feedback=recent)
+    """Show the thumbs, comments and corrections of a submission or an alias, a page at a time from the newest."""
+    name, query = call.path_id, call.query(OpinionsQuery)
+    if is_alias_name(name):
+        await require_reader(call, name)
+        page = await thumbs_page(call.gateway.log, Filter({"alias": name}), query.limit, query.before)
+        if not (page.thumbs_up or page.thumbs_down or await alias_named(call.gateway.bus, name)):
+            raise unknown_submission(name)
+        up, down, has_more = page.thumbs_up, page.thumbs_down, page.has_more
+        found = [_from_row(row, shows_user=True) for row in reversed(page.rows)]
+    else:
+        rating = await read_rating(call.gateway.bus, (await call.own_submission()).submission_id)
+        up, down = rating.thumbs_up, rating.thumbs_down
+        found, has_more = await _of_submission(call, rating, query)
+    if has_more and found:
+        call.link_next_page(before=found[0].seq)
+    return Opinions(thumbs_up=up, thumbs_down=down, feedback={it.conversation_id: it for it in map(Opinion.of, found)})
+
+
+async def _of_submission(call: Call, rating: Rating, query: OpinionsQuery) -> tuple[list[Feedback], bool]:
+    """Return a page, and whether there is one before it. The rating names the latest, which the log may still lack."""
+    recent = [seq for seq in rating.recent_thumbs if query.before is None or seq < query.before]
+    found = await _at(call, recent[-query.limit :])
+    has_older = rating.thumbs_up + rating.thumbs_down > len(rating.recent_thumbs)
+    if len(recent) >= query.limit or not has_older:
+        return found, has_older or len(recent) > query.limit
+    wanted = Filter({"model": rating.submission_id})
+    page = await thumbs_page(call.gateway.log, wanted, query.limit - len(recent), min(recent, default=query.before))
+    return [*(_from_row(row, call.caller.admin) for row in reversed(page.rows)), *found], page.has_more
+
+
+async def _at(call: Call, seqs: list[int]) -> list[Feedback]:
+    """Read the thumbs at these sequences from the stream, or from the log if their text has been moved there."""
+    found = dict[int, Feedback]()
+    moved = []
+    for seq in seqs:
+        message = await feedback_at(call.gateway.bus, seq)
+        if message and isinstance(thumbs := parse_feedback(message.data), Thumbs):
+            found[seq] = Feedback(**vars(thumbs), seq=seq, time=message.time)
+            moved += [feedback_row_id(seq, message.time)] if message.moved else []
+    if moved:
+        wanted = Filter({"id": moved}, since=min(each.time for each in found.values()))
+        found |= {it.seq: _from_row(it, call.caller.admin) async for it in call.gateway.log.scan(FeedbackRow, wanted)}
+    return list(found.values())
+
+
+def _from_row(row: FeedbackRow, shows_user: bool) -> Feedback:
+    """Without `shows_user`, a name that only the request's record has is replaced by its pseudonym."""
+    user = pseudonym(row.user) if row.user and row.user_from_record and not shows_user else row.user
+    is_text = row.correction and not row.correction.get("tool_calls")
+    correction = row.correction["content"] if row.correction and is_text else row.correction
+    fields = row.model_dump(exclude_none=True) | {"submission_id": row.model, "user_id": user, "correction": correction}
+    return Feedback.as_published(fields)
 
 
 OPERATIONS = [
     Operation("POST", "/feedback", give, Stored, ReportedBattle | Battles | Thumbs, for_apps=True),
-    Operation("GET", "/feedback/{id}", opinions, Opinions),
+    Operation("GET", "/feedback/{id}", opinions, Opinions, query=OpinionsQuery),
 ]

@@ -10,6 +10,7 @@ from typing import Any
 from seatrial_common.contract.feedback import Battle, Thumbs, parse_feedback
 from seatrial_common.contract.feedback_log import FeedbackRow, feedback_row_id, request_id_in
 from seatrial_common.contract.inbound import load_object
+from seatrial_common.contract.openai_chat import Message
 
 ARENA = "arena-"
 """What the id of an arena's battle begins with."""
@@ -48,12 +49,6 @@ def split(data: bytes) -> Split | None:
 
 
 def _thumb_fields(thumbs: Thumbs) -> dict[str, Any]:
-    correction = thumbs.correction
-    message = (
-        {"content": correction}
-        if isinstance(correction, str)
-        else correction and correction.model_dump(mode="json", include={"content", "tool_calls"}, exclude_none=True)
-    )
     fields = {
         "model": thumbs.submission_id,
         "user": thumbs.user_id,
@@ -62,9 +57,17 @@ def _thumb_fields(thumbs: Thumbs) -> dict[str, Any]:
         "request_id": request_id_in(thumbs.feedback_id) or thumbs.request_id,
         "text": thumbs.text,
         "conversation": thumbs.conversation,
-        "correction": message and {"role": "assistant", "content": None, **message},
+        "correction": thumbs.correction and _as_message(thumbs.correction),
     }
     return {name: value for name, value in fields.items() if value} | {"thumbs_up": thumbs.thumbs_up}
+
+
+def _as_message(correction: str | Message) -> dict[str, Any]:
+    """Return a correction in the form of a recorded reply, whose content is one text."""
+    message = Message(role="assistant", content=correction) if isinstance(correction, str) else correction
+    parts = message.content
+    text = "".join(part.get("text", "") for part in parts) if isinstance(parts, list) else parts
+    return message.model_dump(mode="json", include={"role", "tool_calls"}, exclude_none=True) | {"content": text}
 
 
 def _has_unknown_fields(data: bytes, vote: Battle | Thumbs) -> bool:
