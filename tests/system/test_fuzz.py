@@ -28,7 +28,7 @@ pytestmark = pytest.mark.timeout(300 + ROUNDS)
 
 
 @pytest.fixture
-async def api(bus, models):
+async def api(bus, store, models):
     """A manager and a gateway, with a real predictor deployed."""
     params = {"best_of": 2, "max_output_tokens": 2, "max_input_tokens": 64}
     async with (
@@ -95,7 +95,7 @@ async def test_the_http_routes(api, bus):
     for _ in range(3 * ROUNDS):
         (each,) = chance.choices(OPERATIONS, [5 if each.body else 1 for each in OPERATIONS])
         named = chance.choice([*odd, "c-c_v1"] if each.acts else [*odd, *[MODEL] * 30])
-        path = each.path.format(id=named, name=chance.choice([*odd, "score"]), seq=chance.choice(odd))
+        path = each.path.format(id=named, name=chance.choice([*odd, "score"]), seq=chance.choice(odd), user=named)
         path += chance.choice(["", "", "/", f"?{chance.choice(parameters)}={chance.choice(odd)}"])
         data = hostile.mutated(chance, bodies.get(each.path, conversation)) if each.body else None
         header = chance.choice(["X", "X", "X", "Content-Encoding", "Last-Event-ID", "traceparent", "Content-Type"])

@@ -35,7 +35,7 @@ def document(operations: Sequence[Operation]) -> dict[str, Any]:
             "parameters": _parameters(each),
             **({"requestBody": {"required": each.needs_body, "content": content(each.body)}} if each.body else {}),
             "responses": {
-                "200": {"description": "Done.", "content": content(each.returns)},
+                str(each.status): {"description": "Done.", "content": content(each.returns)},
                 "default": {"description": "Refused, with the cause.", "content": content(Error)},
             },
         }

@@ -184,5 +184,7 @@ class Operation:
     needs_body: bool = True
     for_apps: bool = False
     """An app key may use it, though it is no inference route."""
+    status: int = 200
+    """The status of its answer, unless that is a refusal."""
     admin_only: str | None = None
     """What it does, for the refusal of a caller who is not an admin."""

@@ -142,7 +142,7 @@ async def _operate(gateway: Gateway, operation: Operation, request: web.Request)
     if isinstance(answer, web.StreamResponse):
         return answer
     body = answer if isinstance(answer, bytes) else to_json(answer)
-    return web.Response(body=body, content_type="application/json", headers=call.headers)
+    return web.Response(status=operation.status, body=body, content_type="application/json", headers=call.headers)
 
 
 async def _ready(gateway: Gateway, _request: web.Request) -> web.Response:

@@ -238,7 +238,9 @@ async def test_the_openapi_document_describes_what_the_server_does(store, api, m
                 )
             url = api.url + path.format(id=given, name="score", seq=1, user="ann")
             async with api.session.request(method, url, json=body) as answer:
-                described = operation["responses"]["200" if answer.ok else "default"]["content"][answer.content_type]
+                described = operation["responses"][str(answer.status) if answer.ok else "default"]["content"][
+                    answer.content_type
+                ]
                 if described:
                     jsonschema.validate(await answer.json(), {**document, **described["schema"]})
                 if not answer.ok:

@@ -1,8 +1,5 @@
 """The routes that start the erasure of an end user's content, and show how far it is."""
 
-from aiohttp import web
-from pydantic_core import to_json
-
 from seatrial_common.contract.base import now
 from seatrial_common.contract.erasure import ErasureStatus, pseudonym
 from seatrial_common.process.http import HttpError
@@ -10,11 +7,11 @@ from seatrial_common.records.erasures import Erasure
 from seatrial_gateway.routing import Call, Operation
 
 
-async def erase(call: Call) -> web.Response:
+async def erase(call: Call) -> ErasureStatus:
     """Start erasing all that an end user has sent until now. Counts and ratings stay. For admins."""
     erasure = Erasure(pseudonym=_pseudonym_in_path(call), requested_at=now(), waiting_for="the recorder")
     await call.gateway.bus.put(erasure)
-    return web.Response(status=202, body=to_json(erasure), content_type="application/json")
+    return erasure
 
 
 async def erasure(call: Call) -> ErasureStatus:
@@ -29,6 +26,6 @@ def _pseudonym_in_path(call: Call) -> str:
 
 
 OPERATIONS = [
-    Operation("DELETE", "/users/{user}", erase, ErasureStatus, admin_only="erase a user"),
+    Operation("DELETE", "/users/{user}", erase, ErasureStatus, admin_only="erase a user", status=202),
     Operation("GET", "/users/{user}/erasure", erasure, ErasureStatus, admin_only="see an erasure"),
 ]
