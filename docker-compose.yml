@@ -194,6 +194,10 @@ services:
     ports: ["127.0.0.1:8000:8000"]
     volumes: [*nats-credentials, *s3-credentials, *gateway-credentials, "secrets:/home/seatrial/.seatrial/secrets"]
 
+  recorder:
+    <<: *light
+    command: [seatrial-recorder]
+
   # Your own stages: STAGE_IMAGE=example/gates STAGE_MODULE=licence_gate docker compose --profile stage up
   stage:
     <<: *confined

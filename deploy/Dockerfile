@@ -24,14 +24,14 @@ CMD ["seatrial", "--help"]
 
 FROM base AS light
 COPY --from=wheel /dist /dist
-RUN pip install --no-cache-dir --constraint /dist/constraints.txt "$(echo /dist/*.whl)[kubernetes,s3,hub,deployment-manager,gateway]"
+RUN pip install --no-cache-dir --constraint /dist/constraints.txt "$(echo /dist/*.whl)[kubernetes,s3,hub,deployment-manager,gateway,recorder]"
 USER 10001:10001
 
 FROM base AS cpu
 ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
 COPY --from=wheel /dist /dist
 RUN pip install --no-cache-dir --no-deps --index-url "$TORCH_INDEX" "torch==$(sed -n 's/^torch==//p' /dist/constraints.txt)" \
-    && pip install --no-cache-dir --constraint /dist/constraints.txt "$(echo /dist/*.whl)[kubernetes,s3,models,harness,predictor]"
+    && pip install --no-cache-dir --constraint /dist/constraints.txt "$(echo /dist/*.whl)[kubernetes,log,models,harness,predictor]"
 USER 10001:10001
 
 FROM ${VLLM_IMAGE} AS gpu

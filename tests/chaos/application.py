@@ -18,8 +18,12 @@ from seatrial_common.commands.aliases import move_alias
 from seatrial_common.commands.submissions import submit
 from seatrial_common.contract.aliases import Alias, Promotion
 from seatrial_common.contract.events import HealthChanged, StatusChanged
+from seatrial_common.contract.request_log import RequestRow
+from seatrial_common.messaging.streams import LEASE_SECONDS
 from seatrial_common.queries.flow import current_flow
 from seatrial_common.queries.servers import server_of
+from seatrial_log.filters import Filter
+from seatrial_log.reader import LogReader
 from tests.support.waiting import events, eventually, status_is
 
 ALIASES = ("listed", "plain")
@@ -39,6 +43,8 @@ class Application:
     def __init__(self, world, seed):
         self.world, self.bus, self.chance = world, world.bus, random.Random(seed)
         self.answers, self.failures, self.models = Counter(), [], []
+        self.replies = {}
+        """The gateway and its process, by the id of each request that was sent while the faults went on."""
 
     async def deploy(self):
         """Deploys two models on the servers that other submissions share, and the spare on one of its own."""
@@ -75,12 +81,15 @@ class Application:
             for loop in loops:
                 loop.cancel()
 
-    async def call(self, gateway, alias):
+    async def call(self, gateway, alias, replies=None):
         """Returns the model that answered. A gateway that has been killed gives no reply, which is not recorded."""
         began, url = time.monotonic(), f"{gateway}/models/{alias}/predict"
+        pid = self.world.gateway_members[gateway].pid
         with suppress(aiohttp.ClientConnectionError, aiohttp.ClientPayloadError):
             async with aiohttp.request("POST", url, json=BODY, headers=self.world.headers) as response:
                 body = await response.text()
+                if replies is not None:
+                    replies[response.headers["X-Request-Id"]] = gateway, pid
                 if response.status == 200:
                     self.answers[alias, response.headers["X-Seatrial-Model"]] += 1
                     return response.headers["X-Seatrial-Model"]
@@ -98,6 +107,17 @@ class Application:
             for gateway in self.world.gateways if is_deployed else ():
                 if (answered := await self.call(gateway, name)) not in alias.serving:
                     found.append(f"the traffic of {name} has not returned to {alias.serving}, but goes to {answered}")
+        return found + await asyncio.to_thread(self._violations_of_the_log)
+
+    def _violations_of_the_log(self):
+        """A gateway that is killed loses the records that it had not published. No other fault may lose one."""
+        rows = LogReader(self.world.store).query(RequestRow, Filter(), ["id"], "SELECT id FROM log")
+        copies, members = Counter(row["id"] for row in rows), self.world.gateway_members
+        due = {name for name, (gateway, pid) in self.replies.items() if members[gateway].pid == pid}
+        found = [f"the request {name} has no record" for name in due - copies.keys()]
+        freezes = [each for member, own in self.world.freezes.items() if "recorder" in member.name for each in own]
+        if all(ended - began < LEASE_SECONDS / 2 for began, ended in freezes):  # Or a write may outlast its lease.
+            found += [f"the request {name} has {count} records" for name, count in copies.items() if count > 1]
         return found
 
     async def _is_excused(self, failure):
@@ -113,7 +133,7 @@ class Application:
 
     async def _keep_calling(self, gateway, alias):
         while True:
-            await self.call(gateway, alias)
+            await self.call(gateway, alias, self.replies)
             await asyncio.sleep(0.3)
 
     async def _keep_moving(self):

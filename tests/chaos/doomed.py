@@ -10,6 +10,7 @@ from nats.aio.msg import Msg
 from nats.js import JetStreamContext
 
 from seatrial_cli.commands.platform import run
+from seatrial_common.storage.store import Store
 from seatrial_inference.predict import PredictClient
 from seatrial_runtimes.local.runtime import LocalRuntime
 
@@ -21,13 +22,16 @@ PLANTED = "planted"
 
 
 def plant(service, folder):
+    def die_at(point):
+        with suppress(FileNotFoundError):
+            (folder / f"{service}.{point}").unlink()  # Of two replicas, one gets it.
+            os.kill(os.getpid(), signal.SIGKILL)
+
     def before(owner, name, point_of):
         original = getattr(owner, name)
 
         async def doomed(self, *arguments, **options):
-            with suppress(FileNotFoundError):
-                (folder / f"{service}.{point_of(*arguments)}").unlink()  # Of two replicas, one gets it.
-                os.kill(os.getpid(), signal.SIGKILL)
+            die_at(point_of(*arguments))
             if name == "delete" and (folder / PLANTED).exists():
                 return None
             return await original(self, *arguments, **options)
@@ -43,6 +47,11 @@ def plant(service, folder):
         before(owner, name, lambda *_: "effect")
     before(JetStreamContext, "publish", lambda to, *_: _POINTS_BY_SUBJECT.get(to[:11]))
     before(Msg, "ack", lambda: "ack")
+    if service == "recorder":  # It writes a file, deletes those that the file replaces, and purges the stream.
+        put, delete = Store.put, Store.delete
+        Store.put = lambda *arguments: die_at("effect") or put(*arguments)
+        Store.delete = lambda *arguments: die_at("publish") or delete(*arguments)
+        before(JetStreamContext, "purge_stream", lambda *_: "ack")
 
 
 if __name__ == "__main__":

@@ -78,7 +78,7 @@ class Nemesis:
     async def kill_at_a_point(self):
         """It counts once it has happened."""
         self._count_the_fired()
-        self._armed.add(name := f"{self.chance.choice([*PIPELINE, OUTSIDE])}.{self.chance.choice(POINTS)}")
+        self._armed.add(name := f"{self.chance.choice([*PIPELINE, 'recorder', OUTSIDE])}.{self.chance.choice(POINTS)}")
         (self.world.doom / name).touch()
 
     async def kill(self):

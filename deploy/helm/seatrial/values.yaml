@@ -58,7 +58,12 @@ services:
       requests: {cpu: "1", memory: 6Gi, ephemeral-storage: 4Gi}
       limits: {memory: 8Gi}
   profiler: {}
-  gateway: {}
+  gateway:
+    resources:  # Queries of the request log run here.
+      limits: {memory: 1Gi}
+  recorder:
+    resources:
+      limits: {memory: 1Gi}
 
 # Workers of your own stages, each from an image that has Seatrial and your module. They take `serviceDefaults` too.
 #   licence:

@@ -1,7 +1,7 @@
 """The services that make up the platform."""
 
 PIPELINE = ("deployment-manager", "quantizer", "deployer", "stress-checker", "scorer", "profiler")
-SERVICES = (*PIPELINE, "gateway")
+SERVICES = (*PIPELINE, "gateway", "recorder")
 
 
 def package_of(service: str) -> str:

@@ -26,8 +26,9 @@ Change = Callable[[pa.Table], pa.Table]
 
 
 class LogWriter:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, require_lease: Callable[[], None] = lambda: None) -> None:
         self._store = store
+        self._require_lease = require_lease
         self._reader = LogReader(store)
 
     def append(self, kind: type[RowT], rows: Sequence[RowT]) -> int:
@@ -95,11 +96,13 @@ class LogWriter:
     def _put(self, kind: type[Row], table: pa.Table, day: date, first: int, last: int, version: int) -> None:
         times = pc.min_max(table["time"].cast(pa.int64())).as_py()
         file = LogFile(kind.TABLE, day, first, last, version, times["min"], times["max"], table.nbytes)
-        self._store.put(self._store.uri(file.key), encode(kind, table))
+        data = encode(kind, table)
+        self._require_lease()  # Or another writer may have written or erased these rows meanwhile.
+        self._store.put(self._store.uri(file.key), data)
 
 
 def _without_repeats(table: pa.Table) -> pa.Table:
-    """Keep the first of the rows with one id and time. Only a writer that was frozen past its lease leaves a second."""
+    """Keep the first of the rows with one id and time. A writer that was frozen in mid-request can leave a second."""
     numbered = table.select(["id", "time"]).append_column("row", pa.arange(0, len(table)))
     firsts = numbered.group_by(["id", "time"], use_threads=False).aggregate([("row", "min")])["row_min"]
     return table if len(firsts) == len(table) else table.take(firsts)

@@ -10,8 +10,8 @@ _STATUSES = {
     **dict.fromkeys(("gate_not_passed", "unhealthy", "stale_alias", "no_previous", "no_incumbent"), 409),
     **dict.fromkeys(("too_many_aliases", "worse_than_incumbent", "private_member"), 409),
     **dict.fromkeys(("stale_revision", "set_by_variable"), 409),
-    "unknown_gc": 404,
     **dict.fromkeys(("private_model", "provider_not_allowed"), 403),
+    **dict.fromkeys(("unknown_gc", "unknown_request"), 404),
     "too_large": 413,
     SET_ASIDE: 500,
 }

@@ -21,6 +21,7 @@ from seatrial_common.contract.request_log import Row
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.messaging.leases import Lease
 from seatrial_common.messaging.streams import TRANSIT_STREAM
+from seatrial_common.queries.request_log import backlog_seconds
 from seatrial_common.records import namespaces
 from seatrial_common.storage.store import Store
 from seatrial_log.files import current, folder, list_files
@@ -38,7 +39,7 @@ Screen = Callable[[Sequence[Row]], Awaitable[Sequence[Row]]]
 """Takes rows of one table that are about to be written, and returns them as they may be stored."""
 
 WRITTEN = Counter("seatrial_log_rows", "Rows that were written to the request log.", ["table"])
-BACKLOG = Gauge("seatrial_log_backlog_bytes", "Bytes in the stream that wait to be written to the request log.")
+BACKLOG = Gauge("seatrial_log_backlog_seconds", "How long the oldest row has waited to be written to the request log.")
 
 _DRAIN_SECONDS = 2.0
 _COMPACT_SECONDS = 600
@@ -158,7 +159,7 @@ class Recorder:
 
     async def _state(self) -> StreamState:
         state = (await self._bus.retry_during_outage(partial(self._bus.js.stream_info, TRANSIT_STREAM))).state
-        BACKLOG.set(state.bytes)
+        BACKLOG.set(await backlog_seconds(self._bus) if state.messages else 0)
         return state
 
     @asynccontextmanager
@@ -170,7 +171,7 @@ class Recorder:
     def _writer(self) -> "LogWriter":
         from seatrial_log.writer import LogWriter  # An idle recorder does without pyarrow and DuckDB.
 
-        return LogWriter(self._store)
+        return LogWriter(self._store, self._lease.require_held)
 
 
 async def _to_the_end(work: Callable[[], T]) -> T:

@@ -9,6 +9,7 @@ from aiohttp import web
 
 from seatrial_common.contract.aliases import Alias
 from seatrial_common.contract.base import now
+from seatrial_common.contract.feedback_log import FeedbackRow
 from seatrial_common.contract.recording import Recording
 from seatrial_common.messaging.streams import TRANSIT_STREAM
 from seatrial_gateway import request_records
@@ -190,7 +191,8 @@ async def test_only_admins_and_granted_developers_read_and_each_filter_narrows(a
         request_row(time=now() - timedelta(hours=2), alias="beta", user="cy"),
         request_row(time=now() - timedelta(hours=1), alias=None, model="other_v1"),
     ]
-    put_rows(store, rows)
+    thumb = FeedbackRow(id="fb_1", time=now(), seq=1, request_id=old.id, thumbs_up=False, text="Rude.")
+    put_rows(store, [*rows, thumb])
 
     async def found(query, headers=None):
         return [each["id"] for each in (await api("GET", f"/requests?{query}", headers=headers))["requests"]]
@@ -198,6 +200,7 @@ async def test_only_admins_and_granted_developers_read_and_each_filter_narrows(a
     wanted = {"user=cy": [other, old], "alias=prod&user=cy": [old], "model=other_v1": [direct], "key=shop": [old]}
     wanted |= {"since=150m": [direct, other], "until=1d": [old], "text=PARCEL": [old], "content=true": [old]}
     wanted |= {"status=error": [failed], "status=503": [failed], "status=ok&since=1d": [direct, other]}
+    wanted |= {"feedback=down": [old], "feedback=up": [], f"id={other.id}": [other]}
     for query, expected in wanted.items():
         assert await found(query) == [row.id for row in expected], query
     page = await api("GET", "/requests?limit=3")
@@ -209,7 +212,7 @@ async def test_only_admins_and_granted_developers_read_and_each_filter_narrows(a
     for change in ({"record": {"content": True}}, {"readers": ["bo"]}):
         assert (await api("PUT", "/aliases/prod", change, BO, 403))["code"] == "admin_only"
     assert await found("", ANN) == await found("alias=prod", ANN) == [failed.id, old.id]
-    assert (await api("GET", f"/requests/{old.id}", headers=ANN))["reply"]["content"] == "Lost."
+    assert (await api("GET", f"/requests/{old.id}", headers=ANN))["feedback"]["text"] == "Rude."
     assert (await api("GET", f"/requests/{other.id}", headers=ANN, status=404))["code"] == "unknown_request"
     for path, headers in (("?alias=beta", ANN), ("", BO), ("?alias=prod", BO), (f"/{old.id}", BO)):
         assert (await api("GET", f"/requests{path}", headers=headers, status=403))["code"] == "not_granted"

@@ -3,6 +3,7 @@ import random
 from base64 import b85encode
 from contextlib import suppress
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -10,7 +11,9 @@ import pytest
 
 from seatrial_common.contract.request_log import RequestRow
 from seatrial_common.errors import OutageError
+from seatrial_common.messaging import leases
 from seatrial_common.messaging.streams import TRANSIT_STREAM
+from seatrial_common.queries.request_log import backlog_seconds
 from seatrial_log import transit
 from seatrial_log.filters import Filter
 from seatrial_log.reader import LogReader
@@ -114,3 +117,13 @@ async def test_a_rewrite_reaches_every_file_and_a_screen_every_new_row(bus, stor
     found = LogReader(store).find(RequestRow, Filter(), 10).rows
     assert sorted((row.user, row.key) for row in found) == [("bo", "screened")] * 3 + [("cy", "screened")] * 3
     assert len(stored_ids(store)) == 6
+
+
+async def test_a_recorder_whose_lease_has_run_out_writes_nothing_and_the_rows_wait(bus, store, monkeypatch):
+    assert await backlog_seconds(bus) == 0
+    await Publisher(bus).publish([request_row()])
+    monkeypatch.setattr(leases, "time", SimpleNamespace(monotonic=lambda: float("inf")))
+    with pytest.raises(OutageError, match="ran out"):
+        await Recorder(bus, store).drain()
+    assert (stored_ids(store), await waiting(bus)) == ([], 1)
+    assert await backlog_seconds(bus) > 0

@@ -108,3 +108,24 @@ groups:
         annotations:
           summary: NATS refuses or ignores the services' calls, as when its disk is full.
           runbook: docs/runbooks.md#seatrialbusnotstoring
+      - alert: SeatrialRecorderBehind
+        expr: |
+          max by (namespace) (seatrial_log_backlog_seconds{namespace=~".*"}) > 60
+          or (
+            count by (namespace) (max_over_time(seatrial_log_backlog_seconds{namespace=~".*"}[1d]))
+            unless count by (namespace) (seatrial_log_backlog_seconds{namespace=~".*"})
+          )
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The recorder is down or cannot keep up, so new requests are not in the request log.
+          runbook: docs/runbooks.md#seatrialrecorderbehind
+      - alert: SeatrialRecordsDropped
+        expr: |
+          sum by (namespace, reason) (
+            increase(seatrial_log_dropped_total{namespace=~".*", reason=~"buffer_full|unreadable"}[15m])
+          ) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Records of requests have been lost ({{ $labels.reason }}).
+          runbook: docs/runbooks.md#seatrialrecordsdropped

@@ -89,7 +89,7 @@ serving.kserve.io/s3-usevirtualbucket: "0"
 - {name: SEATRIAL_NATS_CA_FILE, value: /etc/nats-tls/ca.crt}
 {{- end }}
 {{- $s3Secret := include "seatrial.s3Secret" $root }}
-{{- if and $s3Secret (has $service (list "quantizer" "deployer" "scorer" "profiler" "gateway")) }}
+{{- if and $s3Secret (has $service (list "quantizer" "deployer" "scorer" "profiler" "gateway" "recorder")) }}
 - name: SEATRIAL_S3_ACCESS_KEY
   valueFrom: {secretKeyRef: {name: {{ quote $s3Secret }}, key: AWS_ACCESS_KEY_ID}}
 - name: SEATRIAL_S3_SECRET_KEY

@@ -13,10 +13,13 @@
 {{- range append $consuming "$JS.API.CONSUMER.INFO" }}
 {{- $allow = append $allow (print . ".*.>") }}
 {{- end }}
-{{- /* It may not read the seed of the predictors' tokens, or touch the services' consumers. */}}
-{{- $deny := list "$JS.API.STREAM.MSG.GET.SEED" }}
+{{- /* It may not read the seed of the predictors' tokens or the request log's rows, or touch the services' consumers. */}}
+{{- $deny := list }}
+{{- range $stream := list "SEED" "TRANSIT" }}
+{{- $deny = append $deny (print "$JS.API.STREAM.MSG.GET." $stream) }}
 {{- range $consuming }}
-{{- $deny = concat $deny (list (print . ".SEED") (print . ".SEED.>")) }}
+{{- $deny = concat $deny (list (print . "." $stream) (print . "." $stream ".>")) }}
+{{- end }}
 {{- end }}
 {{- $consumers := list "intake" "requests" "outcomes" "releases" "flow" "repeats" "tokens" "sources" "wake" "gc" "health" }}
 {{- range list "quantize" "fidelity" "mirror" "deploy" "stress-check" "score" "profile" "evaluate" "teardown" }}

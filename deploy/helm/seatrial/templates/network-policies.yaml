@@ -13,7 +13,7 @@
 {{- if .enabled }}
 {{- $components := keys (include "seatrial.components" $ | fromJson) }}
 {{- $services := include "seatrial.services" (list $ (append $components "test")) | fromYaml }}
-{{- $checks := include "seatrial.services" (list $ (without $components "deployment-manager" "quantizer")) | fromYaml }}
+{{- $checks := include "seatrial.services" (list $ (without $components "deployment-manager" "quantizer" "recorder")) | fromYaml }}
 {{- $nats := dict "matchLabels" (include "seatrial.selector" (list $ "nats") | fromYaml) }}
 ---
 apiVersion: networking.k8s.io/v1

@@ -15,7 +15,7 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   {{- include "seatrial.metadata" $it | nindent 2 }}
-  {{- if has $account (list "quantizer" "deployer" "scorer" "profiler" "gateway" "workload") }}
+  {{- if has $account (list "quantizer" "deployer" "scorer" "profiler" "gateway" "recorder" "workload") }}
   {{- $initializer := ternary (include "seatrial.s3Annotations" $ | fromYaml) dict (eq $account "workload") }}
   annotations: {{ merge (deepCopy $.Values.s3.serviceAccountAnnotations) $initializer | toJson }}
   {{- end }}

@@ -7,7 +7,7 @@ apiVersion: apps/v1
 kind: Deployment
 metadata: {{- include "seatrial.metadata" $it | nindent 2 }}
 spec:
-  {{- if or (not $.Values.keda.enabled) $own.module (has $service (list "deployment-manager" "gateway")) }}
+  {{- if or (not $.Values.keda.enabled) $own.module (has $service (list "deployment-manager" "gateway" "recorder")) }}
   replicas: {{ $own.replicas }}
   {{- end }}
   selector:

@@ -26,12 +26,14 @@ from seatrial_common.messaging.bus import Bus
 from seatrial_common.messaging.connection import require_supported_server
 from seatrial_common.queries.dead_letters import all_dead_letters
 from seatrial_common.queries.flow import has_manager, stage_states
+from seatrial_common.queries.request_log import backlog_seconds
 from seatrial_common.settings import HardwareSettings, load
 from seatrial_runtimes.factory import open_runtime
 from seatrial_runtimes.settings import RuntimeSettings
 
 _PUBLIC_REPO = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _MIN_FREE_BYTES = 2 * 10**9
+_LONGEST_BACKLOG_SECONDS = 120
 
 
 def doctor(
@@ -110,6 +112,9 @@ def _check_bus() -> str:
             message = "NATS answers, and nothing takes the work of: deployment-manager."
             raise FinalError("service_absent", message, "Start it with `seatrial run deployment-manager`.")
         _require_workers(await stage_states(bus))
+        if (waited := await backlog_seconds(bus)) > _LONGEST_BACKLOG_SECONDS:
+            message = f"NATS answers, and records have waited {waited:,.0f} s for the recorder."
+            raise FinalError("service_absent", message, "Start it with `seatrial run recorder`, or see its log.")
         version = bus.client.connected_server_version
         if letters := await all_dead_letters(bus):
             message = f"The consumer {letters[-1].consumer} has set a message aside."

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field
 
 from seatrial_common.contract.base import NotBool, Record
+from seatrial_common.contract.feedback_log import FeedbackRow
 from seatrial_common.contract.filters import Moment
 from seatrial_common.contract.request_log import CURSOR_PATTERN, RequestRow
 
@@ -77,7 +78,10 @@ class RequestQuery(Record):
 
 
 class LoggedRequest(RequestRow):
-    """A request's record, as it is read."""
+    """A request's record, with its feedback."""
+
+    feedback: FeedbackRow | None = None
+    """The last thumb on the reply, with its comment and its correction."""
 
 
 class RequestPage(Record):

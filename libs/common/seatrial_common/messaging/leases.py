@@ -1,6 +1,7 @@
 """An expiring lease on NATS KV, for work that only one process may do at a time."""
 
 import asyncio
+import time
 import uuid
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -39,6 +40,7 @@ class Lease:
         self._bus = bus
         self._key = key
         self._holder = uuid.uuid4().hex.encode()
+        self._expiry: asyncio.Timeout | None = None
 
     async def try_acquire(self) -> bool:
         """Take the lease if it is free, or renew it if it is ours, and return whether we hold it."""
@@ -64,7 +66,7 @@ class Lease:
     async def held(self) -> AsyncIterator[None]:
         """Keep renewing an acquired lease, and release it at the end. The body is interrupted if the lease expires."""
         clock = asyncio.get_running_loop().time
-        expiry = asyncio.timeout(LEASE_SECONDS)
+        expiry = self._expiry = asyncio.timeout(LEASE_SECONDS)
 
         async def renew() -> None:
             while True:
@@ -81,7 +83,7 @@ class Lease:
         except TimeoutError:
             if not expiry.expired():
                 raise
-            raise OutageError("lease_lost", f"The lease {self._key} ran out.", "Check that NATS is up.") from None
+            raise self._lost() from None
         finally:
             renewal.cancel()
             await self._release()
@@ -93,6 +95,14 @@ class Lease:
             await asyncio.sleep(pause)
         async with self.held():
             yield
+
+    def require_held(self) -> None:
+        """Raise if the lease has run out. It is for work in a thread, which `held` cannot interrupt."""
+        if self._expiry is None or time.monotonic() >= (self._expiry.when() or 0):
+            raise self._lost()
+
+    def _lost(self) -> OutageError:
+        return OutageError("lease_lost", f"The lease {self._key} ran out.", "Check that NATS is up.")
 
     async def _release(self) -> None:
         with suppress(TimeoutError, nats.errors.Error), preserve_cancellation():  # It expires by itself.

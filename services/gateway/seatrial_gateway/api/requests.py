@@ -3,9 +3,10 @@
 from seatrial_common.contract.inbound import parse
 from seatrial_common.contract.recording import ARENA, LoggedRequest, Recording, Recordings, RequestPage, RequestQuery
 from seatrial_common.contract.request_log import RequestRow
-from seatrial_common.process.http import HttpError
+from seatrial_common.queries.request_log import unknown_request
 from seatrial_gateway.routing import Call, Operation
 from seatrial_gateway.traffic import readable_aliases, require_reader
+from seatrial_log.feedback import feedback_for, requests_with_feedback
 from seatrial_log.filters import Filter
 
 
@@ -17,8 +18,7 @@ async def requests(call: Call) -> RequestPage:
 async def request(call: Call) -> LoggedRequest:
     """Show the record that a reply's `X-Request-Id` names. It can be read within 30 seconds of the reply."""
     if not (found := (await _find(call, RequestQuery(id=call.path_id, limit=1))).requests):
-        remedy = "A record can be read within 30 seconds of its reply, if the recorder runs."
-        raise HttpError(404, "unknown_request", "The request log has no record with that id for you.", remedy)
+        raise unknown_request()
     return found[0]
 
 
@@ -54,10 +54,15 @@ async def _find(call: Call, query: RequestQuery) -> RequestPage:
         sql="status != 200" if query.status == "error" else "true",
         sql_columns=["status"],
     )
-    if query.id is not None:
-        wanted = wanted.of_requests([query.id.strip()])
-    page = await call.gateway.log.find(RequestRow, wanted, query.limit, query.cursor)
-    return RequestPage(requests=[LoggedRequest.model_construct(**vars(row)) for row in page.rows], next=page.next)
+    log = call.gateway.log
+    ids = None if query.id is None else {query.id.strip()}
+    if query.feedback:
+        rated = await requests_with_feedback(log, query.feedback, since=query.since)
+        ids = rated if ids is None else ids & rated
+    page = await log.find(RequestRow, wanted if ids is None else wanted.of_requests(ids), query.limit, query.cursor)
+    thumbs = await feedback_for(log, [row.id for row in page.rows])
+    found = [LoggedRequest.model_construct(**vars(row), feedback=thumbs.get(row.id)) for row in page.rows]
+    return RequestPage(requests=found, next=page.next)
 
 
 OPERATIONS = [
