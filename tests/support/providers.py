@@ -15,7 +15,7 @@ from openai.types.chat.completion_create_params import CompletionCreateParamsBas
 from seatrial_common.process.probes import serve_http
 
 PROVIDER_KEY = "sk-provider-0123456789abcdef"
-USAGE = {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 15}
+
 _FIELDS = {*CompletionCreateParamsBase.__annotations__, "stream"}
 
 
@@ -29,6 +29,7 @@ class Provider:
     url: str = ""
     key: str = PROVIDER_KEY
     text: str = "Hello from afar."
+    usage: dict = field(default_factory=lambda: {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 15})
     bodies: list = field(default_factory=list)
     headers: list = field(default_factory=list)
     planned: list = field(default_factory=list)
@@ -57,11 +58,11 @@ class Provider:
         envelope = {"id": "chatcmpl-1", "created": 1, "model": f"{body['model']}-2026-01-01"}
         if not body.get("stream"):
             choice = {"index": 0, "finish_reason": ending, "message": {"role": "assistant", "content": text}}
-            reply = ChatCompletion(**envelope, object="chat.completion", choices=[choice], usage=USAGE)
+            reply = ChatCompletion(**envelope, object="chat.completion", choices=[choice], usage=self.usage)
             return web.json_response(text=reply.model_dump_json())
         deltas = [{"delta": {"role": "assistant", "content": piece}} for piece in (text[:5], text[5:])]
         parts = [{"choices": [{"index": 0, **each}]} for each in (*deltas, {"delta": {}, "finish_reason": ending})]
-        parts += [{"choices": [], "usage": USAGE}] * body.get("stream_options", {}).get("include_usage", False)
+        parts += [{"choices": [], "usage": self.usage}] * body.get("stream_options", {}).get("include_usage", False)
         chunks = [ChatCompletionChunk(**envelope, object="chat.completion.chunk", **each) for each in parts]
         return stream(*(f"data: {each.model_dump_json()}\n\n" for each in chunks), "data: [DONE]\n\n")
 

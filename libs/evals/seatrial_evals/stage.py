@@ -92,7 +92,8 @@ class _Evaluator:
             return baselines
         assert run.endpoint is not None
         with run.span(f"suite {name}"), ExitStack() as stack:
-            tokenizer = stack.enter_context(tempfile.TemporaryDirectory()) if suite.tasks else None
+            needs_tokenizer = suite.tasks and not run.submission.provider  # A provider gives out none.
+            tokenizer = stack.enter_context(tempfile.TemporaryDirectory()) if needs_tokenizer else None
             if tokenizer:
                 await asyncio.to_thread(self._fetch_tokenizer, await run.result(QuantizeResult), Path(tokenizer))
             async with OpenAiClient(run.endpoint, run.id, run.token) as client:

@@ -61,17 +61,14 @@ class _Adaptation:
     note: str | None = None
     """The note to add to a result, if the change can affect replies."""
     is_for_every_request: bool = True
-    keeps_meaning: bool = False
-    """The request still asks for the same. OpenAI promises nothing for a seed."""
 
 
 _ADAPTATIONS = (
     _Adaptation(
         r"system|\broles?\b|alternate", _in_alternating_turns, "system messages were sent as the user's", False
     ),
-    _Adaptation(r"max_(?:completion_)?tokens", _limit_renamed, keeps_meaning=True),
-    _Adaptation(r"stream_options|include_usage", partial(_without, "stream_options"), keeps_meaning=True),
-    _Adaptation(r"\bseed\b|random_seed", partial(_without, "seed"), "no seed was sent", keeps_meaning=True),
+    _Adaptation(r"max_(?:completion_)?tokens", _limit_renamed),
+    _Adaptation(r"\bseed\b|random_seed", partial(_without, "seed"), "no seed was sent"),
     _Adaptation(r"\btop_p\b", partial(_without, "top_p"), "no top_p was sent"),
     _Adaptation(r"temperature", partial(_without, "temperature"), "no temperature was sent"),
     _Adaptation(
@@ -83,6 +80,15 @@ _ADAPTATIONS = (
     _Adaptation("", _in_alternating_turns, "system messages were sent as the user's", False),
 )
 """The adaptations in the order in which they are tried. The last is for a server that gives no cause."""
+SAME_MEANING = (
+    # A server that does not name the new field may ignore it, and the reply would then have no limit.
+    _Adaptation(r"max_completion_tokens", _limit_renamed),
+    _Adaptation(r"stream_options|include_usage", partial(_without, "stream_options")),
+    _Adaptation(r"\bseed\b|random_seed", partial(_without, "seed"), is_for_every_request=False),
+)
+"""The adaptations for users' requests. None asks for another reply, and OpenAI promises nothing for a seed."""
+ANY_ROLES = (*SAME_MEANING, _ADAPTATIONS[0])
+"""The same for a conversation whose roles were our choice."""
 
 
 @dataclass
@@ -107,9 +113,8 @@ class Attempt:
 class RequestForm:
     """Remembers the parameters that one server refuses, so that later requests are right the first time."""
 
-    def __init__(self, keeps_meaning: bool = False) -> None:
-        """With `keeps_meaning`, as for a user's request, no change is made that would ask for another reply."""
-        self._allowed = [each for each in _ADAPTATIONS if each.keeps_meaning or not keeps_meaning]
+    def __init__(self, allowed: Sequence[_Adaptation] = _ADAPTATIONS) -> None:
+        self._allowed = allowed
         self._learned = set[_Adaptation]()
         self._changes = set[str]()
 

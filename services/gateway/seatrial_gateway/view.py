@@ -276,6 +276,7 @@ class View:
         upstream = Upstream(submission_id, endpoint, timeout, settings.mesh_connections, settings.predictor_host)
         if isinstance(submission, Submission):
             upstream.generation_params = submission.generation_params
+            upstream.system_prompt = submission.system_prompt
         upstream.serving = Serving.model_validate(await self._result(status, StageName.STRESS_CHECK, "serving") or {})
         if url := await self._result(status, StageName.DEPLOY, "replicas_url"):
             upstream.replicas = Replicas(str(url))

@@ -14,13 +14,18 @@ import seatrial
 from seatrial_common.contract.events import HealthChanged, Outcome
 from seatrial_common.settings import WorkerSettings
 from seatrial_gateway.hosted import providers as accounts
+from seatrial_profiler.app import lifespan as profiler
+from seatrial_profiler.settings import ProfilerSettings
+from seatrial_scorer.app import lifespan as scorer
+from seatrial_scorer.settings import ScorerSettings
 from seatrial_stress_checker.app import lifespan as stress_checker
 from seatrial_stress_checker.settings import StressSettings
 from tests.support.gateway import ANN, BO, HELLO, KEYS, ROOT, bearer, gateway
+from tests.support.judges import guard
 from tests.support.leaks import all_events
 from tests.support.predictors import chat_reply
 from tests.support.providers import PROVIDER_KEY, event, provider, refusal, stream
-from tests.support.services import QUICK, running
+from tests.support.services import QUICK, SMALL_CHECKS, running
 from tests.support.waiting import eventually, outcome_of, status_is
 
 CHAT = "/v1/chat/completions"
@@ -126,6 +131,31 @@ async def test_the_check_names_what_is_wrong_and_waits_out_a_429(it, far, bus):
     far.key = "another"
     assert (await it.host(wanted="failed")).code == "provider_refused"
     assert PROVIDER_KEY not in await all_events(bus)
+
+
+async def test_it_is_scored_and_evaluated_and_profiled_only_on_request(it, far, bus, store, tmp_path):
+    (suite := tmp_path / "greets.csv").write_text("prompt,contains\nHi,afar\nHey,nearby\n")
+    small = {**QUICK, "hardware_profiles": {"cpu": SMALL_CHECKS}}
+    async with (
+        guard() as (judge, _),
+        running(scorer, ScorerSettings(**small, judge_url=judge, suites={"greets": str(suite)}), announce=False),
+        running(profiler, ProfilerSettings(**small), announce=False),
+        seatrial.connect(it.api.url, key=ROOT_KEY) as client,
+    ):
+        await it.api("PUT", "/policy", {"suites": {"greets": str(suite)}, "providers": {"far": far.entry()}}, ROOT)
+        name = await client.submit(provider="far", model="big", suites=["greets"])
+        await status_is(bus, name, "deployed")
+        stages = (await client.wait_for_report(name)).stages
+        assert (stages["score"].result["samples"], stages["score"].result["failed"]) == (3, 0)
+        assert stages["evaluate"].result["suites"]["greets"]["marks"] == "10"
+        assert stages["profile"].outcome == "skipped"
+        far.bodies.clear()
+        far.usage = {"prompt_tokens": 64, "completion_tokens": 3, "total_tokens": 67}
+        profile = (await client.wait_for_rerun(await client.rerun(name, "profile"))).result
+        assert [step["errors"] for step in profile["latencies"]] == [0, 0]
+        assert (profile["cost_per_thousand_requests"], len(far.bodies) < 20) == (pytest.approx(70), True)
+        again = await client.submit(provider="far", model="big")
+        assert (await outcome_of(bus, again, "score")).reason.code == "same_result"
 
 
 async def test_the_key_goes_only_to_the_url_that_it_was_given_for(it, far, bus, capfd):

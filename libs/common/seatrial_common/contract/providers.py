@@ -109,6 +109,11 @@ class ProviderUpdate(Provider):
     api_key: Annotated[SecretStr, AfterValidator(_one_word)] | None = None
     """Its key, in place of `secret`. An empty text means that it needs none."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _null_is_absent(cls, given: object) -> object:
+        return {key: value for key, value in given.items() if value is not None} if isinstance(given, dict) else given
+
     @model_validator(mode="after")
     def _one_key(self) -> Self:
         if self.key and self.secret:

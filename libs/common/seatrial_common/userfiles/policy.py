@@ -7,16 +7,18 @@ from pathlib import Path
 from typing import Any
 
 from seatrial_common.contract.inbound import InvalidInputError
+from seatrial_common.contract.policy import Policy
 from seatrial_common.userfiles.decoding import decode
 from seatrial_common.userfiles.documents import as_json, yaml_documents
 from seatrial_common.userfiles.locations import read_small
 from seatrial_common.userfiles.rows import without_code_fence
 
 _MAX_BYTES = 2**20
+_EXPANDED = {"webhooks": ("url", "secret"), "providers": ("url", "api_key")}
 
 
 def read_policy_file(path: Path) -> dict[str, Any]:
-    """Return the file's object. A receiver's `url` or `secret` that is written `${NAME}` gets that variable's value."""
+    """Return the file's object. In a field that may hold a secret, `${NAME}` stands for that variable's value."""
     text = without_code_fence(decode(read_small(str(path), _MAX_BYTES)).text)
     if text.lstrip().startswith("{"):
         if re.search(r"^\s*/[/*]", text, re.M):
@@ -26,18 +28,17 @@ def read_policy_file(path: Path) -> dict[str, Any]:
     if not documents:
         raise InvalidInputError("it is empty; to reset the whole policy, write {}")
     if len(documents) > 1 or not isinstance(documents[0], dict):
-        raise InvalidInputError(
-            "it should be one object, with any of suites, floors, retirement, retention, backtests and webhooks"
-        )
+        raise InvalidInputError(f"it should be one object, with any of {', '.join(Policy.model_fields)}")
     try:
         document: dict[str, Any] = json.loads(next(as_json(documents, _MAX_BYTES)))
     except (TypeError, ValueError, RecursionError) as error:
         raise InvalidInputError(f"it cannot be read as JSON would be: {error}") from None
-    webhooks = document.get("webhooks")
-    for name, receiver in webhooks.items() if isinstance(webhooks, dict) else ():
-        for key in ("url", "secret") if isinstance(receiver, dict) else ():
-            if isinstance(value := receiver.get(key), str):
-                receiver[key] = _expanded(value, f"webhooks.{name[:64]}.{key}")
+    for section, keys in _EXPANDED.items():
+        entries = document.get(section)
+        for name, entry in entries.items() if isinstance(entries, dict) else ():
+            for key in keys if isinstance(entry, dict) else ():
+                if isinstance(value := entry.get(key), str):
+                    entry[key] = _expanded(value, f"{section}.{name[:64]}.{key}")
     return document
 
 

@@ -24,7 +24,7 @@ _OPENAI_NAMES = {"max_output_tokens": "max_tokens", "stopping_words": "stop"}
 _COMMON_PARAMS = {"temperature", "top_p", "presence_penalty", "frequency_penalty", *_OPENAI_NAMES}
 _PREDICT_TOKENS = {False: 256, True: 512}
 """The default limit of a reply to `/predict`, without and with `prefer_chat_template`."""
-_THINKING_TOKENS = 2048
+THINKING_TOKENS = 2048
 
 
 def for_openai(path: str, body: Mapping[str, Any], submission: Submission) -> Json:
@@ -62,7 +62,7 @@ def for_predict(body: Mapping[str, Any], submission: Submission, reasons: bool) 
         raise InvalidInputError("chat_history: a hosted model needs a message or a persona")
     params = request.generation_params
     asked = _renamed(params.model_dump(include=_COMMON_PARAMS, exclude_unset=True)) if params else {}
-    limit = _THINKING_TOKENS if reasons else _PREDICT_TOKENS[request.prefer_chat_template]
+    limit = THINKING_TOKENS if reasons else _PREDICT_TOKENS[request.prefer_chat_template]
     chat = {"max_tokens": limit, **_own_params(submission), **asked, "seed": request.seed}
     return _without_no_ops({**chat, "model": submission.model, "messages": messages})
 

@@ -11,15 +11,15 @@ from pydantic_core import from_json, to_json
 
 from seatrial_common.contract.inbound import InvalidInputError
 from seatrial_common.contract.predict import bearer
-from seatrial_common.contract.providers import RATE_LIMITED
+from seatrial_common.contract.providers import RATE_LIMITED, Price
 from seatrial_common.contract.submission import Submission
 from seatrial_common.contract.usage import Amounts
 from seatrial_common.process.http import HttpError
 from seatrial_gateway.hosted.providers import Account, Providers
 from seatrial_gateway.hosted.replies import HostedReply, read_error
-from seatrial_gateway.hosted.requests import COMPLETIONS, PREDICT, Json, for_openai, for_predict
+from seatrial_gateway.hosted.requests import COMPLETIONS, PREDICT, THINKING_TOKENS, Json, for_openai, for_predict
 from seatrial_gateway.mesh.upstream import Upstream, UpstreamError
-from seatrial_inference.refusals import RequestForm
+from seatrial_inference.refusals import ANY_ROLES, SAME_MEANING, RequestForm
 
 _HOPS_HEADER = "X-Seatrial-Hops"
 _MAX_HOPS = 3
@@ -29,6 +29,7 @@ _CONNECT_SECONDS = 10
 _LONGEST_SECONDS = 3600
 _LIST_SECONDS = 10
 _LIKELY_CONTEXT = 2**17
+"""The context length by which tokens are reserved, if the provider does not tell the true one."""
 
 
 def note_hops(headers: Mapping[str, str]) -> None:
@@ -46,28 +47,28 @@ class HostedUpstream(Upstream):
         self._submission = submission
         self._model = submission.model or ""
         self._providers = providers
-        limit = {} if "max_output_tokens" in submission.explicit else {"max_output_tokens": 2048}
-        self.generation_params = submission.generation_params.model_copy(update={"best_of": 1, **limit})
-        self._forms = {PREDICT: RequestForm()}
+        self.system_prompt = submission.system_prompt
+        # A request to `/predict` reserves tokens by these. It gets one reply, which may be a long one.
+        bounds = {"best_of": 1, "max_output_tokens": THINKING_TOKENS}
+        self.generation_params = submission.generation_params.model_copy(update=bounds)
+        self._forms = {PREDICT: RequestForm(ANY_ROLES)}
 
     @property
     def available(self) -> bool:
-        account = self._providers.accounts.get(self.provider or "")
-        return super().available and account is not None and not account.seconds_paused(self._model)
+        offer = self._offer()
+        return super().available and offer is not None and not offer[0].seconds_paused(self._model)
 
     @property
     def is_in_service(self) -> bool:
-        account = self._providers.accounts.get(self.provider or "")
-        return account is not None and account.provider.price_of(self._model) is not None
+        return self._offer() is not None
 
     @property
     def context(self) -> int:
         return self.serving.max_model_len or _LIKELY_CONTEXT
 
     def cost_of(self, usage: Amounts) -> float:
-        account = self._providers.accounts.get(self.provider or "")
-        price = account.provider.price_of(self._model) if account else None
-        return price.cost(usage.prompt_tokens, usage.completion_tokens) if price else 0
+        offer = self._offer()
+        return offer[1].cost(usage.prompt_tokens, usage.completion_tokens) if offer else 0
 
     async def listed_context(self, session: aiohttp.ClientSession) -> int | None:
         """Return the model's context length, if the provider's list of models gives it. That costs nothing."""
@@ -88,7 +89,7 @@ class HostedUpstream(Upstream):
     ) -> AsyncIterator[HostedReply]:
         """Send a request, and send it again in another form if the provider refuses only that."""
         account = self._account()
-        form = self._forms.setdefault(path, RequestForm(keeps_meaning=True))
+        form = self._forms.setdefault(path, RequestForm(SAME_MEANING))
         attempt = form.attempt(self._body(path, body))
         url = account.provider.url + ("/completions" if path == COMPLETIONS else "/chat/completions")
         key = await account.key()
@@ -111,13 +112,17 @@ class HostedUpstream(Upstream):
     async def _generates(self, session: aiohttp.ClientSession) -> bool:
         return False  # A provider has no health check that is free and says anything of the model.
 
+    def _offer(self) -> tuple[Account, Price] | None:
+        """Return the provider's account and the model's price, or None if the operator no longer offers the model."""
+        account = self._providers.accounts.get(self.provider or "")
+        return (account, price) if account and (price := account.provider.price_of(self._model)) else None
+
     def _account(self) -> Account:
         """Return the provider's account, or raise if the model may be sent nothing now."""
-        account = self._providers.accounts.get(self.provider or "")
-        if account is None or account.provider.price_of(self._model) is None:
+        if (offer := self._offer()) is None:
             message = f"The operator no longer offers the provider or the model of {self.name}."
             raise UpstreamError(503, "provider_removed", message, "An admin can list it again.", retry_after=10)
-        if account.seconds_paused(self._model):
+        if (account := offer[0]).seconds_paused(self._model):
             raise self._rate_limited(account)
         if _hops.get() >= _MAX_HOPS:
             message = f"{self.name} is in a loop: its provider is a gateway that sends the request back to it."

@@ -5,7 +5,7 @@ from typing import Any, Protocol, Self, TypeVar
 
 import aiohttp
 from aiohttp import web
-from pydantic_core import from_json
+from pydantic_core import from_json, to_json
 
 from seatrial_common.contract import predict
 from seatrial_common.contract.api import PROMPT_TOKENS_HEADER
@@ -97,7 +97,8 @@ class PredictCall:
         return {"messages": messages, **_as_openai(self.body.get("generation_params", {}))}
 
     def most_tokens(self, upstream: Upstream, target: Target) -> int:
-        return most_predict_tokens(self.body, upstream.generation_params, target.params)
+        untruncated = len(to_json([self.body, upstream.system_prompt])) if upstream.provider else 0
+        return untruncated + most_predict_tokens(self.body, upstream.generation_params, target.params)
 
 
 @dataclass(frozen=True)
@@ -162,7 +163,7 @@ class OpenAiCall:
         return {key: value for key, value in self.body.items() if key not in _NOT_CONTENT}
 
     def most_tokens(self, upstream: Upstream, target: Target) -> int:
-        return most_openai_tokens(self.body, upstream.context)
+        return most_openai_tokens(self.body, upstream.context) + len((upstream.system_prompt or "").encode())
 
 
 def _as_openai(params: dict[str, Any]) -> dict[str, Any]:

@@ -72,6 +72,7 @@ class Upstream:
         """Set for a hosted model."""
         self.serving = Serving()
         self.generation_params = GenerationParams()
+        self.system_prompt: str | None = None
         self.replicas: Replicas | None = None
         self._open = self._failures = 0
         self._next_trial: float | None = None
