@@ -36,7 +36,7 @@ async def scripted(answer, bus=None, submission_id="model_v1", healthy=lambda: T
 
     app = web.Application()
     app.add_routes([web.post("/v1/chat/completions", predict), web.get("/v1/models", models)])
-    app.add_routes([web.post("/predict", predict), web.get("/healthz", health)])
+    app.add_routes([web.post("/predict", predict), web.post("/rewards", predict), web.get("/healthz", health)])
     async with serve_http(app, "127.0.0.1", 0) as port:
         endpoint = f"http://127.0.0.1:{port}"
         if bus:

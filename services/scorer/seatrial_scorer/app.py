@@ -9,6 +9,8 @@ from seatrial_common.process.service import Component, run_service
 from seatrial_common.queries.policy import variables_of
 from seatrial_common.records.suites import RubricJudge
 from seatrial_common.storage.store import Store
+from seatrial_evals.backtests.worker import Backtester
+from seatrial_log.log import Log
 from seatrial_scorer.evaluation import evaluation_components
 from seatrial_scorer.judges.labelled import load_examples
 from seatrial_scorer.scenarios import load_scenarios
@@ -26,7 +28,12 @@ async def lifespan(settings: ScorerSettings, bus: Bus) -> AsyncIterator[list[Com
     scoring = stage("score", after="deployed", slots=settings.score_slots)
     await bus.put(variables_of("scorer", settings))
     await bus.put(RubricJudge(is_set=settings.rubric_url is not None))
-    yield [scoring(partial(score, settings=settings, store=store)), *await evaluation_components(bus, settings, store)]
+    backtests = Backtester(bus, settings, settings, Log(settings)).subscription()
+    yield [
+        backtests,
+        scoring(partial(score, settings=settings, store=store)),
+        *await evaluation_components(bus, settings, store),
+    ]
 
 
 def main() -> None:

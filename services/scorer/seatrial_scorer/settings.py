@@ -3,12 +3,11 @@ from typing import Annotated, Literal
 from pydantic import Field, PositiveInt, SecretStr, field_validator
 
 from seatrial_common.settings import (
-    CheckSettings,
     GuardSettings,
-    ServiceSettings,
     Settings,
     StoreSettings,
     SuitesSettings,
+    WorkerSettings,
 )
 from seatrial_evals.rubric import RubricSettings
 
@@ -47,8 +46,6 @@ class JudgeSettings(Settings):
         return {str(label): str(label) for label in labels} if isinstance(labels, list) else labels
 
 
-class ScorerSettings(
-    ServiceSettings, CheckSettings, StoreSettings, GuardSettings, JudgeSettings, SuitesSettings, RubricSettings
-):
+class ScorerSettings(WorkerSettings, StoreSettings, GuardSettings, JudgeSettings, SuitesSettings, RubricSettings):
     score_slots: PositiveInt = 2
     """The number of models that one scorer scores at once."""

@@ -113,7 +113,8 @@ class Backtest(Record):
     """The name of the key that asked for it."""
     status: Literal["queued", "running", "done", "failed"] = "queued"
     progress: str | None = None
-    error: Reason | None = None
+    reason: Reason | None = None
+    """Why it failed."""
     sampled: int = 0
     requests_per_month: int = 0
     judge: Literal["rubric", "reward"] | None = None
