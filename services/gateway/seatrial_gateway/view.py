@@ -36,6 +36,7 @@ from seatrial_common.queries.submissions import find_status, read_submission
 from seatrial_common.queries.visibility import usable_members, visibility_of
 from seatrial_common.records.artifacts import SourceCheck
 from seatrial_common.records.policy import PolicyRevision
+from seatrial_common.records.scores import Labels
 from seatrial_common.telemetry.metrics import HANDLER_ERRORS
 from seatrial_gateway.hosted.providers import Providers, ReadSecret
 from seatrial_gateway.hosted.upstream import HostedUpstream
@@ -52,6 +53,7 @@ _CONSUMER = "gateway-view"
 _ID_AT = {"status": 2, "endpoint": 2, "health": 2, "pinned": 2, "stage": 3, "repeated": 3}
 """The position of the submission's id in each kind of subject."""
 _VISIBILITY_SUBJECTS = (VisibilityChanged.at(submission_id=""), SourceCheck.at(submission_id=""))
+_LABELS = Labels.at().partition("*")[0]
 _MAX_CACHED_ROWS = 2000
 _DEFAULT_TIMEOUT = 60
 _SWITCH_SECONDS = 1800
@@ -113,6 +115,9 @@ class View:
                     visibility_changed = True
                     self._invalidate(tokens[-1])
                     changed.add(tokens[-1])
+                elif entry.subject.startswith(_LABELS):
+                    self._invalidate(tokens[3])
+                    changed.add(tokens[3])
                 elif at := _ID_AT.get(tokens[1]):
                     self._invalidate(tokens[at])
                     if tokens[1] in ("status", "endpoint", "health") or tokens[2] == StageName.SCORE:
