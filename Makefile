@@ -2,12 +2,12 @@ PYTHON ?= python3
 BIN := .venv/bin
 # How many processes run the tests. The default depends on the cores, and 0 runs them in pytest's own process.
 WORKERS ?= auto
-PYTEST := $(BIN)/pytest --numprocesses $(WORKERS) --maxprocesses 8 --ignore tests/images --ignore tests/vllm
+PYTEST := $(BIN)/pytest --numprocesses $(WORKERS) --maxprocesses 8 --ignore tests/images --ignore tests/vllm --ignore tests/trl
 
 # The tests start hundreds of processes, and each would otherwise compile the source anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install install-dev demo test test-system test-all test-cluster test-gpu test-images test-vllm bench-quantize bench-serve bench-judge bench-profile bench-gateway bench-pipeline bench-density chaos lint format docs judge constraints
+.PHONY: install install-dev demo test test-system test-all test-cluster test-gpu test-images test-vllm test-trl example-loop bench-quantize bench-serve bench-judge bench-profile bench-gateway bench-pipeline bench-density chaos lint format docs judge constraints
 
 install: .venv/.installed
 
@@ -49,6 +49,14 @@ test-images: install-dev
 
 test-vllm: install-dev .venv-vllm/.installed
 	VLLM_UNDER_TEST=$(CURDIR)/.venv-vllm/bin/vllm $(BIN)/pytest tests/vllm tests/services/predictor/test_contract.py -k "not embedded" -rs $(ARGS)
+
+# Feeds each export to TRL's trainers, and runs the example that trains a reward model.
+test-trl: install-dev .venv-trl/.installed
+	$(BIN)/pytest tests/trl $(ARGS)
+
+# Replaces a hosted model with a small one that has learnt from its traffic.
+example-loop: install .venv-trl/.installed
+	$(BIN)/python examples/learning/replace_hosted_model.py
 
 .PRECIOUS: .venv-%/.installed
 .venv-%/.installed:

@@ -1,7 +1,7 @@
 """Installs Seatrial into `.venv`, at the versions in constraints.txt.
 
 The argument says what to install: `seatrial` is the product alone, and `dev` adds the tools for tests, lint and
-benchmarks. The other names are programs that Seatrial is compared with, and each gets an environment of its own.
+benchmarks. The other names are programs that Seatrial is used or compared with. Each gets its own environment.
 """
 
 import os
@@ -18,6 +18,7 @@ PINNED = ["--constraint", "constraints.txt", "--editable"]
 INSTALLS = {
     "seatrial": (".venv", "Seatrial", [*PINNED, ".[all]"]),
     "dev": (".venv", "the development tools", [*PINNED, ".[dev]"]),
+    "trl": (".venv-trl", "TRL", ["--constraint", "constraints.txt", "trl", "peft", "scipy"]),
     # These pin versions of torch and transformers that are not Seatrial's.
     "peer": (".venv-peer", "llm-compressor", ["llmcompressor==0.15.0", "boto3"]),
     "guidellm": (".venv-guidellm", "GuideLLM", ["guidellm==0.8.1"]),

@@ -94,4 +94,4 @@ class Space(Record):
             )
 
 
-SAMPLING = frozenset(Space.model_fields) - {"system_prompt", "adapter"}
+SAMPLING = set(Space.model_fields) - {"system_prompt", "adapter"}

@@ -21,6 +21,7 @@ from seatrial_gateway.api import (
     arena,
     erasure,
     events,
+    examples,
     feedback,
     inference,
     keys,
@@ -58,6 +59,7 @@ _API = (
     keys,
     usage,
     requests,
+    examples,
     operations,
     policy,
 )
