@@ -18,6 +18,7 @@ from seatrial_common.process.service import Component, run_service
 from seatrial_common.queries.flow import MANAGER
 from seatrial_common.queries.live import LiveSubmissions
 from seatrial_common.queries.policy import variables_of
+from seatrial_common.records.scores import Labels
 from seatrial_common.stages.registry import Presence
 from seatrial_deployment_manager.aliases.canaries import run_canaries
 from seatrial_deployment_manager.aliases.fallbacks import watch_aliases
@@ -47,6 +48,7 @@ async def lifespan(settings: ManagerSettings, bus: Bus) -> AsyncIterator[list[Co
     reactions = [
         Subscription("outcomes", Outcome.at(), lifecycle.on_outcome, slots=8, give_up=lifecycle.give_up_on_outcome),
         Subscription("repeats", Repeated.at(), lifecycle.on_repeated),
+        Subscription("labels", Labels.at(), lifecycle.on_labels),
         Subscription("releases", StatusChanged.at(), lifecycle.on_status, slots=8),
         Subscription("flow", Flow.SUBJECT, partial(on_flow_changed, bus)),
         Subscription("health", HealthChanged.at(), lifecycle.on_health, slots=8),
