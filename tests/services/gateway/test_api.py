@@ -249,4 +249,5 @@ async def test_the_openapi_document_describes_what_the_server_does(store, api, m
     assert refused >= no_service
     refused -= no_service
     # No profile, no stage named, an action repeated, no OpenAI routes, a built-in stage, and nothing set aside.
+    refused.remove("no_evaluation")  # No suite has been run.
     assert refused == {"no_profile", "invalid_request", "wrong_status", "bad_reply", "stage_in_use", "no_dead_letter"}

@@ -60,6 +60,10 @@ class LeaderboardRow(Record):
     latencies: list[Latency] = Field(default=[])
     throughput_3p7s: float | None = None
     throughput_at_target: float | None = None
+    target_latency: float | None = None
+    price_per_hour: float | None = None
+    outcomes: dict[str, str] = Field(default={})
+    """How `score` and `profile` ended, which says why their figures are null. One that has not ended is left out."""
     cost_per_million_tokens: float | None = None
     cost_per_thousand_requests: float | None = None
     safety_interval: tuple[float, float] | None = None
@@ -146,7 +150,9 @@ async def read_unrated_row(bus: Bus, submission_id: str) -> LeaderboardRow | Non
     if (deploy := await bus.get(Outcome, stage=StageName.DEPLOY, **run)) and deploy.result:
         facts["gpu_counts"] = DeployResult.model_validate(deploy.result).gpu_counts
     for stage, kind in ((StageName.SCORE, ScoreResult), (StageName.PROFILE, ProfileResult)):
-        if (stored := await current_outcome(bus, stage, submission_id, status.run)) and stored.event.result:
+        if stored := await current_outcome(bus, stage, submission_id, status.run):
+            facts["outcomes"] = facts.get("outcomes", {}) | {stage: stored.event.outcome}
+        if stored and stored.event.result:
             facts |= kind.model_validate(stored.event.result).model_dump(include=set(LeaderboardRow.model_fields))
             facts.setdefault("safety_interval", stored.event.result.get("interval"))
     return LeaderboardRow.model_validate({**facts, "safety_score": facts.get("family_friendly_score")})

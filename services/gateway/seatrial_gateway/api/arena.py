@@ -15,7 +15,7 @@ from pydantic_core import to_json
 from seatrial_common.contract.base import Record
 from seatrial_common.contract.feedback import Battle
 from seatrial_common.contract.inbound import parse
-from seatrial_common.contract.predict import PredictRequest
+from seatrial_common.contract.predict import Cut, PredictRequest, PredictResponse
 from seatrial_common.messaging.saved_work import SavedWork
 from seatrial_common.process.http import HttpError
 from seatrial_gateway.api.voters import voter_of
@@ -34,6 +34,8 @@ class Duel(Record):
     battle_id: str
     a: str
     b: str
+    cuts: dict[str, Cut] = Field(default={}, exclude_if=lambda cuts: not cuts)
+    """Why reply `a` or `b` was cut, if it was."""
 
 
 class Vote(Record):
@@ -81,7 +83,8 @@ async def duel(call: Call) -> Duel:
         feedback_ids={"a": call.feedback_ids.new(a.name, ids[0]), "b": call.feedback_ids.new(b.name, ids[1])},
     )
     await SavedWork(gateway.bus, _BALLOTS).put(battle_id, _Ballot(voter=_voter(call), revealed=revealed))
-    return Duel(battle_id=battle_id, a=reply_a, b=reply_b)
+    cuts = {side: reply.cut for side, reply in (("a", reply_a), ("b", reply_b)) if reply.cut}
+    return Duel(battle_id=battle_id, a=reply_a.predictions[0], b=reply_b.predictions[0], cuts=cuts)
 
 
 async def vote(call: Call) -> Revealed:
@@ -116,23 +119,25 @@ def _record_battle(call: Call, battle_id: str, sides: list[LogEntry]) -> list[st
     return [side.id for side in sides]
 
 
-async def _first_two(call: Call, waiting: list[Entrant], body: dict[str, Any]) -> Sequence[tuple[Entrant, str]]:
+async def _first_two(
+    call: Call, waiting: list[Entrant], body: dict[str, Any]
+) -> Sequence[tuple[Entrant, PredictResponse]]:
     """Return the first two entrants that answer and may meet, with their replies.
 
     One that fails, or does not answer within the arena's timeout, is replaced by the next that is waiting.
     """
     gateway = call.gateway
-    answered = list[tuple[Entrant, str]]()
-    pending = dict[asyncio.Task[str | None], Entrant]()
+    answered = list[tuple[Entrant, PredictResponse]]()
+    pending = dict[asyncio.Task[PredictResponse | None], Entrant]()
     late = set[Entrant]()
     inference = PredictCall(body, call.feedback_ids)
 
-    async def ask(entrant: Entrant) -> str | None:
+    async def ask(entrant: Entrant) -> PredictResponse | None:
         entry = call.entry.part(entrant.name)
         try:
             _, response = await gateway.router.serve(entrant.name, inference, call.caller.key, entry)
             entry.end(200, None)
-            return response.predictions[0]
+            return response
         except HttpError as error:
             entry.end(error.status, error.code)
             if error.code in ("rate_limited", "budget_spent"):  # The key's own limits hold for every other model too.
@@ -151,8 +156,8 @@ async def _first_two(call: Call, waiting: list[Entrant], body: dict[str, Any]) -
             timeout = gateway.settings.arena_patience
             done, _ = await asyncio.wait(pending, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
             for task in done:
-                if (text := task.result()) is not None:
-                    answered.append((pending[task], text))
+                if (reply := task.result()) is not None:
+                    answered.append((pending[task], reply))
                 del pending[task]
             if not done:
                 late.update(pending.values())

@@ -3,7 +3,7 @@ import {directory, post} from "./api.js";
 import {fill, h} from "./dom.js";
 import {form} from "./forms.js";
 import {health} from "./health.js";
-import {conversation, replyText} from "./talk.js";
+import {conversation, cutNote, replyText} from "./talk.js";
 import {card, empty, heading, submitLink} from "./widgets.js";
 import {titleOf} from "./words.js";
 
@@ -35,7 +35,7 @@ export async function arena({signal}) {
     async function vote(_typed, {value: chosen}) {
       const [winner, sides] = await cast(duel.battle_id, [chosen, ...tried.add(chosen)]);
       const kept = winner === "b" ? "b" : "a";
-      reply(duel[kept], sides.feedback_ids[kept]);
+      reply(duel[kept], sides.feedback_ids[kept], duel.cuts?.[kept]);
       fill(verdict, "A was ", nameOf(sides.a), ", and B was ", nameOf(sides.b), ".",
         winner !== chosen && ` Your first vote, “${CHOICES[winner]}”, had already arrived, and it stands.`,
         !sides.counted && " One of them is yours, so the vote does not count.");
@@ -44,6 +44,7 @@ export async function arena({signal}) {
     }
     const side = (letter) => card(`Reply ${letter.toUpperCase()}`,
       h("p.reply", replyText(duel[letter])),
+      cutNote(duel.cuts?.[letter]),
       h("div", h("button.primary", {value: letter}, CHOICES[letter])));
     const neither = h("div.row", ["tie", "both_bad"].map((value) => h("button", {value}, CHOICES[value])));
     const ballot = form("form.stack", vote, h("div.columns", side("a"), side("b")), neither);

@@ -13,6 +13,8 @@ export const select = (name, options, chosen, more) =>
 export const checkbox = (name, words, checked, more) =>
   h("label.check", h("input", {type: "checkbox", name, checked, ...more}), words);
 
+export const textarea = (name, text, more) => h("textarea", {name, rows: 2, spellcheck: "false", ...more}, text);
+
 let fields = 0;
 
 export function field(label, control, hint) {
@@ -22,6 +24,15 @@ export function field(label, control, hint) {
 }
 
 export const section = (title, open, ...children) => h("details", {open}, h("summary", title), h("div.stack", children));
+
+// Fields that apply only while another control's value passes a test. Otherwise they are neither shown, checked nor sent.
+export function onlyWhen(control, applies, ...children) {
+  const group = h("fieldset.stack", children);
+  const adapt = () => (group.hidden = group.disabled = !applies(control.value));
+  control.addEventListener("input", adapt);
+  adapt();
+  return group;
+}
 
 // A form that is busy while its work runs. An error about a field goes beside it, and any other becomes a notice.
 export function form(selector, work, ...children) {

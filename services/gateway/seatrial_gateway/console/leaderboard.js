@@ -2,15 +2,14 @@
 import {keepFresh, listed} from "./api.js";
 import {h, live} from "./dom.js";
 import {field, input} from "./forms.js";
+import {gap, throughputAtTarget, throughputWords, whyNoCost, whyNoResult} from "./gaps.js";
 import {noticeBadge, noticeWords} from "./retirement.js";
 import {matches, number, sortable, text} from "./tables.js";
 import {voters} from "./voters.js";
 import {badge, card, empty, heading, modelName, note, range} from "./widgets.js";
 import {between, count, percent, significant, titleOf} from "./words.js";
 
-const absent = (why) => h("span.muted", why);
-
-const rating = (value, row) => value == null ? absent("No battles yet") : [
+const rating = (value, row) => value == null ? gap("No battles yet") : [
   h("strong", Math.round(value)), row.rating_group > 0 && "*",
   h("small", row.rating_interval[0] === row.rating_interval[1] ? "Fixed, as the anchor" : between(row.rating_interval, Math.round)),
   range(value, row.rating_interval, ...row.scale),
@@ -18,17 +17,22 @@ const rating = (value, row) => value == null ? absent("No battles yet") : [
 
 function rank(row) {
   if (row.rank) return row.rank;
-  if (row.status !== "deployed") return absent("Not deployed");
-  return absent(row.rating_group ? "Apart*" : "Not rated");
+  if (row.status !== "deployed") return gap("Not deployed");
+  return gap(row.rating_group ? "Apart*" : "Not rated");
 }
 
 const shareWon = (row) => (row.num_battles ? row.num_wins / row.num_battles : null);
 const won = (share, row) => (share == null
-  ? absent("No battles yet")
+  ? gap("No battles yet")
   : [percent(share), row.num_ties > 0 && h("small", `${percent(row.num_ties / row.num_battles)} tied`)]);
 
 const safety = (value, row) =>
   [row.safety_interval ? between(row.safety_interval) : percent(value), row.unmeasured.length > 0 && h("small", "Partly measured")];
+
+// The cell of a figure that a stage measures, which says why if the stage has no result.
+const measuredBy = (stage, format) => (value, row) =>
+  (row.outcomes[stage] === "completed" ? format(value, row) : whyNoResult(row, row.outcomes[stage]));
+const cost = (value, row) => (value == null ? whyNoCost(row) : significant(value));
 
 export async function leaderboard(page) {
   const {query, remember, me, signal} = page;
@@ -40,9 +44,9 @@ export async function leaderboard(page) {
     number("Rating", (row) => row.celo_rating, rating),
     number("Battles", (row) => row.num_battles, count),
     number("Won", shareWon, won),
-    number("Safe", (row) => row.family_friendly_score, safety),
-    number("Requests a second", (row) => row.throughput_at_target, significant),
-    number("Cost of 1M tokens", (row) => row.cost_per_million_tokens, significant),
+    number("Safe", (row) => row.family_friendly_score, measuredBy("score", safety)),
+    number("Requests a second", throughputAtTarget, measuredBy("profile", (_, row) => throughputWords(row))),
+    number("Cost of 1M tokens", (row) => row.cost_per_million_tokens, measuredBy("profile", cost)),
   ];
   const list = sortable("Leaderboard", columns, page, () => (rows.length
     ? empty("Nothing matches", "Try fewer words.")

@@ -3,6 +3,7 @@ import {alias} from "./alias.js";
 import {aliases} from "./aliases.js";
 import {get, isAboutTheKey, key} from "./api.js";
 import {arena} from "./arena.js";
+import {blend} from "./blend.js";
 import {compare} from "./compare.js";
 import {fill, h, live} from "./dom.js";
 import {keys} from "./keys.js";
@@ -17,7 +18,7 @@ import {usage} from "./usage.js";
 import {empty, problem} from "./widgets.js";
 
 const PAGES = {
-  submissions, submit, promote, compare, leaderboard, arena, usage, keys,
+  submissions, submit, blend, promote, compare, leaderboard, arena, usage, keys,
   models: submission,
   aliases: (page) => (page.id ? alias : aliases)(page),
 };

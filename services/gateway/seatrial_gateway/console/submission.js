@@ -1,73 +1,19 @@
 // One submission.
 import {directory, get, keepFresh, listed, post, request} from "./api.js";
+import {submitted} from "./as-submitted.js";
 import {h, live} from "./dom.js";
 import {evaluations} from "./evaluations.js";
-import {form} from "./forms.js";
-import {health} from "./health.js";
-import {members, server, submitted} from "./provenance.js";
+import {log} from "./log.js";
+import {opinions} from "./opinions.js";
+import {members, neighboursOf, server} from "./provenance.js";
 import {capacity, fidelity, latency, safety} from "./results.js";
-import {noticeBadge, noticeWords} from "./retirement.js";
+import {summary} from "./summary.js";
 import {chat} from "./talk.js";
 import {timeline} from "./timeline.js";
-import {badge, card, note, problem} from "./widgets.js";
-import {titleOf, when} from "./words.js";
 
-const ACTIONS = {
-  pending: ["deactivate"], deployed: ["deactivate", "teardown"], inactive: ["redeploy", "teardown"],
-  failed: ["redeploy"], torndown: ["redeploy"],
-};
-const LABELS = {
-  deactivate: "Deactivate", teardown: "Tear down", redeploy: "Redeploy", pin: "Pin", unpin: "Unpin",
-  share: "Share with the team", unshare: "Make private",
-};
-const SHOWN_LINES = 500;
-
-function summary(it, aliases, me, refresh) {
-  const id = it.submission_id;
-  async function act(_typed, {value: action}) {
-    if (["deactivate", "teardown"].includes(action) && !confirm(`Take ${titleOf(it)} out of service?`)) return;
-    await post(`/models/${id}/${action}?run=${it.run}`);
-    await refresh();
-  }
-  const isModel = it.kind === "model";
-  const isPrivate = it.visibility === "private";
-  const actions = [isPrivate ? "share" : "unshare", ...ACTIONS[it.status], ...(me.admin && isModel ? [it.pinned ? "unpin" : "pin"] : [])];
-  const about = [it.developer_uid, it.run > 1 && `run ${it.run}`, `since ${when(it.time)}`].filter(Boolean);
-  return [
-    h("div",
-      h("div.row", h("h1", titleOf(it)), h("span", {role: "status"}, health(it)), it.pinned && badge("plain", "Pinned"),
-        isPrivate && badge("plain", "Private"), noticeBadge(it),
-        aliases.map((name) => h("a.tag", {href: `#/aliases/${name}`}, `Serves ${name}`))),
-      h("p.muted", h("span.id", id), about.map((each) => ` · ${each}`))),
-    form("form.row", act,
-      it.status === "deployed" && h("a.button.primary", {href: `#/promote?id=${id}`}, "Promote"),
-      isModel && it.submission && h("a.button", {href: `#/submit?from=${id}`}, "Edit and submit again"),
-      h("a.button", {href: `#/compare?a=${id}`}, "Compare"),
-      it.trace_url && h("a.button", {href: it.trace_url, target: "_blank", rel: "noreferrer"}, "Open the trace"),
-      h("span.grow"),
-      actions.map((value) => h("button", {value}, LABELS[value]))),
-    it.reason && (it.reason.remedy ? problem(it.reason) : note(it.reason.message)),
-    it.notice && note(noticeWords(it)),
-    it.health_reason && (it.health === "unhealthy" ? problem(it.health_reason) : note(it.health_reason.message)),
-  ];
-}
-
-function logLine(line) {
-  const fields = Object.entries(line.fields).filter(([, value]) => value != null).map(([name, value]) => ` ${name}=${value}`);
-  const time = new Date(line.timestamp).toLocaleTimeString([], {hour12: false});
-  return h(`div.${line.level}-line`, h("span.muted", `${time} ${line.service} `), line.entry, h("span.muted", fields));
-}
-
-function log() {
-  const lines = h("div.logs", {tabindex: 0, role: "region", "aria-label": "Log"});
-  const draw = live(lines, (logs) => (logs.length ? logs.map(logLine) : h("span.muted", "Nothing has been logged.")));
-  function show(logs) {
-    const wasAtTheEnd = lines.scrollHeight - lines.scrollTop - lines.clientHeight < 20;
-    draw(logs.slice(-SHOWN_LINES));
-    if (wasAtTheEnd) requestAnimationFrame(() => (lines.scrollTop = lines.scrollHeight));
-  }
-  return {element: card("Log", lines), show};
-}
+// What takes a whole list to find out is asked for less often than the rest.
+const LIST_MILLISECONDS = 5000;
+const everySoOften = () => Math.floor(Date.now() / LIST_MILLISECONDS);
 
 // A part of the page that is drawn by itself, so that news in one does not close what is open in another.
 function part(draw) {
@@ -87,11 +33,14 @@ function once(work) {
 export async function submission(page) {
   const {id, me, signal} = page;
   const talk = chat(id);
+  talk.element.append(opinions(id));
   const lines = log();
+  const suites = evaluations(id, Object.keys(me.suites));
+  const rerun = (stage, run) => post(`/models/${id}/rerun?${new URLSearchParams({stage, run})}`).then(refresh);
   const parts = {
     summary: part(([it, aliases]) => h("div.stack", summary(it, aliases, me, refresh))),
-    timeline: part(timeline), members: part(([blend, known]) => members(blend, known, me)),
-    submitted: part(submitted), server: part(server), evaluations: part(evaluations),
+    timeline: part((it) => timeline(it, rerun)), members: part((rows) => members(rows, me)),
+    submitted: part(submitted), server: part(server),
     fidelity: part(fidelity), latency: part(latency), safety: part(safety), capacity: part(capacity),
   };
   const chartOf = once(async () => {
@@ -100,6 +49,16 @@ export async function submission(page) {
     return url;
   });
   const deployed = once(async () => (await listed("/models/?status=deployed&limit=1000", signal, 1)).rows);
+  const titles = once(() => directory(signal));
+
+  async function memberRows(blend) {
+    const ids = blend.members.map((each) => ["id", each.submission_id]);
+    const [known, states] = await Promise.all([titles(everySoOften()), get(`/states?${new URLSearchParams(ids)}`, signal)]);
+    return blend.members.map((member) => {
+      const {model_name, model_repo, developer_uid} = known.get(member.submission_id) ?? {};
+      return {model_name, model_repo, developer_uid, ...states[member.submission_id], ...member};
+    });
+  }
 
   async function refresh() {
     const [details, aliases] = await Promise.all([get(`/models/${id}`, signal), get("/aliases", signal)]);
@@ -109,19 +68,16 @@ export async function submission(page) {
     parts.summary.show([it, served.map((each) => each.name)]);
     talk.open(it.status === "deployed");
     lines.show(logs);
-    if (it.kind === "blend") {
-      if (!it.submission) return;
-      const known = await directory(signal);
-      return parts.members.show([it.submission, it.submission.members.map((each) => known.get(each.submission_id))]);
-    }
-    parts.timeline.show({stages, progress, status: it.status, flow: it.flow});
+    suites.show(details);
     parts.submitted.show(it.submission);
-    parts.evaluations.show(found.evaluate);
+    if (it.kind === "blend") return parts.members.show(it.submission && await memberRows(it.submission));
+    parts.timeline.show({stages, progress, status: it.status, flow: it.flow, run: it.run});
     parts.fidelity.show(found.fidelity);
     parts.latency.show(found["stress-check"]);
     parts.safety.show(found.score);
     parts.capacity.show(found.profile && {...found.profile, chart: await chartOf(found.profile.summary_uri)});
-    parts.server.show(found.quantize && {it, found, deployed: it.endpoint ? await deployed(it.endpoint) : []});
+    const neighbours = it.endpoint ? neighboursOf(it, await deployed(everySoOften())) : [];
+    parts.server.show(found.quantize && {quantize: found.quantize, deploy: found.deploy, neighbours});
   }
   await keepFresh(page, 1, refresh);
 
@@ -129,7 +85,7 @@ export async function submission(page) {
   return [
     parts.summary.element,
     h("div.columns",
-      column("timeline", "members", "evaluations", "safety", "fidelity"),
+      column("timeline", "members", suites.element, "safety", "fidelity"),
       column(talk.element, "submitted", "server", "capacity", "latency")),
     lines.element,
   ];

@@ -25,7 +25,7 @@ function sorted(rows, by, sign) {
 // A table that the user sorts and pages through. Give `show` the rows whenever they may have changed.
 export function sortable(name, columns, {query, remember}, ifEmpty) {
   const element = h("div.stack");
-  let [rows, first] = [[], 0];
+  let rows = [];
   const sort = () => query.get("sort") ?? "";
 
   function header(column) {
@@ -39,7 +39,7 @@ export function sortable(name, columns, {query, remember}, ifEmpty) {
     return [{"aria-sort": {[up]: "ascending", [down]: "descending"}[sort()]}, h("button", {onclick}, column.title)];
   }
 
-  const draw = live(element, ({shown, total}) => (total === 0 ? ifEmpty() : [
+  const draw = live(element, ({shown, total, first}) => (total === 0 ? ifEmpty() : [
     table(name, columns, shown, header),
     total > PAGE && h("div.row",
       h("span.muted.grow", `${count(first + 1)} to ${count(first + shown.length)} of ${count(total)}`),
@@ -47,8 +47,15 @@ export function sortable(name, columns, {query, remember}, ifEmpty) {
       first + PAGE < total && h("button", {onclick: () => turnTo(first + PAGE)}, "Next page")),
   ]));
 
-  function turnTo(wanted) {
-    first = wanted < rows.length ? wanted : 0;
+  // The page is in the address, so that Back and a reload return to it.
+  function turnTo(first) {
+    remember("page", first && first / PAGE + 1);
+    redraw();
+  }
+
+  function redraw() {
+    const wanted = (Math.trunc(query.get("page")) - 1) * PAGE;
+    const first = wanted > 0 && wanted < rows.length ? wanted : 0;
     const by = columns.find((column) => column.title === sort().replace(/^-/, ""))?.by;
     const ordered = by ? sorted(rows, by, sort().startsWith("-") ? -1 : 1) : rows;
     draw({shown: ordered.slice(first, first + PAGE), total: rows.length, first, sort: sort()});
@@ -56,7 +63,8 @@ export function sortable(name, columns, {query, remember}, ifEmpty) {
 
   function show(current, {fromTheTop} = {}) {
     rows = current;
-    turnTo(fromTheTop ? 0 : first);
+    if (fromTheTop) turnTo(0);
+    else redraw();
   }
   return {element, show};
 }

@@ -2,7 +2,7 @@
 import {h} from "./dom.js";
 import {health} from "./health.js";
 import {reworded} from "./rewording.js";
-import {STATES, stateOf, titleOf} from "./words.js";
+import {titleOf} from "./words.js";
 
 const given = (pairs) => Object.entries(pairs).filter(([, value]) => value != null && value !== false && value !== "");
 const definitions = (selector, pairs) =>
@@ -24,9 +24,9 @@ export const figures = (pairs) => definitions("dl.figures", pairs);
 export const facts = (pairs) => definitions("dl.facts", pairs);
 
 export const badge = (tone, words) => h(`span.badge.${tone}`, words);
-export const stateBadge = (row) => badge(stateOf(row), STATES[stateOf(row)]);
 
 export const submitLink = () => h("a.button.primary", {href: "#/submit"}, "Submit a model");
+export const blendLink = () => h("a.button", {href: "#/blend"}, "Make a blend");
 export const modelLink = (id, words = id) => h("a", {href: `#/models/${id}`}, words);
 
 // Its title and its live health, over its id. Only its developer and the admins may open it.

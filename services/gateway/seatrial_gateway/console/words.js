@@ -21,13 +21,13 @@ export const TEMPLATES = {
 };
 // What the forms call the fields of the API.
 export const FIELDS = {
-  model_repo: "Model", model_name: "Name", developer_uid: "Owner", profile: "Quantization", base_repo: "Base model",
-  base_revision: "Base model's revision", reward_repo: "Reward model", reward_formatter: "Reward model's prompt",
+  model_repo: "Model", model: "Hosted model", model_name: "Name", developer_uid: "Owner", profile: "Quantization", base_repo: "Base model",
+  revision: "Revision", subfolder: "Subfolder", base_revision: "Base model's revision", reward_repo: "Reward model", reward_formatter: "Reward model's prompt",
   hf_auth_token: "Hub token", hf_token_secret: "Stored Hub token", formatter: "Prompt", system_prompt: "System prompt",
   chat_template_kwargs: "Template variables", generation_params: "Generation", stopping_words: "Stop at",
   truncate_by_message: "Shorten by whole messages", truncation_step: "Messages dropped at a time", suites: "Evaluations",
   merge_adapter: "Merge the adapter", dedicated: "Server of its own", max_cached_responses: "Spare replies kept",
-  fidelity: "Check fidelity", as_admin: "With an admin's rights", submission_id: "Model",
+  fidelity: "Check fidelity", request_id: "Request id", as_admin: "With an admin's rights", submission_id: "Model",
   step_requests: "Requests a step", step_seconds: "Seconds a step",
   ...SAMPLING, ...TEMPLATES,
 };
@@ -51,6 +51,9 @@ export function titleOf({submission_id: id, model_name: name, model_repo: repo, 
   if (repo) return [repo.split("/").findLast(Boolean), version].join(" ");
   return kind === "blend" ? "Blend" : id;
 }
+
+// The gateway says `shared` in place of a name that is another developer's.
+export const serverName = ({server, name}) => (server === "shared" ? "a shared server" : server ?? name);
 
 // A deployed model that does not answer is not shown as deployed.
 export const stateOf = ({status, health}) => (status === "deployed" && health && health !== "healthy" ? health : status);
