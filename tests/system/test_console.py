@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -320,6 +321,9 @@ async def test_an_admin_makes_and_revokes_a_key(tab, api):
     key = {"Authorization": f"Bearer {await tab.field('The key of bot').input_value()}"}
     await tab.shows("0 of 5,000")
     await api("POST", f"/models/{OLD}/predict", HELLO, key)
+    await expect(tab.page.locator("td model-health")).to_have_text("Deployed")
+    await tab.enter("Name", "bot")
+    await expect(tab.field("Name")).to_have_accessible_description(re.compile("A key named bot exists"))
     await tab.look("keys")
     await tab.press("Revoke bot")
     await tab.shows("No named keys yet")

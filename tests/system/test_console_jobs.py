@@ -256,7 +256,7 @@ async def test_an_empty_figure_says_why_and_compare_keeps_up(tab, api, bus):
     await end_stage(bus, given, "profile", result=profile((21.6, 0.2)))
     await page.goto(f"{api.url}/#/models/{given}")
     await expect(page.locator('td[data-title="Timed"]')).to_have_text("2")
-    for words in ("3 brief, and not timed", "at least 21.6", "Its hardware has no price"):
+    for words in ("3 brief, and not timed", "at least 21.6", "No price is set"):
         await tab.shows(words)
 
 

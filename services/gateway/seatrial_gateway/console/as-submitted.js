@@ -1,7 +1,7 @@
 // Shows a submission or a blend as it was accepted. It walks the record's own fields, so a new field needs no code here.
 import {h} from "./dom.js";
 import {card, facts} from "./widgets.js";
-import {FIELDS, PROFILES, plain} from "./words.js";
+import {PROFILES, labelFor} from "./words.js";
 
 // What intake adds, and a blend's members, which have a card of their own.
 const NOT_SHOWN = ["submission_id", "uid", "kind", "created_seq", "time", "explicit", "members"];
@@ -14,7 +14,6 @@ const WHEN_UNSET = {
   formatter: "The repo's chat template, and Chaiverse's format for /predict",
 };
 
-const labelOf = (name) => FIELDS[name] ?? plain(name);
 const isObject = (value) => value?.constructor === Object;
 const isEmpty = (value) => value == null || (typeof value === "object" && !Object.keys(value).length);
 // Quotes and escapes keep every space and line break visible.
@@ -23,7 +22,7 @@ const yesOrNo = (value) => (value ? "Yes" : "No");
 
 export function settings(values) {
   const shown = (value) => (typeof value === "boolean" ? yesOrNo(value) : exactly(value));
-  return Object.entries(values ?? {}).map(([name, value]) => h("div", `${labelOf(name)}: `, shown(value)));
+  return Object.entries(values ?? {}).map(([name, value]) => h("div", `${labelFor(name)}: `, shown(value)));
 }
 
 function valueOf(name, value) {
@@ -51,5 +50,5 @@ export function submitted(record) {
   const fields = Object.entries(asSubmitted(record)).filter(isShown);
   const isModelName = ([name]) => Number(["provider", "model", "model_repo"].includes(name));
   fields.sort((a, b) => isModelName(b) - isModelName(a));
-  return card("As submitted", facts(Object.fromEntries(fields.map(([name, value]) => [labelOf(name), valueOf(name, value)]))));
+  return card("As submitted", facts(Object.fromEntries(fields.map(([name, value]) => [labelFor(name), valueOf(name, value)]))));
 }

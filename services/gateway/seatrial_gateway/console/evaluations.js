@@ -48,6 +48,8 @@ const results = (id, {suites = {}, errors = {}}) => [
   Object.entries(errors).map(([name, why]) => note(h("strong", `${name} could not be run. `), reworded(why))),
 ];
 
+const stepWords = ({message, done, total}) => (total ? `${message} (${count(done)} of ${count(total)})` : message);
+
 // `registered` has the names of the suites that can be run. Give `show` the submission's details.
 export function evaluations(id, registered) {
   const [found, doing] = [h("div.stack.part"), h("p.muted.part", {role: "status"})];
@@ -60,7 +62,7 @@ export function evaluations(id, registered) {
   async function run(typed) {
     const endedBefore = latest.ended_at.evaluate;
     await post(`/models/${id}/rerun?${new URLSearchParams({stage: "evaluate", suite: typed.suite, run: latest.run})}`);
-    asked = {words: `You asked for ${typed.suite}. Its result will appear here, or its failure in the log.`, endedBefore};
+    asked = {suite: typed.suite, endedBefore};
     show(latest);
   }
   const runner = form("form.toolbar", run,
@@ -73,7 +75,8 @@ export function evaluations(id, registered) {
     const isDeployed = details.status === "deployed";
     if (asked && (asked.endedBefore !== details.ended_at.evaluate || !isDeployed)) asked = null;
     drawResults(details.stages.evaluate?.result ?? {});
-    drawDoing(step ? step.message + (step.total ? ` (${count(step.done)} of ${count(step.total)})` : "") : asked?.words ?? null);
+    const ifIdle = asked && "Its result will appear here, or its failure in the log.";
+    drawDoing([asked && `You asked for ${asked.suite}. `, step ? stepWords(step) : ifIdle]);
     runner.hidden = !isDeployed || details.kind !== "model" || !registered.length;
     element.hidden = runner.hidden && !found.hasChildNodes();
   }

@@ -5,7 +5,7 @@
 // `title` says what form its value must have.
 import {h} from "./dom.js";
 import {reworded} from "./rewording.js";
-import {plain} from "./words.js";
+import {labelFor} from "./words.js";
 
 const NAMED_FAULT = /^([\w-]+(?:\.[^:]*)?): (.+)$/s;
 const BETWEEN_FAULTS = /; (?=[\w-]+(?:\.[^:;]*)?: )/;
@@ -87,7 +87,7 @@ function placeEach(form, message) {
     const [, path, text] = fault.match(NAMED_FAULT) ?? [];
     const control = path && controlFor(form, [path, ...path.split(".")]);
     if (control) mark(control, explain(control, text));
-    else left.push(path ? sentence(`${plain(path.split(".").findLast(isNaN))}: ${reworded(text)}`) : fault);
+    else left.push(path ? sentence(`${labelFor(path.split(".").findLast(isNaN))}: ${reworded(text)}`) : fault);
   }
   return left;
 }

@@ -31,4 +31,4 @@ export function throughputWords(profile) {
 }
 
 export const whyNoCost = (profile) =>
-  gap(profile.price_per_hour == null ? "Its hardware has no price" : "It misses the target latency");
+  gap(profile.price_per_hour == null ? "No price is set" : "It misses the target latency");

@@ -2,6 +2,7 @@
 import {get, keepFresh, post, send} from "./api.js";
 import {fill, h} from "./dom.js";
 import {field, form, input, select} from "./forms.js";
+import {health} from "./health.js";
 import {sortable, text} from "./tables.js";
 import {badge, card, empty, heading, note} from "./widgets.js";
 import {count, fixed} from "./words.js";
@@ -16,6 +17,12 @@ const used = (amount, budget, format) => (budget ? `${format(amount)} of ${forma
 
 function rates({requests_per_minute: requests, tokens_per_minute: tokens}) {
   return [requests && `${count(requests)} requests`, tokens && `${count(tokens)} tokens`].filter(Boolean).join(", ") || "No limit";
+}
+
+// An alias has no health of its own. A model's id ends in its version, and a blend's in a date.
+function modelsOf({models}) {
+  const isSubmission = (name) => /_(v\d+|\d{4}-\d\d-\d\d)$/.test(name);
+  return models.length ? models.map((name) => h("div", name, isSubmission(name) && [" ", health({submission_id: name})])) : "None";
 }
 
 function expiry({expires_at}) {
@@ -43,7 +50,7 @@ function newKey(refresh) {
   }
   const limit = ([name, words]) => field(words, input(name, {type: "number", min: 0, step: name === "monthly_cost" ? "any" : 1}));
   return card("Make a key", form("form.stack", create,
-    h("div.row", field("Name", input("name", {required: true})), field("Role", select("role", Object.entries(ROLES), "app", {oninput}))),
+    h("div.row", field("Name", input("name", {required: true, "data-errors": "name_taken"})), field("Role", select("role", Object.entries(ROLES), "app", {oninput}))),
     modelsField,
     h("div.row", Object.entries(LIMITS).map(limit), field("Expires", input("expires_at", {type: "datetime-local"}))),
     h("div", h("button.primary", "Make the key"))), shown);
@@ -62,7 +69,7 @@ export async function keys(page) {
   const list = sortable("Keys", [
     text("Name", (key) => h("strong", key.name), (key) => key.name),
     text("Role", (key) => ROLES[key.role], (key) => key.role),
-    text("Models", (key) => (key.role === "app" ? key.models.join(", ") || "None" : "Any that it can see")),
+    text("Models", (key) => (key.role === "app" ? modelsOf(key) : "Any that it can see")),
     text("A minute", rates),
     text("Tokens this month", (key) => used(key.tokens_this_month, key.monthly_tokens, count)),
     text("Cost this month", (key) => used(key.cost_this_month, key.monthly_cost, fixed)),

@@ -14,6 +14,7 @@ const PHRASES = [
   [/Run `seatrial doctor`, or see/g, "Ask an operator to check the cluster and"],
   [/Ask an operator to see `seatrial [^`]+`/g, "Ask an operator to look into it"],
   [/in hf_auth_token over HTTP or as a secret named in hf_token_secret/g, "under “Hub token”"],
+  [/the (folder|prefix) is outside SEATRIAL_MODEL_\w+/g, "the operator does not allow models from there"],
   [/(String )?should match pattern '.*?'(?=;|$)/g, "is not in a form that is allowed"],
 ];
 const SENTENCE_WITH_A_COMMAND = /`seatrial |(^|\s)--[a-z]|\b(GET|POST|PUT) \/|\/openapi\.json/;

@@ -43,6 +43,7 @@ export const between = (interval, format = percent) => interval?.map((bound) => 
 export const size = (bytes) => (bytes < 1e9 ? `${fixed(bytes / 1e6, 1)} MB` : `${fixed(bytes / 1e9, 1)} GB`);
 export const when = (time) => new Date(time).toLocaleString([], {dateStyle: "medium", timeStyle: "short"});
 export const plain = (name) => name[0].toUpperCase() + name.slice(1).replaceAll(/[_-]/g, " ");
+export const labelFor = (field) => FIELDS[field] ?? plain(field);
 
 // Its name, or else its repo's with its version. Of another developer's private model, only the id is known.
 export function titleOf({submission_id: id, model_name: name, model_repo: repo, kind}) {
