@@ -18,6 +18,7 @@ from seatrial_deployment_manager.app import lifespan
 from seatrial_deployment_manager.settings import ManagerSettings
 from tests.support.gateway import OPERATOR_KEY, deploy, gateway
 from tests.support.predictors import scripted
+from tests.support.providers import provider
 from tests.support.services import QUICK, end_stage, running
 from tests.support.waiting import eventually
 from tests.system.test_console import NEW, OLD, api, tab
@@ -354,3 +355,21 @@ async def test_a_chat_takes_lines_shows_its_work_marks_cuts_and_keeps_what_a_thu
 
 async def thumbs_of(api, submission_id):
     return (await api("GET", f"/feedback/{submission_id}"))["feedback"]
+
+
+async def test_a_hosted_model_is_submitted_without_the_fields_that_need_weights(tab, api):
+    async with provider() as far:
+        await api("PUT", "/policy", {"providers": {"far": far.entry()}})
+        await eventually(lambda: api("GET", "/providers"))
+        await tab.page.goto(f"{api.url}/#/submit")
+        await tab.field("Quantization").select_option("q4")
+        await tab.field("Where it runs").select_option("far")
+        await expect(tab.field("Quantization")).to_be_hidden()
+        await tab.enter("Hosted model", "big")
+        card = tab.page.locator(".card", has_text="As submitted")
+        await expect(card).to_contain_text("Hosted modelbig")
+        await expect(card).not_to_contain_text("Quantization")
+        await tab.press("Edit and submit again", "link")
+        await expect(tab.field("Hosted model")).to_have_value("big")
+        await tab.press("Submit")
+        await expect(tab.page.locator("h1")).to_contain_text("v2")
