@@ -249,7 +249,8 @@ def _streaming_and_cost(result: ProfileResult) -> list[str]:
         costs = (
             f"{result.cost_per_million_tokens:,.2f}, and a thousand requests {result.cost_per_thousand_requests:,.3f}"
         )
-        lines.append(f"At {result.price_per_hour:g} an hour, a million generated tokens cost {costs}.")
+        basis = "the provider's prices" if result.price_per_hour is None else f"{result.price_per_hour:g} an hour"
+        lines.append(f"At {basis}, a million generated tokens cost {costs}.")
     return lines
 
 

@@ -1,6 +1,7 @@
 """Hosted models, with the real gateway, manager and stress checker, and a stand-in for the provider."""
 
 import asyncio
+import io
 import json
 from contextlib import asynccontextmanager
 from types import SimpleNamespace
@@ -9,8 +10,10 @@ import anthropic
 import openai
 import pytest
 from aiohttp import web
+from rich.console import Console
 
 import seatrial
+from seatrial_cli.report import report
 from seatrial_common.contract.events import HealthChanged, Outcome
 from seatrial_common.settings import WorkerSettings
 from seatrial_gateway.hosted import providers as accounts
@@ -154,6 +157,8 @@ async def test_it_is_scored_and_evaluated_and_profiled_only_on_request(it, far, 
         profile = (await client.wait_for_rerun(await client.rerun(name, "profile"))).result
         assert [step["errors"] for step in profile["latencies"]] == [0, 0]
         assert (profile["cost_per_thousand_requests"], len(far.bodies) < 20) == (pytest.approx(70), True)
+        Console(file=(shown := io.StringIO()), width=200).print(report(await client.report(name)))
+        assert "At the provider's prices" in shown.getvalue()
         again = await client.submit(provider="far", model="big")
         assert (await outcome_of(bus, again, "score")).reason.code == "same_result"
 
