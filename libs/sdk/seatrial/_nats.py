@@ -10,7 +10,7 @@ from seatrial._policy import PolicySource
 from seatrial.client import POLL_SECONDS, Client
 from seatrial_common.commands import operations, submissions
 from seatrial_common.commands.aliases import move_alias
-from seatrial_common.contract.aliases import Alias, Move
+from seatrial_common.contract.aliases import Alias, Move, Promotion
 from seatrial_common.contract.control import DeadLetter, Pause
 from seatrial_common.contract.erasure import ErasureStatus
 from seatrial_common.contract.events import LogLine, Receipt, StatusChanged
@@ -107,6 +107,9 @@ class NatsClient(Client):
         return await read_alias_history(self._bus, name)
 
     async def move_alias(self, action: str, name: str, move: Move) -> AliasState:
+        if isinstance(move, Promotion) and (move.developer_uid or move.readers):
+            async with self._gateway() as gateway:  # Only a gateway knows the names of all keys.
+                return await gateway.move_alias(action, name, move)
         return await move_alias(self._bus, action, name, move, self._settings.nats_user)
 
     async def sum_usage(self, query: UsageQuery) -> UsageReport:

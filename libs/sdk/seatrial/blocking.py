@@ -56,6 +56,7 @@ class BlockingClient:
     promote = _blocking(Client.promote)
     rollback = _blocking(Client.rollback)
     set_fallbacks = _blocking(Client.set_fallbacks)
+    configure_alias = _blocking(Client.configure_alias)
     remove_alias = _blocking(Client.remove_alias)
     aliases = _blocking(Client.aliases)
     alias = _blocking(Client.alias)

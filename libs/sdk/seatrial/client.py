@@ -150,6 +150,10 @@ class Client(ABC):
         """Sets who answers, in order, when an alias's model does not. An empty list turns falling back off."""
         return await self.move_alias("promote", alias, checked(Promotion, {"fallbacks": fallbacks, "force": force}))
 
+    async def configure_alias(self, /, alias: str, **fields: object) -> AliasState:
+        """Changes an alias's `developer_uid`, `fallbacks`, `record` or `readers`, and leaves any canary running."""
+        return await self.move_alias("promote", alias, checked(Promotion, fields))
+
     async def rollback(self, alias: str, why: str | None = None) -> AliasState:
         """Ends an alias's canary, or else points the alias back at what it pointed to before."""
         return await self.move_alias("rollback", alias, checked(Move, {"why": why}))

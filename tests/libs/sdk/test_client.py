@@ -78,7 +78,8 @@ async def test_aliases_and_usage(platform):
     assert (await platform.cli("aliases"))["prod"]["previous"] == a
     actions = [move.action for move in await client.alias_history("prod")]
     assert actions == ["promoted", "rolled_back", "canary_began", "promoted"]
-    assert (await platform.cli("aliases", "prod", "--no-fallback"))["fallbacks"] == []
+    state = await platform.cli("aliases", "prod", "--no-fallback", "--developer", "ann", "--why", "It is hers.")
+    assert state["reason"]["message"] == "It does not fall back. ann may move it. It is hers."
     state = await platform.cli("promote", b, "--as", "prod", "--fallback", a, "--fallback", "previous")
     assert state["fallbacks"] == [a, "previous"]
     for refused, code in (
@@ -86,6 +87,7 @@ async def test_aliases_and_usage(platform):
         (client.promote("none_v1", "prod"), "unknown_submission"),
         (client.promote(a, "a.*"), "invalid_request"),
         (client.rollback("none"), "unknown_alias"),
+        (client.configure_alias("prod", developer_uid="anne"), "invalid_request"),
     ):
         with pytest.raises(seatrial.SubmissionError) as caught:
             await refused

@@ -18,6 +18,7 @@ Fallback = Annotated[
     list[str] | None,
     typer.Option(metavar="ID", help="Who answers when its model does not. Repeat it for more. At first, `previous`."),
 ]
+Developer = Annotated[str | None, typer.Option(help="Who may move the alias, beside admins. '' for none.")]
 NoFallback = Annotated[bool, typer.Option("--no-fallback", help="Fail when its model does not answer.")]
 
 _POLL_SECONDS = 1
@@ -30,7 +31,7 @@ def promote(
     shadow: Annotated[bool, typer.Option("--shadow", help="Only send it copies, and drop its replies.")] = False,
     step_seconds: Annotated[float | None, typer.Option(help="The least that a step lasts. By default 60.")] = None,
     step_requests: Annotated[int | None, typer.Option(help="The least that a step needs. By default 200.")] = None,
-    developer: Annotated[str | None, typer.Option(help="Who may move the alias, beside admins. '' for none.")] = None,
+    developer: Developer = None,
     fallback: Fallback = None,
     no_fallback: NoFallback = False,
     force: Annotated[bool, typer.Option("--force", help="Even if a suite shows it to be worse. For admins.")] = False,
@@ -64,17 +65,22 @@ def aliases(
     fallback: Fallback = None,
     no_fallback: NoFallback = False,
     force: Annotated[bool, typer.Option("--force", help="List a fallback that is worse. For admins.")] = False,
+    developer: Developer = None,
+    why: Why = None,
     json: Json = False,
 ) -> None:
-    """List the aliases with their canaries, show one's moves, set its fallbacks, or remove one."""
-    if (fallbacks := _fallbacks(fallback, no_fallback)) is not None:
+    """List the aliases with their canaries, show one's moves, set its fallbacks or its developer, or remove one."""
+    given = {"fallbacks": _fallbacks(fallback, no_fallback), "developer_uid": developer}
+    if settings := {name: value for name, value in given.items() if value is not None}:
         if alias is None or remove is not None:
             raise typer.BadParameter("Name the alias to change, as in `seatrial aliases prod --no-fallback`.")
         act_as_key_owner()
-        return _show(with_client(lambda client: client.set_fallbacks(alias, fallbacks, force=force)), json)
+        return _show(with_client(lambda client: client.configure_alias(alias, force=force, why=why, **settings)), json)
     if remove is not None:
         act_as_key_owner()
-        return _show(with_client(lambda client: client.remove_alias(remove)), json)
+        return _show(with_client(lambda client: client.remove_alias(remove, why)), json)
+    if why is not None:
+        raise typer.BadParameter("--why goes with a change, such as --developer, --fallback or --remove.")
     if alias is not None:
         _show(with_client(lambda client: client.alias(alias)), json)
         return None if json else _show_history(alias)
@@ -141,6 +147,7 @@ def _show(state: AliasState, as_json: bool) -> None:
     out.print(one_line(state.progress.message if state.progress else state.reason.message))
     if state.submission_id:
         out.print(f"Falls back to: {', '.join(state.usable_fallbacks) or 'nothing'}")
+        out.print(one_line(f"May be moved by: {', '.join(filter(None, ['admins', state.developer_uid]))}"))
     for submission_id, why in state.barred.items():
         out.print(one_line(f"{submission_id} gets no traffic as a fallback. {why}"))
     return None

@@ -6,7 +6,15 @@ from datetime import datetime
 from itertools import pairwise
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeFloat, PositiveInt, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveInt,
+    model_validator,
+)
 
 from seatrial_common.contract.base import Event, NotBool, Record, now
 from seatrial_common.contract.events import Reason
@@ -63,8 +71,11 @@ class Move(Record):
 
     why: str | None = Field(default=None, max_length=1000)
     """A note on why the alias is being changed."""
-    revision: PositiveInt | None = None
-    """Refuse the request unless the alias is still at this revision."""
+    revision: Annotated[NonNegativeInt, NotBool] | None = None
+    """Refuse the request if the alias has been changed since this revision. 0 means that it must not exist.
+
+    A canary's steps do not count as changes. A rollback is refused only if someone else has moved the alias.
+    """
 
 
 class Promotion(Move):
@@ -94,6 +105,11 @@ class Promotion(Move):
     force: bool = False
     """Promote even if a suite shows the submission to be worse than the current one or a baseline. Admins only."""
 
+    @property
+    def has_settings(self) -> bool:
+        """Whether it gives any of the alias's settings, which can be changed without moving the alias."""
+        return any(it is not None for it in (self.fallbacks, self.developer_uid, self.record, self.readers))
+
     @model_validator(mode="after")
     def _one_kind_of_trial(self) -> Self:
         if self.shadow and self.canary:
@@ -102,8 +118,7 @@ class Promotion(Move):
 
     @model_validator(mode="after")
     def _asks_for_something(self) -> Self:
-        has_settings = any(it is not None for it in (self.fallbacks, self.developer_uid, self.record, self.readers))
-        if self.submission_id is None and (self.canary or self.shadow or not has_settings):
+        if self.submission_id is None and (self.canary or self.shadow or not self.has_settings):
             raise ValueError("submission_id: required")
         return self
 

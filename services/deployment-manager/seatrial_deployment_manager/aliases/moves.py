@@ -38,6 +38,14 @@ def remove(alias: Alias, code: str, message: str) -> Alias:
     return next_revision(alias, "removed", code, message, fallbacks=[PREVIOUS], barred={}, degraded=False, **changes)
 
 
+def with_settings(before: Alias, after: Alias | None, action: str, message: str, /, **changes: object) -> Alias:
+    """Add a change of settings to the revision that a request has made so far, or make it a revision of its own."""
+    if after is None:
+        return next_revision(before, action, "promotion_requested", message, **changes)
+    reason = after.reason.model_copy(update={"message": f"{after.reason.message} {message}"})
+    return after.model_copy(update=changes | {"reason": reason})
+
+
 def report(alias: Alias, action: str, code: str, message: str, /, **changes: object) -> Alias:
     """Record what has happened to an alias's models. The revision stays, so that no one's move is refused as stale."""
     return next_revision(alias, action, code, message, revision=alias.revision, **changes)

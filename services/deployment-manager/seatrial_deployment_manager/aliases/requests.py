@@ -22,6 +22,7 @@ from seatrial_deployment_manager.aliases.canaries import thumb_counts
 from seatrial_deployment_manager.aliases.fallbacks import with_checked_fallbacks
 from seatrial_deployment_manager.aliases.lease import alias_lease
 from seatrial_deployment_manager.aliases.readiness import require_in_service, require_promotable
+from seatrial_deployment_manager.aliases.staleness import is_still_wanted
 from seatrial_deployment_manager.settings import ManagerSettings
 
 log = structlog.get_logger()
@@ -70,9 +71,11 @@ class AliasRequests:
 
     async def _decide(self, action: str, request: AliasRequested, alias: Alias, seq: int) -> Alias | None:
         """Return the alias as the request would leave it, or None if nothing would change."""
-        if request.revision not in (None, alias.revision):
-            message = f"{alias.name} has moved since, and is at revision {alias.revision}. {alias.reason.message}"
-            raise SubmissionError("stale_alias", message, "Look at it again.")
+        if request.revision is not None and request.revision != alias.revision:
+            history = self._bus.history(Alias, name=alias.name)
+            since = [stored.event async for stored in history if stored.event.revision > request.revision]
+            if not is_still_wanted(action, request, alias, since):
+                return None
         if isinstance(request, PromotionRequested):
             after = await self._set_fallbacks(request, alias, await self._promote(request, alias, seq))
             return _set_recording(alias, _assign_developer(alias, after, request.developer_uid), request)
@@ -93,18 +96,19 @@ class AliasRequests:
                 raise unknown_alias(alias.name)
             return None
         if submission_id == alias.submission_id:
-            message = f"The trial of {alias.serving[-1]} was ended."
-            return moves.roll_back(alias, "promotion_requested", message) if alias.canary else None
+            if alias.canary is None or request.has_settings:
+                return None
+            return moves.roll_back(alias, "promotion_requested", f"The trial of {alias.serving[1]} was ended.")
         await require_promotable(self._bus, self._settings, submission_id, alias.submission_id, request.force)
         if not (request.force or request.shadow):
             await require_backtest(self._bus, alias, submission_id)
         if alias.submission_id is None and len((await self._bus.get(AliasNames) or AliasNames()).names) >= MAX_ALIASES:
             raise SubmissionError("too_many_aliases", f"There may be {MAX_ALIASES} aliases.", "Remove one.")
         how = ", by force" if request.force else ""
+        ended = "".join(f" The trial of {each} was ended." for each in alias.serving[1:] if each != submission_id)
         if not (request.canary or request.shadow):
-            return moves.point_at(
-                alias, submission_id, "promotion_requested", f"{submission_id} gets all of its traffic{how}."
-            )
+            message = f"{submission_id} gets all of its traffic{how}.{ended}"
+            return moves.point_at(alias, submission_id, "promotion_requested", message)
         if alias.submission_id is None:
             message = f"{alias.name} is new, so there is nothing to compare {submission_id} with."
             raise SubmissionError("no_incumbent", message, "Promote it without a canary or a shadow.")
@@ -119,7 +123,7 @@ class AliasRequests:
         thumbs = {each: await thumb_counts(self._bus, each) for each in (alias.submission_id, submission_id)}
         canary = Canary.model_validate({**plan, "trial": seq, "thumbs_before": thumbs})
         share = f"{canary.percent}% of its traffic" if canary.steps else "copies of its requests"
-        return moves.set_canary(alias, canary, "promotion_requested", f"{submission_id} gets {share}{how}.")
+        return moves.set_canary(alias, canary, "promotion_requested", f"{submission_id} gets {share}{how}.{ended}")
 
     async def _set_fallbacks(self, request: PromotionRequested, before: Alias, after: Alias | None) -> Alias | None:
         """Add a change of the fallbacks to a move. Each new one must be a submission that could be promoted now."""
@@ -136,10 +140,7 @@ class AliasRequests:
                 raise SubmissionError(refusal.code, message, refusal.remedy) from None
         how = ", by force" if request.force else ""
         message = f"It falls back to {', then '.join(fallbacks)}{how}." if fallbacks else "It does not fall back."
-        if after is None:
-            return moves.next_revision(before, "fallbacks_set", "promotion_requested", message, fallbacks=fallbacks)
-        reason = after.reason.model_copy(update={"message": f"{after.reason.message} {message}"})
-        return after.model_copy(update={"fallbacks": fallbacks, "reason": reason})
+        return moves.with_settings(before, after, "fallbacks_set", message, fallbacks=fallbacks)
 
     async def _set_listed(self, name: str, exists: bool) -> None:
         """Add a name to the index of aliases, or remove it."""
@@ -166,9 +167,10 @@ def _assign_developer(before: Alias, after: Alias | None, developer: str | None)
     """Add a change of the developer who may move the alias to a move. An empty name removes the developer."""
     if developer is None or (developer or None) == before.developer_uid:
         return after
-    message = f"{developer} may move it." if developer else "Only an admin may move it."
-    after = after or moves.next_revision(before, "reassigned", "promotion_requested", message)
-    return after.model_copy(update={"developer_uid": developer or None})
+    messages = [f"{developer} may move it." if developer else "Only an admin may move it."]
+    if before.developer_uid:
+        messages.append(f"{before.developer_uid} no longer may.")
+    return moves.with_settings(before, after, "reassigned", " ".join(messages), developer_uid=developer or None)
 
 
 def _set_recording(before: Alias, after: Alias | None, request: PromotionRequested) -> Alias | None:
@@ -180,8 +182,4 @@ def _set_recording(before: Alias, after: Alias | None, request: PromotionRequest
     if request.readers not in (None, before.readers):
         changes["readers"] = request.readers
         messages.append(f"Its traffic may be read by {', '.join(['admins', *(request.readers or ())])}.")
-    if not changes:
-        return after
-    after = after or moves.next_revision(before, "recording_set", "promotion_requested", "")
-    reason = after.reason.model_copy(update={"message": " ".join([after.reason.message, *messages]).strip()})
-    return after.model_copy(update=changes | {"reason": reason})
+    return moves.with_settings(before, after, "recording_set", " ".join(messages), **changes) if changes else after

@@ -3,7 +3,7 @@
 from seatrial_common.commands.aliases import move_alias
 from seatrial_common.contract.aliases import PREVIOUS, Alias, Move, Promotion
 from seatrial_common.contract.base import Record
-from seatrial_common.contract.inbound import parse
+from seatrial_common.contract.inbound import InvalidInputError, parse
 from seatrial_common.process.http import HttpError
 from seatrial_common.queries.aliases import (
     AliasState,
@@ -14,7 +14,8 @@ from seatrial_common.queries.aliases import (
     unknown_alias,
 )
 from seatrial_common.queries.providers import require_listed
-from seatrial_common.queries.visibility import require_open_to_mover
+from seatrial_common.queries.submissions import read_status
+from seatrial_common.queries.visibility import require_open_to_mover, visibility_of
 from seatrial_common.telemetry import tracing
 from seatrial_gateway.routing import Call, Operation
 
@@ -26,12 +27,12 @@ class PromotionQuery(Record):
 
 async def aliases(call: Call) -> dict[str, AliasState]:
     """List the aliases by name, each with its canary's progress."""
-    return {it.name: _as_seen_by_caller(call, it) for it in await all_alias_states(call.gateway.bus)}
+    return {it.name: await _as_seen_by_caller(call, it) for it in await all_alias_states(call.gateway.bus)}
 
 
 async def alias(call: Call) -> AliasState:
     """Show one alias."""
-    return _as_seen_by_caller(call, await read_alias_state(call.gateway.bus, _name(call)))
+    return await _as_seen_by_caller(call, await read_alias_state(call.gateway.bus, _name(call)))
 
 
 async def history(call: Call) -> list[Alias]:
@@ -44,7 +45,7 @@ async def promote(call: Call) -> AliasState:
     """Point an alias at a submission: at once, by a canary, or with a shadow first. Only an admin makes a new one.
 
     It also sets the alias's fallbacks. A developer may add only their own submissions to them. An admin
-    may also say whether its prompts and replies are recorded, and who may read them.
+    may also say who may move it, whether its prompts and replies are recorded, and who may read them.
     """
     move = parse(Promotion, await call.json())
     if call.query(PromotionQuery).force:
@@ -62,6 +63,7 @@ async def promote(call: Call) -> AliasState:
             await require_listed(call.gateway.bus, submission_id, call.caller.name)
         if move.developer_uid not in (None, call.caller.name):
             call.caller.require_admin("say who may move an alias")
+    await _require_known_names(call, move)
     return await _move(call, "promote", move)
 
 
@@ -95,29 +97,59 @@ async def _require_mover(call: Call) -> None:
         raise HttpError(403, "not_yours", f"Only an admin, or the developer whom one has named, may move {found.name}.")
 
 
+async def _require_known_names(call: Call, move: Promotion) -> None:
+    """Refuse to grant anything to a name that no key has. Whoever later got a key of that name would inherit it."""
+    if not (move.developer_uid or move.readers):
+        return
+    found = await alias_named(call.gateway.bus, _name(call))
+    known = {key.name for key in await call.gateway.access.keys.listed() if key.role != "app"}
+    new_names = {
+        "developer_uid": {move.developer_uid} - {found and found.developer_uid},
+        "readers": set(move.readers or ()) - set(found.readers if found else ()),
+    }
+    for field, names in new_names.items():
+        if unknown := sorted(name for name in names if name and name not in known):
+            raise InvalidInputError(f"{field}: no developer's key is named {' or '.join(unknown)}")
+
+
 async def _move(call: Call, action: str, move: Move) -> AliasState:
     bus = call.gateway.bus
     with tracing.span(action, call.request.headers):
         state = await move_alias(bus, action, _name(call), move, call.caller.name)
     await call.gateway.view.reach(await bus.end_of(Alias.STREAM))
-    return _as_seen_by_caller(call, state)
+    return await _as_seen_by_caller(call, state)
 
 
-def _as_seen_by_caller(call: Call, state: AliasState) -> AliasState:
-    """Hide from a developer the alias's past submissions that they may not call, and others' reasons."""
+async def _known_to_caller(call: Call, state: AliasState) -> set[str]:
+    """Return which of the alias's past and standby submissions a developer may know of.
+
+    Whoever may move the alias must also see those that are out of service, unless they are private to another.
+    """
+    bus = call.gateway.bus
+    known = set(filter(call.may_call, call.gateway.view.routes))
+    if state.developer_uid == call.caller.name:
+        for submission_id in set(filter(None, [state.previous, *state.fallback_ids])) - known:
+            is_own = (await read_status(bus, submission_id)).developer_uid == call.caller.name
+            if is_own or await visibility_of(bus, submission_id) == "team":
+                known.add(submission_id)
+    return known
+
+
+async def _as_seen_by_caller(call: Call, state: AliasState) -> AliasState:
+    """Hide from a developer the alias's past submissions that they may not know of, and others' reasons."""
     if call.caller.admin:
         return state
-    routes = set(filter(call.may_call, call.gateway.view.routes))
+    known = await _known_to_caller(call, state)
     shown: dict[str, object] = {
         "readers": [each for each in state.readers if each == call.caller.name],
-        "earlier": [each for each in state.earlier if each in routes],
-        "previous": state.previous if state.previous in routes else None,
-        "fallbacks": [each for each in state.fallbacks if each == PREVIOUS or each in routes],
-        "barred": {each: why for each, why in state.barred.items() if each in routes},
+        "earlier": [each for each in state.earlier if each in known],
+        "previous": state.previous if state.previous in known else None,
+        "fallbacks": [each for each in state.fallbacks if each == PREVIOUS or each in known],
+        "barred": {each: why for each, why in state.barred.items() if each in known},
     }
     if state.developer_uid != call.caller.name:
         shown |= {"reason": state.reason.model_copy(update={"message": ""}), "progress": None}
-        shown["barred"] = {each: "" for each in state.barred if each in routes}
+        shown["barred"] = {each: "" for each in state.barred if each in known}
     return state.model_copy(update=shown)
 
 
