@@ -30,9 +30,7 @@ def _plain_types(kind: type[Row]) -> dict[str, pa.DataType]:
 
 @cache
 def schema_of(kind: type[Row]) -> pa.Schema:
-    """Return a table's schema. The content comes last, so that one short read of a row group gets all the rest."""
-    names = sorted(kind.model_fields, key=lambda name: name in kind.CONTENT)
-    return pa.schema([(name, _plain_types(kind).get(name, pa.string())) for name in names])
+    return pa.schema([(name, _plain_types(kind).get(name, pa.string())) for name in kind.model_fields])
 
 
 def to_arrow(kind: type[RowT], rows: Sequence[RowT]) -> pa.Table:

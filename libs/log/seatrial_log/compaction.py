@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from seatrial_log.files import LogFile
 
-MAX_FILE_BYTES = 32 * 2**20
+MAX_FILE_BYTES = 64 * 2**20
 """In memory. It bounds what a merge, an erasure or a query holds at once."""
 _FILES_PER_MERGE = 8
 

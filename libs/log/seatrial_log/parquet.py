@@ -1,7 +1,7 @@
 """Writes one Parquet file, and reads only the needed parts of one from the bucket."""
 
 import io
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Sequence
 from functools import lru_cache
 
 import pyarrow as pa
@@ -15,8 +15,10 @@ from seatrial_log.files import LogFile
 from seatrial_log.filters import Filter
 
 _ROW_GROUP_BYTES = 2 * 2**20
-_FOOTER_BYTES = 2**16
-"""pyarrow's first read of a file takes this much from its end."""
+_CHUNK_BYTES = 8 * 2**20
+"""How much of a file a query has decoded at once."""
+_SMALL_FILE_BYTES = 2**17
+"""A file of this size is read whole. Of a larger one, this much from the end nearly always holds the footer."""
 
 
 def encode(kind: type[Row], table: pa.Table) -> bytes:
@@ -34,17 +36,17 @@ def encode(kind: type[Row], table: pa.Table) -> bytes:
 
 
 class _RemoteFile(io.RawIOBase):
-    """An object in the bucket as a file. One range of it at a time is in memory."""
+    """An object in the bucket as a file. The range that was fetched last stays in memory."""
 
     def __init__(self, store: Store, file: LogFile) -> None:
         self._store = store
         self._file = file
         self._position = self._start = 0
-        self._data = b""
+        self.data = b""
 
     def fetch(self, start: int, stop: int) -> None:
-        if not self._start <= start <= stop <= self._start + len(self._data):
-            self._start, self._data = start, self._store.read(self._store.uri(self._file.key), start, stop)
+        if not self._start <= start <= stop <= self._start + len(self.data):
+            self._start, self.data = start, self._store.read(self._store.uri(self._file.key), start, stop)
 
     def readable(self) -> bool:
         return True
@@ -57,53 +59,77 @@ class _RemoteFile(io.RawIOBase):
         start = self._position
         self._position = self._file.size if size < 0 else min(start + size, self._file.size)
         self.fetch(start, self._position)
-        return self._data[start - self._start : self._position - self._start]
+        return self.data[start - self._start : self._position - self._start]
 
 
-@lru_cache(maxsize=256)
-def _footer(store: Store, file: LogFile) -> pq.FileMetaData:
-    return pq.read_metadata(_RemoteFile(store, file))
+@lru_cache(maxsize=512)
+def _footer(store: Store, file: LogFile) -> bytes:
+    """Return a file's footer. It is cached as bytes, which take a tenth of the memory that the parsed form does."""
+    remote = _RemoteFile(store, file)
+    remote.fetch(file.size - _SMALL_FILE_BYTES, file.size)
+    remote.seek(-8, io.SEEK_END)
+    remote.seek(-8 - int.from_bytes(remote.read(4), "little"), io.SEEK_END)
+    return remote.read()
 
 
 class ParquetObject:
-    """One of a table's files. It raises the store's `object_missing` once another file has replaced it."""
+    """One of a table's files. It raises the store's `object_missing` once another file has replaced it.
+
+    A request to the bucket costs more than its bytes do, so all the row groups that a call needs come with one.
+    """
 
     def __init__(self, store: Store, kind: type[Row], file: LogFile) -> None:
         self._schema = schema_of(kind)
         self._remote = _RemoteFile(store, file)
-        if file.size <= _FOOTER_BYTES:
+        if file.size <= _SMALL_FILE_BYTES:
             self._remote.fetch(0, file.size)
-        footer = _footer(store, file) if file.size > _FOOTER_BYTES else None
-        self._parquet = pq.ParquetFile(self._remote, metadata=footer, pre_buffer=False)
-        self._names: list[str] = self._parquet.metadata.schema.names
-        self.rows: int = self._parquet.metadata.num_rows
+        footer = self._remote.data or _footer(store, file)
+        self._metadata = pq.read_metadata(pa.BufferReader(footer))
+        self._parquet = pq.ParquetFile(self._remote, metadata=self._metadata, pre_buffer=False)
+        self._names: list[str] = self._metadata.schema.names
+        self.mean_row_bytes: int = file.raw_bytes // self._metadata.num_rows
 
-    def candidates(self, wanted: Filter, columns: Collection[str]) -> pa.Table | None:
-        """Read columns from the row groups whose statistics allow a wanted row, with each `_row_group` and `_row`."""
+    @property
+    def fetched_bytes(self) -> int:
+        return len(self._remote.data)
+
+    def release(self) -> None:
+        """Drop the bytes that were fetched. A later call fetches them again."""
+        self._remote.data = b""
+
+    def candidates(self, wanted: Filter, columns: Collection[str]) -> Iterator[pa.Table]:
+        """Yield columns of the row groups whose statistics allow a wanted row, with each `_row_group` and `_row`."""
         choices = wanted.choices()
-        parts = []
-        for number in range(self._parquet.num_row_groups):
-            may_match = all(self._may_have(number, name, values) for name, values in choices.items())
-            if may_match and (wanted.expired_by is None or self._may_expire(number, wanted)):
-                part = self.read(number, columns)
-                part = part.append_column("_row_group", pa.repeat(number, len(part)))
-                parts.append(part.append_column("_row", pa.arange(0, len(part))))
-        return pa.concat_tables(parts) if parts else None
+        numbers = [
+            number
+            for number in range(self._metadata.num_row_groups)
+            if all(self._may_have(number, name, values) for name, values in choices.items())
+            and (wanted.expired_by is None or self._may_expire(number, wanted))
+        ]
+        parts, size = [], 0
+        for number, part in self.read(numbers, columns):
+            part = part.append_column("_row_group", pa.repeat(number, len(part)))
+            parts.append(part.append_column("_row", pa.arange(0, len(part))))
+            if (size := size + part.nbytes) >= _CHUNK_BYTES or number == numbers[-1]:
+                yield pa.concat_tables(parts)
+                parts, size = [], 0
 
-    def read(self, row_group: int, columns: Collection[str] | None = None) -> pa.Table:
-        """Read some columns of a row group, or all, with one request."""
+    def read(self, row_groups: Sequence[int], columns: Collection[str] | None = None) -> Iterator[tuple[int, pa.Table]]:
+        """Yield some columns, or all, of each of these row groups, whose numbers must rise."""
+        if not row_groups:
+            return
         schema = pa.schema([each for each in self._schema if columns is None or each.name in columns])
         names = [name for name in self._names if name in schema.names]
-        chunks = [self._chunk(row_group, name) for name in names]
-        starts = [it.dictionary_page_offset if it.has_dictionary_page else it.data_page_offset for it in chunks]
-        self._remote.fetch(starts[0], starts[-1] + chunks[-1].total_compressed_size)
-        return with_schema(self._parquet.read_row_group(row_group, names, use_threads=False), schema)
+        first, last = self._chunk(row_groups[0], self._names[0]), self._chunk(row_groups[-1], self._names[-1])
+        self._remote.fetch(_start_of(first), _start_of(last) + last.total_compressed_size)
+        for number in row_groups:
+            yield number, with_schema(self._parquet.read_row_group(number, names, use_threads=False), schema)
 
     def read_all(self) -> pa.Table:
-        return pa.concat_tables(map(self.read, range(self._parquet.num_row_groups)))
+        return pa.concat_tables(part for _, part in self.read(range(self._metadata.num_row_groups)))
 
     def _chunk(self, row_group: int, name: str) -> pq.ColumnChunkMetaData:
-        return self._parquet.metadata.row_group(row_group).column(self._names.index(name))
+        return self._metadata.row_group(row_group).column(self._names.index(name))
 
     def _may_have(self, row_group: int, name: str, values: list[object]) -> bool:
         if name not in self._names:
@@ -116,3 +142,7 @@ class ParquetObject:
     def _may_expire(self, row_group: int, wanted: Filter) -> bool:
         known = self._chunk(row_group, "expires_at").statistics
         return bool(known and known.has_min_max and known.min <= wanted.expired_by)
+
+
+def _start_of(chunk: pq.ColumnChunkMetaData) -> int:
+    return int(chunk.dictionary_page_offset if chunk.has_dictionary_page else chunk.data_page_offset)

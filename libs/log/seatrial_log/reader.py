@@ -25,20 +25,19 @@ from seatrial_log.parquet import ParquetObject
 T = TypeVar("T")
 
 _THREADS = 4
-_FILES_AT_ONCE = 8
 _TRIES = 5
 _PAGE_BYTES = 32 * 2**20
+_KEPT_BYTES = 48 * 2**20
+"""How much of what a query has fetched to pick its rows stays in memory, so that reading them needs no request."""
 _CURSOR = "lpad(epoch_us(time)::VARCHAR, 17, '0') || '-' || id"
 """`cursor_of` in SQL."""
 
 
 class _Match(NamedTuple):
     rank: str
-    file: LogFile
+    parquet: ParquetObject
     row_group: int
     row: int
-    likely_bytes: int
-    """The mean size of the file's rows."""
 
 
 @cache
@@ -66,11 +65,12 @@ class LogReader:
 
         def attempt() -> Page[RowT]:
             files = sorted(self.files(kind, wanted), key=lambda file: -file.latest)
-            best = list[_Match]()
+            best, count = list[_Match](), 1
             while files and not (len(best) > limit and files[0].latest < int(best[-1].rank.partition("-")[0])):
-                batch, files = files[:_FILES_AT_ONCE], files[_FILES_AT_ONCE:]
+                batch, files = files[:count], files[count:]
+                count = min(2 * count, 4 * _THREADS)  # The newest file often has the whole page.
                 best = self._best(kind, wanted, batch, _CURSOR, cursor or "~", limit + 1, best)
-            sizes = accumulate(each.likely_bytes for each in best[:limit])
+            sizes = accumulate(each.parquet.mean_row_bytes for each in best[:limit])
             rows = self._rows(kind, best[: max(1, sum(size <= _PAGE_BYTES for size in sizes))])
             return Page(rows, cursor_of(rows[-1]) if len(rows) < len(best) else None)
 
@@ -105,43 +105,48 @@ class LogReader:
 
     def matching(self, kind: type[Row], wanted: Filter, columns: Collection[str], file: LogFile) -> pa.Table | None:
         """Return some columns of a file's wanted rows, or None if it has none."""
-        table = ParquetObject(self._store, kind, file).candidates(wanted, {*wanted.columns(kind), *columns})
-        if table is None:
-            return None
         where, values = wanted.where(kind)
-        names = ", ".join(f'"{name}"' for name in columns)
-        found = run_sql(f"SELECT {names} FROM log WHERE {where}", table, values)
-        return found if len(found) else None
+        query = "SELECT {} FROM log WHERE {}".format(", ".join(f'"{name}"' for name in columns), where)
+        parts = ParquetObject(self._store, kind, file).candidates(wanted, {*wanted.columns(kind), *columns})
+        found = [table for part in parts if len(table := run_sql(query, part, values))]
+        return pa.concat_tables(found) if found else None
 
     def _best(
         self, kind: type[Row], wanted: Filter, files: list[LogFile], rank: str, below: str, n: int, best: list[_Match]
     ) -> list[_Match]:
         """Add the files' wanted rows to `best`, and return the `n` of the highest rank that is `below` a bound."""
         where, values = wanted.where(kind)
-        query = f"SELECT {rank} AS _rank, _row_group, _row FROM log WHERE {where} AND _rank < $below"
+        query = f"""SELECT {rank} AS _rank, _row_group, _row FROM log WHERE {where} AND _rank < $below
+            ORDER BY _rank DESC LIMIT {n:d}"""
+        kept = sum(parquet.fetched_bytes for parquet in {match.parquet for match in best})
 
         def search(file: LogFile) -> list[_Match]:
+            nonlocal kept
             parquet = ParquetObject(self._store, kind, file)
-            if (table := parquet.candidates(wanted, wanted.columns(kind))) is None:
-                return []
-            size = file.raw_bytes // parquet.rows
-            found = run_sql(f"{query} ORDER BY _rank DESC LIMIT {n:d}", table, {**values, "below": below})
-            return [_Match(it["_rank"], file, it["_row_group"], it["_row"], size) for it in found.to_pylist()]
+            parts = parquet.candidates(wanted, wanted.columns(kind))
+            found = [it for part in parts for it in run_sql(query, part, {**values, "below": below}).to_pylist()]
+            if found and (kept := kept + parquet.fetched_bytes) > _KEPT_BYTES:
+                parquet.release()
+            return [_Match(it["_rank"], parquet, it["_row_group"], it["_row"]) for it in found]
 
         for found in _in_threads(search, files):
             best = heapq.nlargest(n, {it.rank: it for it in best + found}.values(), lambda it: it.rank)
         return best
 
     def _rows(self, kind: type[RowT], matches: list[_Match]) -> list[RowT]:
-        by_group = defaultdict[tuple[LogFile, int], list[_Match]](list)
+        groups = defaultdict[ParquetObject, dict[int, list[_Match]]](dict)
         for match in matches:
-            by_group[match.file, match.row_group].append(match)
+            groups[match.parquet].setdefault(match.row_group, []).append(match)
 
-        def read(group: list[_Match]) -> dict[_Match, RowT]:
-            table = ParquetObject(self._store, kind, group[0].file).read(group[0].row_group)
-            return dict(zip(group, to_rows(kind, table.take([each.row for each in group])), strict=True))
+        def read(parquet: ParquetObject) -> dict[_Match, RowT]:
+            found = dict[_Match, RowT]()
+            for number, table in parquet.read(sorted(groups[parquet])):
+                group = groups[parquet][number]
+                found.update(zip(group, to_rows(kind, table.take([each.row for each in group])), strict=True))
+            parquet.release()
+            return found
 
-        rows = {match: row for found in _in_threads(read, by_group.values()) for match, row in found.items()}
+        rows = {match: row for found in _in_threads(read, groups) for match, row in found.items()}
         return [rows[match] for match in matches]
 
 

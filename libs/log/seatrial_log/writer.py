@@ -83,10 +83,11 @@ class LogWriter:
         return len(before)
 
     def _keys_in(self, kind: type[Row], file: LogFile, ids: list[str]) -> list[tuple[str, int]]:
-        if (table := ParquetObject(self._store, kind, file).candidates(Filter(), ["id", "time"])) is None:
-            return []
-        table = table.filter(pc.is_in(table["id"], pa.array(ids, pa.string())))
-        return list(zip(table["id"].to_pylist(), table["time"].cast(pa.int64()).to_pylist(), strict=True))
+        keys = list[tuple[str, int]]()
+        for part in ParquetObject(self._store, kind, file).candidates(Filter({"id": ids}), ["id", "time"]):
+            part = part.filter(pc.is_in(part["id"], pa.array(ids, pa.string())))
+            keys += zip(part["id"].to_pylist(), part["time"].cast(pa.int64()).to_pylist(), strict=True)
+        return keys
 
     def _replace(self, kind: type[Row], files: Sequence[LogFile], table: pa.Table) -> None:
         self._put(kind, table, files[0].day, files[0].first, files[-1].last, 1 + max(it.version for it in files))

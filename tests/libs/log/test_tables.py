@@ -21,8 +21,10 @@ LATER = date(2026, 4, 1)
 @pytest.fixture
 def rows(store, monkeypatch):
     """Sixty requests over three days, newest first, in several files that each have several row groups."""
-    monkeypatch.setattr(parquet, "_ROW_GROUP_BYTES", 600)
-    monkeypatch.setattr(parquet, "_FOOTER_BYTES", 0)
+    monkeypatch.setattr(parquet, "_ROW_GROUP_BYTES", 1000)
+    monkeypatch.setattr(parquet, "_CHUNK_BYTES", 1000)
+    monkeypatch.setattr(parquet, "_SMALL_FILE_BYTES", 100)
+    monkeypatch.setattr("seatrial_log.reader._KEPT_BYTES", 20_000)
     made = [
         request_row(
             f'Say "Ärger {n}"\nplease' if n % 2 else None,
@@ -34,8 +36,8 @@ def rows(store, monkeypatch):
         )
         for n in range(60)
     ]
-    for start in range(3):
-        put_rows(store, made[start::3])
+    for start in range(2):
+        put_rows(store, [row for number, row in enumerate(made) if number // 2 % 2 == start])
     return sorted(made, key=lambda row: (row.time, row.id), reverse=True)
 
 
@@ -132,15 +134,15 @@ def test_a_file_that_is_older_than_a_column_reads_with_its_default(store):
 def test_a_day_of_small_writes_stays_in_few_files_and_each_row_is_rewritten_only_a_few_times():
     files, written, most = [], 0, 0
     for number in range(5000):
-        files.append(LogFile("t", LATER, number, number, 0, 0, 0, 20_000))
+        files.append(LogFile("t", LATER, number, number, 0, 0, 0, 40_000))
         for run in list(compaction.merges(files, is_complete=False)):
             merged = LogFile("t", LATER, run[0].first, run[-1].last, 1, 0, 0, sum(it.raw_bytes for it in run))
             files = current([*files, merged])
             written += merged.raw_bytes
         most = max(most, len(files))
-    assert sum(file.raw_bytes for file in files) == 5000 * 20_000
+    assert sum(file.raw_bytes for file in files) == 5000 * 40_000
     assert max(file.raw_bytes for file in files) <= compaction.MAX_FILE_BYTES
-    assert (most <= 20, written <= 8 * 5000 * 20_000) == (True, True), (most, written)
+    assert (most <= 20, written <= 8 * 5000 * 40_000) == (True, True), (most, written)
 
 
 def test_any_user_can_be_stored_and_found(store):
