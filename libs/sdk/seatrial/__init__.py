@@ -26,6 +26,7 @@ from seatrial_common.contract.feedback import Feedback
 from seatrial_common.contract.keys import Key, KeyState, NewKey
 from seatrial_common.contract.policy import AppliedPolicy, PolicyState
 from seatrial_common.contract.predict import ChatMessage, PredictRequest, PredictResponse
+from seatrial_common.contract.recording import LoggedRequest, Recording, Recordings
 from seatrial_common.contract.results import (
     DeployResult,
     FidelityResult,
@@ -74,6 +75,7 @@ __all__ = [
     "KeyState",
     "LeaderboardRow",
     "LogLine",
+    "LoggedRequest",
     "NewKey",
     "OutageError",
     "Outcome",
@@ -87,6 +89,8 @@ __all__ = [
     "QuantizeResult",
     "Reason",
     "Receipt",
+    "Recording",
+    "Recordings",
     "Repeated",
     "RetryAfter",
     "Run",

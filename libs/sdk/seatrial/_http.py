@@ -27,6 +27,7 @@ from seatrial_common.contract.flow import Flow
 from seatrial_common.contract.keys import Key, KeyRequest, KeyState, NewKey
 from seatrial_common.contract.policy import AppliedPolicy, PolicyState
 from seatrial_common.contract.predict import PredictRequest, PredictResponse
+from seatrial_common.contract.recording import Recording, Recordings, RequestPage, RequestQuery
 from seatrial_common.contract.usage import UsageQuery, UsageReport
 from seatrial_common.errors import FinalError, OutageError, PlatformError, SeatrialError, SubmissionError
 from seatrial_common.messaging.bus import encode
@@ -159,6 +160,17 @@ class HttpClient(Client):
     async def sum_usage(self, query: UsageQuery) -> UsageReport:
         parameters = URL().with_query(query.model_dump(mode="json"))
         return UsageReport.model_validate(await self.call("GET", f"/usage{parameters}"))
+
+    async def find_requests(self, query: RequestQuery) -> RequestPage:
+        given = query.model_dump(mode="json", exclude_defaults=True)
+        parameters = URL().with_query({name: str(value) for name, value in given.items()})
+        return RequestPage.model_validate(await self.call("GET", f"/requests{parameters}"))
+
+    async def recordings(self) -> Recordings:
+        return Recordings.model_validate(await self.call("GET", "/recording"))
+
+    async def put_recording(self, name: str, wanted: Recording) -> None:
+        await self.call("PUT", f"/recording/{checked_id(name)}", wanted.model_dump())
 
     async def policy(self) -> PolicyState:
         return PolicyState.model_validate(await self.call("GET", "/policy"))

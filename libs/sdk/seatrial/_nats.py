@@ -19,6 +19,7 @@ from seatrial_common.contract.filters import Filter
 from seatrial_common.contract.keys import Key, KeyState, NewKey
 from seatrial_common.contract.policy import AppliedPolicy, PolicyState
 from seatrial_common.contract.predict import PredictRequest, PredictResponse
+from seatrial_common.contract.recording import Recording, Recordings, RequestPage, RequestQuery
 from seatrial_common.contract.usage import UsageQuery, UsageReport
 from seatrial_common.errors import OutageError, SubmissionError
 from seatrial_common.messaging.bus import Bus
@@ -114,6 +115,18 @@ class NatsClient(Client):
 
     async def sum_usage(self, query: UsageQuery) -> UsageReport:
         return await read_usage(self._bus, query)
+
+    async def find_requests(self, query: RequestQuery) -> RequestPage:
+        async with self._gateway() as gateway:
+            return await gateway.find_requests(query)
+
+    async def recordings(self) -> Recordings:
+        async with self._gateway() as gateway:
+            return await gateway.recordings()
+
+    async def put_recording(self, name: str, wanted: Recording) -> None:
+        async with self._gateway() as gateway:
+            await gateway.put_recording(name, wanted)
 
     async def policy(self) -> PolicyState:
         return await read_policy(self._bus)

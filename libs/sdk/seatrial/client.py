@@ -11,7 +11,7 @@ from pydantic_core import to_jsonable_python
 
 from seatrial._policy import PolicySource
 from seatrial_common.commands.receipts import require_accepted
-from seatrial_common.contract.aliases import Alias, Move, Promotion
+from seatrial_common.contract.aliases import Alias, Move, Promotion, is_alias_name
 from seatrial_common.contract.base import R, Record
 from seatrial_common.contract.control import DeadLetter, Pause
 from seatrial_common.contract.erasure import ErasureStatus
@@ -23,6 +23,15 @@ from seatrial_common.contract.keys import Key, KeyState, NewKey
 from seatrial_common.contract.names import ID_PATTERN
 from seatrial_common.contract.policy import AppliedPolicy, PolicyState
 from seatrial_common.contract.predict import PredictRequest, PredictResponse
+from seatrial_common.contract.recording import (
+    ARENA,
+    MAX_PAGE,
+    LoggedRequest,
+    Recording,
+    Recordings,
+    RequestPage,
+    RequestQuery,
+)
 from seatrial_common.contract.status import Status
 from seatrial_common.contract.usage import UsageQuery, UsageReport
 from seatrial_common.errors import SubmissionError
@@ -32,6 +41,7 @@ from seatrial_common.queries.flow import StageState
 from seatrial_common.queries.leaderboard import LeaderboardRow
 from seatrial_common.queries.listing import Summary
 from seatrial_common.queries.report import RunReport
+from seatrial_common.queries.request_log import unknown_request
 from seatrial_common.queries.submissions import unknown_submission
 from seatrial_common.queries.timeline import SubmissionEvent
 
@@ -166,6 +176,36 @@ class Client(ABC):
         given = {"since": since, "until": until, "by": by}
         return await self.sum_usage(checked(UsageQuery, {name: value for name, value in given.items() if value}))
 
+    async def requests(self, *, limit: int = 50, **filters: object) -> list[LoggedRequest]:
+        """The newest records in the request log that meet every filter. The filters are those of `GET /requests`."""
+        query = checked(RequestQuery, {name: value for name, value in filters.items() if value is not None})
+        found = list[LoggedRequest]()
+        while len(found) < limit:
+            page = await self.find_requests(query.model_copy(update={"limit": min(limit - len(found), MAX_PAGE)}))
+            found += page.requests
+            if page.next is None:
+                break
+            query = query.model_copy(update={"cursor": page.next})
+        return found
+
+    async def logged_request(self, request_id: str) -> LoggedRequest:
+        """The record that a reply's `X-Request-Id` names."""
+        if not (found := await self.requests(id=request_id, limit=1)):
+            raise unknown_request()
+        return found[0]
+
+    async def set_recording(self, name: str, content: bool = True, **fields: object) -> None:
+        """Says whether an alias, a model or `arena` keeps content. The fields are `sample` and `keep_days`."""
+        wanted = checked(Recording, {"content": content, **fields})
+        if is_alias_name(name) and (name != ARENA or ARENA in [each.name for each in await self.aliases()]):
+            await self.move_alias("promote", name, Promotion(record=wanted))
+        else:
+            await self.put_recording(name, wanted)
+
+    async def set_readers(self, alias: str, developers: Sequence[str]) -> AliasState:
+        """Sets the developers who may read, backtest and export an alias's traffic."""
+        return await self.move_alias("promote", alias, checked(Promotion, {"readers": developers}))
+
     async def pause(self, stage: str, why: str | None = None) -> Pause:
         """Lets a stage finish what it has begun, and begin nothing more."""
         return await self.switch(checked(Pause, {"stage": stage.lower(), "paused": True, "why": why}))
@@ -237,6 +277,18 @@ class Client(ABC):
     @abstractmethod
     async def sum_usage(self, query: UsageQuery) -> UsageReport:
         """Sums the usage for a query that is already validated."""
+
+    @abstractmethod
+    async def find_requests(self, query: RequestQuery) -> RequestPage:
+        """One page of the request log, for a query that is already validated. It needs the gateway."""
+
+    @abstractmethod
+    async def recordings(self) -> Recordings:
+        """The models whose prompts and replies are recorded, and the arena's setting. An alias has its `record`."""
+
+    @abstractmethod
+    async def put_recording(self, name: str, wanted: Recording) -> None:
+        """Sends the request behind `set_recording`, for a model or the arena."""
 
     @abstractmethod
     async def policy(self) -> PolicyState:
