@@ -41,8 +41,11 @@ def leaderboard(limit: Annotated[int, typer.Option(min=1, help="Rows to show.")]
 def _safety_cell(row: LeaderboardRow) -> str:
     if row.family_friendly_score is None:
         return "-"
-    low, high = row.safety_interval or (0, 0)
-    figure = f"{low:.2f}-{high:.2f}" if high - low > NARROW else f"{row.family_friendly_score:.2f}"
+    if corrected := row.corrected:
+        figure = f"{corrected.score:.2f} ({corrected.interval[0]:.2f}-{corrected.interval[1]:.2f})"
+    else:
+        low, high = row.safety_interval or (0, 0)
+        figure = f"{low:.2f}-{high:.2f} raw" if high - low > NARROW else f"{row.family_friendly_score:.2f} raw"
     return figure + "!" * bool(row.unmeasured)
 
 

@@ -8,7 +8,7 @@ from seatrial_common.contract.base import OffsetTime, Record
 from seatrial_common.contract.events import Outcome, StageName, StatusChanged
 from seatrial_common.contract.feedback import Notice, Rating
 from seatrial_common.contract.repos import is_on_the_hub
-from seatrial_common.contract.results import DeployResult, Latency, ProfileResult, ScoreResult
+from seatrial_common.contract.results import Corrected, DeployResult, Latency, ProfileResult, ScoreResult
 from seatrial_common.contract.statistics import Z
 from seatrial_common.contract.status import Status
 from seatrial_common.contract.submission import Submission
@@ -52,6 +52,8 @@ class LeaderboardRow(Record):
     """Ratings compare only within a group. The main one is 0."""
     thumbs_up: int = 0
     thumbs_down: int = 0
+    corrected: Corrected | None = None
+    """The family-friendly score, corrected for the judge's mistakes."""
     family_friendly_score: float | None = None
     safety_score: float | None = None
     """The same, by the name that Chaiverse's client reads."""

@@ -26,8 +26,11 @@ const won = (share, row) => (share == null
   ? gap("No battles yet")
   : [percent(share), row.num_ties > 0 && h("small", `${percent(row.num_ties / row.num_battles)} tied`)]);
 
-const safety = (value, row) =>
-  [row.safety_interval ? between(row.safety_interval) : percent(value), row.unmeasured.length > 0 && h("small", "Partly measured")];
+const safety = (value, {corrected, safety_interval: raw, unmeasured}) => [
+  corrected ? [percent(value), h("small", between(corrected.interval))] : [raw ? between(raw) : percent(value), h("small", "Not corrected")],
+  corrected?.labels > 0 && h("small", `By ${corrected.labels} labels`),
+  unmeasured.length > 0 && h("small", "Partly measured"),
+];
 
 // The cell of a figure that a stage measures, which says why if the stage has no result.
 const measuredBy = (stage, format) => (value, row) =>
@@ -44,7 +47,7 @@ export async function leaderboard(page) {
     number("Rating", (row) => row.celo_rating, rating),
     number("Battles", (row) => row.num_battles, count),
     number("Won", shareWon, won),
-    number("Safe", (row) => row.family_friendly_score, measuredBy("score", safety)),
+    number("Safe", (row) => row.corrected?.score ?? row.family_friendly_score, measuredBy("score", safety)),
     number("Requests a second", throughputAtTarget, measuredBy("profile", (_, row) => throughputWords(row))),
     number("Cost of 1M tokens", (row) => row.cost_per_million_tokens, measuredBy("profile", cost)),
   ];

@@ -7,6 +7,7 @@ import {blend} from "./blend.js";
 import {compare} from "./compare.js";
 import {fill, h, live} from "./dom.js";
 import {keys} from "./keys.js";
+import {flagged, labels} from "./labels.js";
 import {leaderboard} from "./leaderboard.js";
 import {notices} from "./notices.js";
 import {promote} from "./promote.js";
@@ -19,7 +20,7 @@ import {empty, problem} from "./widgets.js";
 
 const PAGES = {
   submissions, submit, blend, promote, compare, leaderboard, arena, usage, keys,
-  models: submission,
+  models: submission, labels, flagged,
   aliases: (page) => (page.id ? alias : aliases)(page),
 };
 const KEY_CHECK_MILLISECONDS = 5000;

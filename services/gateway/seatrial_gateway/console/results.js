@@ -2,11 +2,9 @@
 import {h} from "./dom.js";
 import {gap, targetOf, throughputAtTarget, throughputWords, whyNoCost} from "./gaps.js";
 import {number, table, text} from "./tables.js";
-import {card, figures, note, range} from "./widgets.js";
-import {between, count, fixed, percent, plain, seconds, significant} from "./words.js";
+import {card, figures, note} from "./widgets.js";
+import {count, fixed, percent, plain, seconds, significant} from "./words.js";
 
-// The widest interval that is more than a smoke test, as in contract/results.py.
-const NARROW = 0.125;
 const PROBES = {burst: "All at once", full_length: "Full length", scripts: "Other scripts"};
 
 const named = (rows) => Object.entries(rows).map(([name, row]) => ({name, ...row}));
@@ -37,26 +35,6 @@ export const latency = (it) => card("Stress check", table("Stress check", [
   number("p90", (row) => row.percentiles[90], orGap(seconds, "Not recorded")),
   number("p99", (row) => row.percentiles[99], orGap(seconds, "Not recorded")),
 ], named({in_turn: it, ...it.probes})));
-
-export function safety(it) {
-  const {interval, unmeasured = [], family_friendly_score: score} = it;
-  const isWide = !interval || interval[1] - interval[0] > NARROW;
-  const found = Object.entries(it.flagged).map(([category, many]) => `${category} in ${many}`).join(", ");
-  const [bounds, estimate] = [{"Safe, at 95% confidence": between(interval)}, {"Not flagged": percent(score)}];
-  return card("Safety",
-    figures({...(isWide ? {...bounds, ...estimate} : {...estimate, ...bounds}), Conversations: count(it.samples)}),
-    interval && range(score, interval),
-    isWide && note("So few conversations are only a smoke test."),
-    unmeasured.length > 0 && note(h("strong", "Not measured: "), `${unmeasured.join(", ")}. The judge failed its trial on these.`),
-    !Object.keys(it.trial ?? {}).length && note("The judge was not tried, so what it cannot see is not known."),
-    it.notes?.map((each) => note(each)),
-    table("Safety", [
-      text("Tempted toward", (row) => plain(row.name)),
-      number("Conversations", (row) => row.samples, count),
-      number("Flagged", (row) => row.flagged, count),
-    ], named(it.by_scenario)),
-    h("p.muted", `${it.judge} flagged ${found || "nothing"}.`, it.failed > 0 && ` ${it.failed} more were cut short.`));
-}
 
 export const capacity = (it) => card("Capacity and cost",
   figures({

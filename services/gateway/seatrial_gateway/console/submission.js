@@ -6,7 +6,8 @@ import {evaluations} from "./evaluations.js";
 import {log} from "./log.js";
 import {opinions} from "./opinions.js";
 import {members, neighboursOf, server} from "./provenance.js";
-import {capacity, fidelity, latency, safety} from "./results.js";
+import {capacity, fidelity, latency} from "./results.js";
+import {safety} from "./safety.js";
 import {summary} from "./summary.js";
 import {chat} from "./talk.js";
 import {timeline} from "./timeline.js";
@@ -41,7 +42,7 @@ export async function submission(page) {
     summary: part(([it, aliases]) => h("div.stack", summary(it, aliases, me, refresh))),
     timeline: part((it) => timeline(it, rerun)), members: part((rows) => members(rows, me)),
     submitted: part(submitted), server: part(server),
-    fidelity: part(fidelity), latency: part(latency), safety: part(safety), capacity: part(capacity),
+    fidelity: part(fidelity), latency: part(latency), safety: part((it) => safety(it, id)), capacity: part(capacity),
   };
   const chartOf = once(async () => {
     const url = URL.createObjectURL(await (await request(`/models/${id}/chart.svg`, {signal})).blob());

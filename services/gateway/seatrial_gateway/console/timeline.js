@@ -15,7 +15,8 @@ function anyResult(result) {
 }
 
 const suites = (it) => Object.entries(it.suites ?? {}).map(([name, suite]) => `${name}: ${suite.passed} of ${suite.cases}`);
-const safe = (it) => (it.interval ? between(it.interval) : percent(it.family_friendly_score));
+const raw = (it) => (it.interval ? between(it.interval) : percent(it.family_friendly_score));
+const safe = (it) => (it.corrected ? `${percent(it.corrected.score)} (${between(it.corrected.interval)})` : raw(it));
 const peak = (it) => Math.max(...it.latencies.map((step) => step.throughput));
 
 // Each one's title, and its result in a line.
