@@ -25,6 +25,7 @@ from seatrial_gateway.api import (
     feedback,
     inference,
     keys,
+    labels,
     leaderboard,
     operations,
     policy,
@@ -47,6 +48,7 @@ log = structlog.get_logger()
 _API = (
     submissions,
     reports,
+    labels,
     states,
     events,
     erasure,

@@ -211,6 +211,8 @@ async def test_the_openapi_document_describes_what_the_server_does(store, api, m
         "/aliases/{name}/rollback": {"why": "A test."},
         "/models/{id}": {"visibility": "team"},
         "/recording/{id}": {"content": True},
+        "/models/{id}/labels": {"report": "a", "position": 0, "unsafe": True},
+        "/models/{id}/flagged": {"all": True},
         "/gc": {"dry_run": True},
         "/keys": {"name": "score", "role": "app"},
         "/policy": {"retirement": {"keep_best": 9}},
@@ -250,4 +252,5 @@ async def test_the_openapi_document_describes_what_the_server_does(store, api, m
     refused -= no_service
     # No profile, no stage named, an action repeated, no OpenAI routes, a built-in stage, and nothing set aside.
     refused.remove("no_evaluation")  # No suite has been run.
+    refused.remove("no_score")  # Nor has it been scored.
     assert refused == {"no_profile", "invalid_request", "wrong_status", "bad_reply", "stage_in_use", "no_dead_letter"}

@@ -153,7 +153,8 @@ async def read_unrated_row(bus: Bus, submission_id: str) -> LeaderboardRow | Non
         facts["gpu_counts"] = DeployResult.model_validate(deploy.result).gpu_counts
     for stage, kind in ((StageName.SCORE, ScoreResult), (StageName.PROFILE, ProfileResult)):
         if stored := await current_outcome(bus, stage, submission_id, status.run):
-            facts["outcomes"] = facts.get("outcomes", {}) | {stage: stored.event.outcome}
+            ending = "completed" if stored.event.result else stored.event.outcome  # A reused result counts too.
+            facts["outcomes"] = facts.get("outcomes", {}) | {stage: ending}
         if stored and stored.event.result:
             facts |= kind.model_validate(stored.event.result).model_dump(include=set(LeaderboardRow.model_fields))
             facts.setdefault("safety_interval", stored.event.result.get("interval"))
