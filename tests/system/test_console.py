@@ -141,7 +141,7 @@ async def test_a_new_user_goes_from_the_form_to_the_leaderboard_on_a_real_stack(
         await tab.enter("Message", HOSTILE)
         await tab.press("Good reply")
         await tab.shows("a thumb up")
-        await expect(page.get_by_text(HOSTILE)).to_have_count(3)
+        await expect(page.get_by_text(HOSTILE)).to_have_count(4)
         await tab.look("submission")
 
         await tab.press("Edit and submit again", "link")
