@@ -9,6 +9,7 @@ import typer
 from seatrial import __version__
 from seatrial_cli.commands import (
     aliases,
+    backtest,
     chat,
     compare,
     dead_letters,
@@ -73,6 +74,8 @@ _PANELS: dict[str, tuple[Command, ...]] = {
         aliases.promote,
         aliases.rollback,
         aliases.aliases,
+        backtest.backtest,
+        backtest.backtests,
         usage.usage,
         record.record,
         requests.requests,

@@ -9,6 +9,7 @@ from seatrial.blocking import BlockingClient
 from seatrial.client import Client
 from seatrial.connection import connect
 from seatrial_common.contract.aliases import Alias
+from seatrial_common.contract.backtests import Backtest
 from seatrial_common.contract.control import DeadLetter, Pause
 from seatrial_common.contract.erasure import ErasureStatus
 from seatrial_common.contract.events import (
@@ -57,6 +58,7 @@ __all__ = [
     "Alias",
     "AliasState",
     "AppliedPolicy",
+    "Backtest",
     "BlockingClient",
     "ChatMessage",
     "Client",

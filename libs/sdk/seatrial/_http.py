@@ -18,6 +18,7 @@ from seatrial._policy import PolicySource, send_policy
 from seatrial.client import Client, checked, checked_id
 from seatrial_common.contract.aliases import Alias, Move
 from seatrial_common.contract.api import RECEIPT_HEADER, Error
+from seatrial_common.contract.backtests import Backtest, BacktestRequest, ComparedReplies
 from seatrial_common.contract.control import DeadLetter, Pause
 from seatrial_common.contract.erasure import ErasureStatus, pseudonym
 from seatrial_common.contract.events import HealthChanged, LogLine, Receipt, Repeated, StatusChanged
@@ -32,6 +33,7 @@ from seatrial_common.contract.usage import UsageQuery, UsageReport
 from seatrial_common.errors import FinalError, OutageError, PlatformError, SeatrialError, SubmissionError
 from seatrial_common.messaging.bus import encode
 from seatrial_common.queries.aliases import AliasState, checked_alias
+from seatrial_common.queries.backtests import checked_backtest_id
 from seatrial_common.queries.comparison import Comparison
 from seatrial_common.queries.flow import StageState
 from seatrial_common.queries.leaderboard import LeaderboardRow
@@ -208,6 +210,24 @@ class HttpClient(Client):
 
     async def erasure(self, user: str) -> ErasureStatus:
         return ErasureStatus.model_validate(await self.call("GET", f"{_path_of_user(user)}/erasure"))
+
+    async def start_backtest(self, /, alias: str, candidates: str | Sequence[str], **fields: object) -> Backtest:
+        given = {"alias": alias, "candidates": [candidates] if isinstance(candidates, str) else candidates, **fields}
+        body = checked(BacktestRequest, given).model_dump(mode="json")
+        return Backtest.model_validate(await self.call("POST", "/backtests", body))
+
+    async def backtest_report(self, backtest_id: str) -> Backtest:
+        return Backtest.model_validate(await self.call("GET", f"/backtests/{checked_backtest_id(backtest_id)}"))
+
+    async def backtests(self) -> list[Backtest]:
+        return [Backtest.model_validate(each) for each in await self.call("GET", "/backtests")]
+
+    async def backtest_replies(
+        self, backtest_id: str, candidate: str = "", offset: int = 0, limit: int = 20
+    ) -> ComparedReplies:
+        path = URL(f"/backtests/{checked_backtest_id(backtest_id)}/replies")
+        page = await self.call("GET", str(path.with_query(candidate=candidate, offset=offset, limit=limit)))
+        return ComparedReplies.model_validate(page)
 
     async def stages(self) -> list[StageState]:
         return [StageState.model_validate(each) for each in await self.call("GET", "/stages")]

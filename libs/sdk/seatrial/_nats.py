@@ -11,6 +11,7 @@ from seatrial.client import POLL_SECONDS, Client
 from seatrial_common.commands import operations, submissions
 from seatrial_common.commands.aliases import move_alias
 from seatrial_common.contract.aliases import Alias, Move, Promotion
+from seatrial_common.contract.backtests import Backtest, ComparedReplies
 from seatrial_common.contract.control import DeadLetter, Pause
 from seatrial_common.contract.erasure import ErasureStatus
 from seatrial_common.contract.events import LogLine, Receipt, StatusChanged
@@ -165,6 +166,24 @@ class NatsClient(Client):
     async def erasure(self, user: str) -> ErasureStatus:
         async with self._gateway() as gateway:
             return await gateway.erasure(user)
+
+    async def start_backtest(self, /, alias: str, candidates: str | Sequence[str], **fields: object) -> Backtest:
+        async with self._gateway() as gateway:
+            return await gateway.start_backtest(alias, candidates, **fields)
+
+    async def backtest_report(self, backtest_id: str) -> Backtest:
+        async with self._gateway() as gateway:
+            return await gateway.backtest_report(backtest_id)
+
+    async def backtests(self) -> list[Backtest]:
+        async with self._gateway() as gateway:
+            return await gateway.backtests()
+
+    async def backtest_replies(
+        self, backtest_id: str, candidate: str = "", offset: int = 0, limit: int = 20
+    ) -> ComparedReplies:
+        async with self._gateway() as gateway:
+            return await gateway.backtest_replies(backtest_id, candidate, offset, limit)
 
     async def stages(self) -> list[StageState]:
         return await stage_states(self._bus)

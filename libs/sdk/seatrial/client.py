@@ -12,6 +12,7 @@ from pydantic_core import to_jsonable_python
 from seatrial._policy import PolicySource
 from seatrial_common.commands.receipts import require_accepted
 from seatrial_common.contract.aliases import Alias, Move, Promotion, is_alias_name
+from seatrial_common.contract.backtests import Backtest, ComparedReplies
 from seatrial_common.contract.base import R, Record
 from seatrial_common.contract.control import DeadLetter, Pause
 from seatrial_common.contract.erasure import ErasureStatus
@@ -34,7 +35,7 @@ from seatrial_common.contract.recording import (
 )
 from seatrial_common.contract.status import Status
 from seatrial_common.contract.usage import UsageQuery, UsageReport
-from seatrial_common.errors import SubmissionError
+from seatrial_common.errors import PlatformError, SubmissionError
 from seatrial_common.queries.aliases import AliasState
 from seatrial_common.queries.comparison import Comparison
 from seatrial_common.queries.flow import StageState
@@ -206,6 +207,17 @@ class Client(ABC):
         """Sets the developers who may read, backtest and export an alias's traffic."""
         return await self.move_alias("promote", alias, checked(Promotion, {"readers": developers}))
 
+    async def backtest(self, /, alias: str, candidates: str | Sequence[str], **fields: object) -> Backtest:
+        """Replays an alias's recorded requests on candidates, and waits for the report. See `start_backtest`."""
+        found = await self.start_backtest(alias, candidates, **fields)
+        while not found.has_ended:
+            await asyncio.sleep(2 * POLL_SECONDS)
+            found = await self.backtest_report(found.id)
+        if error := found.reason:
+            kind = SubmissionError if error.fault == "submission" else PlatformError
+            raise kind(error.code, error.message, error.remedy or "")
+        return found
+
     async def pause(self, stage: str, why: str | None = None) -> Pause:
         """Lets a stage finish what it has begun, and begin nothing more."""
         return await self.switch(checked(Pause, {"stage": stage.lower(), "paused": True, "why": why}))
@@ -329,6 +341,24 @@ class Client(ABC):
     @abstractmethod
     async def erasure(self, user: str) -> ErasureStatus:
         """How far a user's latest erasure has come."""
+
+    @abstractmethod
+    async def start_backtest(self, /, alias: str, candidates: str | Sequence[str], **fields: object) -> Backtest:
+        """Starts a backtest. The fields are any of `since`, `samples`, `seed` and `margin`."""
+
+    @abstractmethod
+    async def backtest_report(self, backtest_id: str) -> Backtest:
+        """A backtest's progress, or its report once it has ended."""
+
+    @abstractmethod
+    async def backtests(self) -> list[Backtest]:
+        """The last 100 backtests that the caller may read, newest first."""
+
+    @abstractmethod
+    async def backtest_replies(
+        self, backtest_id: str, candidate: str = "", offset: int = 0, limit: int = 20
+    ) -> ComparedReplies:
+        """A page of the replies that differ from the recorded ones, of one candidate or of all, the worst first."""
 
     @abstractmethod
     async def stages(self) -> list[StageState]:

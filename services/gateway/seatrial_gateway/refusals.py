@@ -11,7 +11,7 @@ _STATUSES = {
     **dict.fromkeys(("too_many_aliases", "worse_than_incumbent", "private_member"), 409),
     **dict.fromkeys(("stale_revision", "set_by_variable"), 409),
     **dict.fromkeys(("private_model", "provider_not_allowed"), 403),
-    **dict.fromkeys(("unknown_gc", "unknown_request"), 404),
+    **dict.fromkeys(("unknown_gc", "unknown_backtest", "unknown_request"), 404),
     "too_large": 413,
     SET_ASIDE: 500,
 }

@@ -19,6 +19,7 @@ from seatrial_common.process.probes import readiness
 from seatrial_gateway.api import (
     aliases,
     arena,
+    backtests,
     erasure,
     events,
     examples,
@@ -58,6 +59,7 @@ _API = (
     arena,
     voters,
     aliases,
+    backtests,
     keys,
     usage,
     requests,

@@ -213,6 +213,7 @@ async def test_the_openapi_document_describes_what_the_server_does(store, api, m
         "/recording/{id}": {"content": True},
         "/models/{id}/labels": {"report": "a", "position": 0, "unsafe": True},
         "/models/{id}/flagged": {"all": True},
+        "/backtests": {"alias": "score", "candidates": [other]},
         "/gc": {"dry_run": True},
         "/keys": {"name": "score", "role": "app"},
         "/policy": {"retirement": {"keep_best": 9}},
@@ -247,7 +248,7 @@ async def test_the_openapi_document_describes_what_the_server_does(store, api, m
                     jsonschema.validate(await answer.json(), {**document, **described["schema"]})
                 if not answer.ok:
                     refused.add((await answer.json())["error"]["code"])
-    no_service = {"service_absent", "unknown_gc", "unknown_request"}
+    no_service = {"service_absent", "unknown_gc", "unknown_backtest", "unknown_request"}
     assert refused >= no_service
     refused -= no_service
     # No profile, no stage named, an action repeated, no OpenAI routes, a built-in stage, and nothing set aside.
