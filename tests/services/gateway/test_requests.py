@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 import pytest
 from aiohttp import web
 
+from seatrial import connect
 from seatrial_common.contract.aliases import Alias
 from seatrial_common.contract.base import now
 from seatrial_common.contract.feedback_log import FeedbackRow
@@ -21,6 +22,7 @@ from seatrial_recorder.recorder import Recorder
 from tests.support.gateway import ANN, BO, HELLO, KEYS, ROOT, gateway
 from tests.support.predictors import chat_reply, reply
 from tests.support.request_log import put_rows, request_row
+from tests.support.stack import seatrial
 from tests.support.waiting import eventually
 
 MESSAGES = [{"role": "user", "content": "When is high tide?"}]
@@ -239,3 +241,34 @@ def test_a_transcript_keeps_the_first_choice_and_passes_over_what_is_malformed()
     assert transcript.message is None
     transcript.read({"choices": [{"index": 0, "text": "First.", "finish_reason": "length"}]})
     assert (transcript.message["content"], transcript.finish_reason) == ("First.", "length")
+
+
+async def test_the_commands_turn_recording_on_and_show_what_was_recorded(api, bus, store, model):
+    async def cli(*arguments, **options):
+        env = {"SEATRIAL_URL": api.url, "SEATRIAL_API_KEY": KEYS["admin_keys"]["root"]}
+        return await asyncio.to_thread(seatrial, *arguments, env=env, **options)
+
+    given, _ = await model("a/a", answer)
+    await api("PUT", "/aliases/prod", {"submission_id": given, "readers": ["bo"]})
+    await cli("record", "prod", "--on", "--keep-days", "7", "--reader", "ann", "--revoke", "bo")
+    await cli("record", given, "--on", "--sample", "0.5")
+    settings = json.loads((await cli("record", "--json")).stdout)
+    assert {name: (*it["record"].values(), it["readers"]) for name, it in settings.items()} == {
+        "arena": (True, 1, 30, []),
+        given: (True, 0.5, 30, []),
+        "prod": (True, 1, 7, ["ann"]),
+    }
+    sent = await send(api, "/v1/chat/completions", {**CHAT, "user": "a+b &\x1b[2J"})
+    await logged(api, bus, store, 1)
+    listed = (await cli("requests", "--user", "a+b &\x1b[2J", "--since", "1h", "--status", "ok")).stdout
+    assert (sent in listed, "\x1b" in listed) == (True, False)
+    shown = (await cli("requests", sent)).stdout
+    assert all(words in shown for words in ("When is high tide?", "Let me look.", "Hull", "7 in, 3 out"))
+    assert "unknown_request" in (await cli("requests", "req_0", check=False)).stderr
+
+
+async def test_the_client_reads_as_many_pages_as_its_limit_needs(api, store, monkeypatch):
+    monkeypatch.setattr("seatrial.client.MAX_PAGE", 2)
+    rows = put_rows(store, [request_row(time=now() - timedelta(seconds=age)) for age in range(6)])
+    async with connect(api.url, key=KEYS["admin_keys"]["root"]) as client:
+        assert [each.id for each in await client.requests(alias="prod", limit=5)] == [row.id for row in rows[:5]]
