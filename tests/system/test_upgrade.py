@@ -12,11 +12,13 @@ import pytest
 import seatrial
 from seatrial_common.commands.submissions import submit
 from seatrial_common.contract.events import HealthChanged, Outcome, Progress, Receipt
+from seatrial_common.contract.feedback import Rating
 from seatrial_common.contract.predict import PredictRequest
 from seatrial_common.process.ports import free_port
 from tests.support import greeting_gate, tiny
 from tests.support.adapters import save_adapter
 from tests.support.gateway import Client
+from tests.support.leaks import all_events
 from tests.support.releases import FIRST_RELEASE, SECOND_RELEASE, unpack_release
 from tests.support.services import SMALL_CHECKS
 from tests.support.stack import Stack
@@ -113,6 +115,19 @@ async def test_variants_an_adapter_a_canary_usage_and_a_sleeping_server_carry_on
     async def requests_counted():
         return (await api("GET", "/usage"))["total"]["requests"]
 
+    async def all_rated():
+        rating = await bus.get(Rating, submission_id=adapter)
+        return rating and (rating.battles, rating.thumbs_up, rating.thumbs_down) == (1, 1, 1) and rating
+
+    async def comments():
+        return [each.text for each in await client.feedback(adapter)]
+
+    async def has_left_the_streams():
+        return "COMMENT" not in await all_events(bus)
+
+    async def is_erased():
+        return (await client.erasure("ann")).done
+
     with Stack(home, models, PYTHONPATH=code_of(SECOND_RELEASE, tmp_path), **settings) as old:
         async with old.connect() as bus, aiohttp.ClientSession() as session:
             api = Client(old.description["gateway_url"], session)
@@ -135,6 +150,11 @@ async def test_variants_an_adapter_a_canary_usage_and_a_sleeping_server_carry_on
                 return await requests_counted() == len(said)
 
             await eventually(all_counted)
+            for name in ("ann", "bo"):
+                thumb = {"kind": "thumbs", "submission_id": adapter, "thumbs_up": name == "ann", "user_id": name}
+                await api("POST", "/feedback", thumb | {"text": f"COMMENT-{name}"})
+            await api("POST", "/feedback", {"battle_id": "1", "winner": adapter, "loser": incumbent})
+            rated = await eventually(all_rated)
             await eventually(sleeps)
             interrupted = await start("base", profile="q4")
             await interrupt(old, bus, interrupted, "quantize", "quantizer")
@@ -146,6 +166,9 @@ async def test_variants_an_adapter_a_canary_usage_and_a_sleeping_server_carry_on
         async with new.connect() as bus, session, seatrial.connect(gateway) as client:
             api = Client(gateway, session)
             assert await requests_counted() == len(said)
+            await eventually(has_left_the_streams)
+            assert await comments() == ["COMMENT-bo", "COMMENT-ann"]
+            await client.erase("ann")
             assert (await api("GET", "/aliases/prod"))["canary"] == alias["canary"] | {"forced": False}
             for given, before in said.items():
                 await eventually(lambda given=given: answers(client, given))
@@ -163,3 +186,6 @@ async def test_variants_an_adapter_a_canary_usage_and_a_sleeping_server_carry_on
                 report = await client.wait_for_report(given)
                 assert report.status.status == "deployed"
                 assert all(report.stages[stage].result for stage in ("score", "profile"))
+            await eventually(is_erased)
+            assert await comments() == ["COMMENT-bo", ""]
+            assert (await all_rated()).rating == pytest.approx(rated.rating, abs=1)
