@@ -8,6 +8,7 @@ from itertools import count
 
 import pytest
 
+from seatrial_common.contract.backtest_replies import BacktestReplyRow
 from seatrial_common.contract.base import now
 from seatrial_common.contract.erasure import pseudonym
 from seatrial_common.contract.events import Outcome
@@ -61,11 +62,12 @@ def as_suite(*rows):
     return "\n".join(map(json.dumps, cases)).encode()
 
 
-async def test_an_erasure_that_is_killed_at_every_write_ends_with_nothing_of_hers_left(bus, store, monkeypatch):
+async def test_an_erasure_that_is_killed_again_and_again_ends_with_nothing_of_hers_left(bus, store, monkeypatch):
     old = request_row("MARKER", "MARKER", now() - timedelta(days=3), user=HER, metadata={"a": "MARKER"})
     his = request_row("OTHER", "OTHER", user="bo")
     in_transit, in_a_batch = (request_row("MARKER", "MARKER", user=HER, prompt_tokens=5) for _ in range(2))
-    put_rows(store, [old, his])
+    replayed = {"backtest_id": "b", "request_id": old.id, "candidate": "b_v1", "outcome": "worse", "failure": "MARKER"}
+    put_rows(store, [old, his, BacktestReplyRow(id="r", time=old.time, user=HER, **replayed)])
     upload(store, "exported.jsonl", as_suite(old, his))
     await (gateway := Publisher(bus)).publish([in_transit])
     gateway.add(in_a_batch)
@@ -76,7 +78,8 @@ async def test_an_erasure_that_is_killed_at_every_write_ends_with_nothing_of_her
         {"user_id": HER, "conversation": [{"sender": "user", "message": "MARKER"}]},
     ):
         await bus.send("submission.feedback", THUMB | more)
-    assert await places_with("MARKER", bus, store) == {"FEEDBACK", "TRANSIT", "log/requests", "suites"}
+    at_first = {"FEEDBACK", "TRANSIT", "log/requests", "log/backtest_replies", "suites"}
+    assert await places_with("MARKER", bus, store) == at_first
 
     await ask_to_erase(bus)
     for kills in count():

@@ -18,7 +18,7 @@ async def erasure(call: Call) -> ErasureStatus:
     """Show whether a user's latest erasure is done. For admins."""
     if found := await call.gateway.bus.get(Erasure, pseudonym=_pseudonym_in_path(call)):
         return found
-    raise HttpError(404, "no_erasure", "Nobody has asked to erase that user.", "Send DELETE /users/{user} first.")
+    raise HttpError(404, "no_erasure", "Nobody has asked to erase that user.", "Check the name, or start the erasure.")
 
 
 def _pseudonym_in_path(call: Call) -> str:

@@ -23,9 +23,9 @@ from seatrial_recorder.recorder import Recorder
 if TYPE_CHECKING:
     import pyarrow as pa
 
-_EXPIRY_SECONDS = 10
-_EXPIRY_IDLE_FACTOR = 50
-"""A large log is searched for expired content less often, so that this takes at most 2% of the time."""
+_EXPIRY_SECONDS = 5
+_EXPIRY_IDLE_FACTOR = 20
+"""A large log is searched for expired content less often, so that this takes about 5% of the time."""
 
 
 class Tables:
@@ -36,10 +36,14 @@ class Tables:
         self._log = log
 
     async def keep_expiring(self) -> None:
+        last_took = 0.0
         while True:
             started = time.monotonic()
             await self.expire()
-            await asyncio.sleep(min(3600, max(_EXPIRY_SECONDS, _EXPIRY_IDLE_FACTOR * (time.monotonic() - started))))
+            took = time.monotonic() - started
+            # One slow search says little about the log's size. The first also loads the libraries.
+            await asyncio.sleep(min(600, max(_EXPIRY_SECONDS, _EXPIRY_IDLE_FACTOR * min(took, last_took))))
+            last_took = took
 
     async def expire(self) -> None:
         """Remove the content whose time has come, and the text of feedback that is older than the policy allows."""
