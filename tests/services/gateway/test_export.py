@@ -30,7 +30,7 @@ def saying(text):
 
 
 async def test_thumbs_corrections_and_votes_become_rows_for_those_who_may_read_them(api, model, tmp_path):
-    (served, _), _ = await model("org/served", saying("shipping")), await model("org/rival", saying("rival"))
+    (served, _), (rival, _) = await model("org/served", saying("shipping")), await model("org/rival", saying("rival"))
     settings = {"submission_id": served, "record": {"content": True}, "readers": ["ann"]}
     await api("PUT", "/aliases/prod", settings, ROOT)
     thumbs = {
@@ -80,4 +80,4 @@ async def test_thumbs_corrections_and_votes_become_rows_for_those_who_may_read_t
     assert await export("arena", "dpo") == {voted}
     refused = [await export("prod", "sft", BO), await export("arena", "dpo", ANN), await export(served, "sft", ANN)]
     assert refused == ["not_granted"] * 3
-    assert [await export("typo", "sft"), await export("rival_v1", "sft")] == ["unknown_alias", "nothing_to_export"]
+    assert [await export("typo", "sft"), await export(rival, "sft")] == ["unknown_alias", "nothing_to_export"]
