@@ -3,6 +3,7 @@
 import io
 from collections.abc import Collection, Iterator, Sequence
 from functools import lru_cache
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -131,7 +132,7 @@ class ParquetObject:
     def _chunk(self, row_group: int, name: str) -> pq.ColumnChunkMetaData:
         return self._metadata.row_group(row_group).column(self._names.index(name))
 
-    def _may_have(self, row_group: int, name: str, values: list[object]) -> bool:
+    def _may_have(self, row_group: int, name: str, values: list[Any]) -> bool:
         if name not in self._names:
             return False
         if (known := self._chunk(row_group, name).statistics) is None or not known.has_min_max:

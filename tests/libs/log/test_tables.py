@@ -145,9 +145,9 @@ def test_a_day_of_small_writes_stays_in_few_files_and_each_row_is_rewritten_only
     assert (most <= 20, written <= 8 * 5000 * 40_000) == (True, True), (most, written)
 
 
-def test_any_user_can_be_stored_and_found(store):
+def test_any_user_and_any_count_can_be_stored_and_found(store):
     names = ["x" * 300, "x" * 301, "bad \udcff byte"]
-    made = put_rows(store, [request_row(user=name) for name in names])
+    made = put_rows(store, [request_row(user=name, prompt_tokens=10**30) for name in names])
     for name, row in zip(names, made, strict=True):
         assert LogReader(store).find(RequestRow, Filter(equal={"user": name}), 5).rows == [row]
         assert stored_name(row.user) == row.user

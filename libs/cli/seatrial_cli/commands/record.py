@@ -1,6 +1,6 @@
 """`seatrial record`, which says where prompts and replies are recorded, and who may read them."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -31,7 +31,7 @@ def record(
     json: Json = False,
 ) -> None:
     """Turn the recording of prompts and replies on or off, and grant an alias's traffic. With no option, show it."""
-    given = {"content": on, "sample": sample, "keep_days": keep_days}
+    given: dict[str, Any] = {"content": on, "sample": sample, "keep_days": keep_days}
     changes = {field: value for field, value in given.items() if value is not None}
     if name is None and (changes or reader or revoke):
         raise typer.BadParameter("Name what to change, as in `seatrial record prod --on`.")

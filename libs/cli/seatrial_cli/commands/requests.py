@@ -77,8 +77,8 @@ def _show(record: LoggedRequest) -> None:
         why = "were too large to keep" if record.too_large else "were not recorded, or have expired or been erased"
         out.print(f"\nIts prompt and reply {why}.")
     parts = [(str(message.get("role", "prompt")), message) for message in _prompt(record)]
-    parts += [("reply", record.reply), ("correction", record.feedback and record.feedback.correction)]
-    for title, message in parts:
+    correction = record.feedback.correction if record.feedback else None
+    for title, message in [*parts, ("reply", record.reply), ("correction", correction)]:
         if message:
             out.print(f"\n{one_line(title)}", style="bold")
             out.print(plain(_text(message)))

@@ -45,6 +45,8 @@ def stored_name(name: str) -> str:
 
 
 Name = Annotated[str, BeforeValidator(lambda name: stored_name(name) if isinstance(name, str) else name)]
+Count = Annotated[int, AfterValidator(lambda count: max(0, min(count, 2**32)))]
+"""A count that a model's server reported, which may be too large for a column."""
 UtcTime = Annotated[AwareDatetime, AfterValidator(lambda time: time.astimezone(UTC))]
 
 
@@ -88,9 +90,9 @@ class RequestRow(Row):
     """What the model was to the alias: `incumbent`, `candidate`, `fallback` or `previous`."""
     status: int = 200
     """The HTTP status. A stream that broke off has its error's status, and a request whose client left has 499."""
-    error_code: str | None = None
-    prompt_tokens: int = 0
-    completion_tokens: int = 0
+    error_code: Name | None = None
+    prompt_tokens: Count = 0
+    completion_tokens: Count = 0
     latency: float = 0
     """The seconds from the request's arrival to the end of its reply."""
     stream: bool = False

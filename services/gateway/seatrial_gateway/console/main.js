@@ -11,6 +11,7 @@ import {flagged, labels} from "./labels.js";
 import {leaderboard} from "./leaderboard.js";
 import {notices} from "./notices.js";
 import {promote} from "./promote.js";
+import {requests} from "./requests.js";
 import {signIn} from "./signin.js";
 import {submission} from "./submission.js";
 import {submissions} from "./submissions.js";
@@ -22,6 +23,7 @@ const PAGES = {
   submissions, submit, blend, promote, compare, leaderboard, arena, usage, keys,
   models: submission, labels, flagged,
   aliases: (page) => (page.id ? alias : aliases)(page),
+  requests,
 };
 const KEY_CHECK_MILLISECONDS = 5000;
 const main = document.querySelector("main");
