@@ -14,6 +14,7 @@ from seatrial_common.contract.events import Health, LogLine, Rerun
 from seatrial_common.contract.flow import Declaration, Flow
 from seatrial_common.contract.submission import Created, Submission
 from seatrial_common.queries.health import publish_health
+from seatrial_common.queries.leaderboard import read_leaderboard
 from seatrial_deployment_manager.app import lifespan
 from seatrial_deployment_manager.settings import ManagerSettings
 from tests.support.gateway import OPERATOR_KEY, deploy, gateway
@@ -207,6 +208,7 @@ async def test_a_blend_is_made_and_every_page_follows_its_members_health(tab, ap
     await tab.field("Member 2").select_option(NEW)
     await tab.enter("Name", "Mix")
     await expect(page.locator('td[data-title="Share now"]')).to_have_text(["25%", "75%"])
+    blend = page.url.rpartition("/")[2]
     await publish_health(bus, NEW, 1, Health.UNHEALTHY)
     await expect(page.locator("td model-health")).to_have_text(["Deployed", "Unhealthy"])
     await expect(page.locator('td[data-title="Share now"]')).to_have_text(["100%", "0%"])
@@ -218,11 +220,18 @@ async def test_a_blend_is_made_and_every_page_follows_its_members_health(tab, ap
     await request(bus, "deactivate", NEW)
     await expect(shared).to_have_count(0)
 
+    rival = await deploy(bus, "acme/rival")
+    battles = [{"battle_id": str(n), "winner": blend, "loser": rival} for n in range(5)]
+    await api("POST", "/feedback", {"battles": battles})
     await tab.go("Leaderboard")
-    await expect(page.locator("tr", has_text="Mix").locator("model-health")).to_have_text("Deployed")
+    row = page.locator("tr", has_text="Mix")
+    await expect(row.locator('[data-title="Rank"]')).to_have_text("1")
+    await expect(row).to_contain_text("Not measured for a blend")
     await request(bus, "deactivate", OLD)
-    await expect(page.locator("tr", has_text="Mix").locator("model-health")).to_have_text("Unhealthy")
-    await expect(page.locator("tr", has_text="Mix")).to_contain_text("Not measured for a blend")
+    await expect(row.locator("model-health")).to_have_text("Unhealthy")
+    await expect(row.locator('[data-title="Rank"]')).to_have_text("No member in service")
+    await tab.lists(rival, blend)
+    assert [(await read_leaderboard(bus, 10))[name].rank for name in (rival, blend)] == [1, None]
 
 
 async def test_an_empty_figure_says_why_and_compare_keeps_up(tab, api, bus):

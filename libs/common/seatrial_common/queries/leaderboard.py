@@ -5,7 +5,7 @@ from collections.abc import Container, Iterable, Mapping
 from pydantic import Field
 
 from seatrial_common.contract.base import OffsetTime, Record
-from seatrial_common.contract.events import Outcome, StageName, StatusChanged
+from seatrial_common.contract.events import Health, Outcome, StageName, StatusChanged
 from seatrial_common.contract.feedback import Notice, Rating
 from seatrial_common.contract.repos import is_on_the_hub
 from seatrial_common.contract.results import Corrected, DeployResult, Latency, ProfileResult, ScoreResult
@@ -13,6 +13,7 @@ from seatrial_common.contract.statistics import Z
 from seatrial_common.contract.status import Status
 from seatrial_common.contract.submission import Submission
 from seatrial_common.messaging.bus import Bus
+from seatrial_common.queries.health import health_of
 from seatrial_common.queries.live import LiveSubmissions
 from seatrial_common.queries.outcomes import current_outcome
 from seatrial_common.queries.submissions import is_pinned, read_submission, submitted_at
@@ -128,9 +129,15 @@ async def read_leaderboard(bus: Bus, limit: int) -> dict[str, LeaderboardRow]:
     ratings = {rating.submission_id: rating for rating in await bus.latest(Rating)}
     deployed = {status.submission_id for status in live.deployed}
     best = ranked(deployed, ratings)[:limit]
-    places = ranks(best, deployed, ratings)
+    empty_blends = {status.submission_id for status in live.deployed if await _is_empty_blend(bus, status)}
+    places = ranks(best, deployed - empty_blends, ratings)
     rows = {name: row.rated(ratings.get(name)) for name in best if (row := await read_unrated_row(bus, name))}
     return {name: row.model_copy(update={"rank": places.get(name)}) for name, row in rows.items()}
+
+
+async def _is_empty_blend(bus: Bus, status: StatusChanged) -> bool:
+    health = await health_of(bus, status) if status.kind == "blend" else None
+    return health is not None and health.health is Health.UNHEALTHY
 
 
 async def read_unrated_row(bus: Bus, submission_id: str) -> LeaderboardRow | None:

@@ -31,7 +31,8 @@ async def leaderboard(call: Call) -> dict[str, LeaderboardRow]:
     rows = {name: row for name in ranking[window.offset : end] if (row := await view.leaderboard_row(name))}
     if not call.caller.admin:
         rows = {name: it if it.developer_uid == call.caller.name else it.for_others() for name, it in rows.items()}
-    places = ranks(ranking, view.routes, view.ratings)
+    contenders = {name for name, it in view.routes.items() if it.status.kind == "model" or view.is_in_service(it)}
+    places = ranks(ranking, contenders, view.ratings)
     rows = {name: row.model_copy(update={"rank": places.get(name)}) for name, row in rows.items()}
     if end < len(ranking):
         call.link_next_page(offset=end)

@@ -18,7 +18,8 @@ const rating = (value, row) => value == null ? gap("No battles yet") : [
 function rank(row) {
   if (row.rank) return row.rank;
   if (row.status !== "deployed") return gap("Not deployed");
-  return gap(row.rating_group ? "Apart*" : "Not rated");
+  if (row.celo_rating == null) return gap("Not rated");
+  return gap(row.rating_group ? "Apart*" : "No member in service");
 }
 
 const shareWon = (row) => (row.num_battles ? row.num_wins / row.num_battles : null);
@@ -68,6 +69,8 @@ export async function leaderboard(page) {
     const bounds = found.flatMap((row) => row.rating_interval ?? []);
     const scale = [Math.min(...bounds), Math.max(...bounds)];
     rows = found.map((row) => ({...row, scale}));
+    // A model that has lost its rank keeps its rating, but must not stand above those that have one.
+    rows.sort((a, b) => (a.rank == null) - (b.rank == null));
     notices.hidden = !rows.some((row) => row.notice);
     showNotices(rows.filter((row) => row.notice).map((row) => ({title: titleOf(row), notice: row.notice})));
     apart.hidden = !rows.some((row) => row.rating_group);
