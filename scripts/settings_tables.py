@@ -1,6 +1,7 @@
 """Generates the table of variables in docs/configuration.md from the settings' classes."""
 
 import importlib
+import inspect
 import json
 from collections import defaultdict
 from pathlib import Path
@@ -23,7 +24,8 @@ def _settings() -> tuple[dict[str, type[Settings]], dict[str, list[str]]]:
     readers = defaultdict(list)
     for service in SERVICES:
         module = importlib.import_module(f"{package_of(service)}.settings")
-        (kind,) = [each for each in ServiceSettings.__subclasses__() if each.__module__ == module.__name__]
+        own = (each for _, each in inspect.getmembers(module, inspect.isclass) if each.__module__ == module.__name__)
+        (kind,) = [each for each in own if issubclass(each, ServiceSettings)]
         for name in kind.model_fields:
             fields[name] = kind
             readers[name].append(service)

@@ -82,7 +82,7 @@ def main(folder: Path, running: ExitStack) -> None:
     running.enter_context(started("up", **settings))
     hosted = seatrial("submit", "--provider", "acme", "--model", "large")["submission_id"]
     seatrial("promote", hosted, "--as", "prod")
-    seatrial("record", "prod")
+    seatrial("record", "prod", "--on")
     gateway = json.loads((folder / "home/stack.json").read_text())["gateway_url"]
     desk = HelpDesk(gateway, seatrial("keys", "create", "help-desk", "--role", "app", "--model", "prod")["key"])
     step(f"The hosted model routed {desk.work(240):.0%} of 240 tickets correctly")
