@@ -19,7 +19,7 @@ from seatrial_recorder.app import lifespan as recorder
 from seatrial_recorder.settings import RecorderSettings
 from tests.services.gateway.test_hosted import platform
 from tests.support.backtests import backtester, ended, saying, tickets
-from tests.support.gateway import ANN, BO, KEYS, OPERATOR_KEY, ROOT, gateway
+from tests.support.gateway import ANN, BO, HELLO, KEYS, OPERATOR_KEY, ROOT, bearer, gateway
 from tests.support.predictors import chat_reply
 from tests.support.providers import provider
 from tests.support.request_log import put_rows, request_row
@@ -217,6 +217,9 @@ async def test_a_developer_needs_the_aliass_traffic_and_the_right_to_call_each_c
         assert listed == [[other, own], [own]]
         for status in (200, 200, 200, 409):
             await start(ANN, anns, status)
+        poor = bearer((await api("POST", "/keys", {"name": "cy", "role": "admin", "monthly_tokens": 1}, ROOT))["key"])
+        await api("POST", f"/models/{anns}/predict", HELLO, poor)
+        assert (await start(poor, anns, 429))["code"] == "budget_spent"
 
 
 async def test_a_hosted_model_is_priced_by_its_tokens_and_gets_text_only_for_those_it_lists(store, managed, model):

@@ -14,7 +14,6 @@ from seatrial_cli.report import table
 from seatrial_common.contract.backtests import Backtest, CandidateResult, Estimate, Running
 
 _WORSE, _COULD_NOT_RUN, _NOT_ENOUGH_DATA = 1, 2, 3
-_HEADERS = ("MODEL", "VERDICT", "AGREEMENT", "BETTER LESS WORSE", "P50", "P90", "COST A MONTH")
 _KINDS = {"tool_calls": "tool calls", "json": "JSON", "label": "labels", "text": "free text"}
 _BASES = {
     "tokens": "its provider's prices for the tokens",
@@ -26,7 +25,7 @@ _BASES = {
 def backtest(
     alias: Annotated[str, typer.Argument(help="The alias whose requests are replayed.", show_default=False)],
     on: Annotated[list[str], typer.Option(metavar="ID", help="The candidates' ids.", show_default=False)],
-    more: Annotated[list[str] | None, typer.Argument(metavar="[ID]...", hidden=True)] = None,
+    more: Annotated[list[str] | None, typer.Argument(metavar="ID", hidden=True)] = None,
     since: Annotated[str, typer.Option(help="A span such as 7d, or a date and time.")] = "7d",
     samples: Annotated[int | None, typer.Option(help="The most requests to replay. By default 500.")] = None,
     seed: Annotated[int, typer.Option(help="Chooses the sample.")] = 0,
@@ -99,11 +98,12 @@ def _print_report(found: Backtest) -> None:
         f"{found.sampled:,} requests to {found.alias} since {found.since:%Y-%m-%d %H:%M %Z}, of about "
         f"{found.requests_per_month:,} a month. The margin is {100 * found.margin:g}%, and intervals are at 95%.\n"
     )
-    rows = [(found.incumbent, "recorded", "", "", *_running(found.recorded))]
-    for each in found.results:
-        verdict = each.verdict + " and cheaper" * (each.verdict == "no worse" and bool(each.cheaper))
-        rows.append((each.submission_id, verdict, _share(each.agreement), _share(each.difference), *_running(each)))
-    out.print(table(_HEADERS, rows))
+    quality = [(it.submission_id, it.verdict, _share(it.agreement), _share(it.difference)) for it in found.results]
+    out.print(table(("MODEL", "VERDICT", "AGREEMENT", "BETTER LESS WORSE"), quality))
+    out.print()
+    running = [(found.incumbent, *_running(found.recorded), "as recorded")]
+    running += [(it.submission_id, *_running(it), "cheaper" if it.cheaper else "") for it in found.results]
+    out.print(table(("MODEL", "P50", "P90", "COST A MONTH", ""), running))
     out.print(f"\n{found.incumbent}: {_basis(found.recorded)}")
     for each in found.results:
         out.print(f"{each.submission_id}: {' '.join([_counts(each), _basis(each), *each.notes])}")

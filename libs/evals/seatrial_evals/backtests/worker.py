@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import partial
 
@@ -141,11 +141,14 @@ class Backtester:
         result = summarize(candidate, grades, backtest.margin)
         notes = list(result.notes)
         if left_out := len(replayed) - len(grades):
-            notes.append(f"{left_out} requests were left out, since their text is gone or it answered them itself.")
+            notes.append(f"{left_out} requests were left out: the recorded reply is empty, gone, or its own.")
         if len(replayed) < len(sample.requests):
             notes.append(f"It was sent no more requests after it had failed {MAX_FAILURES_IN_A_ROW} in a row.")
         measured = [each.measurement for each in replayed if each.measurement]
-        figures = running_figures(measured, await self._pricing(candidate), sample.requests_per_month)
+        pricing = await self._pricing(candidate)
+        if backtest.recorded.cost_basis == "latency":  # The incumbent was given no gain from batching either.
+            pricing = replace(pricing, profile=None)
+        figures = running_figures(measured, pricing, sample.requests_per_month)
         cheaper = _is_cheaper(figures, backtest.recorded)
         return result.model_copy(update={**vars(figures), "cheaper": cheaper, "notes": notes})
 

@@ -4,6 +4,7 @@ import {aliases} from "./aliases.js";
 import {get, isAboutTheKey, key} from "./api.js";
 import {arena} from "./arena.js";
 import {blend} from "./blend.js";
+import {backtests} from "./backtests.js";
 import {compare} from "./compare.js";
 import {fill, h, live} from "./dom.js";
 import {keys} from "./keys.js";
@@ -20,7 +21,7 @@ import {usage} from "./usage.js";
 import {empty, problem} from "./widgets.js";
 
 const PAGES = {
-  submissions, submit, blend, promote, compare, leaderboard, arena, usage, keys,
+  submissions, submit, blend, promote, compare, backtests, leaderboard, arena, usage, keys,
   models: submission, labels, flagged,
   aliases: (page) => (page.id ? alias : aliases)(page),
   requests,

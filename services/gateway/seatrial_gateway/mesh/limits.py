@@ -87,6 +87,10 @@ class Limits:
             del account.open[id(record)]
             account.settled.set()
 
+    def require_unspent(self, key: Key) -> None:
+        """Refuse with 429 if the key has reached a limit."""
+        self._has_room(key, self._accounts[key.name])
+
     async def _wait_for_room(self, key: Key, account: _Account) -> None:
         try:
             async with asyncio.timeout(_WAIT_SECONDS), account.queue:

@@ -39,7 +39,7 @@ class Router:
     def __init__(self, view: View, session: aiohttp.ClientSession) -> None:
         self.meter = Meter(view.bus.for_requests())
         self.spending = Spending(view.bus.for_requests(), self.meter)
-        self._limits = Limits(self.spending)
+        self.limits = Limits(self.spending)
         self.canaries = CanaryCounter(view)
         self.recording = RecordingRules(view.bus.for_requests())
         self._waker = Waker(view)
@@ -52,7 +52,7 @@ class Router:
         plan = resolve(self._view, name, entry.user, key)
         record = RequestRecord(plan, key.name or None, entry.user)
         entry.call, entry.record = call, record
-        async with self._limits.reservation(key, record, lambda: self._most_use(call, plan)):
+        async with self.limits.reservation(key, record, lambda: self._most_use(call, plan)):
             if plan.shadow and len(open_requests := self._shadow_requests[name]) < _MAX_SHADOW_REQUESTS:
                 copy = RequestRecord(Plan(name, plan.shadow, plan.alias), None, entry.user)
                 open_requests.add(task := asyncio.create_task(self._call_shadow(call.for_shadow(), copy)))
