@@ -283,6 +283,7 @@ async def test_a_canary_is_begun_watched_and_rolled_back_and_its_usage_is_saved(
     await tab.look("aliases")
     await tab.press("prod", "link")
     await tab.press("Roll back")
+    await tab.press("Confirm")
     await tab.shows(f"The trial of {NEW} was ended")
     await tab.enter("Fallbacks", f"{NEW}, previous")
     await tab.shows(f"It falls back to {NEW}, then previous.")

@@ -4,6 +4,9 @@ import {FIELDS} from "./words.js";
 // Advice that the console can follow in its own way.
 const PHRASES = [
   [/Move the alias on, or ask with force\./g, "Point the alias at another model first."],
+  [/has moved since, and is at revision \d+\./g, "has changed since you looked, so your move was not made."],
+  [/Run `seatrial backtest (\S+) --on (\S+)`/g, "Backtest $2 on the requests of $1"],
+  [/only if `fallbacks` lists its id/g, "only if its id is listed under “Fallbacks”"],
   [/an admin can add --force/g, "an admin can tick “Even if a suite shows it to be worse” on the form"],
   [/\b(r)un `seatrial rerun (\S+) ([\w-]+)`/gi, "$1un the stage “$3” again on the page of $2"],
   [/: seatrial rerun \S+ ([\w-]+)/g, ", run the stage “$1” again."],
