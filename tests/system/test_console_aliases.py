@@ -153,3 +153,23 @@ async def test_usage_is_grouped_by_developer_and_model_together(tab, api, bus):
     async with tab.page.expect_download() as download:
         await tab.press("Download CSV")
     assert f"ann,{hers},2,0," in (await (await download.value).path()).read_text()
+
+
+async def test_a_developer_rolls_her_alias_back_and_is_offered_nothing_that_is_for_admins(tab, api, bus):
+    key = (await api("POST", "/keys", {"name": "ann", "role": "developer"}))["key"]
+    hers = await deploy(bus, "acme/hers", developer_uid="ann")
+    await point(api, OLD, developer_uid="ann")
+    await tab.page.goto(f"{api.url}/#key={key}")
+    await tab.go("Aliases")
+    await tab.press("Promote a model", "link")
+    await tab.field("Model").select_option(hers)
+    await tab.enter("Alias", "beta")
+    await has_fault(tab, "Alias", "Only an admin may make an alias.")
+    await tab.field("Alias").fill("prod")
+    await tab.field("How").select_option("now")
+    await tab.press("Promote")
+    await tab.press("Roll back")
+    await why(tab, "Roll back").fill("Too wordy.")
+    await tab.press("Confirm")
+    await tab.shows(f"Back from {hers} to {OLD}. Too wordy.")
+    await expect(tab.page.get_by_role("button", name="Save")).to_have_text(["Save fallbacks"])

@@ -50,11 +50,11 @@ function standing(it, me) {
   const link = (page, words) => h("a", {href: `#/${page}?alias=${it.name}`}, words);
   return card("Now", facts({
     "Points to": target(it, me),
-    "Rolls back to": rollbackTarget(it, me),
+    "Rolls back to": [rollbackTarget(it, me), it.canary && h("div", h("small", "The first rollback only ends the trial."))],
     "Falls back to": fallbacks(it, me),
     "Who may move it": andAdmins(it.developer_uid ? [it.developer_uid] : []),
     "Records": recorded(it.record),
-    "Who may read it": me.admin && andAdmins(it.readers),
+    "Readers": me.admin && andAdmins(it.readers),
     "Traffic": mayRead && h("div.row", link("requests", "Its requests"), link("backtests", "Its backtests")),
     "Call it at": h("code", new URL("v1", location.href).href),
     "As the model": h("code", it.name),
@@ -70,7 +70,7 @@ function moverOf({moved_by: name, reason: {code}}) {
 
 function history(moves, known, me) {
   const model = (id, otherwise) => (id ? modelName(modelRow(id, known), me) : gap(otherwise));
-  return card("History", table("History", [
+  return card("History", h("small", "Each badge is the model's state now."), table("History", [
     text("Move", (row) => [h("strong", ACTIONS[row.action] ?? plain(row.action)), h("small", when(row.time))]),
     text("Pointed to", (row) => model(row.submission_id, "Nothing")),
     text("On trial", (row) => model(row.canary?.submission_id, "None")),
