@@ -104,11 +104,11 @@ async def _require_known_names(call: Call, move: Promotion) -> None:
     found = await alias_named(call.gateway.bus, _name(call))
     known = {key.name for key in await call.gateway.access.keys.listed() if key.role != "app"}
     new_names = {
-        "developer_uid": {move.developer_uid} - {found and found.developer_uid},
+        "developer_uid": {move.developer_uid or ""} - {found.developer_uid if found else ""},
         "readers": set(move.readers or ()) - set(found.readers if found else ()),
     }
     for field, names in new_names.items():
-        if unknown := sorted(name for name in names if name and name not in known):
+        if unknown := sorted(names - known - {""}):
             raise InvalidInputError(f"{field}: no developer's key is named {' or '.join(unknown)}")
 
 
