@@ -134,6 +134,10 @@ async def test_an_admin_changes_access_and_recording_while_a_canary_goes_on(tab,
     await tab.press("Confirm")
     await tab.shows(f"{NEW} gets all of its traffic. It has done well.")
 
+    await expect(tab.page.get_by_role("link", name="Its requests")).to_have_attribute("href", "#/requests?alias=prod")
+    await tab.press("Its backtests", "link")
+    await tab.shows("No backtests")
+
 
 async def test_usage_is_grouped_by_developer_and_model_together(tab, api, bus):
     endpoint = (await api("GET", f"/models/{OLD}"))["endpoint"]
