@@ -25,7 +25,6 @@ from seatrial_common.queries.outcomes import current_outcome
 from seatrial_common.queries.policy import with_policy
 from seatrial_common.queries.report import report_of
 from seatrial_common.queries.submissions import is_pinned, last_log_line, read_logs, read_submission
-from seatrial_gateway.api import evaluations
 from seatrial_gateway.routing import Call, Operation
 from seatrial_inference.chart import chart
 
@@ -154,5 +153,4 @@ OPERATIONS = [
     Operation("GET", "/models/", listing, dict[str, Listed], query=Page),
     Operation("GET", "/models/{id}", details, Details, query=DetailsQuery),
     Operation("GET", "/models/{id}/chart.svg", profile_chart, "image/svg+xml"),
-    *evaluations.OPERATIONS,
 ]
