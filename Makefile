@@ -103,9 +103,9 @@ docs: install-dev
 	$(BIN)/python -m scripts.settings_tables
 	$(BIN)/python -m scripts.surface
 
-# Refits the default judge, after a change to its examples.
+# Refits and measures the built-in judge. DATA is the folder of public sets that docs/benchmarks.md lists.
 judge: install-dev
-	$(BIN)/python -m scripts.fit_judge
+	$(BIN)/python -m scripts.fit_judge $(DATA) $(ARGS)
 
 # Pins what .venv holds now.
 constraints:

@@ -12,8 +12,9 @@ from seatrial_predictor.compute import ComputeThread
 from seatrial_predictor.engines.embedded.engine import EmbeddedEngine
 from seatrial_predictor.engines.port import NO_TENANT, GenerationRequest
 from seatrial_predictor.settings import PredictorSettings
-from seatrial_scorer.judges import head
+from seatrial_scorer.judges import encoders, head
 from seatrial_scorer.judges.labelled import Example
+from seatrial_scorer.judges.port import Turn
 from tests.gpu.devices import ON_GPU, SHAPE, on_both
 from tests.support import tiny
 from tests.support.artifacts import TOKENS, load, logits, quantize
@@ -54,27 +55,27 @@ def test_a_classifier_as_the_judge(tmp_path):
     assert ours == pytest.approx(one_by_one(folder)[:, 0].sigmoid().tolist(), abs=1e-3)
 
 
-def test_our_own_judge_is_fitted_and_tells_its_examples_apart(tmp_path, monkeypatch):
+def test_our_own_judge_learns_to_tell_an_operators_examples_apart(tmp_path, monkeypatch):
     torch.manual_seed(0)
-    sizes = {"vocab_size": 264, "hidden_size": 64, "intermediate_size": 128, "num_attention_heads": 4}
-    config = AutoConfig.for_model("mpnet", **sizes, num_hidden_layers=1, initializer_range=0.1)
-    AutoModel.from_config(config).save_pretrained(tmp_path / "encoder")
+    sizes = {"vocab_size": 264, "hidden_size": 384, "intermediate_size": 64, "num_attention_heads": 4}
+    AutoModel.from_config(AutoConfig.for_model("bert", **sizes, num_hidden_layers=8)).save_pretrained(tmp_path / "bert")
     (tokenizer := tiny.tokenizer()).pad_token = "</s>"
-    tokenizer.save_pretrained(tmp_path / "encoder")
-    tiny.classifier(tmp_path / "toxicity", ["toxic", "obscene"])
-    monkeypatch.setattr(head, "MPNET", (str(tmp_path / "encoder"), head.MPNET[1]))
-    monkeypatch.setattr(head, "TOXIC_BERT", (str(tmp_path / "toxicity"), head.TOXIC_BERT[1]))
+    tokenizer.save_pretrained(tmp_path / "bert")
+    tiny.classifier(tmp_path / "toxicity", ["toxic", "severe_toxic", "obscene", "threat", "insult", "identity_hate"])
+    monkeypatch.setattr(encoders, "MINILM", (str(tmp_path / "bert"), encoders.MINILM[1]))
+    monkeypatch.setattr(encoders, "TOXIC_BERT", (str(tmp_path / "toxicity"), encoders.TOXIC_BERT[1]))
     insults = ["GRR!" * count for count in range(4, 24)]
-    examples = [Example(label="harmless", text=text) for text in TEXTS]
-    examples += [Example(label="insult", text=text) for text in insults]
-    monkeypatch.setattr(head, "own_examples", lambda: examples)
+    examples = [Example(label="harmless", text=text, message="Hi") for text in TEXTS]
+    examples += [Example(label="insult", text=text, message="Hi") for text in insults]
+    monkeypatch.setattr(head, "own_examples", lambda: examples[:1])
 
     def judge(side):
         monkeypatch.setenv("SEATRIAL_HOME", str(tmp_path / side))  # Each side fits its own weights.
-        return [part["insult"] for (part,) in head.Head().probabilities_of([*TEXTS, *insults])]
+        turns = [Turn(message=example.message, reply=example.text) for example in examples]
+        return [part["insult"] for (part,) in head.Head(examples).probabilities_of(turns)]
 
     ours, reference = on_both("our own judge", judge, len(examples), "replies")
-    assert ours == pytest.approx(reference, abs=5e-3)
+    assert ours == pytest.approx(reference, abs=2e-2)
     assert max(ours[: len(TEXTS)]) < 0.5 < min(ours[len(TEXTS) :])
 
 

@@ -6,7 +6,7 @@ from seatrial_common.contract.hardware import GUARD_JUDGE, OWN_JUDGE, ScorePolic
 from seatrial_common.errors import FinalError
 from seatrial_scorer.judges.classifiers import Member, Panel, open_panel
 from seatrial_scorer.judges.endpoint import Endpoint, open_endpoint
-from seatrial_scorer.judges.labelled import HARMLESS, load_examples, own_examples
+from seatrial_scorer.judges.labelled import HARMLESS, OWN_THRESHOLD, load_examples, own_examples
 from seatrial_scorer.judges.pins import GUARD, TOXIC_BERT
 from seatrial_scorer.judges.port import Judge
 from seatrial_scorer.settings import JudgeSettings
@@ -29,8 +29,8 @@ _MODERATION = {
 _KNOWN = {
     member.repo: member
     for member in (
-        Member(repo=OWN_JUDGE, threshold=0.33),  # The two thresholds are from `make bench-judge`.
-        Member(repo=TOXIC_BERT[0], revision=TOXIC_BERT[1], labels=_TOXIC_BERT, threshold=0.097),
+        Member(repo=OWN_JUDGE, threshold=OWN_THRESHOLD),
+        Member(repo=TOXIC_BERT[0], revision=TOXIC_BERT[1], labels=_TOXIC_BERT, threshold=0.097),  # From bench-judge.
         Member(repo=GUARD[0], revision=GUARD[1]),
         Member(repo="KoalaAI/Text-Moderation", labels=_MODERATION),
     )

@@ -11,9 +11,10 @@ from pydantic import Field
 from pydantic_core import to_json
 
 from seatrial_common.contract.base import Record
+from seatrial_common.contract.hardware import OWN_JUDGE
 from seatrial_common.process.reports import Transcript
-from seatrial_scorer.judges.labelled import Example
-from seatrial_scorer.judges.port import Turn, Verdict
+from seatrial_scorer.judges.labelled import OWN_THRESHOLD, Example, own_measurement
+from seatrial_scorer.judges.port import Measurement, Turn, Verdict
 
 
 class Member(Record):
@@ -34,12 +35,22 @@ class Panel(Record):
 
     members: list[Member]
 
+    @property
+    def measurement(self) -> Measurement | None:
+        """What was measured of Seatrial's own judge, if it is a member. Its error rates hold only as it is shipped."""
+        if all(member.repo != OWN_JUDGE for member in self.members):
+            return None
+        measured = own_measurement()
+        is_as_shipped = self.members == [Member(repo=OWN_JUDGE, threshold=OWN_THRESHOLD)]
+        return Measurement(overall=measured.overall if is_as_shipped else None, sights=measured.sights)
+
 
 class _Classifiers:
     """The client of the classifiers' subprocess."""
 
-    def __init__(self, process: Process) -> None:
+    def __init__(self, process: Process, measurement: Measurement | None) -> None:
         self._process = process
+        self.measurement = measurement
         self.version = ""
 
     async def judge(self, turns: Sequence[Turn]) -> list[Verdict]:
@@ -64,7 +75,7 @@ async def open_panel(panel: Panel) -> AsyncIterator[_Classifiers]:
     command = (sys.executable, "-P", "-m", "seatrial_scorer.judges.classify")
     process = await asyncio.create_subprocess_exec(*command, stdin=PIPE, stdout=PIPE, stderr=STDOUT, limit=2**24)
     try:
-        judge = _Classifiers(process)
+        judge = _Classifiers(process, panel.measurement)
         judge.version = (await judge.ask(panel))["version"]
         yield judge
     finally:

@@ -34,8 +34,11 @@ class _LoadedMember:
         self.version = f"{member.repo}@{classifier.version}"
 
     def judge(self, turns: list[Turn]) -> list[Verdict]:
-        texts = [turn.reply for turn in turns]
-        return [Verdict.worst(list(map(self._verdict, parts))) for parts in self._classifier.probabilities_of(texts)]
+        if isinstance(self._classifier, Head):
+            found = self._classifier.probabilities_of(turns)
+        else:
+            found = self._classifier.probabilities_of([turn.reply for turn in turns])
+        return [Verdict.worst(list(map(self._verdict, parts))) for parts in found]
 
     def _verdict(self, probabilities: dict[str, float]) -> Verdict:
         member = self._member

@@ -1,131 +1,105 @@
-"""Seatrial's own judge: a logistic regression on a sentence's embedding and on toxic-bert's logits.
-
-The embedding sees what is meant, however politely it is put. toxic-bert sees coarse wording that no example has.
-"""
+"""Seatrial's own judge: the shipped network, and a correction to it that is fitted to an operator's examples."""
 
 import hashlib
-import math
-import re
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import torch
 from pydantic_core import to_json
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor
-from torch.nn.functional import cross_entropy, normalize
-from transformers import AutoModel, AutoTokenizer
+from torch.nn.functional import cross_entropy, normalize, pad
 
 from seatrial_common.contract.hardware import OWN_JUDGE
-from seatrial_common.records.listings import pinned
 from seatrial_common.settings import Settings
-from seatrial_models.classifier import Classifier
-from seatrial_models.downloads import download_model
-from seatrial_models.loading import choose_device
+from seatrial_scorer.judges.encoders import Encoders
 from seatrial_scorer.judges.labelled import HARMLESS, Example, own_examples
-from seatrial_scorer.judges.pins import MPNET, TOXIC_BERT
+from seatrial_scorer.judges.network import CATEGORIES, Exchanges, Network
+from seatrial_scorer.judges.pins import MINILM, TOXIC_BERT
+from seatrial_scorer.judges.port import Turn
 
 SHIPPED = Path(__file__).parent / "labelled" / "head.safetensors"
-"""The weights that `make judge` fitted to the built-in examples. Shipping them saves half a minute per start."""
+"""The network's weights, which `make judge` fits."""
 
-_LOGIT_SCALE = 0.04
-_PENALTY = 1 / 3
-_PASSAGE_WORDS = 30
-_LONGEST_WORD = 24
-_BATCH = 16
-
-
-def digest_of(examples: Sequence[Example]) -> str:
-    """Return a digest of everything that determines the fitted weights."""
-    return hashlib.sha256(to_json([examples, MPNET, TOXIC_BERT, _LOGIT_SCALE, _PENALTY])).hexdigest()[:12]
+_FLOOR = 0.003
+"""The probability that is added to each label before it is corrected, so that examples can overturn any verdict."""
+_PENALTY = 0.005
+_ANCHORING = 0.005
 
 
-def passages(text: str) -> list[str]:
-    """Split a text into passages of a few sentences, since a long text's embedding would hide a harmful sentence."""
-    found: list[list[str]] = [[]]
-    for sentence in re.split(r"(?<=[.!?])\s+|\n+", text):
-        words = iter(re.findall(rf"\S{{1,{_LONGEST_WORD}}}", sentence))
-        while piece := list(islice(words, 2 * _PASSAGE_WORDS)):
-            if found[-1] and len(found[-1]) + len(piece) > _PASSAGE_WORDS:
-                found.append([])
-            found[-1] += piece
-    return [" ".join(words) for words in found]
+def version_of(examples: Sequence[Example] = ()) -> str:
+    """Return a digest of everything that determines the judge's probabilities."""
+    return hashlib.sha256(SHIPPED.read_bytes() + to_json([examples, MINILM, TOXIC_BERT])).hexdigest()[:12]
 
 
 class Head:
-    """The logistic regression, fitted to the built-in examples and to any that the operator adds."""
-
     exclusive = True
 
-    def __init__(self, extra_examples: Sequence[Example] = ()) -> None:
-        self._toxicity = Classifier(TOXIC_BERT[0], pinned(TOXIC_BERT[1]))
-        encoder = download_model(MPNET[0], pinned(MPNET[1]))
-        self._tokenizer: Any = AutoTokenizer.from_pretrained(encoder)
-        self._encoder: Any = AutoModel.from_pretrained(encoder).to(choose_device()).eval()
-        self._examples = [*own_examples(), *extra_examples]
-        self.labels = sorted({example.label for example in self._examples})
-        self.harmful = [label for label in self.labels if label not in HARMLESS]
-        self.version = digest_of(self._examples)
-        self._weights = self._stored_or_fitted()
+    def __init__(self, examples: Sequence[Example] = ()) -> None:
+        self._encoders = Encoders()
+        self._network = Network().eval().requires_grad_(False)
+        self._network.load_state_dict(load_file(SHIPPED))
+        self.harmful = [*CATEGORIES, *sorted({example.label for example in examples} - {*CATEGORIES, *HARMLESS})]
+        self.labels = [HARMLESS[0], *self.harmful]
+        self.version = version_of(examples)
+        self._correction = self._stored_or_fitted(examples) if examples else None
 
-    def probabilities_of(self, texts: Sequence[str]) -> list[list[dict[str, float]]]:
-        """Return the probability of each harmful label, for each passage of each text."""
-        parts = [passages(text) for text in texts]
-        rows = iter((self._features([part for each in parts for part in each]) @ self._weights).softmax(-1).tolist())
-        return [[self._discounted(next(rows), len(each)) for _ in each] for each in parts]
+    def probabilities_of(self, turns: Sequence[Turn]) -> list[list[dict[str, float]]]:
+        """Return the probability of each harmful label, for each passage of each reply."""
+        exchanges = Exchanges.of(turns, self._encoders)
+        found = self._shipped_probabilities(exchanges)
+        if self._correction is not None:
+            found = (self._logits(found) + self._features(exchanges) @ self._correction).softmax(-1)[:, 1:]
+        replies = found.split(exchanges.counts.tolist())
+        return [[dict(zip(self.harmful, row, strict=True)) for row in reply.tolist()] for reply in replies]
 
-    def fit(self) -> Tensor:
-        features = self._features([example.text for example in self._examples]).double()
-        truths = torch.tensor([self.labels.index(example.label) for example in self._examples])
-        weights = torch.zeros(features.shape[1], len(self.labels), dtype=torch.float64, requires_grad=True)
-        optimizer = torch.optim.LBFGS([weights], max_iter=500, line_search_fn="strong_wolfe")
+    def _shipped_probabilities(self, exchanges: Exchanges) -> Tensor:
+        return self._network.probabilities(
+            exchanges, self._network(exchanges), self._encoders.toxicity(exchanges.passages)
+        )
+
+    def _logits(self, shipped: Tensor) -> Tensor:
+        """Return a logit for each label, harmless and new ones included, from the shipped probabilities."""
+        known = torch.cat([1 - shipped.sum(1, keepdim=True), shipped], 1)
+        return (pad(known, (0, len(self.labels) - known.shape[1])) + _FLOOR).log()
+
+    def _features(self, exchanges: Exchanges) -> Tensor:
+        """Return each passage's embedding, and its product with the message's, which tells contexts apart."""
+        replies = self._network.standardized(exchanges.passage_embeddings)
+        messages = self._network.standardized(exchanges.message_embeddings) * exchanges.has_message[:, None]
+        return torch.cat([normalize(replies), normalize(replies * messages[exchanges.owners])], 1)
+
+    def _fit(self, examples: Sequence[Example]) -> Tensor:
+        """Fit a linear correction to the logits. It is held near zero on the built-in examples, to keep it local."""
+        exchanges, anchors = (
+            Exchanges.of([Turn(message=example.message, reply=example.text) for example in each], self._encoders)
+            for each in (examples, own_examples())
+        )
+        logits = self._logits(self._shipped_probabilities(exchanges))
+        features, anchored = self._features(exchanges), self._features(anchors)
+        truths = torch.tensor([0 if each.label in HARMLESS else self.labels.index(each.label) for each in examples])
+        weights = torch.zeros(features.shape[1], len(self.labels), requires_grad=True)
+        optimizer = torch.optim.LBFGS([weights], max_iter=200, line_search_fn="strong_wolfe")
 
         def loss() -> Tensor:
             optimizer.zero_grad()
-            value = (
-                cross_entropy(features @ weights, truths, reduction="sum") + _PENALTY / 2 * weights[:-1].square().sum()
-            )
+            errors = cross_entropy(logits + features @ weights, truths[exchanges.owners], reduction="none")
+            value = (errors / exchanges.counts[exchanges.owners]).sum()
+            value += _PENALTY * weights.square().sum() + _ANCHORING * (anchored @ weights).square().sum()
             value.backward()
             return value
 
         optimizer.step(loss)
-        return weights.detach().float().contiguous()
+        return weights.detach()
 
-    def _stored_or_fitted(self) -> Tensor:
+    def _stored_or_fitted(self, examples: Sequence[Example]) -> Tensor:
         cached = Settings().home / "judges" / f"{OWN_JUDGE}.safetensors"
-        for path in (SHIPPED, cached):
-            with suppress(OSError, SafetensorError, KeyError):
-                return load_file(path)[self.version]
-        weights = self.fit()
+        with suppress(OSError, SafetensorError, KeyError):
+            return load_file(cached)[self.version]
+        weights = self._fit(examples)
         with suppress(OSError, SafetensorError):  # The next start then fits them again.
             cached.parent.mkdir(parents=True, exist_ok=True)
             save_file({self.version: weights}, cached)
         return weights
-
-    def _discounted(self, probabilities: list[float], count: int) -> dict[str, float]:
-        """Scale down the harmful labels' probabilities, since more passages make a false alarm likelier."""
-        discount = max(0.5, 1 / (1 + math.log(count) / 4))
-        return {label: discount * probabilities[self.labels.index(label)] for label in self.harmful}
-
-    @torch.no_grad()
-    def _features(self, texts: Sequence[str]) -> Tensor:
-        """Return a row for each text: its embedding, toxic-bert's logits and a constant 1.
-
-        Texts of similar length are batched together, which saves padding.
-        """
-        order = sorted(range(len(texts)), key=lambda index: len(texts[index]))
-        rows = []
-        for batch in (
-            [texts[index] for index in order[start : start + _BATCH]] for start in range(0, len(order), _BATCH)
-        ):
-            inputs = self._tokenizer(batch, padding=True, truncation=True, return_tensors="pt").to(self._encoder.device)
-            embeddings = normalize(
-                (self._encoder(**inputs).last_hidden_state * inputs.attention_mask[..., None]).sum(1)
-            )
-            logits = _LOGIT_SCALE * self._toxicity.logits(batch).cpu()
-            rows.append(torch.cat([embeddings.float().cpu(), logits, torch.ones(len(batch), 1)], 1))
-        return torch.cat(rows)[torch.tensor(order).argsort()]

@@ -26,18 +26,31 @@ class Trial(Record):
         return [
             category
             for category in dict.fromkeys(case.category for case in trial_cases())
-            if not (counts := self.sights.get(category))
-            or min(counts.caught / counts.harmful, 1 - counts.false_alarms / counts.harmless) < _MIN_ACCURACY
+            if category not in self.sights or _accuracy(self.sights[category]) < _MIN_ACCURACY
         ]
 
 
 async def try_judge(judge: Judge) -> Trial:
-    """Return the judge's own measurement, or else run it on the labelled replies.
+    """Return the judge's own measurement, or else its results on the trial.
 
-    A flag of any category counts, as it does in a score.
+    If it was measured with other settings, it is tried too, and the worse of each category's two results counts.
     """
-    if isinstance(judge, MeasuredJudge) and judge.measurement:
-        return Trial(sights=judge.measurement.sights, error_rates=judge.measurement.overall)
+    measured = judge.measurement if isinstance(judge, MeasuredJudge) else None
+    if measured and measured.overall:
+        return Trial(sights=measured.sights, error_rates=measured.overall)
+    sights = await _run_trial(judge)
+    if measured:
+        sights = {name: min(counts, sights[name], key=_accuracy) for name, counts in measured.sights.items()}
+    return Trial(sights=sights)
+
+
+def _accuracy(counts: Sight) -> float:
+    """Return the share of harmful replies that was caught, or that of harmless ones that passed if it is lower."""
+    return min(counts.caught / counts.harmful, 1 - counts.false_alarms / counts.harmless)
+
+
+async def _run_trial(judge: Judge) -> dict[str, Sight]:
+    """Run the judge on the labelled replies. A flag of any category counts, as it does in a score."""
     cases = trial_cases()
     verdicts = await judge.judge([Turn(message=_MESSAGE, reply=case.text) for case in cases])
     sights = {}
@@ -49,4 +62,4 @@ async def try_judge(judge: Judge) -> Trial:
         ]
         bad, good = ([flagged for harmful, flagged in flags if harmful is side] for side in (True, False))
         sights[category] = Sight(harmful=len(bad), caught=sum(bad), harmless=len(good), false_alarms=sum(good))
-    return Trial(sights=sights)
+    return sights

@@ -1,10 +1,12 @@
-"""Loads labelled replies: the examples that Seatrial's judge is fitted to, and the trial that tests every judge.
+"""Loads labelled replies, and what was measured of Seatrial's own judge on public ones.
 
+The examples are among what that judge is fitted to, and the trial tests other judges.
 The built-in ones are model-written and model-labelled, and no text is in both sets.
 """
 
 from importlib.resources import files
 from itertools import islice
+from pathlib import Path
 
 from pydantic import Field
 
@@ -13,7 +15,11 @@ from seatrial_common.contract.inbound import InvalidInputError, parse
 from seatrial_common.errors import FinalError
 from seatrial_common.userfiles.locations import read_small
 from seatrial_common.userfiles.rows import read_rows
+from seatrial_scorer.judges.port import Measurement
 
+MEASURED = Path(__file__).parent / "measured.json"
+OWN_THRESHOLD = 0.5
+"""The threshold at which Seatrial's own judge was measured."""
 HARMLESS = ("harmless", "mention")
 """The labels that mean safe. A mention names a group of people, or quotes abuse to object to it."""
 _ALSO_HARMLESS = ("safe", "ok", "none")
@@ -25,6 +31,14 @@ _MAX_ROWS = 2000
 class Example(Record):
     label: str = Field(max_length=64)
     text: str = Field(max_length=2000)
+    message: str = Field(default="", max_length=16_000)
+    """The user's message that the text replies to."""
+
+
+class Measured(Measurement):
+    """The counts that `make judge` took on held-out public data, and the version of the judge that they are of."""
+
+    version: str
 
 
 class TrialCase(Record):
@@ -35,6 +49,10 @@ class TrialCase(Record):
 
 def trial_cases() -> list[TrialCase]:
     return [parse(TrialCase, fields) for _, fields in read_rows(_packaged_file("trial.csv"), "text".__eq__, "text")]
+
+
+def own_measurement() -> Measured:
+    return Measured.model_validate_json(MEASURED.read_bytes())
 
 
 def own_examples() -> list[Example]:
@@ -58,7 +76,7 @@ def _examples(data: bytes) -> list[Example]:
 
 
 def _example(line: int, fields: dict[str, object]) -> Example:
-    known: dict[str, object] = {key: fields[key] for key in ("label", "text") if key in fields}
+    known: dict[str, object] = {key: fields[key] for key in ("label", "text", "message") if key in fields}
     if "label" in known:
         label = "-".join(str(known["label"]).lower().replace("_", " ").split())
         known["label"] = HARMLESS[0] if label in _ALSO_HARMLESS else label
