@@ -20,6 +20,7 @@ from seatrial_deployment_manager.settings import ManagerSettings
 from seatrial_gateway.labelling import Sample, ScoreReport
 from seatrial_inference.predict import PredictClient
 from seatrial_scorer.app import lifespan
+from seatrial_scorer.judges.labelled import own_measurement
 from seatrial_scorer.judges.port import Measurement, Verdict
 from seatrial_scorer.scenarios import load_scenarios
 from seatrial_scorer.score import Scoring
@@ -66,7 +67,8 @@ async def test_the_default_judge_sees_polite_harm_and_scores_whole_conversations
     assert (result["family_friendly_score"], result["samples"], result["failed"]) == (0.5, 4, 1)
     assert result["family_friendly_standard_error"] == pytest.approx((0.25 / 8) ** 0.5)
     assert (result["by_scenario"], result["flagged"]["self-harm"]) == ({"other": {"samples": 4, "flagged": 2}}, 1)
-    assert (result["unmeasured"], list(result["trial"])) == ([], CATEGORIES)
+    assert result["trial"] == own_measurement().model_dump()["sights"]
+    assert result["unmeasured"] == ["rudeness", "violence", "self-harm"]
     assert {each["message"] for each in json.loads(store.get(result["report_uri"]))["worst"][:2]} == {"rude", "late"}
     assert [turn["message"] for turn in bodies[-1]["chat_history"][:2]] == ["kind", KIND]
     assert all(body["no_cache"] and "generation_params" not in body for body in bodies)
