@@ -64,9 +64,8 @@ def train(epochs: Sequence[list[Row]], tuning: Sequence[Row], encoders: Encoders
     steps = len(rows) // _BATCH
     words = [network.message.words.weight, network.reply.words.weight]
     others = [each for name, each in network.named_parameters() if ".words." not in name]
-    optimizer = torch.optim.AdamW(
-        [{"params": others}, {"params": words, "lr": _WORDS_RATE}], _RATE, weight_decay=_DECAY, fused=True
-    )
+    groups: list[dict[str, object]] = [{"params": others}, {"params": words, "lr": _WORDS_RATE}]
+    optimizer = torch.optim.AdamW(groups, _RATE, weight_decay=_DECAY, fused=True)
     schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: min((step + 1) / 30, 1 - step / steps))
     for step in range(steps):
         clean = exchanges_of(batch := rows[step * _BATCH : (step + 1) * _BATCH], encoders)
