@@ -80,7 +80,7 @@ def main(folder: Path, running: ExitStack) -> None:
         "SEATRIAL_MODEL_ROOTS": str(folder),
     }
     running.enter_context(started("up", **settings))
-    hosted = seatrial("submit", "--provider", "acme", "--model", "large")["submission_id"]
+    hosted = seatrial("submit", "--provider", "acme", "--model", "large", "-p", "max_output_tokens=32")["submission_id"]
     seatrial("promote", hosted, "--as", "prod")
     seatrial("record", "prod", "--on")
     gateway = json.loads((folder / "home/stack.json").read_text())["gateway_url"]

@@ -24,7 +24,7 @@ def main(base: str, export: str, adapter: str) -> None:
         learning_rate=1e-3,
         warmup_steps=10,
         bf16=torch.cuda.is_available(),
-        gradient_checkpointing=False,
+        activation_checkpointing=False,
         logging_steps=20,
         save_strategy="no",
         disable_tqdm=True,

@@ -30,7 +30,7 @@ def main(model: str, folder: str, base: str = "HuggingFaceTB/SmolLM2-135M-Instru
         num_train_epochs=1,
         per_device_train_batch_size=4,
         bf16=torch.cuda.is_available(),
-        gradient_checkpointing=False,
+        activation_checkpointing=False,
         save_strategy="no",
         report_to="none",
     )
