@@ -1,6 +1,7 @@
 """The implementation of the client that talks to a gateway over HTTP."""
 
 import asyncio
+import json
 import time
 import uuid
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
@@ -269,7 +270,7 @@ class HttpClient(Client):
 
     async def _json(self, response: aiohttp.ClientResponse) -> Any:
         try:
-            return from_json(await response.read())
+            return json.loads(await response.read())  # A page of records can be nested deeper than `from_json` allows.
         except (aiohttp.ClientError, TimeoutError) as error:
             raise self._unreachable(error) from None
         except ValueError:

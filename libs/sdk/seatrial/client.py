@@ -177,7 +177,7 @@ class Client(ABC):
         given = {"since": since, "until": until, "by": by}
         return await self.sum_usage(checked(UsageQuery, {name: value for name, value in given.items() if value}))
 
-    async def requests(self, *, limit: int = 50, **filters: object) -> list[LoggedRequest]:
+    async def requests(self, /, *, limit: int = 50, **filters: object) -> list[LoggedRequest]:
         """The newest records in the request log that meet every filter. The filters are those of `GET /requests`."""
         query = checked(RequestQuery, {name: value for name, value in filters.items() if value is not None})
         found = list[LoggedRequest]()
@@ -195,7 +195,7 @@ class Client(ABC):
             raise unknown_request()
         return found[0]
 
-    async def set_recording(self, name: str, content: bool = True, **fields: object) -> None:
+    async def set_recording(self, /, name: str, content: bool = True, **fields: object) -> None:
         """Says whether an alias, a model or `arena` keeps content. The fields are `sample` and `keep_days`."""
         wanted = checked(Recording, {"content": content, **fields})
         if is_alias_name(name) and (name != ARENA or ARENA in [each.name for each in await self.aliases()]):

@@ -269,6 +269,7 @@ async def test_the_commands_turn_recording_on_and_show_what_was_recorded(api, bu
 
 async def test_the_client_reads_as_many_pages_as_its_limit_needs(api, store, monkeypatch):
     monkeypatch.setattr("seatrial.client.MAX_PAGE", 2)
-    rows = put_rows(store, [request_row(time=now() - timedelta(seconds=age)) for age in range(6)])
+    deep = {"nested": json.loads("[" * 198 + "]" * 198)}
+    rows = put_rows(store, [request_row(time=now() - timedelta(seconds=age), metadata=deep) for age in range(6)])
     async with connect(api.url, key=KEYS["admin_keys"]["root"]) as client:
         assert [each.id for each in await client.requests(alias="prod", limit=5)] == [row.id for row in rows[:5]]
