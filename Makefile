@@ -7,7 +7,7 @@ PYTEST := $(BIN)/pytest --numprocesses $(WORKERS) --maxprocesses 8 --ignore test
 # The tests start hundreds of processes, and each would otherwise compile the source anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install install-dev demo test test-system test-all test-cluster test-gpu test-images test-vllm test-trl example-loop bench-quantize bench-serve bench-judge bench-profile bench-gateway bench-pipeline bench-density chaos lint format docs judge constraints
+.PHONY: install install-dev demo test test-system test-all test-cluster test-gpu test-images test-vllm test-trl example-loop bench-quantize bench-serve bench-judge bench-profile bench-gateway bench-log bench-pipeline bench-density chaos lint format docs judge constraints
 
 install: .venv/.installed
 
@@ -77,6 +77,9 @@ bench-profile: install-dev .venv-guidellm/.installed
 
 bench-gateway: install-dev
 	$(BIN)/python -m bench.gateway $(ARGS)
+
+bench-log: install-dev
+	$(BIN)/python -m bench.request_log $(ARGS)
 
 bench-pipeline: install-dev .venv-peer/.installed
 	$(BIN)/python -m bench.pipeline $(ARGS)
