@@ -21,7 +21,7 @@
 {{- $deny = concat $deny (list (print . "." $stream) (print . "." $stream ".>")) }}
 {{- end }}
 {{- end }}
-{{- $consumers := list "intake" "requests" "outcomes" "releases" "flow" "repeats" "labels" "tokens" "sources" "wake" "gc" "health" }}
+{{- $consumers := list "intake" "requests" "outcomes" "releases" "flow" "repeats" "labels" "tokens" "sources" "wake" "gc" "health" "backtest" }}
 {{- range list "quantize" "fidelity" "mirror" "deploy" "stress-check" "score" "profile" "evaluate" "teardown" }}
 {{- $consumers = append $consumers (print "ready-" .) }}
 {{- end }}
