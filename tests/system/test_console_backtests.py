@@ -4,7 +4,7 @@ from seatrial_deployment_manager.app import lifespan as manager
 from seatrial_deployment_manager.settings import ManagerSettings
 from seatrial_recorder.app import lifespan as recorder
 from seatrial_recorder.settings import RecorderSettings
-from tests.support.backtests import backtester, ended, saying, tickets
+from tests.support.backtests import backtester, saying, tickets
 from tests.support.gateway import OPERATOR_KEY, deploy, gateway
 from tests.support.predictors import scripted
 from tests.support.request_log import put_rows
@@ -25,12 +25,13 @@ async def test_a_backtest_shows_its_verdict_and_the_differing_replies_as_text(ta
     ):
         old, new = await deploy(bus, "org/old"), await deploy(bus, "org/new", endpoint)
         await api("PUT", "/aliases/prod", {"submission_id": old})
-        started = await api("POST", "/backtests", {"alias": "prod", "candidates": [new]})
-        await ended(api, started["id"])
         await tab.page.goto(f"{api.url}/#key={OPERATOR_KEY}")
         await tab.go("Backtests")
-        await tab.press(started["id"], "link")
+        await tab.field("Alias").fill("prod")
+        await tab.enter("Candidates", new)
         await tab.shows("1 to 8 of 8")
         await expect(tab.page.locator("tbody .badge")).to_have_text(["Recorded", "Worse"])
         await expect(tab.page.locator(".pair").first.locator(".reply")).to_have_text(['{"team": "billing"}', HOSTILE])
         await tab.look("backtest")
+        await tab.go("Backtests")
+        await expect(tab.page.locator("tbody .badge")).to_have_text(["Worse"])

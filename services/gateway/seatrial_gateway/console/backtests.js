@@ -1,12 +1,13 @@
 // The backtests, and one backtest's report with its differing replies side by side.
-import {get, keepFresh} from "./api.js";
+import {get, keepFresh, post} from "./api.js";
 import {h, live} from "./dom.js";
-import {field, select} from "./forms.js";
+import {field, form, input, select} from "./forms.js";
 import {number, table, text} from "./tables.js";
 import {badge, card, empty, heading, note, problem} from "./widgets.js";
 import {between, count, percent, plain, seconds, significant, when} from "./words.js";
 
 const PAGE = 20;
+const PERIODS = {"1d": "The last day", "7d": "The last 7 days", "30d": "The last 30 days"};
 const TONES = {"no worse": "deployed", better: "deployed", worse: "failed", failed: "failed"};
 const BASES = {tokens: "By its tokens", latency: "By its latency", profile: "By its latency and profile"};
 const KINDS = {tool_calls: "tool calls", json: "JSON", label: "labels", text: "free text"};
@@ -97,18 +98,30 @@ async function backtest(page) {
   ];
 }
 
+function starter(alias) {
+  async function start(typed) {
+    const body = {alias: typed.alias, candidates: typed.candidates.split(/[\s,]+/).filter(Boolean), since: typed.since};
+    location.hash = `#/backtests/${(await post("/backtests", body)).id}`;
+  }
+  return card("Start a backtest", form("form.stack", start,
+    field("Alias", input("alias", {value: alias, required: true})),
+    field("Candidates", input("candidates", {required: true}), "The ids of deployed models. A hosted one is sent the recorded text, and charges for it."),
+    field("Period", select("since", Object.entries(PERIODS), "7d")),
+    h("div", h("button.primary", "Start"))));
+}
+
 async function list(page) {
   const [rows, alias] = [h("div.part"), page.query.get("alias")];
   const result = (it) => (it.results.length ? it.results.map((each) => h("div", each.submission_id, " ", verdict(each.verdict))) : verdict(it.status));
   const draw = live(rows, (all) => (all.length === 0
-    ? empty("No backtests yet", "Replay an alias's recorded requests on a candidate with this command.", h("code", "seatrial backtest ALIAS --on ID"))
+    ? empty("No backtests yet", "Start one above, for an alias whose prompts and replies are recorded.")
     : card(null, table("Backtests", [
       text("Backtest", (it) => [h("a", {href: `#/backtests/${it.id}`}, it.id), h("small", when(it.until))]),
       text("Alias", (it) => it.alias),
       text("Result", result),
     ], all))));
   await keepFresh(page, 3, async () => draw((await get("/backtests", page.signal)).filter((it) => !alias || it.alias === alias)));
-  return [heading("Backtests", `Recorded requests${alias ? ` of ${alias}` : ""}, replayed on other models.`), rows];
+  return [heading("Backtests", `Recorded requests${alias ? ` of ${alias}` : ""}, replayed on other models.`), starter(alias), rows];
 }
 
 export const backtests = (page) => (page.id ? backtest : list)(page);
