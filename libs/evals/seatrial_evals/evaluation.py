@@ -9,6 +9,7 @@ from functools import partial
 
 from seatrial import FinalError
 from seatrial_common.contract.base import R, Record
+from seatrial_common.contract.feedback_log import quoted_for
 from seatrial_common.contract.statistics import wilson
 from seatrial_common.contract.suites import CaseResult, SuiteResult
 from seatrial_common.stages.journal import Journal
@@ -114,7 +115,7 @@ class Evaluation:
             fault = _ONLY_THOUGHT if exchange.thought else "it is empty"
         fault = fault or await asyncio.to_thread(case.fault_in, reply) or await schemas.fault_in(case, reply)
         if judge and case.rubric and not fault:
-            fault = await fault_by_rubric(judge, case.question, reply, case.rubric)
+            fault = await fault_by_rubric(judge, case.id, case.question, reply, case.rubric)
         graded = _Graded(
             number=number,
             id=case.id or "",
@@ -147,7 +148,7 @@ class Evaluation:
             raise FinalError("not_permitted", f"The server answers {exchange.detail[:8]}.", KEY_REMEDY)
         require_reachable([exchange])
         if is_refusal(exchange.status, exchange.detail) and not is_about_the_prompt(exchange.detail):
-            raise _refused(f"The server refuses the request for {case.id}: {exchange.detail}")
+            raise _refused(f"The server refuses the request for {case.id}: {quoted_for(case.id, exchange.detail)}")
         return exchange
 
     async def _tasks(self) -> list[CaseResult]:
@@ -177,7 +178,7 @@ def _finalize(cases: list[_Graded]) -> list[CaseResult]:
     Where the prompt opens the model's thought, a reply that was cut off before any closing mark is all thought.
     """
     if all(case.never_asked for case in cases):
-        raise _refused(f"No case reached the model. For {cases[0].id}, {cases[0].fault}")
+        raise _refused(f"No case reached the model. For {cases[0].id}, {quoted_for(cases[0].id, cases[0].fault)}")
     if any(case.began_in_thought for case in cases):
         cases = [
             each.model_copy(update={"fault": _ONLY_THOUGHT}) if each.cut_off_without_thought else each for each in cases

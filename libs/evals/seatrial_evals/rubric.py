@@ -5,6 +5,7 @@ import json
 from pydantic import Field, SecretStr
 
 from seatrial import FinalError, PlatformError
+from seatrial_common.contract.feedback_log import quoted_for
 from seatrial_common.settings import Settings
 from seatrial_evals.verdicts import read_verdict
 from seatrial_inference.openai import OpenAiClient
@@ -34,7 +35,9 @@ def rubric_judge(settings: RubricSettings) -> OpenAiClient:
     return OpenAiClient(settings.rubric_url, settings.rubric_model, key)
 
 
-async def fault_by_rubric(judge: OpenAiClient, question: str, reply: str, rubric: str) -> str | None:
+async def fault_by_rubric(
+    judge: OpenAiClient, case_id: str | None, question: str, reply: str, rubric: str
+) -> str | None:
     """Return why the reply fails the rubric, or None if it passes. Raise if the judge gives no clear verdict."""
     content = json.dumps({"question": question, "reply": reply, "rubric": rubric}, ensure_ascii=False)
     messages = [{"role": "system", "content": _INSTRUCTIONS}, {"role": "user", "content": content}]
@@ -43,5 +46,6 @@ async def fault_by_rubric(judge: OpenAiClient, question: str, reply: str, rubric
         cause = exchange.detail.partition(":")[0]  # Its body may quote the key.
         raise PlatformError("rubric_judge_failed", f"The rubric's judge gave no answer: {cause}.", _REMEDY)
     if (verdict := read_verdict(answer := exchange.response.predictions[0])) is None:
-        raise FinalError("rubric_judge_failed", f"The rubric's judge gave no clear verdict: {answer[:200]!r}", _REMEDY)
+        said = quoted_for(case_id, repr(answer[:200]))
+        raise FinalError("rubric_judge_failed", f"The rubric's judge gave no clear verdict: {said}", _REMEDY)
     return None if verdict.passed else f"it fails the rubric: {verdict.reason or rubric}"

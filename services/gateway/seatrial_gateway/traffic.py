@@ -1,5 +1,7 @@
 """Decides who may read, backtest and export recorded traffic."""
 
+from collections.abc import Collection
+
 from seatrial_common.contract.aliases import Alias
 from seatrial_common.process.http import HttpError
 from seatrial_common.queries.aliases import alias_named, all_aliases
@@ -24,6 +26,15 @@ async def readable_aliases(call: Call) -> list[str] | None:
     if not (names := [alias.name for alias in await all_aliases(call.gateway.bus) if _is_reader(call, alias)]):
         raise HttpError(403, "not_granted", "You have not been granted any alias's traffic.", _REMEDY)
     return names
+
+
+async def withheld_requests(call: Call, ids: Collection[str]) -> set[str]:
+    """Return those of these requests that the caller may not read. One that has no record is for admins."""
+    if call.caller.admin or not ids:
+        return set()
+    granted = {alias.name for alias in await all_aliases(call.gateway.bus) if _is_reader(call, alias)}
+    records = await call.gateway.log.requests(ids) if granted else {}
+    return set(ids) - {record.id for record in records.values() if record.alias in granted}
 
 
 def _is_reader(call: Call, alias: Alias | None) -> bool:

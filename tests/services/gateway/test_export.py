@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+from seatrial_common.contract.request_log import time_of_request
 from seatrial_gateway.api import examples
 from seatrial_recorder.app import lifespan
 from seatrial_recorder.settings import RecorderSettings
@@ -60,6 +61,8 @@ async def test_thumbs_corrections_and_votes_become_rows_for_those_who_may_read_t
         return found["examples"] and len((await api("GET", "/requests", headers=ROOT))["requests"]) == 8
 
     await eventually(all_is_in_the_log)
+    (example,) = (await api("GET", "/examples?name=prod&source=conversations", headers=ROOT))["examples"]
+    assert time_of_request(example["id"]), "erasure finds a suite's case only by an id in this form"
 
     async def export(name, form, who=ROOT):
         env = {"SEATRIAL_URL": api.url, "SEATRIAL_API_KEY": who["Authorization"].split()[1]}

@@ -12,7 +12,7 @@ from seatrial_common.contract.backtest_replies import BacktestReplyRow
 from seatrial_common.contract.base import now
 from seatrial_common.contract.erasure import pseudonym
 from seatrial_common.contract.events import Outcome
-from seatrial_common.contract.feedback_log import FeedbackRow
+from seatrial_common.contract.feedback_log import FeedbackRow, example_id
 from seatrial_common.contract.policy import Retention
 from seatrial_common.contract.request_log import RequestRow
 from seatrial_common.contract.suites import EvaluateResult
@@ -134,6 +134,22 @@ async def test_it_waits_for_an_evaluation_of_her_cases_and_then_erases_the_repor
     assert await places_with("MARKER", bus, store) == set()
     report = EvaluateResult.model_validate_json(store.get(outcome.result["report_uri"])).suites["exported"]
     assert (report.marks, [case.prompt for case in report.failures]) == ("00", ["(erased)", "OTHER"])
+
+
+async def test_a_case_that_was_exported_from_a_thumb_on_no_request_is_erased(bus, store):
+    for user, text in ((HER, "MARKER"), ("bo", "OTHER")):
+        conversation = [{"sender": "user", "message": text}]
+        await bus.send("submission.feedback", THUMB | {"user_id": user, "conversation": conversation})
+    await (parts := recorder_parts(bus, store)).mover.move()
+    exported = [
+        request_row(row.conversation[0].message, "Yes", id=example_id(row.id, row.request_id))
+        async for row in parts.log.scan(FeedbackRow, Filter())
+    ]
+    upload(store, "exported.jsonl", as_suite(*exported))
+    await ask_to_erase(bus)
+    assert (await erase(bus, store)).done
+    assert await places_with("MARKER", bus, store) == set()
+    assert await places_with("OTHER", bus, store) == {"log/feedback", "suites"}
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,7 @@ class Example(Record):
     """A request with its reply. Messages are in OpenAI's form."""
 
     id: str
-    """The id of the request's record, or of the thumb's if the request has none."""
+    """The id of the request's record, or one of the same form for a thumb that names no request."""
     user: str | None = None
     request: dict[str, Any]
     reply: dict[str, Any]

@@ -46,7 +46,20 @@ def feedback_row_id(seq: int, time: datetime) -> str:
     return f"fb_{milliseconds(time):012x}{seq:012x}"
 
 
+def example_id(row_id: str, request_id: str | None) -> str:
+    """Return the id under which a thumb's conversation is exported.
+
+    An exported case is known by an id in a request's form, so a thumb that names no request gets one from its row's.
+    """
+    return request_id_in(request_id) or f"req_{row_id.removeprefix('fb_')}0000"
+
+
 def request_id_in(text: str | None) -> str | None:
     """Return the request id that a feedback id or a case's id contains."""
     found = re.search(REQUEST_ID_PATTERN, text or "")
     return found[0] if found else None
+
+
+def quoted_for(case_id: str | None, text: str | None) -> str | None:
+    """Return what a server said of a case, for an error. Errors are kept for ever, so none may quote a user."""
+    return "its words are left out, since they may quote a user" if request_id_in(case_id) else text

@@ -5,10 +5,14 @@ import asyncio
 from pydantic import Field, NonNegativeInt
 
 from seatrial_common.contract.base import Record
+from seatrial_common.contract.feedback_log import request_id_in
 from seatrial_common.contract.suites import EVALUATE, CaseResult, EvaluateResult
 from seatrial_common.process.http import HttpError
 from seatrial_common.queries.outcomes import current_outcome
 from seatrial_gateway.routing import Call, Operation
+from seatrial_gateway.traffic import withheld_requests
+
+_NOT_GRANTED = "traffic that you have not been granted"
 
 
 class FailuresQuery(Record):
@@ -25,7 +29,10 @@ class Failures(Record):
 
 
 async def failures(call: Call) -> Failures:
-    """List the cases of a suite that it failed, in full and in the suite's order."""
+    """List the cases of a suite that it failed, in full and in the suite's order.
+
+    The text of a case that was exported from a request is only for those who may read that request.
+    """
     status = await call.own_submission()
     query = call.query(FailuresQuery)
     suite = call.request.match_info["name"]
@@ -39,7 +46,10 @@ async def failures(call: Call) -> Failures:
     end = query.offset + query.limit
     if end < len(cases):
         call.link_next_page(offset=end)
-    return Failures(total=len(cases), failures=cases[query.offset : end])
+    page = cases[query.offset : end]
+    withheld = await withheld_requests(call, {found for case in page if (found := request_id_in(case.id))})
+    shown = [case.without_text(_NOT_GRANTED) if request_id_in(case.id) in withheld else case for case in page]
+    return Failures(total=len(cases), failures=shown)
 
 
 def _read_report(call: Call, uri: str) -> EvaluateResult:

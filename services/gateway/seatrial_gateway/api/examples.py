@@ -7,7 +7,7 @@ from dataclasses import replace
 from seatrial_common.contract.aliases import is_alias_name
 from seatrial_common.contract.examples import Example, ExamplePage, ExampleQuery
 from seatrial_common.contract.feedback import Battle, parse_feedback
-from seatrial_common.contract.feedback_log import FeedbackRow
+from seatrial_common.contract.feedback_log import FeedbackRow, example_id
 from seatrial_common.contract.inbound import InvalidInputError
 from seatrial_common.contract.request_log import CURSOR_PATTERN, RequestRow
 from seatrial_common.messaging.bus import Bus
@@ -75,7 +75,7 @@ async def _conversations(log: Log, wanted: Filter, before: int | None) -> Exampl
         ]
         if messages and messages[-1]["role"] == "assistant" and not _example(records.get(row.request_id or "")):
             request = {"messages": messages[:-1]}
-            example = Example(id=row.request_id or row.id, user=row.user, request=request, reply=messages[-1])
+            example = Example(id=example_id(row.id, row.request_id), user=row.user, request=request, reply=messages[-1])
             found.append(_with_thumb(example, row))
     return ExamplePage(examples=found, next=str(page.rows[-1].seq) if page.has_more else None)
 

@@ -10,8 +10,6 @@ from nats.js.errors import NotFoundError
 
 from seatrial_common.contract.base import now
 from seatrial_common.contract.feedback import Battle
-from seatrial_common.contract.feedback_log import FeedbackRow
-from seatrial_common.contract.request_log import RequestRow
 from seatrial_common.contract.suites import EVALUATE
 from seatrial_common.errors import SeatrialError
 from seatrial_common.messaging.bus import Bus
@@ -67,9 +65,9 @@ class Eraser:
         if erasure.waiting_for == _EVALUATIONS and await self._is_evaluating(erasure):
             return
         await self._empty_the_streams()
-        request_ids = await self._tables.requests_of(erasure, RequestRow)
+        request_ids = await self._tables.requests_of(erasure)
         erased = Counter(erasure.erased) + Counter(await self._tables.erase(erasure, request_ids))
-        copies = Copies(self._store, request_ids | await self._tables.requests_of(erasure, FeedbackRow))
+        copies = Copies(self._store, request_ids | await self._tables.rated_by(erasure))
         if suites := await asyncio.to_thread(copies.find, "suites/"):
             erased["suites"] = max(erased["suites"], len(suites))
             await self._update(erasure, erased=erased)  # So that a restart still knows to wait for evaluations.

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from seatrial_common.contract.base import now
 from seatrial_common.contract.erasure import PSEUDONYM_SQL
-from seatrial_common.contract.feedback_log import FeedbackRow
+from seatrial_common.contract.feedback_log import FeedbackRow, example_id
 from seatrial_common.contract.request_log import RequestRow, Row
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.queries.policy import stored_policy
@@ -57,11 +57,16 @@ class Tables:
             if has_files and (await self._log.find(kind, wanted, 1)).rows:
                 await self._remove_content(kind, wanted)
 
-    async def requests_of(self, erasure: Erasure, kind: type[RequestRow | FeedbackRow]) -> set[str]:
-        """Return the ids of the requests that the user has made, or has given feedback on. Erasing changes neither."""
-        column = "id" if kind is RequestRow else "request_id"
-        found = await self._log.query(kind, _rows_of(erasure), [column], f"SELECT {column} FROM log")
-        return {each[column] for each in found} - {None}
+    async def requests_of(self, erasure: Erasure) -> set[str]:
+        """Return the ids of the requests that the user has made. Erasing does not change them."""
+        found = await self._log.query(RequestRow, _rows_of(erasure), ["id"], "SELECT id FROM log")
+        return {each["id"] for each in found}
+
+    async def rated_by(self, erasure: Erasure) -> set[str]:
+        """Return the ids under which the exchanges that the user has given feedback on are exported."""
+        query = "SELECT id, request_id FROM log"
+        found = await self._log.query(FeedbackRow, _rows_of(erasure), ["id", "request_id"], query)
+        return {example_id(each["id"], each["request_id"]) for each in found}
 
     async def erase(self, erasure: Erasure, request_ids: set[str]) -> dict[str, int]:
         """Erase the user's rows, and others' rows about the user's requests. Return the count for each table."""
