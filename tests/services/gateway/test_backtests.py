@@ -169,6 +169,7 @@ async def test_the_command_has_an_exit_status_for_each_ending_and_the_gate_follo
         both = await command(good, wrong)
     assert both.exit_code == 1
     assert "The margin is 30%" in both.stdout
+    assert f"{api.url}/#/backtests/bt-" in both.stdout
     for each in (wrong, blend):
         assert "shows it to be worse" in await refusal(each)
     await api("PUT", "/aliases/prod", {"submission_id": wrong, "shadow": True})
@@ -228,11 +229,16 @@ async def test_a_hosted_model_is_priced_by_its_tokens_and_gets_text_only_for_tho
         hosted = await it.host(visibility="team")
         local, _ = await model("org/local", saying(far.text))
         await it.api("PUT", "/aliases/prod", {"submission_id": hosted, "readers": ["ann"]}, ROOT)
-        put_rows(store, tickets(10, far.text, model=hosted, prompt_tokens=20, completion_tokens=5))
+        rows = tickets(10, far.text, model=hosted, prompt_tokens=20, completion_tokens=5)
+        # The provider would refuse these fields, which the gateway keeps from it on these routes.
+        extras = {"/v1/messages": {"chat_template_kwargs": {"thinks": True}}, "/models/{id}/chat": {"top_k": 9}}
+        for at, (route, extra) in enumerate(extras.items()):
+            rows[at] = rows[at].model_copy(update={"route": route, "request": rows[at].request | extra})
+        put_rows(store, rows)
         await it.api("POST", "/backtests", {"alias": "prod", "candidates": [hosted]}, ANN, 403)
         async with backtester(hardware_profiles={"cpu": {"price_per_hour": 0.01}}):
             report = await backtest(it.api, hosted, local, headers=ROOT, margin=0.3)
     again, ours = report["results"]
     assert [each["cost_per_month"] for each in (report["recorded"], again)] == pytest.approx([9, 6])
-    assert (again["verdict"], again["cost_basis"]) == ("no worse", "tokens")
+    assert (again["verdict"], again["cost_basis"], again["agreement"]["value"]) == ("no worse", "tokens", 1)
     assert (ours["verdict"], ours["cheaper"], ours["cost_basis"]) == ("no worse", True, "latency")

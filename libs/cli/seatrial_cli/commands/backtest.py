@@ -8,7 +8,7 @@ import typer
 from seatrial import Client
 from seatrial.client import POLL_SECONDS
 from seatrial_cli.commands.options import Json
-from seatrial_cli.connection import with_client
+from seatrial_cli.connection import gateway_url, local_stack, with_client
 from seatrial_cli.output import as_cli_error, one_line, out, print_error, print_json, say
 from seatrial_cli.report import table
 from seatrial_common.contract.backtests import Backtest, CandidateResult, Estimate, Running
@@ -112,7 +112,9 @@ def _print_report(found: Backtest) -> None:
         out.print(f"Free text was compared by {judge}.")
     for note in found.notes:
         out.print(note)
-    out.print(f"The console shows the differing replies at #/backtests/{found.id}")
+    console = gateway_url() or ((stack := local_stack()) and stack.gateway_url)
+    where = f"at {console.rstrip('/')}/#/backtests/{found.id}" if console else "on its page Backtests"
+    out.print(f"The console shows the differing replies {where}")
 
 
 def _share(estimate: Estimate | None) -> str:

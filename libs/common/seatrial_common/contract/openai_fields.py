@@ -1,6 +1,7 @@
-"""Drops the fields that clients send to OpenAI-compatible servers and that would not change a predictor's reply."""
+"""Adapts the fields of requests to OpenAI-compatible servers, and drops those that would not change a reply."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from typing import Any
 
 HINTS = frozenset(
     {
@@ -56,3 +57,16 @@ def without_no_op_fields(body: object, known: Collection[str], hints: Collection
     return {
         key: value for key, value in body.items() if value is not None and (key in known or not is_no_op(key, value))
     }
+
+
+def with_openai_names(params: Mapping[str, Any]) -> dict[str, Any]:
+    """Rename the generation parameters that OpenAI's routes know by another name."""
+    names = {"max_output_tokens": "max_tokens", "stopping_words": "stop"}
+    return {names.get(key, key): value for key, value in params.items()}
+
+
+def without_template_variables(chat: Mapping[str, Any]) -> dict[str, Any]:
+    """Restate a translated request's wish for thinking in OpenAI's terms, since a provider has no chat template."""
+    effort = chat.get("chat_template_kwargs", {}).get("reasoning_effort")
+    rest = {key: value for key, value in chat.items() if key != "chat_template_kwargs"}
+    return rest | ({"reasoning_effort": effort} if effort else {})

@@ -10,6 +10,7 @@ from typing import Any
 import aiohttp
 from pydantic_core import from_json
 
+from seatrial_common.contract.openai_fields import without_template_variables
 from seatrial_common.errors import PlatformError
 from seatrial_common.stages.endpoint_client import EndpointClient
 from seatrial_evals.backtests.costs import Measurement
@@ -17,6 +18,7 @@ from seatrial_evals.backtests.judges import Preference
 from seatrial_evals.backtests.structure import Reply
 
 _NOT_REPLAYED = {"stream", "stream_options", "n", "best_of", "logprobs", "top_logprobs", "user", "metadata", "store"}
+_ONLY_FOR_PREDICTORS = ("top_k", "min_p", "repetition_penalty")
 _UNAVAILABLE = (401, 404, 408, 429, 502, 503)
 _TOKENS_PER_TIMEOUT = 1024
 _USUAL_LIMIT = 4096
@@ -33,6 +35,15 @@ class Answer:
     failure: str | None = None
     retry_after: float | None = None
     """Set if the server was busy or away, so that the request may do better after at least this many seconds."""
+
+
+def for_a_provider(request: Mapping[str, Any], route: str) -> Mapping[str, Any]:
+    """Return a recorded request as the gateway would send it to a hosted model, had it come by the same route."""
+    if route in ("/v1/responses", "/v1/messages"):
+        return without_template_variables(request)
+    if route.startswith("/v1/"):
+        return request
+    return {key: value for key, value in request.items() if key not in _ONLY_FOR_PREDICTORS}
 
 
 async def ask(client: EndpointClient, model: str, request: Mapping[str, Any], timeout: float) -> Answer:

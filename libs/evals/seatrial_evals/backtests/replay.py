@@ -1,10 +1,11 @@
 """Replays a sample on one candidate, one request at a time, and saves each grade."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from seatrial_common.contract.backtest_replies import BacktestReplyRow
 from seatrial_common.contract.backtests import Backtest
@@ -18,7 +19,7 @@ from seatrial_common.settings import WorkerSettings
 from seatrial_common.stages.cores import exclusive_lease
 from seatrial_common.stages.endpoint_client import EndpointClient
 from seatrial_common.stages.run import Run
-from seatrial_evals.backtests.candidates import Answer, ask
+from seatrial_evals.backtests.candidates import Answer, ask, for_a_provider
 from seatrial_evals.backtests.costs import Measurement
 from seatrial_evals.backtests.grading import Case, Grade, grade
 from seatrial_evals.backtests.judges import Judge
@@ -76,7 +77,8 @@ class Replay:
         row, case = found
         if self.run.id in (row.model, row.member) and self.run.id != self.backtest.incumbent:
             return Replayed()  # A canary or a fallback would agree with itself.
-        answer = await self._ask(client, case)
+        request = for_a_provider(case.request, row.route) if self.run.submission.provider else case.request
+        answer = await self._ask(client, request)
         reply = Reply.of(answer.message) if answer.message else None
         graded = await self._grade(case, reply)
         if reply is None or graded.corrected or match(reply, case.recorded) != "same":
@@ -93,12 +95,12 @@ class Replay:
             await Publisher(self.run.bus).publish([shown])
         return Replayed(grade=graded, measurement=answer.measurement)
 
-    async def _ask(self, client: EndpointClient, case: Case) -> Answer:
+    async def _ask(self, client: EndpointClient, request: Mapping[str, Any]) -> Answer:
         """Ask the candidate, and again while it is busy. If its predictor has gone, this raises NotReadyError."""
         run = self.run
         for tries in range(1, self.settings.max_attempts + 1):
             async with nullcontext() if run.submission.provider else exclusive_lease(run):
-                answer = await ask(client, run.id, case.request, run.hardware.mesh_timeout)
+                answer = await ask(client, run.id, request, run.hardware.mesh_timeout)
             if answer.retry_after is None:
                 break
             await asyncio.sleep(max(answer.retry_after, backoff(tries, self.settings)))

@@ -8,6 +8,7 @@ from pydantic_core import to_json
 from seatrial_common.contract.inbound import InvalidInputError, parse
 from seatrial_common.contract.openai import UNLIMITED, ChatRequest, CompletionRequest
 from seatrial_common.contract.openai_chat import Message
+from seatrial_common.contract.openai_fields import with_openai_names
 from seatrial_common.contract.predict import PredictRequest
 from seatrial_common.contract.submission import Submission
 
@@ -20,8 +21,14 @@ PREDICT = "/predict"
 _KEPT_HERE = ("user", "metadata", "store", "no_cache", "stream_options")
 """The fields that are meant for Seatrial, or that say who the caller's user is."""
 _OFF_BY_DEFAULT = ("ignore_eos", "echo", "logprobs", "continue_final_message")
-_OPENAI_NAMES = {"max_output_tokens": "max_tokens", "stopping_words": "stop"}
-_COMMON_PARAMS = {"temperature", "top_p", "presence_penalty", "frequency_penalty", *_OPENAI_NAMES}
+_COMMON_PARAMS = {
+    "temperature",
+    "top_p",
+    "presence_penalty",
+    "frequency_penalty",
+    "max_output_tokens",
+    "stopping_words",
+}
 _PREDICT_TOKENS = {False: 256, True: 512}
 """The default limit of a reply to `/predict`, without and with `prefer_chat_template`."""
 THINKING_TOKENS = 2048
@@ -61,26 +68,15 @@ def for_predict(body: Mapping[str, Any], submission: Submission, reasons: bool) 
     if not messages:
         raise InvalidInputError("chat_history: a hosted model needs a message or a persona")
     params = request.generation_params
-    asked = _renamed(params.model_dump(include=_COMMON_PARAMS, exclude_unset=True)) if params else {}
+    asked = with_openai_names(params.model_dump(include=_COMMON_PARAMS, exclude_unset=True)) if params else {}
     limit = THINKING_TOKENS if reasons else _PREDICT_TOKENS[request.prefer_chat_template]
     chat = {"max_tokens": limit, **_own_params(submission), **asked, "seed": request.seed}
     return _without_no_ops({**chat, "model": submission.model, "messages": messages})
 
 
-def without_template_variables(chat: Json) -> Json:
-    """Restate a translated request's wish for thinking in OpenAI's terms, since a provider has no chat template."""
-    effort = chat.get("chat_template_kwargs", {}).get("reasoning_effort")
-    rest = {key: value for key, value in chat.items() if key != "chat_template_kwargs"}
-    return rest | ({"reasoning_effort": effort} if effort else {})
-
-
 def _own_params(submission: Submission) -> Json:
     """Return the generation parameters that the submitter set."""
-    return _renamed(submission.generation_params.model_dump(include=set(submission.explicit) - {"best_of"}))
-
-
-def _renamed(params: Json) -> Json:
-    return {_OPENAI_NAMES.get(key, key): value for key, value in params.items()}
+    return with_openai_names(submission.generation_params.model_dump(include=set(submission.explicit) - {"best_of"}))
 
 
 def _without_no_ops(body: Json) -> Json:

@@ -10,8 +10,8 @@ from pydantic_core import from_json, to_json
 from seatrial_common.contract import predict
 from seatrial_common.contract.api import PROMPT_TOKENS_HEADER
 from seatrial_common.contract.openai import UNLIMITED
+from seatrial_common.contract.openai_fields import with_openai_names, without_template_variables
 from seatrial_gateway.feedback_ids import FEEDBACK_HEADER, FeedbackIds
-from seatrial_gateway.hosted.requests import without_template_variables
 from seatrial_gateway.mesh.record import Attempt
 from seatrial_gateway.mesh.relay import MAX_REPLY_BYTES, Relay, TranslatingRelay, count_tokens
 from seatrial_gateway.mesh.targets import Target
@@ -26,7 +26,6 @@ MODEL_HEADER = "X-Seatrial-Model"
 IGNORED_TOOLS_HEADER = "X-Seatrial-Ignored-Tools"
 """Lists the types of the built-in tools that were left out of a request."""
 
-_OPENAI_NAMES = {"max_output_tokens": "max_tokens", "stopping_words": "stop"}
 _NOT_IN_OPENAI = ("best_of", "max_input_tokens")
 _NOT_CONTENT = ("model", "stream", "stream_options", "user", "safety_identifier")
 """The fields of a request that its record has as columns."""
@@ -168,7 +167,7 @@ class OpenAiCall:
 
 def _as_openai(params: dict[str, Any]) -> dict[str, Any]:
     """Return the generation parameters that OpenAI's routes also have, under their names there."""
-    return {_OPENAI_NAMES.get(key, key): value for key, value in params.items() if key not in _NOT_IN_OPENAI}
+    return with_openai_names({key: value for key, value in params.items() if key not in _NOT_IN_OPENAI})
 
 
 def _prompt_tokens(response: Answer) -> int:
