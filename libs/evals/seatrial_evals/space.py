@@ -71,9 +71,12 @@ class Space(Record):
     def varied(self) -> dict[str, list[JsonValue]]:
         return self.model_dump(exclude_defaults=True)
 
-    def challengers(self, baseline: Candidate, suite: Suite) -> list[Candidate]:
-        """Return the combinations, without any that would answer as the baseline or an earlier one does."""
+    def challengers(self, submission: Submission, suite: Suite) -> list[Candidate]:
+        """Return the combinations, without any that would answer as the submission or an earlier one does."""
+        if submission.provider and any(self.adapter):
+            raise InvalidInputError("adapter: a hosted model has no weights here to put one on")
         self._check_against(suite)
+        baseline = Candidate.of(submission)
         distinct = {baseline.behaviour(suite): baseline}
         for values in itertools.product(*self.varied.values()):
             candidate = baseline.changed(dict(zip(self.varied, values, strict=True)))

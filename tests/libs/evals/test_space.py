@@ -8,7 +8,7 @@ from tests.support.services import submission
 
 def challengers(space, suite=None, **submitted):
     cases = Suite.model_validate({"cases": [{"prompt": "Hi", "exact": "Hello"}], **(suite or {})})
-    return parse(Space, space).challengers(Candidate.of(submission(**submitted)), cases)
+    return parse(Space, space).challengers(submission(**submitted), cases)
 
 
 def test_combinations_that_would_answer_alike_are_tried_once_and_the_submissions_own_is_left_out():
@@ -27,6 +27,13 @@ def test_combinations_that_would_answer_alike_are_tried_once_and_the_submissions
 def test_a_setting_that_is_left_out_keeps_the_submissions_value():
     found = challengers({"top_p": 0.5}, system_prompt="Be kind.", generation_params={"temperature": 0.7, "best_of": 2})
     assert found == [Candidate(system_prompt="Be kind.", sampling={"temperature": 0.7, "top_p": 0.5})]
+
+
+def test_a_hosted_model_can_try_a_prompt_but_no_adapter():
+    hosted = {"model_repo": None, "provider": "far", "model": "big"}
+    assert challengers({"system_prompt": "Be brief."}, **hosted) == [Candidate(system_prompt="Be brief.")]
+    with pytest.raises(InvalidInputError, match="adapter: a hosted model"):
+        challengers({"adapter": [None, "org/lora"]}, **hosted)
 
 
 @pytest.mark.parametrize(

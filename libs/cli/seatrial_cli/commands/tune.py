@@ -32,7 +32,7 @@ def tune(
     """Search for a better system prompt, sampling settings or adapter, confirm the winner, and submit it."""
     from seatrial_cli import tuning
     from seatrial_evals.halving import FEWEST_CASES
-    from seatrial_evals.space import Candidate, Space
+    from seatrial_evals.space import Space
     from seatrial_evals.suites import load_suite
 
     cases = load_suite(suite)
@@ -47,7 +47,7 @@ def tune(
             wanted = parse(Space, read_body(space))
             wanted = wanted.model_copy(update={"adapter": [it and resolve_repo(it) for it in wanted.adapter]})
             original = await tuning.Original.read(client, submission_id)
-            challengers = wanted.challengers(Candidate.of(original.submission), cases)
+            challengers = wanted.challengers(original.submission, cases)
         except InvalidInputError as fault:
             raise FinalError("invalid_space", f"{space}: {fault}.", "docs/tuning.md has the format.") from None
         result = await tuning.Tuner(client, original, cases).run(challengers, seed)
