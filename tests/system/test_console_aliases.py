@@ -94,9 +94,10 @@ async def test_promoting_shows_a_colleagues_canary_and_replaces_it_only_when_tol
 
     await api("PUT", "/policy", {"backtests": {"prod": BacktestGate().model_dump()}, "revision": 0})
     await tab.press("Promote")
-    remedy = f"Backtest {third} on the requests of prod, or an admin can tick “Even if a suite shows it to be worse”"
+    force = "Even if a suite or a backtest would refuse it"
+    remedy = f"Backtest {third} on the requests of prod, or an admin can tick “{force}”"
     await has_fault(tab, "Model", f"prod needs a backtest of {third}, and there is none. {remedy} on the form.")
-    await tab.field("Even if a suite shows it to be worse").check()
+    await tab.field(force).check()
     await tab.enter("Why", "It is urgent.")
     await tab.shows(f"{third} gets all of its traffic, by force. The trial of {OLD} was ended. It is urgent.")
 

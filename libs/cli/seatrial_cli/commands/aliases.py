@@ -34,7 +34,9 @@ def promote(
     developer: Developer = None,
     fallback: Fallback = None,
     no_fallback: NoFallback = False,
-    force: Annotated[bool, typer.Option("--force", help="Even if a suite shows it to be worse. For admins.")] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Even if a suite or a backtest would refuse it. For admins.")
+    ] = False,
     why: Why = None,
     wait: Annotated[bool, typer.Option(help="Follow a canary to its end, and exit with 1 if it fails.")] = False,
     json: Json = False,

@@ -11,7 +11,7 @@ import {when} from "./words.js";
 export const REFUSALS_OF_A_MODEL = "gate_not_passed worse_than_incumbent unhealthy wrong_status unknown_submission provider_not_allowed";
 
 export const whyField = () => field("Why", input("why", {maxlength: 1000}), "Optional. It is kept in the history.");
-export const forceCheckbox = () => checkbox("force", "Even if a suite shows it to be worse", false);
+export const forceCheckbox = () => checkbox("force", "Even if a suite or a backtest would refuse it", false);
 
 export const mayMove = (alias, me) => me.admin || alias.developer_uid === me.name;
 export const shareOf = (canary) => (canary.steps.length ? `Canary at ${canary.steps[canary.step]}%` : "Shadow");

@@ -7,7 +7,7 @@ const PHRASES = [
   [/has moved since, and is at revision \d+\./g, "has changed since you looked, so your move was not made."],
   [/Run `seatrial backtest (\S+) --on (\S+)`/g, "Backtest $2 on the requests of $1"],
   [/only if `fallbacks` lists its id/g, "only if its id is listed under “Fallbacks”"],
-  [/an admin can add --force/g, "an admin can tick “Even if a suite shows it to be worse” on the form"],
+  [/an admin can add --force/g, "an admin can tick “Even if a suite or a backtest would refuse it” on the form"],
   [/\b(r)un `seatrial rerun (\S+) ([\w-]+)`/gi, "$1un the stage “$3” again on the page of $2"],
   [/: seatrial rerun \S+ ([\w-]+)/g, ", run the stage “$1” again."],
   [/See `seatrial compare (\S+) (\S+)`/g, "Look at $1 and $2 on the Compare page"],
