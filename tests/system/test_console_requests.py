@@ -35,4 +35,5 @@ async def test_a_complaint_is_found_and_read_with_its_correction(store, tab, api
     await tab.page.locator("tbody a").press("Enter")
     for words in (HOSTILE, "It is lost.", "It comes today.", '{"ticket":"7"}'):
         await tab.shows(words)
+    await expect(tab.page.locator("model-health")).to_have_count(1)
     await tab.look("request")

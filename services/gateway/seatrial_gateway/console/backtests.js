@@ -2,6 +2,8 @@
 import {get, keepFresh, post} from "./api.js";
 import {h, live} from "./dom.js";
 import {field, form, input, select} from "./forms.js";
+import {gap} from "./gaps.js";
+import {health} from "./health.js";
 import {number, table, text} from "./tables.js";
 import {badge, card, empty, heading, note, problem} from "./widgets.js";
 import {between, count, percent, plain, seconds, significant, when} from "./words.js";
@@ -13,10 +15,13 @@ const BASES = {tokens: "By its tokens", latency: "By its latency", profile: "By 
 const KINDS = {tool_calls: "tool calls", json: "JSON", label: "labels", text: "free text"};
 
 const verdict = (words) => badge(TONES[words] ?? "plain", plain(words));
-const estimate = (it) => (it ? [percent(it.value), h("small", between(it.interval))] : "–");
+const named = (id) => [h("span.id", id), " ", health({submission_id: id})];
+const whyNoEstimate = (row) => gap(row.verdict === "recorded" ? "The others are compared with it" : "Nothing was compared");
+const estimate = (it, row) => (it ? [percent(it.value), h("small", between(it.interval))] : whyNoEstimate(row));
 const counted = (counts, name) => Object.entries(counts).map(([key, many]) => `${name(key)}: ${count(many)}`).join(", ");
 
-function cost({cost_per_month: month, cost_basis: basis, replica_per_month: replica}) {
+function cost({cost_per_month: month, cost_basis: basis, replica_per_month: replica, latency_p50: latency}) {
+  if (month == null) return gap(latency == null ? "It gave no reply" : "No price is known");
   return [significant(month), basis && h("small", BASES[basis], replica ? `; a whole replica is ${significant(replica)}` : "")];
 }
 
@@ -27,10 +32,10 @@ function report(it) {
   return card("Report",
     h("p", `${count(it.sampled)} requests, of about ${count(it.requests_per_month)} a month. The margin is ${percent(it.margin)}, and intervals are at 95%.`),
     table("Report", [
-      text("Model", (row) => [h("span.id", row.submission_id), h("div", verdict(row.verdict))]),
-      text("Agreement", (row) => estimate(row.agreement)),
-      text("Better less worse", (row) => estimate(row.difference)),
-      number("Median latency", (row) => row.latency_p50, seconds),
+      text("Model", (row) => [named(row.submission_id), h("div", verdict(row.verdict))]),
+      text("Agreement", (row) => estimate(row.agreement, row)),
+      text("Better less worse", (row) => estimate(row.difference, row)),
+      number("Median latency", (row) => row.latency_p50, (value) => (value == null ? gap("It gave no reply") : seconds(value))),
       text("Cost a month", cost),
     ], [{...it.recorded, submission_id: it.incumbent, verdict: "recorded"}, ...it.results]),
     it.results.map((row) => h("p", h("strong", row.submission_id), ` had ${count(row.requests)} requests of ${count(row.users)} users. `,
@@ -112,7 +117,7 @@ function starter(alias) {
 
 async function list(page) {
   const [rows, alias] = [h("div.part"), page.query.get("alias")];
-  const result = (it) => (it.results.length ? it.results.map((each) => h("div", each.submission_id, " ", verdict(each.verdict))) : verdict(it.status));
+  const result = (it) => (it.results.length ? it.results.map((each) => h("div", named(each.submission_id), " ", verdict(each.verdict))) : verdict(it.status));
   const draw = live(rows, (all) => (all.length === 0
     ? empty("No backtests yet", "Start one above, for an alias whose prompts and replies are recorded.")
     : card(null, table("Backtests", [

@@ -2,6 +2,8 @@
 import {get} from "./api.js";
 import {fill, h} from "./dom.js";
 import {field, form, input, select} from "./forms.js";
+import {gap} from "./gaps.js";
+import {health} from "./health.js";
 import {number, table, text} from "./tables.js";
 import {badge, card, empty, facts, heading, note} from "./widgets.js";
 import {count, plain, seconds, when} from "./words.js";
@@ -32,13 +34,15 @@ function preview(row) {
 const status = (row) => badge(row.status === 200 ? "deployed" : "failed", String(row.status));
 const verdict = ({feedback: it}) => it && (it.correction ? "Corrected" : it.thumbs_up ? "Thumb up" : "Thumb down");
 const link = (filter, value) => value && h("a", {href: `#/requests?${new URLSearchParams({[filter]: value})}`}, value);
+// Only an answered request is sure to name a model that exists.
+const healthOf = (row) => row.status === 200 && row.model && [" ", health({submission_id: row.model})];
 const moment = (time) => new Date(time).toLocaleString([], {dateStyle: "medium", timeStyle: "medium"});
 const message = (title, said) => said && h("div.stack.tight", h("h3", title), h("p.note.reply", words(said)));
 
 const COLUMNS = [
   text("Request", (row) => [h("a", {href: `#/requests/${row.id}`}, moment(row.time)), h("small.id", row.id)]),
-  text("Model", (row) => [row.alias ?? row.model, row.alias && h("small", row.model)]),
-  text("End user", (row) => row.user ?? "–"),
+  text("Model", (row) => (row.alias ? [row.alias, h("small", row.model, healthOf(row))] : [row.model, healthOf(row)])),
+  text("End user", (row) => row.user ?? gap("None was named")),
   text("Status", (row) => [status(row), row.feedback && [" ", badge("plain", verdict(row))]]),
   number("Latency", (row) => row.latency, seconds),
   text("Prompt", preview),
@@ -83,7 +87,7 @@ async function record({id, signal}) {
       "When": moment(row.time),
       "Status": [status(row), " ", row.error_code],
       "Alias": link("alias", row.alias),
-      "Model": row.model && [link("model", row.model), row.role && ` (${row.role})`],
+      "Model": row.model && [link("model", row.model), row.role && ` (${row.role})`, healthOf(row)],
       "Member": row.member,
       "End user": link("user", row.user),
       "Key": link("key", row.key),
