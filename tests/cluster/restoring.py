@@ -12,6 +12,7 @@ from tests.cluster.rig.chart import ROOT
 from tests.support.waiting import eventually
 
 SERVICES = "app.kubernetes.io/name=seatrial,app.kubernetes.io/instance=seatrial"
+RECORDER = f"{SERVICES},app.kubernetes.io/component=recorder"
 PAUSED = ("gc", "teardown")
 
 
@@ -26,8 +27,8 @@ async def back_up_lose_and_restore(release, store, deployed, folder):
     async def start_nats():
         await asyncio.gather(*(server.start() for server in release.servers))
 
-    def scale_services(replicas):
-        for each in kube.all("Deployment", namespace, labelSelector=SERVICES):
+    def scale_services(replicas, selector=SERVICES):
+        for each in kube.all("Deployment", namespace, labelSelector=selector):
             name, body = f"{each['metadata']['name']}/scale", {"spec": {"replicas": replicas}}
             kube.call("PATCH", "Deployment", namespace, name, body, "application/merge-patch+json")
 
@@ -37,6 +38,9 @@ async def back_up_lose_and_restore(release, store, deployed, folder):
     for volume, snapshot in volumes.items():
         shutil.copytree(volume, snapshot)
     await start_nats()
+    assert release.pods(RECORDER)
+    scale_services(0, RECORDER)
+    await eventually(lambda: not release.pods(RECORDER))
     objects = {uri: store.get(uri) for uri in store.find(store.uri(""))}
 
     scale_services(0)
