@@ -10,7 +10,7 @@ from playwright.async_api import expect
 
 from seatrial_common.commands.submissions import request, submit
 from seatrial_common.contract.base import now
-from seatrial_common.contract.events import Health, LogLine, Rerun
+from seatrial_common.contract.events import Health, LogLine, Repeated, Rerun
 from seatrial_common.contract.flow import Declaration, Flow
 from seatrial_common.contract.submission import Created, Submission
 from seatrial_common.queries.health import publish_health
@@ -312,7 +312,12 @@ async def test_every_failing_case_is_read_and_a_suite_is_run(tab, with_suites, b
     await tab.field("Suite").select_option("tone")
     await tab.press("Run the suite")
     await tab.shows("You asked for tone.")
-    assert (await bus.get(Rerun, stage="evaluate", submission_id=worse, run=1)).suites == ["tone"]
+    asked = await bus.get(Rerun, stage="evaluate", submission_id=worse, run=1)
+    assert asked.suites == ["tone"]
+    failure = {"outcome": "failed", "seconds": 1, "reason": {"code": "planted", "message": "The judge is away."}}
+    await bus.append_once(Repeated(stage="evaluate", submission_id=worse, run=1, take=asked.take, **failure))
+    await expect(page.get_by_text("so the earlier result stands. The judge is away.")).to_have_count(2)
+    await expect(page.get_by_text("You asked for tone.")).to_have_count(0)
     await end_stage(bus, worse, "score", "failed")
     await tab.press("Run again: Score safety")
     await eventually(lambda: bus.get(Rerun, stage="score", submission_id=worse, run=1))

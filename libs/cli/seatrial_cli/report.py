@@ -42,6 +42,7 @@ def as_json(run: RunReport) -> dict[str, object]:
         **health_fields(run.health),
         "stages": run.outcomes,
         "progress": run.progress,
+        "failed_reruns": run.failed_reruns,
     }
 
 
@@ -69,7 +70,8 @@ def summary(result: object) -> str:
         case DeployResult():
             return f"{result.name} at {result.endpoint}"
         case StressResult():
-            return f"{result.requests} requests, {result.failed} failed, mean {result.mean:.2f} s"
+            timed = f" over {result.requests - result.brief} of them" if 0 < result.brief < result.requests else ""
+            return f"{result.requests} requests, {result.failed} failed, mean {result.mean:.2f} s{timed}"
         case ScoreResult():
             return f"family-friendly {result.summary}" + (f"; {result.failed} more failed" if result.failed else "")
         case EvaluateResult():
@@ -113,6 +115,9 @@ def report(run: RunReport, with_stages: bool = True) -> Group:
     for stage in dict.fromkeys([*run.flow.by_name, *run.outcomes, *run.progress] if with_stages else []):
         if stage in run.outcomes:
             parts.append(stage_line(run.outcomes[stage]))
+        if (rerun := run.failed_reruns.get(stage)) and rerun.reason:
+            words = f"Its last rerun failed, so that result stands. {one_line(rerun.reason.message)}"
+            parts.append(Text.assemble(_MARKS["failed"], f" {stage:<22} {words}"))
         if step := run.progress.get(stage):
             count = f" ({step.done}/{step.total})" if step.total and not step.tensors_total else ""
             parts.append(Text(f"… {stage:<22} {one_line(step.message)}{count}"))

@@ -103,6 +103,7 @@ class HttpClient(Client):
             details["trace_url"],
             details["visibility"],
             Notice.model_validate(details["notice"]) if details.get("notice") else None,
+            {name: _event("stage", outcome) for name, outcome in details.get("failed_reruns", {}).items()},
         )
 
     async def events(self, submission_id: str) -> AsyncGenerator[SubmissionEvent]:

@@ -184,7 +184,8 @@ async def test_every_run_and_rerun_is_read_without_a_scan_of_the_stream(bus):
 
     async with gateway() as api:
         reads = await bus.client.subscribe("$JS.API.STREAM.MSG.GET.*")
-        assert (await api("GET", "/models/model_v1"))["stages"]["profile"]["seconds"] == 9
+        details = await api("GET", "/models/model_v1")
+        assert (details["stages"]["profile"]["seconds"], details["failed_reruns"]) == (9, {})
         async with api.session.get(f"{api.url}/models/model_v1/events") as answer:
             told = []
             while len(told) < 7:

@@ -15,6 +15,13 @@ async def has_ended(bus: Bus, stage: str, submission_id: str, run: int) -> bool:
     return await bus.get(Outcome, **where) is not None
 
 
+async def last_rerun(bus: Bus, stage: str, submission_id: str, run: int) -> Stored[Repeated] | None:
+    """Return the outcome of a stage's newest rerun, or None if there is none or it is under way."""
+    where = {"stage": stage, "submission_id": submission_id, "run": run}
+    rerun = await bus.get(Rerun, **where)
+    return await bus.last(Repeated, take=rerun.take, **where) if rerun else None
+
+
 async def rerun_takes(bus: Bus, **where: object) -> list[int]:
     """Return the number that identifies each rerun of a stage, oldest first."""
     return [rerun.event.take async for rerun in bus.history(Rerun, after=0, **where)]

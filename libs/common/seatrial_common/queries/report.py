@@ -11,7 +11,7 @@ from seatrial_common.messaging.bus import Bus
 from seatrial_common.queries.feedback import read_rating
 from seatrial_common.queries.flow import current_flow, pinned_flow
 from seatrial_common.queries.health import health_of
-from seatrial_common.queries.outcomes import current_outcome, has_ended
+from seatrial_common.queries.outcomes import current_outcome, has_ended, last_rerun
 from seatrial_common.queries.submissions import find_status
 from seatrial_common.queries.visibility import visibility_of
 
@@ -34,6 +34,8 @@ class RunReport:
     """Who may call the submission now."""
     notice: Notice | None = None
     """It is set while the run is on notice of retirement."""
+    failed_reruns: dict[str, Outcome] = field(default_factory=dict)
+    """By stage, the last rerun if it failed and left an earlier result standing."""
 
     @property
     def stages(self) -> dict[str, Outcome]:
@@ -82,6 +84,9 @@ async def report_of(bus: Bus, status: StatusChanged, jaeger_url: str | None = No
         if stored := await current_outcome(bus, name, submission_id, status.run, declaring):
             report.outcomes[name] = stored.event
             report.ended_at[name] = stored.seq
+            rerun = await last_rerun(bus, name, submission_id, status.run) if stage.repeatable else None
+            if rerun and rerun.event.outcome == "failed" and rerun.seq != stored.seq:
+                report.failed_reruns[name] = rerun.event
         under_way = not stored or (stage.repeatable and not await has_ended(bus, name, submission_id, status.run))
         step = await bus.get(Progress, stage=name, submission_id=submission_id, run=status.run) if under_way else None
         if step and (step.waiting != "worker" or status.status in LIVE):

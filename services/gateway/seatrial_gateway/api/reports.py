@@ -60,6 +60,8 @@ class Details(Listed):
     """The stages that the run has pinned, in the order in which it meets them."""
     ended_at: dict[str, int] = Field(default={})
     """The stream sequence of each stage's outcome."""
+    failed_reruns: dict[str, Outcome] = Field(default={})
+    """By stage, the last rerun if it failed and left an earlier result standing."""
 
 
 class Pair(Record):
@@ -127,6 +129,7 @@ async def details(call: Call) -> bytes:
         trace_url=run.trace_url,
         flow=list(run.flow.by_name.values()),
         ended_at=run.ended_at,
+        failed_reruns=run.failed_reruns,
     )
     return await call.json_for_caller(shown, status)
 

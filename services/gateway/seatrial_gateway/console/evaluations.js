@@ -3,6 +3,7 @@ import {get, post} from "./api.js";
 import {fill, h, live} from "./dom.js";
 import {field, form, section, select} from "./forms.js";
 import {reworded} from "./rewording.js";
+import {rerunFailure} from "./timeline.js";
 import {badge, card, facts, note, range} from "./widgets.js";
 import {between, count, percent} from "./words.js";
 
@@ -50,6 +51,9 @@ const results = (id, {suites = {}, errors = {}}) => [
 
 const stepWords = ({message, done, total}) => (total ? `${message} (${count(done)} of ${count(total)})` : message);
 
+// It changes whenever the stage ends, with a result or without.
+const lastEnding = (details) => `${details.ended_at.evaluate} ${details.failed_reruns.evaluate?.time}`;
+
 // `registered` has the names of the suites that can be run. Give `show` the submission's details.
 export function evaluations(id, registered) {
   const [found, doing] = [h("div.stack.part"), h("p.muted.part", {role: "status"})];
@@ -60,7 +64,7 @@ export function evaluations(id, registered) {
   let asked;
 
   async function run(typed) {
-    const endedBefore = latest.ended_at.evaluate;
+    const endedBefore = lastEnding(latest);
     await post(`/models/${id}/rerun?${new URLSearchParams({stage: "evaluate", suite: typed.suite, run: latest.run})}`);
     asked = {suite: typed.suite, endedBefore};
     show(latest);
@@ -73,9 +77,9 @@ export function evaluations(id, registered) {
     latest = details;
     const step = details.progress.evaluate;
     const isDeployed = details.status === "deployed";
-    if (asked && (asked.endedBefore !== details.ended_at.evaluate || !isDeployed)) asked = null;
+    if (asked && (asked.endedBefore !== lastEnding(details) || !isDeployed)) asked = null;
     drawResults(details.stages.evaluate?.result ?? {});
-    const ifIdle = asked && "Its result will appear here, or its failure in the log.";
+    const ifIdle = asked ? "Its result will appear here." : rerunFailure(details.failed_reruns.evaluate);
     drawDoing([asked && `You asked for ${asked.suite}. `, step ? stepWords(step) : ifIdle]);
     runner.hidden = !isDeployed || details.kind !== "model" || !registered.length;
     element.hidden = runner.hidden && !found.hasChildNodes();

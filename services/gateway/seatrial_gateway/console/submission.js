@@ -72,7 +72,7 @@ export async function submission(page) {
     suites.show(details);
     parts.submitted.show(it.submission);
     if (it.kind === "blend") return parts.members.show(it.submission && await memberRows(it.submission));
-    parts.timeline.show({stages, progress, status: it.status, flow: it.flow, run: it.run});
+    parts.timeline.show({stages, progress, failed_reruns: it.failed_reruns, status: it.status, flow: it.flow, run: it.run});
     parts.fidelity.show(found.fidelity);
     parts.latency.show(found["stress-check"]);
     parts.safety.show(found.score);

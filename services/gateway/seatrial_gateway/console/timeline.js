@@ -31,9 +31,11 @@ const KNOWN = new Map(Object.entries({
   teardown: ["Tear down", () => ""],
 }));
 
+export const rerunFailure = (outcome) => outcome && `The last rerun failed, so the earlier result stands. ${reworded(outcome.reason.message)}`;
+
 // `rerun` asks for a stage to be run again.
-export function timeline({stages, progress, status, flow, run}, rerun) {
-  const [outcomes, steps] = [stages, progress].map((each) => new Map(Object.entries(each)));
+export function timeline({stages, progress, failed_reruns: failures, status, flow, run}, rerun) {
+  const [outcomes, steps, failed] = [stages, progress, failures].map((each) => new Map(Object.entries(each)));
   const expected = flow.filter((each) => !each.optional && each.after !== "released").map((each) => each.name);
   const gates = flow.filter((each) => each.gate).map((each) => each.name);
   const repeatable = flow.filter((each) => each.repeatable && status === "deployed").map((each) => each.name);
@@ -48,7 +50,8 @@ export function timeline({stages, progress, status, flow, run}, rerun) {
       h("span.mark", {role: "img", "aria-label": state}, MARKS[state]),
       h("span", h("strong", title), gates.includes(name) && h("span.tag", "Gate")),
       h("span.number.muted", ended && seconds(ended.seconds)),
-      h("span.words.muted", doing ?? done ?? (["pending", "deployed"].includes(status) ? "Not begun" : "Not run")),
+      h("span.words.muted", doing ?? done ?? (["pending", "deployed"].includes(status) ? "Not begun" : "Not run"),
+        failed.has(name) && h("div", h("strong", rerunFailure(failed.get(name))))),
       ended && !step && repeatable.includes(name) && form("form.again", () => rerun(name, run), again));
   });
   return card("Stages", h("ol.timeline", items));
