@@ -28,3 +28,14 @@ def test_the_example_of_a_suite_is_one(tmp_path):
     example = re.search(r"```yaml\n(.*?)```", (ROOT / "docs/evaluations.md").read_text(encoding="utf-8"), re.DOTALL)[1]
     (path := tmp_path / "support.yaml").write_text(example)
     assert len(load_suite(str(path)).cases) == 3
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.+)", page.read_text(encoding="utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
+
+
+@pytest.mark.parametrize("page", sorted(ROOT.glob("docs/*.md")), ids=lambda page: page.name)
+def test_links_lead_to_headings_that_exist(page):
+    links = re.findall(r"\]\(([\w./-]+\.md)?#([^)]+)\)", page.read_text(encoding="utf-8"))
+    assert [(name, it) for name, it in links if it not in anchors(page.parent / (name or page.name))] == []

@@ -304,7 +304,7 @@ class Client(ABC):
 
     @abstractmethod
     async def policy(self) -> PolicyState:
-        """The suites, floors, retirement rules and webhooks that are in force, with their revision."""
+        """The policy that is in force, with its revision."""
 
     @abstractmethod
     async def policy_history(self) -> list[PolicyState]:

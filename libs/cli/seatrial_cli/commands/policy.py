@@ -1,4 +1,4 @@
-"""`seatrial policy`, which shows and changes the suites, floors, retirement rules and webhooks."""
+"""`seatrial policy`, which shows and changes the policy."""
 
 import json as jsonlib
 from itertools import pairwise
@@ -15,7 +15,7 @@ from seatrial_cli.output import one_line, out, plain, print_json, say
 from seatrial_common.contract.policy import PolicyChange, PolicyState, changes_between
 from seatrial_common.errors import SubmissionError
 
-app = typer.Typer(help="Show and change the suites, floors, retirement rules and webhooks.", no_args_is_help=True)
+app = typer.Typer(help="Show and change the suites, floors, retirement rules and providers.", no_args_is_help=True)
 
 
 @app.command()
