@@ -12,7 +12,7 @@ WITH_TEST_TOOLS = """
 FROM {image}
 USER root
 RUN pip install --no-cache-dir -c /opt/seatrial/constraints.txt \\
-    pytest pytest-asyncio pytest-timeout hypothesis psutil compressed-tensors peft
+    pytest pytest-asyncio pytest-timeout pytest-xdist hypothesis psutil compressed-tensors peft
 USER 10001:10001
 """
 
