@@ -38,10 +38,22 @@ async def feedback_for(log: Log, request_ids: Collection[str]) -> dict[str, Feed
     return found
 
 
-async def arena_votes(log: Log, since: datetime | None = None, until: datetime | None = None) -> list[FeedbackRow]:
-    """Return the first vote on each arena battle whose two replies the log has, newest first."""
-    wanted = Filter({"kind": "battle"}, present=("request_id", "loser_request_id"), since=since, until=until)
-    return list({row.battle_id: row async for row in log.scan(FeedbackRow, wanted)}.values())
+async def votes_for(log: Log, request_ids: Collection[str]) -> dict[str, str]:
+    """Return how each of these sides of arena battles fared in its first vote: `won`, `lost`, `tie` or `both_bad`."""
+    found = dict[str, str]()
+    if times := [time for each in request_ids if (time := time_of_request(each))]:
+        for column, result in (("request_id", "won"), ("loser_request_id", "lost")):
+            wanted = Filter({"kind": "battle", column: list(request_ids)}, since=min(times) - _CLOCK_SKEW)
+            async for row in log.scan(FeedbackRow, wanted):
+                found[getattr(row, column)] = result if row.outcome == "win" else row.outcome or result
+    return found
+
+
+async def requests_with_votes(log: Log, since: datetime | None = None) -> set[str]:
+    """Return the ids of both sides of each arena battle that has a vote."""
+    sides = ("request_id", "loser_request_id")
+    wanted = Filter({"kind": "battle"}, present=sides, since=since)
+    return {each[side] for each in await log.query(FeedbackRow, wanted, sides, "SELECT * FROM log") for side in sides}
 
 
 async def thumbs_page(log: Log, wanted: Filter, limit: int, before: int | None = None) -> ThumbsPage:

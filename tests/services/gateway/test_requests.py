@@ -173,6 +173,27 @@ async def test_a_model_and_the_arena_have_settings_of_their_own(api, bus, store,
     assert {(it["user"], it["request"]["messages"][0]["content"]) for it in sides} == {("cy", "Hello")}
 
 
+async def test_both_records_of_a_battle_show_its_vote_and_are_found_by_it(store, api):
+    a, b, c, d, unvoted = (request_row(alias=None, battle_id=each) for each in "11223")
+    votes = [
+        FeedbackRow(
+            id=f"fb_{seq}",
+            time=now(),
+            seq=seq,
+            kind="battle",
+            outcome=outcome,
+            request_id=winner.id,
+            loser_request_id=loser.id,
+        )
+        for seq, (outcome, winner, loser) in enumerate([("win", b, a), ("both_bad", c, d)])
+    ]
+    put_rows(store, [a, b, c, d, unvoted, *votes])
+    found = {each["id"]: each["vote"] for each in (await api("GET", "/requests?feedback=any"))["requests"]}
+    assert found == {a.id: "lost", b.id: "won", c.id: "both_bad", d.id: "both_bad"}
+    assert (await api("GET", f"/requests/{unvoted.id}"))["vote"] is None
+    assert (await api("GET", "/requests?feedback=up"))["requests"] == []
+
+
 async def test_a_request_whose_client_leaves_is_recorded_as_that(api, bus, store, model):
     async def never(*_):
         await asyncio.Event().wait()

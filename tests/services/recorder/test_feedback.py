@@ -16,7 +16,7 @@ from seatrial_common.queries.feedback import feedback_at, follow_feedback
 from seatrial_common.records.feedback import MovedFeedback
 from seatrial_deployment_manager.ratings.ledger import Ledger
 from seatrial_deployment_manager.ratings.snapshots import load_ledger, save_ledger
-from seatrial_log.feedback import arena_votes, feedback_for, requests_with_feedback, thumbs_page
+from seatrial_log.feedback import feedback_for, requests_with_feedback, thumbs_page, votes_for
 from seatrial_log.filters import Filter
 from seatrial_recorder.feedback import mover
 from seatrial_recorder.feedback.messages import split
@@ -150,8 +150,7 @@ async def test_feedback_attaches_to_its_record_and_waits_for_one_that_is_on_its_
     (found,) = (await feedback_for(parts.log, [rated.id, a.id, "none"])).values()
     assert (found.request_id, found.alias, found.user, found.expires_at) == (rated.id, "prod", "ann", expiry)
     assert found.correction["tool_calls"][0]["function"] == {"name": "f", "arguments": {"n": 1}}
-    (vote,) = await arena_votes(parts.log)
-    assert (vote.outcome, vote.request_id, vote.loser_request_id) == ("win", a.id, b.id)
+    assert await votes_for(parts.log, [a.id, b.id, rated.id]) == {a.id: "won", b.id: "lost"}
     page = await thumbs_page(parts.log, Filter({"alias": "prod"}), 10)
     assert (page.rows, page.thumbs_up, page.thumbs_down, page.has_more) == ([found], 0, 1, False)
     for which, ids in (("up", set()), ("down", {rated.id}), ("corrected", {rated.id}), ("any", {rated.id})):

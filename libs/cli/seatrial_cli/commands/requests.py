@@ -48,7 +48,7 @@ def requests(
 def _cells(record: LoggedRequest) -> list[object]:
     prompt = one_line(_text(messages[-1])) if (messages := _prompt(record)) else ""
     preview = prompt if len(prompt) <= _PREVIEW_CHARACTERS else prompt[: _PREVIEW_CHARACTERS - 1] + "…"
-    cells = (record.alias, record.model, record.user, record.status, _verdict(record), preview)
+    cells = (record.alias, record.model, record.user, record.status, _verdict(record) or record.vote, preview)
     return [record.id, f"{record.time.astimezone():%Y-%m-%d %H:%M:%S}", *(cell or "-" for cell in cells)]
 
 
@@ -65,6 +65,7 @@ def _show(record: LoggedRequest) -> None:
         "Tokens": f"{record.prompt_tokens:,} in, {record.completion_tokens:,} out",
         "Latency": f"{record.latency:.3f} s",
         "Battle": record.battle_id,
+        "Vote": record.vote,
         "Metadata": record.metadata and jsonlib.dumps(record.metadata, ensure_ascii=False),
         "Feedback": record.feedback and f"{_verdict(record)} {record.feedback.text or ''}",
         "Kept until": record.expires_at and f"{record.expires_at.astimezone():%Y-%m-%d %H:%M}",

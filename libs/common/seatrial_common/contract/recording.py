@@ -66,7 +66,7 @@ class RequestQuery(Record):
     status: Annotated[int | Literal["ok", "error"], BeforeValidator(_status)] | None = None
     """An HTTP status, `ok` for 200, or `error` for any other."""
     feedback: Literal["up", "down", "corrected", "any"] | None = None
-    """The last thumb on the reply."""
+    """The last thumb on the reply. `any` also matches an arena battle that has a vote."""
     text: str | None = Field(default=None, max_length=1000)
     """Text in the prompt, the reply or the metadata, in upper or lower case."""
     content: bool = False
@@ -82,6 +82,8 @@ class LoggedRequest(RequestRow):
 
     feedback: FeedbackRow | None = None
     """The last thumb on the reply, with its comment and its correction."""
+    vote: str | None = None
+    """For one side of an arena battle that has a vote: `won`, `lost`, `tie` or `both_bad`."""
 
 
 class RequestPage(Record):

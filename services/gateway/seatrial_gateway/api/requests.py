@@ -6,7 +6,7 @@ from seatrial_common.contract.request_log import RequestRow
 from seatrial_common.queries.request_log import unknown_request
 from seatrial_gateway.routing import Call, Operation
 from seatrial_gateway.traffic import readable_aliases, require_reader
-from seatrial_log.feedback import feedback_for, requests_with_feedback
+from seatrial_log.feedback import feedback_for, requests_with_feedback, requests_with_votes, votes_for
 from seatrial_log.filters import Filter
 
 
@@ -58,10 +58,16 @@ async def _find(call: Call, query: RequestQuery) -> RequestPage:
     ids = None if query.id is None else {query.id.strip()}
     if query.feedback:
         rated = await requests_with_feedback(log, query.feedback, since=query.since)
+        if query.feedback == "any" and "alias" not in equal:  # A battle comes through no alias.
+            rated |= await requests_with_votes(log, query.since)
         ids = rated if ids is None else ids & rated
     page = await log.find(RequestRow, wanted if ids is None else wanted.of_requests(ids), query.limit, query.cursor)
     thumbs = await feedback_for(log, [row.id for row in page.rows])
-    found = [LoggedRequest.model_construct(**vars(row), feedback=thumbs.get(row.id)) for row in page.rows]
+    votes = await votes_for(log, [row.id for row in page.rows if row.battle_id])
+    found = [
+        LoggedRequest.model_construct(**vars(row), feedback=thumbs.get(row.id), vote=votes.get(row.id))
+        for row in page.rows
+    ]
     return RequestPage(requests=found, next=page.next)
 
 

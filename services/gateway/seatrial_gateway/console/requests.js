@@ -43,7 +43,7 @@ const COLUMNS = [
   text("Request", (row) => [h("a", {href: `#/requests/${row.id}`}, moment(row.time)), h("small.id", row.id)]),
   text("Model", (row) => (row.alias ? [row.alias, h("small", row.model, healthOf(row))] : [row.model, healthOf(row)])),
   text("End user", (row) => row.user ?? gap("None was named")),
-  text("Status", (row) => [status(row), row.feedback && [" ", badge("plain", verdict(row))]]),
+  text("Status", (row) => [status(row), row.feedback && [" ", badge("plain", verdict(row))], row.vote && [" ", badge("plain", plain(row.vote))]]),
   number("Latency", (row) => row.latency, seconds),
   text("Prompt", preview),
 ];
@@ -95,6 +95,7 @@ async function record({id, signal}) {
       "Tokens": `${count(row.prompt_tokens)} in, ${count(row.completion_tokens)} out`,
       "Latency": seconds(row.latency),
       "Battle": link("battle_id", row.battle_id),
+      "Vote": row.vote && plain(row.vote),
       "Metadata": row.metadata && h("code", JSON.stringify(row.metadata)),
       "Kept until": row.expires_at && when(row.expires_at),
     })),
