@@ -18,8 +18,8 @@ _CANNOT_TELL = 2
 
 
 def compare(
-    first: Annotated[str, typer.Argument(metavar="A", help="The submission to compare with.", show_default=False)],
-    others: Annotated[list[str], typer.Argument(metavar="B...", help="Other submissions.", show_default=False)],
+    a: Annotated[str, typer.Argument(metavar="A", help="The submission to compare with.", show_default=False)],
+    b: Annotated[list[str], typer.Argument(metavar="B...", help="Other submissions.", show_default=False)],
     cases: Annotated[int, typer.Option(min=0, help="Changed cases to show of each side.")] = 5,
     check: Annotated[
         bool,
@@ -31,11 +31,11 @@ def compare(
     json: Json = False,
 ) -> None:
     """Put submissions side by side, and say which differences from the first are more than noise."""
-    if len(others) >= len(ascii_uppercase):
+    if len(b) >= len(ascii_uppercase):
         raise typer.BadParameter(f"name at most {len(ascii_uppercase)} submissions")
 
     async def compare_each(client: Client) -> list[Comparison]:
-        return [await client.compare(first, other) for other in others]
+        return [await client.compare(a, other) for other in b]
 
     try:
         found = with_client(compare_each)
