@@ -96,9 +96,9 @@ def refit() -> None:
     ledger = Ledger()
     ledger.add([(seq, Battle.model_validate(body)) for seq, body in enumerate(battles(models, 10**6))])
     started = time.perf_counter()
-    ratings = list(ledger.ratings(models, None, 1000))
+    ratings, _ = ledger.rate(models, None, 1000)
     heading("A refit from nothing, with intervals", "Models", "Battles", "Seconds")
-    row(len(ratings), sum(each.wins for each in ratings), f"{time.perf_counter() - started:.2f}")
+    row(len(ratings), sum(each.wins for each in ratings.values()), f"{time.perf_counter() - started:.2f}")
 
 
 async def main() -> None:
