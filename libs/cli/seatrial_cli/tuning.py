@@ -1,6 +1,6 @@
 """Tries a submission's variants through the gateway, and submits the one that wins."""
 
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +9,6 @@ from seatrial import QuantizeResult, Status, SubmissionError
 from seatrial._http import HttpClient
 from seatrial.client import checked_id
 from seatrial_cli.output import say
-from seatrial_common.commands.receipts import require_accepted
 from seatrial_common.contract.base import Record
 from seatrial_common.contract.events import StageName
 from seatrial_common.contract.names import is_uploaded_token
@@ -113,12 +112,6 @@ class Original:
         )
 
 
-async def submit(client: HttpClient, body: Mapping[str, object]) -> str:
-    receipt = require_accepted(await client.publish({key: it for key, it in body.items() if it is not None}))
-    assert receipt.submission_id is not None
-    return receipt.submission_id
-
-
 @dataclass(frozen=True)
 class Tuner:
     client: HttpClient
@@ -147,8 +140,8 @@ class Tuner:
     async def _deployed(self, adapter: str | None) -> AsyncIterator[str]:
         """Deploy a private submission with this adapter and no system prompt, and tear it down afterwards."""
         bare = Candidate.of(self.original.submission).changed({"adapter": adapter, "system_prompt": None})
-        temporary = {"visibility": "private", "fidelity": False, "suites": [], "dedicated": False}
-        submission_id = await submit(self.client, self.original.body_for(bare) | temporary)
+        temporary: dict[str, Any] = {"visibility": "private", "fidelity": False, "suites": [], "dedicated": False}
+        submission_id = await self.client.submit(**self.original.body_for(bare) | temporary)
         try:
             say(f"Deploying {adapter or 'it without a system prompt'} as {submission_id}, for the search only")
             if reason := (await self.client.wait(submission_id)).reason:

@@ -53,7 +53,7 @@ def tune(
         result = await tuning.Tuner(client, original, cases).run(challengers, seed)
         try:
             if result.gain and submit:
-                winner = await tuning.submit(client, original.body_for(result.winner.settings))
+                winner = await client.submit(**original.body_for(result.winner.settings))
                 result = result.model_copy(update={"submission_id": winner})
         finally:  # A refused submission must not lose the search's result.
             (print_json if json else _print_result)(result)
