@@ -13,9 +13,8 @@ from seatrial_cli.commands.options import Json
 from seatrial_cli.connection import with_gateway
 from seatrial_cli.output import out, plain, print_json, say
 from seatrial_common.contract.examples import Example, ExamplePage, ExampleQuery, Format, Source
+from seatrial_common.contract.recording import ARENA
 from seatrial_common.errors import FinalError
-
-_ARENA = "arena"
 
 
 def export(
@@ -47,7 +46,7 @@ def export(
         if left_out:
             remedy = "docs/export.md says what each format needs."
             raise FinalError("nothing_to_export", f"No request of {name} gives a row. Left out, {left_out}.", remedy)
-        remedy = f"An admin turns recording on with `seatrial record {name}`. A record can be read within 30 seconds."
+        remedy = f"An admin starts recording with `seatrial record {name} --on`. A record can be read within 30 s."
         raise FinalError("nothing_to_export", f"{name} has no recorded prompts and replies in that period.", remedy)
     folder = (output or Path(f"{name}-{form}")).expanduser()
     files = {"train": dataset.train, "test": dataset.test}
@@ -67,7 +66,7 @@ def export(
 
 async def _read(client: HttpClient, query: ExampleQuery, form: Format) -> list[Example]:
     sources: list[Source] = ["requests", "conversations"]
-    if query.name == _ARENA and _ARENA not in (each.name for each in await client.aliases()):
+    if query.name == ARENA and ARENA not in (each.name for each in await client.aliases()):
         query, sources = query.model_copy(update={"name": None}), ["battles"]
     elif form in (Format.DPO, Format.KTO) and (await client.call("GET", "/me"))["admin"]:
         sources.append("battles")
