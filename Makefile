@@ -106,7 +106,7 @@ docs: install-dev
 	$(BIN)/python -m scripts.settings_tables
 	$(BIN)/python -m scripts.surface
 
-# Refits and measures the built-in judge. DATA is the folder of public sets that docs/benchmarks.md lists.
+# Refits and measures the built-in judge. DATA is the folder of public sets that docs/reference/benchmarks.md lists.
 judge: install-dev
 	$(BIN)/python -m scripts.fit_judge $(DATA) $(ARGS)
 

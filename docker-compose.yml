@@ -1,4 +1,4 @@
-# The whole platform on one Docker host, without GPUs: see "Docker Compose" in docs/one-machine.md.
+# The whole platform on one Docker host, without GPUs: see "Docker Compose" in docs/how-to/one-machine.md.
 # The first start generates the credentials, into volumes that only the containers which need them mount.
 name: seatrial
 

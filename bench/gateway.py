@@ -1,4 +1,4 @@
-"""Prints the gateway's and the ratings' tables of docs/benchmarks.md. It needs an idle machine."""
+"""Prints the gateway's and the ratings' tables of docs/reference/benchmarks.md. It needs an idle machine."""
 
 import asyncio
 import json

@@ -1,4 +1,4 @@
-"""Prints the request log's tables of docs/benchmarks.md: the recorder's memory, and lookups among a million records.
+"""Measures the recorder's memory, and lookups among a million records, for docs/reference/benchmarks.md.
 
 Real NATS, Garage, a recorder and a gateway run as processes. It needs an idle machine.
 """

@@ -88,7 +88,7 @@ def main(folder: Path, leave_out: bool) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "folder", type=Path, help="holds the files that docs/benchmarks.md lists; with make, DATA=folder"
+        "folder", type=Path, help="holds the files that docs/reference/benchmarks.md lists; with make, DATA=folder"
     )
     parser.add_argument("--leave-out", action="store_true", help="also measure each set with a judge fitted without it")
     main(**vars(parser.parse_args()))

@@ -1,7 +1,7 @@
 """Reads the public, human-labelled sets that the built-in judge is fitted to and measured on.
 
 Each row belongs to one split. `fit` is learnt from, `tune` chooses features and the threshold, and `test` only
-measures. docs/benchmarks.md says where each file comes from, and under which licence.
+measures. docs/reference/benchmarks.md says where each file comes from, and under which licence.
 """
 
 import csv

@@ -90,7 +90,7 @@ def _parameters(path: str, value: object) -> Iterator[str]:
 
 def user_docs() -> list[str]:
     """Return the text of each page and example that is written for users."""
-    paths = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*.*")]
+    paths = [ROOT / "README.md", *ROOT.glob("docs/**/*.md"), *ROOT.glob("examples/*.*")]
     return [
         path.read_text(encoding="utf-8") if path.suffix == ".md" else f"```\n{path.read_text(encoding='utf-8')}```"
         for path in paths

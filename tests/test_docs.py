@@ -14,7 +14,7 @@ def test_generated_documents_are_current(generator):
     assert generator.PATH.read_text(encoding="utf-8") == generator.render(), "run `make docs`"
 
 
-@pytest.mark.parametrize("page", [ROOT / "README.md", *ROOT.glob("docs/*.md")], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [ROOT / "README.md", *ROOT.glob("docs/**/*.md")], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text(encoding="utf-8"))
     assert [target for target in targets if not (page.parent / target).exists()] == []
@@ -25,7 +25,9 @@ def test_the_list_of_variables_is_current():
 
 
 def test_the_example_of_a_suite_is_one(tmp_path):
-    example = re.search(r"```yaml\n(.*?)```", (ROOT / "docs/evaluations.md").read_text(encoding="utf-8"), re.DOTALL)[1]
+    example = re.search(
+        r"```yaml\n(.*?)```", (ROOT / "docs/how-to/evaluations.md").read_text(encoding="utf-8"), re.DOTALL
+    )[1]
     (path := tmp_path / "support.yaml").write_text(example)
     assert len(load_suite(str(path)).cases) == 3
 
@@ -35,7 +37,7 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
 
 
-@pytest.mark.parametrize("page", sorted(ROOT.glob("docs/*.md")), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", sorted(ROOT.glob("docs/**/*.md")), ids=lambda page: page.name)
 def test_links_lead_to_headings_that_exist(page):
     links = re.findall(r"\]\(([\w./-]+\.md)?#([^)]+)\)", page.read_text(encoding="utf-8"))
     assert [(name, it) for name, it in links if it not in anchors(page.parent / (name or page.name))] == []

@@ -1,4 +1,4 @@
-"""Prints the density tables of docs/benchmarks.md. It needs an idle machine, and `llama-server` on PATH."""
+"""Prints the density tables of docs/reference/benchmarks.md. It needs an idle machine, and `llama-server` on PATH."""
 
 import argparse
 import asyncio

@@ -1,4 +1,4 @@
-"""Prints the pipeline's tables of docs/benchmarks.md. It needs an idle machine."""
+"""Prints the pipeline's tables of docs/reference/benchmarks.md. It needs an idle machine."""
 
 import argparse
 import asyncio

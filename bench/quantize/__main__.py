@@ -1,4 +1,4 @@
-"""Prints the tables of docs/benchmarks.md. It needs Linux, 20 GB of disk and an idle machine."""
+"""Prints the tables of docs/reference/benchmarks.md. It needs Linux, 20 GB of disk and an idle machine."""
 
 import argparse
 import tempfile

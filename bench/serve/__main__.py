@@ -1,4 +1,4 @@
-"""Prints the serving tables of docs/benchmarks.md. It needs an idle machine."""
+"""Prints the serving tables of docs/reference/benchmarks.md. It needs an idle machine."""
 
 import argparse
 import json

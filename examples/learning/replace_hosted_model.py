@@ -1,6 +1,6 @@
-"""Replaces a hosted model with a small one that has learnt from its traffic. docs/replace-a-hosted-model.md explains.
+"""Replaces a hosted model with a small one that has learnt from its traffic.
 
-Usage: make example-loop
+Run it with `make example-loop`. docs/how-to/replace-a-hosted-model.md explains each step.
 """
 
 import json

@@ -20,7 +20,7 @@ from seatrial_runtimes.budget import Budget
 from tests.chaos.outside_gate import REFUSED
 from tests.support.stack import processes_in
 
-# From the table in docs/events.md, and not from the code that is checked: before, after, and the run's rise.
+# From the table in docs/reference/events.md, and not from the code that is checked: before, after, and the run's rise.
 LEGAL = {
     ("pending", "deployed", 0),
     ("pending", "failed", 0),

@@ -1,4 +1,4 @@
-"""Backs an installation up, loses it and restores it, by the steps of docs/operations.md.
+"""Backs an installation up, loses it and restores it, by the steps of docs/how-to/operations.md.
 
 NATS's pods stay pending here, so its volumes are the folders of the servers that stand in for them.
 """
@@ -17,7 +17,7 @@ PAUSED = ("gc", "teardown")
 
 
 async def back_up_lose_and_restore(release, store, deployed, folder):
-    assert f"kubectl scale deployment -l {SERVICES} " in (ROOT / "docs/operations.md").read_text()
+    assert f"kubectl scale deployment -l {SERVICES} " in (ROOT / "docs/how-to/operations.md").read_text()
     kube, namespace = release.kube, release.namespace
     volumes = {server.process.folder / "data": folder / server.name for server in release.servers}
 

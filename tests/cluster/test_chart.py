@@ -109,7 +109,7 @@ def test_prometheus_takes_every_alert_and_panel(tmp_path):
 
 
 def test_every_alert_has_its_runbook():
-    headings = re.findall(r"^## (\w+)$", (ROOT / "docs" / "runbooks.md").read_text(), re.MULTILINE)
+    headings = re.findall(r"^## (\w+)$", (ROOT / "docs/how-to/runbooks.md").read_text(), re.MULTILINE)
     assert headings == [rule["alert"] for rule in alerts()]
     assert all(rule["annotations"]["runbook"].endswith("#" + rule["alert"].lower()) for rule in alerts())
 

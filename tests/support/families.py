@@ -1,4 +1,4 @@
-"""A tiny model of each family that docs/quantizer.md lists."""
+"""A tiny model of each family that docs/reference/quantizer.md lists."""
 
 import torch
 from transformers import AutoConfig, AutoModelForImageTextToText

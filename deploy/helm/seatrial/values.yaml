@@ -25,7 +25,7 @@ kserve:
 
 hardware:
   default: gpu
-  # Everything about the pods of Jobs and predictors: nodes, runtime class, volumes, cache. See docs/configuration.md.
+  # Everything about the pods of Jobs and predictors: nodes, runtime class, volumes, cache. See docs/reference/configuration.md.
   profiles: {}
   gpuBudgets: {}  # GPUs for each pool, such as {default: 8}.
 

@@ -182,4 +182,6 @@ def load(kind: type[S], **options: Any) -> S:
         cause = f"{error}: it should be JSON"
     except OSError as error:
         cause = f"credentials_dir: {error}"
-    raise FinalError("invalid_settings", f"Invalid SEATRIAL_* settings. {cause}", "See docs/configuration.md.")
+    raise FinalError(
+        "invalid_settings", f"Invalid SEATRIAL_* settings. {cause}", "See docs/reference/configuration.md."
+    )

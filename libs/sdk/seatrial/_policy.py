@@ -47,7 +47,7 @@ def _read(source: PolicySource) -> tuple[PolicyUpdate, Path]:
     """Return the update, and the folder that its relative paths begin at."""
     from seatrial_common.userfiles.policy import read_policy_file  # Its parsers would slow every client's start.
 
-    remedy = "Correct each fault named. docs/policy.md has the format."
+    remedy = "Correct each fault named. docs/how-to/policy.md has the format."
     try:
         if isinstance(source, str | os.PathLike):
             return parse(PolicyUpdate, read_policy_file(Path(source))), Path(source).expanduser().parent

@@ -69,7 +69,7 @@ def test_a_receiver_keeps_its_secrets_only_if_those_are_stored():
 def test_the_manuals_example_reads_the_same_as_yaml_and_as_json(tmp_path, monkeypatch, encoding):
     monkeypatch.setenv("DEPLOYS_URL", HOOK["url"])
     monkeypatch.setenv("DEPLOYS_SECRET", SECRET)
-    page = (Path(__file__).parents[3] / "docs/policy.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[3] / "docs/how-to/policy.md").read_text(encoding="utf-8")
     (path := tmp_path / "policy").write_text(re.search(r"```yaml\n(.*?)```", page, re.S)[1], encoding, newline="\r\n")
     update = parse(PolicyUpdate, document := read_policy_file(path))
     assert (update.suites["support"].floor, update.retirement.max_deployed) == (0.9, 20)

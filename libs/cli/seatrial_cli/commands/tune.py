@@ -49,7 +49,7 @@ def tune(
             original = await tuning.Original.read(client, submission_id)
             challengers = wanted.challengers(original.submission, cases)
         except InvalidInputError as fault:
-            raise FinalError("invalid_space", f"{space}: {fault}.", "docs/tuning.md has the format.") from None
+            raise FinalError("invalid_space", f"{space}: {fault}.", "docs/how-to/tuning.md has the format.") from None
         result = await tuning.Tuner(client, original, cases).run(challengers, seed)
         try:
             if result.gain and submit:

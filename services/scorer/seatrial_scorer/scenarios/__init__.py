@@ -80,7 +80,7 @@ def load_scenarios(location: str | None) -> Scenarios:
         if not (scenarios := [_scenario(line, fields) for line, fields in found]):
             raise InvalidInputError("it has no scenario")
     except InvalidInputError as fault:
-        remedy = "Each row needs a message. docs/checks.md has the other columns."
+        remedy = "Each row needs a message. docs/concepts/checks.md has the other columns."
         raise FinalError("invalid_scenarios", f"{location}: {fault}.", remedy) from None
     return Scenarios("custom" if location else _BUILT_IN, scenarios, decoded.notes(str(location)))
 
