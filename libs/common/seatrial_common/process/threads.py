@@ -1,4 +1,5 @@
 """The variables for a process that runs torch beside others."""
 
-# OpenMP's threads spin for a long time between operations, which starves a neighbour on the same cores.
-LOW_SPIN_ENV = {"GOMP_SPINCOUNT": "20000", "KMP_BLOCKTIME": "1"}
+# An OpenMP thread spins while it waits for another. When processes share the cores, it spins on the very core that the
+# other thread needs, at every operation. A short spin still bridges the gaps between operations on an idle machine.
+LOW_SPIN_ENV = {"GOMP_SPINCOUNT": "1000", "KMP_BLOCKTIME": "1"}
