@@ -11,6 +11,7 @@ from nats.js import JetStreamContext
 
 from seatrial_cli.commands.platform import run
 from seatrial_common.storage.store import Store
+from seatrial_deployer import sweep
 from seatrial_inference.predict import PredictClient
 from seatrial_runtimes.local.runtime import LocalRuntime
 
@@ -55,5 +56,6 @@ def plant(service, folder):
 
 
 if __name__ == "__main__":
+    sweep.INTERVAL_SECONDS = 5
     plant(sys.argv[1], Path(os.environ["CHAOS_FOLDER"]))
     run(str(Path(__file__).with_name("outside_gate.py")) if sys.argv[1] == OUTSIDE else sys.argv[1])

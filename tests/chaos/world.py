@@ -83,7 +83,6 @@ class World:
             "ack_wait": ACK_WAIT,
             "grace_period": 1,
             "reconcile_interval": 1,
-            "sweep_interval": 5,
             "retry_delay_max": 2,
             "hardware_profiles": json.dumps({"cpu": profile, "drowsy": {**profile, "base": "cpu", "sleep_after": 3}}),
             **more,

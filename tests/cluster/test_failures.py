@@ -53,8 +53,9 @@ async def test_what_an_operator_must_mend(start, changes, code, words):
     assert words in error.message
 
 
-async def test_a_registry_that_stays_away_is_waited_for_and_then_named(start):
-    error = await start({"cluster_patience": 2}, image="unreachable:1")
+async def test_a_registry_that_stays_away_is_waited_for_and_then_named(start, monkeypatch):
+    monkeypatch.setattr("seatrial_runtimes.kubernetes.runtime.GRACE_SECONDS", 2)
+    error = await start(image="unreachable:1")
     assert (error.code, "503" in error.message) == ("image_unavailable", True)
 
 

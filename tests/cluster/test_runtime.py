@@ -244,7 +244,7 @@ async def test_the_sweep_takes_only_this_installations_orphans(open_with, kube, 
     copied = manifests.job(replace(job(tmp_path), name=orphaned.name, owner=orphaned.owner), RuntimeSettings())
     kube.apply("Job", namespace, "copy", {"labels": copied["metadata"]["labels"]}, spec=copied["spec"])
 
-    sweeper = Sweeper(bus, ours, Budget(bus, {}), 0)
+    sweeper = Sweeper(bus, ours, Budget(bus, {}))
     await sweeper.sweep()
     assert len(names()) == 5, "a stream that does not know every workload may have been restored"
     await ours.delete(unknown)

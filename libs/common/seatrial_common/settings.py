@@ -149,8 +149,6 @@ class ServiceSettings(BusSettings, HardwareSettings):
     """The seconds without a heartbeat after which a message is redelivered to another worker."""
     max_attempts: PositiveInt = 5
     """The number of failures after which a stage fails, a message is set aside, or a predictor is given up."""
-    max_crashes: PositiveInt = 10
-    """The number of worker crashes after which a stage fails, or a submission or request is set aside."""
     retry_delay: NonNegativeFloat = 1
     """The seconds before the first retry. Each later retry waits twice as long."""
     retry_delay_max: PositiveFloat = 30

@@ -3,7 +3,7 @@
 from importlib.metadata import version
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, ByteSize, Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
+from pydantic import BeforeValidator, ByteSize, Field, NonNegativeFloat, NonNegativeInt, model_validator
 
 from seatrial_common.contract.names import LABEL_PATTERN
 from seatrial_common.settings import HardwareSettings, StoreSettings
@@ -66,12 +66,8 @@ class RuntimeSettings(HardwareSettings, StoreSettings):
     """Kubernetes: the Secret whose `token` reads the Hub for submissions that name none."""
     prometheus_url: str | None = None
     """Kubernetes: where KEDA reads predictors' open requests and latency, to scale them."""
-    job_ttl: PositiveInt = 3600
-    """Kubernetes: seconds after which an ended Job goes, if no quantizer has removed it."""
     schedule_patience: NonNegativeFloat = 300
     """Seconds for which a pod may wait for room on a node, or a local workload for another pool's GPU."""
-    cluster_patience: NonNegativeFloat = 180
-    """Kubernetes: seconds for which an image's pull, or KServe's controller, may keep failing."""
     drain_seconds: NonNegativeInt = 5
     """Kubernetes: seconds for which a predictor that is to stop still takes requests, while its Service drops it."""
     node_autoscaling: bool = False

@@ -47,7 +47,7 @@ async def lifespan(settings: DeployerSettings, bus: Bus) -> AsyncIterator[list[C
             repeatable=False,
             uses_model=False,
             retry_until_done=True,
-            slots=settings.teardown_slots,
+            slots=4,
         )
         yield [
             deploy(deployments.deploy),
@@ -55,7 +55,7 @@ async def lifespan(settings: DeployerSettings, bus: Bus) -> AsyncIterator[list[C
             Subscription("tokens", StatusChanged.at(), partial(forget_token, bus, runtime), slots=4),
             Subscription("wake", Wake.at(), controller.handle_wake, slots=64),
             controller.run,
-            Sweeper(bus, runtime, budget, settings.sweep_interval).run,
+            Sweeper(bus, runtime, budget).run,
             CostMeter(bus, runtime, settings).run,
             lambda: report_pools(budget),
         ]

@@ -14,8 +14,9 @@ from seatrial_common.queries.servers import all_servers
 from seatrial_deployer.settings import DeployerSettings
 from seatrial_runtimes.port import Runtime
 
-_MAX_INTERVALS = 4
-"""The most intervals that one measurement is charged for. Nothing is known of the servers during a longer gap."""
+_INTERVAL_SECONDS = 15
+_MAX_CHARGED_SECONDS = 60
+"""The most time that one measurement is charged for. Nothing is known of the servers during a longer gap."""
 
 
 class CostMeter:
@@ -28,13 +29,12 @@ class CostMeter:
 
     async def run(self) -> None:
         """Meter the servers for ever, in one replica at a time."""
-        interval = self._settings.usage_interval
         async with Lease(self._bus, "costs").when_free():
             measured_at = time.monotonic()
             while True:
-                await asyncio.sleep(interval)
+                await asyncio.sleep(_INTERVAL_SECONDS)
                 before, measured_at = measured_at, time.monotonic()
-                await self.count(min(measured_at - before, _MAX_INTERVALS * interval) / 3600)
+                await self.count(min(measured_at - before, _MAX_CHARGED_SECONDS) / 3600)
 
     async def count(self, hours: float) -> None:
         """Charge this many hours to the runs of each server that holds hardware now."""

@@ -22,6 +22,7 @@ log = structlog.get_logger()
 
 HALTED = Gauge("seatrial_sweep_halted", "1 while the sweep refuses to remove anything.")
 
+INTERVAL_SECONDS = 60
 _PLAUSIBLE_ORPHANS = 3
 _PLAUSIBLE_SHARE = 0.5
 
@@ -44,17 +45,16 @@ def reason_to_halt(ownerships: list[Ownership]) -> str | None:
 
 
 class Sweeper:
-    def __init__(self, bus: Bus, runtime: Runtime, budget: Budget, interval: float) -> None:
+    def __init__(self, bus: Bus, runtime: Runtime, budget: Budget) -> None:
         self._bus = bus
         self._runtime = runtime
         self._budget = budget
-        self._interval = interval
 
     async def run(self) -> None:
         while True:
             await self.sweep()
             await sweep_tokens(self._bus, self._runtime)
-            await asyncio.sleep(self._interval)
+            await asyncio.sleep(INTERVAL_SECONDS)
 
     async def sweep(self) -> None:
         # A server's record is written before its workload and its claim exist, so the records are read last.

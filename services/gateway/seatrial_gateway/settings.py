@@ -69,8 +69,6 @@ class GatewaySettings(ServiceSettings, RuntimeSettings, CheckSettings, GuardSett
     """Submissions that one developer may have pending."""
     mesh_connections: PositiveInt = 1024
     """Requests that one replica keeps open to one model."""
-    arena_patience: PositiveFloat = 15
-    """Seconds after which the arena asks another model in place of one that has not answered."""
     inference_trace_ratio: float = Field(default=0.01, ge=0, le=1)
     """The share of inference requests that are traced. One with a sampled `traceparent` always is."""
     jaeger_url: str | None = Field(default=None, pattern=r"^https?://")

@@ -12,7 +12,7 @@ from seatrial_common.contract.results import TeardownResult
 from seatrial_common.errors import OutageError
 from seatrial_common.messaging import dead_letters
 from seatrial_common.messaging.subscriptions import RetryAfter, Subscription
-from seatrial_common.records.attempts import Attempts
+from seatrial_common.records.attempts import MAX_CRASHES, Attempts
 from seatrial_common.records.readiness import StageReady
 from seatrial_common.settings import ServiceSettings
 from tests.support.services import QUICK, accept, built_in, running
@@ -116,7 +116,7 @@ async def test_a_handler_that_hangs_does_not_hold_the_queue(bus, monkeypatch):
 
 
 async def test_a_message_that_keeps_ending_its_process_does_not_hold_the_queue(bus):
-    handler, most = Handler(asyncio.Future), ServiceSettings().max_crashes
+    handler, most = Handler(asyncio.Future), MAX_CRASHES
     await publish(bus, b"bad", b"good")
     for death in range(1, most + 2):
         async with handler.running():

@@ -4,6 +4,7 @@ import pytest
 
 from seatrial_common.errors import FinalError
 from seatrial_common.settings import RootsSettings, ServiceSettings, load
+from seatrial_common.variables import misspelt_variables
 
 
 @pytest.mark.parametrize("typed", ["/a:/b c", " /a : /b c :", '["/a", "/b c"]'])
@@ -38,3 +39,15 @@ def test_a_mistake_in_a_profile_is_named(monkeypatch, profiles, named):
     monkeypatch.setenv("SEATRIAL_HARDWARE_PROFILES", profiles)
     with pytest.raises(FinalError, match=named):
         load(ServiceSettings)
+
+
+@pytest.mark.parametrize(
+    ("name", "advice"),
+    [
+        ("SEATRIAL_SCORE_FLOR", "Did you mean SEATRIAL_SCORE_FLOOR?"),
+        *((f"SEATRIAL_{name}", "It is ignored.") for name in ("TEARDOWN_SLOTS", "JOB_TTL", "CLUSTER_PATIENCE")),
+    ],
+)
+def test_an_unknown_variable_is_matched_only_with_a_name_that_is_close(monkeypatch, name, advice):
+    monkeypatch.setenv(name, "1")
+    assert f"{name} is not a setting of Seatrial. {advice}" in misspelt_variables()

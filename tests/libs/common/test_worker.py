@@ -21,7 +21,10 @@ FATAL = """
 import asyncio, contextlib, os
 from seatrial_common import settings
 from seatrial_common.process import service
+from seatrial_common.records import attempts
 from tests.support.services import built_in
+
+attempts.MAX_CRASHES = 2
 
 async def work(run):
     await asyncio.sleep({lasts})
@@ -167,14 +170,15 @@ async def test_a_worker_takes_no_more_than_its_free_slots(bus):
         assert (await bus.js.consumer_info("SUBMISSIONS", "ready-quantize")).num_pending == 3
 
 
-async def test_restarts_spend_no_attempt(bus):
+async def test_restarts_spend_no_attempt(bus, monkeypatch):
+    monkeypatch.setattr("seatrial_common.records.attempts.MAX_CRASHES", 1)
     gate = Gate()
     await accept(bus)
     for restart in range(1, 5):
-        async with worker(gate, max_attempts=1, max_crashes=1):
+        async with worker(gate, max_attempts=1):
             await eventually(lambda restart=restart: len(gate.entered) == restart)
     gate.open.set()
-    async with worker(gate, max_attempts=1, max_crashes=1):
+    async with worker(gate, max_attempts=1):
         assert (await outcome_of(bus, "model_v1", "quantize")).outcome == "completed"
 
 
@@ -183,7 +187,7 @@ async def test_work_that_keeps_killing_its_worker_fails_in_the_end(bus, lasts, d
     """A death in the first moment of the first delivery is not counted."""
     await accept(bus)
     await announce_ready_stages(bus, "model_v1", 1)
-    env = {**os.environ, "SEATRIAL_ACK_WAIT": "1", "SEATRIAL_MAX_CRASHES": "2"}
+    env = {**os.environ, "SEATRIAL_ACK_WAIT": "1"}
 
     async def start():
         return await asyncio.create_subprocess_exec(sys.executable, "-c", FATAL.format(lasts=lasts), env=env)

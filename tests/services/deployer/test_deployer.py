@@ -65,11 +65,11 @@ async def test_the_sweep_removes_an_orphan_unless_the_stream_is_new(bus, runtime
         what = {"module": "tests.support.job", "input": Script(folder=tmp_path)}
         await runtime.run_job(JobSpec(name=job.name, owner=job.owner, hardware=BUILT_IN["cpu"], **what), ignore)
 
-    await Sweeper(bus, runtime, Budget(bus, {}), 0).sweep()
+    await Sweeper(bus, runtime, Budget(bus, {})).sweep()
     assert await runtime.list_workloads() == jobs
 
     await runtime.delete(jobs[2])
-    await Sweeper(bus, runtime, Budget(bus, {}), 0).sweep()
+    await Sweeper(bus, runtime, Budget(bus, {})).sweep()
     assert await runtime.list_workloads() == jobs[:1]
 
 
@@ -82,11 +82,11 @@ async def test_the_sweep_removes_a_shared_server_only_if_the_stream_has_known_it
     async with world.deployer():
         server = await world.deploy("model_v1")
         spec = world.runtime.specs[server]
-        await Sweeper(world.bus, world.runtime, Budget(world.bus, {}), 0).sweep()
+        await Sweeper(world.bus, world.runtime, Budget(world.bus, {})).sweep()
         assert list(world.runtime.specs) == [server]
         await world.tear_down("model_v1")
     stranger = replace(spec, name="server-stranger", owner=spec.owner.model_copy(update={"uid": "stranger"}))
     for left_over, kept in ((spec, []), (stranger, ["server-stranger"])):
         await world.runtime.ensure_service(left_over, ignore)
-        await Sweeper(world.bus, world.runtime, Budget(world.bus, {}), 0).sweep()
+        await Sweeper(world.bus, world.runtime, Budget(world.bus, {})).sweep()
         assert list(world.runtime.specs) == kept

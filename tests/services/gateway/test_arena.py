@@ -69,10 +69,13 @@ async def test_a_ballot_is_its_voters_and_outlives_its_models_and_an_owners_vote
         await eventually(counted)
 
 
-async def test_a_hung_model_is_replaced_and_then_drawn_last_and_a_blend_never_meets_its_member(managed, model):
+async def test_a_hung_model_is_replaced_and_then_drawn_last_and_a_blend_never_meets_its_member(
+    managed, model, monkeypatch
+):
+    monkeypatch.setattr("seatrial_gateway.api.arena.ANSWER_SECONDS", 1)
     (first, _), _ = await model("a/a"), await model("b/b")
     _, hung = await model("c/hung", lambda *_: asyncio.Future())
-    async with gateway(arena_patience=1) as api:
+    async with gateway() as api:
         await api("POST", "/models/submit_blend", {"submissions": [first]})
         while not hung:
             await api("POST", "/arena", HELLO)

@@ -67,8 +67,8 @@ class FailurePolicy:
         if not self._subscription.in_order:
             return await self._subscription.handle(delivery)
         counter = self._counter(delivery)
-        if delivery.repeated and (crashes := (await counter.begin()).crashes) >= self._settings.max_crashes:
-            raise RuntimeError(f"its handler died {crashes} times")
+        if delivery.repeated and (attempts := await counter.begin()).keeps_crashing:
+            raise RuntimeError(f"its handler died {attempts.crashes} times")
         if retry := await self._call_with_time_limit(delivery):
             await counter.end()
         return retry
@@ -91,7 +91,7 @@ class FailurePolicy:
         counter = self._counter(delivery)
         outage = self._is_outage(error)
         attempts = await counter.handler_raised(counts=not outage)
-        keeps_crashing = self._subscription.in_order and attempts.crashes >= self._settings.max_crashes
+        keeps_crashing = self._subscription.in_order and attempts.keeps_crashing
         if outage:
             log.warning("An outage interrupted a handler", error=as_seatrial_error(error).message, **where)
         else:

@@ -6,6 +6,9 @@ from pydantic import Field
 
 from seatrial_common.contract.base import Event, Record, now
 
+MAX_CRASHES = 10
+"""After this many crashes on one message, a stage fails, or a submission or request is set aside."""
+
 
 class Wait(Record):
     """Why a message waits, and since when."""
@@ -42,3 +45,7 @@ class Attempts(Event):
     """The outage or missing dependency that the latest attempts have all ended on."""
     idle: Wait | None = None
     """For the trace: why no worker has the message, or what it will have waited for if its worker dies."""
+
+    @property
+    def keeps_crashing(self) -> bool:
+        return self.crashes >= MAX_CRASHES

@@ -53,11 +53,10 @@ class Attempt:
         """Do the work, and return how the stage ended or when to try again. `repeated` is set for a redelivery."""
         try:
             # A first delivery has no crashes to read, so it is recorded only if it lasts or fails.
-            crashes = (await self.attempts.begin()).crashes if repeated else 0
-            if crashes >= self.settings.max_crashes and not self.stage.retry_until_done:
+            if repeated and (so_far := await self.attempts.begin()).keeps_crashing and not self.stage.retry_until_done:
                 raise FinalError(
                     "crash_loop",
-                    f"The {self.run.stage} worker died {crashes} times on this run.",
+                    f"The {self.run.stage} worker died {so_far.crashes} times on this run.",
                     "Check the service's memory limit and logs, then redeploy.",
                 )
             if isinstance(ending := await self._work_while_wanted(), RetryAfter):

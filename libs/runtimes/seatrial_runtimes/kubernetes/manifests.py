@@ -23,6 +23,8 @@ PREDICTOR_CONTAINER = "kserve-container"
 _PORT = 8080
 _REPLICAS = "-replicas"
 _MODEL_MOUNT = "/mnt/models"
+_JOB_TTL_SECONDS = 3600
+"""After this long, Kubernetes removes an ended Job that no quantizer has removed."""
 _STOP_SECONDS = 45
 """After SIGTERM, open requests get 30 s and the engine 10."""
 _KNATIVE_MAX_TIMEOUT = 600
@@ -40,7 +42,7 @@ def job(spec: JobSpec, settings: RuntimeSettings) -> Json:
         "metadata": metadata,
         "spec": {
             "activeDeadlineSeconds": _deadline(spec),
-            "ttlSecondsAfterFinished": settings.job_ttl,
+            "ttlSecondsAfterFinished": _JOB_TTL_SECONDS,
             "backoffLimit": 0,  # The worker decides what is worth a retry.
             "podFailurePolicy": {"rules": [disrupted]},  # Records an eviction after the pod is gone.
             "template": {

@@ -40,6 +40,8 @@ from seatrial_runtimes.settings import RuntimeSettings
 
 T = TypeVar("T", bound=Object)
 
+GRACE_SECONDS = 180
+"""How long an image's pull, or KServe's controller, may keep failing."""
 _POLL_SECONDS = 2
 """Objects are polled as well as watched, because a new log line or the end of a timeout wakes no watch."""
 
@@ -56,7 +58,7 @@ class KubernetesRuntime:
     async def run_job(self, spec: JobSpec, on_step: OnStep) -> dict[str, JsonValue]:
         labels = self._labels(spec)
         steps = _StepReporter(on_step)
-        grace = _GracePeriod(self._settings.cluster_patience)
+        grace = _GracePeriod(GRACE_SECONDS)
         started = await self._ensure(Job, spec, manifests.job(spec, self._settings))
         async with self._api.watching(labels, Job, Pod) as wait_for_change:
             while True:
@@ -77,7 +79,7 @@ class KubernetesRuntime:
 
     async def ensure_service(self, spec: ServiceSpec, on_step: OnStep) -> Service:
         steps = _StepReporter(on_step)
-        grace = _GracePeriod(self._settings.cluster_patience)
+        grace = _GracePeriod(GRACE_SECONDS)
         started = await self._ensure_server(spec)
         async with self._api.watching(self._labels(spec), self._server, Pod) as wait_for_change:
             while True:

@@ -26,6 +26,8 @@ from seatrial_gateway.routing import Call, Operation
 
 _BALLOTS = "ballot"
 _VOTES = "vote"
+ANSWER_SECONDS = 15
+"""After this long, another model is asked in place of one that has not answered."""
 _BENCH_SECONDS = 60
 """For this long, a model that kept a voter waiting is drawn last."""
 
@@ -153,8 +155,7 @@ async def _first_two(
                 pending[asyncio.create_task(ask(entrant))] = entrant
             if not pending:
                 raise _too_few()
-            timeout = gateway.settings.arena_patience
-            done, _ = await asyncio.wait(pending, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
+            done, _ = await asyncio.wait(pending, timeout=ANSWER_SECONDS, return_when=asyncio.FIRST_COMPLETED)
             for task in done:
                 if (reply := task.result()) is not None:
                     answered.append((pending[task], reply))
