@@ -1,6 +1,7 @@
 import asyncio
 import os
 import signal
+import sys
 
 import psutil
 import pytest
@@ -111,6 +112,25 @@ async def test_a_process_that_ignores_sigterm_is_killed_with_its_children(tmp_pa
     await eventually(process.output.read_text)
     Process(tmp_path / "stubborn").stop(grace=0.1)
     assert processes_in(tmp_path) == []
+
+
+async def test_a_process_that_is_stopped_can_still_use_its_children_and_they_end_with_it(tmp_path):
+    program = """
+import signal
+import sys, subprocess
+echo = subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+subprocess.Popen(["sleep", "100"])
+signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+print("ready", flush=True)
+signal.sigwait({signal.SIGTERM})
+print(echo.communicate("drained")[0], flush=True)
+"""
+    process = Process(tmp_path / "draining")
+    process.start([sys.executable, "-c", program], {"PATH": "/bin:/usr/bin"})
+    await eventually(process.output.read_text)
+    process.stop(grace=60)
+    assert process.output.read_text().split() == ["ready", "drained"]
+    await eventually(lambda: not processes_in(tmp_path))
 
 
 async def test_a_service_that_freezes_as_it_starts_is_stuck_though_nobody_waits_for_it(home, models, monkeypatch):

@@ -1,3 +1,5 @@
+import signal
+import subprocess
 import tracemalloc
 from itertools import pairwise
 
@@ -149,6 +151,19 @@ def test_a_template_that_is_missing_broken_or_hostile_is_the_submissions_fault(m
     monkeypatch.setattr(renderer, "SECONDS", 2)
     with pytest.raises(SubmissionError, match=named):
         templated(template, conversation("Hello."))
+
+
+def test_a_stop_signal_spares_a_rendering_process_that_is_still_starting(monkeypatch):
+    def start_and_signal(*arguments, start=subprocess.Popen, **options):
+        process = start(*arguments, **options)
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            process.send_signal(number)
+        return process
+
+    monkeypatch.setattr(subprocess, "Popen", start_and_signal)
+    with renderer._start() as process:
+        assert process.poll() is None
+    assert process.returncode == 0
 
 
 def test_a_template_that_passes_a_limit_on_one_request_still_serves_the_next(monkeypatch):

@@ -139,7 +139,12 @@ def _start() -> "subprocess.Popen[str]":
     env = {name: value for name, value in os.environ.items() if name.startswith(_KEPT_VARIABLES)}
     env |= {"OPENBLAS_NUM_THREADS": "1", "TRANSFORMERS_VERBOSITY": "error"}
     pipe = subprocess.PIPE
-    process = subprocess.Popen([sys.executable, "-P", "-m", __name__], stdin=pipe, stdout=pipe, env=env, text=True)
+    # A predictor that drains still needs the process, so it inherits these signals blocked, and ends with its input.
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM, signal.SIGINT, signal.SIGHUP})
+    try:
+        process = subprocess.Popen([sys.executable, "-P", "-m", __name__], stdin=pipe, stdout=pipe, env=env, text=True)
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
     assert process.stdout is not None
     process.stdout.readline()
     return process
@@ -147,8 +152,6 @@ def _start() -> "subprocess.Popen[str]":
 
 def _serve() -> None:
     """Render each line of standard input as a request, and print its text or its error."""
-    for number in (signal.SIGTERM, signal.SIGINT):  # It ends with its input, so a predictor that drains still has it.
-        signal.signal(number, signal.SIG_IGN)
     sys.modules["torch"] = None  # type: ignore[assignment]  # Or transformers would take seconds to import it.
     from transformers.utils.chat_template_utils import render_jinja_template
 

@@ -58,16 +58,22 @@ class Process:
                 self._spawn([sys.executable, "-m", *arguments], env, lock, output)
 
     def stop(self, grace: float = 10) -> None:
-        """Send SIGTERM to the process and its children, and SIGKILL after `grace` seconds. Return when it is gone."""
+        """Send the process SIGTERM, and kill it after `grace` seconds. Return when it is gone.
+
+        As in a container, its children get no SIGTERM, since it may need them to finish its work. They die with it.
+        """
         deadline = time.monotonic() + grace
-        signalled = False
+        pid = None
         while self.alive:
-            overdue = time.monotonic() > deadline
-            if (pid := self.pid) and (overdue or not signalled):
-                signalled = True
-                _signal_group(pid, signal.SIGKILL if overdue else signal.SIGTERM)
+            if pid is None and (pid := self.pid):
+                with suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGTERM)
                 _signal_group(pid, signal.SIGCONT)  # A stopped process hears nothing else.
+            if pid and time.monotonic() > deadline:
+                _signal_group(pid, signal.SIGKILL)
             time.sleep(0.02)
+        if pid:
+            _signal_group(pid, signal.SIGKILL)
 
     @contextmanager
     def _starting(self) -> Iterator[tuple[int, int]]:
