@@ -262,3 +262,25 @@ async def test_a_request_is_held_while_its_model_wakes_and_only_within_the_timeo
     await publish_health(managed, given, 1, "healthy")
     assert [each["predictions"] for each in await held] == [["a/a"]] * 3
     assert [each.submission_id for each in await events(managed, Wake)] == [slow, given]
+
+
+async def test_a_request_that_is_cut_off_by_sleep_wakes_the_model_and_is_answered(api, managed, model):
+    async def stop_under_the_first(number, _body):
+        if number == 1:
+            await stopping.wait()
+            raise asyncio.CancelledError  # This closes the connection.
+        return reply("woken")
+
+    stopping = asyncio.Event()
+    given, bodies = await model("a/a", stop_under_the_first)
+    await model("a/earlier")
+    await says(api, "a-earlier_v1", "a/earlier")
+    asking = asyncio.create_task(api("POST", f"/models/{given}/predict", HELLO))
+    await eventually(lambda: bodies)
+    await publish_health(managed, given, 1, "asleep", Reason(code="idle", message="It had no request."))
+    await model("a/later")  # The gateway reads in order, so it has heard of the sleep once it knows this one.
+    await says(api, "a-later_v1", "a/later")
+    stopping.set()
+    await eventually(lambda: managed.get(Wake, submission_id=given))
+    await publish_health(managed, given, 1, "healthy")
+    assert (await asking)["predictions"] == ["woken"]

@@ -26,6 +26,7 @@ from seatrial_gateway.mesh.spending import Spending
 from seatrial_gateway.mesh.targets import Plan, no_upstream, resolve
 from seatrial_gateway.mesh.token_bounds import likely_prompt_tokens
 from seatrial_gateway.mesh.transcript import Transcript
+from seatrial_gateway.mesh.upstream import UpstreamError
 from seatrial_gateway.mesh.waker import Waker
 from seatrial_gateway.view import View
 
@@ -108,6 +109,10 @@ class Router:
             raise
         except NoReplyError as error:
             count_tokens(attempt.usage, {"usage": error.usage})
+            raise
+        except UpstreamError as error:
+            if error.code == "unreachable" and upstream.asleep:  # It went to sleep as the request was on its way.
+                return await self._call(call, plan, attempt)
             raise
         finally:
             attempt.usage.cost = upstream.cost_of(attempt.usage)
