@@ -1,5 +1,6 @@
 """Wires the deployment manager together."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
@@ -23,17 +24,18 @@ from seatrial_common.stages.registry import Presence
 from seatrial_deployment_manager.aliases.canaries import run_canaries
 from seatrial_deployment_manager.aliases.fallbacks import watch_aliases
 from seatrial_deployment_manager.aliases.requests import AliasRequests
-from seatrial_deployment_manager.blends import keep_blend_health
-from seatrial_deployment_manager.gauges import follow_statuses, report_gauges
+from seatrial_deployment_manager.gauges import report_gauges
+from seatrial_deployment_manager.health import keep_health
 from seatrial_deployment_manager.intake import Intake
 from seatrial_deployment_manager.lifecycle import Lifecycle
-from seatrial_deployment_manager.providers import keep_hosted_health
 from seatrial_deployment_manager.ratings.keeper import keep_ratings
 from seatrial_deployment_manager.receivers import follow_receivers
 from seatrial_deployment_manager.removed_stages import on_flow_changed
 from seatrial_deployment_manager.requests import Requests
 from seatrial_deployment_manager.settings import ManagerSettings
 from seatrial_deployment_manager.webhooks import webhook_subscriptions
+
+_SNAPSHOT_SECONDS = 5
 
 
 @asynccontextmanager
@@ -58,9 +60,9 @@ async def lifespan(settings: ManagerSettings, bus: Bus) -> AsyncIterator[list[Co
         Subscription(REQUESTS, "submission.requested.>", requests.handle, in_order=True, give_up=requests.give_up),
         *map(checked_by_repeating, reactions),
         presence.keep,
-        lambda: keep_blend_health(bus, live),
-        lambda: keep_hosted_health(bus, live),
-        lambda: follow_statuses(live),
+        lambda: keep_health(bus, live),
+        lambda: _follow_statuses(live),
+        lambda: _keep_snapshot(live),
         lambda: report_gauges(bus, live),
         lambda: keep_ratings(bus, live, lifecycle, settings),
         lambda: run_canaries(bus, settings),
@@ -72,6 +74,20 @@ async def lifespan(settings: ManagerSettings, bus: Bus) -> AsyncIterator[list[Co
         else:
             components.append(lambda: follow_receivers(bus, session, settings))
         yield components
+
+
+async def _follow_statuses(live: LiveSubmissions) -> None:
+    async for _ in live.follow():
+        pass
+
+
+async def _keep_snapshot(live: LiveSubmissions) -> None:
+    saved = 0
+    while True:
+        if live.seq != saved:
+            saved = live.seq
+            await live.save()
+        await asyncio.sleep(_SNAPSHOT_SECONDS)
 
 
 def main() -> None:

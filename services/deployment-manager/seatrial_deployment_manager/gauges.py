@@ -1,4 +1,4 @@
-"""Keeps the list of live submissions and its snapshot, and the gauges that describe the platform as a whole."""
+"""Exports the Prometheus gauges that describe the platform as a whole."""
 
 import asyncio
 
@@ -19,15 +19,8 @@ DEAD_LETTERS = Gauge("seatrial_dead_letters", "Messages that are set aside, and 
 _REPORT_SECONDS = 5
 
 
-async def follow_statuses(live: LiveSubmissions) -> None:
-    """Keep the live submissions up to date, for ever."""
-    async for _ in live.follow():
-        pass
-
-
 async def report_gauges(bus: Bus, live: LiveSubmissions) -> None:
-    """Update the gauges and save the snapshot, for ever. Every replica reports the same figures."""
-    saved = 0
+    """Update the gauges for ever. Every replica reports the same figures."""
     while True:
         for status in Status:
             SUBMISSIONS.labels(status).set(live.counts[status])
@@ -40,6 +33,4 @@ async def report_gauges(bus: Bus, live: LiveSubmissions) -> None:
             PAUSED.labels(stage.name).set(stage.pause is not None)
             ABSENT.labels(stage.name).set(stage.is_missed)
         DEAD_LETTERS.set((await bus.retry_during_outage(lambda: bus.js.stream_info(DeadLetter.STREAM))).state.messages)
-        if saved != (saved := live.seq):
-            await live.save()
         await asyncio.sleep(_REPORT_SECONDS)

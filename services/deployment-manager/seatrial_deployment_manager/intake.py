@@ -22,10 +22,10 @@ from seatrial_common.queries.flow import flow_to_pin
 from seatrial_common.queries.policy import with_policy
 from seatrial_common.telemetry import tracing
 from seatrial_deployment_manager.duplicates import describe_difference
-from seatrial_deployment_manager.providers import check_provider
+from seatrial_deployment_manager.references import check_members, check_provider
 from seatrial_deployment_manager.registry import Registry
 from seatrial_deployment_manager.settings import ManagerSettings
-from seatrial_deployment_manager.validation import CreatedMessage, check_members
+from seatrial_deployment_manager.validation import CreatedMessage
 
 log = structlog.get_logger()
 

@@ -9,15 +9,10 @@ from pydantic import JsonValue, ValidationInfo, field_validator
 
 from seatrial_common.contract.blends import BlendCreated
 from seatrial_common.contract.cloudevents import Inbound, read_inbound
-from seatrial_common.contract.events import StatusChanged
 from seatrial_common.contract.inbound import InvalidInputError, check_size, parse
 from seatrial_common.contract.profiles import CALIBRATED
 from seatrial_common.contract.repos import is_folder, is_on_the_hub, is_s3
-from seatrial_common.contract.status import Status
 from seatrial_common.contract.submission import Created
-from seatrial_common.messaging.bus import Bus
-from seatrial_common.queries.providers import require_listed
-from seatrial_common.queries.visibility import may_blend, private_members, visibility_of
 from seatrial_common.storage.folders import is_under, is_under_prefix
 from seatrial_deployment_manager.settings import ManagerSettings
 
@@ -107,33 +102,3 @@ class CreatedMessage:
     def text(self, field: str) -> str | None:
         """Return the start of a text field, even if the rest of the body is invalid."""
         return value[:256] if isinstance(value := self.fields.get(field), str) else None
-
-
-async def check_members(bus: Bus, blend: BlendCreated) -> None:
-    """Raise unless every member of a blend is a deployed model that its developer may see."""
-    faults = []
-    for index, member in enumerate(blend.members):
-        status = await bus.get(StatusChanged, submission_id=member.submission_id)
-        if status and status.provider and blend.is_from_a_developer and await _is_shared(bus, blend, status):
-            await require_listed(bus, member.submission_id, blend.developer_uid)
-        if status is None or not await _may_see(bus, blend, status):
-            state = "not one" if blend.is_from_a_developer else "not a submission"
-        else:
-            state = "a blend" if status.kind == "blend" else status.status
-        if state is not Status.DEPLOYED:
-            faults.append(f"members.{index}: should be a deployed model, and {member.submission_id} is {state}")
-    if not faults and blend.visibility == "team" and (private := await private_members(bus, blend)):
-        faults.append(f"visibility: should not be team while a member is private, as {private[0]} is")
-    if faults:
-        raise InvalidInputError("; ".join(faults))
-
-
-async def _is_shared(bus: Bus, blend: BlendCreated, member: StatusChanged) -> bool:
-    """Return whether the blend's developer knows of the member, and so may be told why it is refused."""
-    return member.developer_uid == blend.developer_uid or await visibility_of(bus, member.submission_id) == "team"
-
-
-async def _may_see(bus: Bus, blend: BlendCreated, member: StatusChanged) -> bool:
-    if not blend.is_from_a_developer:
-        return True
-    return member.is_shown_to(blend.developer_uid) and await may_blend(bus, blend, member.submission_id)

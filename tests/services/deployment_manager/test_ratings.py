@@ -11,7 +11,7 @@ from seatrial_common.contract.events import Released, StatusChanged
 from seatrial_common.contract.feedback import Rating
 from seatrial_common.queries.live import LiveSubmissions
 from seatrial_common.records.indexes import LiveSnapshot
-from seatrial_deployment_manager.ratings import keeper
+from seatrial_deployment_manager.ratings import keeper, retirer
 from seatrial_deployment_manager.ratings.snapshots import load_ledger
 from tests.support.gateway import deploy
 from tests.support.services import end_stage
@@ -62,12 +62,12 @@ async def test_a_loser_leaves_unless_it_is_pinned_or_the_run_is_dry(bus, manager
     async with manager(retire_dry_run=True, retire_after=0):
         a, b, c = [await deploy(bus, f"{name}/{name}") for name in "abc"]
         await request(bus, "pin", c)
-        before = keeper.RETIRED.labels("rating_below_floor")._value.get()
+        before = retirer.RETIRED.labels("rating_below_floor")._value.get()
         await fight(bus, a, b, range(600))
         await fight(bus, a, c, range(600, 1200))
         await fight(bus, b, a, range(1200, 1280))
         await fight(bus, c, a, range(1280, 1360))
-        await eventually(lambda: keeper.RETIRED.labels("rating_below_floor")._value.get() > before)
+        await eventually(lambda: retirer.RETIRED.labels("rating_below_floor")._value.get() > before)
     assert (await bus.get(StatusChanged, submission_id=b)).status == "deployed"
     async with manager(grace_period=0, retire_after=0):
         reason = (await status_is(bus, b, "inactive")).reason
@@ -94,7 +94,7 @@ async def look_twice(bus, given):
 def clock(monkeypatch):
     """Seconds by which the ratings' clock is ahead."""
     ahead = SimpleNamespace(seconds=0)
-    monkeypatch.setattr(keeper, "now", lambda: now() + timedelta(seconds=ahead.seconds))
+    monkeypatch.setattr(retirer, "now", lambda: now() + timedelta(seconds=ahead.seconds))
     monkeypatch.setattr(keeper, "_MIN_INTERVAL_SECONDS", 0.02)
     return ahead
 

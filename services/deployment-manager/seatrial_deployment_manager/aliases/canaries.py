@@ -18,7 +18,7 @@ from seatrial_deployment_manager.aliases import moves
 from seatrial_deployment_manager.aliases.backtest_gate import require_backtest
 from seatrial_deployment_manager.aliases.evidence import CANDIDATE, INCUMBENT, Evidence, ThumbCounts, judge
 from seatrial_deployment_manager.aliases.fallbacks import with_checked_fallbacks
-from seatrial_deployment_manager.aliases.lease import alias_lease
+from seatrial_deployment_manager.aliases.lease import store_if_unchanged
 from seatrial_deployment_manager.aliases.readiness import require_promotable
 from seatrial_deployment_manager.aliases.suite_checks import WorseModelError
 from seatrial_deployment_manager.settings import ManagerSettings
@@ -103,9 +103,7 @@ async def _reconcile(bus: Bus, settings: ManagerSettings, alias: Alias, canary: 
         canary = canary.model_copy(update={"step": canary.step + 1, "step_began": now()})
         after = moves.set_canary(alias, canary, "step_passed", f"{message} It gets {canary.percent}% of the traffic.")
     after = await with_checked_fallbacks(bus, settings, after)
-    async with alias_lease(bus):
-        stored = await bus.update(Alias, lambda last: after if last == alias else None, name=alias.name)
-    if stored and stored.event == after:
+    if await store_if_unchanged(bus, alias, after):
         log.info(f"The alias {alias.name} has moved", submission_id=candidate, why=after.reason.message)
 
 

@@ -16,7 +16,7 @@ from seatrial_common.queries.aliases import all_aliases
 from seatrial_common.queries.providers import providers_behind
 from seatrial_common.queries.visibility import require_open_to_mover
 from seatrial_deployment_manager.aliases import moves
-from seatrial_deployment_manager.aliases.lease import alias_lease
+from seatrial_deployment_manager.aliases.lease import store_if_unchanged
 from seatrial_deployment_manager.aliases.readiness import require_deployed, require_gates, require_in_service
 from seatrial_deployment_manager.settings import ManagerSettings
 
@@ -35,8 +35,9 @@ async def watch_aliases(bus: Bus, settings: ManagerSettings) -> None:
                 after = await _health_change(bus, settings, alias)
                 if after is None and poll % _POLLS_PER_GATE_CHECK == 0:
                     after = await _gate_change(bus, settings, alias)
-                if after:
-                    await _store(bus, alias, after)
+                if after and await store_if_unchanged(bus, alias, after):
+                    write = log.warning if after.degraded else log.info
+                    write(f"The alias {after.name} has changed", action=after.action, why=after.reason.message)
             await asyncio.sleep(_POLL_SECONDS)
 
 
@@ -94,12 +95,3 @@ async def _gate_change(bus: Bus, settings: ManagerSettings, alias: Alias) -> Ali
 def _describe_fallbacks(alias: Alias) -> str:
     usable = ", then ".join(alias.usable_fallbacks)
     return " ".join([f"It falls back to {usable}." if usable else "It has no fallback.", *alias.barred.values()])
-
-
-async def _store(bus: Bus, before: Alias, after: Alias) -> None:
-    """Store the event, unless the alias has changed since it was read."""
-    async with alias_lease(bus):
-        stored = await bus.update(Alias, lambda last: after if last == before else None, name=before.name)
-    if stored and stored.event == after:
-        write = log.warning if after.degraded else log.info
-        write(f"The alias {after.name} has changed", action=after.action, why=after.reason.message)

@@ -141,7 +141,7 @@ class Ledger:
         ledger._thumb_seqs = arrays["thumb_seqs"]
         ledger._pairs = arrays["pairs"]
         ledger._wins = arrays["wins"]
-        if "votes" in arrays:
+        if "votes" in arrays:  # A snapshot from before battles named their voters has none.
             ledger._votes = Votes.parse(arrays["voters"], arrays["votes"])
         return ledger
 

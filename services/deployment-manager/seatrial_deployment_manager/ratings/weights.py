@@ -2,10 +2,10 @@
 
 Two bounds apply to each voter, for each model:
 
-- Her votes weigh at most a quarter of everyone else's, so that she cannot make a rating look certain.
-- Her pull, which is the wins that she gives the model less those that its rating predicts, is at most 0.4 of the square
-  root of the others' Fisher information. That moves the rating by about 0.4 of its standard error. These are Huber's
-  weights, found by reweighting, so a voter who agrees with the rest loses nothing.
+- The voter's votes weigh at most a quarter of everyone else's, so that they cannot make a rating look certain.
+- The voter's pull is the wins that they give the model, less those that its rating predicts. It is at most 0.4 of the
+  square root of the others' Fisher information, which moves the rating by about 0.4 of its standard error. These are
+  Huber's weights, found by reweighting, so a voter who agrees with the rest loses nothing.
 """
 
 from dataclasses import dataclass
@@ -15,9 +15,9 @@ import numpy as np
 from seatrial_deployment_manager.ratings.fit import Floats, Ints, strengths_of
 
 _FULL_SHARE = 1 / 8
-"""A voter's votes on a model count in full up to this share of the others'. All her further ones add as much again."""
+"""A voter's votes on a model count in full up to this share of the others'. The rest add at most as much again."""
 _MIN_FULL_VOTES = 5
-"""So many count in full even if nobody else has voted."""
+"""This many of a voter's votes count in full, even if nobody else has voted."""
 _MAX_PULL = 0.4
 _MIN_PULL = 1
 """The most that a single vote can pull. So a voter who has voted once always counts in full."""
@@ -74,7 +74,7 @@ def weigh(unnamed: Wins, named: Wins, voters: Ints, models: int) -> tuple[Wins, 
         of_others = (information[cell_models] - by_cell(weights * upsets * (1 - upsets))).clip(0)
         allowed = np.maximum(_MIN_PULL, _MAX_PULL * np.sqrt(of_others))
         scaled = bounded * least_by_row(allowed / np.maximum(allowed, np.abs(by_cell(bounded * upsets, -1))))
-        # Pulls that cancelled may no longer do so. What is then still too strong is taken from all of her votes alike.
+        # Pulls that cancelled may no longer do so. Any excess is then taken from all the voter's votes alike.
         excess = np.ones(voters.max() + 1)
         np.maximum.at(excess, cell_voters, np.abs(by_cell(scaled * upsets, -1)) / allowed)
         weights, before = scaled / excess[voters], weights
