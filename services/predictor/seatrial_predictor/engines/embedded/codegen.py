@@ -12,6 +12,7 @@ Value = Any
 
 binding.initialize_native_target()
 binding.initialize_native_asmprinter()
+binding.initialize_native_asmparser()
 FEATURES = binding.get_host_cpu_features()
 WIDE = bool(FEATURES.get("avx512bw"))
 LANES = 16 if WIDE else 8

@@ -2,10 +2,12 @@
 
 Weights are 32-bit words, as the artifact packs them, in panels of `[words of a row, PANEL rows]`. So a vector holds one
 word of each of several outputs, and no sum runs across lanes. For integer weights each input row is rounded to 16 bits,
-which multiply twice as fast as floats and lose less than bfloat16 does.
+which multiply twice as fast as floats and lose less than bfloat16 does. Integers are signed here, so that two shifts
+unpack one.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cache
 from itertools import product
 
@@ -42,8 +44,17 @@ _FLOATS = ir.VectorType(F32, LANES)
 _PAIRS = ir.VectorType(I16, 2 * LANES)
 
 
+@dataclass(frozen=True)
+class Layout(Format):
+    """A weight's format, and how its groups' scales and zero points are held."""
+
+    has_zeros: bool = False
+    short_scales: bool = False
+    """Whether the scales are bfloat16 rather than float32."""
+
+
 @cache
-def compiled(form: Format, tile: int) -> Callable[..., None]:
+def compiled(form: Layout, tile: int) -> Callable[..., None]:
     """Compile a matrix product that takes `ARGUMENTS`. The outputs must have a multiple of `tile` rows."""
     module = ir.Module()
     panels = _Code(module, "panels", [I64, I64, I64])
@@ -54,14 +65,14 @@ def compiled(form: Format, tile: int) -> Callable[..., None]:
 
 
 class _Code(Code):
-    def entry_point(self, form: Format, work: Value) -> None:
+    def entry_point(self, form: Layout, work: Value) -> None:
         """Emit the entry point, which rounds the inputs for integer weights and divides the panels among threads."""
         arguments = dict(zip(ARGUMENTS, self.function.args, strict=True))
         if form.integer:
             self.loop(0, arguments["rows"], 1, lambda row: self._round_row(form, arguments, row))
         self.in_parallel(arguments["panels"], work)
 
-    def multiply(self, form: Format, tile: int) -> None:
+    def multiply(self, form: Layout, tile: int) -> None:
         """Emit the function that multiplies every input row by a range of panels."""
         first, last, shared = self.function.args
         arguments = self.fields(ARGUMENTS, shared)
@@ -72,7 +83,7 @@ class _Code(Code):
         self.loop(first, last, 1, each_tile)
         self.ret_void()
 
-    def _round_row(self, form: Format, arguments: dict[str, Value], row: Value) -> None:
+    def _round_row(self, form: Layout, arguments: dict[str, Value], row: Value) -> None:
         """Emit code that rounds an input row to 16 bits.
 
         It stores the row's scale, and then its values in the order in which a word's halves pair them.
@@ -98,7 +109,7 @@ class _Code(Code):
 
         self.loop(0, width, STRIDE, convert)
 
-    def _tile(self, form: Format, tile: int, arguments: dict[str, Value], panel: Value, row: Value) -> None:
+    def _tile(self, form: Layout, tile: int, arguments: dict[str, Value], panel: Value, row: Value) -> None:
         """Emit the product of `tile` input rows and one panel. Rows past the last repeat it."""
         length = arguments["length"]
         span = arguments["span"]
@@ -115,7 +126,7 @@ class _Code(Code):
         def group(number: Value, *totals: Value) -> list[Value]:
             at = self.times(self.add(self.mul(panel, groups), number), PANEL)
             start = self.mul(number, span)
-            zeros = [self._zeros(arguments["zeros"], at, half * LANES) for half in range(2) if form.integer]
+            zeros = [self._zeros(arguments["zeros"], at, half * LANES) for half in range(2) if form.has_zeros]
 
             def word(index: Value, *sums: Value) -> Sequence[Value]:
                 packed = [self.get(_INTS, words, self.times(index, 4 * PANEL), 4 * LANES * half) for half in range(2)]
@@ -124,10 +135,11 @@ class _Code(Code):
                     self.invoke_named("llvm.prefetch.p0", ir.VoidType(), ahead, I32(0), I32(3), I32(1))
                 return self._word(form, packed, zeros, inputs, index, list(sums))
 
-            sums = self.loop(start, self.add(start, span), 1, word, [(_INTS if zeros else _FLOATS)(None)] * len(cells))
-            scales = [self.get(_FLOATS, arguments["scales"], self.times(at, 4), 4 * LANES * half) for half in range(2)]
+            empty = (_INTS if form.integer else _FLOATS)(None)
+            sums = self.loop(start, self.add(start, span), 1, word, [empty] * len(cells))
+            scales = [self._scales(form, arguments["scales"], self.add(at, I64(half * LANES))) for half in range(2)]
             return [
-                self.intrinsic("fmuladd", self.sitofp(each, _FLOATS) if zeros else each, scales[half], total)
+                self.intrinsic("fmuladd", self.sitofp(each, _FLOATS) if form.integer else each, scales[half], total)
                 for (_, half), each, total in zip(cells, sums, totals, strict=True)
             ]
 
@@ -140,7 +152,7 @@ class _Code(Code):
 
     def _word(
         self,
-        form: Format,
+        form: Layout,
         packed: list[Value],
         zeros: list[Value],
         inputs: list[Value],
@@ -151,7 +163,9 @@ class _Code(Code):
         fields = form.per_word // 2 if form.integer else form.per_word
         for field in range(fields):
             if form.integer:
-                weights = [self._integers(form, each, field, zero) for each, zero in zip(packed, zeros, strict=True)]
+                weights = [self._integers(form, each, field) for each in packed]
+                if zeros:
+                    weights = [self.sub(*pair) for pair in zip(weights, zeros, strict=True)]
             else:
                 weights = [self._floats(form, each, field) for each in packed]
             for row, address in enumerate(inputs):
@@ -160,19 +174,31 @@ class _Code(Code):
                 for cell, weight in enumerate(weights, 2 * row):
                     if form.integer:
                         sums[cell] = self.add(sums[cell], self._pair_products(self.bitcast(value, _PAIRS), weight))
+                        if len(inputs) == MAX_TILE:
+                            sums[cell] = self._in_order(sums[cell])
                     else:
                         sums[cell] = self.intrinsic("fmuladd", value, weight, sums[cell])
         return sums
 
+    def _in_order(self, total: Value) -> Value:
+        """Keep LLVM from regrouping a sum, which takes more registers than a full tile leaves. It emits nothing."""
+        return self.asm(ir.FunctionType(_INTS, [_INTS]), "", "=v,0", [total], False) if _PAIR_PRODUCTS else total
+
+    def _scales(self, form: Layout, address: Value, index: Value) -> Value:
+        if not form.short_scales:
+            return self.get(_FLOATS, address, self.times(index, 4))
+        halves = self.get(ir.VectorType(I16, LANES), address, self.times(index, 2))
+        return self.bitcast(self.shl(self.zext(halves, _INTS), _INTS(16)), _FLOATS)
+
     def _zeros(self, *address: Value) -> Value:
-        zeros = self.zext(self.get(ir.VectorType(I8, LANES), *address), _INTS)
-        return self.bitcast(self.or_(zeros, self.shl(zeros, _INTS(16))), _PAIRS)
+        zeros = self.sext(self.get(ir.VectorType(I8, LANES), *address), ir.VectorType(I16, LANES))
+        return self.pick(zeros, [lane // 2 for lane in range(2 * LANES)])
 
-    def _integers(self, form: Format, words: Value, field: int, zeros: Value) -> Value:
-        shifted = self.lshr(self.bitcast(words, _PAIRS), _PAIRS(field * form.bits))
-        return self.sub(self.and_(shifted, _PAIRS(2**form.bits - 1)), zeros)
+    def _integers(self, form: Layout, words: Value, field: int) -> Value:
+        top = self.shl(self.bitcast(words, _PAIRS), _PAIRS(16 - form.bits * (field + 1)))
+        return self.ashr(top, _PAIRS(16 - form.bits))
 
-    def _floats(self, form: Format, words: Value, field: int) -> Value:
+    def _floats(self, form: Layout, words: Value, field: int) -> Value:
         top = self.and_(self.shl(words, _INTS(32 - form.bits * (field + 1))), _INTS(-(1 << (32 - form.bits))))
         if form.exponent_bits == 8:
             return self.bitcast(top, _FLOATS)

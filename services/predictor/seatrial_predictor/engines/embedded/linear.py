@@ -5,11 +5,13 @@ from torch import Tensor
 from torch.nn.functional import linear, pad
 
 from seatrial_predictor.engines.embedded import codegen, kernel
-from seatrial_predictor.engines.embedded.kernel import MAX_TILE, PANEL, STRIDE
+from seatrial_predictor.engines.embedded.kernel import MAX_TILE, PANEL, STRIDE, Layout
 from seatrial_predictor.engines.embedded.weights import Weight
 
 _LONGEST_SUM = 512
 """The most products of a 16-bit and an 8-bit integer whose sum is sure to fit in 32 bits."""
+_SIGN_BITS = {4: 0x88888888 - 2**32, 8: 0x80808080 - 2**32}
+"""Flipping these bits of a word turns the artifact's offset integers into signed ones, and back."""
 
 
 class Operands:
@@ -39,13 +41,18 @@ class CompiledLinear:
             span = next(n for n in range(_LONGEST_SUM // weight.form.per_word, 0, -1) if span % n == 0)
         self._repeats = length // groups // span
         self._words = _in_panels(weight.words, length)
+        if weight.form.integer:
+            self._words ^= _SIGN_BITS[weight.form.bits]
+        short = weight.scales.bfloat16()
+        is_short = torch.equal(short.float(), weight.scales)
+        layout = Layout(weight.form.bits, weight.form.dtype, bool(weight.zeros.any()), is_short)
         self._scales, self._zeros = (
             _in_panels(each.repeat_interleave(self._repeats, 1), length // span)
-            for each in (weight.scales, weight.zeros)
+            for each in (short if is_short else weight.scales, weight.zeros)
         )
         addresses = (each.data_ptr() for each in (self._words, self._scales, self._zeros))
         self._arguments = (*addresses, len(self._words), length, span)
-        self._kernels = {tile: kernel.compiled(weight.form, tile) for tile in (1, 2, 4, 8) if tile <= MAX_TILE}
+        self._kernels = {tile: kernel.compiled(layout, tile) for tile in (1, 2, 4, 8) if tile <= MAX_TILE}
 
     def __call__(self, inputs: Tensor) -> Tensor:
         operands = Operands(len(inputs), self.shape, inputs.device)
@@ -61,7 +68,9 @@ class CompiledLinear:
         """Return dequantized rows of the weight, so that an embedding and a tied head are held only once."""
         words, scales, zeros = (each[ids // PANEL, :, ids % PANEL] for each in (self._words, self._scales, self._zeros))
         groups = slice(None, None, self._repeats)
-        return Weight(self._form, self.shape[1], words, scales[:, groups], zeros[:, groups]).dense()
+        if self._form.integer:
+            words ^= _SIGN_BITS[self._form.bits]
+        return Weight(self._form, self.shape[1], words, scales[:, groups].float(), zeros[:, groups]).dense()
 
 
 class DequantizingLinear:

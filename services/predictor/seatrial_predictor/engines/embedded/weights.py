@@ -46,7 +46,7 @@ class Weight:
     scales: Tensor
     """`[rows, groups]`"""
     zeros: Tensor
-    """The unsigned value that stands for zero in each group."""
+    """The signed value that stands for zero in each group."""
 
     @classmethod
     def of(cls, tensors: Mapping[str, Tensor], bits: int) -> Self:
@@ -58,20 +58,20 @@ class Weight:
         if "weight_packed" in tensors:
             (rows, width) = tensors["weight_shape"].tolist()
             scales = tensors["weight_scale"].float()
-            zeros = torch.full(scales.shape, 1 << (bits - 1))
+            zeros = torch.zeros(scales.shape, dtype=torch.int8)
             if "weight_zero_point" in tensors:
                 zeros += unpack(tensors["weight_zero_point"].T, bits, rows).T
-            return cls(Format(bits), width, tensors["weight_packed"], scales, zeros.to(torch.uint8))
+            return cls(Format(bits), width, tensors["weight_packed"], scales, zeros)
         values = tensors["weight"] if tensors["weight"].dtype in _EXPONENT_BITS else tensors["weight"].float()
         raw = values.view(torch.uint8)
         scales = scales_of(tensors) if "weight_scale" in tensors else torch.ones(len(values), 1)
         words = (pad(raw, (0, -raw.shape[1] % 4)) if raw.shape[1] % 4 else raw).view(torch.int32)
         form = Format(8 * values.element_size(), values.dtype)
-        return cls(form, values.shape[1], words, scales, torch.zeros(scales.shape, dtype=torch.uint8))
+        return cls(form, values.shape[1], words, scales, torch.zeros(scales.shape, dtype=torch.int8))
 
     @classmethod
     def _of_integers(cls, values: Tensor, scales: Tensor) -> Self:
-        return cls(Format(8), values.shape[1], pack(values, 8), scales, torch.full_like(scales, 128, dtype=torch.uint8))
+        return cls(Format(8), values.shape[1], pack(values, 8), scales, torch.zeros(scales.shape, dtype=torch.int8))
 
     @classmethod
     def stacked(cls, weights: Sequence[Self]) -> Self:
@@ -93,5 +93,4 @@ class Weight:
             values = self.words.view(self.form.dtype)[:, : self.width].float().reshape(*self.scales.shape, -1)
             return (values * self.scales[..., None]).flatten(1)
         values = unpack(self.words, self.form.bits, self.width).float().reshape(*self.scales.shape, -1)
-        offsets = self.zeros.float() - (1 << (self.form.bits - 1))
-        return values.sub_(offsets[..., None]).mul_(self.scales[..., None]).flatten(1)
+        return values.sub_(self.zeros[..., None]).mul_(self.scales[..., None]).flatten(1)
