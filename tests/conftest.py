@@ -79,11 +79,13 @@ def pytest_collection():
 
 
 def xdist_group_of(item):
-    """Name the group by the shared server that the test uses, or else by its file if it uses a module's fixture."""
+    """Name the group by the shared server that the test uses, or else by the folder or file whose fixture it uses."""
     scopes = {name: definitions[-1].scope for name, definitions in item._fixtureinfo.name2fixturedefs.items()}
     for name in SHARED_SERVERS:
         if scopes.get(name) == "session":
             return name
+    if "package" in scopes.values():
+        return item.path.parent.name
     return f"{item.path.parent.name}.{item.path.stem}" if "module" in scopes.values() else None
 
 

@@ -91,9 +91,7 @@ def fork(command, env, cwd, descriptors):
     if not (arguments and can_fork()):
         return None
     with_torch = arguments[0] == "-m" and arguments[1].startswith(PROGRAMS_WITH_TORCH)
-    variables = frozenset((name, env[name]) for name in env if name.startswith(PYTHON_VARIABLES))
-    with _starting_server:
-        _, requests = _server(TORCH_MODULES if with_torch else LIGHT_MODULES, variables)
+    requests = server_socket(env, TORCH_MODULES if with_torch else LIGHT_MODULES)
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
     with theirs, tempfile.TemporaryFile("w+") as request, suppress(ConnectionError):
         json.dump([arguments, {name: str(value) for name, value in env.items()}, str(Path(cwd).absolute())], request)
@@ -113,6 +111,13 @@ def python_arguments(command, env):
     if Path(program).name.startswith("seatrial") and (script := shutil.which(program, path=env.get("PATH"))):
         return [script, *arguments]
     return None
+
+
+def server_socket(env, modules=LIGHT_MODULES):
+    """Return the socket of the server that has imported these modules, starting the server if need be."""
+    variables = frozenset((name, env[name]) for name in env if name.startswith(PYTHON_VARIABLES))
+    with _starting_server:
+        return _server(modules, variables)[1]
 
 
 @cache
