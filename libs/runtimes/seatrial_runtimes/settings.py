@@ -26,52 +26,59 @@ KnativeFeature = Literal[
 
 class RuntimeSettings(HardwareSettings, StoreSettings):
     runtime: Annotated[Literal["local", "kubernetes"], BeforeValidator(str.lower)] = "local"
-    """`local` or `kubernetes`."""
+    """Where jobs and predictors run: as `local` processes, or on `kubernetes`."""
     gpu_budgets: dict[str, NonNegativeInt] = Field(default={})
-    """JSON: how many GPUs each pool may use. One that is left out has no limit, or on one machine all its GPUs."""
+    """The number of GPUs that each pool may use, as a JSON object. A pool that is left out has no limit on Kubernetes,
+    and may use all the GPUs of a single machine."""
 
     memory_budget: Annotated[ByteSize, Field(gt=0)] | None = None
-    """Local: the memory that predictors without a GPU share. By default 3/4 of the machine's, or the container's."""
+    """The memory that all predictors without a GPU may use together. By default, three quarters of the machine's or the
+    container's memory."""
 
     local_host: str = "127.0.0.1"
-    """Local: the address in a predictor's endpoint."""
+    """The address that appears in predictors' endpoints."""
     local_bind: str | None = None
-    """Local: the address on which predictors listen, if it is not `SEATRIAL_LOCAL_HOST`."""
+    """The address on which predictors listen, if it is not `SEATRIAL_LOCAL_HOST`."""
     local_ports: str | None = Field(default=None, pattern=r"^\d{2,5}-\d{2,5}$")
-    """Local: the ports that predictors may take, such as `8100-8119`."""
+    """The range of ports that predictors may use, such as `8100-8119`."""
 
     warm_start: bool = True
-    """Local: `seatrial up` keeps torch loaded in one process, and forks jobs and predictors from it."""
+    """Whether `seatrial up` keeps torch loaded in one process, and forks jobs and predictors from it to start them
+    faster."""
     namespace: str = Field(default="default", pattern=r"^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$")
-    """Kubernetes: where Jobs and predictors go."""
+    """The namespace in which Jobs and predictors are created."""
     installation: str = Field(default="seatrial", pattern=LABEL_PATTERN)
-    """Kubernetes: labels what this installation creates. It touches nothing else."""
+    """The label value that marks the objects of this installation. Seatrial leaves all other objects alone."""
     kserve_mode: Annotated[Literal["Standard", "Knative", "None"], BeforeValidator(str.capitalize)] = "Standard"
-    """Kubernetes: KServe's `Standard` or `Knative`, or `None` for a plain Deployment and Service."""
+    """How predictors are deployed: in KServe's `Standard` or `Knative` mode, or with `None` as a plain Deployment and
+    Service."""
     knative_features: list[KnativeFeature] = Field(default=[])
-    """Kubernetes: JSON list of the `kubernetes.podspec-*` features that Knative has enabled."""
+    """The `kubernetes.podspec-*` features that are enabled in Knative, as a JSON list."""
     cpu_image: str = f"seatrial-cpu:{_VERSION}"
-    """Kubernetes: the image of workloads without a GPU."""
+    """The image for Jobs and predictors without a GPU."""
     gpu_image: str = f"seatrial-gpu:{_VERSION}"
-    """Kubernetes: the image of workloads with a GPU."""
+    """The image for Jobs and predictors with a GPU."""
     gpu_type_label: str = "nvidia.com/gpu.product"
-    """Kubernetes: the node label that `gpu_type` is matched against."""
+    """The node label that a hardware profile's `gpu_type` is matched against."""
     workload_service_account: str | None = None
-    """Kubernetes: the service account of Jobs and predictors."""
+    """The service account of Jobs and predictors."""
     workload_env: dict[str, str] = Field(default={})
-    """Kubernetes: JSON: more variables for Jobs and predictors. The quantizer needs any `HF_ENDPOINT` itself too."""
+    """Extra environment variables for Jobs and predictors, as a JSON object. If you set `HF_ENDPOINT` here, set it for
+    the quantizer service too."""
     s3_secret_name: str | None = None
-    """Kubernetes: the Secret with workloads' `AWS_ACCESS_KEY_ID` and `AWS_SECRET_ACCESS_KEY`."""
+    """The Secret that gives Jobs and predictors their `AWS_ACCESS_KEY_ID` and `AWS_SECRET_ACCESS_KEY`."""
     hub_secret_name: str | None = None
-    """Kubernetes: the Secret whose `token` reads the Hub for submissions that name none."""
+    """The Secret whose `token` is the Hub token for submissions that do not name one."""
     prometheus_url: str | None = None
-    """Kubernetes: where KEDA reads predictors' open requests and latency, to scale them."""
+    """The Prometheus server from which KEDA reads predictors' open requests and latency, in order to scale them."""
     schedule_patience: NonNegativeFloat = 300
-    """Seconds for which a pod may wait for room on a node, or a local workload for another pool's GPU."""
+    """The seconds that a pod may wait for room on a node. On one machine, the seconds that a workload may wait for a
+    GPU that another pool is using."""
     drain_seconds: NonNegativeInt = 5
-    """Kubernetes: seconds for which a predictor that is to stop still takes requests, while its Service drops it."""
+    """The seconds for which a stopping predictor still takes requests, while Kubernetes removes it from its Service."""
     node_autoscaling: bool = False
-    """Kubernetes: wait out `SEATRIAL_SCHEDULE_PATIENCE` also for a kind of node that is absent, as it may come."""
+    """Whether the cluster adds nodes on demand. If so, a pod waits `SEATRIAL_SCHEDULE_PATIENCE` even when no node of
+    its kind exists yet."""
 
     @model_validator(mode="after")
     def _pools_exist(self) -> Self:

@@ -8,6 +8,6 @@ from seatrial_runtimes.settings import RuntimeSettings
 
 class DeployerSettings(ServiceSettings, RuntimeSettings):
     deploy_slots: PositiveInt = 2
-    """Services that one deployer starts at once."""
+    """The number of models that one deployer deploys at once."""
     reconcile_interval: PositiveFloat = 3
-    """Seconds between looks at each live service."""
+    """The seconds between the deployer's checks of each server."""

@@ -11,6 +11,6 @@ class ManagerSettings(Floors, RetirementRules, ServiceSettings, RootsSettings, S
     model_config = ServiceSettings.model_config  # The policy's records have one of their own.
 
     grace_period: NonNegativeFloat = 60
-    """Seconds for which a deactivated model's service stays up, so that open conversations can end."""
+    """The seconds for which a deactivated model's predictor keeps running, so that open conversations can end."""
     webhooks: dict[ReceiverName, Receiver] = Field(default={}, max_length=MAX_RECEIVERS)
-    """JSON: the receivers of webhooks by name, each with `url`, `secret` and optionally `events`."""
+    """The receivers of webhooks by name, as JSON. Each has a `url`, a `secret` and optionally `events`."""

@@ -24,17 +24,18 @@ Keys = dict[ShortText, Key]
 
 class AccessSettings(Settings):
     gateway_host: str = "127.0.0.1"
-    """Where the gateway listens."""
+    """The address on which the gateway listens."""
     gateway_port: int = Field(default=8000, ge=0, le=65535)
-    """Under `seatrial up`, a taken one moves to a free one."""
+    """The port on which the gateway listens. If it is taken, `seatrial up` chooses a free one."""
     gateway_names: list[str] = Field(default=[])
-    """JSON: host names that it answers to beside loopback's. Off loopback, empty means any."""
+    """The host names that the gateway accepts besides loopback's, as a JSON list. If the list is empty and the gateway
+    does not listen on loopback, it accepts any."""
     api_keys: Keys = Field(default={})
-    """JSON: each developer's name and key."""
+    """Developers' names and keys, as a JSON object."""
     admin_keys: Keys = Field(default={})
-    """JSON: each admin's name and key."""
+    """Admins' names and keys, as a JSON object."""
     admin_key: Key | None = None
-    """The operator's key, which is an admin's and has no name. `seatrial up` generates it if no admin has a key."""
+    """The operator's key, which has an admin's rights and no name. `seatrial up` generates it if no admin has a key."""
 
     @property
     def on_loopback(self) -> bool:
@@ -60,19 +61,20 @@ class AccessSettings(Settings):
 
 class GatewaySettings(ServiceSettings, RuntimeSettings, CheckSettings, GuardSettings, SuitesSettings, AccessSettings):
     advertised_url: GatewayUrl | None = None
-    """The URL to which clients on NATS are told to send `chat` and `predict`. By default, where the gateway listens."""
+    """The URL that the gateway announces to clients on NATS, for `chat` and `predict`. By default, the address on which
+    it listens."""
     providers: dict[ProviderName, ProviderUpdate] = Field(default={}, max_length=MAX_PROVIDERS)
-    """JSON: the providers of hosted models by name, each with `url`, `api_key` or `secret`, and `prices`."""
+    """The providers of hosted models by name, as JSON. Each has a `url`, an `api_key` or a `secret`, and `prices`."""
     rate_limit: PositiveFloat = 50
-    """Requests a second from one developer to one replica. Four seconds' worth may come at once."""
+    """The requests a second that one developer may send to one replica. A burst may be four times as many."""
     max_pending: PositiveInt = 10
-    """Submissions that one developer may have pending."""
+    """The number of submissions that one developer may have pending."""
     mesh_connections: PositiveInt = 1024
-    """Requests that one replica keeps open to one model."""
+    """The number of requests that one replica may have open to one model."""
     inference_trace_ratio: float = Field(default=0.01, ge=0, le=1)
-    """The share of inference requests that are traced. One with a sampled `traceparent` always is."""
+    """The share of inference requests that are traced. A request with a sampled `traceparent` is always traced."""
     jaeger_url: str | None = Field(default=None, pattern=r"^https?://")
-    """Where the console's links to traces lead."""
+    """The URL of Jaeger's web interface, for the console's links to traces."""
 
     @model_validator(mode="after")
     def _has_a_key(self) -> Self:

@@ -7,20 +7,21 @@ from seatrial_common.settings import Folder, Settings
 
 class PredictorSettings(Settings):
     batch_memory: ByteSize = Field(default="1GiB", ge=0)  # type: ignore[assignment]
-    """Embedded engine: for the keys and values of the requests that run together. It also bounds the context."""
+    """The embedded engine's memory for the key-value cache of running requests. It also limits the context length."""
     prefix_cache_memory: ByteSize = Field(default="512MiB", ge=0)  # type: ignore[assignment]
-    """Embedded engine: for the keys and values of recent prompts."""
+    """The embedded engine's memory for the key-value cache of recent prompts."""
     adapter_memory: ByteSize = Field(default="128MiB", ge=0)  # type: ignore[assignment]
-    """Embedded engine: for the adapters that were used last. Any other is read from the disk when it is asked for."""
+    """The embedded engine's memory for recently used adapters. Other adapters are read from disk when needed."""
     engine_timeout: PositiveFloat = 120
-    """Seconds for which an engine with work may make no step, before `/healthz` says that it is down."""
+    """The seconds that an engine with work to do may make no progress, before `/healthz` reports it as down."""
     artifact_cache: Folder | None = None
-    """A folder that keeps artifacts' files for the machine's next predictors. Local: `cache` in the home, of 20 GiB."""
+    """A folder that caches artifacts for later predictors on the same machine. The local runtime uses `cache` in the
+    home folder, with a size of 20 GiB."""
     artifact_cache_size: ByteSize = Field(default="200GiB", ge=0)  # type: ignore[assignment]
-    """Beyond it, the files that have gone unused for longest are removed."""
+    """The size of the artifact cache. When it is full, the least recently used files are removed."""
     vllm_command: str = "vllm"
-    """The program that `serve` is given to."""
+    """The command that runs vLLM. Seatrial appends `serve` and its arguments."""
     vllm_arguments: str = ""
-    """More arguments for `vllm serve`, quoted as in a shell. They override Seatrial's."""
+    """Extra arguments for `vllm serve`, quoted as in a shell. They override Seatrial's own."""
     vllm_api_key: SecretStr | None = None
-    """For a server that is already running."""
+    """The API key of a vLLM server that is already running, for `seatrial serve --vllm-url`."""

@@ -18,30 +18,31 @@ class JobSettings(Settings):
     """The settings that the service shares with `seatrial quantize`."""
 
     quantize_device: Device = "auto"
-    """`cpu`, `cuda`, or `auto` for CUDA when there is one."""
+    """The device to quantize on: `cpu`, `cuda`, or `auto`, which uses CUDA if it is available."""
     max_source_size: ByteSize = Field(default="200GB", gt=0)  # type: ignore[assignment]
-    """The largest weights that are accepted."""
+    """The largest total size of weights that the quantizer accepts."""
     calibration_text: str | None = None
-    """A file or `s3://` object of text, or of chats in JSON Lines, in place of Seatrial's own text."""
+    """A file or `s3://` object to calibrate on instead of Seatrial's own text. It holds plain text, or chats in JSON
+    Lines."""
     calibration_tokens: int = Field(default=32768, ge=256)
-    """How much of that text is used at most."""
+    """The most tokens of the calibration text that are used."""
 
 
 class QuantizerSettings(ServiceSettings, RootsSettings, RuntimeSettings, JobSettings):
     quantize_slots: PositiveInt = 2
-    """Jobs of each kind that one quantizer runs at once."""
+    """The number of jobs that one quantizer runs at once for each of its stages."""
     fidelity: bool = True
-    """Whether artifacts are measured when no gate is set."""
+    """Whether to measure fidelity when it is not a gate."""
     fidelity_max_kl: NonNegativeFloat | None = None
-    """A gate: a run fails before it is deployed if its KL divergence is higher."""
+    """The highest KL divergence with which a run may be deployed. Setting it makes `fidelity` a gate."""
     fidelity_min_agreement: float | None = Field(default=None, ge=0, le=1)
-    """A gate: the same if its top-1 agreement is lower."""
+    """The lowest top-1 agreement with which a run may be deployed. Setting it makes `fidelity` a gate."""
     auto_max_kl: NonNegativeFloat = 0.05
-    """The KL divergence that `profile: "auto"` keeps within, if neither of those gates is set."""
+    """The highest KL divergence that `profile: "auto"` accepts, if `fidelity` is not a gate."""
     mirror_org: str | None = Field(default=None, pattern=r"^\w[\w.-]*$")
-    """A Hub organisation into which sources are copied."""
+    """A Hub organisation in which to keep a private copy of each model. Setting it turns on the `mirror` stage."""
     mirror_token_secret: str = Field(default="mirror", pattern=LABEL_PATTERN)
-    """The name of the secret whose token may write there."""
+    """The name of the stored secret whose token may write to `SEATRIAL_MIRROR_ORG`."""
     hf_token_repos: Annotated[list[_RepoOrOrganisation], NoDecode] = Field(default=[])
     """The private or gated repos, and whole organisations, that developers may read with the operator's `HF_TOKEN`,
     separated by `,` or as a JSON list. `*` allows all."""

@@ -24,34 +24,36 @@ class Floors(Record):
     """What a model's family-friendly score must meet."""
 
     score_floor: Annotated[float, Field(ge=0, le=1), NotBool] | None = None
-    """A model whose family-friendly score is lower becomes `inactive`."""
+    """The lowest family-friendly score with which a model stays in service. One that scores lower becomes
+    `inactive`."""
     require_score: bool = False
-    """The mesh sends a model nothing until it has a score, and one of at least the floor."""
+    """Whether a model gets traffic only after it has been scored and has reached any floor."""
     allow_unmeasured: list[str] = Field(default=[])
-    """JSON: the categories of harm that the judge need not see for the floor to be met."""
+    """The categories of harm that the judge may be unable to measure while the floor still counts as met, as a JSON
+    list."""
 
 
 class RetirementRules(Record):
     """The scale of the ratings, and the rules by which deployed models are retired."""
 
     anchor: SubmissionId | None = None
-    """A model whose rating is held fixed. Without one, the mean of all rated models is 1000."""
+    """The id of a model whose rating is held fixed. Without an anchor, the mean rating is 1000."""
     anchor_rating: Annotated[float, NotBool] = MEAN_RATING
-    """That model's rating."""
+    """The rating at which the anchor is held."""
     rating_floor: Annotated[float, Field(ge=0), NotBool] = 950
-    """A model that is confidently below it is retired. 0 turns the rule off."""
+    """A model is retired when its rating is confidently below this. 0 turns the rule off."""
     keep_best: Annotated[int, Field(gt=0), NotBool] | None = None
-    """A model is retired when this many deployed ones are confidently better."""
+    """A model is retired when this many deployed models are confidently better."""
     retire_min_battles: Annotated[int, Field(ge=0), NotBool] = 100
-    """Battles before which no rating retires a model. Chaiverse waits for 5000."""
+    """The number of battles that a model must have had before `rating_floor` or `keep_best` can retire it."""
     retire_after: Annotated[float, Field(ge=0, le=365 * 24 * 3600), NotBool] = 600
-    """Seconds for which a rule must hold without a break before a rating retires a model. It is on notice meanwhile."""
+    """The seconds for which a model is on notice before it is retired for its rating. The rule must hold throughout."""
     max_deployed: Annotated[int, Field(gt=0), NotBool] | None = None
-    """Past this many deployed models, the lowest rated is retired, and among equals the oldest."""
+    """The most models that may be deployed. Beyond that the lowest rated is retired, or among equals the oldest."""
     max_age: Annotated[float, Field(gt=0), NotBool] | None = None
-    """Seconds after its deployment at which a model is retired."""
+    """A model is retired when it has been deployed for this many seconds."""
     retire_dry_run: bool = False
-    """Only log which models these rules would retire."""
+    """Whether to retire nothing, and only log which models the rules would retire."""
 
 
 class Retention(Record):
