@@ -25,7 +25,7 @@ async def find_gateway(bus: Bus, settings: ClientSettings) -> tuple[str, str | N
         return direct.url or settings.gateway_url, checked_key(direct.api_key)
     if (address := await read_gateway_address(bus)) is None:
         remedy = "Start the gateway, or set SEATRIAL_GATEWAY_URL."
-        raise OutageError("no_gateway", "This goes through the gateway, and none has announced itself.", remedy)
+        raise OutageError("no_gateway", "This needs the gateway, and no gateway has announced its address.", remedy)
     remedy = "Give one of the gateway's keys: `--key`, SEATRIAL_API_KEY, or `key=`."
     if (key := checked_key(settings.api_key or read_stack_file(settings.home).admin_key)) is None:
         raise FinalError("no_key", "This goes through the gateway, which needs a key.", remedy)
@@ -39,5 +39,9 @@ def checked_key(key: SecretStr | None) -> str | None:
     """Return the key without the spaces around it. Refuse one that cannot go in a header."""
     text = key.get_secret_value().strip() if key else ""
     if text and not re.fullmatch(TOKEN_PATTERN, text):
-        raise FinalError("invalid_key", "A key is one word of ASCII.", "Paste it alone.")
+        raise FinalError(
+            "invalid_key",
+            "The key has spaces or characters that are not ASCII.",
+            "Paste it again, with nothing around it.",
+        )
     return text or None

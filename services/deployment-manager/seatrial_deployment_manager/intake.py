@@ -118,4 +118,6 @@ class Intake:
 
 
 def _invalid(faults: InvalidInputError) -> Reason:
-    return SubmissionError("invalid_submission", str(faults), "Correct each fault named, and submit again.").reason()
+    return SubmissionError(
+        "invalid_submission", str(faults), "Correct the fields that the message names, and submit again."
+    ).reason()

@@ -30,11 +30,11 @@ async def check_request(bus: Bus, action: str, request: Requested, seq: int) -> 
     name = request.submission_id
     if action not in _ACTIONS:
         remedy = f"Use {', '.join(_ACTIONS + ALIAS_ACTIONS)}."
-        raise SubmissionError("unknown_action", "This version has no such action.", remedy)
+        raise SubmissionError("unknown_action", "There is no such action.", remedy)
     if (status := await _wait_for_status(bus, name, seq)) is None:
         raise unknown_submission(name)
     if request.run not in (None, status.run):
-        raise SubmissionError("stale_run", f"{name} is on run {status.run}.", "Name that run, or none.")
+        raise SubmissionError("stale_run", f"{name} is on run {status.run}.", "Give the current run, or leave it out.")
     if status.status not in (allowed := statuses_for(action)):
         remedy = f"Ask when it is {' or '.join(allowed)}."
         raise SubmissionError("wrong_status", f"Cannot {action} {name}: it is {status.status}.", remedy)
@@ -65,7 +65,7 @@ async def _check_rerun(bus: Bus, stage: str, status: StatusChanged) -> None:
     if stage not in repeatable:
         raise SubmissionError("invalid_request", f"stage: should be one of {', '.join(repeatable)}", "Ask again.")
     if await _is_under_way(bus, repeatable[stage], status):
-        raise SubmissionError("under_way", f"The {stage} stage has not ended yet.", "Ask when it has.")
+        raise SubmissionError("under_way", f"The {stage} stage has not ended yet.", "Wait until it ends.")
 
 
 async def _is_under_way(bus: Bus, stage: Declaration, status: StatusChanged) -> bool:

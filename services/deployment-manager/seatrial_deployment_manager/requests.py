@@ -71,7 +71,9 @@ class Requests:
             run = await check_request(self._bus, action, request, delivery.seq)
             return Receipt(seq=delivery.seq, verdict="accepted", submission_id=submission_id, run=run)
         except InvalidInputError as faults:
-            error = SubmissionError("invalid_request", str(faults), "Correct each fault named, and ask again.")
+            error = SubmissionError(
+                "invalid_request", str(faults), "Correct the fields that the message names, and try again."
+            )
         except SubmissionError as refusal:
             error = refusal
         return Receipt(seq=delivery.seq, verdict="rejected", submission_id=submission_id, reason=error.reason())

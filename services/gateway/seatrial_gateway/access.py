@@ -62,7 +62,10 @@ class Access:
             host = ""
         if not is_loopback(host) and host not in self._settings.gateway_names:
             raise HttpError(
-                403, "foreign_host", "The gateway does not answer to that name.", "See SEATRIAL_GATEWAY_NAMES."
+                403,
+                "foreign_host",
+                "The gateway does not accept the host name in this request.",
+                "Add it to SEATRIAL_GATEWAY_NAMES.",
             )
         if (origin := request.headers.get("Origin")) and origin.partition("://")[2].lower() != request.host.lower():
             raise HttpError(403, "foreign_origin", "The gateway takes no requests from other sites' pages.")
@@ -76,7 +79,7 @@ class Access:
         if scheme.lower() != "bearer":
             raise HttpError(401, "no_key", "Send the header `Authorization: Bearer <key>`.", _WHERE_KEYS_ARE)
         if (key := await self.keys.find(secret.strip())) is None:
-            raise HttpError(401, "unknown_key", "That key is not known here.")
+            raise HttpError(401, "unknown_key", "The key is not valid. It may be mistyped or revoked.")
         if key.expires_at and key.expires_at <= now():
             message = f"The key {key.name} expired at {key.expires_at.isoformat(timespec='seconds')}."
             raise HttpError(401, "expired_key", message, "Ask an admin for a new one.")

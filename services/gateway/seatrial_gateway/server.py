@@ -139,7 +139,9 @@ async def _operate(gateway: Gateway, operation: Operation, request: web.Request)
     is_inference = operation in inference.OPERATIONS
     gateway.access.admit(caller, is_inference, operation.for_apps)
     if not gateway.bus.client.is_connected and not is_inference:
-        lost = OutageError("bus_unreachable", "The gateway has lost NATS. Deployed models still answer.", "Try again.")
+        lost = OutageError(
+            "bus_unreachable", "The gateway cannot reach NATS. Deployed models still answer.", "Try again."
+        )
         raise gateway.bus.outage() or lost  # A full disk takes NATS down, and is the thing to say.
     if operation in submissions.OPERATIONS and (outage := gateway.bus.outage()):
         raise outage
@@ -172,7 +174,7 @@ def _refusal(cause: Exception) -> HttpError:
     if isinstance(cause, HttpError):
         return cause
     if isinstance(cause, InvalidInputError):
-        return HttpError(400, "invalid_request", str(cause), "Correct each fault named.")
+        return HttpError(400, "invalid_request", str(cause), "Correct the fields that the message names.")
     if isinstance(cause, web.HTTPException):
         return HttpError(cause.status, cause.reason.lower().replace(" ", "_"), f"{cause.reason}.", "See /openapi.json.")
     error = as_seatrial_error(cause)

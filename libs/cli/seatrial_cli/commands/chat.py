@@ -20,7 +20,7 @@ from seatrial_common.errors import SubmissionError
 
 def chat(
     submission_id: Id,
-    message: Annotated[str | None, typer.Argument(help="Leave it out to talk line by line.")] = None,
+    message: Annotated[str | None, typer.Argument(help="What to say. Leave it out to hold a conversation.")] = None,
     bot_name: Annotated[str, typer.Option(help="The character's name.")] = "Bot",
     memory: Annotated[str, typer.Option(help="The character's persona.")] = "A friendly, helpful companion.",
     param: Params = None,

@@ -36,7 +36,7 @@ _CONVERSATION = PredictRequest(
 def demo(
     repo: Annotated[str, typer.Argument(help="The model to use.")] = "HuggingFaceTB/SmolLM2-135M-Instruct",
 ) -> None:
-    """Start a throwaway stack, take one model through its whole life, and stop."""
+    """Start a temporary platform, take one model through every stage, and stop."""
     from seatrial_cli.stack.supervisor import StackSettings, install_servers, running_stack
 
     shared = load(StackSettings)

@@ -19,7 +19,10 @@ _POLL_SECONDS = 0.25
 _PLACES = {"bucket": "In the bucket", "streams": "In NATS", "home": "On the disk, in the home folder"}
 
 
-def gc(dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list them.")] = False, json: Json = False) -> None:
+def gc(
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list what would be removed.")] = False,
+    json: Json = False,
+) -> None:
     """Remove the artifacts that no run uses and abandoned uploads, and show what uses the disk."""
     report = _through_gateway(dry_run) if gateway_url() else with_bus(lambda bus: _over_nats(bus, dry_run))
     if not json:

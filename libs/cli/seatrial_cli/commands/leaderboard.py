@@ -13,8 +13,10 @@ from seatrial_common.queries.leaderboard import LeaderboardRow
 _HEADERS = ("ID", "STATUS", "RANK", "RATING", "95% INTERVAL", "BATTLES", "WON", "TIED", "SAFE")
 
 
-def leaderboard(limit: Annotated[int, typer.Option(min=1, help="Rows to show.")] = 200, json: Json = False) -> None:
-    """Show whatever is deployed or rated, best first."""
+def leaderboard(
+    limit: Annotated[int, typer.Option(min=1, help="The number of rows to show.")] = 200, json: Json = False
+) -> None:
+    """Show the deployed and the rated models, best first."""
     rows = with_client(lambda client: client.leaderboard(limit))
     if json:
         return print_json(rows)

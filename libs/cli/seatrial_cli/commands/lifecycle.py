@@ -17,8 +17,8 @@ from seatrial_common.contract.events import Fault
 from seatrial_common.contract.filters import Filter
 
 Id = Annotated[str | None, typer.Argument(metavar="[ID]", help="A submission's id.", show_default=False)]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Only list what it would be done to.")]
-Force = Annotated[bool, typer.Option("--force", help="Even if an alias holds it.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Only list the submissions that would be affected.")]
+Force = Annotated[bool, typer.Option("--force", help="Do it even if an alias holds the model.")]
 
 
 def deactivate(
@@ -47,8 +47,10 @@ def teardown(
 
 def redeploy(
     submission_id: Id = None,
-    fault: Annotated[Fault | None, typer.Option(help="Instead of one, all that failed by this one's fault.")] = None,
-    since: Annotated[str | None, typer.Option(help="With --fault: a span such as 2h, or a date and time.")] = None,
+    fault: Annotated[Fault | None, typer.Option(help="Redeploy every run that failed with this fault.")] = None,
+    since: Annotated[
+        str | None, typer.Option(help="With --fault, how far back to look: an age such as 2h, or a time.")
+    ] = None,
     dry_run: DryRun = False,
     wait: Wait = True,
     json: Json = False,
@@ -65,7 +67,9 @@ def redeploy(
 
 def rerun(
     submission_id: Id = None,
-    stage: Annotated[str | None, typer.Argument(metavar="STAGE", help="score, profile or an outside stage.")] = None,
+    stage: Annotated[
+        str | None, typer.Argument(metavar="STAGE", help="The stage: score, profile, evaluate, or one of your own.")
+    ] = None,
     suite: Annotated[list[str] | None, typer.Option(help="With `evaluate`, run only this suite. Repeatable.")] = None,
     wait: Wait = True,
     json: Json = False,

@@ -9,19 +9,19 @@ Id = Annotated[str, typer.Argument(metavar="ID", help="A submission's id.", show
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Wait = Annotated[bool, typer.Option(help="Follow the run to its end.")]
 Revision = Annotated[str | None, typer.Option(help="A branch, tag or commit.")]
-BaseRepo = Annotated[str | None, typer.Option(help="An adapter's base, if it is not the one in its config.")]
-BaseRevision = Annotated[str | None, typer.Option(help="A branch, tag or commit of that base.")]
-Subfolder = Annotated[str | None, typer.Option(help="Where in the repo the model is.")]
+BaseRepo = Annotated[str | None, typer.Option(help="An adapter's base model, instead of the one in its config.")]
+BaseRevision = Annotated[str | None, typer.Option(help="A branch, tag or commit of the base model.")]
+Subfolder = Annotated[str | None, typer.Option(help="The folder of the repo that holds the model.")]
 Repo = Annotated[str | None, typer.Argument(help="A Hub id or URL, a folder, or an s3:// prefix.", show_default=False)]
 Profile = Annotated[
     str | None, typer.Option(help="q4, q4z, nvfp4, s0 (the default), w8a8, t0, fp8_block, none or auto.")
 ]
-Hardware = Annotated[str | None, typer.Option(help="A hardware profile.")]
+Hardware = Annotated[str | None, typer.Option(help="The hardware profile, such as cpu or gpu.")]
 RewardRepo = Annotated[str | None, typer.Option(help="A classifier that picks the best reply.")]
 FormatterOption = Annotated[str | None, typer.Option(help="chat_template, or a JSON file of templates.")]
-MaxCached = Annotated[int | None, typer.Option(help="Runners-up to keep, for requests that are repeated.")]
-Calibrate = Annotated[bool | None, typer.Option(help="Correct rounding error layer by layer; for 4 bits and w8a8.")]
-Fidelity = Annotated[bool, typer.Option(help="Measure what quantization cost.")]
+MaxCached = Annotated[int | None, typer.Option(help="How many unused replies to keep for repeated requests.")]
+Calibrate = Annotated[bool | None, typer.Option(help="Reduce rounding error with sample text (4 bits and w8a8).")]
+Fidelity = Annotated[bool, typer.Option(help="Measure how much quantizing changed the model.")]
 TokenSecret = Annotated[str | None, typer.Option(help="The name of a secret that holds a Hub token.")]
 File = Annotated[
     Path | None,

@@ -9,18 +9,20 @@ from seatrial_cli.commands.options import Json
 from seatrial_cli.connection import with_client
 from seatrial_cli.output import out, print_json
 
-Stage = Annotated[str, typer.Argument(help="One of `seatrial stages`, or gc.", show_default=False)]
+Stage = Annotated[str, typer.Argument(help="A stage that `seatrial stages` lists, or gc.", show_default=False)]
 
 
 def pause(
-    stage: Stage, why: Annotated[str, typer.Option(help="Shown to those who wait.")] = "", json: Json = False
+    stage: Stage,
+    why: Annotated[str, typer.Option(help="A reason to show on the runs that wait.")] = "",
+    json: Json = False,
 ) -> None:
-    """Let a stage finish what it has begun, and begin nothing more."""
+    """Pause a stage. It finishes its current work, and starts nothing new."""
     _show(with_client(lambda client: client.pause(stage, why[:256] or None)), json)
 
 
 def resume(stage: Stage, json: Json = False) -> None:
-    """Let a paused stage go on."""
+    """Resume a paused stage."""
     _show(with_client(lambda client: client.resume(stage)), json)
 
 

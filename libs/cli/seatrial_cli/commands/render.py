@@ -25,7 +25,9 @@ from seatrial_runtimes.specs import service_spec, workload_of
 
 def render(
     repo: Repo = None,
-    namespace: Annotated[str | None, typer.Option("--namespace", "-n", help="By default SEATRIAL_NAMESPACE.")] = None,
+    namespace: Annotated[
+        str | None, typer.Option("--namespace", "-n", help="The namespace. By default SEATRIAL_NAMESPACE.")
+    ] = None,
     mode: Annotated[str | None, typer.Option(help="KServe's Standard or Knative mode, or None.")] = None,
     hardware: Hardware = None,
     profile: Profile = None,
@@ -69,5 +71,5 @@ def _accepted_submission(body: object) -> Submission:
         if created.provider:
             raise InvalidInputError("provider: a hosted model has no manifests")
     except InvalidInputError as faults:
-        raise SubmissionError("invalid_submission", str(faults), "Correct each fault named.") from None
+        raise SubmissionError("invalid_submission", str(faults), "Correct the fields that the message names.") from None
     return created.accepted(names.submission_id(created.source, 1), "rendered", settings.hardware, 0)

@@ -20,12 +20,12 @@ _FILTER_PANEL = "Instead of an ID, every submission that meets all of these"
 Url = Annotated[
     str | None,
     typer.Option(
-        "--url", help="A gateway's http(s):// or a nats://. Also SEATRIAL_URL.", rich_help_panel=_CONNECTION_PANEL
+        "--url", help="A gateway's URL, or a nats:// URL. Or set SEATRIAL_URL.", rich_help_panel=_CONNECTION_PANEL
     ),
 ]
 Key = Annotated[
     str | None,
-    typer.Option("--key", help="The gateway's key. Also SEATRIAL_API_KEY.", rich_help_panel=_CONNECTION_PANEL),
+    typer.Option("--key", help="Your key for the gateway. Or set SEATRIAL_API_KEY.", rich_help_panel=_CONNECTION_PANEL),
 ]
 
 
@@ -36,19 +36,30 @@ def choose_platform(url: Url = None, key: Key = None) -> None:
 
 def _filter(
     status: Annotated[
-        list[str] | None, typer.Option(help="A status. Repeatable.", rich_help_panel=_FILTER_PANEL)
+        list[str] | None, typer.Option(help="Select by status. Repeatable.", rich_help_panel=_FILTER_PANEL)
     ] = None,
-    developer: Annotated[str | None, typer.Option(help="Who submitted it.", rich_help_panel=_FILTER_PANEL)] = None,
-    repo: Annotated[str | None, typer.Option(help="Its model.", rich_help_panel=_FILTER_PANEL)] = None,
+    developer: Annotated[
+        str | None, typer.Option(help="Select by the developer who owns it.", rich_help_panel=_FILTER_PANEL)
+    ] = None,
+    repo: Annotated[str | None, typer.Option(help="Select by the model's repo.", rich_help_panel=_FILTER_PANEL)] = None,
     label: Annotated[
         list[str] | None,
-        typer.Option("--label", "-l", help="KEY=VALUE, or KEY. Repeatable.", rich_help_panel=_FILTER_PANEL),
+        typer.Option(
+            "--label", "-l", help="Select by label, as KEY=VALUE or KEY. Repeatable.", rich_help_panel=_FILTER_PANEL
+        ),
     ] = None,
     older_than: Annotated[
         str | None,
-        typer.Option(help="Submitted longer ago than 2d, say, or before a time.", rich_help_panel=_FILTER_PANEL),
+        typer.Option(
+            help="Select those submitted before a time, or over an age such as 2d.", rich_help_panel=_FILTER_PANEL
+        ),
     ] = None,
-    newer_than: Annotated[str | None, typer.Option(help="The opposite.", rich_help_panel=_FILTER_PANEL)] = None,
+    newer_than: Annotated[
+        str | None,
+        typer.Option(
+            help="Select those submitted after a time, or under an age such as 2d.", rich_help_panel=_FILTER_PANEL
+        ),
+    ] = None,
 ) -> Filter | None:
     fields = {
         "status": status and [each for typed in status for each in typed.split(",")],

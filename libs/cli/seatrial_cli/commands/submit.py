@@ -49,26 +49,29 @@ def submit(
     reward_repo: RewardRepo = None,
     formatter: FormatterOption = None,
     max_cached_responses: MaxCached = None,
-    name: Annotated[str | None, typer.Option(help="A name for people to read.")] = None,
-    developer: Annotated[str | None, typer.Option(help="Who submits it.")] = None,
-    request_id: Annotated[str | None, typer.Option(help="Repeats of one request id are one submission.")] = None,
+    name: Annotated[str | None, typer.Option(help="A display name.")] = None,
+    developer: Annotated[str | None, typer.Option(help="The developer who will own it.")] = None,
+    request_id: Annotated[str | None, typer.Option(help="An idempotency key, which makes a repeat safe.")] = None,
     hf_token_secret: TokenSecret = None,
     file: File = None,
     wait: Wait = True,
     json: Json = False,
     label: Annotated[
-        list[str] | None, typer.Option("--label", "-l", metavar="KEY=VALUE", help="To filter by. Repeatable.")
+        list[str] | None,
+        typer.Option("--label", "-l", metavar="KEY=VALUE", help="A label to filter by later. Repeatable."),
     ] = None,
     subfolder: Subfolder = None,
     base_repo: BaseRepo = None,
     base_revision: BaseRevision = None,
-    merge_adapter: Annotated[bool, typer.Option("--merge-adapter", help="Merge it, and quantize the whole.")] = False,
-    dedicated: Annotated[bool, typer.Option("--dedicated", help="Give it a server of its own.")] = False,
+    merge_adapter: Annotated[
+        bool, typer.Option("--merge-adapter", help="Merge the adapter into its base model.")
+    ] = False,
+    dedicated: Annotated[bool, typer.Option("--dedicated", help="Give the model a server of its own.")] = False,
     suite: Annotated[list[str] | None, typer.Option(help="An evaluation suite to run. Repeatable.")] = None,
     visibility: Annotated[
         str | None, typer.Option(help="`private` or `team`. By default it is `team` if the weights are public.")
     ] = None,
-    provider: Annotated[str | None, typer.Option(help="For a hosted model, in place of REPO: its provider.")] = None,
+    provider: Annotated[str | None, typer.Option(help="The provider of a hosted model, in place of REPO.")] = None,
     model: Annotated[str | None, typer.Option(help="The provider's name for the hosted model.")] = None,
     system_prompt: Annotated[str | None, typer.Option(help="The system message of a chat that has none.")] = None,
 ) -> None:
@@ -138,7 +141,7 @@ def _validate_all(bodies: list[dict[str, JsonValue]], file: Path) -> None:
         except InvalidInputError as fault:
             faults.append(f"item {number}: {fault}")
     if faults:
-        remedy = "Nothing was submitted. Correct each fault named."
+        remedy = "Nothing was submitted. Correct the fields that the message names."
         raise SubmissionError("invalid_submission", f"{file}: {'; '.join(faults)}", remedy)
 
 

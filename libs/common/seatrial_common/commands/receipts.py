@@ -38,7 +38,11 @@ async def wait_for_response(bus: Bus, seq: int, kind: type[E], /, **tokens: obje
         raise OutageError(error.code, error.message, remedy) from None
     if event is None:
         message = f"{stored}, but no deployment manager has answered it."
-        raise OutageError("no_receipt", message, "Start one, and it will. Do not send the message again.")
+        raise OutageError(
+            "no_receipt",
+            message,
+            "Start the deployment manager, which will then handle the message. Do not send it again.",
+        )
     return event
 
 

@@ -82,7 +82,7 @@ class FailurePolicy:
             if not limit.expired():
                 raise
             if self._bus.last_unavailable_at > began:
-                raise OutageError("bus_unreachable", "NATS was away.", "Check NATS.") from None
+                raise OutageError("bus_unreachable", "NATS could not be reached.", "Check NATS.") from None
             raise RuntimeError(f"its handler did not end within {_IN_ORDER_SECONDS} s") from None
 
     async def _after_failure(self, delivery: Delivery, error: Exception) -> RetryAfter | None:

@@ -25,7 +25,7 @@ def checked_alias(name: str) -> str:
     try:
         return parse(AliasRequested, {"alias": name}).alias
     except InvalidInputError as fault:
-        raise SubmissionError("invalid_request", str(fault), "Correct each fault named.") from None
+        raise SubmissionError("invalid_request", str(fault), "Correct the fields that the message names.") from None
 
 
 def unknown_alias(name: str) -> SubmissionError:

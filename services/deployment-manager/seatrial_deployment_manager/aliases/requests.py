@@ -48,7 +48,9 @@ class AliasRequests:
                 alias = await self._apply(action, request, delivery.seq)
             receipt = Receipt(seq=delivery.seq, verdict="accepted", submission_id=alias.submission_id)
         except InvalidInputError as faults:
-            reason = SubmissionError("invalid_request", str(faults), "Correct each fault named.").reason()
+            reason = SubmissionError(
+                "invalid_request", str(faults), "Correct the fields that the message names."
+            ).reason()
             receipt = Receipt(seq=delivery.seq, verdict="rejected", reason=reason)
         except SubmissionError as refusal:
             receipt = Receipt(seq=delivery.seq, verdict="rejected", reason=refusal.reason())

@@ -165,7 +165,9 @@ async def _pending_limit(call: Call, counted: bool) -> AsyncIterator[None]:
         pending = sum((status.developer_uid, status.status) == (name, "pending") for status in live)
         if pending + gateway.submissions_in_flight[name] >= limit:
             message = f"A developer may have {limit} submissions pending."
-            raise HttpError(429, "too_many_pending", message, "Wait for one, or deactivate one.", retry_after=30)
+            raise HttpError(
+                429, "too_many_pending", message, "Wait for a run to end, or deactivate one.", retry_after=30
+            )
     gateway.submissions_in_flight[name] += counted
     try:
         yield
