@@ -79,7 +79,7 @@ class Access:
         if scheme.lower() != "bearer":
             raise HttpError(401, "no_key", "Send the header `Authorization: Bearer <key>`.", _WHERE_KEYS_ARE)
         if (key := await self.keys.find(secret.strip())) is None:
-            raise HttpError(401, "unknown_key", "The key is not valid. It may be mistyped or revoked.")
+            raise HttpError(401, "unknown_key", "The key is not known. It may be mistyped or revoked.")
         if key.expires_at and key.expires_at <= now():
             message = f"The key {key.name} expired at {key.expires_at.isoformat(timespec='seconds')}."
             raise HttpError(401, "expired_key", message, "Ask an admin for a new one.")
