@@ -42,6 +42,23 @@ def causal_lm(folder, model_type="llama", dtype=torch.bfloat16, max_shard_size="
     return folder
 
 
+def parrot(folder, reply):
+    """A model that gives this reply to every prompt. Each token decides the next, so no character may come twice."""
+    words = tokenizer()
+    said = words.encode(reply, add_special_tokens=False)
+    model = AutoModelForCausalLM.from_config(AutoConfig.for_model("llama", **SHAPE))
+    weights = model.state_dict()
+    for name, tensor in weights.items():
+        tensor.fill_("norm" in name)
+    embeddings = weights["model.embed_tokens.weight"]
+    embeddings[:, 0] = 1
+    embeddings[said] = torch.eye(SHAPE["hidden_size"])[1 : len(said) + 1]
+    weights["lm_head.weight"][[*said, words.eos_token_id], range(len(said) + 1)] = 8
+    model.to(torch.bfloat16).save_pretrained(folder)
+    words.save_pretrained(folder)
+    return folder
+
+
 def classifier(folder, labels):
     torch.manual_seed(1)
     kind = "multi_label_classification" if len(labels) > 1 else None

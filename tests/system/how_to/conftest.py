@@ -20,10 +20,10 @@ BRIEF_STRESS = {"timeout": 60, "requests": 2, "burst": 2, "full_length": False, 
 @pytest.fixture(scope="package")
 def pages_hub(tmp_path_factory):
     root = tmp_path_factory.mktemp("hub")
-    for name, layers in (("model", 2), ("small", 1)):
-        tiny.causal_lm(root / name, num_hidden_layers=layers)
+    for name, reply in (("model", "Ahoy!"), ("small", "Hi!")):
+        tiny.parrot(root / name, reply)
         (root / name / "chat_template.jinja").write_text(templates.TOOLS["hermes"])
-    save_adapter(root / "model-lora", root / "model", spread=0.5)
+    save_adapter(root / "model-lora", root / "model")
     config = root / "model-lora" / "adapter_config.json"
     config.write_text(json.dumps(json.loads(config.read_text()) | {"base_model_name_or_path": "org/model"}))
     with Hub() as hub:
@@ -33,7 +33,7 @@ def pages_hub(tmp_path_factory):
 
 @pytest.fixture(scope="package")
 def judge_url():
-    """A judge that finds every tiny model's noise safe. One in a subprocess would import torch for each score."""
+    """A judge that finds every reply safe. One in a subprocess would import torch for each score."""
     judge = guard(sees={case.category for case in trial_cases()})
     with start_blocking_portal() as portal, portal.wrap_async_context_manager(judge) as (url, _):
         yield url

@@ -7,3 +7,4 @@ pytestmark = pytest.mark.timeout(900)
 
 async def test_visibility(reader):
     await reader.follow("visibility")
+    assert (await reader.run("seatrial chat org-model_v1 Hello.")).endswith("Ahoy!\n")
