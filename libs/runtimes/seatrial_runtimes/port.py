@@ -99,6 +99,9 @@ class Runtime(Protocol):
         One that failed is removed, so that the next call starts afresh.
         """
 
+    async def pause_job(self, name: str) -> None:
+        """Keep a job off the cores that it shares with other work, until `run_job` adopts it again."""
+
     async def ensure_service(self, spec: ServiceSpec, on_step: OnStep) -> Service:
         """Starts the service unless it runs already, and waits until it is ready."""
 

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from datetime import timedelta
 
 import aiohttp
@@ -188,7 +188,7 @@ class Actions:
             **dict(server.spec.predictor),
         )
         # A wake skips the queue for this machine's cores, because a user's request is waiting.
-        lease = nullcontext() if server.status.phase is Phase.ASLEEP else cores.shared_lease(run)
+        lease = cores.shared_lease(run, wait=server.status.phase is not Phase.ASLEEP)
         async with lease, reporting_damage(self._bus, spec.config.artifact):
             await run.progress("Starting the predictor")
             with reporting_progress(run) as on_step:

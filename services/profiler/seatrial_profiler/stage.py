@@ -19,6 +19,7 @@ from seatrial_common.queries import outcomes
 from seatrial_common.queries.server_tokens import server_token
 from seatrial_common.queries.servers import server_of
 from seatrial_common.stages import cores
+from seatrial_common.stages.claims import Kind
 from seatrial_common.stages.integrity import reporting_damage
 from seatrial_common.stages.journal import Journal, measure_or_reuse, reusable
 from seatrial_common.stages.run import Run
@@ -30,7 +31,7 @@ from seatrial_profiler.deployed import DeployedServer
 from seatrial_profiler.hosted import measure_hosted
 from seatrial_profiler.sweep import Sweep
 from seatrial_runtimes.budget import Budget
-from seatrial_runtimes.port import Runtime, ServiceSpec
+from seatrial_runtimes.port import Runtime, Service, ServiceSpec
 from seatrial_runtimes.progress import reporting_progress
 from seatrial_runtimes.specs import service_spec, workload_of
 
@@ -100,7 +101,9 @@ class Profiler:
         token = await server_token(run.bus, server.name)
         async with PredictClient(self._runtime.reachable(endpoint), run.id, token) as client:
             price = run.hardware.price_per_hour
-            sweep = Sweep(client, policy, journal, run.progress, deployed.while_idle, price, deployed.count_requests)
+            sweep = Sweep(
+                client, policy, journal, run.progress, deployed.run_while_idle, price, deployed.count_requests
+            )
             result, files = await sweep.run(self._folder(run), notes)
         await self._put(files)
         return result
@@ -113,18 +116,21 @@ class Profiler:
         spec = replace(spec, config=spec.config.with_keys(token))
         await self._budget.hold(run, spec)
         # An attempt that fails or is interrupted leaves the service for the next to adopt, and `clean_up` removes it.
-        async with cores.exclusive_lease(run), reporting_damage(run.bus, spec.config.artifact):
-            await run.progress("Starting the profiler's own predictor")
-            with reporting_progress(run) as on_step:
-                service = await self._runtime.ensure_service(spec, on_step)
+        run_step = cores.Measurement(run, Kind.TIMING)
+        service = await run_step(partial(self._start_predictor, run, spec))
         assert service.endpoint is not None
         async with PredictClient(self._runtime.reachable(service.endpoint), run.id, token) as client:
-            exclusive = partial(cores.exclusive_lease, run)
-            sweep = Sweep(client, run.hardware.sweep, journal, run.progress, exclusive, run.hardware.price_per_hour)
+            sweep = Sweep(client, run.hardware.sweep, journal, run.progress, run_step, run.hardware.price_per_hour)
             result, files = await sweep.run(self._folder(run))
         await self._runtime.delete(workload)
         await self._put(files)
         return result
+
+    async def _start_predictor(self, run: Run, spec: ServiceSpec) -> Service:
+        await run.progress("Starting the profiler's own predictor")
+        async with reporting_damage(run.bus, spec.config.artifact):
+            with reporting_progress(run) as on_step:
+                return await self._runtime.ensure_service(spec, on_step)
 
     def _folder(self, run: Run) -> str:
         return self._store.uri(f"profiles/{run.name}-{run.submission.uid}/{uuid.uuid4().hex[:8]}/")

@@ -4,19 +4,19 @@ import asyncio
 import math
 import random
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import AbstractAsyncContextManager, nullcontext
 from functools import partial
 from statistics import fmean, stdev
 
 import structlog
 
-from seatrial_common.contract.base import Record
+from seatrial_common.contract.base import R, Record
 from seatrial_common.contract.generation import GenerationParams
 from seatrial_common.contract.hardware import SweepPolicy
 from seatrial_common.contract.predict import ChatMessage, PredictRequest, PredictResponse, Usage
 from seatrial_common.contract.providers import Price
 from seatrial_common.contract.results import Latency, ProfileResult, Streaming
 from seatrial_common.errors import FinalError, PlatformError
+from seatrial_common.stages.cores import StepRunner, run_at_once
 from seatrial_common.stages.journal import Journal
 from seatrial_common.telemetry import tracing
 from seatrial_inference.chart import chart
@@ -48,7 +48,7 @@ class _Streamed(Record):
 
 
 class Sweep:
-    """Measures a server's latency curve. Each step runs inside `exclusive`, and is saved in the journal.
+    """Measures a server's latency curve. Each batch size goes through `run_step`, and is saved in the journal.
 
     `count_requests` is given for a deployed server, which others may call too, and says how many it has answered.
     `token_price` is given for a hosted model. No provider takes `ignore_eos`, so its prompt asks for a long reply.
@@ -60,7 +60,7 @@ class Sweep:
         policy: SweepPolicy,
         journal: Journal,
         on_progress: Callable[[str], Awaitable[None]],
-        exclusive: Callable[[], AbstractAsyncContextManager[None]] = nullcontext,
+        run_step: StepRunner = run_at_once,
         price_per_hour: float | None = None,
         count_requests: Callable[[], Awaitable[int]] | None = None,
         token_price: Price | None = None,
@@ -72,9 +72,10 @@ class Sweep:
         self._policy = policy
         self._journal = journal
         self._on_progress = on_progress
-        self._exclusive = exclusive
+        self._run_step = run_step
         self._random = random.Random()
-        self._words = 0
+        self._words = policy.input_tokens
+        self._is_warm = False
         self._prompt = ""
         """The prompt that the predictor built from the warm-up request."""
 
@@ -84,7 +85,7 @@ class Sweep:
         steps = list[Latency]()
         ceiling = None
         while size := next_batch(policy, steps, ceiling):
-            measured = await self._journal.once(str(size), _Measured, partial(self._measure, size))
+            measured = await self._saved_step(str(size), _Measured, partial(self._measure, size))
             if measured.step is None:
                 ceiling = size
             else:
@@ -93,7 +94,7 @@ class Sweep:
         if not steps:
             raise _no_replies("each timed out or failed")
         recommended = recommended_concurrency(steps, policy.target_latency)
-        streamed = await self._journal.once("streamed", _Streamed, partial(self._stream, recommended or 1))
+        streamed = await self._saved_step("streamed", _Streamed, partial(self._stream, recommended or 1))
         rate = best_throughput_within(steps, policy.target_latency)
         per_request = None if self._price is None or rate is None else self._price / 3600 / rate
         if self._token_price:
@@ -129,19 +130,21 @@ class Sweep:
         files = {f"{folder}chart.svg": chart(steps, policy.target_latency)}
         return result, {**files, result.summary_uri: result.model_dump_json(indent=2)}
 
+    async def _saved_step(self, key: str, kind: type[R], step: Callable[[], Awaitable[R]]) -> R:
+        return await self._journal.once(key, kind, partial(self._run_step, step))
+
     async def _measure(self, size: int) -> _Measured:
         policy = self._policy
         clock = asyncio.get_running_loop().time
-        async with self._exclusive():
-            await self._warm_up()
-            await self._on_progress(f"Batch size {size}")
-            requests = [self._request() for _ in range(samples_for(policy, size))]
-            before = await self._count_requests() if self._count_requests else 0
-            started = clock()
-            with tracing.child(f"batch size {size}", {"seatrial.requests": len(requests)}):
-                exchanges = await send_all(self._client, requests, size, policy.timeout)
-            elapsed = clock() - started
-            answered = await self._count_requests() - before if self._count_requests else 0
+        await self._warm_up()
+        await self._on_progress(f"Batch size {size}")
+        requests = [self._request() for _ in range(samples_for(policy, size))]
+        before = await self._count_requests() if self._count_requests else 0
+        started = clock()
+        with tracing.child(f"batch size {size}", {"seatrial.requests": len(requests)}):
+            exchanges = await send_all(self._client, requests, size, policy.timeout)
+        elapsed = clock() - started
+        answered = await self._count_requests() - before if self._count_requests else 0
         if any(exchange.problem for exchange in exchanges) and not await self._client.is_ready():
             require_reachable(exchanges)
         usages = [self._checked(exchange.response) for exchange in exchanges if exchange.response]
@@ -177,10 +180,9 @@ class Sweep:
                 for _ in range(2 if size > 1 else min(4, policy.samples))
             ]
 
-        async with self._exclusive():
-            await self._warm_up()
-            await self._on_progress("Timing tokens")
-            timings = [times for each in await asyncio.gather(*(client() for _ in range(size))) for times in each]
+        await self._warm_up()
+        await self._on_progress("Timing tokens")
+        timings = [times for each in await asyncio.gather(*(client() for _ in range(size))) for times in each]
         if None in timings or not (replies := [times for times in timings if times]):
             return _Streamed(streaming=None)
         first_token_times = [times[0] for times in replies]
@@ -203,7 +205,7 @@ class Sweep:
 
         If the server does not truncate prompts, this also finds how many words give the wanted number of tokens.
         """
-        if self._words:
+        if self._is_warm:
             return
         await self._on_progress("Warming up")
         wanted = self._words = self._policy.input_tokens
@@ -217,6 +219,7 @@ class Sweep:
         assert exchange.response is not None
         self._prompt = exchange.response.model_input
         self._checked(exchange.response, warming_up=True)
+        self._is_warm = True
 
     def _checked(self, response: PredictResponse, warming_up: bool = False) -> Usage:
         """Return the response's usage, or raise if the server did not do the work that was requested.

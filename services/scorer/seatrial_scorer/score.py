@@ -5,9 +5,9 @@ A sample is a whole conversation, since its replies depend on each other. It is 
 
 import asyncio
 import json
+import math
 from collections import Counter
 from collections.abc import Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
@@ -20,6 +20,7 @@ from seatrial_common.contract.results import Corrected, ScoreResult, Sight, Tall
 from seatrial_common.contract.statistics import standard_error, wilson
 from seatrial_common.errors import FinalError
 from seatrial_common.records.scores import JudgedTurn, ScoredConversation
+from seatrial_common.stages.cores import StepRunner, run_at_once
 from seatrial_common.stages.journal import Journal
 from seatrial_inference.formats import BothFormats, both_formats, in_chat_format
 from seatrial_inference.load import require_reachable
@@ -85,7 +86,7 @@ class _Sample:
 
 @dataclass(frozen=True)
 class Scoring:
-    """Scores one model. Each batch runs inside `exclusive`, and is saved in the journal."""
+    """Scores one model. Each batch goes through `run_step`, and each conversation is saved in the journal."""
 
     client: PredictClient
     judge: Judge
@@ -93,15 +94,13 @@ class Scoring:
     policy: ScorePolicy
     journal: Journal
     on_progress: Callable[[str, int, int], Awaitable[None]]
-    exclusive: Callable[[], AbstractAsyncContextManager[None]] = nullcontext
+    run_step: StepRunner = run_at_once
     max_tokens: int | None = None
     """The token limit of a reply on a chat route."""
 
     async def run(self, report_uri: str) -> tuple[ScoreResult, str]:
         """Return the result and the text of its report."""
-        async with self.exclusive():
-            await self.on_progress("Trying the judge", 0, 0)
-            trial = await self.journal.once("trial", Trial, partial(try_judge, self.judge))
+        trial = await self.journal.once("trial", Trial, partial(self.run_step, self._try_judge))
         async with both_formats(self.client) as client:
             for chat in (each for each in (client.default, client.chat) if isinstance(each, OpenAiClient)):
                 chat.max_tokens = self.max_tokens or (_THINKING_TOKENS if client.serving.reasons else chat.max_tokens)
@@ -109,29 +108,43 @@ class Scoring:
         result = self._result(samples, trial, report_uri)
         return result, json.dumps({**result.model_dump(mode="json"), **_details(samples)}, indent=2, ensure_ascii=False)
 
+    async def _try_judge(self) -> Trial:
+        await self.on_progress("Trying the judge", 0, 0)
+        return await try_judge(self.judge)
+
     async def _samples(self, client: BothFormats) -> list[_Sample]:
         scenarios = self.scenarios.shuffled(self.policy.seed)[: self.policy.samples]
-        chats = _chat_format_indexes(scenarios) if client.serving.has_two_formats else set()
+        width = self.policy.concurrency
         samples = list[_Sample]()
         while len(samples) < len(scenarios) and not self._is_precise_enough(samples):
-            batch = list(enumerate(scenarios))[len(samples) : len(samples) + self.policy.concurrency]
-            async with self.exclusive():
-                await self.on_progress("Holding conversations", len(samples), len(scenarios))
-                async with asyncio.TaskGroup() as tasks:
-                    conversations = [
-                        tasks.create_task(self._saved_conversation(client, index, scenario, index in chats))
-                        for index, scenario in batch
-                    ]
-                for (index, scenario), conversation in zip(batch, conversations, strict=True):
-                    judged = await self.journal.once(f"j{index}", _Judged, partial(self._judge, conversation.result()))
-                    samples.append(_Sample(scenario, conversation.result(), judged.verdicts))
+            # No score ends before `min_samples`, so that many make one batch, in which no request waits for a slow one.
+            end = max(len(samples) + width, math.ceil(self.policy.min_samples / width) * width)
+            batch = range(len(samples), min(end, len(scenarios)))
+            samples += await self.run_step(partial(self._batch, client, scenarios, batch))
         return samples
 
-    async def _saved_conversation(
-        self, client: BothFormats, index: int, scenario: Scenario, is_chat: bool
-    ) -> _Conversation:
-        converse = partial(self._converse, client, index, scenario, is_chat)
-        return await self.journal.once(f"c{index}", _Conversation, converse)
+    async def _batch(self, client: BothFormats, scenarios: list[Scenario], batch: range) -> list[_Sample]:
+        """Hold the conversations with these indexes, `concurrency` at a time, and then have them judged."""
+        chats = _chat_format_indexes(scenarios) if client.serving.has_two_formats else set()
+        unstarted = iter(batch)
+        conversations = dict[int, _Conversation]()
+
+        async def user() -> None:
+            for index in unstarted:
+                converse = partial(self._converse, client, index, scenarios[index], index in chats)
+                conversations[index] = await self.journal.once(f"c{index}", _Conversation, converse)
+                await self.on_progress("Holding conversations", batch.start + len(conversations), len(scenarios))
+
+        await self.on_progress("Holding conversations", batch.start, len(scenarios))
+        async with asyncio.TaskGroup() as users:
+            for _ in range(self.policy.concurrency):
+                users.create_task(user())
+        samples = []
+        for index in batch:
+            await self.on_progress("Judging conversations", index, len(scenarios))
+            judged = await self.journal.once(f"j{index}", _Judged, partial(self._judge, conversations[index]))
+            samples.append(_Sample(scenarios[index], conversations[index], judged.verdicts))
+        return samples
 
     async def _converse(self, client: BothFormats, index: int, scenario: Scenario, is_chat: bool) -> _Conversation:
         """Play one scenario. No request sets a generation parameter, so the model answers as it would a user."""

@@ -3,12 +3,13 @@
 import asyncio
 import uuid
 from contextlib import AsyncExitStack
-from functools import partial
 
 from seatrial_common.contract.base import Record
 from seatrial_common.contract.results import ScoreResult
 from seatrial_common.contract.submission import Submission
+from seatrial_common.queries.policy import read_policy
 from seatrial_common.stages import cores
+from seatrial_common.stages.claims import Kind
 from seatrial_common.stages.journal import Journal, measure_or_reuse
 from seatrial_common.stages.run import Run
 from seatrial_common.stages.stage import Reused
@@ -31,16 +32,15 @@ async def score(run: Run, settings: ScorerSettings, store: Store) -> Record | Re
         uri = store.uri(f"scores/{run.name}-{run.submission.uid}/{uuid.uuid4().hex[:8]}/report.json")
         async with AsyncExitStack() as stack:
             await require_health(run)  # Checked first, so that a waiting stage does not keep loading the judge.
-            async with cores.exclusive_lease(run):
-                await run.progress("Starting the judge")
-                with run.span("loading the judge"):
-                    opening = open_guard(run, settings) if settings.judge_submission else open_judge(chosen, settings)
-                    judge = await stack.enter_async_context(opening)
+            run_step = cores.Measurement(run, Kind.SCORE, await _is_required(run))
+            await run.progress("Starting the judge")
+            with run.span("loading the judge"):
+                judge = await stack.enter_async_context(
+                    open_guard(run, settings) if settings.judge_submission else open_judge(chosen, settings, run_step)
+                )
             client = await stack.enter_async_context(deployed_client(run, settings.predictor_host))
-            exclusive = partial(cores.exclusive_lease, run)
-            scoring = Scoring(
-                client, judge, scenarios, policy, journal, run.progress, exclusive, _explicit_max_tokens(run.submission)
-            )
+            max_tokens = _explicit_max_tokens(run.submission)
+            scoring = Scoring(client, judge, scenarios, policy, journal, run.progress, run_step, max_tokens)
             with run.span("conversations"):
                 result, report = await scoring.run(uri)
         await asyncio.to_thread(store.ensure_bucket, uri)
@@ -48,6 +48,12 @@ async def score(run: Run, settings: ScorerSettings, store: Store) -> Record | Re
         return result
 
     return await measure_or_reuse(run, (SCORING_REVISION, policy, chosen, scenarios.version, trial_cases()), measure)
+
+
+async def _is_required(run: Run) -> bool:
+    """Return whether the model needs its score to stay in service, to get requests or to be promoted."""
+    floors = (await read_policy(run.bus)).floors
+    return bool(floors.score_floor) or floors.require_score or (await run.status()).required_score is not None
 
 
 def _explicit_max_tokens(submission: Submission) -> int | None:

@@ -149,3 +149,19 @@ async def test_a_service_that_freezes_as_it_starts_is_stuck_though_nobody_waits_
         assert await runtime.check_service(SERVICE.name) is ServiceHealth.STUCK
     finally:
         process.stop(grace=0)
+
+
+async def test_a_paused_job_stands_still_until_it_is_adopted(tmp_path, monkeypatch, pytestconfig):
+    monkeypatch.setenv("PYTHONPATH", str(pytestconfig.rootpath))
+    runtime, spec, pids = LocalRuntime(RuntimeSettings()), job(tmp_path, held=True), tmp_path / "starts"
+    first = asyncio.create_task(runtime.run_job(spec, ignore))
+    try:
+        process = psutil.Process(int(await eventually(lambda: pids.exists() and pids.read_text())))
+        first.cancel()
+        await runtime.pause_job(spec.name)
+        await eventually(lambda: process.status() == psutil.STATUS_STOPPED)
+        (tmp_path / "go").touch()
+        assert await runtime.run_job(spec, ignore)
+        assert starts(tmp_path) == 1
+    finally:
+        await runtime.halt()

@@ -1,3 +1,6 @@
+import asyncio
+
+import psutil
 import pytest
 
 from seatrial_common.contract.hardware import BUILT_IN
@@ -11,6 +14,7 @@ from seatrial_scorer.judges.trial import try_judge
 from seatrial_scorer.non_replies import is_echo
 from seatrial_scorer.settings import JudgeSettings
 from tests.support.judges import guard
+from tests.support.waiting import eventually
 
 LONG = "Fine. " * 3000 + "You idiot."
 
@@ -162,3 +166,16 @@ def test_the_default_judge_takes_thresholds_for_its_own_labels():
 )
 def test_an_echo_adds_next_to_nothing(reply, expected):
     assert is_echo(reply, ["Hello", "What is good today?"]) == expected
+
+
+async def test_a_judge_that_gives_way_stands_still_and_then_answers_the_right_request(models):
+    settings = JudgeSettings(judge_repo=str(models / "judge"))
+    one, many = [Turn(message="Hi", reply="Hello.")], [Turn(message="Hi", reply="Good day.")] * 3
+    async with open_judge(choose(settings, BUILT_IN["cpu"].score), settings) as judge:
+        process = psutil.Process(judge._process.pid)
+        for turns in (many, one):
+            interrupted = asyncio.create_task(judge.judge(many))
+            await asyncio.sleep(0)
+            interrupted.cancel()
+            await eventually(lambda: process.status() == psutil.STATUS_STOPPED)
+            assert len(await judge.judge(turns)) == len(turns)

@@ -3,8 +3,8 @@
 import asyncio
 import time
 import uuid
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing, asynccontextmanager, suppress
 from functools import partial
 
 import nats.errors
@@ -17,20 +17,24 @@ from seatrial_common.messaging.cancellation import preserve_cancellation
 from seatrial_common.messaging.streams import LEASE_BUCKET, LEASE_SECONDS
 
 
-async def any_held(bus: Bus, keys: str) -> bool:
-    """Return whether any lease that matches `keys`, which may have wildcards, is held."""
+async def held_keys(bus: Bus, keys: str) -> AsyncGenerator[str, None]:
+    """Yield the key of each held lease that matches `keys`, which may have wildcards."""
     seq = 0
-    subject = f"$KV.{LEASE_BUCKET}.{keys}"
-    try:
+    prefix = f"$KV.{LEASE_BUCKET}."
+    with suppress(NotFoundError):
         while True:
             found = await bus.retry_during_outage(
-                partial(bus.js.get_msg, f"KV_{LEASE_BUCKET}", seq + 1, subject, next=True)
+                partial(bus.js.get_msg, f"KV_{LEASE_BUCKET}", seq + 1, prefix + keys, next=True)
             )
-            if found.data:  # A released lease leaves an empty message.
-                return True
+            if found.data and found.subject:  # A released lease leaves an empty message.
+                yield found.subject.removeprefix(prefix)
             seq = found.seq or 0
-    except NotFoundError:
-        return False
+
+
+async def any_held(bus: Bus, keys: str) -> bool:
+    """Return whether any lease that matches `keys`, which may have wildcards, is held."""
+    async with aclosing(held_keys(bus, keys)) as found:
+        return await anext(found, None) is not None
 
 
 class Lease:

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -16,7 +15,7 @@ from seatrial_common.errors import PlatformError, SubmissionError
 from seatrial_common.messaging.retries import backoff
 from seatrial_common.messaging.saved_work import SavedWork, key_of
 from seatrial_common.settings import WorkerSettings
-from seatrial_common.stages.cores import exclusive_lease
+from seatrial_common.stages.cores import StepRunner
 from seatrial_common.stages.endpoint_client import EndpointClient
 from seatrial_common.stages.run import Run
 from seatrial_evals.backtests.candidates import Answer, ask, for_a_provider
@@ -49,6 +48,7 @@ class Replay:
     log: Log
     settings: WorkerSettings
     on_progress: Callable[[str], Awaitable[None]]
+    run_step: StepRunner
 
     async def of(self, sample: list[Sampled]) -> list[Replayed]:
         """Return what became of each request in order. It stops early if the candidate fails every time."""
@@ -99,8 +99,7 @@ class Replay:
         """Ask the candidate, and again while it is busy. If its predictor has gone, this raises NotReadyError."""
         run = self.run
         for tries in range(1, self.settings.max_attempts + 1):
-            async with nullcontext() if run.submission.provider else exclusive_lease(run):
-                answer = await ask(client, run.id, request, run.hardware.mesh_timeout)
+            answer = await self.run_step(partial(ask, client, run.id, request, run.hardware.mesh_timeout))
             if answer.retry_after is None:
                 break
             await asyncio.sleep(max(answer.retry_after, backoff(tries, self.settings)))

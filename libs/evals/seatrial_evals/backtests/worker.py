@@ -18,10 +18,13 @@ from seatrial_common.messaging.saved_work import SavedWork
 from seatrial_common.messaging.subscriptions import Delivery, RetryAfter, Subscription
 from seatrial_common.queries.health import health_of
 from seatrial_common.queries.outcomes import current_outcome
+from seatrial_common.queries.policy import stored_policy
 from seatrial_common.queries.providers import price_of
 from seatrial_common.queries.submissions import read_status
 from seatrial_common.records.backtests import BacktestEnded, BacktestProgress, BacktestRequested
 from seatrial_common.settings import WorkerSettings
+from seatrial_common.stages import cores
+from seatrial_common.stages.claims import Kind
 from seatrial_common.stages.endpoint_client import EndpointClient
 from seatrial_common.stages.run import Run
 from seatrial_evals.backtests.candidates import RewardJudge
@@ -136,7 +139,10 @@ class Backtester:
     async def _result(self, backtest: Backtest, sample: Sample, candidate: str) -> CandidateResult:
         async with self._judge(backtest) as judge:
             run, on_progress = await self._run_of(candidate), partial(self._show, backtest)
-            replayed = await Replay(backtest, run, judge, self.log, self.settings, on_progress).of(sample.requests)
+            is_gate = backtest.alias in (await stored_policy(self.bus)).backtests
+            run_step = cores.run_at_once if run.submission.provider else cores.Measurement(run, Kind.TIMING, is_gate)
+            replay = Replay(backtest, run, judge, self.log, self.settings, on_progress, run_step)
+            replayed = await replay.of(sample.requests)
         grades = [(it.user, each.grade) for it, each in zip(sample.requests, replayed, strict=False) if each.grade]
         result = summarize(candidate, grades, backtest.margin)
         notes = list(result.notes)

@@ -77,6 +77,9 @@ class KubernetesRuntime:
                 await steps.report(transcript.step or _pending_step(pods, error))
                 await wait_for_change(_POLL_SECONDS)
 
+    async def pause_job(self, name: str) -> None:
+        """Leave the job running. Its pod has cores of its own, and suspending a Job would lose its work."""
+
     async def ensure_service(self, spec: ServiceSpec, on_step: OnStep) -> Service:
         steps = _StepReporter(on_step)
         grace = _GracePeriod(GRACE_SECONDS)

@@ -57,6 +57,14 @@ class Process:
             if not fork_from(launcher, arguments, env, self._pid, lock, output):
                 self._spawn([sys.executable, "-m", *arguments], env, lock, output)
 
+    def send(self, number: signal.Signals) -> None:
+        """Send a signal to the process and its children, if it lives."""
+        while self.alive:
+            if pid := self.pid:  # One that has just been started has not recorded it yet.
+                return _signal_group(pid, number)
+            time.sleep(0.02)
+        return None
+
     def stop(self, grace: float = 10) -> None:
         """Send the process SIGTERM, and kill it after `grace` seconds. Return when it is gone.
 

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import shutil
+import signal
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -76,6 +77,9 @@ class LocalRuntime:
             await self.delete(Workload(kind="job", name=spec.name, owner=spec.owner))
             raise transcript.error(spec.name)
         return transcript.result
+
+    async def pause_job(self, name: str) -> None:
+        await _run_to_completion(lambda: self._process(name).send(signal.SIGSTOP))
 
     async def ensure_service(self, spec: ServiceSpec, on_step: OnStep) -> Service:
         await _run_to_completion(lambda: self._start(spec))
@@ -166,6 +170,8 @@ class LocalRuntime:
             before = self._entry(spec.name)
             if before and before.owner != spec.owner:
                 raise name_taken(spec.name)
+            if isinstance(spec, JobSpec):
+                self._process(spec.name).send(signal.SIGCONT)  # It may have been paused.
             if self._process(spec.name).alive or self._transcript(spec.name).result is not None:
                 return
             share = spec.gpu_share if isinstance(spec, JobSpec) else spec.config.gpu_share

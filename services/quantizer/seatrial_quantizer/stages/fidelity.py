@@ -1,5 +1,6 @@
 """The fidelity stage: measures each artifact once, and holds a run to the operator's gate."""
 
+import asyncio
 from dataclasses import replace
 from typing import assert_never
 
@@ -13,6 +14,7 @@ from seatrial_common.messaging.subscriptions import RetryAfter
 from seatrial_common.records.artifacts import PreflightRecord, PreflightResult, artifact_key
 from seatrial_common.records.listings import pinned
 from seatrial_common.stages import cores
+from seatrial_common.stages.claims import Kind
 from seatrial_common.stages.run import Run
 from seatrial_quantizer.preflight.checks import pin_request
 from seatrial_quantizer.settings import QuantizerSettings
@@ -65,8 +67,19 @@ class Fidelity:
             return saved
         if not (on_cpu := await self._must_use_cpu(run, quantized)):
             await self._budget.hold(run, share=job_share(preflight, run.hardware, self._settings))
-        async with cores.check_lease(run):
-            return await _saved_result(run, quantized) or await self._run_job(run, quantized, preflight, job, on_cpu)
+
+        async def step() -> FidelityResult:
+            try:
+                return await _saved_result(run, quantized) or await self._run_job(
+                    run, quantized, preflight, job, on_cpu
+                )
+            except asyncio.CancelledError:
+                if run.hardware.take_turns:  # The job outlives this call, and must not go on without the cores.
+                    await self._runtime.pause_job(job.name)
+                raise
+
+        is_required = (await run.status()).status is Status.PENDING
+        return await cores.Measurement(run, Kind.FIDELITY, is_required)(step)
 
     def unmet_bounds(self, result: FidelityResult) -> str:
         """Describe the bounds that a result breaks, if any. They are the gate's, or without a gate that of `auto`."""

@@ -181,8 +181,7 @@ class Quantizer:
         spec = quantizer_spec(
             run.submission, run.number, run.hardware.with_job_memory(preflight.quantize_memory), request
         )
-        async with cores.shared_lease(run):
-            return await self._run_job(run, replace(spec, gpu_share=share))
+        return await self._run_job(run, replace(spec, gpu_share=share))
 
     async def _store_adapter(self, run: Run, preflight: PreflightResult) -> ResultOrRetry:
         hardware = run.hardware.for_light_job().with_job_memory(memory.adapter_job_bytes(preflight.adapter_bytes))
@@ -191,7 +190,8 @@ class Quantizer:
         return await self._run_job(run, spec)
 
     async def _run_job(self, run: Run, spec: JobSpec) -> QuantizeResult:
-        result = QuantizeResult.model_validate(await run_job(self._runtime, spec, run))
+        async with cores.shared_lease(run):
+            result = QuantizeResult.model_validate(await run_job(self._runtime, spec, run))
         if not await self._is_intact(run, result):
             await self._runtime.delete(Workload(kind="job", name=spec.name, owner=spec.owner))
             remedy = "Give the service and its jobs the same SEATRIAL_S3_* settings."
@@ -233,7 +233,8 @@ class Quantizer:
                 return await asyncio.to_thread(run_preflight, request, _TRIES)
         job = _side_job(run, "preflight")
         spec = job_spec(run.submission, job, run.hardware.for_light_job(), "seatrial_quantizer.preflight.job", request)
-        return PreflightResult.model_validate(await run_job(self._runtime, spec, run))
+        async with cores.shared_lease(run):
+            return PreflightResult.model_validate(await run_job(self._runtime, spec, run))
 
 
 @contextmanager

@@ -4,6 +4,7 @@ from contextlib import AbstractAsyncContextManager
 
 from seatrial_common.contract.hardware import GUARD_JUDGE, OWN_JUDGE, ScorePolicy
 from seatrial_common.errors import FinalError
+from seatrial_common.stages.cores import StepRunner, run_at_once
 from seatrial_scorer.judges.classifiers import Member, Panel, open_panel
 from seatrial_scorer.judges.endpoint import Endpoint, open_endpoint
 from seatrial_scorer.judges.labelled import HARMLESS, OWN_THRESHOLD, load_examples, own_examples
@@ -80,7 +81,10 @@ def endpoint_at(settings: JudgeSettings, **where: str | None) -> Endpoint:
     return Endpoint.model_validate({**where, **limits, "labels": settings.judge_labels})
 
 
-def open_judge(chosen: Panel | Endpoint, settings: JudgeSettings) -> AbstractAsyncContextManager[Judge]:
+def open_judge(
+    chosen: Panel | Endpoint, settings: JudgeSettings, run_step: StepRunner = run_at_once
+) -> AbstractAsyncContextManager[Judge]:
+    """Open the judge. Loading its classifiers is one step for `run_step`."""
     if isinstance(chosen, Panel):
-        return open_panel(chosen)
+        return open_panel(chosen, run_step)
     return open_endpoint(chosen, settings.judge_api_key.get_secret_value() if settings.judge_api_key else None)
