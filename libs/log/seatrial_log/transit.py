@@ -1,6 +1,7 @@
 """Carries rows to the recorder, as JSON lines on the stream `TRANSIT`."""
 
 import asyncio
+import json
 import uuid
 import zlib
 from collections import deque
@@ -95,7 +96,7 @@ class Publisher:
             if len(compressed := await asyncio.to_thread(zlib.compress, data)) <= self._room:
                 data, headers = compressed, headers | _COMPRESSED
             else:
-                row = kind.model_validate_json(data).without_content()
+                row = parse_row(kind, data).without_content()
                 log.warning("A row's content is too large for NATS, and is left out", id=row.id, bytes=len(data))
                 DROPPED.labels("too_large").inc()
                 data = _line(row.model_copy(update={"too_large": True} if "too_large" in kind.model_fields else {}))
@@ -118,6 +119,11 @@ def unpack(message: RawStreamMsg) -> tuple[str, list[bytes]]:
     if _COMPRESSED.items() <= (message.headers or {}).items():
         data = zlib.decompress(data)
     return (message.subject or "").removeprefix(_PREFIX), data.splitlines()
+
+
+def parse_row(kind: type[Row], line: bytes) -> Row:
+    """Parse a line. pydantic's own parser would refuse a row around a request that is nested to the gateway's limit."""
+    return kind.model_validate(json.loads(line))
 
 
 def _line(row: Row) -> bytes:

@@ -1,7 +1,6 @@
 """Moves rows from the stream to the bucket, and makes every other change to the log's files."""
 
 import asyncio
-import json
 import sys
 import zlib
 from collections import defaultdict
@@ -27,7 +26,7 @@ from seatrial_common.storage.store import Store
 from seatrial_log.files import current, folder, list_files
 from seatrial_log.filters import Filter
 from seatrial_log.tables import TABLES
-from seatrial_log.transit import DROPPED, unpack
+from seatrial_log.transit import DROPPED, parse_row, unpack
 
 if TYPE_CHECKING:
     from seatrial_log.writer import Change, LogWriter
@@ -142,8 +141,7 @@ class Recorder:
             try:
                 table, lines = unpack(message)
                 size += sum(map(len, lines))
-                # pydantic's own parser would refuse a row around a request that is nested to the gateway's limit.
-                rows = [TABLES[table].model_validate(json.loads(line)) for line in lines]
+                rows = [parse_row(TABLES[table], line) for line in lines]
                 batch[TABLES[table]] += rows
             except (KeyError, ValueError, zlib.error) as error:  # The error's text would quote the content.
                 DROPPED.labels("unreadable").inc()

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from pydantic_core import from_json
 
 from seatrial_common.contract.request_log import RequestRow
 from seatrial_common.errors import OutageError
@@ -83,6 +84,16 @@ async def test_a_row_over_the_size_of_a_message_is_compressed_or_else_says_that_
     found = LogReader(store).find(RequestRow, Filter(), 10).rows
     assert {row.id: row for row in found} == {row.id: row for row in rows}
     assert DROPPED.labels("too_large")._value.get() == before + 1
+
+
+async def test_a_row_that_is_both_too_large_and_deeply_nested_holds_up_no_other(bus, store):
+    noise = b85encode(random.Random(0).randbytes(2**20 + 2**16)).decode()
+    request = from_json(b'{"tools":' + b"[" * 200 + b"]" * 200 + b"}") | {"prompt": noise}  # The gateway's limit.
+    rows = [request_row(request=request), request_row("Hi", "Ho")]
+    await Publisher(bus).publish(rows)
+    await Recorder(bus, store).drain()
+    found = LogReader(store).find(RequestRow, Filter(), 10).rows
+    assert {row.id: row.too_large for row in found} == {rows[0].id: True, rows[1].id: False}
 
 
 async def test_rows_wait_in_bounded_memory_while_the_stream_refuses_them(bus, store, monkeypatch):
