@@ -2,6 +2,7 @@ import asyncio
 import os
 import subprocess
 from argparse import Namespace
+from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
@@ -11,9 +12,10 @@ from aiohttp import ClientSession, web
 from seatrial_common.contract.predict import PredictorConfig
 from seatrial_common.errors import PlatformError, SeatrialError, SubmissionError
 from seatrial_common.process.probes import serve_http
+from seatrial_predictor.engines.compile_cache import compile_cache_env
 from seatrial_predictor.engines.port import Tenant
 from seatrial_predictor.engines.vllm import VllmEngine
-from seatrial_predictor.engines.vllm_server import command_for, compile_cache_env
+from seatrial_predictor.engines.vllm_server import command_for
 from seatrial_predictor.settings import PredictorSettings
 from tests.support import vllm
 from tests.support.serving import opened
@@ -53,11 +55,34 @@ def test_what_vllm_compiles_is_kept_in_the_artifact_cache_and_found_again(tmp_pa
     monkeypatch.delenv("VLLM_CACHE_ROOT", raising=False)
     settings = PredictorSettings(vllm_command="vllm", artifact_cache=tmp_path)
     assert command_for(PredictorConfig(artifact=""), settings, "s", None)[:3] == ["vllm", "serve", "served-model"]
-    assert compile_cache_env(settings) == {"VLLM_CACHE_ROOT": str(tmp_path / ".vllm")}
-    (tmp_path / "file").touch()
-    assert compile_cache_env(PredictorSettings(artifact_cache=tmp_path / "file")) == {}
+    (tmp_path / "config.json").write_text("{}")
+    with compile_cache_env(tmp_path, tmp_path) as first, compile_cache_env(tmp_path, tmp_path) as second:
+        assert Path(first["VLLM_CACHE_ROOT"]).parent == tmp_path / ".vllm"
+        assert first == second
+    with compile_cache_env(tmp_path / "config.json", tmp_path) as unwritable:
+        assert unwritable == {}
     monkeypatch.setenv("VLLM_CACHE_ROOT", "/the/operators")
-    assert compile_cache_env(settings) == {}
+    with compile_cache_env(tmp_path, tmp_path) as chosen:
+        assert chosen == {}
+
+
+def test_the_compile_cache_evicts_the_oldest_folder_that_is_not_in_use(tmp_path, monkeypatch):
+    monkeypatch.delenv("VLLM_CACHE_ROOT", raising=False)
+    monkeypatch.setattr("seatrial_predictor.engines.compile_cache._MAX_BYTES", 250)
+
+    @contextmanager
+    def serving(number):
+        (tmp_path / "config.json").write_text(str(number))
+        with compile_cache_env(tmp_path, tmp_path) as env:
+            Path(env["VLLM_CACHE_ROOT"], f"graph-{number}").write_bytes(bytes(100))
+            os.utime(env["VLLM_CACHE_ROOT"], (number, number))
+            yield
+
+    with serving(1):
+        for number in (2, 3, 4):
+            with serving(number):
+                pass
+    assert sorted(each.name for each in tmp_path.rglob("graph-*")) == ["graph-1", "graph-3", "graph-4"]
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ from seatrial_common.errors import FinalError, OutageError, PlatformError, Seatr
 from seatrial_common.redaction import redact
 from seatrial_models.configs import context_of
 from seatrial_models.loading import read_json
+from seatrial_predictor.engines.compile_cache import compile_cache_env
 from seatrial_predictor.engines.vllm import VllmEngine, connect
 from seatrial_predictor.settings import PredictorSettings
 
@@ -89,23 +90,16 @@ async def run_vllm_server(
     runtime starts the predictor again.
     """
     parent = None if len(os.fsencode(tempfile.gettempdir())) <= _LONGEST_TMPDIR else "/tmp"
-    with tempfile.TemporaryDirectory(prefix="vllm-", dir=parent, ignore_cleanup_errors=True) as private:
+    with (
+        tempfile.TemporaryDirectory(prefix="vllm-", dir=parent, ignore_cleanup_errors=True) as private,
+        compile_cache_env(settings.artifact_cache, folder) as cache_env,
+    ):
         Path(private, _MODEL_LINK).symlink_to(folder.absolute())
         command = command_for(config, settings, socket := f"{private}/http", free_share)
         env = {"VLLM_RPC_BASE_PATH": private, "VLLM_ALLOW_RUNTIME_LORA_UPDATING": str(int(config.max_adapter_rank > 0))}
-        async with _running(command, env | compile_cache_env(settings), private, socket) as engine:
+        async with _running(command, env | cache_env, private, socket) as engine:
             engine.schedules_by_priority = config.variants is not None
             yield engine
-
-
-def compile_cache_env(settings: PredictorSettings) -> dict[str, str]:
-    """Keep what vLLM compiles in the artifact cache, which outlives a pod, unless the operator has chosen a place."""
-    if settings.artifact_cache and "VLLM_CACHE_ROOT" not in os.environ:
-        with suppress(OSError):  # The cache may be read-only.
-            (root := settings.artifact_cache / ".vllm").mkdir(parents=True, exist_ok=True)
-            if os.access(root, os.W_OK):
-                return {"VLLM_CACHE_ROOT": str(root)}
-    return {}
 
 
 @asynccontextmanager
