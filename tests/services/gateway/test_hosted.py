@@ -15,6 +15,7 @@ from rich.console import Console
 import seatrial
 from seatrial_cli.report import report
 from seatrial_common.contract.events import HealthChanged, Outcome
+from seatrial_common.queries.server_tokens import token_seed
 from seatrial_common.settings import WorkerSettings
 from seatrial_gateway.hosted import providers as accounts
 from seatrial_profiler.app import lifespan as profiler
@@ -175,6 +176,10 @@ async def test_the_key_goes_only_to_the_url_that_it_was_given_for(it, far, bus, 
         result = (await outcome_of(bus, name, "outside")).result
         assert result["said"]["choices"][0]["message"]["content"] == "My key is ***."
         await it.api("POST", f"/hosted/{name}/1{CHAT}", {"messages": HI}, ROOT, 401)
+        old = await token_seed(bus)
+        await bus.js.purge_stream(old.STREAM)  # This is how an operator replaces every token.
+        for seed, status in ((old, 401), (await token_seed(bus), 200)):
+            await it.api("GET", f"/hosted/{name}/1/healthz", None, bearer(seed.token_for_hosted(name, 1)), status)
 
         far.planned = [web.Response(status=307, headers={"Location": f"{other.url}/chat/completions"})]
         far.planned += [refusal(status, f"Bad {PROVIDER_KEY}!", PROVIDER_KEY) for status in (400, 401, 500)]

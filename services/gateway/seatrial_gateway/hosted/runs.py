@@ -16,7 +16,6 @@ from seatrial_common.contract.status import LIVE
 from seatrial_common.contract.usage import Amounts
 from seatrial_common.process.http import HttpError, read_object
 from seatrial_common.queries.server_tokens import token_seed
-from seatrial_common.records.server_tokens import TokenSeed
 from seatrial_gateway.hosted.replies import STREAM, HostedReply
 from seatrial_gateway.hosted.requests import CHAT, COMPLETIONS, PREDICT
 from seatrial_gateway.hosted.upstream import HostedUpstream, note_hops
@@ -27,7 +26,6 @@ class HostedRuns:
     def __init__(self, gateway: Gateway, session: aiohttp.ClientSession) -> None:
         self._gateway = gateway
         self._session = session
-        self._seed: TokenSeed | None = None
 
     def routes(self) -> list[web.RouteDef]:
         root = HOSTED_RUNS_PATH + "{id:[a-z0-9_-]+}/{run:[0-9]{1,9}}"
@@ -77,9 +75,9 @@ class HostedRuns:
     async def _run_of(self, request: web.Request) -> tuple[StatusChanged, HostedUpstream]:
         bus, view = self._gateway.bus, self._gateway.view
         submission_id, run = request.match_info["id"], int(request.match_info["run"])
-        self._seed = self._seed or await token_seed(bus)
+        seed = await token_seed(bus)  # Read each time, since an operator may replace it.
         given = request.headers.get("Authorization", "").removeprefix("Bearer ").encode(errors="replace")
-        if not hmac.compare_digest(given, self._seed.token_for_hosted(submission_id, run).encode()):
+        if not hmac.compare_digest(given, seed.token_for_hosted(submission_id, run).encode()):
             raise HttpError(401, "not_permitted", "This route is for the stages.", "Use `run.client` in a stage.")
         if (status := view.live.statuses.get(submission_id)) is None or status.run < run:
             await view.reach(await bus.end_of(StatusChanged.STREAM))
