@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 from urllib.parse import quote
 
 import pytest
@@ -79,7 +80,9 @@ async def test_either_id_rates_the_same_reply_which_is_then_read_by_alias(api, m
     (for_developer,) = await listed(
         api, given, lambda found: [it["alias"] for it in found if it["correction"]] == ["prod"], ANN
     )
-    assert for_developer == found | {"user_id": pseudonym("eve")}
+    assert re.fullmatch("anon-[0-9a-f]{32}", hidden := for_developer["user_id"])
+    assert for_developer == found | {"user_id": hidden, "conversation_id": for_developer["conversation_id"]}
+    assert pseudonym("eve")[-16:] not in json.dumps(await api("GET", f"/feedback/{given}", None, ANN))  # No guessing.
     for name in ("prod", given):
         assert (await api("GET", f"/feedback/{name}", None, ROOT)).items() >= {"thumbs_up": 0, "thumbs_down": 1}.items()
     await api("GET", "/feedback/prod", None, ANN, 403)

@@ -1,6 +1,7 @@
 """The routes that take feedback and show it."""
 
 import asyncio
+import hmac
 from collections.abc import Sequence
 
 from pydantic import Field, JsonValue, PositiveInt
@@ -73,7 +74,7 @@ async def opinions(call: Call) -> Opinions:
         if not (page.thumbs_up or page.thumbs_down or await alias_named(call.gateway.bus, name)):
             raise unknown_submission(name)
         up, down, has_more = page.thumbs_up, page.thumbs_down, page.has_more
-        found = [_from_row(row, shows_user=True) for row in reversed(page.rows)]
+        found = [_from_row(call, row, shows_user=True) for row in reversed(page.rows)]
     else:
         rating = await read_rating(call.gateway.bus, (await call.own_submission()).submission_id)
         up, down = rating.thumbs_up, rating.thumbs_down
@@ -92,7 +93,7 @@ async def _of_submission(call: Call, rating: Rating, query: OpinionsQuery) -> tu
         return found, has_older or len(recent) > query.limit
     wanted = Filter({"model": rating.submission_id})
     page = await thumbs_page(call.gateway.log, wanted, query.limit - len(recent), min(recent, default=query.before))
-    return [*(_from_row(row, call.caller.admin) for row in reversed(page.rows)), *found], page.has_more
+    return [*(_from_row(call, row) for row in reversed(page.rows)), *found], page.has_more
 
 
 async def _at(call: Call, seqs: list[int]) -> list[Feedback]:
@@ -106,13 +107,16 @@ async def _at(call: Call, seqs: list[int]) -> list[Feedback]:
             moved += [feedback_row_id(seq, message.time)] if message.moved else []
     if moved:
         wanted = Filter({"id": moved}, since=min(each.time for each in found.values()))
-        found |= {it.seq: _from_row(it, call.caller.admin) async for it in call.gateway.log.scan(FeedbackRow, wanted)}
+        found |= {it.seq: _from_row(call, it) async for it in call.gateway.log.scan(FeedbackRow, wanted)}
     return list(found.values())
 
 
-def _from_row(row: FeedbackRow, shows_user: bool) -> Feedback:
-    """Without `shows_user`, a name that only the request's record has is replaced by its pseudonym."""
-    user = pseudonym(row.user) if row.user and row.user_from_record and not shows_user else row.user
+def _from_row(call: Call, row: FeedbackRow, shows_user: bool = False) -> Feedback:
+    """Convert a row. A name that only the request's record has is hidden, except from admins or with `shows_user`."""
+    user = row.user
+    if user and row.user_from_record and not (shows_user or call.caller.admin):
+        # The digest is keyed, or a developer could find the name by trying each. An erasure does not change it.
+        user = "anon-" + hmac.digest(call.gateway.feedback_secret, pseudonym(user).encode(), "sha256").hex()[:32]
     is_text = row.correction and not row.correction.get("tool_calls")
     correction = row.correction["content"] if row.correction and is_text else row.correction
     fields = row.model_dump(exclude_none=True) | {"submission_id": row.model, "user_id": user, "correction": correction}
