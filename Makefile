@@ -75,7 +75,7 @@ bench-judge: install-dev
 bench-profile: install-dev .venv-guidellm/.installed
 	$(BIN)/python -m bench.guidellm
 
-bench-gateway: install-dev
+bench-gateway: install-dev .venv-litellm/.installed
 	$(BIN)/python -m bench.gateway $(ARGS)
 
 bench-log: install-dev
