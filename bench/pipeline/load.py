@@ -14,7 +14,7 @@ from statistics import median
 import psutil
 from nats.js.api import ConsumerConfig
 
-from bench.gateway import battles, publish
+from bench.gateway.ratings import battles, publish
 from bench.pipeline.hollow import STAGES
 from bench.platform import Platform, platform
 from bench.tables import heading, row
