@@ -8,7 +8,7 @@ from seatrial import Client
 from seatrial._gateway import find_gateway
 from seatrial._home import is_same_server, named_url, with_home_credentials
 from seatrial._http import HttpClient
-from seatrial.connection import Connection, is_gateway
+from seatrial.connection import CONNECT_SECONDS, OUTAGE_SECONDS, Connection, is_gateway
 from seatrial_cli.stack.description import Description, read_description
 from seatrial_common.errors import FinalError
 from seatrial_common.messaging.bus import Bus
@@ -16,9 +16,6 @@ from seatrial_common.queries.gateway import read_gateway_address
 from seatrial_common.settings import ClientSettings, StoreSettings, load
 
 T = TypeVar("T")
-
-_CONNECT_SECONDS = 3
-_OUTAGE_SECONDS = 30
 
 given: dict[str, str] = {}
 """What `--url` and `--key` have set, by the settings' names."""
@@ -96,7 +93,7 @@ def with_gateway(work: Callable[[HttpClient], Awaitable[T]]) -> T:
 
 def call_gateway(method: str, path: str, body: dict[str, object] | None = None) -> object:
     """Call a route of the gateway that the client has no method for, and return its JSON."""
-    return with_gateway(lambda client: client.call(method, path, body))
+    return with_client(lambda client: client.call(method, path, body))
 
 
 def with_bus(work: Callable[[Bus], Awaitable[T]]) -> T:
@@ -107,7 +104,7 @@ def with_bus(work: Callable[[Bus], Awaitable[T]]) -> T:
     settings = settings.model_copy(update={"nats_url": settings.url or settings.nats_url})
 
     async def connected() -> T:
-        async with Bus.connect(settings, "cli", _OUTAGE_SECONDS, _CONNECT_SECONDS) as bus:
+        async with Bus.connect(settings, "cli", OUTAGE_SECONDS, CONNECT_SECONDS) as bus:
             return await work(bus)
 
     return asyncio.run(connected())

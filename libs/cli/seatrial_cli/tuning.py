@@ -14,7 +14,6 @@ from seatrial_common.contract.events import StageName
 from seatrial_common.contract.names import is_uploaded_token
 from seatrial_common.contract.statistics import wilson
 from seatrial_common.contract.submission import Created, Submission
-from seatrial_common.settings import load
 from seatrial_common.stages.journal import NullJournal
 from seatrial_evals.evaluation import Evaluation
 from seatrial_evals.halving import Search, search
@@ -117,6 +116,7 @@ class Tuner:
     client: HttpClient
     original: Original
     suite: Suite
+    rubric: RubricSettings
 
     async def run(self, challengers: Sequence[Candidate], seed: int) -> TuneResult:
         baseline = Candidate.of(self.original.submission)
@@ -159,7 +159,7 @@ class Tuner:
             evaluation = Evaluation(
                 suite,
                 client,
-                load(RubricSettings),
+                self.rubric,
                 NullJournal(),
                 _quiet,
                 model_temperature=temperature,

@@ -15,26 +15,20 @@ from pydantic import ValidationError
 from pydantic_core import from_json
 from yarl import URL
 
-from seatrial._policy import PolicySource, send_policy
-from seatrial.client import Client, checked, checked_id
+from seatrial.client import Client, checked_id
 from seatrial_common.contract.aliases import Alias, Move
 from seatrial_common.contract.api import RECEIPT_HEADER, Error
-from seatrial_common.contract.backtests import Backtest, BacktestRequest, ComparedReplies
 from seatrial_common.contract.control import DeadLetter, Pause
-from seatrial_common.contract.erasure import ErasureStatus, pseudonym
 from seatrial_common.contract.events import HealthChanged, LogLine, Receipt, Repeated, StatusChanged
 from seatrial_common.contract.feedback import Feedback, Notice
 from seatrial_common.contract.filters import Filter
 from seatrial_common.contract.flow import Flow
-from seatrial_common.contract.keys import Key, KeyRequest, KeyState, NewKey
-from seatrial_common.contract.policy import AppliedPolicy, PolicyState
+from seatrial_common.contract.policy import PolicyState
 from seatrial_common.contract.predict import PredictRequest, PredictResponse
-from seatrial_common.contract.recording import Recording, Recordings, RequestPage, RequestQuery
 from seatrial_common.contract.usage import UsageQuery, UsageReport
 from seatrial_common.errors import FinalError, OutageError, PlatformError, SeatrialError, SubmissionError
 from seatrial_common.messaging.bus import encode
 from seatrial_common.queries.aliases import AliasState, checked_alias
-from seatrial_common.queries.backtests import checked_backtest_id
 from seatrial_common.queries.comparison import Comparison
 from seatrial_common.queries.flow import StageState
 from seatrial_common.queries.leaderboard import LeaderboardRow
@@ -165,38 +159,11 @@ class HttpClient(Client):
         parameters = URL().with_query(query.model_dump(mode="json"))
         return UsageReport.model_validate(await self.call("GET", f"/usage{parameters}"))
 
-    async def find_requests(self, query: RequestQuery) -> RequestPage:
-        given = query.model_dump(mode="json", exclude_defaults=True)
-        parameters = URL().with_query({name: str(value) for name, value in given.items()})
-        return RequestPage.model_validate(await self.call("GET", f"/requests{parameters}"))
-
-    async def recordings(self) -> Recordings:
-        return Recordings.model_validate(await self.call("GET", "/recording"))
-
-    async def put_recording(self, name: str, wanted: Recording) -> None:
-        await self.call("PUT", f"/recording/{checked_id(name)}", wanted.model_dump())
-
     async def policy(self) -> PolicyState:
         return PolicyState.model_validate(await self.call("GET", "/policy"))
 
     async def policy_history(self) -> list[PolicyState]:
         return [PolicyState.model_validate(each) for each in await self.call("GET", "/policy/history")]
-
-    async def apply_policy(self, policy: PolicySource, dry_run: bool = False) -> AppliedPolicy:
-        return await send_policy(self.call, policy, dry_run)
-
-    async def create_key(self, /, name: str, role: str, **terms: object) -> NewKey:
-        request = checked(KeyRequest, {"name": name, "role": role, **terms})
-        return NewKey.model_validate(await self.call("POST", "/keys", request.model_dump(mode="json")))
-
-    async def keys(self) -> list[KeyState]:
-        return [KeyState.model_validate(each) for each in await self.call("GET", "/keys")]
-
-    async def revoke_key(self, name: str) -> Key:
-        return Key.model_validate(await self.call("DELETE", f"/keys/{quote(name, safe='')}"))
-
-    async def give_feedback(self, /, **fields: object) -> None:
-        await self.call("POST", "/feedback", {"kind": "thumbs", **fields})
 
     async def feedback(self, name: str, limit: int = 100) -> list[Feedback]:
         found = list[Feedback]()
@@ -206,30 +173,6 @@ class HttpClient(Client):
             found += map(Feedback.model_validate, reversed((await self._json(response))["feedback"].values()))
             path = _next_page(response)
         return found[:limit]
-
-    async def erase(self, user: str) -> ErasureStatus:
-        return ErasureStatus.model_validate(await self.call("DELETE", _path_of_user(user)))
-
-    async def erasure(self, user: str) -> ErasureStatus:
-        return ErasureStatus.model_validate(await self.call("GET", f"{_path_of_user(user)}/erasure"))
-
-    async def start_backtest(self, /, alias: str, candidates: str | Sequence[str], **fields: object) -> Backtest:
-        given = {"alias": alias, "candidates": [candidates] if isinstance(candidates, str) else candidates, **fields}
-        body = checked(BacktestRequest, given).model_dump(mode="json")
-        return Backtest.model_validate(await self.call("POST", "/backtests", body))
-
-    async def backtest_report(self, backtest_id: str) -> Backtest:
-        return Backtest.model_validate(await self.call("GET", f"/backtests/{checked_backtest_id(backtest_id)}"))
-
-    async def backtests(self) -> list[Backtest]:
-        return [Backtest.model_validate(each) for each in await self.call("GET", "/backtests")]
-
-    async def backtest_replies(
-        self, backtest_id: str, candidate: str = "", offset: int = 0, limit: int = 20
-    ) -> ComparedReplies:
-        path = URL(f"/backtests/{checked_backtest_id(backtest_id)}/replies")
-        page = await self.call("GET", str(path.with_query(candidate=candidate, offset=offset, limit=limit)))
-        return ComparedReplies.model_validate(page)
 
     async def stages(self) -> list[StageState]:
         return [StageState.model_validate(each) for each in await self.call("GET", "/stages")]
@@ -249,7 +192,6 @@ class HttpClient(Client):
         return [DeadLetter.model_validate(each) for each in letters]
 
     async def call(self, method: str, path: str, body: Mapping[str, object] | None = None) -> Any:
-        """Call any route, and return its JSON."""
         return await self._json(await self._send(method, path, body))
 
     async def _receipt(self, path: str, body: Mapping[str, object] | None = None) -> Receipt:
@@ -335,10 +277,3 @@ def _event(name: str, fields: dict[str, Any]) -> Any:
 
 def _next_page(response: aiohttp.ClientResponse) -> str:
     return response.headers.get("Link", "").partition("<")[2].partition(">")[0]
-
-
-def _path_of_user(user: str) -> str:
-    """Name a user by their pseudonym, which fits in any URL and keeps the name out of a proxy's log."""
-    if not user:
-        raise SubmissionError("invalid_request", "user: should not be empty", "Give the end user's name.")
-    return f"/users/{pseudonym(user)}"

@@ -1,26 +1,22 @@
-"""The implementation of the client that talks to NATS. Only inference, keys and a new policy go to the gateway."""
+"""The implementation of the client that talks to NATS, and to the gateway for what only a gateway can do."""
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
+from typing import Any
 
 from seatrial._gateway import find_gateway
 from seatrial._http import HttpClient
-from seatrial._policy import PolicySource
 from seatrial.client import POLL_SECONDS, Client
 from seatrial_common.commands import operations, submissions
 from seatrial_common.commands.aliases import move_alias
 from seatrial_common.contract.aliases import Alias, Move, Promotion
-from seatrial_common.contract.backtests import Backtest, ComparedReplies
 from seatrial_common.contract.control import DeadLetter, Pause
-from seatrial_common.contract.erasure import ErasureStatus
 from seatrial_common.contract.events import LogLine, Receipt, StatusChanged
 from seatrial_common.contract.feedback import Feedback
 from seatrial_common.contract.filters import Filter
-from seatrial_common.contract.keys import Key, KeyState, NewKey
-from seatrial_common.contract.policy import AppliedPolicy, PolicyState
+from seatrial_common.contract.policy import PolicyState
 from seatrial_common.contract.predict import PredictRequest, PredictResponse
-from seatrial_common.contract.recording import Recording, Recordings, RequestPage, RequestQuery
 from seatrial_common.contract.usage import UsageQuery, UsageReport
 from seatrial_common.errors import OutageError, SubmissionError
 from seatrial_common.messaging.bus import Bus
@@ -44,6 +40,10 @@ class NatsClient(Client):
         self._bus = bus
         self._settings = settings
         self._jaeger_url = jaeger_url
+
+    async def call(self, method: str, path: str, body: Mapping[str, object] | None = None) -> Any:
+        async with self._gateway() as gateway:
+            return await gateway.call(method, path, body)
 
     async def publish(self, body: Mapping[str, object]) -> Receipt:
         if body.get("hf_auth_token"):  # The stream keeps even what is rejected.
@@ -117,73 +117,15 @@ class NatsClient(Client):
     async def sum_usage(self, query: UsageQuery) -> UsageReport:
         return await read_usage(self._bus, query)
 
-    async def find_requests(self, query: RequestQuery) -> RequestPage:
-        async with self._gateway() as gateway:
-            return await gateway.find_requests(query)
-
-    async def recordings(self) -> Recordings:
-        async with self._gateway() as gateway:
-            return await gateway.recordings()
-
-    async def put_recording(self, name: str, wanted: Recording) -> None:
-        async with self._gateway() as gateway:
-            await gateway.put_recording(name, wanted)
-
     async def policy(self) -> PolicyState:
         return await read_policy(self._bus)
 
     async def policy_history(self) -> list[PolicyState]:
         return await read_policy_history(self._bus)
 
-    async def apply_policy(self, policy: PolicySource, dry_run: bool = False) -> AppliedPolicy:
-        async with self._gateway() as gateway:
-            return await gateway.apply_policy(policy, dry_run)
-
-    async def create_key(self, /, name: str, role: str, **terms: object) -> NewKey:
-        async with self._gateway() as gateway:
-            return await gateway.create_key(name, role, **terms)
-
-    async def keys(self) -> list[KeyState]:
-        async with self._gateway() as gateway:
-            return await gateway.keys()
-
-    async def revoke_key(self, name: str) -> Key:
-        async with self._gateway() as gateway:
-            return await gateway.revoke_key(name)
-
-    async def give_feedback(self, /, **fields: object) -> None:
-        async with self._gateway() as gateway:
-            await gateway.give_feedback(**fields)
-
     async def feedback(self, name: str, limit: int = 100) -> list[Feedback]:
         async with self._gateway() as gateway:
             return await gateway.feedback(name, limit)
-
-    async def erase(self, user: str) -> ErasureStatus:
-        async with self._gateway() as gateway:
-            return await gateway.erase(user)
-
-    async def erasure(self, user: str) -> ErasureStatus:
-        async with self._gateway() as gateway:
-            return await gateway.erasure(user)
-
-    async def start_backtest(self, /, alias: str, candidates: str | Sequence[str], **fields: object) -> Backtest:
-        async with self._gateway() as gateway:
-            return await gateway.start_backtest(alias, candidates, **fields)
-
-    async def backtest_report(self, backtest_id: str) -> Backtest:
-        async with self._gateway() as gateway:
-            return await gateway.backtest_report(backtest_id)
-
-    async def backtests(self) -> list[Backtest]:
-        async with self._gateway() as gateway:
-            return await gateway.backtests()
-
-    async def backtest_replies(
-        self, backtest_id: str, candidate: str = "", offset: int = 0, limit: int = 20
-    ) -> ComparedReplies:
-        async with self._gateway() as gateway:
-            return await gateway.backtest_replies(backtest_id, candidate, offset, limit)
 
     async def stages(self) -> list[StageState]:
         return await stage_states(self._bus)

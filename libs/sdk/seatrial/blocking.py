@@ -30,6 +30,7 @@ class BlockingClient:
         self._client = client
         self._portal = portal
 
+    call = _blocking(Client.call)
     submit = _blocking(Client.submit)
     publish = _blocking(Client.publish)
     wait = _blocking(Client.wait)

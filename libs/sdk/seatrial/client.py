@@ -6,21 +6,24 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import aclosing
 from datetime import datetime, timedelta
+from typing import Any
+from urllib.parse import quote
 
 from pydantic_core import to_jsonable_python
+from yarl import URL
 
-from seatrial._policy import PolicySource
+from seatrial._policy import PolicySource, send_policy
 from seatrial_common.commands.receipts import require_accepted
 from seatrial_common.contract.aliases import Alias, Move, Promotion, is_alias_name
-from seatrial_common.contract.backtests import Backtest, ComparedReplies
+from seatrial_common.contract.backtests import Backtest, BacktestRequest, ComparedReplies
 from seatrial_common.contract.base import R, Record
 from seatrial_common.contract.control import DeadLetter, Pause
-from seatrial_common.contract.erasure import ErasureStatus
+from seatrial_common.contract.erasure import ErasureStatus, pseudonym
 from seatrial_common.contract.events import LogLine, Receipt, Repeated, StatusChanged
 from seatrial_common.contract.feedback import Feedback
 from seatrial_common.contract.filters import Filter
 from seatrial_common.contract.inbound import InvalidInputError, parse
-from seatrial_common.contract.keys import Key, KeyState, NewKey
+from seatrial_common.contract.keys import Key, KeyRequest, KeyState, NewKey
 from seatrial_common.contract.names import ID_PATTERN
 from seatrial_common.contract.policy import AppliedPolicy, PolicyState
 from seatrial_common.contract.predict import PredictRequest, PredictResponse
@@ -37,6 +40,7 @@ from seatrial_common.contract.status import Status
 from seatrial_common.contract.usage import UsageQuery, UsageReport
 from seatrial_common.errors import PlatformError, SubmissionError
 from seatrial_common.queries.aliases import AliasState
+from seatrial_common.queries.backtests import checked_backtest_id
 from seatrial_common.queries.comparison import Comparison
 from seatrial_common.queries.flow import StageState
 from seatrial_common.queries.leaderboard import LeaderboardRow
@@ -225,6 +229,75 @@ class Client(ABC):
     async def resume(self, stage: str) -> Pause:
         return await self.switch(checked(Pause, {"stage": stage.lower(), "paused": False}))
 
+    async def find_requests(self, query: RequestQuery) -> RequestPage:
+        """One page of the request log, for a query that is already validated. It needs the gateway."""
+        given = query.model_dump(mode="json", exclude_defaults=True)
+        parameters = URL().with_query({name: str(value) for name, value in given.items()})
+        return RequestPage.model_validate(await self.call("GET", f"/requests{parameters}"))
+
+    async def recordings(self) -> Recordings:
+        """The models whose prompts and replies are recorded, and the arena's setting. An alias has its `record`."""
+        return Recordings.model_validate(await self.call("GET", "/recording"))
+
+    async def put_recording(self, name: str, wanted: Recording) -> None:
+        """Sends the request behind `set_recording`, for a model or the arena."""
+        await self.call("PUT", f"/recording/{checked_id(name)}", wanted.model_dump())
+
+    async def apply_policy(self, policy: PolicySource, dry_run: bool = False) -> AppliedPolicy:
+        """Replaces the policy with a file's or a mapping's, and uploads its suites' files. It needs the gateway."""
+        return await send_policy(self.call, policy, dry_run)
+
+    async def create_key(self, /, name: str, role: str, **terms: object) -> NewKey:
+        """Makes a key, whose secret is shown only now. The terms are the other fields of `POST /keys`."""
+        request = checked(KeyRequest, {"name": name, "role": role, **terms})
+        return NewKey.model_validate(await self.call("POST", "/keys", request.model_dump(mode="json")))
+
+    async def keys(self) -> list[KeyState]:
+        """The keys in the order of their names, with their limits and what each has used this month."""
+        return [KeyState.model_validate(each) for each in await self.call("GET", "/keys")]
+
+    async def revoke_key(self, name: str) -> Key:
+        """Revokes a stored key. Every gateway refuses it within seconds."""
+        return Key.model_validate(await self.call("DELETE", f"/keys/{quote(name, safe='')}"))
+
+    async def give_feedback(self, /, **fields: object) -> None:
+        """Rates a reply. The fields are those of a thumb in `POST /feedback`, such as `request_id` and `correction`."""
+        await self.call("POST", "/feedback", {"kind": "thumbs", **fields})
+
+    async def erase(self, user: str) -> ErasureStatus:
+        """Starts erasing all that an end user has sent. `erasure` tells when that is done."""
+        return ErasureStatus.model_validate(await self.call("DELETE", _path_of_user(user)))
+
+    async def erasure(self, user: str) -> ErasureStatus:
+        """How far a user's latest erasure has come."""
+        return ErasureStatus.model_validate(await self.call("GET", f"{_path_of_user(user)}/erasure"))
+
+    async def start_backtest(self, /, alias: str, candidates: str | Sequence[str], **fields: object) -> Backtest:
+        """Starts a backtest. The fields are any of `since`, `samples`, `seed` and `margin`."""
+        given = {"alias": alias, "candidates": [candidates] if isinstance(candidates, str) else candidates, **fields}
+        body = checked(BacktestRequest, given).model_dump(mode="json")
+        return Backtest.model_validate(await self.call("POST", "/backtests", body))
+
+    async def backtest_report(self, backtest_id: str) -> Backtest:
+        """A backtest's progress, or its report once it has ended."""
+        return Backtest.model_validate(await self.call("GET", f"/backtests/{checked_backtest_id(backtest_id)}"))
+
+    async def backtests(self) -> list[Backtest]:
+        """The last 100 backtests that the caller may read, newest first."""
+        return [Backtest.model_validate(each) for each in await self.call("GET", "/backtests")]
+
+    async def backtest_replies(
+        self, backtest_id: str, candidate: str = "", offset: int = 0, limit: int = 20
+    ) -> ComparedReplies:
+        """A page of the replies that differ from the recorded ones, of one candidate or of all, the worst first."""
+        path = URL(f"/backtests/{checked_backtest_id(backtest_id)}/replies")
+        page = await self.call("GET", str(path.with_query(candidate=candidate, offset=offset, limit=limit)))
+        return ComparedReplies.model_validate(page)
+
+    @abstractmethod
+    async def call(self, method: str, path: str, body: Mapping[str, object] | None = None) -> Any:
+        """Calls any route of the gateway, over NATS too, and returns its JSON."""
+
     @abstractmethod
     async def publish(self, body: Mapping[str, object]) -> Receipt:
         """Sends the body of a `submission.created`, be it a model's or a blend's. A rejection is in the receipt."""
@@ -291,18 +364,6 @@ class Client(ABC):
         """Sums the usage for a query that is already validated."""
 
     @abstractmethod
-    async def find_requests(self, query: RequestQuery) -> RequestPage:
-        """One page of the request log, for a query that is already validated. It needs the gateway."""
-
-    @abstractmethod
-    async def recordings(self) -> Recordings:
-        """The models whose prompts and replies are recorded, and the arena's setting. An alias has its `record`."""
-
-    @abstractmethod
-    async def put_recording(self, name: str, wanted: Recording) -> None:
-        """Sends the request behind `set_recording`, for a model or the arena."""
-
-    @abstractmethod
     async def policy(self) -> PolicyState:
         """The policy that is in force, with its revision."""
 
@@ -311,54 +372,8 @@ class Client(ABC):
         """The policy's revisions as they were stored, newest first."""
 
     @abstractmethod
-    async def apply_policy(self, policy: PolicySource, dry_run: bool = False) -> AppliedPolicy:
-        """Replaces the policy with a file's or a mapping's, and uploads its suites' files. It needs the gateway."""
-
-    @abstractmethod
-    async def create_key(self, /, name: str, role: str, **terms: object) -> NewKey:
-        """Makes a key, whose secret is shown only now. The terms are the other fields of `POST /keys`."""
-
-    @abstractmethod
-    async def keys(self) -> list[KeyState]:
-        """The keys in the order of their names, with their limits and what each has used this month."""
-
-    @abstractmethod
-    async def revoke_key(self, name: str) -> Key:
-        """Revokes a stored key. Every gateway refuses it within seconds."""
-
-    @abstractmethod
-    async def give_feedback(self, /, **fields: object) -> None:
-        """Rates a reply. The fields are those of a thumb in `POST /feedback`, such as `request_id` and `correction`."""
-
-    @abstractmethod
     async def feedback(self, name: str, limit: int = 100) -> list[Feedback]:
         """The last thumbs on a submission or an alias, newest first."""
-
-    @abstractmethod
-    async def erase(self, user: str) -> ErasureStatus:
-        """Starts erasing all that an end user has sent. `erasure` tells when that is done."""
-
-    @abstractmethod
-    async def erasure(self, user: str) -> ErasureStatus:
-        """How far a user's latest erasure has come."""
-
-    @abstractmethod
-    async def start_backtest(self, /, alias: str, candidates: str | Sequence[str], **fields: object) -> Backtest:
-        """Starts a backtest. The fields are any of `since`, `samples`, `seed` and `margin`."""
-
-    @abstractmethod
-    async def backtest_report(self, backtest_id: str) -> Backtest:
-        """A backtest's progress, or its report once it has ended."""
-
-    @abstractmethod
-    async def backtests(self) -> list[Backtest]:
-        """The last 100 backtests that the caller may read, newest first."""
-
-    @abstractmethod
-    async def backtest_replies(
-        self, backtest_id: str, candidate: str = "", offset: int = 0, limit: int = 20
-    ) -> ComparedReplies:
-        """A page of the replies that differ from the recorded ones, of one candidate or of all, the worst first."""
 
     @abstractmethod
     async def stages(self) -> list[StageState]:
@@ -394,3 +409,10 @@ def checked_id(typed: str) -> str:
     if not re.fullmatch(ID_PATTERN, typed.strip()):
         raise unknown_submission(typed)
     return typed.strip()
+
+
+def _path_of_user(user: str) -> str:
+    """Name a user by their pseudonym, which fits in any URL and keeps the name out of a proxy's log."""
+    if not user:
+        raise SubmissionError("invalid_request", "user: should not be empty", "Give the end user's name.")
+    return f"/users/{pseudonym(user)}"

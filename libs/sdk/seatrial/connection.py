@@ -16,8 +16,8 @@ from seatrial_common.errors import FinalError
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.settings import ClientSettings, load
 
-_CONNECT_SECONDS = 3
-_OUTAGE_SECONDS = 30
+CONNECT_SECONDS = 3
+OUTAGE_SECONDS = 30
 
 
 def connect(url: str | None = None, *, key: str | None = None) -> "Connection":
@@ -26,8 +26,8 @@ def connect(url: str | None = None, *, key: str | None = None) -> "Connection":
     Args:
         url: A gateway's `http://` or `https://`, or `nats://`. By default SEATRIAL_URL, SEATRIAL_NATS_URL, or else
             the stack that runs in the home, whose credentials are found there.
-        key: The gateway's key. By default SEATRIAL_API_KEY. Over NATS only `chat` and `predict` need it, and the
-            home's key is the last resort. NATS itself takes its user from the URL or SEATRIAL_NATS_*.
+        key: The gateway's key. By default SEATRIAL_API_KEY. Over NATS it is needed for what goes through the
+            gateway, and the home's key is the last resort. NATS takes its user from the URL or SEATRIAL_NATS_*.
     """
     return Connection(load(ClientSettings, url=url, api_key=key))
 
@@ -63,7 +63,7 @@ class Connection:
                 yield client
         elif self._settings.url is None or url.startswith(("nats://", "tls://")):
             settings = self._settings.model_copy(update={"nats_url": url})
-            async with Bus.connect(settings, "client", _OUTAGE_SECONDS, _CONNECT_SECONDS) as bus:
+            async with Bus.connect(settings, "client", OUTAGE_SECONDS, CONNECT_SECONDS) as bus:
                 yield NatsClient(bus, settings, self._jaeger_url)
         else:
             raise FinalError(

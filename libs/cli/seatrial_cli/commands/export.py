@@ -7,10 +7,10 @@ from typing import Annotated
 import typer
 from yarl import URL
 
-from seatrial._http import HttpClient
+from seatrial import Client
 from seatrial.client import checked
 from seatrial_cli.commands.options import Json
-from seatrial_cli.connection import with_gateway
+from seatrial_cli.connection import with_client
 from seatrial_cli.output import out, plain, print_json, say
 from seatrial_common.contract.examples import Example, ExamplePage, ExampleQuery, Format, Source
 from seatrial_common.contract.recording import ARENA
@@ -40,7 +40,7 @@ def export(
 
     name = name.strip()
     query = checked(ExampleQuery, {"name": name, "model": model, "since": since, "until": until})
-    dataset = build(with_gateway(lambda client: _read(client, query, form)), form, test_share, seed, approved)
+    dataset = build(with_client(lambda client: _read(client, query, form)), form, test_share, seed, approved)
     left_out = "; ".join(f"{count:,}: {reason}" for reason, count in dataset.left_out.most_common())
     if not (dataset.train or dataset.test):
         if left_out:
@@ -64,7 +64,7 @@ def export(
     return None
 
 
-async def _read(client: HttpClient, query: ExampleQuery, form: Format) -> list[Example]:
+async def _read(client: Client, query: ExampleQuery, form: Format) -> list[Example]:
     sources: list[Source] = ["requests", "conversations"]
     if query.name == ARENA and ARENA not in (each.name for each in await client.aliases()):
         query, sources = query.model_copy(update={"name": None}), ["battles"]

@@ -13,6 +13,7 @@ from seatrial_cli.output import one_line, out, print_json, say
 from seatrial_cli.report import table
 from seatrial_common.contract.inbound import InvalidInputError, parse
 from seatrial_common.errors import FinalError
+from seatrial_common.settings import load
 
 if TYPE_CHECKING:
     from seatrial_cli.tuning import Tried, TuneResult
@@ -32,6 +33,7 @@ def tune(
     """Search for a better system prompt, sampling settings or adapter, confirm the winner, and submit it."""
     from seatrial_cli import tuning
     from seatrial_evals.halving import FEWEST_CASES
+    from seatrial_evals.rubric import RubricSettings
     from seatrial_evals.space import Space
     from seatrial_evals.suites import load_suite
 
@@ -50,7 +52,7 @@ def tune(
             challengers = wanted.challengers(original.submission, cases)
         except InvalidInputError as fault:
             raise FinalError("invalid_space", f"{space}: {fault}.", "docs/how-to/tuning.md has the format.") from None
-        result = await tuning.Tuner(client, original, cases).run(challengers, seed)
+        result = await tuning.Tuner(client, original, cases, load(RubricSettings)).run(challengers, seed)
         try:
             if result.gain and submit:
                 winner = await client.submit(**original.body_for(result.winner.settings))
