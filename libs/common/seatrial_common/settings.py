@@ -115,6 +115,10 @@ class HardwareSettings(Settings):
             raise ValueError(f"hardware: should be one of {', '.join(self.profiles)}")
         return self
 
+    @property
+    def default_profile(self) -> HardwareProfile:
+        return self.profiles[self.hardware]
+
     def profile(self, name: str) -> HardwareProfile:
         if name not in self.profiles:
             raise FinalError(

@@ -1,7 +1,8 @@
 import pytest
 from rich.console import Console
 
-from seatrial_cli.report import summary, table
+from seatrial_cli.output import table
+from seatrial_cli.results import summary
 from seatrial_common.contract.results import StressResult
 
 

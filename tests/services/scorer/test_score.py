@@ -6,7 +6,7 @@ import pytest
 from aiohttp import web
 
 from seatrial_cli.commands.verdicts import has_failed
-from seatrial_cli.report import summary
+from seatrial_cli.results import summary
 from seatrial_common.commands.submissions import request
 from seatrial_common.contract.events import EndpointMoved, Repeated
 from seatrial_common.contract.hardware import ScorePolicy

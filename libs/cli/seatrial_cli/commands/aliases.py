@@ -8,8 +8,7 @@ import typer
 from seatrial import AliasState, Client
 from seatrial_cli.commands.options import Id, Json
 from seatrial_cli.connection import act_as_key_owner, with_client
-from seatrial_cli.output import one_line, out, print_json, say
-from seatrial_cli.report import table
+from seatrial_cli.output import local_time, one_line, out, print_json, say, table
 from seatrial_common.errors import FinalError
 
 Name = Annotated[str, typer.Argument(metavar="ALIAS", help="Its name, such as prod.", show_default=False)]
@@ -162,8 +161,5 @@ def _show_history(name: str) -> None:
         if error.code == "not_yours":  # Its moves are for those who may make them.
             return
         raise
-    rows = [
-        (f"{it.time.astimezone():%Y-%m-%d %H:%M}", it.action.replace("_", " "), it.moved_by or "-", it.reason.message)
-        for it in moves
-    ]
+    rows = [(local_time(it.time), it.action.replace("_", " "), it.moved_by or "-", it.reason.message) for it in moves]
     out.print(table(["WHEN", "WHAT", "BY", "WHY"], rows))

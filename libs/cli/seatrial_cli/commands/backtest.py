@@ -9,8 +9,7 @@ from seatrial import Client
 from seatrial.client import POLL_SECONDS
 from seatrial_cli.commands.options import Json
 from seatrial_cli.connection import gateway_url, local_stack, with_client
-from seatrial_cli.output import as_cli_error, one_line, out, print_error, print_json, say
-from seatrial_cli.report import table
+from seatrial_cli.output import as_cli_error, one_line, out, print_error, print_json, say, table
 from seatrial_common.contract.backtests import Backtest, CandidateResult, Estimate, Running
 
 _WORSE, _COULD_NOT_RUN, _NOT_ENOUGH_DATA = 1, 2, 3

@@ -8,8 +8,8 @@ import typer
 from seatrial import Client, SeatrialError
 from seatrial_cli.commands.options import Json
 from seatrial_cli.connection import with_client
-from seatrial_cli.output import one_line, out, print_error, print_json, say
-from seatrial_cli.report import case_lines, table
+from seatrial_cli.output import one_line, out, print_error, print_json, say, table
+from seatrial_cli.results import case_lines
 from seatrial_common.queries.comparison import Comparison, Figure
 
 _QUALITY = ("evaluation", "safety", "rating")

@@ -6,7 +6,7 @@ import typer
 
 from seatrial_cli.commands.options import Json
 from seatrial_cli.connection import with_client
-from seatrial_cli.output import one_line, out, print_json, say
+from seatrial_cli.output import local_time, one_line, out, print_json, say
 
 
 def dead_letters(json: Json = False) -> None:
@@ -18,7 +18,7 @@ def dead_letters(json: Json = False) -> None:
         say("Nothing is set aside.")
     else:
         for each in letters:
-            when = f"{each.time.astimezone():%Y-%m-%d %H:%M}"
+            when = local_time(each.time)
             out.print(f"{each.seq}  {when}  {each.consumer}  {one_line(each.message_subject)}", style="bold")
             out.print(f"  {one_line(each.error)}")
 

@@ -172,7 +172,7 @@ def _check_device() -> str:
 
     settings = load(HardwareSettings)
     gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0  # It also counts GPUs that it cannot use.
-    hardware = settings.profile(settings.hardware)
+    hardware = settings.default_profile
     program = shlex.split(load(PredictorSettings).vllm_command)[0]
     if hardware.num_gpus > gpus:
         message = f"The profile {settings.hardware} needs {hardware.num_gpus} GPUs, and torch finds {gpus}."

@@ -8,11 +8,11 @@ from typing import Annotated
 import typer
 from pydantic import ValidationError
 
-from seatrial_cli import report
 from seatrial_cli.commands.measure import Model, ServerKey, Url
 from seatrial_cli.commands.options import Json, resolve_repo
 from seatrial_cli.measured_server import MeasuredServer, measured_server
 from seatrial_cli.output import as_cli_error, out, print_error, print_json, say
+from seatrial_cli.results import details
 from seatrial_common.contract.inbound import InvalidInputError
 from seatrial_common.contract.suites import CaseResult, EvaluateResult, SuiteResult
 from seatrial_common.errors import FinalError
@@ -55,7 +55,7 @@ def evaluate(
     if json:
         print_json(found)
     else:
-        out.print(*report.details(found)[1:], sep="\n")
+        out.print(*details(found)[1:], sep="\n")
     raise typer.Exit(any(each.refused for each in results.values()))
 
 

@@ -8,8 +8,7 @@ import typer
 from seatrial import Client, ErasureStatus, Feedback
 from seatrial_cli.commands.options import Json
 from seatrial_cli.connection import with_client
-from seatrial_cli.output import out, plain, print_json, say
-from seatrial_cli.report import table
+from seatrial_cli.output import local_time, out, plain, print_json, say, table
 
 _POLL_SECONDS = 0.5
 _SHOWN_CHARACTERS = 60
@@ -33,7 +32,7 @@ def feedback(
 def _cells(each: Feedback) -> list[str]:
     correction = each.correction if isinstance(each.correction, str | None) else "(a tool call)"
     texts = [" ".join((text or "-").split())[:_SHOWN_CHARACTERS] for text in (each.text, correction)]
-    time = f"{each.time.astimezone():%Y-%m-%d %H:%M}"
+    time = local_time(each.time)
     return [time, "up" if each.thumbs_up else "down", each.submission_id, each.request_id or "-", *texts]
 
 

@@ -5,7 +5,6 @@ import shlex
 import subprocess
 from dataclasses import replace
 
-from seatrial_common.contract.hardware import HardwareProfile
 from seatrial_common.contract.profiles import Profile
 from seatrial_common.errors import FinalError
 from seatrial_common.settings import HardwareSettings, load
@@ -22,7 +21,7 @@ _TIMEOUT = 180
 
 def check_driver() -> str:
     """Check that NVIDIA's driver is new enough for the CUDA of vLLM, and for that of Seatrial's own torch."""
-    if not (hardware := _default_hardware()).num_gpus:
+    if not (hardware := load(HardwareSettings).default_profile).num_gpus:
         return "Not checked, since the default hardware profile has no GPU. Set SEATRIAL_HARDWARE=gpu to check it"
     import torch
 
@@ -43,7 +42,7 @@ def check_driver() -> str:
 
 def check_gpus() -> str:
     """List the profiles that vLLM can serve on each GPU. GPUs that are alike are listed once."""
-    hardware = _default_hardware()
+    hardware = load(HardwareSettings).default_profile
     names = dict(re.findall(r"^(GPU-\S+), (.+)$", _ask_nvidia_smi("uuid,name"), re.MULTILINE))
     found = [
         (f"{names.get(gpu.uuid, gpu.uuid)} ({gpu.memory / 2**30:.0f} GiB)", gpu.capability) for gpu in local_gpus()
@@ -102,11 +101,6 @@ def _vllm_build() -> tuple[str, int]:
     if cuda := re.search(r"cu(\d\d)\d", variant):
         return name, int(cuda[1])
     return name, 13 if (int(version[1]), int(version[2])) >= _FIRST_VLLM_ON_CUDA_13 else 12
-
-
-def _default_hardware() -> HardwareProfile:
-    settings = load(HardwareSettings)
-    return settings.profile(settings.hardware)
 
 
 def _ask_nvidia_smi(fields: str) -> str:

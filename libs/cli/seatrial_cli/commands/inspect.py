@@ -8,7 +8,7 @@ from seatrial import Client, Summary
 from seatrial_cli import report
 from seatrial_cli.commands.options import Id, Json
 from seatrial_cli.connection import with_client
-from seatrial_cli.output import one_line, out, plain, print_json, say
+from seatrial_cli.output import local_time, one_line, out, plain, print_json, say
 from seatrial_common.contract.filters import Filter
 
 
@@ -24,7 +24,7 @@ def status(
     async def work(client: Client) -> None:
         for stage in await client.stages():
             if pause := stage.pause:  # It would otherwise look like a hang.
-                say(f"{pause.stage} has been paused since {pause.time.astimezone():%Y-%m-%d %H:%M}. {pause.why or ''}")
+                say(f"{pause.stage} has been paused since {local_time(pause.time)}. {pause.why or ''}")
         if submission_id is None:
             return _print_listing(await client.select(wanted or Filter()), json, filtered=wanted is not None)
         run = await client.report(submission_id)
@@ -57,6 +57,6 @@ def _print_listing(rows: list[Summary], as_json: bool, filtered: bool) -> None:
         out.print(f"{'ID':<{width}}  STATUS    HEALTH     RUN  SINCE             MODEL", style="bold")
         for each in rows:
             state = f"{each.status:<8}  {each.health or '-':<9}  {each.run:>3}"
-            since = f"{each.time.astimezone():%Y-%m-%d %H:%M}"
+            since = local_time(each.time)
             model = " ".join([each.model_repo or each.kind, *(f"{key}={value}" for key, value in each.labels.items())])
             print(f"{each.submission_id:<{width}}  {state}  {since}  {one_line(model)}")

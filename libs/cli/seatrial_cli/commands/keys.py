@@ -8,8 +8,7 @@ import typer
 from seatrial_cli.commands.options import Json
 from seatrial_cli.commands.shared_options import with_shared_options
 from seatrial_cli.connection import with_client
-from seatrial_cli.output import out, print_json, say
-from seatrial_cli.report import table
+from seatrial_cli.output import local_time, out, print_json, say, table
 from seatrial_common.contract.base import now
 from seatrial_common.contract.filters import time_of
 from seatrial_common.contract.keys import KeyState
@@ -88,7 +87,7 @@ def revoke_key(name: Name, json: Json = False) -> None:
 
 def _cells(key: KeyState) -> list[str]:
     rates = ((key.requests_per_minute, "requests"), (key.tokens_per_minute, "tokens"))
-    expiry = f"{key.expires_at.astimezone():%Y-%m-%d %H:%M}" if key.expires_at else "-"
+    expiry = local_time(key.expires_at) if key.expires_at else "-"
     return [
         key.name,
         key.role + (" (environment)" if key.source == "environment" else ""),

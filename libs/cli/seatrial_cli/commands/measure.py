@@ -7,12 +7,11 @@ from typing import Annotated
 
 import typer
 
-from seatrial_cli import report
 from seatrial_cli.commands.options import Hardware, Json, resolve_repo
 from seatrial_cli.measured_server import measured_server
 from seatrial_cli.output import out, plain, print_json, say
+from seatrial_cli.results import details, summary
 from seatrial_common.contract.base import R, Record
-from seatrial_common.contract.hardware import HardwareProfile
 from seatrial_common.contract.inbound import InvalidInputError, parse
 from seatrial_common.contract.results import ProfileResult, ScoreResult
 from seatrial_common.errors import FinalError
@@ -46,8 +45,9 @@ def profile(
     server_key: ServerKey = None,
 ) -> None:
     """Measure a server's latency and throughput. What is left out is the hardware profile's."""
+    machine = load(HardwareSettings, hardware=hardware).default_profile
     policy = _with_options(
-        _hardware(hardware).sweep,
+        machine.sweep,
         batch_sizes=batch_sizes and batch_sizes.replace(",", " ").split(),
         adaptive=adaptive,
         target_latency=target,
@@ -56,7 +56,7 @@ def profile(
         input_tokens=input_tokens,
         output_tokens=output_tokens,
     )
-    price = _hardware(hardware).price_per_hour if price_per_hour is None else price_per_hour
+    price = machine.price_per_hour if price_per_hour is None else price_per_hour
     server = measured_server(url, server_key)
     prefix = _create_output_folder(folder)
 
@@ -91,7 +91,7 @@ def score(
     from seatrial_scorer.settings import JudgeSettings
 
     settings = load(JudgeSettings, scenarios=scenarios, judge_repo=judge and resolve_repo(judge))
-    usual = _hardware(hardware).score
+    usual = load(HardwareSettings, hardware=hardware).default_profile.score
     policy = _with_options(usual, samples=samples, standard_error=standard_error, concurrency=concurrency, seed=seed)
     chosen = load_scenarios(settings.scenarios)
     for note in chosen.notes:
@@ -109,11 +109,6 @@ def score(
 
     result, text = asyncio.run(work())
     _write_and_print(result, {f"{prefix}report.json": text}, folder, json)
-
-
-def _hardware(name: str | None) -> HardwareProfile:
-    settings = load(HardwareSettings, hardware=name)
-    return settings.profile(settings.hardware)
 
 
 def _with_options(policy: R, **options: object) -> R:
@@ -146,4 +141,4 @@ def _write_and_print(result: Record, files: Mapping[str, str], folder: Path | No
         fields = result.model_dump(mode="json")
         print_json({key: value if folder or not key.endswith("_uri") else None for key, value in fields.items()})
     else:
-        out.print(plain(report.summary(result)), *report.details(result), sep="\n")
+        out.print(plain(summary(result)), *details(result), sep="\n")

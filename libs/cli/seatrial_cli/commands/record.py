@@ -7,8 +7,7 @@ import typer
 from seatrial import Client
 from seatrial_cli.commands.options import Json
 from seatrial_cli.connection import act_as_key_owner, with_client
-from seatrial_cli.output import out, print_json
-from seatrial_cli.report import table
+from seatrial_cli.output import out, print_json, table
 from seatrial_common.contract.aliases import is_alias_name
 from seatrial_common.contract.base import Record
 from seatrial_common.contract.recording import ARENA, Recording

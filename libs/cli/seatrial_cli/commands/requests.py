@@ -8,8 +8,7 @@ import typer
 from seatrial import LoggedRequest
 from seatrial_cli.commands.options import Json
 from seatrial_cli.connection import with_client
-from seatrial_cli.output import one_line, out, plain, print_json, say
-from seatrial_cli.report import table
+from seatrial_cli.output import local_time, one_line, out, plain, print_json, say, table
 
 _PREVIEW_CHARACTERS = 40
 
@@ -68,7 +67,7 @@ def _show(record: LoggedRequest) -> None:
         "Vote": record.vote,
         "Metadata": record.metadata and jsonlib.dumps(record.metadata, ensure_ascii=False),
         "Feedback": record.feedback and f"{_verdict(record)} {record.feedback.text or ''}",
-        "Kept until": record.expires_at and f"{record.expires_at.astimezone():%Y-%m-%d %H:%M}",
+        "Kept until": record.expires_at and local_time(record.expires_at),
     }
     out.print(record.id, style="bold")
     for name, value in facts.items():

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from seatrial_cli.commands.shared_options import Key, Url, choose_platform
+from seatrial_cli.commands.shared_options import with_shared_options
 from seatrial_cli.connection import call_gateway, gateway_url, given, local_stack
 from seatrial_cli.output import say
 from seatrial_common.contract.names import LABEL_PATTERN, TOKEN_PATTERN, is_uploaded_token
@@ -32,13 +32,13 @@ Name = Annotated[str, typer.Argument(callback=_validate_name, help="The secret's
 
 
 @app.command("set")
-def set_secret(name: Name, url: Url = None, key: Key = None) -> None:
+@with_shared_options
+def set_secret(name: Name) -> None:
     """Store a token, read from standard input."""
     if is_uploaded_token(name):
         raise typer.BadParameter(
             "that form is kept for uploaded tokens, which are deleted after use", param_hint="NAME"
         )
-    choose_platform(url, key)
     typed = getpass.getpass("Token: ") if sys.stdin.isatty() else sys.stdin.read(_MAX_TYPED)
     token = typed.removeprefix("\ufeff").strip()
     if not re.fullmatch(TOKEN_PATTERN, token):
@@ -48,9 +48,9 @@ def set_secret(name: Name, url: Url = None, key: Key = None) -> None:
 
 
 @app.command("delete")
-def delete_secret(name: Name, url: Url = None, key: Key = None) -> None:
+@with_shared_options
+def delete_secret(name: Name) -> None:
     """Forget a token."""
-    choose_platform(url, key)
     _store(name, None)
     say(f"Deleted {name}")
 

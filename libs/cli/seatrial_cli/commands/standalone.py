@@ -24,7 +24,7 @@ from seatrial_cli.commands.options import (
     resolve_repo,
 )
 from seatrial_cli.output import out, plain, print_json, say
-from seatrial_cli.report import summary
+from seatrial_cli.results import summary
 from seatrial_common.contract.generation import explicit_settings
 from seatrial_common.contract.names import TOKEN_PATTERN
 from seatrial_common.contract.predict import EngineName, PredictorConfig

@@ -9,8 +9,7 @@ from seatrial._http import HttpClient
 from seatrial_cli.commands.bodies import read_body
 from seatrial_cli.commands.options import Id, Json, resolve_repo
 from seatrial_cli.connection import with_gateway
-from seatrial_cli.output import one_line, out, print_json, say
-from seatrial_cli.report import table
+from seatrial_cli.output import one_line, out, print_json, say, table
 from seatrial_common.contract.inbound import InvalidInputError, parse
 from seatrial_common.errors import FinalError
 from seatrial_common.settings import load

@@ -7,8 +7,7 @@ import typer
 
 from seatrial_cli.commands.options import Json
 from seatrial_cli.connection import with_client
-from seatrial_cli.output import out, print_json, say
-from seatrial_cli.report import table
+from seatrial_cli.output import out, print_json, say, table
 from seatrial_common.contract.usage import Amounts
 from seatrial_common.queries.usage import COLUMNS, as_csv
 

@@ -7,8 +7,7 @@ import typer
 from seatrial_cli.commands.options import Json
 from seatrial_cli.commands.shared_options import with_shared_options
 from seatrial_cli.connection import call_gateway
-from seatrial_cli.output import out, print_json, say
-from seatrial_cli.report import table
+from seatrial_cli.output import out, print_json, say, table
 from seatrial_common.contract.feedback import Voter
 from seatrial_common.queries.voters import VoterReport
 from seatrial_common.records.ratings import Voiding
@@ -16,8 +15,8 @@ from seatrial_common.records.ratings import Voiding
 app = typer.Typer(help="See who votes most, and take a voter's votes out of the ratings.", no_args_is_help=True)
 
 Name = Annotated[str, typer.Argument(help="The name of the key that voted.")]
-User = Annotated[str | None, typer.Option(help="Only this end user of the key, by her name.")]
-Digest = Annotated[str | None, typer.Option(help="Only this end user of the key, as `voters list` shows her.")]
+User = Annotated[str | None, typer.Option(help="Only this end user of the key, by name.")]
+Digest = Annotated[str | None, typer.Option(help="Only this end user of the key, by the digest in `voters list`.")]
 
 
 @app.command("list")

@@ -10,6 +10,7 @@ from importlib import import_module
 from pathlib import Path
 
 from seatrial_cli.stack.member import Member
+from seatrial_common.process.imports import importing
 from seatrial_runtimes.local import forking
 from seatrial_runtimes.local.runtime import for_workloads
 
@@ -42,12 +43,10 @@ class Launcher(Member):
 
 
 def _warm_up() -> None:
-    gc.disable()
-    for module in _MODULES:
-        import_module(module)
-    gc.collect()
-    gc.freeze()  # A collection in a fork would copy every page that it walks.
-    gc.enable()
+    with importing():  # A collection in a fork would copy every page that it walks.
+        for module in _MODULES:
+            import_module(module)
+        gc.collect()
 
 
 if __name__ == "__main__":

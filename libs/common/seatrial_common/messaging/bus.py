@@ -186,6 +186,13 @@ class Bus:
         except NotFoundError:
             return None
 
+    async def message_after(self, stream: str, subject: str | None, seq: int) -> RawStreamMsg | None:
+        """Return the first message on a subject past a sequence, whatever it holds."""
+        try:
+            return await self.retry_during_outage(lambda: self.js.get_msg(stream, seq + 1, subject, next=True))
+        except NotFoundError:
+            return None
+
     async def end_of(self, stream: str) -> int:
         """Return the last sequence of a stream."""
         return (await self.retry_during_outage(lambda: self.js.stream_info(stream))).state.last_seq
@@ -270,11 +277,6 @@ class Bus:
     async def forget(self, event: Event) -> None:
         """Remove the event's subject from a stream that holds working state."""
         await self.retry_during_outage(lambda: self.js.purge_stream(event.STREAM, subject=event.subject))
-
-    async def forget_up_to(self, stored: Stored[E]) -> None:
-        """Remove an event and those before it on its subject, and keep any that were appended since."""
-        event = stored.event
-        await self.retry_during_outage(lambda: self.js.purge_stream(event.STREAM, stored.seq + 1, event.subject))
 
     async def _read(self, kind: type[E], subject: str, from_seq: int | None = None) -> Stored[E] | None:
         """Return the last event on a subject, or the first at or after `from_seq`."""

@@ -5,11 +5,9 @@ deliver it again. nats-server's pull requests 6469 and 6566 mend that in 2.11.
 """
 
 from dataclasses import replace
-from functools import partial
 
 import structlog
 from nats.js.api import ConsumerInfo
-from nats.js.errors import NotFoundError
 
 from seatrial_common.contract.base import Event
 from seatrial_common.contract.control import DeadLetter
@@ -58,8 +56,6 @@ async def _is_finished(subscription: Subscription, delivery: Delivery) -> bool:
 
 
 async def _next_after(bus: Bus, subject: str, seq: int) -> Delivery | None:
-    try:
-        found = await bus.retry_during_outage(partial(bus.js.get_msg, Event.STREAM, seq + 1, subject, next=True))
-    except NotFoundError:
+    if (found := await bus.message_after(Event.STREAM, subject, seq)) is None:
         return None
     return Delivery(found.subject or "", found.data or b"", found.seq or 0, found.headers or {}, repeated=True)

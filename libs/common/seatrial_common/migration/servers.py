@@ -123,7 +123,7 @@ async def _unrecorded(bus: Bus, settings: ServiceSettings, submission_id: str, r
         leaving = {name: attached} if attached.state == "leaving" else {}  # So that its teardown waits for this.
         spec = ServerSpec(owner=owner, hardware=submission.hardware, predictor=nothing, runs=leaving)
         return Server(name=name, spec=spec)
-    hardware = settings.profiles.get(submission.hardware) or settings.profile(settings.hardware)
+    hardware = settings.profiles.get(submission.hardware) or settings.default_profile
     predictor = predictor_spec(submission, run, hardware, QuantizeResult.model_validate(artifact))
     image = deployed.result.get("image") if deployed and deployed.result else None
     return Server(

@@ -53,11 +53,9 @@ async def _unacknowledged(bus: Bus, consumer: str) -> AsyncIterator[tuple[str, b
     """Yield the subject and body of each message from the consumer's oldest unacknowledged one onward."""
     info = await bus.js.consumer_info(Event.STREAM, consumer)
     seq = info.ack_floor.stream_seq if info.ack_floor else 0
-    with suppress(NotFoundError):
-        while True:
-            message = await bus.js.get_msg(Event.STREAM, seq + 1, info.config.filter_subject, next=True)
-            seq = message.seq or seq + 1
-            yield message.subject or "", message.data
+    while message := await bus.message_after(Event.STREAM, info.config.filter_subject, seq):
+        seq = message.seq or seq + 1
+        yield message.subject or "", message.data
 
 
 async def _requeue(bus: Bus, subject: str, data: bytes | None) -> None:

@@ -43,10 +43,12 @@ def build(examples: Iterable[Example], form: Format, test_share: float, seed: in
         except UnusableError as reason:
             dataset.left_out[str(reason)] += 1
     for exchanges in by_prompt.values():
-        for_training = [each for each in exchanges if not _is_held_out(each.owner, test_share, seed)]
+        for_training, held_out = list[Exchange](), list[Exchange]()
+        for each in exchanges:
+            (held_out if _is_held_out(each.owner, test_share, seed) else for_training).append(each)
+        side, other_side = (for_training, held_out) if for_training else (held_out, [])
         try:
-            side = for_training or exchanges
-            rows = _rows(side[0], _opinions(exchanges, side), form, approved_only)
+            rows = _rows(side[0], _opinions(side, other_side), form, approved_only)
         except UnusableError as reason:
             dataset.left_out[str(reason)] += len(exchanges)
             continue
@@ -69,14 +71,14 @@ def _is_held_out(owner: str, share: float, seed: int) -> bool:
     return int.from_bytes(digest[:8]) < share * 2**64
 
 
-def _opinions(exchanges: list[Exchange], of_this_side: list[Exchange]) -> Opinions:
+def _opinions(side: list[Exchange], other_side: list[Exchange]) -> Opinions:
     """Gather one side's opinions. The other side lends no text, but a reply that it rejects is not imitated."""
-    everyone, own = Opinions(), Opinions()
-    for exchange in exchanges:
-        everyone.add(exchange)
-    for exchange in of_this_side:
+    own, others = Opinions(), Opinions()
+    for exchange in side:
         own.add(exchange)
-    own.not_to_imitate |= {key for key, count in everyone.approval.items() if count < 0}
+    for exchange in other_side:
+        others.add(exchange)
+    own.not_to_imitate |= {key for key, count in others.approval.items() if count + own.approval[key] < 0}
     return own
 
 
