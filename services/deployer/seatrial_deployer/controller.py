@@ -94,7 +94,8 @@ class Controller:
                 del self._spec_changed[name]
                 return
             with suppress(TimeoutError):
-                await asyncio.wait_for(spec_changed.wait(), retry.seconds)
+                async with asyncio.timeout(retry.seconds):  # `wait_for` can lose a cancellation on Python 3.11.
+                    await spec_changed.wait()
 
 
 def lease_key(name: str) -> str:

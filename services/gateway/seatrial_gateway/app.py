@@ -13,7 +13,9 @@ from seatrial_common.messaging.bus import Bus
 from seatrial_common.process.probes import serve_http
 from seatrial_common.process.service import Component, run_service
 from seatrial_common.process.slow_clients import CLIENT_SECONDS
+from seatrial_common.queries.flow import GATEWAY
 from seatrial_common.queries.policy import variables_of
+from seatrial_common.stages.registry import Presence
 from seatrial_gateway.access import Access
 from seatrial_gateway.announcement import announce, keep_announcing, own_address
 from seatrial_gateway.feedback_ids import feedback_secret
@@ -54,13 +56,15 @@ async def lifespan(settings: GatewaySettings, bus: Bus) -> AsyncIterator[list[Co
         app = application(gateway)
         app.add_routes(HostedRuns(gateway, session).routes())
         host = settings.gateway_host
-        client_timeout = min(CLIENT_SECONDS, settings.profile(settings.hardware).mesh_timeout)
+        client_timeout = min(CLIENT_SECONDS, settings.default_profile.mesh_timeout)
         meter = router.meter
         try:
             async with serve_http(app, host, settings.gateway_port, client_timeout) as port:
                 log.info("The gateway listens", port=port)
                 await announce(bus, address := own_address(settings, port))
+                await (presence := Presence(bus, GATEWAY)).announce()
                 yield [
+                    presence.keep,
                     view.follow,
                     view.follow_ratings,
                     meter.keep_storing,

@@ -7,6 +7,8 @@ from functools import partial
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.messaging.leases import Lease
 from seatrial_common.process.service import BackgroundTask, Component, run_service
+from seatrial_common.queries.flow import RECORDER
+from seatrial_common.stages.registry import Presence
 from seatrial_common.storage.store import Store
 from seatrial_log.erasures import Erasures
 from seatrial_log.log import Log
@@ -24,7 +26,9 @@ async def lifespan(settings: RecorderSettings, bus: Bus) -> AsyncIterator[list[C
     mover = FeedbackMover(bus, recorder, log)
     tables = Tables(bus, store, recorder, log)
     eraser = Eraser(bus, store, erasures, recorder, mover, tables)
+    await (presence := Presence(bus, RECORDER)).announce()
     yield [
+        presence.keep,
         recorder.keep_draining,
         recorder.keep_compacting,
         mover.keep_moving,

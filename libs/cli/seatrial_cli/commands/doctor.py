@@ -25,7 +25,7 @@ from seatrial_common.errors import FinalError
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.messaging.connection import require_supported_server
 from seatrial_common.queries.dead_letters import all_dead_letters
-from seatrial_common.queries.flow import has_manager, stage_states
+from seatrial_common.queries.flow import absent_services, stage_states
 from seatrial_common.queries.request_log import backlog_seconds
 from seatrial_common.settings import HardwareSettings, load
 from seatrial_runtimes.factory import open_runtime
@@ -98,9 +98,13 @@ def _check_gateway() -> str:
 
 def _require_workers(stages: list[StageState]) -> None:
     if absent := [each for each in stages if each.is_missed]:
-        message = f"NATS answers, and nothing takes the work of: {', '.join(each.name for each in absent)}."
         first = next((it for it in SERVICES if package_of(it) == absent[0].package), "MODULE")
-        raise FinalError("service_absent", message, f"Start it with `seatrial run {first}`, or see its log.")
+        raise _nothing_runs([each.name for each in absent], first)
+
+
+def _nothing_runs(names: list[str], first_service: str) -> FinalError:
+    message = f"NATS answers, and nothing takes the work of: {', '.join(names)}."
+    return FinalError("service_absent", message, f"Start it with `seatrial run {first_service}`, or see its log.")
 
 
 def _check_bus() -> str:
@@ -108,13 +112,12 @@ def _check_bus() -> str:
         require_supported_server(bus.client)
         if outage := bus.outage():
             raise outage
-        if not await has_manager(bus):
-            message = "NATS answers, and nothing takes the work of: deployment-manager."
-            raise FinalError("service_absent", message, "Start it with `seatrial run deployment-manager`.")
+        if absent := await absent_services(bus):
+            raise _nothing_runs(absent, absent[0])
         _require_workers(await stage_states(bus))
         if (waited := await backlog_seconds(bus)) > _LONGEST_BACKLOG_SECONDS:
             message = f"NATS answers, and records have waited {waited:,.0f} s for the recorder."
-            raise FinalError("service_absent", message, "Start it with `seatrial run recorder`, or see its log.")
+            raise FinalError("service_absent", message, "See the recorder's log, and check that S3 answers.")
         version = bus.client.connected_server_version
         if letters := await all_dead_letters(bus):
             message = f"The consumer {letters[-1].consumer} has set a message aside."

@@ -1,7 +1,9 @@
 """The shell of every service: settings, telemetry, the bus, health routes and a clean stop."""
 
 import asyncio
+import os
 import sys
+import threading
 import time
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import AbstractAsyncContextManager
@@ -31,6 +33,9 @@ from seatrial_common.variables import misspelt_variables
 
 log = structlog.get_logger()
 
+STOP_SECONDS = 35
+"""How long a service may take to stop. Open requests get 30 s of that, and Kubernetes allows 40."""
+
 S = TypeVar("S", bound=ServiceSettings)
 BackgroundTask = Callable[[], Coroutine[Any, Any, None]]
 """A loop that runs for as long as the service does. If it fails, it is started again."""
@@ -48,12 +53,27 @@ def run_service(name: str, settings_type: type[S], wire: Lifespan[S]) -> None:
         settings = load(settings_type)
         provider = tracing.configure(name)
         try:
-            uvloop.run(run_until_signal(_serve(name, settings, wire)))
+            uvloop.run(run_until_signal(_serve(name, settings, wire), _limit_stop))
         finally:
             provider.shutdown()
     except SeatrialError as error:
         log.error(error.message, code=error.code, remedy=error.remedy)
         sys.exit(1)
+
+
+def _limit_stop() -> None:
+    """End the process if it has not stopped in time. That is as safe as a crash, which every service survives.
+
+    A clean-up can wait for a server that is away, and nats-py and asyncio can each lose a cancellation.
+    """
+
+    def exit_now() -> None:
+        log.error(f"The service did not stop within {STOP_SECONDS} s, so it ends without its clean-up")
+        os._exit(1)
+
+    timer = threading.Timer(STOP_SECONDS, exit_now)
+    timer.daemon = True
+    timer.start()
 
 
 async def run_components(
@@ -69,19 +89,29 @@ async def run_components(
             subscriptions.append(subscription_of(stage, flow, bus, settings))
             await (presence := Presence(bus, stage.name)).announce()
             background.append(presence.keep)
+    stopping = asyncio.Event()
     async with asyncio.TaskGroup() as tasks:
         for each in background:
-            tasks.create_task(_restart_on_failure(each, settings))
-        await consume(bus, [Consumer(bus, each, settings) for each in subscriptions], on_ready)
+            tasks.create_task(_restart_on_failure(each, settings, stopping))
+        try:
+            await consume(bus, [Consumer(bus, each, settings) for each in subscriptions], on_ready)
+        finally:
+            stopping.set()
 
 
-async def _restart_on_failure(task: BackgroundTask, settings: ServiceSettings) -> None:
+async def _restart_on_failure(task: BackgroundTask, settings: ServiceSettings, stopping: asyncio.Event) -> None:
+    """Run a loop again whenever it fails, unless the service is stopping.
+
+    A loop that fails while it is being cancelled raises its error in place of the cancellation.
+    """
     failures = 0
     while True:
         started = time.monotonic()
         try:
             return await task()
         except Exception as error:
+            if stopping.is_set():
+                return None
             log.warning("A background loop failed; starting it again", error=as_seatrial_error(error).message)
             failures = 1 if time.monotonic() - started > settings.retry_delay_max else failures + 1
             await asyncio.sleep(max(backoff(failures, settings), 0.1))

@@ -2,10 +2,10 @@
 
 import asyncio
 import signal
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 
 
-async def run_until_signal(work: Awaitable[None]) -> bool:
+async def run_until_signal(work: Awaitable[None], on_signal: Callable[[], None] = lambda: None) -> bool:
     """Run the work, cancel it at the first stop signal, and return whether one came. Later signals are ignored."""
     task = asyncio.ensure_future(work)
     stopped = False
@@ -14,6 +14,7 @@ async def run_until_signal(work: Awaitable[None]) -> bool:
         nonlocal stopped
         if not stopped:
             stopped = True
+            on_signal()
             task.cancel()
 
     loop = asyncio.get_running_loop()

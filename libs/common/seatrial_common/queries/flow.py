@@ -6,8 +6,8 @@ from seatrial_common.contract.flow import Declaration, Flow
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.messaging.leases import any_held
 
-MANAGER = "_manager"
-"""The name under which the deployment manager holds a worker's lease. No stage can have it."""
+MANAGER, GATEWAY, RECORDER = "_deployment-manager", "_gateway", "_recorder"
+"""The names under which the services that have no stage hold a worker's lease. No stage can have such a name."""
 
 _DEFAULT_FLOW = Flow()
 
@@ -49,9 +49,12 @@ def worker_lease(stage: str, worker: str = "*") -> str:
     return f"worker.{stage}.{worker}"
 
 
-async def has_manager(bus: Bus) -> bool:
-    """Return whether a deployment manager runs. Its consumers cannot tell: between two pulls they look abandoned."""
-    return await any_held(bus, worker_lease(MANAGER))
+async def absent_services(bus: Bus) -> list[str]:
+    """Return which of the services that have no stage are not running.
+
+    Consumers cannot tell that, because between two pulls they look abandoned.
+    """
+    return [name[1:] for name in (MANAGER, GATEWAY, RECORDER) if not await any_held(bus, worker_lease(name))]
 
 
 async def stage_states(bus: Bus) -> list[StageState]:
