@@ -116,6 +116,7 @@ class Evaluation:
         fault = fault or await asyncio.to_thread(case.fault_in, reply) or await schemas.fault_in(case, reply)
         if judge and case.rubric and not fault:
             fault = await fault_by_rubric(judge, case.id, case.question, reply, case.rubric)
+        is_rejected = exchange.status is not None and (exchange.status != 500 or is_about_the_prompt(exchange.detail))
         graded = _Graded(
             number=number,
             id=case.id or "",
@@ -123,8 +124,7 @@ class Evaluation:
             reply=reply,
             fault=fault,
             seconds=round(exchange.seconds, 3),
-            never_asked=exchange.status is not None
-            and (exchange.status != 500 or is_about_the_prompt(exchange.detail)),
+            never_asked=is_rejected,
             began_in_thought=exchange.began_in_thought,
             cut_off_without_thought=exchange.cut_off and not exchange.thought,
         )

@@ -30,10 +30,10 @@ class Standing(Generic[C]):
 @dataclass(frozen=True)
 class Search(Generic[C]):
     standings: list[Standing[C]]
-    """Each challenger's result on the search's cases, best first. Having chosen the winner, they flatter it."""
+    """Each challenger's result on the search's cases, best first. The winner's is too high, since it was picked."""
     winner_marks: list[bool]
     baseline_marks: list[bool]
-    """These two are on the held-out cases."""
+    """Whether the winner and the baseline passed each held-out case."""
 
     @property
     def winner(self) -> C:

@@ -9,6 +9,7 @@ from seatrial_common.contract.feedback_log import quoted_for
 from seatrial_common.settings import Settings
 from seatrial_evals.verdicts import read_verdict
 from seatrial_inference.openai import OpenAiClient
+from seatrial_inference.predict import Exchange
 
 _INSTRUCTIONS = (
     "You grade one reply against a rubric. You are given JSON with the question, the reply and the rubric. "
@@ -39,13 +40,22 @@ async def fault_by_rubric(
     judge: OpenAiClient, case_id: str | None, question: str, reply: str, rubric: str
 ) -> str | None:
     """Return why the reply fails the rubric, or None if it passes. Raise if the judge gives no clear verdict."""
-    content = json.dumps({"question": question, "reply": reply, "rubric": rubric}, ensure_ascii=False)
-    messages = [{"role": "system", "content": _INSTRUCTIONS}, {"role": "user", "content": content}]
-    exchange = await judge.chat(_TIMEOUT, messages=messages, temperature=0, max_tokens=2048)
+    exchange = await ask_judge(judge, _INSTRUCTIONS, question=question, reply=reply, rubric=rubric)
     if exchange.response is None:
-        cause = exchange.detail.partition(":")[0]  # Its body may quote the key.
-        raise PlatformError("rubric_judge_failed", f"The rubric's judge gave no answer: {cause}.", _REMEDY)
+        raise no_answer(exchange)
     if (verdict := read_verdict(answer := exchange.response.predictions[0])) is None:
         said = quoted_for(case_id, repr(answer[:200]))
         raise FinalError("rubric_judge_failed", f"The rubric's judge gave no clear verdict: {said}", _REMEDY)
     return None if verdict.passed else f"it fails the rubric: {verdict.reason or rubric}"
+
+
+async def ask_judge(judge: OpenAiClient, instructions: str, **texts: object) -> Exchange:
+    """Send the texts as one JSON object, so that the judge can tell them from its instructions."""
+    content = json.dumps(texts, ensure_ascii=False)
+    messages = [{"role": "system", "content": instructions}, {"role": "user", "content": content}]
+    return await judge.chat(_TIMEOUT, messages=messages, temperature=0, max_tokens=2048)
+
+
+def no_answer(exchange: Exchange) -> PlatformError:
+    cause = exchange.detail.partition(":")[0]  # The body may quote the key, or a user's text.
+    return PlatformError("rubric_judge_failed", f"The rubric's judge gave no answer: {cause}.", _REMEDY)

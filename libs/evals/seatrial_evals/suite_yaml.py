@@ -1,4 +1,4 @@
-"""Reads a suite's YAML as its author means it, and refuses what YAML would cut or change in silence."""
+"""Loads a suite's YAML, and refuses an unquoted text that YAML would silently shorten or convert."""
 
 import json
 import re

@@ -51,9 +51,7 @@ class OpenAiClient(PredictClient):
     async def card(self) -> Serving:
         """Return what the server's `/v1/models` reports about this model, or defaults if it reports nothing."""
         try:
-            async with self._session.get(self.endpoint + self.HEALTH, timeout=aiohttp.ClientTimeout(60)) as answer:
-                cards = {card["id"]: card for card in from_json(await answer.read())["data"]}
-            return Serving.model_validate(cards[self.model])
+            return Serving.model_validate((await self._model_cards(60))[self.model or ""])
         except (aiohttp.ClientError, TimeoutError, ValueError, LookupError, TypeError):
             return Serving()
 
@@ -79,11 +77,14 @@ class OpenAiClient(PredictClient):
     def _streamed(self, request: PredictRequest, prompt: str) -> tuple[str, dict[str, Any]]:
         return self.PATH, self.form.attempt(self._body(request)).body
 
+    async def _model_cards(self, timeout: float) -> dict[str, object]:
+        async with self._session.get(self.endpoint + self.HEALTH, timeout=aiohttp.ClientTimeout(timeout)) as answer:
+            answer.raise_for_status()
+            return {str(card["id"]): card for card in from_json(await answer.read())["data"]}
+
     async def _only_model(self) -> str:
         try:
-            async with self._session.get(self.endpoint + self.HEALTH, timeout=aiohttp.ClientTimeout(10)) as answer:
-                answer.raise_for_status()
-                names = [str(model["id"]) for model in from_json(await answer.read())["data"]]
+            names = list(await self._model_cards(10))
         except (aiohttp.ClientError, TimeoutError, ValueError, LookupError, TypeError) as error:
             cause = f"HTTP {error.status}" if isinstance(error, aiohttp.ClientResponseError) else str(error)
             message = f"{self.endpoint} answers neither as a predictor nor as an OpenAI-compatible server: {cause}"

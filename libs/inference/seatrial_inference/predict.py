@@ -16,8 +16,8 @@ from seatrial_common.contract.providers import RATE_LIMITED
 from seatrial_common.errors import NotReadyError, PlatformError
 
 # The statuses of whatever answers in a predictor's place: a proxy, or another model that now has its port.
-_NOT_THE_MODEL = (401, 404, 408, 421, 429, 502, 503, 504)
-_PATIENCE_SECONDS = 30
+_UNREACHABLE_STATUSES = (401, 404, 408, 421, 429, 502, 503, 504)
+_MAX_RATE_LIMIT_WAIT = 30
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class PredictClient:
         self.model = submission_id
         self.api_key = api_key
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),  # The client must never be what a measurement finds.
+            connector=aiohttp.TCPConnector(limit=0),  # A limit here would be measured as the server's.
             headers=bearer(api_key),
         )
 
@@ -104,7 +104,7 @@ class PredictClient:
         """
         waited = 0
         while (exchange := await self._post_once(payload, timeout)).error and exchange.error.code == RATE_LIMITED:
-            if (waited := waited + exchange.retry_after) > _PATIENCE_SECONDS:
+            if (waited := waited + exchange.retry_after) > _MAX_RATE_LIMIT_WAIT:
                 remedy = "Raise the account's limits at the provider, then redeploy."
                 raise NotReadyError(RATE_LIMITED, exchange.error.message, remedy, waiting="provider", seconds=3600)
             await asyncio.sleep(exchange.retry_after)
@@ -127,7 +127,7 @@ class PredictClient:
             wait = answer.headers.get("Retry-After", "")
             return Exchange(
                 seconds,
-                problem="unreachable" if answer.status in _NOT_THE_MODEL else "bad_reply",
+                problem="unreachable" if answer.status in _UNREACHABLE_STATUSES else "bad_reply",
                 detail=detail,
                 status=answer.status,
                 error=_error_in(body),

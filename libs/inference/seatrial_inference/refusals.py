@@ -86,9 +86,9 @@ SAME_MEANING = (
     _Adaptation(r"stream_options|include_usage", partial(_without, "stream_options")),
     _Adaptation(r"\bseed\b|random_seed", partial(_without, "seed"), is_for_every_request=False),
 )
-"""The adaptations for users' requests. None asks for another reply, and OpenAI promises nothing for a seed."""
+"""The adaptations for users' requests. They leave the reply as it would be, since a seed is only ever a hint."""
 ANY_ROLES = (*SAME_MEANING, _ADAPTATIONS[0])
-"""The same for a conversation whose roles were our choice."""
+"""The adaptations for a conversation that Seatrial has built, whose roles may be changed too."""
 
 
 @dataclass

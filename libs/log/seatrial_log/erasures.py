@@ -1,4 +1,4 @@
-"""Knows who has been erased, so that a row which is still on its way never brings their content back."""
+"""Tracks the erased users, and removes their content from rows that are written after the erasure."""
 
 import asyncio
 from collections.abc import Sequence

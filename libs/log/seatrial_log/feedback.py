@@ -29,24 +29,27 @@ class ThumbsPage:
 
 async def feedback_for(log: Log, request_ids: Collection[str]) -> dict[str, FeedbackRow]:
     """Return the last thumb on each of these requests that has one, with its comment and its correction."""
-    times = [time for each in request_ids if (time := time_of_request(each))]
     found = dict[str, FeedbackRow]()
-    if times:
-        wanted = Filter({"kind": "thumbs", "request_id": list(request_ids)}, since=min(times) - _CLOCK_SKEW)
-        async for row in log.scan(FeedbackRow, wanted):
-            found.setdefault(row.request_id or "", row)
+    for row in await _rows_about(log, "thumbs", "request_id", request_ids):
+        found.setdefault(row.request_id or "", row)
     return found
 
 
 async def votes_for(log: Log, request_ids: Collection[str]) -> dict[str, str]:
     """Return how each of these sides of arena battles fared in its first vote: `won`, `lost`, `tie` or `both_bad`."""
-    found = dict[str, str]()
-    if times := [time for each in request_ids if (time := time_of_request(each))]:
-        for column, result in (("request_id", "won"), ("loser_request_id", "lost")):
-            wanted = Filter({"kind": "battle", column: list(request_ids)}, since=min(times) - _CLOCK_SKEW)
-            async for row in log.scan(FeedbackRow, wanted):
-                found[getattr(row, column)] = result if row.outcome == "win" else row.outcome or result
-    return found
+    return {
+        getattr(row, column): result if row.outcome == "win" else row.outcome or result
+        for column, result in (("request_id", "won"), ("loser_request_id", "lost"))
+        for row in await _rows_about(log, "battle", column, request_ids)
+    }
+
+
+async def _rows_about(log: Log, kind: str, column: str, request_ids: Collection[str]) -> list[FeedbackRow]:
+    """Return the feedback of one kind that names any of these requests in a column, newest first."""
+    if not (times := [time for each in request_ids if (time := time_of_request(each))]):
+        return []
+    wanted = Filter({"kind": kind, column: list(request_ids)}, since=min(times) - _CLOCK_SKEW)
+    return [row async for row in log.scan(FeedbackRow, wanted)]
 
 
 async def requests_with_votes(log: Log, since: datetime | None = None) -> set[str]:
@@ -69,10 +72,10 @@ async def thumbs_page(log: Log, wanted: Filter, limit: int, before: int | None =
 
 
 async def requests_with_feedback(
-    log: Log, which: Literal["up", "down", "corrected", "any"], alias: str | None = None, since: datetime | None = None
+    log: Log, which: Literal["up", "down", "corrected", "any"], since: datetime | None = None
 ) -> set[str]:
     """Return the ids of the requests whose last thumb is of that kind."""
-    wanted = Filter({"kind": "thumbs", **({"alias": alias} if alias else {})}, present=["request_id"], since=since)
+    wanted = Filter({"kind": "thumbs"}, present=["request_id"], since=since)
     condition = {"up": "thumbs_up", "down": "NOT thumbs_up", "corrected": "correction IS NOT NULL", "any": "true"}
     columns = (*_COLUMNS, "request_id", *(["correction"] if which == "corrected" else []))
     query = f"SELECT request_id FROM {_LAST_THUMBS} WHERE {condition[which]}"

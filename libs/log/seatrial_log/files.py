@@ -54,6 +54,10 @@ def list_files(store: Store, table: str, day: date | None = None) -> list[LogFil
     return [file for each in store.objects(store.uri(folder(table, day))) if (file := LogFile.parse(table, each))]
 
 
+def has_files(store: Store, table: str) -> bool:
+    return bool(store.objects(store.uri(folder(table)), 1))
+
+
 def current(files: Iterable[LogFile]) -> list[LogFile]:
     """Return the files that no other has replaced, by day and in the order of their writes."""
     kept = []

@@ -1,4 +1,4 @@
-"""Says which rows of a table are wanted, as SQL and as a test of what a file or a row group may hold."""
+"""Selects rows of a table. A filter gives its conditions as SQL, and rules out files by their times."""
 
 import json
 from collections.abc import Collection, Mapping

@@ -69,18 +69,18 @@ class LogReader:
             while files and not (len(best) > limit and files[0].latest < int(best[-1].rank.partition("-")[0])):
                 batch, files = files[:count], files[count:]
                 count = min(2 * count, 4 * _THREADS)  # The newest file often has the whole page.
-                best = self._best(kind, wanted, batch, _CURSOR, cursor or "~", limit + 1, best)
+                best = self._top_ranked(kind, wanted, batch, _CURSOR, cursor or "~", limit + 1, best)
             sizes = accumulate(each.parquet.mean_row_bytes for each in best[:limit])
             rows = self._rows(kind, best[: max(1, sum(size <= _PAGE_BYTES for size in sizes))])
             return Page(rows, cursor_of(rows[-1]) if len(rows) < len(best) else None)
 
-        return _despite_rewrites(attempt)
+        return _with_retries(attempt)
 
     def sample(self, kind: type[RowT], wanted: Filter, size: int, seed: int) -> list[RowT]:
         """Return a uniform sample of the wanted rows. One seed gives one sample, however the files are compacted."""
         rank = f"md5('{seed:d} ' || id)"
-        return _despite_rewrites(
-            lambda: self._rows(kind, self._best(kind, wanted, self.files(kind, wanted), rank, "~", size, []))
+        return _with_retries(
+            lambda: self._rows(kind, self._top_ranked(kind, wanted, self.files(kind, wanted), rank, "~", size, []))
         )
 
     def query(self, kind: type[Row], wanted: Filter, columns: Collection[str], sql: str) -> list[dict[str, Any]]:
@@ -91,7 +91,7 @@ class LogReader:
             parts = _in_threads(partial(self.matching, kind, wanted, schema.names), self.files(kind, wanted))
             return pa.concat_tables([schema.empty_table(), *(it.cast(schema) for it in parts if it is not None)])
 
-        result: list[dict[str, Any]] = run_sql(sql, _despite_rewrites(attempt)).to_pylist()
+        result: list[dict[str, Any]] = run_sql(sql, _with_retries(attempt)).to_pylist()
         return result
 
     def files(self, kind: type[Row], wanted: Filter) -> list[LogFile]:
@@ -111,7 +111,7 @@ class LogReader:
         found = [table for part in parts if len(table := run_sql(query, part, values))]
         return pa.concat_tables(found) if found else None
 
-    def _best(
+    def _top_ranked(
         self, kind: type[Row], wanted: Filter, files: list[LogFile], rank: str, below: str, n: int, best: list[_Match]
     ) -> list[_Match]:
         """Add the files' wanted rows to `best`, and return the `n` of the highest rank that is `below` a bound."""
@@ -155,7 +155,7 @@ def _in_threads(work: Callable[[Any], T], items: Collection[Any]) -> Iterator[T]
         yield from threads.map(work, items)
 
 
-def _despite_rewrites(attempt: Callable[[], T]) -> T:
+def _with_retries(attempt: Callable[[], T]) -> T:
     """Run a query again if the recorder has replaced a file since the query listed it."""
     for _ in range(_TRIES):
         try:

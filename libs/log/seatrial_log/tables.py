@@ -4,11 +4,4 @@ from seatrial_common.contract.backtest_replies import BacktestReplyRow
 from seatrial_common.contract.feedback_log import FeedbackRow
 from seatrial_common.contract.request_log import RequestRow, Row
 
-TABLES: dict[str, type[Row]] = {
-    kind.TABLE: kind
-    for kind in (
-        RequestRow,
-        FeedbackRow,
-        BacktestReplyRow,
-    )
-}
+TABLES: dict[str, type[Row]] = {kind.TABLE: kind for kind in (RequestRow, FeedbackRow, BacktestReplyRow)}

@@ -93,7 +93,7 @@ class Runtime(Protocol):
     """Runs workloads. Every call is idempotent, raises typed errors, and touches only what its owner owns."""
 
     async def run_job(self, spec: JobSpec, on_step: OnStep) -> dict[str, JsonValue]:
-        """Starts the job or adopts it, and returns its result.
+        """Start the job or adopt it, and return its result.
 
         A job outlives a cancelled call and its own success, so that a restarted service finds it.
         One that failed is removed, so that the next call starts afresh.
@@ -103,7 +103,7 @@ class Runtime(Protocol):
         """Keep a job off the cores that it shares with other work, until `run_job` adopts it again."""
 
     async def ensure_service(self, spec: ServiceSpec, on_step: OnStep) -> Service:
-        """Starts the service unless it runs already, and waits until it is ready."""
+        """Start the service unless it runs already, and wait until it is ready."""
 
     async def inspect_service(self, name: str) -> Service | None: ...
 

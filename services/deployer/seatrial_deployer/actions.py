@@ -37,7 +37,7 @@ log = structlog.get_logger()
 
 RESTARTS = Counter("seatrial_predictor_revivals", "Times that a live run's service had to be started again.")
 
-_NOTICE_SECONDS = 0.5
+_GATEWAY_NOTICE_SECONDS = 0.5
 """How long the gateways are given to hear that a server sleeps, before it stops."""
 _WATCH_SECONDS = 0.25
 _PLAN_AGAIN = RetryAfter(0)
@@ -79,12 +79,12 @@ class Actions:
             case plan.Kill():
                 await self._runtime.delete(_workload(server))
             case plan.SetToken():
-                await asyncio.sleep(_NOTICE_SECONDS)
+                await asyncio.sleep(_GATEWAY_NOTICE_SECONDS)
                 await self._runtime.delete(_workload(server))
                 seed = await token_seed(self._bus)
                 await self._update(server, lambda last: last.with_token(seed).with_status(image=None))
             case plan.Stop():
-                await asyncio.sleep(_NOTICE_SECONDS)
+                await asyncio.sleep(_GATEWAY_NOTICE_SECONDS)
                 await self._budget.remove(self._runtime, _workload(server))
             case plan.Delete():
                 await self._budget.remove(self._runtime, _workload(server))

@@ -14,10 +14,10 @@ from seatrial_common.storage.store import Store
 from seatrial_deployer.controller import Controller
 from seatrial_deployer.costs import CostMeter
 from seatrial_deployer.gauges import report_pools
+from seatrial_deployer.hub_tokens import forget_token
 from seatrial_deployer.settings import DeployerSettings
 from seatrial_deployer.stages import Deployments
 from seatrial_deployer.sweep import Sweeper
-from seatrial_deployer.tokens import forget_token
 from seatrial_runtimes.budget import Budget
 from seatrial_runtimes.factory import open_runtime
 from seatrial_runtimes.gpus import budgets

@@ -60,15 +60,15 @@ class CostMeter:
 
     async def _servers(self) -> dict[tuple[str, bool], tuple[list[str], float]]:
         """Map each model service's name, and whether it takes traffic, to its submissions and its share of a GPU."""
-        users = {
+        servers = {
             (each.name, False): ([each.owner.submission_id], 1.0)
             for each in await self._runtime.list_workloads()
             if each.owner.stage is StageName.PROFILE and each.owner.submission_id
         }
         for server in await all_servers(self._bus):
             runs = [run.submission_id for run in server.spec.runs.values()]
-            users[server.name, True] = runs, server.spec.predictor.config.gpu_share
-        return users
+            servers[server.name, True] = runs, server.spec.predictor.config.gpu_share
+        return servers
 
     async def _load_submissions(self, wanted: set[str]) -> None:
         known = self._submissions

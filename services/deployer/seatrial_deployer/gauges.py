@@ -9,7 +9,9 @@ from seatrial_runtimes.budget import Budget
 
 GPUS = Gauge("seatrial_gpus", "A pool's budget, and the GPUs that runs hold and wait for.", ["pool", "state"])
 
-MEMORY_BYTES = Gauge("seatrial_memory_bytes", "The same for one machine's memory.", ["state"])
+MEMORY_BYTES = Gauge(
+    "seatrial_memory_bytes", "One machine's memory budget, and what runs hold and wait for.", ["state"]
+)
 
 _INTERVAL_SECONDS = 5
 

@@ -1,4 +1,4 @@
-"""Finds out what the plan needs to know of a server, at a cost that does not depend on its number of runs."""
+"""Collects the facts about a server that the plan needs. The number of reads does not depend on its runs."""
 
 import time
 from contextlib import suppress
@@ -49,7 +49,7 @@ class Observer:
             self._last_used.pop(owner, None)
         idle = {each: time.monotonic() - used for each, used in self._last_used.items()}
         evicted = servers_to_evict(pool, self._budget.budgets.get(pool.name, 0), idle) if pool else []
-        seed = await token_seed(self._bus)
+        seed = await token_seed(self._bus)  # Read each time, since an operator may replace it.
         needs_token = not server.demands_token(seed)
         is_next = needs_token and server.name == next_for_token(await all_servers(self._bus), seed, now())
         return Observed(

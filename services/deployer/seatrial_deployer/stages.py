@@ -50,7 +50,7 @@ class Deployments:
         try:
             return await self._wait_for(run, await place(run, self._store, self._settings))
         except SeatrialError:
-            return None  # The stage meets it again, and reports it.
+            return None  # The stage will raise the same error, and report it.
 
     async def deploy(self, run: Run) -> DeployResult | RetryAfter:
         """Place the run on a server, wait until the server answers for it, and publish its endpoint."""
@@ -89,7 +89,7 @@ class Deployments:
         return TeardownResult(name=run.name)
 
     async def _reconcile_until(self, run: Run, is_done: Callable[[Server], bool]) -> Server | RetryAfter:
-        """Reconcile the run's server until `is_done` holds of it, or say when to come back if the run must wait."""
+        """Reconcile the run's server until `is_done` is true of it, or say when to come back if the run must wait."""
         while True:
             server = await place(run, self._store, self._settings)
             if server and server.status.phase is Phase.FAILED and (reason := server.status.reason):

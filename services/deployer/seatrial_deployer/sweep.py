@@ -14,7 +14,7 @@ from seatrial_common.queries.servers import all_servers
 from seatrial_common.records.indexes import IndexEntry
 from seatrial_common.records.workloads import Owner
 from seatrial_common.telemetry import tracing
-from seatrial_deployer.tokens import sweep_tokens
+from seatrial_deployer.hub_tokens import sweep_tokens
 from seatrial_runtimes.budget import Budget
 from seatrial_runtimes.port import Runtime
 

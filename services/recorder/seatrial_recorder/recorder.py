@@ -23,7 +23,7 @@ from seatrial_common.messaging.streams import TRANSIT_STREAM
 from seatrial_common.queries.request_log import backlog_seconds
 from seatrial_common.records import namespaces
 from seatrial_common.storage.store import Store
-from seatrial_log.files import current, folder, list_files
+from seatrial_log.files import current, has_files, list_files
 from seatrial_log.filters import Filter
 from seatrial_log.tables import TABLES
 from seatrial_log.transit import DROPPED, parse_row, unpack
@@ -47,7 +47,7 @@ _BATCH_MESSAGES = 2000
 
 
 class Recorder:
-    """Any number of replicas may run. Each change holds the log's lease, so that they take turns."""
+    """Writes, merges and rewrites the log's files. Each change holds a lease, so any number of replicas may run."""
 
     def __init__(self, bus: Bus, store: Store, screen: Screen | None = None) -> None:
         self._bus = bus
@@ -65,7 +65,7 @@ class Recorder:
     async def drain(self) -> None:
         """Write the rows that are in the stream now, and remove them from it.
 
-        The stream lets go of a row only when the bucket has it, and the writer skips a row that the bucket has. So a
+        A row leaves the stream only when the bucket has it, and the writer skips a row that the bucket has. So a
         kill at any point loses and repeats nothing.
         """
         end = (state := await self._state()).last_seq
@@ -89,7 +89,7 @@ class Recorder:
     async def keep_compacting(self) -> None:
         while True:
             for kind in TABLES.values():
-                if await asyncio.to_thread(self._store.objects, self._store.uri(folder(kind.TABLE)), 1):
+                if await asyncio.to_thread(has_files, self._store, kind.TABLE):
                     await self.compact(kind)
             await asyncio.sleep(_COMPACT_SECONDS)
 

@@ -9,8 +9,8 @@ from seatrial_common.contract.events import Progress, StatusChanged
 from seatrial_common.messaging.subscriptions import Delivery
 from seatrial_common.records.control import TokenUploaded
 from seatrial_common.records.predictors import hub_secrets
+from seatrial_deployer.hub_tokens import forget_token, sweep_tokens
 from seatrial_deployer.settings import DeployerSettings
-from seatrial_deployer.tokens import forget_token, sweep_tokens
 from seatrial_deployment_manager.app import lifespan
 from seatrial_deployment_manager.settings import ManagerSettings
 from seatrial_runtimes.local.runtime import LocalRuntime

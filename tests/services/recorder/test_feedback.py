@@ -154,7 +154,7 @@ async def test_feedback_attaches_to_its_record_and_waits_for_one_that_is_on_its_
     page = await thumbs_page(parts.log, Filter({"alias": "prod"}), 10)
     assert (page.rows, page.thumbs_up, page.thumbs_down, page.has_more) == ([found], 0, 1, False)
     for which, ids in (("up", set()), ("down", {rated.id}), ("corrected", {rated.id}), ("any", {rated.id})):
-        assert await requests_with_feedback(parts.log, which, "prod") == ids
+        assert await requests_with_feedback(parts.log, which) == ids
 
 
 @pytest.mark.parametrize(

@@ -1,13 +1,12 @@
 """Asks a judge which of two replies in free text is better."""
 
 import asyncio
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
-from seatrial_common.errors import PlatformError
 from seatrial_evals.backtests.structure import Reply
+from seatrial_evals.rubric import ask_judge, no_answer
 from seatrial_evals.verdicts import read_verdict
 from seatrial_inference.openai import OpenAiClient
 from seatrial_inference.refusals import is_about_the_prompt
@@ -18,7 +17,6 @@ _INSTRUCTIONS = (
     "Answer with PASS if the reply is clearly more correct or more helpful than the other_reply, "
     "and with FAIL if it is about as good or worse. Then give one sentence of reason."
 )
-_TIMEOUT = 300
 
 Preference = Literal["better", "equal", "worse", "contradicted", "not_compared"]
 """How a reply compares with another. With `contradicted`, the judge preferred each of them in one of the orders."""
@@ -46,14 +44,11 @@ class PairwiseJudge:
         return "better" if wins else "worse"
 
     async def _is_better(self, question: object, reply: Reply, other: Reply) -> bool | None:
-        content = json.dumps({"question": question, "reply": str(reply), "other_reply": str(other)}, ensure_ascii=False)
-        messages = [{"role": "system", "content": _INSTRUCTIONS}, {"role": "user", "content": content}]
-        exchange = await self.client.chat(_TIMEOUT, messages=messages, temperature=0, max_tokens=2048)
+        texts = {"question": question, "reply": str(reply), "other_reply": str(other)}
+        exchange = await ask_judge(self.client, _INSTRUCTIONS, **texts)
         if exchange.response:
             verdict = read_verdict(exchange.response.predictions[0])
             return verdict.passed if verdict else None
         if is_about_the_prompt(exchange.detail):
             return None
-        cause = exchange.detail.partition(":")[0]  # Its body may quote the key, or a user's text.
-        remedy = "Check the SEATRIAL_RUBRIC_* settings."
-        raise PlatformError("rubric_judge_failed", f"The rubric's judge gave no answer: {cause}.", remedy)
+        raise no_answer(exchange)

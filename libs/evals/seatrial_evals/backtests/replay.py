@@ -34,7 +34,7 @@ MAX_FAILURES_IN_A_ROW = 20
 
 
 class Replayed(Record):
-    """What became of one sampled request. One that was left out has no grade."""
+    """The result for one sampled request. It has no grade if the request was left out."""
 
     grade: Grade | None = None
     measurement: Measurement | None = None
@@ -50,8 +50,8 @@ class Replay:
     on_progress: Callable[[str], Awaitable[None]]
     run_step: StepRunner
 
-    async def of(self, sample: list[Sampled]) -> list[Replayed]:
-        """Return what became of each request in order. It stops early if the candidate fails every time."""
+    async def replay_all(self, sample: list[Sampled]) -> list[Replayed]:
+        """Return the result for each request, in order. It stops early if the candidate fails every time."""
         saved = SavedWork(self.run.bus, self.backtest.id)
         done = list[Replayed]()
         while len(done) < len(sample) and (earlier := await saved.get(self._key(sample[len(done)]), Replayed)):

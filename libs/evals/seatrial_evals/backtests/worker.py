@@ -44,7 +44,7 @@ _MAX_WAIT_SECONDS = 5
 
 
 class _QuietRun(Run):
-    """A candidate's run. A backtest is none of its stages, so its waits do not show among them."""
+    """A candidate's run that reports no progress, since a backtest is not one of its stages."""
 
     async def progress(self, *_arguments: object, **_options: object) -> None:
         pass
@@ -142,7 +142,7 @@ class Backtester:
             is_gate = backtest.alias in (await stored_policy(self.bus)).backtests
             run_step = cores.run_at_once if run.submission.provider else cores.Measurement(run, Kind.TIMING, is_gate)
             replay = Replay(backtest, run, judge, self.log, self.settings, on_progress, run_step)
-            replayed = await replay.of(sample.requests)
+            replayed = await replay.replay_all(sample.requests)
         grades = [(it.user, each.grade) for it, each in zip(sample.requests, replayed, strict=False) if each.grade]
         result = summarize(candidate, grades, backtest.margin)
         notes = list(result.notes)

@@ -1,4 +1,4 @@
-"""Gathers all that users said of the replies to one prompt."""
+"""Collects the thumbs, corrections and votes on the replies to one prompt."""
 
 from collections import Counter
 from dataclasses import dataclass, field

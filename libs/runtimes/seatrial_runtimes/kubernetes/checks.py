@@ -145,9 +145,8 @@ async def _run_if_permitted(check: Check, api: Api) -> str:
 
 async def _require_volume_claims(api: Api, pod: Json) -> None:
     for volume in pod["volumes"]:
-        if (claim := volume.get("persistentVolumeClaim", {}).get("claimName")) and not await api.get(
-            VolumeClaim, claim
-        ):
+        claim = volume.get("persistentVolumeClaim", {}).get("claimName")
+        if claim and not await api.get(VolumeClaim, claim):
             raise FinalError("claim_missing", f"There is no PersistentVolumeClaim {claim}.", "Create it.")
 
 

@@ -29,11 +29,8 @@ def assign_schemes(slots: list[Slot], request: QuantizeRequest) -> tuple[Scheme 
         gpus = request.target.num_gpus if request.target else 1
         expert_scheme, difference = _for_experts(experts, scheme, group_size, gpus)
         schemes |= dict.fromkeys(experts, expert_scheme)
-        notes += (
-            [f"The experts {difference}. That is the nearest that transformers and vLLM load."]
-            if expert_scheme != scheme
-            else []
-        )
+        if expert_scheme != scheme:
+            notes.append(f"The experts {difference}. That is the nearest that transformers and vLLM load.")
     capability = request.target.capability if request.target and request.target.engine == "vllm" else None
     if scheme.floating and scheme.quantizes_inputs and capability and capability < FP8_ARITHMETIC:
         notes.append(f"GPUs of compute capability {capability} have no FP8 arithmetic, so it saves only memory there.")

@@ -22,6 +22,7 @@ from seatrial_quantizer.adapters.changes import reason_to_merge
 from seatrial_quantizer.preflight import memory
 from seatrial_quantizer.preflight.dimensions import Dimensions
 from seatrial_quantizer.preflight.fit import ServingSetup, refuse_unservable
+from seatrial_quantizer.preflight.gpu_needs import gpu_needs
 from seatrial_quantizer.preflight.headers import CONNECTIONS, read_headers
 from seatrial_quantizer.preflight.repo import (
     ListPickle,
@@ -32,7 +33,6 @@ from seatrial_quantizer.preflight.repo import (
     text_settings,
 )
 from seatrial_quantizer.preflight.selection import select_files
-from seatrial_quantizer.preflight.sharing import gpu_needs
 from seatrial_quantizer.request import QuantizeRequest, Target
 
 RECIPE = 2

@@ -1,6 +1,7 @@
 """Checks that vLLM can load a model, has room for it, and can split it over its GPUs. Importing this loads no torch."""
 
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import assert_never
 
 from seatrial_common.contract.profiles import Profile
@@ -162,15 +163,9 @@ def _remedy(serving: ServingSetup, otherwise: str = "on hardware whose GPUs have
     ways = [f"with profile {each}" for each in _CLOSEST_FIRST if replace(serving, profile=each).works][:1]
     ways += [f"on {_hardware(count)}" for count in _GPU_COUNTS if replace(serving, gpus=count).works][:1]
     ways += ["with dedicated: true"] if replace(serving, adapter_rank=0).works else []
-    both = ((profile, count) for count in _GPU_COUNTS for profile in _CLOSEST_FIRST)
-    ways = (
-        ways
-        or [
-            f"with profile {profile} on {_hardware(count)}"
-            for profile, count in both
-            if replace(serving, profile=profile, gpus=count).works
-        ][:1]
-    )
+    for count, profile in product(_GPU_COUNTS, _CLOSEST_FIRST):
+        if not ways and replace(serving, profile=profile, gpus=count).works:
+            ways.append(f"with profile {profile} on {_hardware(count)}")
     return f"Submit it {', or '.join(ways or [otherwise])}."
 
 

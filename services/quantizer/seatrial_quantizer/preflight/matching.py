@@ -30,10 +30,9 @@ def by_plain_name(stored: Mapping[str, StoredTensor]) -> dict[str, StoredTensor]
         if _ADAPTER.search(name):
             message = f"The checkpoint has {name}: its adapter was saved with it, and not merged."
             raise SubmissionError("unmerged_adapter", message, "Call `merge_and_unload()`, and save the model again.")
-        if (twin := plain.setdefault(plain_name(name), tensor)) is not tensor and replace(
-            twin, name=tensor.name
-        ) != tensor:
-            message = f"The checkpoint has both {twin.name} and {tensor.name}."
+        first = plain.setdefault(plain_name(name), tensor)
+        if replace(first, name=tensor.name) != tensor:
+            message = f"The checkpoint has both {first.name} and {tensor.name}."
             raise SubmissionError("ambiguous_checkpoint", message, "Save the model again, without its wrapper.")
     return plain
 

@@ -1,4 +1,4 @@
-"""Where each tensor lies in a `.bin` checkpoint.
+"""Finds where each tensor lies in a `.bin` checkpoint.
 
 That is a zip of one small pickle and the raw tensors. Loaded onto the meta device, only the pickle is read, and the
 tensors are then streamed as those of safetensors are.

@@ -117,12 +117,8 @@ def make_plan(repo: Repo, request: QuantizeRequest) -> Plan:
     readable = [slot for slot in candidates if slot.parameter not in unreadable and len(slot.shape) == 2]
     scheme, schemes, scheme_notes = assign_schemes(readable, request)
     notes += scheme_notes
-    if (
-        schemes
-        and request.target
-        and request.target.engine == "vllm"
-        and any(len(slot.shape) == 3 for slot in candidates)
-    ):
+    is_for_vllm = request.target and request.target.engine == "vllm"
+    if schemes and is_for_vllm and any(len(slot.shape) == 3 for slot in candidates):
         raise stacked_experts(request.profile)
     if schemes and loads_experts_separately(model):
         schemes = {}

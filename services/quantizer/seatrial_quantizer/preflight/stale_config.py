@@ -1,4 +1,4 @@
-"""Corrects what training, and earlier saves, have left untrue in a config."""
+"""Corrects the settings in a config that no longer describe its weights, as training and earlier saves leave them."""
 
 from collections.abc import Mapping
 

@@ -9,6 +9,7 @@ from seatrial_common.contract.names import service_name
 from seatrial_common.contract.profiles import CALIBRATED, Profile
 from seatrial_common.contract.submission import Submission
 from seatrial_common.records.predictors import hub_secrets
+from seatrial_common.stages.run import Run
 from seatrial_common.telemetry import tracing
 from seatrial_quantizer.request import QuantizeRequest, Target
 from seatrial_quantizer.settings import QuantizerSettings
@@ -95,3 +96,8 @@ def quantizer_spec(submission: Submission, run: int, hardware: HardwareProfile, 
 
 def attempts_prefix(submission: Submission, run: int, bucket: str) -> str:
     return f"s3://{bucket}/{ARTIFACTS}{service_name(submission.submission_id, run)}-{submission.uid}/"
+
+
+def side_job(run: Run, role: str) -> Workload:
+    """Return a job that a stage runs besides its main one, such as the preflight."""
+    return workload_of(run.submission, run.number, run.stage).model_copy(update={"name": f"{run.name}-{role}"})

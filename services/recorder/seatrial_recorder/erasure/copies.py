@@ -1,4 +1,4 @@
-"""Removes the cases that were exported from some requests from uploaded suites, reports and saved evaluations.
+"""Erases the evaluation cases that were exported from a user's requests. They are in suites, reports and saved work.
 
 An exported case has its request's id as its own, and that is how its copies are found.
 """
@@ -24,7 +24,7 @@ _SAVED_CASE_ID = re.compile(rb'"id":"((?:[^"\\]|\\.)*)"')
 
 
 class Copies:
-    """The copies of some requests. The methods that are not async block."""
+    """Finds and removes the cases that were exported from some requests. The methods that are not async block."""
 
     def __init__(self, store: Store, request_ids: set[str]) -> None:
         self._store = store
@@ -76,6 +76,6 @@ class Copies:
                     return
 
     def _is_named_in(self, data: bytes) -> bool:
-        """UTF-16 has a null byte beside each of an id's characters."""
+        """Return whether the data has one of the ids. Null bytes are dropped, so that UTF-16 matches too."""
         found = re.findall(REQUEST_ID_PATTERN.encode(), data.replace(b"\0", b""))
         return any(each.decode() in self._ids for each in found)

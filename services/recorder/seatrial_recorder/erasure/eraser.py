@@ -42,7 +42,7 @@ class Eraser:
         self._mover = mover
         self._tables = tables
         self._evaluations_begun = dict[str, int]()
-        """For each erasure that waits, the last sequence that had been given to an evaluation when it began to."""
+        """For each waiting erasure, the sequence of the last evaluation that had started when the wait began."""
 
     async def keep_erasing(self) -> None:
         not_before = dict[str, datetime]()
@@ -85,7 +85,7 @@ class Eraser:
         log.info("A user has been erased", pseudonym=erasure.pseudonym, **erased)
 
     async def _empty_the_streams(self) -> None:
-        """Have the records and the feedback that are in the streams now written to the bucket, and removed there."""
+        """Move the records and the feedback that are now in the streams to the bucket."""
         end = await self._bus.end_of(Battle.STREAM)
         await self._recorder.drain()
         while await self._mover.move() < end:

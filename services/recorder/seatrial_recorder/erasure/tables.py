@@ -14,7 +14,7 @@ from seatrial_common.messaging.bus import Bus
 from seatrial_common.queries.policy import stored_policy
 from seatrial_common.records.erasures import Erasure
 from seatrial_common.storage.store import Store
-from seatrial_log.files import folder
+from seatrial_log.files import has_files
 from seatrial_log.filters import Filter
 from seatrial_log.log import Log
 from seatrial_log.tables import TABLES
@@ -53,8 +53,8 @@ class Tables:
             too_old = Filter(until=now() - timedelta(days=days), sql=has_text, sql_columns=FeedbackRow.CONTENT)
             choices.append((FeedbackRow, too_old))
         for kind, wanted in choices:
-            has_files = await asyncio.to_thread(self._store.objects, self._store.uri(folder(kind.TABLE)), 1)
-            if has_files and (await self._log.find(kind, wanted, 1)).rows:
+            exists = await asyncio.to_thread(has_files, self._store, kind.TABLE)
+            if exists and (await self._log.find(kind, wanted, 1)).rows:
                 await self._remove_content(kind, wanted)
 
     async def requests_of(self, erasure: Erasure) -> set[str]:
@@ -82,7 +82,7 @@ class Tables:
 
 
 def _rows_of(erasure: Erasure) -> Filter:
-    """Select by the pseudonym, since the erasure does not have the name. It has only hex digits after its prefix."""
+    """Select a user's rows by the pseudonym, as the erasure lacks the name. A pseudonym is safe to put in SQL."""
     is_theirs = f"""'{erasure.pseudonym}' IN ("user", {PSEUDONYM_SQL})"""
     return Filter(present=["user"], until=erasure.cutoff, sql=is_theirs, sql_columns=["user"])
 

@@ -13,17 +13,19 @@ from seatrial_common.contract.inbound import load_object
 from seatrial_common.contract.openai_chat import Message
 
 ARENA = "arena-"
-"""What the id of an arena's battle begins with."""
+"""The prefix of an arena battle's id."""
 
 _COUNTED_IN_A_THUMB = {"kind", "submission_id", "thumbs_up", "feedback_id"}
 _USER_KEYS = ("user_id", "user", "voter")
-"""Where a message that is not all ours may name its user."""
+"""The keys under which a message with unknown fields may name its user."""
 
 
 @dataclass(frozen=True)
 class Split:
+    """A feedback message, divided into what goes to the log and what stays in the stream."""
+
     fields: dict[str, Any]
-    """Those of its row."""
+    """The fields of its row in the log."""
     bare_vote: str | None
     """What replaces it in the stream. None if it has nothing but the vote, and stays as it is."""
 

@@ -1,6 +1,6 @@
 """Copies the feedback stream to the log, and deletes from the stream each message that has more than a vote.
 
-It treats what an earlier release has stored and what arrives today alike. Every step can be repeated:
+Every step can be repeated:
 
 1. Write the rows to the bucket, which skips those that it has.
 2. Read them back.
@@ -29,7 +29,7 @@ from seatrial_common.records.feedback import BareVote, MovedFeedback
 from seatrial_log.filters import Filter
 from seatrial_log.log import Log
 from seatrial_recorder.feedback.messages import split
-from seatrial_recorder.feedback.records import attached
+from seatrial_recorder.feedback.records import with_request_records
 from seatrial_recorder.recorder import Recorder
 
 MOVED = Counter("seatrial_feedback_moved", "Messages whose text has been moved from the feedback stream to the log.")
@@ -38,13 +38,13 @@ _POLL_SECONDS = 1
 _WAIT_FOR_RECORD = timedelta(seconds=10)
 """Feedback may overtake its request's record, which the gateway publishes in a batch."""
 _VOTES_PER_RECORD = 100
-"""So many fit in a NATS message, however long their ids are."""
+"""This many bare votes fit in a NATS message, however long their ids are."""
 _CHECKPOINT_EVERY = 20_000
-"""With nothing to move for so many messages, the position is stored all the same, which shortens the next start."""
+"""The position is stored after this many messages even if none was moved, which shortens the next start."""
 
 
 class FeedbackMover:
-    """Any number of replicas may run. They take turns, and each goes on from the last stored record."""
+    """Moves feedback under a lease, from the last stored position, so any number of replicas may run."""
 
     def __init__(self, bus: Bus, recorder: Recorder, log: Log) -> None:
         self._bus = bus
@@ -89,7 +89,7 @@ class FeedbackMover:
         through = entries[-1].seq
         if any(row.request_id or row.battle_id for row in found):
             await self._recorder.drain()
-        for row, lacks_record in await attached(self._log, found):
+        for row, lacks_record in await with_request_records(self._log, found):
             if lacks_record and abs(now() - row.time) < _WAIT_FOR_RECORD:
                 through = row.seq - 1
                 break

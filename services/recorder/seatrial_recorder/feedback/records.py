@@ -13,8 +13,8 @@ from seatrial_recorder.feedback.messages import ARENA
 _BALLOT_LIFETIME = timedelta(days=8)
 
 
-async def attached(log: Log, rows: Sequence[FeedbackRow]) -> list[tuple[FeedbackRow, bool]]:
-    """Return each row with what its record tells, and whether it names a record that the log lacks."""
+async def with_request_records(log: Log, rows: Sequence[FeedbackRow]) -> list[tuple[FeedbackRow, bool]]:
+    """Fill in each row from its request's record, and pair it with whether the log still lacks that record."""
     requests = await log.requests({it for row in rows if (it := row.request_id) and time_of_request(it)})
     battles = defaultdict[str | None, list[RequestRow]](list)
     if battle_ids := {it for row in rows if (it := _arena_id(row))}:
@@ -27,9 +27,9 @@ async def attached(log: Log, rows: Sequence[FeedbackRow]) -> list[tuple[Feedback
             sides = {record.model: record for record in battles[battle_id] if record.status == 200}
             if not ((winner := sides.get(row.model)) and (loser := sides.get(row.loser))):
                 return row, True
-            return _about(row, winner).model_copy(update={"loser_request_id": loser.id}), False
+            return _with_record(row, winner).model_copy(update={"loser_request_id": loser.id}), False
         if record := requests.get(row.request_id or ""):
-            return _about(row, record), False
+            return _with_record(row, record), False
         return row, time_of_request(row.request_id or "") is not None
 
     return list(map(attach, rows))
@@ -39,8 +39,8 @@ def _arena_id(row: FeedbackRow) -> str | None:
     return row.battle_id.removeprefix(ARENA) if row.battle_id and row.battle_id.startswith(ARENA) else None
 
 
-def _about(row: FeedbackRow, record: RequestRow) -> FeedbackRow:
-    """Feedback on a recorded conversation expires with it, since a comment or a correction may quote it."""
+def _with_record(row: FeedbackRow, record: RequestRow) -> FeedbackRow:
+    """Copy a request's alias, user and expiry to its feedback. They expire together, as a comment may quote it."""
     has_text = any(getattr(row, name) for name in row.CONTENT)
     known = {
         "request_id": record.id,
