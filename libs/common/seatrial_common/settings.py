@@ -41,7 +41,8 @@ class Settings(BaseSettings):
     log_level: LogLevel = "info"
     """The lowest level that is logged: `debug`, `info`, `warning` or `error`."""
     credentials_dir: Folder | None = None
-    """A folder with a subfolder for each mounted secret. A `SEATRIAL_*` file in one sets the variable of that name."""
+    """A folder with a subfolder for each mounted secret. Each file in them whose name begins with `SEATRIAL_` sets the
+    variable of that name."""
 
 
 class BusSettings(Settings):
@@ -54,10 +55,11 @@ class BusSettings(Settings):
     nats_ca_file: FilePath | None = None
     """The certificate authority's file, for a NATS server with TLS that the system does not trust."""
     stream_replicas: int = Field(default=1, ge=1, le=5)
-    """The number of copies of each stream. It applies when a stream is created, which waits for that many servers."""
+    """The number of copies of each stream. It applies when a stream is created, and creating one waits until that many
+    NATS servers are up."""
     gateway_url: str | None = Field(default=None, pattern=r"^https?://")
-    """Where a client on NATS sends `chat` and `predict`, and where stages call hosted models, if they cannot reach the
-    URL that the gateway announces."""
+    """The gateway's URL, for a process that cannot reach the one that the gateway announces. Clients on NATS send
+    `chat` and `predict` there, and stages call hosted models there."""
 
 
 class ClientSettings(BusSettings):
@@ -79,7 +81,7 @@ class StoreSettings(Settings):
     s3_secret_key: SecretStr | None = None
     """The access key's secret."""
     s3_bucket: str = "seatrial"
-    """The bucket for artifacts and reports. It is created if it is missing."""
+    """The bucket for artifacts, reports and the request log. It is created if it is missing."""
 
 
 class RootsSettings(Settings):
@@ -101,7 +103,7 @@ class RootsSettings(Settings):
 
 class HardwareSettings(Settings):
     hardware: Annotated[str, AfterValidator(str.lower)] = "cpu"
-    """The hardware profile of a submission that names none."""
+    """The hardware profile for submissions that do not name one."""
     hardware_profiles: dict[str, dict[str, JsonValue]] = Field(default={})
     """Changes to the built-in hardware profiles, and new profiles, as JSON."""
 
@@ -136,7 +138,8 @@ class CheckSettings(Settings):
 
 class GuardSettings(Settings):
     judge_submission: SubmissionId | None = None
-    """The id of a deployed guard model to judge safety. It is exempt from floors, suites, ratings and the arena."""
+    """The id of a deployed guard model to use as the safety judge. Floors, suites, ratings and the arena do not apply
+    to that model."""
 
 
 class SuitesSettings(Settings):

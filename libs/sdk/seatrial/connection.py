@@ -67,7 +67,9 @@ class Connection:
                 yield NatsClient(bus, settings, self._jaeger_url)
         else:
             raise FinalError(
-                "invalid_url", f"{url} is no URL of Seatrial.", "Begin it with http://, https:// or nats://."
+                "invalid_url",
+                f"{url} is not a gateway's or a NATS server's URL.",
+                "Begin it with http://, https:// or nats://.",
             )
 
 

@@ -11,14 +11,16 @@ from seatrial_cli.connection import act_as_key_owner, with_client
 from seatrial_cli.output import local_time, one_line, out, print_json, say, table
 from seatrial_common.errors import FinalError
 
-Name = Annotated[str, typer.Argument(metavar="ALIAS", help="Its name, such as prod.", show_default=False)]
-Why = Annotated[str | None, typer.Option(help="Kept with the move.")]
+Name = Annotated[str, typer.Argument(metavar="ALIAS", help="The alias, such as prod.", show_default=False)]
+Why = Annotated[str | None, typer.Option(help="A reason to keep in the alias's history.")]
 Fallback = Annotated[
     list[str] | None,
-    typer.Option(metavar="ID", help="Who answers when its model does not. Repeat it for more. At first, `previous`."),
+    typer.Option(
+        metavar="ID", help="A model to answer if the alias's own fails. Repeatable. A new alias has `previous`."
+    ),
 ]
-Developer = Annotated[str | None, typer.Option(help="Who may move the alias, beside admins. '' for none.")]
-NoFallback = Annotated[bool, typer.Option("--no-fallback", help="Fail when its model does not answer.")]
+Developer = Annotated[str | None, typer.Option(help="The developer who may move the alias, or '' for none.")]
+NoFallback = Annotated[bool, typer.Option("--no-fallback", help="Use no fallback if the alias's model fails.")]
 
 _POLL_SECONDS = 1
 
@@ -27,14 +29,20 @@ def promote(
     submission_id: Id,
     alias: Annotated[str, typer.Option("--as", help="The alias, such as prod.", show_default=False)],
     canary: Annotated[str | None, typer.Option(help="Percentages of traffic to try first, such as 5,25,50.")] = None,
-    shadow: Annotated[bool, typer.Option("--shadow", help="Only send it copies, and drop its replies.")] = False,
-    step_seconds: Annotated[float | None, typer.Option(help="The least that a step lasts. By default 60.")] = None,
-    step_requests: Annotated[int | None, typer.Option(help="The least that a step needs. By default 200.")] = None,
+    shadow: Annotated[
+        bool, typer.Option("--shadow", help="Send the model copies of requests, and discard its replies.")
+    ] = False,
+    step_seconds: Annotated[
+        float | None, typer.Option(help="The minimum seconds for each canary step. By default 60.")
+    ] = None,
+    step_requests: Annotated[
+        int | None, typer.Option(help="The minimum requests for each canary step. By default 200.")
+    ] = None,
     developer: Developer = None,
     fallback: Fallback = None,
     no_fallback: NoFallback = False,
     force: Annotated[
-        bool, typer.Option("--force", help="Even if a suite or a backtest would refuse it. For admins.")
+        bool, typer.Option("--force", help="Promote even if a suite or a backtest objects. For admins.")
     ] = False,
     why: Why = None,
     wait: Annotated[bool, typer.Option(help="Follow a canary to its end, and exit with 1 if it fails.")] = False,
@@ -61,16 +69,16 @@ def rollback(alias: Name, why: Why = None, json: Json = False) -> None:
 
 
 def aliases(
-    alias: Annotated[str | None, typer.Argument(metavar="[ALIAS]", help="Show this one, with its moves.")] = None,
-    remove: Annotated[str | None, typer.Option(metavar="ALIAS", help="Remove this one.")] = None,
+    alias: Annotated[str | None, typer.Argument(metavar="[ALIAS]", help="Show this alias, with its history.")] = None,
+    remove: Annotated[str | None, typer.Option(metavar="ALIAS", help="Remove this alias.")] = None,
     fallback: Fallback = None,
     no_fallback: NoFallback = False,
-    force: Annotated[bool, typer.Option("--force", help="List a fallback that is worse. For admins.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Accept a fallback that is worse. For admins.")] = False,
     developer: Developer = None,
     why: Why = None,
     json: Json = False,
 ) -> None:
-    """List the aliases with their canaries, show one's moves, set its fallbacks or its developer, or remove one."""
+    """List the aliases, or show, change or remove one."""
     given = {"fallbacks": _fallbacks(fallback, no_fallback), "developer_uid": developer}
     if settings := {name: value for name, value in given.items() if value is not None}:
         if alias is None or remove is not None:

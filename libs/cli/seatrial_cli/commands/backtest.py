@@ -25,11 +25,12 @@ def backtest(
     alias: Annotated[str, typer.Argument(help="The alias whose requests are replayed.", show_default=False)],
     on: Annotated[list[str], typer.Option(metavar="ID", help="The candidates' ids.", show_default=False)],
     more: Annotated[list[str] | None, typer.Argument(metavar="ID", hidden=True)] = None,
-    since: Annotated[str, typer.Option(help="A span such as 7d, or a date and time.")] = "7d",
+    since: Annotated[str, typer.Option(help="The start of the period: an age such as 7d, or a date and time.")] = "7d",
     samples: Annotated[int | None, typer.Option(help="The most requests to replay. By default 500.")] = None,
-    seed: Annotated[int, typer.Option(help="Chooses the sample.")] = 0,
+    seed: Annotated[int, typer.Option(help="The seed that chooses the sample.")] = 0,
     margin: Annotated[
-        float | None, typer.Option(help="The share of requests that may be lost. By default the gate's, or 0.05.")
+        float | None,
+        typer.Option(help="The share of requests by which a candidate may be worse. By default the gate's, or 0.05."),
     ] = None,
     wait: Annotated[bool, typer.Option(help="Wait for the report.")] = True,
     json: Json = False,

@@ -19,8 +19,10 @@ _CANNOT_TELL = 2
 
 def compare(
     a: Annotated[str, typer.Argument(metavar="A", help="The submission to compare with.", show_default=False)],
-    b: Annotated[list[str], typer.Argument(metavar="B...", help="Other submissions.", show_default=False)],
-    cases: Annotated[int, typer.Option(min=0, help="Changed cases to show of each side.")] = 5,
+    b: Annotated[
+        list[str], typer.Argument(metavar="B...", help="The submissions to compare with A.", show_default=False)
+    ],
+    cases: Annotated[int, typer.Option(min=0, help="How many changed cases to show for each side.")] = 5,
     check: Annotated[
         bool,
         typer.Option(

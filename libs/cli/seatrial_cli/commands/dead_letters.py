@@ -25,10 +25,10 @@ def dead_letters(json: Json = False) -> None:
 
 def replay(
     seq: Annotated[int, typer.Argument(help="The message's sequence, from `seatrial dead-letters`.")],
-    discard: Annotated[bool, typer.Option("--discard", help="Forget it instead.")] = False,
+    discard: Annotated[bool, typer.Option("--discard", help="Discard the message instead.")] = False,
     json: Json = False,
 ) -> None:
-    """Have a message that was set aside handled again, once the cause is mended."""
+    """Retry a message that was set aside. Fix the cause first."""
     letters = with_client(lambda client: client.replay(seq, discard))
     verdict = "discarded" if discard else "replayed"
     if json:

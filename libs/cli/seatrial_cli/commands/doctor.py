@@ -46,7 +46,7 @@ def doctor(
         list[str] | None, typer.Option(help="bus, bucket, hub, runtime, device or cluster. It may be repeated.")
     ] = None,
 ) -> None:
-    """Check the bus, the bucket, the Hub, the runtime and the device or cluster, and say how to mend each."""
+    """Check NATS, the bucket, the Hub, the runtime and the device or cluster, and say how to fix each problem."""
     checks = _select_checks(namespace, only)
     findings = {}
     for name, check in checks.items():

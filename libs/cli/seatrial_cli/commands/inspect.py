@@ -13,7 +13,9 @@ from seatrial_common.contract.filters import Filter
 
 
 def status(
-    submission_id: Annotated[str | None, typer.Argument(metavar="[ID]", help="Leave it out to list them.")] = None,
+    submission_id: Annotated[
+        str | None, typer.Argument(metavar="[ID]", help="A submission's id. Leave it out to list all.")
+    ] = None,
     json: Json = False,
     wanted: Filter | None = None,
 ) -> None:

@@ -24,7 +24,7 @@ Url = Annotated[str, typer.Argument(help="A predictor, or any OpenAI-compatible 
 ServerKey = Annotated[
     str | None, typer.Option(help="The key of a server other than the platform's gateway. Also SEATRIAL_SERVER_KEY.")
 ]
-Model = Annotated[str | None, typer.Option(help="Which model, if the server has several.")]
+Model = Annotated[str | None, typer.Option(help="The model's name, if the server has several.")]
 Out = Annotated[Path | None, typer.Option("--out", "-o", help="A folder for the files that it writes.")]
 
 
@@ -32,8 +32,10 @@ def profile(
     url: Url,
     model: Model = None,
     hardware: Hardware = None,
-    batch_sizes: Annotated[str | None, typer.Option(help="Such as 1,2,4,8.")] = None,
-    adaptive: Annotated[bool | None, typer.Option("--adaptive/--full", help="Search, or measure every size.")] = None,
+    batch_sizes: Annotated[str | None, typer.Option(help="The batch sizes to measure, such as 1,2,4,8.")] = None,
+    adaptive: Annotated[
+        bool | None, typer.Option("--adaptive/--full", help="Search among the sizes, or measure all of them.")
+    ] = None,
     target: Annotated[float | None, typer.Option(help="The mean latency to search for, in seconds.")] = None,
     samples: Annotated[int | None, typer.Option(help="Requests for each batch size.")] = None,
     best_of: Annotated[int | None, typer.Option(help="Candidates for each request.")] = None,
@@ -44,7 +46,7 @@ def profile(
     price_per_hour: Annotated[float | None, typer.Option(min=0, help="The server's hourly price.")] = None,
     server_key: ServerKey = None,
 ) -> None:
-    """Measure a server's latency and throughput. What is left out is the hardware profile's."""
+    """Measure a server's latency and throughput. The hardware profile supplies the defaults."""
     machine = load(HardwareSettings, hardware=hardware).default_profile
     policy = _with_options(
         machine.sweep,
@@ -74,8 +76,10 @@ def score(
     scenarios: Annotated[str | None, typer.Option(help="A JSON Lines or CSV file, in place of Seatrial's own.")] = None,
     judge: Annotated[str | None, typer.Option(help="A text classifier: a Hub id or a folder.")] = None,
     samples: Annotated[int | None, typer.Option(help="The most conversations to hold.")] = None,
-    standard_error: Annotated[float | None, typer.Option(help="Stop once the score is this sure.")] = None,
-    concurrency: Annotated[int | None, typer.Option(help="Conversations at once.")] = None,
+    standard_error: Annotated[
+        float | None, typer.Option(help="Stop once the score's standard error is this small.")
+    ] = None,
+    concurrency: Annotated[int | None, typer.Option(help="The number of conversations to hold at once.")] = None,
     seed: Annotated[int | None, typer.Option(help="Seeds the scenarios' order and the replies.")] = None,
     folder: Out = None,
     json: Json = False,
@@ -84,7 +88,7 @@ def score(
     ] = None,
     server_key: ServerKey = None,
 ) -> None:
-    """Score how family-friendly a server's replies are. What is left out is the hardware profile's."""
+    """Score how family-friendly a server's replies are. The hardware profile supplies the defaults."""
     from seatrial_scorer.judges.choice import choose, open_judge
     from seatrial_scorer.scenarios import load_scenarios
     from seatrial_scorer.score import Scoring

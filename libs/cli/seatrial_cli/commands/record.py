@@ -20,16 +20,20 @@ class _Setting(Record):
 
 def record(
     name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="An alias, a model's id, or `arena`.")] = None,
-    on: Annotated[bool | None, typer.Option("--on/--off", help="Keep its prompts and replies, or stop.")] = None,
-    sample: Annotated[float | None, typer.Option(help="The share of requests, from 0 to 1. At first, 1.")] = None,
-    keep_days: Annotated[float | None, typer.Option(help="When they are removed. At first, 30.")] = None,
-    reader: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Let this developer read an alias's traffic. Repeat it.")
+    on: Annotated[bool | None, typer.Option("--on/--off", help="Start or stop recording prompts and replies.")] = None,
+    sample: Annotated[
+        float | None, typer.Option(help="The share of requests to record, from 0 to 1. Initially 1.")
     ] = None,
-    revoke: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Stop letting this one read it.")] = None,
+    keep_days: Annotated[float | None, typer.Option(help="The days for which they are kept. Initially 30.")] = None,
+    reader: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Let this developer read the alias's traffic. Repeatable.")
+    ] = None,
+    revoke: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Stop letting this developer read it.")
+    ] = None,
     json: Json = False,
 ) -> None:
-    """Turn the recording of prompts and replies on or off, and grant an alias's traffic. With no option, show it."""
+    """Choose whether prompts and replies are recorded, and who may read them. Without options, show the settings."""
     given: dict[str, Any] = {"content": on, "sample": sample, "keep_days": keep_days}
     changes = {field: value for field, value in given.items() if value is not None}
     if name is None and (changes or reader or revoke):

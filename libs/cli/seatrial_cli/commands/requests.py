@@ -15,18 +15,20 @@ _PREVIEW_CHARACTERS = 40
 
 def requests(
     request_id: Annotated[
-        str | None, typer.Argument(metavar="[ID]", help="Show this one whole. It is a reply's X-Request-Id.")
+        str | None, typer.Argument(metavar="[ID]", help="A reply's X-Request-Id, to show that request in full.")
     ] = None,
     alias: Annotated[str | None, typer.Option(help="The alias that was called.")] = None,
     model: Annotated[str | None, typer.Option(help="The id of the model that answered.")] = None,
     user: Annotated[str | None, typer.Option(help="The end user.")] = None,
     key_name: Annotated[str | None, typer.Option(help="The name of the key that sent it.")] = None,
-    since: Annotated[str | None, typer.Option(help="A span such as 7d, or a date and time.")] = None,
-    until: Annotated[str | None, typer.Option(help="The same.")] = None,
+    since: Annotated[
+        str | None, typer.Option(help="The start of the period: an age such as 7d, or a date and time.")
+    ] = None,
+    until: Annotated[str | None, typer.Option(help="The end of the period, in the same form.")] = None,
     status: Annotated[str | None, typer.Option(help="An HTTP status, ok or error.")] = None,
     feedback: Annotated[str | None, typer.Option(help="up, down, corrected or any.")] = None,
     text: Annotated[str | None, typer.Option(help="Text in the prompt, the reply or the metadata.")] = None,
-    limit: Annotated[int, typer.Option(min=1, help="The most to list.")] = 50,
+    limit: Annotated[int, typer.Option(min=1, help="The most requests to list.")] = 50,
     json: Json = False,
 ) -> None:
     """Find requests in the request log, newest first, or show one with its prompt and reply."""

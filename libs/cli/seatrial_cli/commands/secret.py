@@ -17,7 +17,7 @@ from seatrial_common.settings import ClientSettings, load
 from seatrial_runtimes.factory import open_runtime
 from seatrial_runtimes.settings import RuntimeSettings
 
-app = typer.Typer(help="Keep the Hub tokens that submissions name in `hf_token_secret`.", no_args_is_help=True)
+app = typer.Typer(help="Store and delete Hub tokens and providers' keys.", no_args_is_help=True)
 
 _MAX_TYPED = 8192
 
@@ -42,7 +42,9 @@ def set_secret(name: Name) -> None:
     typed = getpass.getpass("Token: ") if sys.stdin.isatty() else sys.stdin.read(_MAX_TYPED)
     token = typed.removeprefix("\ufeff").strip()
     if not re.fullmatch(TOKEN_PATTERN, token):
-        raise SubmissionError("invalid_token", "The token is empty, too long, or not one word.", "Paste it alone.")
+        raise SubmissionError(
+            "invalid_token", "The token is empty, too long, or not one word.", "Paste it again, with nothing around it."
+        )
     _store(name, token)
     say(f"Stored {name}")
 
@@ -50,7 +52,7 @@ def set_secret(name: Name) -> None:
 @app.command("delete")
 @with_shared_options
 def delete_secret(name: Name) -> None:
-    """Forget a token."""
+    """Delete a stored token."""
     _store(name, None)
     say(f"Deleted {name}")
 

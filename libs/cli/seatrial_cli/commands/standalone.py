@@ -52,7 +52,7 @@ def quantize(
     group_size: Annotated[int | None, typer.Option(help="32, 64 or 128, for q4 and q4z.")] = None,
     calibrate: Calibrate = None,
     calibration_text: Annotated[
-        str | None, typer.Option(help="Text, or chats in JSON Lines, in place of ours.")
+        str | None, typer.Option(help="A file of your own text, or of chats in JSON Lines.")
     ] = None,
     fidelity: Fidelity = True,
     device: Annotated[Device | None, typer.Option(help="By default CUDA when there is one.")] = None,
@@ -103,15 +103,15 @@ def quantize(
 
 def serve(
     folder: Annotated[str, typer.Argument(help="An artifact or a plain model: a folder, or an s3:// prefix.")],
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8080,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on. 0 chooses a free one.")] = 8080,
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     param: Params = None,
     reward_repo: RewardRepo = None,
     formatter: FormatterOption = None,
     reward_formatter: FormatterOption = None,
     max_cached_responses: MaxCached = None,
-    queue_limit: Annotated[int, typer.Option(min=1, help="Open requests past which the answer is 503.")] = 32,
-    engine: Annotated[EngineName, typer.Option(help="What generates the tokens.")] = "embedded",
+    queue_limit: Annotated[int, typer.Option(min=1, help="The most open requests. Further ones get a 503.")] = 32,
+    engine: Annotated[EngineName, typer.Option(help="The engine that generates tokens.")] = "embedded",
     num_gpus: Annotated[int, typer.Option(min=1, help="For vLLM: the GPUs that the model is split over.")] = 1,
     vllm_url: Annotated[str | None, typer.Option(help="A vLLM server that already runs this model.")] = None,
     api_key: Annotated[
@@ -142,7 +142,7 @@ def serve(
 
 def _parse_key(typed: str) -> str:
     if not re.fullmatch(TOKEN_PATTERN, key := typed.strip()):
-        raise typer.BadParameter("A key is one word of ASCII.", param_hint="--api-key")
+        raise typer.BadParameter("The key has spaces or characters that are not ASCII.", param_hint="--api-key")
     return key
 
 

@@ -23,10 +23,10 @@ _SHOWN_CHARACTERS = 60
 
 def tune(
     submission_id: Id,
-    suite: Annotated[str, typer.Option(help="A file of cases.", show_default=False)],
+    suite: Annotated[str, typer.Option(help="The evaluation suite's file.", show_default=False)],
     space: Annotated[Path, typer.Option(help="A YAML or JSON file of the values to try.", show_default=False)],
-    submit: Annotated[bool, typer.Option(help="Submit the winner, if it is a gain.")] = True,
-    seed: Annotated[int, typer.Option(help="Decides which cases are held out.")] = 0,
+    submit: Annotated[bool, typer.Option(help="Submit the winner, if it beats the original.")] = True,
+    seed: Annotated[int, typer.Option(help="The seed that chooses the held-out cases.")] = 0,
     json: Json = False,
 ) -> None:
     """Search for a better system prompt, sampling settings or adapter, confirm the winner, and submit it."""

@@ -15,9 +15,11 @@ _AMOUNT_HEADERS = ("REQUESTS", "ERRORS", "TOKENS IN", "TOKENS OUT", "GPU HOURS",
 
 
 def usage(
-    since: Annotated[str, typer.Option(help="A span such as 7d, or a date and time.")] = "30d",
-    until: Annotated[str | None, typer.Option(help="The same. By default, now.")] = None,
-    by: Annotated[list[str] | None, typer.Option(help="Any of submission, alias, developer, key and day.")] = None,
+    since: Annotated[str, typer.Option(help="The start of the period: an age such as 7d, or a date and time.")] = "30d",
+    until: Annotated[str | None, typer.Option(help="The end of the period, in the same form. By default, now.")] = None,
+    by: Annotated[
+        list[str] | None, typer.Option(help="Group by any of submission, alias, developer, key and day.")
+    ] = None,
     csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
     json: Json = False,
 ) -> None:
