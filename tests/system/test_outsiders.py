@@ -135,8 +135,3 @@ def test_a_generated_client_submits_and_chats(stack, licensed, tmp_path):
     assert (said.returncode, "will not be generated" in said.stdout + said.stderr) == (0, False)
     command = [programs / "python", "-c", GENERATED_CLIENTS_PROGRAM, url, licensed, stack.description["admin_key"]]
     assert subprocess.check_output(command, cwd=tmp_path, text=True) == "True\n"
-
-
-def test_the_python_example(stack, licensed):
-    command = [sys.executable, EXAMPLES / "submit_and_chat.py", licensed]
-    assert subprocess.check_output(command, env=os.environ | stack.env, text=True).startswith("licensed_v")

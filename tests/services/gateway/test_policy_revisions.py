@@ -2,7 +2,6 @@
 
 import json
 import re
-from pathlib import Path
 
 import pytest
 
@@ -13,6 +12,7 @@ from seatrial_common.queries.policy import in_force, variables_of
 from seatrial_common.userfiles.policy import read_policy_file
 from seatrial_deployment_manager.settings import ManagerSettings
 from seatrial_gateway.policy.revisions import revised
+from tests.support.pages import HOW_TO
 
 SECRET = "whsec_" + "c2VhdHJpYWw" * 4
 HOOK = {"url": "https://example.com/hook/token", "secret": SECRET}
@@ -69,8 +69,9 @@ def test_a_receiver_keeps_its_secrets_only_if_those_are_stored():
 def test_the_manuals_example_reads_the_same_as_yaml_and_as_json(tmp_path, monkeypatch, encoding):
     monkeypatch.setenv("DEPLOYS_URL", HOOK["url"])
     monkeypatch.setenv("DEPLOYS_SECRET", SECRET)
-    page = (Path(__file__).parents[3] / "docs/how-to/policy.md").read_text(encoding="utf-8")
-    (path := tmp_path / "policy").write_text(re.search(r"```yaml\n(.*?)```", page, re.S)[1], encoding, newline="\r\n")
+    pages = [(HOW_TO / name).read_text(encoding="utf-8") for name in ("policy.md", "webhooks.md")]
+    example = "".join(re.search(r"```yaml\n(.*?)```", page, re.S)[1] for page in pages)
+    (path := tmp_path / "policy").write_text(example, encoding, newline="\r\n")
     update = parse(PolicyUpdate, document := read_policy_file(path))
     assert (update.suites["support"].floor, update.retirement.max_deployed) == (0.9, 20)
     assert update.webhooks["deploys"].url.get_secret_value() == HOOK["url"]

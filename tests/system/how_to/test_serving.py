@@ -3,12 +3,14 @@
 import asyncio
 import json
 import runpy
+import shlex
 
 import pytest
 from aiohttp import web
 
 from seatrial_common.process.probes import serve_http
 from tests.support.jaeger import spans_of
+from tests.support.pages import HOW_TO
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.timeout(900)
@@ -90,6 +92,8 @@ async def test_python(reader):
     assert lines[0] == "Ahoy!"
     assert {"quantize completed", "deploy completed", "stress-check completed"} <= set(lines)
     assert error.startswith("unknown_submission ")
+    example = HOW_TO.parents[1] / "examples" / "submit_and_chat.py"
+    assert await reader.run(f"python {shlex.quote(str(example))} org/model") == "org-model_v3: Ahoy!\n"
 
 
 async def test_stages(reader):
