@@ -63,7 +63,7 @@ class Reader:
         self._shell.stdin.write(f"{command} {'&& echo 0 || echo $?' if step.exit_code else '; echo 0'}\n".encode())
         # The shell ends at the first command that fails.
         exit_code = int(await self._shell.stdout.readline() or await self._shell.wait())
-        printed = self._renumbered(output.read_text(encoding="utf-8").replace(self.alias, "prod"), -1)
+        printed = self._renumbered(re.sub(rf"\b{self.alias}\b", "prod", output.read_text(encoding="utf-8")), -1)
         print(f"$ {step.script}\n{printed}")
         assert exit_code == step.exit_code, f"{step.script}\n{printed}"
         assert missing_line(step.prints, printed) is None, f"{step.script}\n{printed}"

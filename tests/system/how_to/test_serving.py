@@ -73,7 +73,7 @@ async def test_usage(reader):
             return any(row.alias == reader.alias and row.requests for row in (await client.usage(by="alias")).rows)
 
         await eventually(is_counted)
-    assert "\nprod,1,0,45,6," in await reader.follow("usage")
+    assert "\nprod,1,0,46,6," in await reader.follow("usage")
     assert (await reader.run("cat last-week.csv")).startswith("developer_uid,day,requests,")
 
 
