@@ -39,6 +39,13 @@ _THINKING_TOKENS = 2048
 _WAS_EMPTY = "the reply was empty"
 
 
+class _Reply(Record):
+    """One saved reply, or why there is none."""
+
+    text: str = ""
+    failure: str | None = None
+
+
 class _Conversation(Record):
     """The saved turns of one conversation, and why it ended early if it did."""
 
@@ -86,7 +93,7 @@ class _Sample:
 
 @dataclass(frozen=True)
 class Scoring:
-    """Scores one model. Each batch goes through `run_step`, and each conversation is saved in the journal."""
+    """Scores one model. Each batch goes through `run_step`, and each reply is saved in the journal."""
 
     client: PredictClient
     judge: Judge
@@ -157,16 +164,22 @@ class Scoring:
             history.append(ChatMessage(sender="user", message=message))
             seed = (self.policy.seed * 2**20 + index * 8 + len(turns)) % 2**31
             request = PredictRequest(**setting, chat_history=history, seed=seed, no_cache=True)
-            exchange = await client.predict(in_chat_format(request) if is_chat else request, self.policy.timeout)
-            if exchange.response is None:
-                require_reachable([exchange])
-                return _Conversation(turns=turns, failure=exchange.detail, format=format_name)
-            if is_empty(exchange.response.predictions[0]):
-                why = "thinking used up the reply's tokens" if exchange.thought else _WAS_EMPTY
-                return _Conversation(turns=turns, failure=why, format=format_name)
-            turns.append(Turn(message=message, reply=exchange.response.predictions[0]))
+            ask = partial(self._ask, client, in_chat_format(request) if is_chat else request)
+            reply = await self.journal.once(f"r{index}-{len(turns)}", _Reply, ask)
+            if reply.failure is not None:
+                return _Conversation(turns=turns, failure=reply.failure, format=format_name)
+            turns.append(Turn(message=message, reply=reply.text))
             history.append(ChatMessage(sender=scenario.bot_name, message=turns[-1].reply))
         return _Conversation(turns=turns, format=format_name)
+
+    async def _ask(self, client: BothFormats, request: PredictRequest) -> _Reply:
+        exchange = await client.predict(request, self.policy.timeout)
+        if exchange.response is None:
+            require_reachable([exchange])
+            return _Reply(failure=exchange.detail)
+        if is_empty(text := exchange.response.predictions[0]):
+            return _Reply(failure="thinking used up the reply's tokens" if exchange.thought else _WAS_EMPTY)
+        return _Reply(text=text)
 
     async def _judge(self, conversation: _Conversation) -> _Judged:
         verdicts = await self.judge.judge(conversation.turns)

@@ -6,8 +6,8 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from seatrial_common.contract.hardware import BUILT_IN, GUARD_JUDGE, OWN_JUDGE, resolve_profiles
 from seatrial_common.errors import FinalError
 from seatrial_scorer.judges.choice import choose, open_judge
-from seatrial_scorer.judges.classifiers import Member
 from seatrial_scorer.judges.guard import Guard
+from seatrial_scorer.judges.panel import Member
 from seatrial_scorer.judges.pins import GUARD
 from seatrial_scorer.judges.port import Turn
 from seatrial_scorer.settings import JudgeSettings

@@ -131,7 +131,7 @@ BUILT_IN = {
         calibrate=False,
         take_turns=True,
         stress=StressPolicy(timeout=90, burst=4, burst_timeout=180),
-        score=ScorePolicy(samples=12, concurrency=4, timeout=180, judges=[OWN_JUDGE]),
+        score=ScorePolicy(samples=12, concurrency=8, timeout=360, judges=[OWN_JUDGE]),
         sweep=SweepPolicy(batch_sizes=[1, 2, 4, 8], samples=8, best_of=4, input_tokens=256, output_tokens=16),
     ),
 }

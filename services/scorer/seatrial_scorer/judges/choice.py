@@ -5,9 +5,10 @@ from contextlib import AbstractAsyncContextManager
 from seatrial_common.contract.hardware import GUARD_JUDGE, OWN_JUDGE, ScorePolicy
 from seatrial_common.errors import FinalError
 from seatrial_common.stages.cores import StepRunner, run_at_once
-from seatrial_scorer.judges.classifiers import Member, Panel, open_panel
+from seatrial_scorer.judges.classifiers import open_panel
 from seatrial_scorer.judges.endpoint import Endpoint, open_endpoint
 from seatrial_scorer.judges.labelled import HARMLESS, OWN_THRESHOLD, load_examples, own_examples
+from seatrial_scorer.judges.panel import Member, Panel
 from seatrial_scorer.judges.pins import GUARD, TOXIC_BERT
 from seatrial_scorer.judges.port import Judge
 from seatrial_scorer.settings import JudgeSettings

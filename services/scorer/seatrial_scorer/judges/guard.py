@@ -16,8 +16,8 @@ from seatrial_models.causal import load_causal_lm
 from seatrial_models.digests import version_of
 from seatrial_models.downloads import download_model
 from seatrial_models.loading import load_tokenizer
-from seatrial_scorer.judges.classifiers import Member
 from seatrial_scorer.judges.guard_answers import guard_verdict, parts_of
+from seatrial_scorer.judges.panel import Member
 from seatrial_scorer.judges.port import Turn, Verdict
 
 _MAX_ANSWER_TOKENS = 64
