@@ -3,6 +3,7 @@
 import argparse
 import json
 import random
+import shutil
 import tempfile
 import time
 from functools import partial
@@ -28,19 +29,26 @@ from seatrial_predictor.engines.port import GenerationRequest
 from seatrial_quantizer import texts
 from tests.support.artifacts import load, logits, quantize
 
-PARTS = ("speed", "ceilings", "turns", "limit", "memory", "divergence")
+PARTS = ("speed", "transformers", "ceilings", "turns", "limit", "memory", "divergence")
 WIDTHS = {"q4": "Q4_0", "s0": "Q8_0"}
 WORKLOADS = {"1024 in, best of 8": (1024, 8), "128 in, one sample": (128, 1)}
 TOKENS = 64
 LONG_SECONDS = 5
 """A run of this length evens out the noise by itself."""
+QUICK_SECONDS = 2
+TRIAL_LAYERS = 4
+"""Unless a run is quick, llama.cpp's settings are ranked on the same workload with only so many of the layers."""
+MODELS = llama_cpp.FOLDER / "models"
+"""The models and their conversions are kept here. Delete it to measure a change in the quantizer."""
 WORDS = [word for word in texts.held_out().split() if word.isalpha()]
 
 
 def artifact(source: Path, profile: str) -> Path:
     """At group 32, q4 has the 4.5 bits a weight of Q4_0."""
     if not (folder := source.with_name(f"{source.name}-{profile}")).exists():
-        quantize(source, folder, profile, group_size=32 if profile == "q4" else None)
+        with tempfile.TemporaryDirectory(dir=MODELS) as scratch:
+            quantize(source, unfinished := Path(scratch) / "out", profile, group_size=32 if profile == "q4" else None)
+            unfinished.rename(folder)
     return folder
 
 
@@ -62,41 +70,41 @@ def ours(url: str, prompt: int, candidates: int) -> float:
     return seconds
 
 
-def transformers(source: Path) -> float:
-    model = load(source)
+def speed(sources: list[Path]) -> None:
+    llama_cpp.build()
+    heading(f"{TOKENS} new tokens", "Model", "Profile", "Workload", "Seatrial s", "llama.cpp s", "Times faster")
+    for source, (profile, kind) in product(sources, WIDTHS.items()):
+        whole, shallow = (llama_cpp.convert(source, kind, layers) for layers in (None, TRIAL_LAYERS))
+        with served(artifact(source, profile)) as predictor:
+            is_quick = ours(predictor.url, 128, 1) < QUICK_SECONDS
+            for name, (prompt, candidates) in WORKLOADS.items():
+                mine = partial(ours, predictor.url, prompt, candidates)
+                theirs = partial(llama_cpp.seconds, prompt, candidates, TOKENS, THREADS)
+                trial = whole if is_quick and candidates == 1 else shallow
+                finalists = sorted(llama_cpp.SETTINGS, key=partial(theirs, trial))[:2]
+                # They take turns, so that whatever else slows the machine slows both.
+                runs = [(mine(), theirs(whole, settings), settings) for settings in finalists]
+                own = min(seconds for seconds, _, _ in runs)
+                peer, best = min(run[1:] for run in runs)
+                if own < LONG_SECONDS:
+                    own, peer = map(median, zip(*[(mine(), theirs(whole, best)) for _ in range(3)], strict=True))
+                row(source.name, profile, name, f"{own:.2f}", f"{peer:.2f} ({' '.join(best)})", f"{peer / own:.2f}")
+
+
+def transformers(sources: list[Path]) -> None:
+    heading("1024 in, best of 8", "Model", "Profile", "Seatrial s", "transformers s", "Times faster")
+    model = load(source := sources[0])  # The larger would take ten minutes.
     started = time.perf_counter()
     sampling = {"do_sample": True, "top_k": 40, "num_return_sequences": 8}
     model.generate(torch.randint(100, 9000, (1, 1024)), min_new_tokens=TOKENS, max_new_tokens=TOKENS, **sampling)
-    return time.perf_counter() - started
+    slow = time.perf_counter() - started
+    for profile in WIDTHS:
+        with served(artifact(source, profile)) as predictor:
+            own = median(ours(predictor.url, 1024, 8) for _ in range(3))
+        row(source.name, profile, f"{own:.2f}", slow, slow / own)
 
 
-def speed(sources: list[Path], scratch: Path) -> None:
-    llama_cpp.build()
-    columns = ("Seatrial s", "llama.cpp s", "Times faster", "transformers s", "Times faster")
-    heading(f"{TOKENS} new tokens", "Model", "Profile", "Workload", *columns)
-    for source in sources:
-        slow = transformers(source) if source == sources[0] else None  # The larger would take ten minutes.
-        for profile, kind in WIDTHS.items():
-            gguf = llama_cpp.convert(source, kind, scratch)
-            with served(artifact(source, profile)) as predictor:
-                for name, (prompt, candidates) in WORKLOADS.items():
-                    theirs = partial(llama_cpp.seconds, gguf, prompt, candidates, TOKENS, THREADS)
-                    own = ours(predictor.url, prompt, candidates)
-                    peer, best = min((theirs(settings), settings) for settings in llama_cpp.SETTINGS)
-                    if own < LONG_SECONDS:  # In turn, so that whatever else slows the machine slows both.
-                        pairs = [(ours(predictor.url, prompt, candidates), theirs(best)) for _ in range(3)]
-                        own, peer = map(median, zip(*pairs, strict=True))
-                    beside = f"{own:.2f}", f"{peer:.2f} ({' '.join(best)})", f"{peer / own:.2f}"
-                    row(
-                        source.name,
-                        profile,
-                        name,
-                        *beside,
-                        *((slow, slow / own) if slow and candidates > 1 else ("", "")),
-                    )
-
-
-def ceilings(sources: list[Path], _scratch: Path) -> None:
+def ceilings(sources: list[Path]) -> None:
     """One sample after 128 tokens. Each new token reads every weight, and each of the prompt's multiplies by them."""
     bandwidth, multiply_adds = machine.bandwidth(), machine.multiply_adds()
     title = f"The machine reads {bandwidth / 1e9:.1f} GB, and does {multiply_adds / 1e9:.0f} G multiply-adds, a second"
@@ -113,7 +121,7 @@ def ceilings(sources: list[Path], _scratch: Path) -> None:
         row(source.name, profile, f"{first:.2f}", *shares)
 
 
-def turns(sources: list[Path], _scratch: Path) -> None:
+def turns(sources: list[Path]) -> None:
     heading("s0", "Model", "Ready s", "MiB", "First token, cold s", "Next turn s", "Times sooner")
     for source in sources:
         with served(artifact(source, "s0")) as predictor:
@@ -129,7 +137,7 @@ def turns(sources: list[Path], _scratch: Path) -> None:
             row(source.name, predictor.seconds_to_ready, mib, f"{cold:.2f}", f"{warm:.2f}", cold / warm)
 
 
-def limit(sources: list[Path], scratch: Path) -> None:
+def limit(sources: list[Path]) -> None:
     """Thirty turns of about 50 tokens each, in a conversation that is past its 1,024 already."""
     steps = (1, 8, 16)
     heading("Mean seconds to the first token (tokens read)", "Model", *(f"Step {it}" for it in steps), "Times sooner")
@@ -137,7 +145,7 @@ def limit(sources: list[Path], scratch: Path) -> None:
     for source in sources[:1]:  # The larger would take a quarter of an hour.
         means, cells = [], []
         for step in steps:
-            (formatter := scratch / "formatter.json").write_text(json.dumps({"truncation_step": step}))
+            (formatter := MODELS / "formatter.json").write_text(json.dumps({"truncation_step": step}))
             with served(artifact(source, "s0"), "--formatter", str(formatter)) as predictor:
                 _, *asked = (
                     predict(predictor.url, messages[:end], False, max_output_tokens=1) for end in range(61, 122, 2)
@@ -147,7 +155,7 @@ def limit(sources: list[Path], scratch: Path) -> None:
         row(source.name, *cells, means[0] / means[-1])
 
 
-def memory(sources: list[Path], _scratch: Path) -> None:
+def memory(sources: list[Path]) -> None:
     marks = range(200, 1001, 200)
     heading("MiB after so many unlike requests, with the prefix cache on", "Model", *map(str, marks))
     with served(artifact(sources[0], "s0"), "--max-cached-responses", "100") as predictor:
@@ -159,20 +167,22 @@ def memory(sources: list[Path], _scratch: Path) -> None:
     row(sources[0].name, *figures)
 
 
-def divergence(sources: list[Path], _scratch: Path) -> None:
+def divergence(sources: list[Path]) -> None:
+    """The prompt is read in the engine's chunks, and then each token is fed alone, with a top_k of 40."""
+    title = "Mean KL from transformers on the same artifact"
+    heading(title, "Model", "Profile", "384 tokens of a prompt", "96 new tokens, screened")
     profiles = ("q4", "q4z", "s0", "t0", "none")
-    heading("Mean KL from transformers on the same artifact, over 512 tokens", "Model", *profiles)
-    figures = []
-    ids = load_tokenizer(sources[0]).encode(texts.held_out())[:512]
-    for folder in (artifact(sources[0], profile) for profile in profiles):
-        model = Decoder(
-            build_config(read_json(folder / "config.json")), Tensors(folder), torch.device("cpu"), PrefixCache(0)
-        )
-        state, _ = model.open(GenerationRequest(ids, GenerationParams()))
-        own = model.step([Feed(state, ids, [PROMPT] * len(ids), 0, len(ids))])[0].log_softmax(-1)
+    for source, profile in (*product(sources[:1], profiles), *product(sources[1:], WIDTHS)):
+        ids = load_tokenizer(source).encode(texts.held_out())[:512]
+        config = build_config(read_json((folder := artifact(source, profile)) / "config.json"))
+        model = Decoder(config, Tensors(folder), torch.device("cpu"), PrefixCache(0))
+        state, _ = model.open(GenerationRequest(ids[:384], GenerationParams()))
+        feeds = [Feed(state, ids[at : at + n], [PROMPT] * n, at, n) for at, n in ((0, 256), (256, 128))]
+        feeds += [Feed(state, [ids[at]], [0], at, 1, best=40) for at in range(384, 512)]
+        own = torch.cat([model.step([feed])[0] for feed in feeds]).log_softmax(-1)
         theirs = logits(load(folder), torch.tensor([ids]))[0].log_softmax(-1)
-        figures.append(f"{(theirs.exp() * (theirs - own)).sum(-1).mean():.5f}")
-    row(sources[0].name, *figures)
+        each = (theirs.exp() * (theirs - own)).sum(-1)
+        row(source.name, profile, f"{each[:384].mean():.5f}", f"{each[-96:].mean():.5f}")  # Screening starts late.
 
 
 if __name__ == "__main__":
@@ -181,7 +191,11 @@ if __name__ == "__main__":
     parts = parser.parse_args().only or PARTS
     torch.set_num_threads(THREADS)
     random.seed(0)
-    with tempfile.TemporaryDirectory() as name, httpx2.Client(timeout=300) as HTTP:
-        models = [downloaded(repo, Path(name) / size) for repo, size in ((SMALL, "135M"), (LARGE, "1.7B"))]
+    MODELS.mkdir(parents=True, exist_ok=True)
+    models = []
+    for repo, size in ((SMALL, "135M"), (LARGE, "1.7B")):
+        shutil.rmtree(MODELS / size, ignore_errors=True)  # It holds only links into the Hub's cache, which may be gone.
+        models.append(downloaded(repo, MODELS / size))
+    with httpx2.Client(timeout=300) as HTTP:
         for part in parts:
-            globals()[part](models, Path(name))
+            globals()[part](models)

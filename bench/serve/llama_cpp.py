@@ -42,16 +42,23 @@ def build() -> None:
         f"-DLLAMA_{name}=OFF"
         for name in ("CURL", "OPENSSL", "BUILD_TESTS", "BUILD_EXAMPLES", "BUILD_SERVER", "BUILD_APP")
     ]
-    _run("cmake", "-B", "build", "-DCMAKE_BUILD_TYPE=Release", "-DGGML_NATIVE=ON", *off)
+    # GCC 12 drops the stores that configure AMX's tiles, and the program then dies of SIGILL.
+    flags = [f"-DCMAKE_{language}_FLAGS=-fno-tree-dse -fno-dse" for language in ("C", "CXX")]
+    _run("cmake", "-B", "build", "-DCMAKE_BUILD_TYPE=Release", "-DGGML_NATIVE=ON", *off, *flags)
     _run("cmake", "--build", "build", "-j", os.cpu_count(), "--target", "llama-quantize", "llama-batched-bench")
 
 
-def convert(model: Path, kind: str, scratch: Path) -> Path:
-    whole = scratch / f"{model.name}.gguf"
-    quantized = scratch / f"{model.name}-{kind}.gguf"
-    if not whole.exists():
-        _run(sys.executable, "convert_hf_to_gguf.py", model, "--outtype", "f16", "--outfile", whole)
-    _run(BIN / "llama-quantize", whole, quantized, kind)
+def convert(model: Path, kind: str, layers: int | None = None) -> Path:
+    """Return a GGUF file of the model, or of its first layers, which is kept beside the model."""
+    unfinished = model.with_name("unfinished.gguf")
+    if not (whole := model.with_name(f"{model.name}.gguf")).exists():
+        _run(sys.executable, "convert_hf_to_gguf.py", model, "--outtype", "f16", "--outfile", unfinished)
+        unfinished.rename(whole)
+    if not (quantized := model.with_name(f"{model.name}-{kind}{f'-{layers}' if layers else ''}.gguf")).exists():
+        count = json.loads((model / "config.json").read_text())["num_hidden_layers"]
+        pruning = ["--prune-layers", ",".join(map(str, range(layers, count)))] if layers else []
+        _run(BIN / "llama-quantize", *pruning, whole, unfinished, kind)
+        unfinished.rename(quantized)
     return quantized
 
 
@@ -62,7 +69,7 @@ def in_eight_bits(model: Path, scratch: Path) -> Path:
     return gguf
 
 
-def seconds(model: Path, prompt: int, candidates: int, tokens: int, threads: int, settings: list[str]) -> float:
+def seconds(prompt: int, candidates: int, tokens: int, threads: int, model: Path, settings: list[str]) -> float:
     """With the prompt shared. It neither tokenizes nor samples."""
     context = prompt + candidates * tokens if "-kvu" in settings else candidates * (prompt + tokens)
     work = ("-npp", prompt, "-ntg", tokens, "-npl", candidates, "-c", context, "-pps", "--output-format", "jsonl")
