@@ -43,7 +43,7 @@ class Completion:
         self._predictor = predictor
         self._body = body
         self._params = predictor.formats.openai_params.overridden_by(body.generation_params())
-        self._options = SamplingOptions(body.logit_bias, frozenset(body.stop_token_ids), body.alternatives or 0)
+        self._options = SamplingOptions(body.logit_bias, frozenset(body.stop_token_ids), body.alternatives)
         chat = isinstance(body, ChatRequest)
         kind = ("chat.completion.chunk" if body.stream else "chat.completion") if chat else "text_completion"
         name = f"{'chatcmpl' if chat else 'cmpl'}-{uuid.uuid4().hex}"
@@ -163,7 +163,7 @@ class Completion:
         if isinstance(body, CompletionRequest) and body.echo:
             predictor = self._predictor
             scores = (
-                await predictor.engine.score(prompt.ids, self._options.alternatives, predictor.tenant)
+                await predictor.engine.score(prompt.ids, self._options.alternatives or 0, predictor.tenant)
                 if logprobs
                 else []
             )

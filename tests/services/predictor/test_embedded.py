@@ -8,6 +8,7 @@ from seatrial_common.contract.profiles import Profile
 from seatrial_models.schemes import Scheme, dequantize, scheme_of
 from seatrial_predictor.engines.embedded import kernel
 from seatrial_predictor.engines.embedded.decoder import Decoder
+from seatrial_predictor.engines.embedded.head import Head
 from seatrial_predictor.engines.embedded.linear import CompiledLinear, DequantizingLinear
 from seatrial_predictor.engines.embedded.model import PROMPT, Feed
 from seatrial_predictor.engines.embedded.prefix_cache import PrefixCache
@@ -118,6 +119,16 @@ async def test_the_prompt_is_read_once_and_requests_share_steps(watched):
     first = sample(engine, [5] * 20, lambda index, tokens: index > 0, best_of=3, max_output_tokens=4)
     await asyncio.gather(first, sample(engine, [6] * 300, best_of=8, max_output_tokens=3))
     assert steps == [[20], [2, 256], [2, 44], [2, 8], [8]]
+
+
+async def test_a_step_is_screened_only_as_far_as_all_of_its_requests_allow(watched, monkeypatch):
+    engine, _ = watched
+    bests, call = [], Head.__call__
+    monkeypatch.setattr(Head, "__call__", lambda self, hidden, best: bests.append(best) or call(self, hidden, best))
+    for other in ({"top_k": 9}, {"presence_penalty": 1}):
+        first = sample(engine, [5] * 4, top_k=3, max_output_tokens=3)
+        await asyncio.gather(first, sample(engine, [6] * 4, max_output_tokens=1, **other))
+    assert bests == [3, 9, 3, 3, None, 3]
 
 
 async def test_the_next_turn_reads_only_what_is_new_and_says_the_same(watched):

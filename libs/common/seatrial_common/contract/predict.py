@@ -18,6 +18,8 @@ RUNS_PATH = "/runs/"
 """A shared server serves each run's routes under this path followed by the run's name."""
 PACKED_FAMILIES = ("llama", "mistral", "qwen2", "qwen3")
 """The model families whose quantized weights the embedded engine keeps packed in memory."""
+MAX_SCREEN_BYTES = 2**28
+"""The largest 8-bit copy of an output layer that the embedded engine makes, to screen tokens with."""
 LORA_FAMILIES = (*PACKED_FAMILIES, "gemma", "gemma2", "gemma3_text", "phi3")
 """The model families for which both engines can serve an adapter without merging it."""
 _BOTS = ("bot", "assistant", "ai", "model", "character", "")

@@ -5,7 +5,7 @@ from pydantic import Field
 from seatrial_common.contract.base import Record
 from seatrial_common.contract.hardware import HardwareProfile
 from seatrial_common.contract.names import is_uploaded_token
-from seatrial_common.contract.predict import PACKED_FAMILIES, PredictorConfig
+from seatrial_common.contract.predict import MAX_SCREEN_BYTES, PACKED_FAMILIES, PredictorConfig
 from seatrial_common.contract.results import QuantizeResult
 from seatrial_common.contract.submission import Submission
 
@@ -66,7 +66,9 @@ def _estimate_memory(quantized: QuantizeResult) -> int:
     """Estimate a predictor's memory in bytes.
 
     A reward model, and a family that is not kept packed, are held in float32. NVFP4 takes a byte for each parameter.
+    The output layer's 8-bit copy is half as large as that layer, whose size is not recorded.
     """
     bytes_per_parameter = 4 if quantized.model_type not in PACKED_FAMILIES else 1 if quantized.profile == "nvfp4" else 0
     expanded = bytes_per_parameter * (quantized.parameters or 0)
-    return _MEMORY_BESIDE_THE_WEIGHTS + quantized.bytes + expanded + 2 * quantized.reward_bytes
+    screen = min(quantized.bytes // 2, MAX_SCREEN_BYTES) if quantized.model_type in PACKED_FAMILIES else 0
+    return _MEMORY_BESIDE_THE_WEIGHTS + quantized.bytes + expanded + screen + 2 * quantized.reward_bytes

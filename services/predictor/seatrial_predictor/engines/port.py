@@ -48,6 +48,8 @@ class GenerationRequest:
     no_cache: bool = False
     logit_bias: Mapping[int, float] = field(default_factory=dict)
     alternatives: int = 0
+    exact_logprobs: bool = False
+    """Whether the caller sees the log-probabilities. Those that only rank candidates may be off by a little."""
     schema: dict[str, Any] | None = None
     """A JSON Schema that each candidate must follow."""
     tenant: Tenant = NO_TENANT

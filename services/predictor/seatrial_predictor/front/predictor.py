@@ -34,7 +34,8 @@ class SamplingOptions:
 
     logit_bias: Mapping[int, float] = field(default_factory=dict)
     end_tokens: frozenset[int] = frozenset()
-    alternatives: int = 0
+    alternatives: int | None = None
+    """How many of the likeliest tokens to report at each place, or None if no log-probabilities are wanted."""
     schema: Json | None = None
     grammar: object = None
     """The schema as the engine has compiled it."""
@@ -142,7 +143,8 @@ class Predictor:
             frozenset() if controls.ignore_eos else ends,
             controls.no_cache,
             options.logit_bias,
-            options.alternatives,
+            options.alternatives or 0,
+            options.alternatives is not None,
             options.schema,
             self.tenant,
             options.grammar,

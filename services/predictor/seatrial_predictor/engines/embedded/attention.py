@@ -82,8 +82,10 @@ class Attention:
             mask = torch.where(past & (distances < window) if window else past, 0.0, -torch.inf)
             self._masks[window] = mask.repeat_interleave(heads // shared, 0).view(1, halves, -1, length)
 
-    def __call__(self, layer: int, window: int | None) -> None:
+    def store(self, layer: int) -> None:
         self._slots[layer].copy_(self._fresh)
+
+    def attend(self, layer: int, window: int | None) -> None:
         queries = self._queries.flatten(2, 3)
         attended = scaled_dot_product_attention(queries, self._keys[layer], self._values[layer], self._masks[window])
         self._attended.copy_(attended.view_as(self._attended))

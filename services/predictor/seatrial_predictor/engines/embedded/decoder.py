@@ -13,9 +13,11 @@ from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
 from seatrial_common.contract.predict import PACKED_FAMILIES
 from seatrial_models.tensors import Tensors
 from seatrial_predictor.engines.embedded.attention import Attention, KVCache, slots_for
-from seatrial_predictor.engines.embedded.linear import Linear, Operands, linear_on
+from seatrial_predictor.engines.embedded.head import Head
+from seatrial_predictor.engines.embedded.linear import Linear, linear_on
 from seatrial_predictor.engines.embedded.lora import Adapters, Batch, Layer, Lora
 from seatrial_predictor.engines.embedded.model import PROMPT, Feed
+from seatrial_predictor.engines.embedded.panels import Operands
 from seatrial_predictor.engines.embedded.prefix_cache import PrefixCache
 from seatrial_predictor.engines.embedded.weights import Weight
 from seatrial_predictor.engines.port import GenerationRequest, Tenant
@@ -96,9 +98,9 @@ class Decoder:
         adaptable = list(self._layers)
         self._adapters = Adapters(adapter_memory, lambda factors: Lora(factors, adaptable, device))
         self._norm = self._vector(tensors["model.norm.weight"]) * self._root
-        self._embedding = self._head = self._projection(tensors, ["model.embed_tokens"]).linear
-        if "lm_head.weight" in tensors or not config.tie_word_embeddings:
-            self._head = self._projection(tensors, ["lm_head"]).linear
+        self._embedding = self._projection(tensors, ["model.embed_tokens"]).linear
+        is_tied = config.tie_word_embeddings and "lm_head.weight" not in tensors
+        self._head = Head(self._embedding if is_tied else self._projection(tensors, ["lm_head"]).linear)
         rope = config.rope_parameters
         frequencies = rope["rope_theta"] ** -(torch.arange(0, self._size, 2) / self._size)
         self._gain = 1.0
@@ -135,7 +137,8 @@ class Decoder:
         if not any(feed.wanted for feed in feeds):
             return wanted
         last = torch.cat(wanted)
-        logits = self._head(_Residual(last, self._eps).norm(self._norm, out=last))
+        bests = [feed.best or 0 for feed in feeds if feed.wanted]
+        logits = self._head(_Residual(last, self._eps).norm(self._norm, out=last), max(bests) if all(bests) else None)
         return torch.split(logits, [feed.wanted for feed in feeds])
 
     def _through_blocks(self, embedded: Tensor, feeds: Sequence[Feed[KVCache]]) -> Tensor:
@@ -144,8 +147,9 @@ class Decoder:
         In a small model each call into torch costs as much as its work, so all blocks share buffers and views.
         """
         first = self._blocks[0]
+        has_seed = any(feed.state.request.seed is not None for feed in feeds)
         qkv, out, gate_up, down = (
-            Operands(len(embedded), each.linear.shape, self.device)
+            Operands(len(embedded), each.linear.shape, self.device, repeatable=has_seed)
             for each in (first.qkv, first.out, first.gate_up, first.down)
         )
         heads = qkv.outputs.unflatten(1, (-1, self._size))
@@ -167,8 +171,12 @@ class Decoder:
             if block.qk_norm is not None:
                 torch.mul(rms_norm(qk, [self._size], eps=self._eps), block.qk_norm, out=qk)
             pairs.mul_(rotation)
-            for attend in attentions:
-                attend(layer, block.window)
+            for attention in attentions:
+                attention.store(layer)
+            if block is self._blocks[-1] and not any(feed.wanted for feed in feeds):
+                break  # Only logits depend on the rest.
+            for attention in attentions:
+                attention.attend(layer, block.window)
             residual.hidden.add_(block.out(out, adapters))
             residual.norm(block.norms[1], out=gate_up.inputs)
             block.gate_up(gate_up, adapters)

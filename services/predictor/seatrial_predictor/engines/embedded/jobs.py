@@ -25,6 +25,8 @@ class Job(ABC):
     """A request's progress through the engine."""
 
     scoring = False
+    best: int | None = None
+    """How many of each row's highest logits must be exact, if not all."""
 
     def __init__(self, request: GenerationRequest) -> None:
         self.request = request
@@ -63,7 +65,7 @@ class Job(ABC):
         position = self.position
         if not self.is_prefilling:
             self.position += 1
-            return Feed(self.state, list(self.live.values()), list(self.live), position, len(self.live))
+            return Feed(self.state, list(self.live.values()), list(self.live), position, len(self.live), self.best)
         chunk = _PREFILL_CHUNK
         # How a prompt is split changes the last bits of its keys, so a seeded one is split alike under any load.
         if shared or self.request.seed is not None:
@@ -71,7 +73,7 @@ class Job(ABC):
         tokens = self.request.prompt[position : position + chunk]
         self.position += len(tokens)
         wanted = len(tokens) if self.scoring else int(not self.is_prefilling)
-        return Feed(self.state, tokens, [PROMPT] * len(tokens), position, wanted)
+        return Feed(self.state, tokens, [PROMPT] * len(tokens), position, wanted, self.best)
 
     def fail(self, error: Exception) -> None:
         if not self.done.done():
@@ -95,6 +97,7 @@ class Generation(Job):
         super().__init__(request)
         self._on_token = on_token
         self._sampler = sampler
+        self.best = sampler.best
         self._undrawn: list[tuple[Tensor, list[int]]] = []
         """Rows of logits that have not been sampled from yet, with their candidates."""
         self._drawn: list[tuple[int, int, Scored]] = []

@@ -36,8 +36,11 @@ MAX_TILE = 8 if WIDE else 4
 """The most input rows whose sums fit in the registers at once."""
 STRIDE = 16
 """Widths are padded to a multiple of this."""
-ARGUMENTS = ("inputs", "rounded", "outputs", "rows", "words", "scales", "zeros", "panels", "length", "span")
-"""`rounded` is scratch as large as the inputs. `length` and `span` are the words of a row and of a group."""
+_WEIGHT = ("words", "scales", "zeros", "panels", "length", "span")
+"""`length` and `span` are the words of a row and of a group."""
+ARGUMENTS = ("inputs", "rounded", "outputs", "rows", *_WEIGHT, "chosen", "count")
+"""`rounded` is scratch as large as the inputs. `chosen` holds the numbers of the `count` panels to multiply by."""
+EXPANSION_ARGUMENTS = ("outputs", *_WEIGHT, "first", "count")
 
 _INTS = ir.VectorType(I32, LANES)
 _FLOATS = ir.VectorType(F32, LANES)
@@ -64,23 +67,68 @@ def compiled(form: Layout, tile: int) -> Callable[..., None]:
     return compile_entry(entry)
 
 
+@cache
+def compiled_expansion(form: Layout) -> Callable[..., None]:
+    """Compile a function that takes `EXPANSION_ARGUMENTS`, and writes some panels as bfloat16 `[inputs, outputs]`."""
+    module = ir.Module()
+    words = _Code(module, "words", [I64, I64, I64])
+    words.expand(form)
+    entry = _Code(module, "entry", [I64] * len(EXPANSION_ARGUMENTS))
+    entry.in_parallel(entry.function.args[EXPANSION_ARGUMENTS.index("length")], words.function)
+    return compile_entry(entry)
+
+
 class _Code(Code):
     def entry_point(self, form: Layout, work: Value) -> None:
         """Emit the entry point, which rounds the inputs for integer weights and divides the panels among threads."""
         arguments = dict(zip(ARGUMENTS, self.function.args, strict=True))
         if form.integer:
             self.loop(0, arguments["rows"], 1, lambda row: self._round_row(form, arguments, row))
-        self.in_parallel(arguments["panels"], work)
+        self.in_parallel(arguments["count"], work)
 
     def multiply(self, form: Layout, tile: int) -> None:
-        """Emit the function that multiplies every input row by a range of panels."""
+        """Emit the function that multiplies every input row by a range of the chosen panels."""
         first, last, shared = self.function.args
         arguments = self.fields(ARGUMENTS, shared)
 
-        def each_tile(panel: Value) -> None:
+        def each_tile(number: Value) -> None:
+            panel = self.get(I64, arguments["chosen"], self.times(number, 8))
             self.loop(0, arguments["rows"], tile, lambda row: self._tile(form, tile, arguments, panel, row))
 
         self.loop(first, last, 1, each_tile)
+        self.ret_void()
+
+    def expand(self, form: Layout) -> None:
+        """Emit the function that dequantizes a range of each row's words."""
+        first, last, shared = self.function.args
+        arguments = self.fields(EXPANSION_ARGUMENTS, shared)
+        length, span, count = (arguments[name] for name in ("length", "span", "count"))
+
+        def word(index: Value) -> None:
+            groups, group = self.udiv(length, span), self.udiv(index, span)
+
+            def vector(number: Value) -> None:
+                panel = self.add(arguments["first"], self.lshr(number, I64(1)))
+                lane = self.times(self.and_(number, I64(1)), LANES)
+                at = self.add(self.times(self.add(self.mul(panel, groups), group), PANEL), lane)
+                place = self.add(self.times(self.add(self.mul(panel, length), index), PANEL), lane)
+                packed = self.get(_INTS, arguments["words"], self.times(place, 4))
+                scales = self._scales(form, arguments["scales"], at)
+                zeros = self.sext(self.get(ir.VectorType(I8, LANES), arguments["zeros"], at), _INTS)
+                for field in range(form.per_word):
+                    if form.integer:
+                        top = self.shl(packed, _INTS(32 - form.bits * (field + 1)))
+                        values = self.sitofp(self.sub(self.ashr(top, _INTS(32 - form.bits)), zeros), _FLOATS)
+                    else:
+                        values = self._floats(form, packed, field)
+                    nearest = self.add(self.bitcast(self.fmul(values, scales), _INTS), _INTS(0x8000))
+                    halves = self.trunc(self.lshr(nearest, _INTS(16)), ir.VectorType(I16, LANES))
+                    row = self.times(self.add(self.times(index, form.per_word), I64(field)), count, 2 * PANEL)
+                    self.put(halves, arguments["outputs"], row, self.times(number, 2 * LANES))
+
+            self.loop(0, self.times(count, 2), 1, vector)
+
+        self.loop(first, last, 1, word)
         self.ret_void()
 
     def _round_row(self, form: Layout, arguments: dict[str, Value], row: Value) -> None:

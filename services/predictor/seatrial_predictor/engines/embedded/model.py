@@ -31,6 +31,8 @@ class Feed(Generic[State]):
     """The position of the first token in its sequence."""
     wanted: int
     """The number of tokens, counted from the end, whose logits are needed."""
+    best: int | None = None
+    """If only so many of each row's highest logits must be exact, their number. The others may be estimates."""
 
 
 class Model(Protocol[State]):

@@ -51,19 +51,23 @@ class Sampler:
         self._generator = torch.Generator(device)
         self._generator.manual_seed(self._generator.seed() if request.seed is None else request.seed)
         self._counts: Tensor | None = None
+        params = request.params
+        self._eligible = 1 if params.temperature < GREEDY_BELOW else params.top_k
+        self._penalizes = params.frequency_penalty or params.presence_penalty or params.repetition_penalty != 1
+        reorders = self._penalizes or grammar or request.logit_bias
+        # With a seed, candidates must rank the same each time, so their log-probabilities may not be estimates.
+        is_exact = request.exact_logprobs or request.alternatives or request.seed is not None
+        self.best = None if reorders or is_exact else self._eligible
+        """How many of a row's highest logits decide its draw, or None if any logit may matter."""
 
     def is_slow(self, width: int) -> bool:
         """Return whether a row may take milliseconds, as it does under a grammar or with many eligible tokens."""
-        params = self._request.params
-        eligible = 1 if params.temperature < GREEDY_BELOW else min(params.top_k, width)
-        return self._grammar is not None or eligible > _MANY_TOKENS
+        return self._grammar is not None or min(self._eligible, width) > _MANY_TOKENS
 
     def draw(self, logits: Tensor, candidate_ids: list[int]) -> list[tuple[int, int, Scored]]:
         """Return each candidate's id, next token and scores. A single row of logits stands for all candidates."""
         params = self._request.params
-        if self._counts is None and (
-            params.frequency_penalty or params.presence_penalty or params.repetition_penalty != 1
-        ):
+        if self._counts is None and self._penalizes:
             self._counts = logits.new_zeros(self._request.candidates, logits.shape[1])
         logits = logits.expand(len(candidate_ids), -1)
         counts = None if self._counts is None else self._counts[candidate_ids]

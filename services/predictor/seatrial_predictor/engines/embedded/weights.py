@@ -52,9 +52,9 @@ class Weight:
     def of(cls, tensors: Mapping[str, Tensor], bits: int) -> Self:
         """Build a weight from a layer's stored tensors, which are keyed by the suffixes of their names."""
         if "weight_global_scale" in tensors:  # Twice an E2M1 is an integer.
-            return cls._of_integers(2 * fp4.unpack(tensors["weight_packed"]), scales_of(tensors) / 2)
+            return cls.of_integers(2 * fp4.unpack(tensors["weight_packed"]), scales_of(tensors) / 2)
         if "weight" in tensors and tensors["weight"].dtype == torch.int8:
-            return cls._of_integers(tensors["weight"], scales_of(tensors))
+            return cls.of_integers(tensors["weight"], scales_of(tensors))
         if "weight_packed" in tensors:
             (rows, width) = tensors["weight_shape"].tolist()
             scales = tensors["weight_scale"].float()
@@ -70,7 +70,7 @@ class Weight:
         return cls(form, values.shape[1], words, scales, torch.zeros(scales.shape, dtype=torch.int8))
 
     @classmethod
-    def _of_integers(cls, values: Tensor, scales: Tensor) -> Self:
+    def of_integers(cls, values: Tensor, scales: Tensor) -> Self:
         return cls(Format(8), values.shape[1], pack(values, 8), scales, torch.zeros(scales.shape, dtype=torch.int8))
 
     @classmethod
