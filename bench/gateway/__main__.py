@@ -25,7 +25,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=PARTS)
     parser.add_argument("--rounds", type=int, default=3, help="how often each rate is measured")
-    parser.add_argument("--seconds", type=float, default=6, help="how long each of those measurements takes")
+    parser.add_argument("--seconds", type=float, default=5, help="how long each of those measurements takes")
     options = parser.parse_args()
     resource.setrlimit(resource.RLIMIT_NOFILE, (4 * overhead.OPEN, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
     uvloop.run(main([options.only] if options.only else PARTS, options.rounds, options.seconds))

@@ -3,14 +3,18 @@
 import asyncio
 import random
 import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, closing
 from dataclasses import dataclass
 from functools import cache
 from itertools import accumulate
 
-import aiohttp
 from pydantic_core import from_json, to_json
+from yarl import URL
 
-from bench.gateway.model import PIECES, REPLY
+from bench.gateway.model import PIECES, REPLY, read_body
+
+Send = Callable[[bytes], Awaitable[bytes]]
 
 ALIAS = "prod"
 AT_ONCE = 32
@@ -35,37 +39,51 @@ def bodies(stream: bool) -> list[bytes]:
 
 @dataclass
 class Client:
-    session: aiohttp.ClientSession
     url: str
     key: str
     sent: int = 0
 
-    async def send(self, body: bytes) -> bytes:
-        self.sent += 1
-        headers = {"Authorization": f"Bearer {self.key}", "Content-Type": "application/json"}
-        async with self.session.post(f"{self.url}/v1/chat/completions", data=body, headers=headers) as response:
-            return await response.read()
+    @asynccontextmanager
+    async def connection(self) -> AsyncIterator[Send]:
+        """Yield a function that posts a body on one connection, and returns the reply's body with any chunks' sizes."""
+        url = URL(self.url)
+        reader, writer = await asyncio.open_connection(url.host, url.port)
+        head = (
+            f"POST /v1/chat/completions HTTP/1.1\r\nHost: {url.authority}\r\nAuthorization: Bearer {self.key}\r\n"
+            "Content-Type: application/json\r\nContent-Length: %d\r\n\r\n%s"
+        ).encode()
 
-    async def time_one(self, stream: bool) -> float:
-        """Return the milliseconds from sending a request to the end of its reply."""
-        body = bodies(stream)[self.sent % _CONVERSATIONS]
-        started = time.perf_counter()
-        reply = await self.send(body)
-        elapsed = time.perf_counter() - started
-        if stream:
-            assert PIECES[-2].encode() in reply, reply
-            assert reply.rstrip().endswith(b"data: [DONE]"), reply
-        else:
-            assert from_json(reply)["choices"][0]["message"]["content"] == REPLY, reply
-        return 1000 * elapsed
+        async def send(body: bytes) -> bytes:
+            self.sent += 1
+            writer.write(head % (len(body), body))
+            answer = await reader.readuntil(b"\r\n\r\n")
+            assert answer.startswith(b"HTTP/1.1 200"), answer
+            return await read_body(reader, answer) or await reader.readuntil(b"\r\n0\r\n\r\n")
+
+        with closing(writer):
+            yield send
+
+    async def send_in_turn(self, stream: bool, seconds: float) -> list[float]:
+        """Send one request after another for that long. Return the milliseconds from each to the end of its reply."""
+        times, choices = [], bodies(stream)
+        async with self.connection() as send:
+            end = time.perf_counter() + seconds
+            while (started := time.perf_counter()) < end:
+                reply = await send(choices[self.sent % _CONVERSATIONS])
+                times.append(1000 * (time.perf_counter() - started))
+                _check(reply, stream)
+        return times
 
     async def saturate(self, stream: bool, seconds: float) -> tuple[int, float]:
         """Keep `AT_ONCE` requests open for that long. Return how many were answered, and the seconds that it took."""
-        before, started = self.sent, time.perf_counter()
+        started = time.perf_counter()
+        times = await asyncio.gather(*(self.send_in_turn(stream, seconds) for _ in range(AT_ONCE)))
+        return sum(map(len, times)), time.perf_counter() - started
 
-        async def keep_sending() -> None:
-            while time.perf_counter() < started + seconds:
-                await self.time_one(stream)
 
-        await asyncio.gather(*(keep_sending() for _ in range(AT_ONCE)))
-        return self.sent - before, time.perf_counter() - started
+def _check(reply: bytes, stream: bool) -> None:
+    if stream:
+        assert PIECES[-2].encode() in reply, reply
+        assert b"data: [DONE]" in reply, reply
+    else:
+        assert from_json(reply)["choices"][0]["message"]["content"] == REPLY, reply

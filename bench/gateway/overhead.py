@@ -6,7 +6,6 @@ from collections import defaultdict
 from dataclasses import dataclass
 from statistics import median, quantiles
 
-import aiohttp
 import psutil
 from pydantic_core import from_json, to_json
 
@@ -38,30 +37,29 @@ class Round:
 
 async def measure(stack: Platform, rounds: int, seconds: float) -> None:
     async with (
-        aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), raise_for_status=True) as session,
-        servers.model(stack.home, session) as direct,
-        servers.seatrial(stack, session, direct.client.url) as (ours, recorder, log),
-        servers.litellm(stack.home, session, direct.client.url) as peer,
+        servers.script(stack.home, "direct", "model.py") as direct,
+        servers.script(stack.home, "bare aiohttp", "bare_proxy.py", direct.client.url) as bare,
+        servers.seatrial(stack, direct.client.url) as (ours, recorder, log),
+        servers.litellm(stack.home, direct.client.url) as peer,
     ):
         for server in (ours, peer):
             for stream in _REPLIES.values():
                 await server.client.saturate(stream, _WARM_UP_SECONDS)
-        await _latencies(stack, [direct, ours, peer], rounds, seconds / 6)
-        await _rates(stack, ours, peer, rounds, seconds)
+        await _until_recorded(stack)
+        await _latencies([direct, bare, ours, peer], rounds, seconds / 8)
+        await _rates(stack, bare, ours, peer, rounds, seconds)
         await _open_requests(ours)
         await _until_recorded(stack)
         await _records(stack, ours, recorder, log)
 
 
-async def _latencies(stack: Platform, ways: list[Server], rounds: int, seconds: float) -> None:
+async def _latencies(ways: list[Server], rounds: int, seconds: float) -> None:
     """Each way has the machine to itself in turn, so that the work which one does after a reply slows no other."""
     times = defaultdict[tuple[str, str], list[float]](list)
     for _ in range(rounds):
         for server in ways:
             for reply, stream in _REPLIES.items():
-                end = time.perf_counter() + seconds
-                while time.perf_counter() < end:
-                    times[reply, server.name].append(await server.client.time_one(stream))
+                times[reply, server.name] += await server.client.send_in_turn(stream, seconds)
     heading("One request at a time, to the reply's end", "Reply", "Way", "Calls", "Median ms", "Added ms", "p99 ms")
     for reply in _REPLIES:
         for server in ways:
@@ -72,28 +70,33 @@ async def _latencies(stack: Platform, ways: list[Server], rounds: int, seconds: 
 
 async def _open_requests(ours: Server) -> None:
     body = to_json(from_json(bodies(False)[0]) | {"seed": OPEN})
+
+    async def ask() -> None:
+        async with ours.client.connection() as send:
+            await send(body)
+
     started = time.perf_counter()
-    await asyncio.gather(*(ours.client.send(body) for _ in range(OPEN)))
+    await asyncio.gather(*(ask() for _ in range(OPEN)))
     heading("The model answers only once all are open", "Open requests", "Seconds", "The gateway's MiB")
     row(OPEN, time.perf_counter() - started, ours.process.memory_info().rss // 2**20)
 
 
-async def _rates(stack: Platform, ours: Server, peer: Server, rounds: int, seconds: float) -> None:
+async def _rates(stack: Platform, bare: Server, ours: Server, peer: Server, rounds: int, seconds: float) -> None:
     """The recorder works while our gateway is measured, and has finished before LiteLLM is."""
     results = defaultdict[tuple[str, str], list[Round]](list)
     for _ in range(rounds):
-        for server in (ours, peer):
+        for server in (bare, ours, peer):
             for reply, stream in _REPLIES.items():
                 before = _cpu_seconds(server.process)
-                count, elapsed = await server.client.saturate(stream, seconds)
+                count, elapsed = await server.client.saturate(stream, seconds / 2 if server is bare else seconds)
                 cpu_ms = 1000 * (_cpu_seconds(server.process) - before) / count
                 results[reply, server.name].append(Round(count / elapsed, cpu_ms))
             if server is ours:
                 await _until_recorded(stack)
     columns = "Reply", "Gateway", "Requests a second", "Range", "Its CPU ms for each", "Times LiteLLM's rate"
-    heading(f"{AT_ONCE} requests at a time: the median of {rounds} rounds of {seconds:g} s", *columns)
+    heading(f"{AT_ONCE} requests at a time: the median of {rounds} rounds", *columns)
     for reply in _REPLIES:
-        for server in (ours, peer):
+        for server in (bare, ours, peer):
             rates = [each.rate for each in results[reply, server.name]]
             cpu_ms = median(each.cpu_ms for each in results[reply, server.name])
             ratio = median(rates) / median(each.rate for each in results[reply, peer.name])

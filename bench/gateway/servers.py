@@ -1,4 +1,4 @@
-"""Starts the stand-in model, and each of the two gateways in front of it."""
+"""Starts the stand-in model, and each of the gateways in front of it."""
 
 import json
 import os
@@ -43,17 +43,16 @@ async def _running(member: Member) -> AsyncIterator[psutil.Process]:
 
 
 @asynccontextmanager
-async def model(home: Path, session: aiohttp.ClientSession) -> AsyncIterator[Server]:
+async def script(home: Path, name: str, file: str, *arguments: str) -> AsyncIterator[Server]:
+    """Run one of this folder's servers. Its first argument is its port."""
     url = f"http://127.0.0.1:{(port := free_port())}"
-    command = [sys.executable, "-P", str(Path(__file__).with_name("model.py")), str(port)]
-    async with _running(Member(home, "model", command, os.environ, f"{url}/readyz")) as process:
-        yield Server("direct", Client(session, url, "none"), process)
+    command = [sys.executable, "-P", Path(__file__).with_name(file), str(port), *arguments]
+    async with _running(Member(home, Path(file).stem, command, os.environ, url)) as process:
+        yield Server(name, Client(url, "none"), process)
 
 
 @asynccontextmanager
-async def seatrial(
-    stack: Platform, session: aiohttp.ClientSession, endpoint: str
-) -> AsyncIterator[tuple[Server, psutil.Process, Log]]:
+async def seatrial(stack: Platform, endpoint: str) -> AsyncIterator[tuple[Server, psutil.Process, Log]]:
     """Yield the gateway, the recorder and the log. The key is an app's with every limit, and the alias records all."""
     garage = Garage(stack.home, installer.ensure_installed(installer.GARAGE), "seatrial")
     url = f"http://127.0.0.1:{(port := free_port())}"
@@ -62,20 +61,21 @@ async def seatrial(
         async with (
             stack.service("recorder", **store) as recorder,
             stack.service("gateway", gateway_port=port, **store) as gateway,
+            aiohttp.ClientSession(url, headers=bearer(OPERATOR_KEY), raise_for_status=True) as admin,
         ):
             alias = {"submission_id": await deploy(stack.bus, "bench/model", endpoint), "record": {"content": True}}
-            async with session.put(f"{url}/aliases/{ALIAS}", json=alias, headers=bearer(OPERATOR_KEY)):
+            async with admin.put(f"/aliases/{ALIAS}", json=alias):
                 pass
             limits = dict.fromkeys(("monthly_tokens", "monthly_cost", "tokens_per_minute", "requests_per_minute"), 1e12)
             terms = {"name": "app", "role": "app", "models": [ALIAS], **limits}
-            async with session.post(f"{url}/keys", json=terms, headers=bearer(OPERATOR_KEY)) as response:
-                client = Client(session, url, (await response.json())["key"])
+            async with admin.post("/keys", json=terms) as response:
+                client = Client(url, (await response.json())["key"])
             server = Server("Seatrial", client, psutil.Process(gateway.pid))
             yield server, psutil.Process(recorder.pid), Log(StoreSettings(**store))
 
 
 @asynccontextmanager
-async def litellm(home: Path, session: aiohttp.ClientSession, endpoint: str) -> AsyncIterator[Server]:
+async def litellm(home: Path, endpoint: str) -> AsyncIterator[Server]:
     """Yield LiteLLM's proxy, as one process like ours, in its production mode and without an access log.
 
     It checks only its master key and stores nothing, because its other keys, budgets and logs need a database.
@@ -99,4 +99,4 @@ async def litellm(home: Path, session: aiohttp.ClientSession, endpoint: str) -> 
         **{f"LITELLM_LOCAL_{name}": "True" for name in _LITELLM_DOWNLOADS},
     }
     async with _running(Member(home, "litellm", command, env, f"{url}/health/liveliness")) as process:
-        yield Server("LiteLLM", Client(session, url, key), process)
+        yield Server("LiteLLM", Client(url, key), process)

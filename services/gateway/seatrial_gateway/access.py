@@ -3,6 +3,7 @@
 import math
 import time
 from dataclasses import dataclass
+from functools import lru_cache, partial
 
 from aiohttp import web
 from yarl import URL
@@ -50,17 +51,15 @@ class Access:
     def __init__(self, settings: GatewaySettings, keys: Keys) -> None:
         self.keys = keys
         self._settings = settings
+        self._checks_origin = settings.on_loopback or bool(settings.gateway_names)
+        self._is_own_host = lru_cache(maxsize=64)(partial(_is_own_host, settings.gateway_names))
         self._spent_until: dict[str | None, float] = {}
 
     def check_origin(self, request: web.Request) -> None:
         """Refuse a request from another site's page, whether it comes directly or by DNS rebinding."""
-        if not (self._settings.on_loopback or self._settings.gateway_names):
+        if not self._checks_origin:
             return
-        try:
-            host = URL(f"//{request.host}").host or ""
-        except ValueError:
-            host = ""
-        if not is_loopback(host) and host not in self._settings.gateway_names:
+        if not self._is_own_host(request.host):
             raise HttpError(
                 403,
                 "foreign_host",
@@ -101,3 +100,12 @@ class Access:
             message = f"A key may send {rate:g} requests a second."
             raise HttpError(429, "rate_limited", message, retry_after=max(1, math.ceil(ahead - _BURST_SECONDS)))
         self._spent_until[caller.name] = clock + ahead + 1 / rate
+
+
+def _is_own_host(names: list[str], header: str) -> bool:
+    """Return whether a `Host` header names loopback or one of the gateway's names."""
+    try:
+        host = URL(f"//{header}").host or ""
+    except ValueError:
+        host = ""
+    return is_loopback(host) or host in names

@@ -1,6 +1,7 @@
 """Wires the gateway together."""
 
 import asyncio
+import gc
 import resource
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -34,6 +35,8 @@ log = structlog.get_logger()
 
 _OPEN_FILES = 65_536
 _LAST_STORE_SECONDS = 3
+_GC_THRESHOLD = 20_000
+"""Open requests hold many objects and leave few cycles. With Python's 700, collections took an eighth of the CPU."""
 
 
 @asynccontextmanager
@@ -85,4 +88,6 @@ def main() -> None:
     with suppress(ValueError, OSError):  # An open request takes two, and many systems allow 1,024.
         wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+    gc.freeze()  # Otherwise each full collection walks all that was imported.
+    gc.set_threshold(_GC_THRESHOLD)
     run_service("gateway", GatewaySettings, lifespan)

@@ -38,6 +38,7 @@ class RequestRecords:
                 return
         for row in entry.rows(is_alias=entry.name in self._gateway.view.aliases):
             self._gateway.records.add(row)
+        entry.call = None  # It refers to the HTTP request, and that cycle would keep the body until a collection.
 
     def _has_room_for_keyless(self) -> bool:
         if (second := int(monotonic())) != self._second:

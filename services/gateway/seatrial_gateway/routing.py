@@ -168,7 +168,7 @@ Handler = Callable[[Call], Awaitable[object]]
 """Returns a whole response, JSON as bytes, or a value to send as JSON."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Operation:
     """A method and a path, with its handler and what the OpenAPI document says of it."""
 

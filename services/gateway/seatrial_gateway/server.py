@@ -1,8 +1,9 @@
 """The aiohttp application: the guards, the operations, the console's files, and one shape for every error."""
 
+import asyncio
 import mimetypes
 from collections.abc import Awaitable, Callable
-from functools import partial
+from functools import cache, partial
 from importlib.resources import files
 
 import structlog
@@ -71,6 +72,7 @@ _API = (
 )
 OPERATIONS = [each for module in _API for each in module.OPERATIONS]
 REQUESTS = Counter("seatrial_gateway_requests", "Requests to the gateway.", ["route", "status"])
+_requests_counter = cache(REQUESTS.labels)
 
 _POLICY = "default-src 'self'; img-src 'self' blob:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
 _HEADERS = {"Content-Security-Policy": _POLICY, "X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"}
@@ -90,7 +92,7 @@ def application(gateway: Gateway) -> web.Application:
             code = None
             try:
                 gateway.access.check_origin(request)
-                response = await handler(request)
+                response = await (handler(request) if resource else refuse_unknown_routes(request, handler))
             except Exception as error:
                 refusal = _refusal(error)
                 response, code = refusal.response(), refusal.code
@@ -98,10 +100,10 @@ def application(gateway: Gateway) -> web.Application:
                 entry.end(response.status, code)
         finally:  # The handler is cancelled when the client leaves.
             if entry:
-                records.publish(entry)
+                asyncio.get_running_loop().call_soon(records.publish, entry)  # After the reply has been written.
         if response.status >= 400 and is_messages_path(request.path):
             _restate_for_anthropic(response)
-        REQUESTS.labels(route, response.status).inc()
+        _requests_counter(route, response.status).inc()
         return response
 
     async def add_headers(request: web.Request, response: web.StreamResponse) -> None:
@@ -113,7 +115,7 @@ def application(gateway: Gateway) -> web.Application:
     async def close(_app: web.Application) -> None:
         gateway.closing.set()
 
-    app = web.Application(client_max_size=MAX_REQUEST_BYTES, middlewares=[guarded, refuse_unknown_routes])
+    app = web.Application(client_max_size=MAX_REQUEST_BYTES, middlewares=[guarded])
     app.on_response_prepare.append(add_headers)
     app.on_shutdown.append(close)
     for each in OPERATIONS:

@@ -163,6 +163,8 @@ class View:
 
     def forbidden_provider(self, name: str, key: Key) -> str | None:
         """Return a provider that does not list the key, if a submission or an alias has only such models to call."""
+        if self.providers.allows_all(key):
+            return None
         route = self.routes.get(alias.serving[0] if (alias := self.aliases.get(name)) else name)
         providers = ([it.provider for _, it in self.members(route)] or [route.status.provider]) if route else []
         return None if any(self.providers.allows(each, key) for each in providers) else next(iter(providers), None)

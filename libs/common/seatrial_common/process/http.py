@@ -1,6 +1,7 @@
 """How our HTTP servers read a body and refuse a request."""
 
 import asyncio
+from contextlib import nullcontext
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
@@ -69,7 +70,7 @@ async def read_body(request: web.Request, limit: int | None = None) -> bytes:
     guard = guard_of(request)
     seconds = guard.seconds if guard else CLIENT_SECONDS
     try:
-        async with asyncio.timeout(seconds):
+        async with nullcontext() if request.content.is_eof() else asyncio.timeout(seconds):
             if (request.content_length or 0) <= limit and len(data := await request.read()) <= limit:
                 return data
     except web.HTTPRequestEntityTooLarge:

@@ -90,9 +90,13 @@ class Providers:
             for name, provider in listed.items()
         }
 
+    def allows_all(self, key: Key) -> bool:
+        """Return whether a key may use every provider. An app may, since an admin has named its models."""
+        return key.role != "developer"
+
     def allows(self, provider: str | None, key: Key) -> bool:
-        """Return whether a key may use a provider, if there is one. An app may, since an admin has named its models."""
-        if provider is None or key.role != "developer":
+        """Return whether a key may use a provider, if there is one."""
+        if provider is None or self.allows_all(key):
             return True
         return provider in self.accounts and key.name in self.accounts[provider].provider.developers
 

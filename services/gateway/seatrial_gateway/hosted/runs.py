@@ -68,7 +68,7 @@ class HostedRuns:
         finally:
             if isinstance(reply, HostedReply):
                 used.prompt_tokens, used.completion_tokens = reply.usage.prompt_tokens, reply.usage.completion_tokens
-                used.cost = upstream.cost_of(used)
+                used.cost = upstream.cost_of(used.prompt_tokens, used.completion_tokens)
             self._gateway.router.meter.count(used, status.submission_id, status.developer_uid, alias=None)
         return response
 

@@ -13,7 +13,6 @@ from seatrial_common.contract.inbound import InvalidInputError
 from seatrial_common.contract.predict import bearer
 from seatrial_common.contract.providers import RATE_LIMITED, Price
 from seatrial_common.contract.submission import Submission
-from seatrial_common.contract.usage import Amounts
 from seatrial_common.process.http import HttpError
 from seatrial_gateway.hosted.providers import Account, Providers
 from seatrial_gateway.hosted.replies import HostedReply, read_error
@@ -66,9 +65,9 @@ class HostedUpstream(Upstream):
     def context(self) -> int:
         return self.serving.max_model_len or _LIKELY_CONTEXT
 
-    def cost_of(self, usage: Amounts) -> float:
+    def cost_of(self, prompt_tokens: int, completion_tokens: int) -> float:
         offer = self._offer()
-        return offer[1].cost(usage.prompt_tokens, usage.completion_tokens) if offer else 0
+        return offer[1].cost(prompt_tokens, completion_tokens) if offer else 0
 
     async def listed_context(self, session: aiohttp.ClientSession) -> int | None:
         """Return the model's context length, if the provider's list of models gives it. That costs nothing."""

@@ -151,7 +151,8 @@ class OpenAiCall:
             count_tokens(attempt.usage, completion)
         if attempt.transcript:
             attempt.transcript.read(completion)
-        return web.json_response(reply or {**completion, "model": name, "feedback_id": feedback_id}, headers=headers)
+        data = to_json(reply or {**completion, "model": name, "feedback_id": feedback_id})
+        return web.Response(body=data, headers={**headers, "Content-Type": "application/json; charset=utf-8"})
 
     def for_shadow(self) -> Self:
         return replace(self, body={key: self.body[key] for key in self.body.keys() - {"stream", "stream_options"}})

@@ -8,18 +8,15 @@ The price of a hosted model's tokens is reserved in the same way.
 import asyncio
 import math
 from collections import defaultdict, deque
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from datetime import timedelta
 from time import monotonic
 
 from seatrial_common.contract.base import now
 from seatrial_common.contract.keys import Key
-from seatrial_common.contract.usage import Amounts
 from seatrial_common.process.http import HttpError
 from seatrial_gateway.mesh.record import RequestRecord
-from seatrial_gateway.mesh.spending import Spending, month_of
+from seatrial_gateway.mesh.spending import Spending, month_after
 
 _WAIT_SECONDS = 30
 """How long a request waits for others to settle, when only their reservations stand in its way."""
@@ -54,8 +51,9 @@ class LastMinute:
 class _Account:
     requests: LastMinute = field(default_factory=LastMinute)
     tokens: LastMinute = field(default_factory=LastMinute)
-    open: dict[int, Amounts] = field(default_factory=dict)
-    """What each open request has reserved."""
+    reserved_tokens: dict[int, int] = field(default_factory=dict)
+    reserved_cost: dict[int, float] = field(default_factory=dict)
+    """These two have what each open request has reserved."""
     queue: asyncio.Lock = field(default_factory=asyncio.Lock)
     settled: asyncio.Event = field(default_factory=asyncio.Event)
 
@@ -65,27 +63,28 @@ class Limits:
         self._spending = spending
         self._accounts = defaultdict[str, _Account](_Account)
 
-    @asynccontextmanager
-    async def reservation(
-        self, key: Key, record: RequestRecord, most_use: Callable[[], Amounts]
-    ) -> AsyncIterator[None]:
-        """Let a request start, or refuse it with 429. At the end, charge the key for what the record has used."""
+    async def reserve(self, key: Key, record: RequestRecord, most_use: Callable[[], tuple[int, float]]) -> None:
+        """Let a request start, or refuse it with 429. `most_use` gives the most tokens and money that it can use.
+
+        A request that has started must be settled, however it ends.
+        """
         account = self._accounts[key.name]
-        reserved = most_use() if key.tokens_per_minute or key.monthly_tokens or key.monthly_cost else Amounts()
+        tokens, cost = most_use() if key.tokens_per_minute or key.monthly_tokens or key.monthly_cost else (0, 0)
         if account.queue.locked() or not self._has_room(key, account):
             await self._wait_for_room(key, account)
-        account.open[id(record)] = reserved
+        account.reserved_tokens[id(record)], account.reserved_cost[id(record)] = tokens, cost
         if key.requests_per_minute:
             account.requests.add(1)
-        try:
-            yield
-        finally:
-            used = sum(attempt.usage.tokens for attempt in record.attempts)
-            self._spending.count_own(key.name, used, sum(attempt.usage.cost for attempt in record.attempts))
-            if key.tokens_per_minute:
-                account.tokens.add(used)
-            del account.open[id(record)]
-            account.settled.set()
+
+    def settle(self, key: Key, record: RequestRecord) -> None:
+        """Release a request's reservation, and charge the key for what it has used."""
+        account = self._accounts[key.name]
+        used = sum(attempt.usage.tokens for attempt in record.attempts)
+        self._spending.count_own(key.name, used, sum(attempt.usage.cost for attempt in record.attempts))
+        if key.tokens_per_minute:
+            account.tokens.add(used)
+        del account.reserved_tokens[id(record)], account.reserved_cost[id(record)]
+        account.settled.set()
 
     def require_unspent(self, key: Key) -> None:
         """Refuse with 429 if the key has reached a limit."""
@@ -112,11 +111,10 @@ class Limits:
         if key.requests_per_minute and account.requests.total >= key.requests_per_minute:
             raise _too_fast(key, account.requests, key.requests_per_minute, "requests")
         if key.tokens_per_minute:
-            if account.tokens.total >= key.tokens_per_minute:
+            if (left := key.tokens_per_minute - account.tokens.total) <= 0:
                 raise _too_fast(key, account.tokens, key.tokens_per_minute, "tokens")
-            tokens_left = min(tokens_left, key.tokens_per_minute - account.tokens.total)
-        reserved = account.open.values() if min(tokens_left, cost_left) < math.inf else ()
-        return sum(each.tokens for each in reserved) < tokens_left and sum(each.cost for each in reserved) < cost_left
+            tokens_left = min(tokens_left, left)
+        return sum(account.reserved_tokens.values()) < tokens_left and sum(account.reserved_cost.values()) < cost_left
 
 
 def _too_fast(key: Key, window: LastMinute, limit: int, what: str) -> HttpError:
@@ -126,7 +124,7 @@ def _too_fast(key: Key, window: LastMinute, limit: int, what: str) -> HttpError:
 
 
 def _budget_spent(key: Key, budget: str) -> HttpError:
-    next_month = month_of(month_of(now()) + timedelta(days=32))
+    next_month = month_after(now())
     message = f"The key {key.name} has spent its monthly budget of {budget}."
     remedy = f"It has a new one on {next_month:%Y-%m-%d}. An admin can make a key with a larger one."
     return HttpError(429, "budget_spent", message, remedy, retry_after=math.ceil((next_month - now()).total_seconds()))

@@ -1,7 +1,6 @@
 """Passes a predictor's stream of events on to a client."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any, cast
 
 from aiohttp import web
@@ -81,18 +80,23 @@ class Relay:
 
         Until the usage has come each event counts as one token, because the client may leave before the end.
         """
-        is_event = line.startswith(b"data: {")
-        self._amounts.completion_tokens += is_event
+        if not line.startswith(b"data: {"):
+            return line + b"\n"
+        self._amounts.completion_tokens += 1
         transcript = self._attempt.transcript
-        with suppress(ValueError):
-            if is_event and (self._name or transcript or b'"usage"' in line):
-                event = from_json(line.removeprefix(b"data: "))
-                if transcript:
-                    transcript.read(event)
-                if count_tokens(self._amounts, event) and self._hides_usage and not event.get("choices"):
-                    return b""
-                if self._name and "model" in event:
-                    line = b"data: " + to_json({**event, "model": self._name})
+        if not (self._name or transcript or b'"usage"' in line):
+            return line + b"\n"
+        try:
+            event = from_json(line.removeprefix(b"data: "))
+        except ValueError:
+            return line + b"\n"
+        if transcript:
+            transcript.read(event)
+        if count_tokens(self._amounts, event) and self._hides_usage and not event.get("choices"):
+            return b""
+        if self._name and "model" in event:
+            event["model"] = self._name
+            return b"data: %s\n" % to_json(event)
         return line + b"\n"
 
     def _ending(self, last_line: bytes) -> bytes:

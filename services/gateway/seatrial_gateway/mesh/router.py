@@ -10,7 +10,6 @@ from typing import TypeVar
 import aiohttp
 
 from seatrial_common.contract.keys import Key
-from seatrial_common.contract.usage import Amounts
 from seatrial_common.messaging.meter import Meter
 from seatrial_common.process.http import HttpError
 from seatrial_gateway.hosted.replies import NoReplyError
@@ -53,22 +52,25 @@ class Router:
         plan = resolve(self._view, name, entry.user, key)
         record = RequestRecord(plan, key.name or None, entry.user)
         entry.call, entry.record = call, record
-        async with self.limits.reservation(key, record, lambda: self._most_use(call, plan)):
+        await self.limits.reserve(key, record, lambda: self._most_use(call, plan))
+        try:
             if plan.shadow and len(open_requests := self._shadow_requests[name]) < _MAX_SHADOW_REQUESTS:
                 copy = RequestRecord(Plan(name, plan.shadow, plan.alias), None, entry.user)
                 open_requests.add(task := asyncio.create_task(self._call_shadow(call.for_shadow(), copy)))
                 task.add_done_callback(open_requests.discard)
             return await self._call_targets(call, record, entry)
+        finally:
+            self.limits.settle(key, record)
 
-    def _most_use(self, call: InferenceCall[object], plan: Plan) -> Amounts:
+    def _most_use(self, call: InferenceCall[object], plan: Plan) -> tuple[int, float]:
         """Return the most tokens that a request can use, and the most that they can cost."""
-        most = Amounts()
+        most_tokens, most_cost = 0, 0.0
         for target in plan.targets:
             if (route := self._view.routes.get(target.model_id)) and (upstream := route.upstream):
                 tokens = call.most_tokens(upstream, target)
-                costs = map(upstream.cost_of, (Amounts(prompt_tokens=tokens), Amounts(completion_tokens=tokens)))
-                most = Amounts(prompt_tokens=max(most.tokens, tokens), cost=max(most.cost, *costs))
-        return most
+                most_tokens = max(most_tokens, tokens)
+                most_cost = max(most_cost, upstream.cost_of(tokens, 0), upstream.cost_of(0, tokens))
+        return most_tokens, most_cost
 
     async def _call_shadow(self, call: InferenceCall[object], record: RequestRecord) -> None:
         with suppress(HttpError):
@@ -115,7 +117,7 @@ class Router:
                 return await self._call(call, plan, attempt)
             raise
         finally:
-            attempt.usage.cost = upstream.cost_of(attempt.usage)
+            attempt.usage.cost = upstream.cost_of(attempt.usage.prompt_tokens, attempt.usage.completion_tokens)
         if attempt.error is None:
             attempt.seconds = time.monotonic() - began
         return reply

@@ -21,6 +21,10 @@ def month_of(time: datetime) -> datetime:
     return time.replace(day=1, hour=0, minute=0, second=0, microsecond=0)
 
 
+def month_after(time: datetime) -> datetime:
+    return month_of(month_of(time) + timedelta(days=32))
+
+
 class Spending:
     """Adds this replica's own tokens and their price, which count at once, to what other processes have stored."""
 
@@ -33,15 +37,15 @@ class Spending:
         self._begin(month_of(now()))
 
     def tokens(self, key: str) -> int:
-        self._turn_the_month()
+        self._reset_if_month_changed()
         return self._tokens[key]
 
     def cost(self, key: str) -> float:
-        self._turn_the_month()
+        self._reset_if_month_changed()
         return self._cost.get(key, 0)
 
     def count_own(self, key: str, tokens: int, cost: float = 0) -> None:
-        self._turn_the_month()
+        self._reset_if_month_changed()
         self._tokens[key] += tokens
         self._cost[key] = self._cost.get(key, 0) + cost
 
@@ -65,7 +69,7 @@ class Spending:
 
     def _replace(self, hour: datetime, sheets: list[UsageSheet]) -> None:
         """Take an hour's sums out of the totals, and put them back as they are with these sheets."""
-        self._turn_the_month()
+        self._reset_if_month_changed()
         if month_of(hour) != self._month:
             return
         self._add(list(self._open[hour].values()), sign=-1)
@@ -88,12 +92,12 @@ class Spending:
             return sheet
         return sheet.model_copy(update={"rows": [row.model_copy(update={"cost": 0}) for row in sheet.rows]})
 
-    def _turn_the_month(self) -> None:
-        if (month := month_of(now())) != self._month:
-            self._begin(month)
+    def _reset_if_month_changed(self) -> None:
+        if not self._month <= (time := now()) < self._next_month:
+            self._begin(month_of(time))
 
     def _begin(self, month: datetime) -> None:
-        self._month = month
+        self._month, self._next_month = month, month_after(month)
         self._tokens = Counter[str]()
         self._cost = dict[str, float]()
         self._open.clear()

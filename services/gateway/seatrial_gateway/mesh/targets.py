@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from seatrial_common.contract.aliases import Alias, Canary
+from seatrial_common.contract.blends import Member
 from seatrial_common.contract.keys import Key
 from seatrial_common.process.http import HttpError
 from seatrial_common.queries.providers import not_listed
@@ -60,8 +61,10 @@ def resolve(view: View, name: str, user: str | None, key: Key) -> Plan:
     def allowed(targets: list[Target]) -> list[Target]:
         return [each for each in targets if view.providers.allows(view.provider_of(each.model_id), key)]
 
-    require_provider(view, name, key)
     plan = _plan(view, name, user)
+    if view.providers.allows_all(key):
+        return plan
+    require_provider(view, name, key)
     return replace(plan, targets=allowed(plan.targets), shadow=allowed(plan.shadow))
 
 
@@ -115,10 +118,12 @@ def _targets(view: View, submission_id: str, role: Role) -> list[Target]:
         return []
     # Sorting by exponential clocks draws the members by weight, and so any subset of them too.
     members = sorted((member for member, _ in view.members(route)), key=lambda each: random.expovariate(each.weight))
-    return [
-        Target(submission_id, role, member.submission_id, member.model_dump()["generation_params"] or {})
-        for member in members
-    ] or [Target(submission_id, role, submission_id)]
+    targets = [Target(submission_id, role, member.submission_id, _overrides(member)) for member in members]
+    return targets or [Target(submission_id, role, submission_id)]
+
+
+def _overrides(member: Member) -> dict[str, Any]:
+    return member.generation_params.model_dump(exclude_unset=True) if member.generation_params else {}
 
 
 def _is_in_canary(canary: Canary, user: str | None) -> bool:

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
 
@@ -16,11 +15,14 @@ class Transcript:
 
     def read(self, chunk: Mapping[str, Any]) -> None:
         """Add a completion, or the next chunk of one. What is malformed is left out, and never fails the request."""
-        with suppress(AttributeError, LookupError, TypeError):
+        try:
             for choice in chunk["choices"]:
                 if not choice.get("index"):
                     self._add(choice.get("delta") or choice.get("message") or {"content": choice.get("text")})
-                    self.finish_reason = _text(choice.get("finish_reason")) or self.finish_reason
+                    if (reason := choice.get("finish_reason")) and isinstance(reason, str):
+                        self.finish_reason = reason
+        except (AttributeError, LookupError, TypeError):
+            return
 
     @property
     def message(self) -> dict[str, Any] | None:
@@ -34,7 +36,7 @@ class Transcript:
 
     def _add(self, delta: Mapping[str, Any]) -> None:
         for field in ("content", "reasoning_content", "refusal"):
-            if text := _text(delta.get(field)):
+            if (text := delta.get(field)) and isinstance(text, str):
                 self._texts[field].append(text)
         for position, piece in enumerate(delta.get("tool_calls") or ()):
             empty = {"id": None, "type": "function", "function": {"name": "", "arguments": ""}}
@@ -43,7 +45,3 @@ class Transcript:
             call["id"] = piece.get("id") or call["id"]
             call["function"]["name"] = function.get("name") or call["function"]["name"]
             call["function"]["arguments"] += function.get("arguments") or ""
-
-
-def _text(value: object) -> str:
-    return value if isinstance(value, str) else ""

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Iterator, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import partial
 from typing import Any, Protocol
 
@@ -17,13 +17,13 @@ from seatrial_common.contract.generation import GenerationParams
 from seatrial_common.contract.openai import Serving
 from seatrial_common.contract.predict import bearer
 from seatrial_common.contract.providers import RATE_LIMITED
-from seatrial_common.contract.usage import Amounts
 from seatrial_common.process.http import HttpError
 from seatrial_common.telemetry import tracing
 from seatrial_common.telemetry.inference import note
 from seatrial_gateway.mesh.replicas import Replicas, conversation_of
 
 CALLS = Counter("seatrial_mesh_calls", "Calls from the mesh to predictors.", ["result"])
+_ANSWERED = CALLS.labels("answered")
 
 _FAILURES_TO_OPEN = 5
 _OPEN_SECONDS = 5
@@ -95,7 +95,7 @@ class Upstream:
         """The most tokens that a prompt and its reply are taken to have together."""
         return self.serving.max_model_len
 
-    def cost_of(self, usage: Amounts) -> float:
+    def cost_of(self, prompt_tokens: int, completion_tokens: int) -> float:
         """Return what a request costs by itself. The time of a server of ours is shared out later, and is not here."""
         return 0
 
@@ -141,7 +141,7 @@ class Upstream:
                 await self._count_failure(session)
             raise failure from None
         else:
-            CALLS.labels("answered").inc()
+            _ANSWERED.inc()
             self._close_breaker()
         finally:
             self._open -= 1
@@ -158,19 +158,26 @@ class Upstream:
         timeout = aiohttp.ClientTimeout(seconds, sock_connect=_CONNECT_SECONDS, ceil_threshold=seconds + 1)
         headers = {**tracing.carrier(), **bearer(self.token)}
         post = partial(session.post, data=to_json(body), headers=headers, timeout=timeout, allow_redirects=False)
-        async with AsyncExitStack() as held:
-            response = None
-            if self.replicas and (replica := await self.replicas.choose(conversation_of(body))):
-                held.enter_context(self.replicas.using(replica))
-                with suppress(aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError):  # It has just left.
-                    response = await held.enter_async_context(post(replica.with_path(URL(self._base + path).path)))
-                if response is None or await self._is_not_a_ready_replica(response):
-                    self.replicas.avoid(replica)
-                    response = None
-            response = response or await held.enter_async_context(post(self._base + path))
-            if response.status != 200:
-                raise await self._error_from(response)
-            yield response
+        url = self._base + path
+        if self.replicas and (replica := await self.replicas.choose(conversation_of(body))):
+            with self.replicas.using(replica):
+                try:
+                    response = await post(replica.with_path(URL(url).path))
+                except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError):
+                    pass  # It has just left.
+                else:
+                    async with response:
+                        if not await self._is_not_a_ready_replica(response):
+                            yield await self._require_ok(response)
+                            return
+            self.replicas.avoid(replica)
+        async with post(url) as response:
+            yield await self._require_ok(response)
+
+    async def _require_ok(self, response: aiohttp.ClientResponse) -> aiohttp.ClientResponse:
+        if response.status != 200:
+            raise await self._error_from(response)
+        return response
 
     async def _is_not_a_ready_replica(self, response: aiohttp.ClientResponse) -> bool:
         """Return whether the answer is from another pod that now has the address, or from a replica that restarts."""
