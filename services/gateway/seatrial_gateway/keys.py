@@ -63,6 +63,10 @@ class Keys:
             await self._try_to_refresh()
         return self._from_environment.get(digest) or self._stored.get(digest)
 
+    def named(self, name: str | None) -> Key | None:
+        """Return the stored key of that name. Only stored keys have limits."""
+        return next((key for key in self._stored.values() if key.name == name), None)
+
     async def listed(self) -> list[Key]:
         await self.refresh()
         keys = (*self._from_environment.values(), *self._stored.values())

@@ -242,3 +242,29 @@ async def test_a_hosted_model_is_priced_by_its_tokens_and_gets_text_only_for_tho
     assert [each["cost_per_month"] for each in (report["recorded"], again)] == pytest.approx([9, 6])
     assert (again["verdict"], again["cost_basis"], again["agreement"]["value"]) == ("no worse", "tokens", 1)
     assert (ours["verdict"], ours["cheaper"], ours["cost_basis"]) == ("no worse", True, "latency")
+
+
+async def test_checks_and_backtests_of_a_hosted_model_are_held_to_a_keys_budget(store, managed):
+    async with provider() as far, platform(managed) as it:
+        terms = {"name": "cy", "role": "developer", "monthly_cost": 0.11}
+        cy = bearer((await it.api("POST", "/keys", terms, ROOT))["key"])
+        await it.offer(far=far.entry(developers=["cy"]))
+
+        async def spent():
+            return next(key for key in await it.api("GET", "/keys", None, ROOT) if key["name"] == "cy")[
+                "cost_this_month"
+            ]
+
+        hosted = await it.host(cy)
+        assert await spent() == pytest.approx(0.06)
+        await it.api("PUT", "/aliases/prod", {"submission_id": hosted, "readers": ["cy"]}, ROOT)
+        put_rows(store, tickets(10, far.text, model=hosted))
+        async with backtester():
+            assert (await backtest(it.api, hosted, headers=ROOT))["status"] == "done"
+            assert await spent() == pytest.approx(0.06)
+            report = await backtest(it.api, hosted, headers=cy)
+        assert (report["status"], report["reason"]["code"]) == ("failed", "budget_spent")
+        assert await spent() == pytest.approx(0.12)
+        for path in (f"{hosted}/rerun?stage=stress-check", f"{hosted}/redeploy", "submit"):
+            refusal = await it.api("POST", f"/models/{path}", {"provider": "far", "model": "big"}, cy, 429)
+            assert refusal["code"] == "budget_spent"

@@ -278,7 +278,7 @@ async def test_its_tokens_are_priced_in_usage_and_against_a_budget_at_once(manag
         assert (await it.api("PUT", "/policy", shown, ROOT))["changes"] == []
     async with gateway(**KEYS) as api:
         rows = (await api("GET", "/usage?by=caller", headers=ROOT))["rows"]
-        assert {row["caller"]: row["cost"] for row in rows} == pytest.approx({None: 0.06, "app": 0.06})
+        assert {row["caller"]: row["cost"] for row in rows} == pytest.approx({"root": 0.06, "app": 0.06})
         assert (await api("POST", CHAT, {"model": name, "messages": HI}, ROOT, 503))["code"] == "provider_removed"
         health = await eventually(lambda: managed.get(HealthChanged, submission_id=name, run=1))
         assert (health.health, health.reason.code) == ("unhealthy", "provider_removed")

@@ -17,6 +17,8 @@ RATE_LIMITED = "provider_rate_limited"
 """The code of the gateway's error while a provider has asked it to wait."""
 HOSTED_RUNS_PATH = "/hosted/"
 """The gateway serves a hosted run to the stages under this path, followed by the submission's id and the run."""
+PAYER_HEADER = "X-Seatrial-Payer"
+"""Under that path, names the key that is charged in place of the submission's owner. An empty one names no key."""
 
 _PRICE_NAME = re.compile(r"(?:(input|prompt)|output|completion)(?:(?:_cost)?_per_token|(_per_million)(?:_tokens)?)?")
 

@@ -10,8 +10,10 @@ from typing import Any
 import aiohttp
 from pydantic_core import from_json
 
+from seatrial_common.contract.api import Error
 from seatrial_common.contract.openai_fields import without_template_variables
-from seatrial_common.errors import PlatformError
+from seatrial_common.contract.providers import PAYER_HEADER
+from seatrial_common.errors import FinalError, PlatformError
 from seatrial_common.stages.endpoint_client import EndpointClient
 from seatrial_evals.backtests.costs import Measurement
 from seatrial_evals.backtests.judges import Preference
@@ -46,20 +48,29 @@ def for_a_provider(request: Mapping[str, Any], route: str) -> Mapping[str, Any]:
     return {key: value for key, value in request.items() if key not in _ONLY_FOR_PREDICTORS}
 
 
-async def ask(client: EndpointClient, model: str, request: Mapping[str, Any], timeout: float) -> Answer:
-    """Send a recorded request for one whole reply. As in the gateway, `timeout` is for each 1,024 tokens of it."""
+async def ask(
+    client: EndpointClient, model: str, request: Mapping[str, Any], timeout: float, payer: str | None
+) -> Answer:
+    """Send a recorded request for one whole reply. As in the gateway, `timeout` is for each 1,024 tokens of it.
+
+    A hosted model's tokens are charged to the key that is named `payer`. If its budget is spent, the backtest fails.
+    """
     body = {key: value for key, value in request.items() if key not in _NOT_REPLAYED} | {"model": model}
     limit = body.get("max_completion_tokens") or body.get("max_tokens")
     timeout *= math.ceil((limit if isinstance(limit, int) and limit > 0 else _USUAL_LIMIT) / _TOKENS_PER_TIMEOUT)
     path = "/v1/chat/completions" if "messages" in body else "/v1/completions"
+    options = {"json": body, "headers": {PAYER_HEADER: payer or ""}, "timeout": aiohttp.ClientTimeout()}
     began = time.monotonic()
     try:
-        async with asyncio.timeout(timeout), client.post(path, json=body, timeout=aiohttp.ClientTimeout()) as response:
+        async with asyncio.timeout(timeout), client.post(path, **options) as response:
             data = await response.read()
     except TimeoutError:
         return Answer(failure=f"It gave no reply within {timeout:g} s.")
     except aiohttp.ClientError as error:
         return Answer(failure=f"It could not be reached ({type(error).__name__}).", retry_after=0)
+    if response.status == 429 and b'"budget_spent"' in data:
+        fault = Error.model_validate_json(data).error
+        raise FinalError(fault.code, fault.message, fault.remedy or "")
     if response.status != 200:
         asked = response.headers.get("Retry-After", "")
         pause = min(int(asked), _MAX_RETRY_AFTER) if asked.isdecimal() else 0

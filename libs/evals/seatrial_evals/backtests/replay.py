@@ -99,7 +99,9 @@ class Replay:
         """Ask the candidate, and again while it is busy. If its predictor has gone, this raises NotReadyError."""
         run = self.run
         for tries in range(1, self.settings.max_attempts + 1):
-            answer = await self.run_step(partial(ask, client, run.id, request, run.hardware.mesh_timeout))
+            answer = await self.run_step(
+                partial(ask, client, run.id, request, run.hardware.mesh_timeout, self.backtest.by)
+            )
             if answer.retry_after is None:
                 break
             await asyncio.sleep(max(answer.retry_after, backoff(tries, self.settings)))

@@ -48,7 +48,7 @@ async def start(call: Call) -> Backtest:
         await call.require_callable(candidate)
         if await call.alias(candidate) or (await call.route_to(candidate)).status.kind == "blend":
             raise InvalidInputError(f"candidates: {candidate} is an alias or a blend; name the models behind it")
-    call.gateway.router.limits.require_unspent(call.caller.key)
+    call.gateway.router.limits.require_budget(call.caller.key)
     if not call.caller.admin:
         await _require_room(call)
     gate = (await stored_policy(bus)).backtests.get(alias.name, BacktestGate())

@@ -92,7 +92,8 @@ async def submit(call: Call) -> Submitted:
         call.caller.require_admin("name a stored token; send your own in hf_auth_token")
     if isinstance(platform, str) and platform.lower() in call.gateway.settings.profiles:
         body.setdefault("hardware", platform)
-    parse(Created, body)  # So that a token in a misspelt field never reaches the stream.
+    if parse(Created, body).provider:  # It is parsed here so that a token in a misspelt field never reaches the stream.
+        call.gateway.router.limits.require_budget(call.caller.key)
     return await _run_to_completion(_publish(call, body, token.strip()))
 
 
@@ -215,8 +216,10 @@ def _action(action: str, summary: str, route: str | None = None, of_stage: str |
         stage = request.stage if isinstance(request, RerunQuery) else of_stage
         if request.force:
             call.caller.require_admin("use force")
-        if action in ("rerun", "redeploy") and before.provider and not call.caller.admin:
-            await require_listed(call.gateway.bus, before.submission_id, call.caller.name)
+        if action in ("rerun", "redeploy") and before.provider:
+            if not call.caller.admin:
+                await require_listed(call.gateway.bus, before.submission_id, call.caller.name)
+            call.gateway.router.limits.require_budget(call.caller.key)
         async with _pending_limit(call, counted=action == "redeploy"):
             return await _request(call, action, before.submission_id, request, stage)
 

@@ -11,7 +11,7 @@ from aiohttp import web
 
 from seatrial_common.contract.events import StatusChanged
 from seatrial_common.contract.openai import model_card
-from seatrial_common.contract.providers import HOSTED_RUNS_PATH
+from seatrial_common.contract.providers import HOSTED_RUNS_PATH, PAYER_HEADER
 from seatrial_common.contract.status import LIVE
 from seatrial_common.contract.usage import Amounts
 from seatrial_common.process.http import HttpError, read_object
@@ -46,8 +46,15 @@ class HostedRuns:
         return web.json_response({"object": "list", "data": [card | {"max_model_len": context}]})
 
     async def _generate(self, path: str, request: web.Request) -> web.StreamResponse:
-        """Answer a stage's request, and count it in the submission's usage."""
+        """Answer a stage's request, and charge it to the submission's owner or to the key that it names.
+
+        A named key's spent budget refuses the request. An owner's does not, so that a check which has begun can end.
+        """
         status, upstream = await self._run_of(request)
+        router = self._gateway.router
+        if key := self._gateway.access.keys.named(request.headers.get(PAYER_HEADER)):
+            router.limits.require_budget(key)
+        payer = request.headers.get(PAYER_HEADER, status.developer_uid) or None
         body = await read_object(request)
         note_hops(request.headers)
         reply = None
@@ -69,7 +76,9 @@ class HostedRuns:
             if isinstance(reply, HostedReply):
                 used.prompt_tokens, used.completion_tokens = reply.usage.prompt_tokens, reply.usage.completion_tokens
                 used.cost = upstream.cost_of(used.prompt_tokens, used.completion_tokens)
-            self._gateway.router.meter.count(used, status.submission_id, status.developer_uid, alias=None)
+            router.meter.count(used, status.submission_id, status.developer_uid, alias=None, caller=payer)
+            if payer:
+                router.spending.count_own(payer, used.tokens, used.cost)
         return response
 
     async def _run_of(self, request: web.Request) -> tuple[StatusChanged, HostedUpstream]:

@@ -86,9 +86,14 @@ class Limits:
         del account.reserved_tokens[id(record)], account.reserved_cost[id(record)]
         account.settled.set()
 
-    def require_unspent(self, key: Key) -> None:
-        """Refuse with 429 if the key has reached a limit."""
-        self._has_room(key, self._accounts[key.name])
+    def require_budget(self, key: Key) -> tuple[float, float]:
+        """Return the tokens and the money that a key has left in this month. Refuse with 429 if either is spent."""
+        tokens_left = cost_left = math.inf
+        if key.monthly_cost and (cost_left := key.monthly_cost - self._spending.cost(key.name)) <= 0:
+            raise _budget_spent(key, f"{key.monthly_cost:g}")
+        if key.monthly_tokens and (tokens_left := key.monthly_tokens - self._spending.tokens(key.name)) <= 0:
+            raise _budget_spent(key, f"{key.monthly_tokens:,} tokens")
+        return tokens_left, cost_left
 
     async def _wait_for_room(self, key: Key, account: _Account) -> None:
         try:
@@ -103,11 +108,7 @@ class Limits:
 
     def _has_room(self, key: Key, account: _Account) -> bool:
         """Return whether a request may start beside the open ones. Raise if a limit is reached even without them."""
-        tokens_left = cost_left = math.inf
-        if key.monthly_cost and (cost_left := key.monthly_cost - self._spending.cost(key.name)) <= 0:
-            raise _budget_spent(key, f"{key.monthly_cost:g}")
-        if key.monthly_tokens and (tokens_left := key.monthly_tokens - self._spending.tokens(key.name)) <= 0:
-            raise _budget_spent(key, f"{key.monthly_tokens:,} tokens")
+        tokens_left, cost_left = self.require_budget(key)
         if key.requests_per_minute and account.requests.total >= key.requests_per_minute:
             raise _too_fast(key, account.requests, key.requests_per_minute, "requests")
         if key.tokens_per_minute:
