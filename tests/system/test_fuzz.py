@@ -14,6 +14,7 @@ from seatrial_common.contract.feedback import Rating
 from seatrial_common.contract.submission import Created
 from seatrial_deployment_manager.app import lifespan
 from seatrial_deployment_manager.settings import ManagerSettings
+from seatrial_gateway.api.actions import ActionQuery, RerunQuery
 from seatrial_gateway.server import OPERATIONS
 from tests.support import hostile
 from tests.support.gateway import ANN, HELLO, KEYS, ROOT, deploy, gateway
@@ -94,7 +95,8 @@ async def test_the_http_routes(api, bus):
     parameters += ["since", "until", "by", "format", "force"]
     for _ in range(3 * ROUNDS):
         (each,) = chance.choices(OPERATIONS, [5 if each.body else 1 for each in OPERATIONS])
-        named = chance.choice([*odd, "c-c_v1"] if each.acts else [*odd, *[MODEL] * 30])
+        is_action = each.query in (ActionQuery, RerunQuery)
+        named = chance.choice([*odd, "c-c_v1"] if is_action else [*odd, *[MODEL] * 30])
         path = each.path.format(id=named, name=chance.choice([*odd, "score"]), seq=chance.choice(odd), user=named)
         path += chance.choice(["", "", "/", f"?{chance.choice(parameters)}={chance.choice(odd)}"])
         data = hostile.mutated(chance, bodies.get(each.path, conversation)) if each.body else None

@@ -39,8 +39,9 @@ class Caller:
     def is_app(self) -> bool:
         return self.key.role == "app"
 
-    def may_see(self, status: StatusChanged) -> bool:
-        return self.admin or status.is_shown_to(self.name)
+    def may_manage(self, status: StatusChanged) -> bool:
+        """Return whether this is the submission's owner or an admin."""
+        return self.admin or status.developer_uid == self.name
 
     def require_admin(self, what: str) -> None:
         if not self.admin:

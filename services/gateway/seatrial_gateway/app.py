@@ -69,7 +69,7 @@ async def lifespan(settings: GatewaySettings, bus: Bus) -> AsyncIterator[list[Co
                 yield [
                     presence.keep,
                     view.follow,
-                    view.follow_ratings,
+                    view.leaderboard.follow_ratings,
                     meter.keep_storing,
                     router.canaries.keep_storing,
                     router.spending.follow,

@@ -20,7 +20,7 @@ _PAUSE_FACTOR = 4
 """A key's next large body waits this many times as long as its last one took, since parsing stops the event loop."""
 
 
-class Bodies:
+class BodyParser:
     def __init__(self) -> None:
         self._queues = defaultdict[str | None, asyncio.Lock](asyncio.Lock)
         self._next_at = defaultdict[str | None, float](float)

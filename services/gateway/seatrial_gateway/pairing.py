@@ -31,7 +31,7 @@ def _shares(entrants: Sequence[Entrant]) -> dict[str, float]:
     return {it.name: 1 if it.name in it.models else 1 / max(blends[model] for model in it.models) for it in entrants}
 
 
-def pairing(entrants: Sequence[Entrant], ratings: Mapping[str, Rating], chance: random.Random) -> list[str]:
+def pairing(entrants: Sequence[Entrant], ratings: Mapping[str, Rating], rng: random.Random) -> list[str]:
     """Order the models for a battle: the first two meet, and the rest are replacements.
 
     The first is drawn by the variance of its rating. Its opponent is drawn by what a battle would tell, which is most
@@ -47,17 +47,17 @@ def pairing(entrants: Sequence[Entrant], ratings: Mapping[str, Rating], chance: 
     # A new blend is unknown too, but must not push aside the models that it is made of.
     most = max((variances[each.name] for each in entrants if each.name in each.models), default=_UNRATED_ERROR**2)
 
-    def need(model: str) -> float:
+    def uncertainty(model: str) -> float:
         return min(variances[model], most)
 
-    def worth(model: str) -> float:
+    def information(model: str) -> float:
         if known[model].group != known[first].group:
             return share[model] * _UNRATED_ERROR**2
         gap = (known[model].rating or MEAN_RATING) - (known[first].rating or MEAN_RATING)
-        return share[model] * (need(first) + need(model)) / (2 + 10 ** (gap / 400) + 10 ** (-gap / 400))
+        return share[model] * (uncertainty(first) + uncertainty(model)) / (2 + 10 ** (gap / 400) + 10 ** (-gap / 400))
 
-    (first,) = chance.choices(models, [share[model] * need(model) for model in models])
-    return [first, *sorted((each for each in models if each != first), key=lambda it: chance.expovariate(worth(it)))]
+    (first,) = rng.choices(models, [share[model] * uncertainty(model) for model in models])
+    return [first, *sorted((each for each in models if each != first), key=lambda it: rng.expovariate(information(it)))]
 
 
 def eligible(entrants: Sequence[Entrant], voter: str | None) -> Sequence[Entrant]:

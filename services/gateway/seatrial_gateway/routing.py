@@ -1,4 +1,4 @@
-"""Defines an API operation, and the context that its handler is given."""
+"""Defines an API operation, and the context in which its handler runs."""
 
 import asyncio
 from collections import Counter
@@ -21,12 +21,13 @@ from seatrial_common.process.http import HttpError, read_body, read_object
 from seatrial_common.queries.aliases import alias_named
 from seatrial_common.queries.submissions import find_status, unknown_submission
 from seatrial_gateway.access import Access, Caller
-from seatrial_gateway.bodies import Bodies
+from seatrial_gateway.bodies import BodyParser
+from seatrial_gateway.concealment import conceal_others
 from seatrial_gateway.feedback_ids import FeedbackIds
 from seatrial_gateway.mesh.log_entry import LOG_ENTRY, LogEntry
 from seatrial_gateway.mesh.router import Router
 from seatrial_gateway.mesh.targets import require_provider
-from seatrial_gateway.privacy import conceal_others, is_open_to, may_call, may_see
+from seatrial_gateway.privacy import is_open_to, may_call, may_see
 from seatrial_gateway.settings import GatewaySettings
 from seatrial_gateway.view import Route, View
 from seatrial_log.log import Log
@@ -50,18 +51,18 @@ class Gateway:
     records: Publisher
     """Takes rows for the request log."""
     feedback_secret: bytes = field(repr=False)
-    bodies: Bodies = field(default_factory=Bodies)
+    bodies: BodyParser = field(default_factory=BodyParser)
     closing: asyncio.Event = field(default_factory=asyncio.Event)
     submissions_in_flight: Counter[str | None] = field(default_factory=Counter)
     """Each developer's submissions that are not in the view yet."""
     open_event_streams: Counter[str | None] = field(default_factory=Counter)
     """Each caller's open event streams."""
-    benched: dict[str, float] = field(default_factory=dict)
+    slow_until: dict[str, float] = field(default_factory=dict)
     """Until when, on the monotonic clock, the arena draws each slow model last."""
 
 
 @dataclass(frozen=True)
-class Call:
+class RequestContext:
     """One authenticated HTTP request."""
 
     gateway: Gateway
@@ -119,7 +120,7 @@ class Call:
     async def own_submission(self, submission_id: str | None = None) -> StatusChanged:
         """Return the status of that submission, or of the one in the path. Refuse unless it is the caller's."""
         status = (await self.status_of(self.path_id if submission_id is None else submission_id)).event
-        if not self.caller.admin and status.developer_uid != self.caller.name:
+        if not self.caller.may_manage(status):
             raise HttpError(403, "not_yours", f"{status.submission_id} is another developer's.")
         return status
 
@@ -133,7 +134,7 @@ class Call:
         if name in view.routes or not is_alias_name(name):
             return None
         if name not in view.aliases and await alias_named(self.gateway.bus, name):
-            await view.reach(await self.gateway.bus.end_of(Alias.STREAM))
+            await view.catch_up_to(await self.gateway.bus.end_of(Alias.STREAM))
         return view.aliases.get(name)
 
     def may_call(self, name: str) -> bool:
@@ -156,7 +157,7 @@ class Call:
         if submission_id not in view.routes:
             stored = await self.status_of(submission_id)
             if (status := stored.event).status == "deployed":  # It has only just become so.
-                await view.reach(stored.seq)
+                await view.catch_up_to(stored.seq)
             if submission_id not in view.routes:
                 raise HttpError(
                     404, "not_deployed", f"{submission_id} is {status.status}.", "Only a deployed model answers."
@@ -164,7 +165,7 @@ class Call:
         return view.routes[submission_id]
 
 
-Handler = Callable[[Call], Awaitable[object]]
+Handler = Callable[[RequestContext], Awaitable[object]]
 """Returns a whole response, JSON as bytes, or a value to send as JSON."""
 
 
@@ -179,8 +180,6 @@ class Operation:
     """A type, or the media type of what is not JSON."""
     body: Any = None
     query: type[BaseModel] | None = None
-    acts: bool = False
-    """It changes something, even when it is sent as a GET."""
     needs_body: bool = True
     for_apps: bool = False
     """An app key may use it, though it is no inference route."""

@@ -6,18 +6,17 @@ from collections.abc import Awaitable, Callable
 from functools import cache, partial
 from importlib.resources import files
 
-import structlog
 from aiohttp import web
 from prometheus_client import Counter
 from pydantic_core import to_json
 
 from seatrial_common.contract.api import REQUEST_ID_HEADER, Error
-from seatrial_common.contract.inbound import InvalidInputError
 from seatrial_common.contract.predict import MAX_REQUEST_BYTES
-from seatrial_common.errors import OutageError, SubmissionError, as_seatrial_error
-from seatrial_common.process.http import HttpError, refuse_unknown_routes
+from seatrial_common.errors import OutageError
+from seatrial_common.process.http import refuse_unknown_routes
 from seatrial_common.process.probes import readiness
 from seatrial_gateway.api import (
+    actions,
     aliases,
     arena,
     backtests,
@@ -30,6 +29,7 @@ from seatrial_gateway.api import (
     keys,
     labels,
     leaderboard,
+    model_cards,
     operations,
     policy,
     reports,
@@ -41,15 +41,14 @@ from seatrial_gateway.api import (
 )
 from seatrial_gateway.mesh.log_entry import LOG_ENTRY
 from seatrial_gateway.openapi import document
-from seatrial_gateway.refusals import refusal_of
+from seatrial_gateway.refusals import as_http_error
 from seatrial_gateway.request_records import RequestRecords
-from seatrial_gateway.routing import Call, Gateway, Operation
+from seatrial_gateway.routing import Gateway, Operation, RequestContext
 from seatrial_gateway.translations.messages_reply import is_messages_path, messages_error
-
-log = structlog.get_logger()
 
 _API = (
     submissions,
+    actions,
     reports,
     labels,
     states,
@@ -57,6 +56,7 @@ _API = (
     events,
     erasure,
     inference,
+    model_cards,
     feedback,
     leaderboard,
     arena,
@@ -71,6 +71,8 @@ _API = (
     policy,
 )
 OPERATIONS = [each for module in _API for each in module.OPERATIONS]
+_INFERENCE = {*inference.OPERATIONS, *model_cards.OPERATIONS}
+_PUBLISHING = {*submissions.OPERATIONS, *actions.OPERATIONS}
 REQUESTS = Counter("seatrial_gateway_requests", "Requests to the gateway.", ["route", "status"])
 _requests_counter = cache(REQUESTS.labels)
 
@@ -94,7 +96,7 @@ def application(gateway: Gateway) -> web.Application:
                 gateway.access.check_origin(request)
                 response = await (handler(request) if resource else refuse_unknown_routes(request, handler))
             except Exception as error:
-                refusal = _refusal(error)
+                refusal = as_http_error(error)
                 response, code = refusal.response(), refusal.code
             if entry:
                 entry.end(response.status, code)
@@ -138,23 +140,23 @@ async def _operate(gateway: Gateway, operation: Operation, request: web.Request)
     caller = await gateway.access.identify(request)
     if entry := request.get(LOG_ENTRY):
         entry.has_key, entry.key = True, caller.name
-    is_inference = operation in inference.OPERATIONS
+    is_inference = operation in _INFERENCE
     gateway.access.admit(caller, is_inference, operation.for_apps)
     if not gateway.bus.client.is_connected and not is_inference:
         lost = OutageError(
             "bus_unreachable", "The gateway cannot reach NATS. Deployed models still answer.", "Try again."
         )
         raise gateway.bus.outage() or lost  # A full disk takes NATS down, and is the thing to say.
-    if operation in submissions.OPERATIONS and (outage := gateway.bus.outage()):
+    if operation in _PUBLISHING and (outage := gateway.bus.outage()):
         raise outage
     if operation.admin_only:
         caller.require_admin(operation.admin_only)
-    call = Call(gateway, request, caller)
-    answer = await operation.handler(call)
+    context = RequestContext(gateway, request, caller)
+    answer = await operation.handler(context)
     if isinstance(answer, web.StreamResponse):
         return answer
     body = answer if isinstance(answer, bytes) else to_json(answer)
-    return web.Response(status=operation.status, body=body, content_type="application/json", headers=call.headers)
+    return web.Response(status=operation.status, body=body, content_type="application/json", headers=context.headers)
 
 
 async def _ready(gateway: Gateway, _request: web.Request) -> web.Response:
@@ -170,19 +172,3 @@ def _restate_for_anthropic(response: web.StreamResponse) -> None:
     if isinstance(response, web.Response) and response.text:
         fault = Error.model_validate_json(response.text).error
         response.body = to_json(messages_error(response.status, fault.code, fault.message, fault.remedy))
-
-
-def _refusal(cause: Exception) -> HttpError:
-    if isinstance(cause, HttpError):
-        return cause
-    if isinstance(cause, InvalidInputError):
-        return HttpError(400, "invalid_request", str(cause), "Correct the fields that the message names.")
-    if isinstance(cause, web.HTTPException):
-        return HttpError(cause.status, cause.reason.lower().replace(" ", "_"), f"{cause.reason}.", "See /openapi.json.")
-    error = as_seatrial_error(cause)
-    if isinstance(error, OutageError):
-        return HttpError(503, error.code, error.message, error.remedy, retry_after=5)
-    if isinstance(error, SubmissionError):
-        return refusal_of(error.reason())
-    log.error("A request failed", exc_info=cause)
-    return HttpError(500, error.code, error.message, error.remedy)

@@ -11,15 +11,15 @@ from seatrial_common.settings import CheckSettings, GuardSettings, ServiceSettin
 from seatrial_runtimes.settings import RuntimeSettings
 
 
-def _strong(key: SecretStr) -> SecretStr:
+def _check_strength(key: SecretStr) -> SecretStr:
     text = key.get_secret_value().strip()
     if len(text) < 16 or not all("!" <= character <= "~" for character in text):
         raise ValueError("should be at least 16 characters of ASCII, without spaces")
     return SecretStr(text)
 
 
-Key = Annotated[SecretStr, AfterValidator(_strong)]
-Keys = dict[ShortText, Key]
+Key = Annotated[SecretStr, AfterValidator(_check_strength)]
+KeysByName = dict[ShortText, Key]
 
 
 class AccessSettings(Settings):
@@ -30,9 +30,9 @@ class AccessSettings(Settings):
     gateway_names: list[str] = Field(default=[])
     """The host names that the gateway accepts besides loopback's, as a JSON list. If the list is empty and the gateway
     does not listen on loopback, it accepts any."""
-    api_keys: Keys = Field(default={})
+    api_keys: KeysByName = Field(default={})
     """Developers' names and keys, as a JSON object."""
-    admin_keys: Keys = Field(default={})
+    admin_keys: KeysByName = Field(default={})
     """Admins' names and keys, as a JSON object."""
     admin_key: Key | None = None
     """The operator's key, which has an admin's rights and no name. `seatrial up` generates it if no admin has a key."""

@@ -1,4 +1,4 @@
-"""The gateway's cache of the streams: the routes, the aliases and the ratings.
+"""The gateway's cache of the streams: the routes and the aliases.
 
 It is filled by `seatrial_common.queries`, and follows the streams. So inference reads nothing from NATS, and goes on
 while NATS is away.
@@ -6,8 +6,7 @@ while NATS is away.
 
 import asyncio
 import time
-from collections import OrderedDict
-from contextlib import aclosing, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 
 import structlog
@@ -17,22 +16,20 @@ from pydantic import ValidationError
 from seatrial_common.contract.aliases import Alias
 from seatrial_common.contract.blends import Member
 from seatrial_common.contract.events import Health, StageName, StatusChanged
-from seatrial_common.contract.feedback import Rating
 from seatrial_common.contract.keys import Key
 from seatrial_common.contract.openai import Serving
 from seatrial_common.contract.status import Status
 from seatrial_common.contract.submission import Submission
 from seatrial_common.contract.visibility import Visibility, VisibilityChanged
 from seatrial_common.messaging.bus import Bus, is_outage
-from seatrial_common.messaging.tail import Entry, tail
+from seatrial_common.messaging.tail import Entry
 from seatrial_common.queries.aliases import all_aliases
 from seatrial_common.queries.health import has_required_score, health_of
-from seatrial_common.queries.leaderboard import LeaderboardRow, read_unrated_row
 from seatrial_common.queries.live import LiveSubmissions
 from seatrial_common.queries.outcomes import current_outcome
 from seatrial_common.queries.report import endpoint_of
 from seatrial_common.queries.server_tokens import run_token
-from seatrial_common.queries.submissions import find_status, read_submission
+from seatrial_common.queries.submissions import read_submission
 from seatrial_common.queries.visibility import usable_members, visibility_of
 from seatrial_common.records.artifacts import SourceCheck
 from seatrial_common.records.policy import PolicyRevision
@@ -40,6 +37,7 @@ from seatrial_common.records.scores import Labels
 from seatrial_common.telemetry.metrics import HANDLER_ERRORS
 from seatrial_gateway.hosted.providers import Providers, ReadSecret
 from seatrial_gateway.hosted.upstream import HostedUpstream
+from seatrial_gateway.leaderboard_cache import CONSUMER, LeaderboardCache
 from seatrial_gateway.mesh.replicas import Replicas
 from seatrial_gateway.mesh.upstream import Upstream
 from seatrial_gateway.settings import GatewaySettings
@@ -49,12 +47,10 @@ log = structlog.get_logger()
 DEGRADED = Gauge("seatrial_alias_degraded", "1 while an alias's own model is unhealthy or not deployed.", ["alias"])
 UNHEALTHY = Gauge("seatrial_unhealthy_models", "Deployed models whose predictor does not answer.")
 
-_CONSUMER = "gateway-view"
 _ID_AT = {"status": 2, "endpoint": 2, "health": 2, "pinned": 2, "stage": 3, "repeated": 3}
 """The position of the submission's id in each kind of subject."""
 _VISIBILITY_SUBJECTS = (VisibilityChanged.at(submission_id=""), SourceCheck.at(submission_id=""))
 _LABELS = Labels.at().partition("*")[0]
-_MAX_CACHED_ROWS = 2000
 _DEFAULT_TIMEOUT = 60
 _SWITCH_SECONDS = 1800
 """The longest that a model is expected to take to wake."""
@@ -84,12 +80,9 @@ class View:
         self.aliases: dict[str, Alias] = {}
         self._previous: dict[str, tuple[str | None, float]] = {}
         """What each alias pointed to before its last move, and when it moved."""
-        self.ratings: dict[str, Rating] = {}
-        self._rows: OrderedDict[str, LeaderboardRow] = OrderedDict()
-        self._developers: dict[str, str | None] = {}
-        """The developer of each rated model that was asked about."""
-        self._seq = self._changes = 0
-        HANDLER_ERRORS.labels(_CONSUMER)
+        self.leaderboard = LeaderboardCache(bus)
+        self._seq = 0
+        HANDLER_ERRORS.labels(CONSUMER)
         UNHEALTHY.set_function(lambda: sum(it.upstream.unhealthy for it in self.routes.values() if it.upstream))
 
     async def load(self) -> None:
@@ -113,13 +106,13 @@ class View:
                     visibility_changed = True
                 elif entry.subject.startswith(_VISIBILITY_SUBJECTS):
                     visibility_changed = True
-                    self._invalidate(tokens[-1])
+                    self.leaderboard.invalidate(tokens[-1])
                     changed.add(tokens[-1])
                 elif entry.subject.startswith(_LABELS):
-                    self._invalidate(tokens[3])
+                    self.leaderboard.invalidate(tokens[3])
                     changed.add(tokens[3])
                 elif at := _ID_AT.get(tokens[1]):
-                    self._invalidate(tokens[at])
+                    self.leaderboard.invalidate(tokens[at])
                     if tokens[1] in ("status", "endpoint", "health") or tokens[2] == StageName.SCORE:
                         changed.add(tokens[at])
             if visibility_changed:  # A blend's members, and its own visibility, follow from those of its models.
@@ -131,18 +124,7 @@ class View:
             self._report_degraded()
             self._seq = entries[-1].seq if entries else self._seq
 
-    async def follow_ratings(self) -> None:
-        async with aclosing(tail(self.bus, Rating.STREAM, None, 0)) as batches:
-            async for batch in batches:
-                for entry in batch.entries:
-                    try:
-                        rating = Rating.model_validate_json(entry.data)
-                        self.ratings[rating.submission_id] = rating
-                    except ValidationError:
-                        HANDLER_ERRORS.labels(_CONSUMER).inc()
-                        log.error("Passed over an unreadable rating", seq=entry.seq)
-
-    async def reach(self, seq: int) -> None:
+    async def catch_up_to(self, seq: int) -> None:
         """Wait briefly until the cache has read that sequence, so that a caller sees the effect of its own request."""
         with suppress(TimeoutError):
             async with asyncio.timeout(2):
@@ -191,24 +173,6 @@ class View:
         submission_id, moved_at = self._previous.get(alias, (None, 0))
         return submission_id if time.monotonic() - moved_at < _SWITCH_SECONDS else None
 
-    async def developer_of(self, submission_id: str) -> str | None:
-        if submission_id not in self._developers:
-            stored = await find_status(self.bus, submission_id)
-            self._developers[submission_id] = stored.event.developer_uid if stored else None
-        return self._developers[submission_id]
-
-    async def leaderboard_row(self, submission_id: str) -> LeaderboardRow | None:
-        """Return a submission's row. It is cached only if no submission changed while it was being read."""
-        if (row := self._rows.get(submission_id)) is None:
-            changes_before = self._changes
-            if (row := await read_unrated_row(self.bus, submission_id)) is None:
-                return None
-            if changes_before == self._changes:
-                self._rows[submission_id] = row
-            if len(self._rows) > _MAX_CACHED_ROWS:
-                self._rows.popitem(last=False)
-        return row.rated(self.ratings.get(submission_id))
-
     def _report_degraded(self) -> None:
         for name, alias in self.aliases.items():
             route = self.routes.get(alias.serving[0])
@@ -218,7 +182,7 @@ class View:
         try:
             alias = Alias.model_validate_json(entry.data)
         except ValidationError:
-            HANDLER_ERRORS.labels(_CONSUMER).inc()
+            HANDLER_ERRORS.labels(CONSUMER).inc()
             log.error("Passed over an unreadable alias", seq=entry.seq)
             return
         if (known := self.aliases.get(alias.name)) and known.revision > alias.revision:  # Only a move raises it.
@@ -239,7 +203,7 @@ class View:
         except Exception as error:
             if is_outage(error):
                 raise
-            HANDLER_ERRORS.labels(_CONSUMER).inc()
+            HANDLER_ERRORS.labels(CONSUMER).inc()
             log.exception("No route could be made", submission_id=submission_id)
             self.routes.pop(submission_id, None)
 
@@ -252,10 +216,6 @@ class View:
             members = await usable_members(self.bus, submission_id)
             visibility = await visibility_of(self.bus, submission_id)
             self.routes[submission_id] = Route(status, members, await self._upstream(status), visibility)
-
-    def _invalidate(self, submission_id: str) -> None:
-        self._rows.pop(submission_id, None)
-        self._changes += 1
 
     async def _upstream(self, status: StatusChanged) -> Upstream | None:
         if not await has_required_score(self.bus, status):

@@ -17,7 +17,7 @@ from seatrial_common.queries.providers import require_listed
 from seatrial_common.queries.submissions import read_status
 from seatrial_common.queries.visibility import require_open_to_mover, visibility_of
 from seatrial_common.telemetry import tracing
-from seatrial_gateway.routing import Call, Operation
+from seatrial_gateway.routing import Operation, RequestContext
 
 
 class PromotionQuery(Record):
@@ -25,84 +25,84 @@ class PromotionQuery(Record):
     """The same as `force` in the body."""
 
 
-async def aliases(call: Call) -> dict[str, AliasState]:
+async def aliases(context: RequestContext) -> dict[str, AliasState]:
     """List the aliases by name, each with its canary's progress."""
-    return {it.name: await _as_seen_by_caller(call, it) for it in await all_alias_states(call.gateway.bus)}
+    return {it.name: await _as_seen_by_caller(context, it) for it in await all_alias_states(context.gateway.bus)}
 
 
-async def alias(call: Call) -> AliasState:
+async def alias(context: RequestContext) -> AliasState:
     """Show one alias."""
-    return await _as_seen_by_caller(call, await read_alias_state(call.gateway.bus, _name(call)))
+    return await _as_seen_by_caller(context, await read_alias_state(context.gateway.bus, _name(context)))
 
 
-async def history(call: Call) -> list[Alias]:
+async def history(context: RequestContext) -> list[Alias]:
     """List an alias's last 100 moves, newest first. For admins, and the developer who may move it."""
-    await _require_mover(call)
-    return await read_alias_history(call.gateway.bus, _name(call))
+    await _require_mover(context)
+    return await read_alias_history(context.gateway.bus, _name(context))
 
 
-async def promote(call: Call) -> AliasState:
+async def promote(context: RequestContext) -> AliasState:
     """Point an alias at a submission: at once, by a canary, or with a shadow first. Only an admin makes a new one.
 
     It also sets the alias's fallbacks. A developer may add only their own submissions to them. An admin
     may also say who may move it, whether its prompts and replies are recorded, and who may read them.
     """
-    move = parse(Promotion, await call.json())
-    if call.query(PromotionQuery).force:
+    move = parse(Promotion, await context.json())
+    if context.query(PromotionQuery).force:
         move = move.model_copy(update={"force": True})
     if move.force:
-        call.caller.require_admin("use force")
+        context.caller.require_admin("use force")
     if move.record is not None or move.readers is not None:
-        call.caller.require_admin("say what is recorded, or who may read it")
-    if not call.caller.admin:
-        await _require_mover(call)
-        found = await alias_named(call.gateway.bus, _name(call))
+        context.caller.require_admin("say what is recorded, or who may read it")
+    if not context.caller.admin:
+        await _require_mover(context)
+        found = await alias_named(context.gateway.bus, _name(context))
         added = [each for each in move.fallbacks or () if each not in (PREVIOUS, *(found.fallbacks if found else ()))]
         for submission_id in filter(None, [move.submission_id, *added]):
-            await call.own_submission(submission_id)
-            await require_listed(call.gateway.bus, submission_id, call.caller.name)
-        if move.developer_uid not in (None, call.caller.name):
-            call.caller.require_admin("say who may move an alias")
-    await _require_known_names(call, move)
-    return await _move(call, "promote", move)
+            await context.own_submission(submission_id)
+            await require_listed(context.gateway.bus, submission_id, context.caller.name)
+        if move.developer_uid not in (None, context.caller.name):
+            context.caller.require_admin("say who may move an alias")
+    await _require_known_names(context, move)
+    return await _move(context, "promote", move)
 
 
-async def rollback(call: Call) -> AliasState:
+async def rollback(context: RequestContext) -> AliasState:
     """End an alias's canary, or else point the alias back at what it pointed to before."""
-    await _require_mover(call)
-    found = None if call.caller.admin else await alias_named(call.gateway.bus, _name(call))
+    await _require_mover(context)
+    found = None if context.caller.admin else await alias_named(context.gateway.bus, _name(context))
     if found and found.previous and not found.canary:
-        await require_open_to_mover(call.gateway.bus, found.previous, call.caller.name)
-    return await _move(call, "rollback", await call.optional_body(Move))
+        await require_open_to_mover(context.gateway.bus, found.previous, context.caller.name)
+    return await _move(context, "rollback", await context.optional_body(Move))
 
 
-async def remove(call: Call) -> AliasState:
+async def remove(context: RequestContext) -> AliasState:
     """Remove an alias, which releases the submissions that it holds. For admins."""
-    return await _move(call, "unalias", await call.optional_body(Move))
+    return await _move(context, "unalias", await context.optional_body(Move))
 
 
-def _name(call: Call) -> str:
-    return call.request.match_info["name"]
+def _name(context: RequestContext) -> str:
+    return context.request.match_info["name"]
 
 
-async def _require_mover(call: Call) -> None:
+async def _require_mover(context: RequestContext) -> None:
     """Refuse unless the caller is an admin, or the developer whom the alias names."""
-    if call.caller.admin:
+    if context.caller.admin:
         return
-    if (found := await alias_named(call.gateway.bus, _name(call))) is None:
-        if call.request.method == "PUT":
-            call.caller.require_admin("make an alias")
-        raise unknown_alias(_name(call))
-    if found.developer_uid != call.caller.name:
+    if (found := await alias_named(context.gateway.bus, _name(context))) is None:
+        if context.request.method == "PUT":
+            context.caller.require_admin("make an alias")
+        raise unknown_alias(_name(context))
+    if found.developer_uid != context.caller.name:
         raise HttpError(403, "not_yours", f"Only an admin, or the developer whom one has named, may move {found.name}.")
 
 
-async def _require_known_names(call: Call, move: Promotion) -> None:
+async def _require_known_names(context: RequestContext, move: Promotion) -> None:
     """Refuse to grant anything to a name that no key has. Whoever later got a key of that name would inherit it."""
     if not (move.developer_uid or move.readers):
         return
-    found = await alias_named(call.gateway.bus, _name(call))
-    known = {key.name for key in await call.gateway.access.keys.listed() if key.role != "app"}
+    found = await alias_named(context.gateway.bus, _name(context))
+    known = {key.name for key in await context.gateway.access.keys.listed() if key.role != "app"}
     new_names = {
         "developer_uid": {move.developer_uid or ""} - {found.developer_uid if found else ""},
         "readers": set(move.readers or ()) - set(found.readers if found else ()),
@@ -112,42 +112,42 @@ async def _require_known_names(call: Call, move: Promotion) -> None:
             raise InvalidInputError(f"{field}: no developer's key is named {' or '.join(unknown)}")
 
 
-async def _move(call: Call, action: str, move: Move) -> AliasState:
-    bus = call.gateway.bus
-    with tracing.span(action, call.request.headers):
-        state = await move_alias(bus, action, _name(call), move, call.caller.name)
-    await call.gateway.view.reach(await bus.end_of(Alias.STREAM))
-    return await _as_seen_by_caller(call, state)
+async def _move(context: RequestContext, action: str, move: Move) -> AliasState:
+    bus = context.gateway.bus
+    with tracing.span(action, context.request.headers):
+        state = await move_alias(bus, action, _name(context), move, context.caller.name)
+    await context.gateway.view.catch_up_to(await bus.end_of(Alias.STREAM))
+    return await _as_seen_by_caller(context, state)
 
 
-async def _known_to_caller(call: Call, state: AliasState) -> set[str]:
+async def _known_to_caller(context: RequestContext, state: AliasState) -> set[str]:
     """Return which of the alias's past and standby submissions a developer may know of.
 
     Whoever may move the alias must also see those that are out of service, unless they are private to another.
     """
-    bus = call.gateway.bus
-    known = set(filter(call.may_call, call.gateway.view.routes))
-    if state.developer_uid == call.caller.name:
+    bus = context.gateway.bus
+    known = set(filter(context.may_call, context.gateway.view.routes))
+    if state.developer_uid == context.caller.name:
         for submission_id in set(filter(None, [state.previous, *state.fallback_ids])) - known:
-            is_own = (await read_status(bus, submission_id)).developer_uid == call.caller.name
+            is_own = (await read_status(bus, submission_id)).developer_uid == context.caller.name
             if is_own or await visibility_of(bus, submission_id) == "team":
                 known.add(submission_id)
     return known
 
 
-async def _as_seen_by_caller(call: Call, state: AliasState) -> AliasState:
+async def _as_seen_by_caller(context: RequestContext, state: AliasState) -> AliasState:
     """Hide from a developer the alias's past submissions that they may not know of, and others' reasons."""
-    if call.caller.admin:
+    if context.caller.admin:
         return state
-    known = await _known_to_caller(call, state)
+    known = await _known_to_caller(context, state)
     shown: dict[str, object] = {
-        "readers": [each for each in state.readers if each == call.caller.name],
+        "readers": [each for each in state.readers if each == context.caller.name],
         "earlier": [each for each in state.earlier if each in known],
         "previous": state.previous if state.previous in known else None,
         "fallbacks": [each for each in state.fallbacks if each == PREVIOUS or each in known],
         "barred": {each: why for each, why in state.barred.items() if each in known},
     }
-    if state.developer_uid != call.caller.name:
+    if state.developer_uid != context.caller.name:
         shown |= {"reason": state.reason.model_copy(update={"message": ""}), "progress": None}
         shown["barred"] = {each: "" for each in state.barred if each in known}
     return state.model_copy(update=shown)

@@ -22,13 +22,13 @@ from seatrial_gateway.api.voters import voter_of
 from seatrial_gateway.mesh.calls import PredictCall
 from seatrial_gateway.mesh.log_entry import LogEntry
 from seatrial_gateway.pairing import Entrant, eligible, pairing
-from seatrial_gateway.routing import Call, Operation
+from seatrial_gateway.routing import Operation, RequestContext
 
 _BALLOTS = "ballot"
 _VOTES = "vote"
 ANSWER_SECONDS = 15
 """After this long, another model is asked in place of one that has not answered."""
-_BENCH_SECONDS = 60
+_SLOW_SECONDS = 60
 """For this long, a model that kept a voter waiting is drawn last."""
 
 
@@ -61,83 +61,83 @@ class _Ballot(Record):
     revealed: Revealed
 
 
-async def duel(call: Call) -> Duel:
+async def start_battle(context: RequestContext) -> Duel:
     """Get two unnamed models' replies to a conversation."""
-    gateway = call.gateway
-    _require_rivals(call)
-    request = await call.inference_body(lambda body: parse(PredictRequest, body))
+    gateway = context.gateway
+    _require_two_models(context)
+    request = await context.inference_body(lambda body: parse(PredictRequest, body))
     # Each answers as it would anyone: a parameter of the voter's could favour one.
     body = request.model_dump(include={"memory", "prompt", "chat_history", "bot_name", "user_name"})
     body |= {"prefer_chat_template": True} if request.prefer_chat_template else {}
-    entrants = {entrant.name: entrant for entrant in eligible(_available_entrants(call), call.caller.name)}
+    entrants = {entrant.name: entrant for entrant in eligible(_available_entrants(context), context.caller.name)}
     if len(entrants) < 2:
-        raise _too_few()
-    draw = pairing(list(entrants.values()), gateway.view.ratings, random.Random())
-    draw.sort(key=lambda name: time.monotonic() < gateway.benched.get(name, 0))
-    sides = await _first_two(call, [entrants[name] for name in draw], body)
+        raise _too_few_models()
+    draw = pairing(list(entrants.values()), gateway.view.leaderboard.ratings, random.Random())
+    draw.sort(key=lambda name: time.monotonic() < gateway.slow_until.get(name, 0))
+    sides = await _first_two_replies(context, [entrants[name] for name in draw], body)
     (a, reply_a), (b, reply_b) = random.sample(sides, 2)
     battle_id = uuid.uuid4().hex
-    ids = _record_battle(call, battle_id, [call.entry.parts[a.name], call.entry.parts[b.name]])
+    ids = _record_battle(context, battle_id, [context.entry.parts[a.name], context.entry.parts[b.name]])
     revealed = Revealed(
         a=a.name,
         b=b.name,
-        counted=call.caller.name is None or call.caller.name not in a.owners | b.owners,
-        feedback_ids={"a": call.feedback_ids.new(a.name, ids[0]), "b": call.feedback_ids.new(b.name, ids[1])},
+        counted=context.caller.name is None or context.caller.name not in a.owners | b.owners,
+        feedback_ids={"a": context.feedback_ids.new(a.name, ids[0]), "b": context.feedback_ids.new(b.name, ids[1])},
     )
-    await SavedWork(gateway.bus, _BALLOTS).put(battle_id, _Ballot(voter=_voter(call), revealed=revealed))
+    await SavedWork(gateway.bus, _BALLOTS).put(battle_id, _Ballot(voter=_voter(context), revealed=revealed))
     cuts = {side: reply.cut for side, reply in (("a", reply_a), ("b", reply_b)) if reply.cut}
     return Duel(battle_id=battle_id, a=reply_a.predictions[0], b=reply_b.predictions[0], cuts=cuts)
 
 
-async def vote(call: Call) -> Revealed:
+async def vote(context: RequestContext) -> Revealed:
     """Say which reply was better, if either, and learn whose they were. A vote can be repeated, but not changed."""
-    _require_rivals(call)
-    choice = parse(Vote, await call.json())
-    ballot = await SavedWork(call.gateway.bus, _BALLOTS).get(choice.battle_id, _Ballot)
-    if ballot is None or ballot.voter != _voter(call):
+    _require_two_models(context)
+    choice = parse(Vote, await context.json())
+    ballot = await SavedWork(context.gateway.bus, _BALLOTS).get(choice.battle_id, _Ballot)
+    if ballot is None or ballot.voter != _voter(context):
         raise HttpError(404, "unknown_battle", "The arena gave this voter no such battle in the last week.")
     sides = ballot.revealed
-    first = await SavedWork(call.gateway.bus, _VOTES).once(choice.battle_id, Vote, lambda: asyncio.sleep(0, choice))
+    first = await SavedWork(context.gateway.bus, _VOTES).once(choice.battle_id, Vote, lambda: asyncio.sleep(0, choice))
     winner, loser = (sides.b, sides.a) if first.winner == "b" else (sides.a, sides.b)
     outcome = first.winner if first.winner in ("tie", "both_bad") else "win"
-    voter = voter_of(call, call.user)
+    voter = voter_of(context, context.user)
     battle = Battle(battle_id=f"arena-{choice.battle_id}", winner=winner, loser=loser, outcome=outcome, cast_by=voter)
     if sides.counted:  # A repeat sends it too, because the first request may have ended before it did.
-        await call.gateway.bus.send(battle.subject, battle.model_dump(exclude_none=True))
+        await context.gateway.bus.send(battle.subject, battle.model_dump(exclude_none=True))
     if choice != first:
         message = f"This battle already has the vote `{first.winner}`, which stands."
         raise HttpError(409, "already_voted", message, "Send that vote again to learn whose the replies were.")
     return sides
 
 
-def _record_battle(call: Call, battle_id: str, sides: list[LogEntry]) -> list[str]:
+def _record_battle(context: RequestContext, battle_id: str, sides: list[LogEntry]) -> list[str]:
     """Make two records a battle, and return their ids. The reply's `X-Request-Id` names the first."""
-    rule = call.gateway.router.recording.current.arena
+    rule = context.gateway.router.recording.current.arena
     is_kept = rule.content and random.random() < rule.sample
     for side in sides:
         side.battle_id = battle_id
         side.recording = rule if is_kept else side.recording
-    call.entry.id = sides[0].id
+    context.entry.id = sides[0].id
     return [side.id for side in sides]
 
 
-async def _first_two(
-    call: Call, waiting: list[Entrant], body: dict[str, Any]
+async def _first_two_replies(
+    context: RequestContext, waiting: list[Entrant], body: dict[str, Any]
 ) -> Sequence[tuple[Entrant, PredictResponse]]:
     """Return the first two entrants that answer and may meet, with their replies.
 
     One that fails, or does not answer within the arena's timeout, is replaced by the next that is waiting.
     """
-    gateway = call.gateway
+    gateway = context.gateway
     answered = list[tuple[Entrant, PredictResponse]]()
     pending = dict[asyncio.Task[PredictResponse | None], Entrant]()
     late = set[Entrant]()
-    inference = PredictCall(body, call.feedback_ids)
+    inference = PredictCall(body, context.feedback_ids)
 
     async def ask(entrant: Entrant) -> PredictResponse | None:
-        entry = call.entry.part(entrant.name)
+        entry = context.entry.part(entrant.name)
         try:
-            _, response = await gateway.router.serve(entrant.name, inference, call.caller.key, entry)
+            _, response = await gateway.router.serve(entrant.name, inference, context.caller.key, entry)
             entry.end(200, None)
             return response
         except HttpError as error:
@@ -154,7 +154,7 @@ async def _first_two(
                 contenders.append(entrant)
                 pending[asyncio.create_task(ask(entrant))] = entrant
             if not pending:
-                raise _too_few()
+                raise _too_few_models()
             done, _ = await asyncio.wait(pending, timeout=ANSWER_SECONDS, return_when=asyncio.FIRST_COMPLETED)
             for task in done:
                 if (reply := task.result()) is not None:
@@ -162,7 +162,7 @@ async def _first_two(
                 del pending[task]
             if not done:
                 late.update(pending.values())
-                gateway.benched.update({each.name: time.monotonic() + _BENCH_SECONDS for each in pending.values()})
+                gateway.slow_until.update({each.name: time.monotonic() + _SLOW_SECONDS for each in pending.values()})
         return pair
     finally:
         for task in pending:
@@ -176,12 +176,12 @@ def _next_to_meet(contenders: list[Entrant], waiting: list[Entrant]) -> Entrant 
     return next((each for each in waiting if any(map(each.may_meet, waiting))), None)
 
 
-def _available_entrants(call: Call) -> list[Entrant]:
+def _available_entrants(context: RequestContext) -> list[Entrant]:
     """Return an entrant for each route that the voter may call and that can answer now, except the safety judge."""
-    view = call.gateway.view
+    view = context.gateway.view
     entrants = []
     for name, route in view.routes.items():
-        may_enter = name != call.gateway.settings.judge_submission and call.may_call(name)
+        may_enter = name != context.gateway.settings.judge_submission and context.may_call(name)
         if may_enter and any(it.available for _, it in view.members(route)):
             members = [own.status for member in route.members if (own := view.routes.get(member.submission_id))]
             owners = frozenset(status.developer_uid for status in (route.status, *members))
@@ -189,24 +189,24 @@ def _available_entrants(call: Call) -> list[Entrant]:
     return entrants
 
 
-def _require_rivals(call: Call) -> None:
+def _require_two_models(context: RequestContext) -> None:
     """Refuse an app key that could never be given a battle."""
-    if call.caller.is_app and len(set(call.caller.key.models) - call.gateway.view.aliases.keys()) < 2:
+    if context.caller.is_app and len(set(context.caller.key.models) - context.gateway.view.aliases.keys()) < 2:
         message = "An app key may use the arena only if it lists at least two models by their ids."
         raise HttpError(403, "app_key", message, "An admin can make a key that lists them.")
 
 
-def _voter(call: Call) -> str:
-    return hashlib.sha256(to_json([call.caller.name, ascii(call.user)])).hexdigest()
+def _voter(context: RequestContext) -> str:
+    return hashlib.sha256(to_json([context.caller.name, ascii(context.user)])).hexdigest()
 
 
-def _too_few() -> HttpError:
+def _too_few_models() -> HttpError:
     return HttpError(
         503, "too_few_models", "The arena needs two models that answer.", "Deploy another.", retry_after=10
     )
 
 
 OPERATIONS = [
-    Operation("POST", "/arena", duel, Duel, PredictRequest, for_apps=True),
+    Operation("POST", "/arena", start_battle, Duel, PredictRequest, for_apps=True),
     Operation("POST", "/arena/vote", vote, Revealed, Vote, for_apps=True),
 ]

@@ -19,7 +19,7 @@ from seatrial_common.queries.aliases import alias_named, unknown_alias
 from seatrial_common.queries.backtests import current_state, read_backtest, unknown_backtest
 from seatrial_common.queries.policy import stored_policy
 from seatrial_common.records.backtests import BacktestRequested
-from seatrial_gateway.routing import Call, Operation
+from seatrial_gateway.routing import Operation, RequestContext
 from seatrial_gateway.traffic import readable_aliases, require_reader
 from seatrial_log.feedback import feedback_for
 from seatrial_log.filters import Filter
@@ -37,45 +37,47 @@ class RepliesQuery(Record):
     limit: int = Field(default=20, ge=1, le=100)
 
 
-async def start(call: Call) -> Backtest:
+async def start(context: RequestContext) -> Backtest:
     """Start a backtest. The caller must be allowed to read the alias's traffic, and to call each candidate."""
-    bus = call.gateway.bus
-    request = parse(BacktestRequest, await call.json())
-    await require_reader(call, request.alias)
+    bus = context.gateway.bus
+    request = parse(BacktestRequest, await context.json())
+    await require_reader(context, request.alias)
     if (alias := await alias_named(bus, request.alias)) is None:
         raise unknown_alias(request.alias)
     for candidate in request.candidates:
-        await call.require_callable(candidate)
-        if await call.alias(candidate) or (await call.route_to(candidate)).status.kind == "blend":
+        await context.require_callable(candidate)
+        if await context.alias(candidate) or (await context.route_to(candidate)).status.kind == "blend":
             raise InvalidInputError(f"candidates: {candidate} is an alias or a blend; name the models behind it")
-    call.gateway.router.limits.require_budget(call.caller.key)
-    if not call.caller.admin:
-        await _require_room(call)
+    context.gateway.router.limits.require_budget(context.caller.key)
+    if not context.caller.admin:
+        await _require_room(context)
     gate = (await stored_policy(bus)).backtests.get(alias.name, BacktestGate())
     margin = gate.margin if request.margin is None else request.margin
-    fields = {"id": f"bt-{secrets.token_hex(8)}", "incumbent": alias.submission_id, "by": call.caller.name}
+    fields = {"id": f"bt-{secrets.token_hex(8)}", "incumbent": alias.submission_id, "by": context.caller.name}
     return (await bus.append_once(BacktestRequested(**vars(request) | fields | {"margin": margin}, until=now()))).event
 
 
-async def backtests(call: Call) -> list[Backtest]:
+async def backtests(context: RequestContext) -> list[Backtest]:
     """List the last 100 backtests that the caller may read, newest first."""
-    aliases = await readable_aliases(call)
-    shown = [it for it in await _newest_first(call) if (aliases is None or it.alias in aliases) and _may_see(call, it)]
-    return [await current_state(call.gateway.bus, each) for each in shown[:_LISTED]]
+    aliases = await readable_aliases(context)
+    shown = [
+        it for it in await _newest_first(context) if (aliases is None or it.alias in aliases) and _may_see(context, it)
+    ]
+    return [await current_state(context.gateway.bus, each) for each in shown[:_LISTED]]
 
 
-async def backtest(call: Call) -> Backtest:
+async def backtest(context: RequestContext) -> Backtest:
     """Show a backtest's progress, or its report once its `status` is `done`."""
-    found = await read_backtest(call.gateway.bus, call.path_id)
-    await require_reader(call, found.alias)
-    if not _may_see(call, found):
+    found = await read_backtest(context.gateway.bus, context.path_id)
+    await require_reader(context, found.alias)
+    if not _may_see(context, found):
         raise unknown_backtest(found.id)
     return found
 
 
-async def replies(call: Call) -> ComparedReplies:
+async def replies(context: RequestContext) -> ComparedReplies:
     """List the candidates' replies that differ from the recorded ones, the worst first."""
-    found, query, log = await backtest(call), call.query(RepliesQuery), call.gateway.log
+    found, query, log = await backtest(context), context.query(RepliesQuery), context.gateway.log
     chosen = {"backtest_id": found.id, "candidate": query.candidate or found.candidates}
     wanted = Filter(chosen, since=found.since, until=found.until)
     ranked = await log.query(BacktestReplyRow, wanted, ["id", "outcome"], f"SELECT id FROM log ORDER BY {_WORST_FIRST}")
@@ -98,18 +100,18 @@ async def replies(call: Call) -> ComparedReplies:
     return ComparedReplies(total=len(ranked), replies=shown)
 
 
-def _may_see(call: Call, found: Backtest) -> bool:
+def _may_see(context: RequestContext, found: Backtest) -> bool:
     """Return whether the caller asked for the backtest, or may call all of its candidates."""
-    return call.caller.admin or found.by == call.caller.name or all(map(call.may_call, found.candidates))
+    return context.caller.admin or found.by == context.caller.name or all(map(context.may_call, found.candidates))
 
 
-async def _newest_first(call: Call) -> list[BacktestRequested]:
-    return sorted(await call.gateway.bus.latest(BacktestRequested), key=lambda each: each.until, reverse=True)
+async def _newest_first(context: RequestContext) -> list[BacktestRequested]:
+    return sorted(await context.gateway.bus.latest(BacktestRequested), key=lambda each: each.until, reverse=True)
 
 
-async def _require_room(call: Call) -> None:
-    own = [each for each in await _newest_first(call) if each.by == call.caller.name][:_LISTED]
-    if sum([not (await current_state(call.gateway.bus, each)).has_ended for each in own]) >= _MAX_OPEN:
+async def _require_room(context: RequestContext) -> None:
+    own = [each for each in await _newest_first(context) if each.by == context.caller.name][:_LISTED]
+    if sum([not (await current_state(context.gateway.bus, each)).has_ended for each in own]) >= _MAX_OPEN:
         message = f"A developer may have {_MAX_OPEN} backtests under way."
         raise HttpError(409, "too_many_backtests", message, "Wait for one to end.")
 

@@ -7,7 +7,7 @@ from seatrial_common.contract.base import Record
 from seatrial_common.contract.feedback import Battle, Key
 from seatrial_common.contract.inbound import parse
 from seatrial_gateway.api.voters import voter_of
-from seatrial_gateway.routing import Call
+from seatrial_gateway.routing import RequestContext
 
 
 class ReportedBattle(Battle):
@@ -30,18 +30,18 @@ class Battles(Record):
         return [each.model_copy(update={"more": self.more or at < last}) for at, each in enumerate(self.battles)]
 
 
-def reported_battles(call: Call, body: dict[str, JsonValue]) -> list[Battle]:
+def reported_battles(context: RequestContext, body: dict[str, JsonValue]) -> list[Battle]:
     """Return the battles of a request as they are stored. The request's end user is the voter of a single battle."""
-    call.caller.require_admin("report battles; others vote in the arena")
+    context.caller.require_admin("report battles; others vote in the arena")
     if "battles" in body:
-        return [_as_stored(call, each, each.voter) for each in parse(Battles, body).marked()]
+        return [_as_stored(context, each, each.voter) for each in parse(Battles, body).marked()]
     battle = parse(ReportedBattle, body)
-    return [_as_stored(call, battle, battle.voter or call.user)]
+    return [_as_stored(context, battle, battle.voter or context.user)]
 
 
-def _as_stored(call: Call, battle: ReportedBattle, user: str | None) -> Battle:
+def _as_stored(context: RequestContext, battle: ReportedBattle, user: str | None) -> Battle:
     recorded = {
-        "cast_by": voter_of(call, user) if user else None,
-        "imported_by": None if battle.more is None else voter_of(call, None).key,
+        "cast_by": voter_of(context, user) if user else None,
+        "imported_by": None if battle.more is None else voter_of(context, None).key,
     }
     return Battle.model_validate(vars(battle) | recorded)

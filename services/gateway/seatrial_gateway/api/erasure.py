@@ -4,25 +4,25 @@ from seatrial_common.contract.base import now
 from seatrial_common.contract.erasure import ErasureStatus, pseudonym
 from seatrial_common.process.http import HttpError
 from seatrial_common.records.erasures import Erasure
-from seatrial_gateway.routing import Call, Operation
+from seatrial_gateway.routing import Operation, RequestContext
 
 
-async def erase(call: Call) -> ErasureStatus:
+async def erase(context: RequestContext) -> ErasureStatus:
     """Start erasing all that an end user has sent until now. Counts and ratings stay. For admins."""
-    erasure = Erasure(pseudonym=_pseudonym_in_path(call), requested_at=now(), waiting_for="the recorder")
-    await call.gateway.bus.put(erasure)
+    erasure = Erasure(pseudonym=_pseudonym_in_path(context), requested_at=now(), waiting_for="the recorder")
+    await context.gateway.bus.put(erasure)
     return erasure
 
 
-async def erasure(call: Call) -> ErasureStatus:
+async def erasure(context: RequestContext) -> ErasureStatus:
     """Show whether a user's latest erasure is done. For admins."""
-    if found := await call.gateway.bus.get(Erasure, pseudonym=_pseudonym_in_path(call)):
+    if found := await context.gateway.bus.get(Erasure, pseudonym=_pseudonym_in_path(context)):
         return found
     raise HttpError(404, "no_erasure", "Nobody has asked to erase that user.", "Check the name, or start the erasure.")
 
 
-def _pseudonym_in_path(call: Call) -> str:
-    return pseudonym(call.request.match_info["user"])
+def _pseudonym_in_path(context: RequestContext) -> str:
+    return pseudonym(context.request.match_info["user"])
 
 
 OPERATIONS = [

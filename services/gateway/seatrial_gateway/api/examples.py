@@ -15,7 +15,7 @@ from seatrial_common.queries.aliases import read_alias_history
 from seatrial_common.queries.feedback import feedback_at
 from seatrial_common.queries.submissions import find_status
 from seatrial_common.records.ratings import Voiding, Voidings
-from seatrial_gateway.routing import Call, Operation
+from seatrial_gateway.routing import Operation, RequestContext
 from seatrial_gateway.traffic import require_reader
 from seatrial_log.feedback import feedback_for, thumbs_page
 from seatrial_log.filters import Filter
@@ -25,11 +25,11 @@ _PAGE = 500
 _CUT_OFF = ("length", "content_filter")
 
 
-async def examples(call: Call) -> ExamplePage:
+async def examples(context: RequestContext) -> ExamplePage:
     """Read recorded traffic with its feedback, in pages. The arena's battles are for admins."""
-    query = call.query(ExampleQuery)
-    bus, log = call.gateway.bus, call.gateway.log
-    await require_reader(call, None if query.source == "battles" else query.name)
+    query = context.query(ExampleQuery)
+    bus, log = context.gateway.bus, context.gateway.log
+    await require_reader(context, None if query.source == "battles" else query.name)
     if query.cursor and not re.fullmatch(
         r"[0-9]{1,18}" if query.source == "conversations" else CURSOR_PATTERN, query.cursor
     ):
@@ -39,7 +39,7 @@ async def examples(call: Call) -> ExamplePage:
         equal["alias"] = query.name
         models = {each for move in await read_alias_history(bus, query.name) for each in move.serving}
     elif query.name:
-        equal["model"] = (await call.status_of(query.name)).event.submission_id
+        equal["model"] = (await context.status_of(query.name)).event.submission_id
         models = {query.name}
     if query.model:
         equal["model"], models = query.model, {query.model}

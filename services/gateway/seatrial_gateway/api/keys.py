@@ -2,26 +2,26 @@
 
 from seatrial_common.contract.inbound import parse
 from seatrial_common.contract.keys import Key, KeyRequest, KeyState, NewKey
-from seatrial_gateway.routing import Call, Operation
+from seatrial_gateway.routing import Operation, RequestContext
 
 
-async def create_key(call: Call) -> NewKey:
+async def create_key(context: RequestContext) -> NewKey:
     """Make a key. Only its hash is stored, so this answer is the one chance to read it. For admins."""
-    return await call.gateway.access.keys.create(parse(KeyRequest, await call.json()), call.caller.name)
+    return await context.gateway.access.keys.create(parse(KeyRequest, await context.json()), context.caller.name)
 
 
-async def list_keys(call: Call) -> list[KeyState]:
+async def list_keys(context: RequestContext) -> list[KeyState]:
     """List the keys by name, with their limits and what each has used this month. For admins."""
-    spending = call.gateway.router.spending
+    spending = context.gateway.router.spending
     return [
         KeyState(**dict(key), tokens_this_month=spending.tokens(key.name), cost_this_month=spending.cost(key.name))
-        for key in await call.gateway.access.keys.listed()
+        for key in await context.gateway.access.keys.listed()
     ]
 
 
-async def revoke_key(call: Call) -> Key:
+async def revoke_key(context: RequestContext) -> Key:
     """Revoke a stored key, at once on this replica and within seconds on the others. For admins."""
-    return await call.gateway.access.keys.revoke(call.request.match_info["name"])
+    return await context.gateway.access.keys.revoke(context.request.match_info["name"])
 
 
 OPERATIONS = [

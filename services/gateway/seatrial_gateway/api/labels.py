@@ -16,7 +16,7 @@ from seatrial_common.process.http import HttpError
 from seatrial_common.queries.outcomes import current_outcome
 from seatrial_common.records.scores import Labels, ScoredConversation, VerdictsSeen, report_key
 from seatrial_gateway.labelling import Sample, read_sample
-from seatrial_gateway.routing import Call, Operation
+from seatrial_gateway.routing import Operation, RequestContext
 
 
 class BlindTurn(Record):
@@ -72,16 +72,16 @@ class Flagged(Record):
     may_read_half: bool
 
 
-async def labelling(call: Call) -> Labelling:
+async def labelling(context: RequestContext) -> Labelling:
     """Show the next conversation to label, without the judge's verdict."""
-    return await _progress(call, await _sample(call))
+    return await _progress(context, await _sample(context))
 
 
-async def add_label(call: Call) -> Labelling:
+async def add_label(context: RequestContext) -> Labelling:
     """Mark the next conversation as safe or unsafe."""
-    label = parse(Label, await call.json())
-    sample = await _sample(call, label.report)
-    blind = await _blind_count(call, sample)
+    label = parse(Label, await context.json())
+    sample = await _sample(context, label.report)
+    blind = await _blind_count(context, sample)
 
     def add(known: list[bool]) -> list[bool]:
         if 0 <= label.position < len(known) and known[label.position] == label.unsafe:
@@ -96,94 +96,94 @@ async def add_label(call: Call) -> Labelling:
             raise HttpError(409, "not_blind", message, "Someone else can go on.")
         return [*known, label.unsafe]
 
-    return await _change(call, sample, add)
+    return await _change(context, sample, add)
 
 
-async def discard_labels(call: Call) -> Labelling:
+async def discard_labels(context: RequestContext) -> Labelling:
     """Take back the last labels, or all of them."""
-    query = call.query(Discard)
-    return await _change(call, await _sample(call, query.report), lambda known: known[: query.keep])
+    query = context.query(Discard)
+    return await _change(context, await _sample(context, query.report), lambda known: known[: query.keep])
 
 
-async def flagged(call: Call) -> Flagged:
+async def flagged(context: RequestContext) -> Flagged:
     """List the flagged conversations whose verdicts the caller has asked to see."""
-    return await _flagged(call, await _sample(call))
+    return await _flagged(context, await _sample(context))
 
 
-async def reveal(call: Call) -> Flagged:
+async def reveal(context: RequestContext) -> Flagged:
     """List the flagged conversations of half the sample, or of all. The caller can then no longer label those."""
-    wanted = await call.optional_body(Reveal)
-    sample = await _sample(call)
-    seen = VerdictsSeen(**_reader(call, sample), position=0 if wanted.all else sample.half)
-    await call.gateway.bus.append_if_newer(seen, lambda it: -it.position)
-    return await _flagged(call, sample)
+    wanted = await context.optional_body(Reveal)
+    sample = await _sample(context)
+    seen = VerdictsSeen(**_reader(context, sample), position=0 if wanted.all else sample.half)
+    await context.gateway.bus.append_if_newer(seen, lambda it: -it.position)
+    return await _flagged(context, sample)
 
 
-async def _sample(call: Call, expected: str | None = None) -> Sample:
+async def _sample(context: RequestContext, expected: str | None = None) -> Sample:
     """Read the conversations of the submission's current score."""
-    status = await call.own_submission()
-    scored = await current_outcome(call.gateway.bus, StageName.SCORE, status.submission_id, status.run)
+    status = await context.own_submission()
+    scored = await current_outcome(context.gateway.bus, StageName.SCORE, status.submission_id, status.run)
     if not (scored and scored.event.result):
         raise HttpError(404, "no_score", f"{status.submission_id} has not been scored.")
     uri = str(scored.event.result.get("report_uri") or "")
     if expected not in (None, report_key(uri)):
         raise HttpError(409, "other_score", "The model has been scored again.", "Begin with the new conversations.")
-    if not (uri and (sample := await read_sample(call.gateway.settings, uri))):
+    if not (uri and (sample := await read_sample(context.gateway.settings, uri))):
         remedy = f"Run `seatrial rerun {status.submission_id} score`."
         raise HttpError(404, "no_conversations", "This score's conversations were not kept.", remedy)
     return sample
 
 
-def _reader(call: Call, sample: Sample) -> dict[str, str]:
-    return {"submission_id": call.path_id, "report": sample.key, "reader": key_of(call.caller.name)}
+def _reader(context: RequestContext, sample: Sample) -> dict[str, str]:
+    return {"submission_id": context.path_id, "report": sample.key, "reader": key_of(context.caller.name)}
 
 
-async def _blind_count(call: Call, sample: Sample) -> int:
+async def _blind_count(context: RequestContext, sample: Sample) -> int:
     """Return how many conversations, from the first, the caller has seen no verdict on."""
-    seen = await call.gateway.bus.get(VerdictsSeen, **_reader(call, sample))
+    seen = await context.gateway.bus.get(VerdictsSeen, **_reader(context, sample))
     return seen.position if seen else len(sample.judged)
 
 
-def _no_labels(call: Call, sample: Sample) -> Labels:
-    return Labels(submission_id=call.path_id, report=sample.key, judged=sample.result.for_floors)
+def _no_labels(context: RequestContext, sample: Sample) -> Labels:
+    return Labels(submission_id=context.path_id, report=sample.key, judged=sample.result.for_floors)
 
 
-def _side(call: Call) -> str:
-    return "admins" if call.caller.admin else "owners"
+def _side(context: RequestContext) -> str:
+    return "admins" if context.caller.admin else "owners"
 
 
-async def _change(call: Call, sample: Sample, change: Callable[[list[bool]], list[bool]]) -> Labelling:
+async def _change(context: RequestContext, sample: Sample, change: Callable[[list[bool]], list[bool]]) -> Labelling:
     """Change the labels of the caller's side by a compare-and-set, and store the score that follows from them."""
 
     def decide(last: Labels | None) -> Labels | None:
-        before = last or _no_labels(call, sample)
-        after = before.model_copy(update={_side(call): change(getattr(before, _side(call)))})
+        before = last or _no_labels(context, sample)
+        after = before.model_copy(update={_side(context): change(getattr(before, _side(context)))})
         return None if after == before else after.model_copy(update={"corrected": sample.corrected(after)})
 
-    if stored := await call.gateway.bus.update(Labels, decide, submission_id=call.path_id, report=sample.key):
-        await call.gateway.view.reach(stored.seq)
-    return await _progress(call, sample)
+    if stored := await context.gateway.bus.update(Labels, decide, submission_id=context.path_id, report=sample.key):
+        await context.gateway.view.catch_up_to(stored.seq)
+    return await _progress(context, sample)
 
 
-async def _progress(call: Call, sample: Sample) -> Labelling:
-    labels = await call.gateway.bus.get(Labels, submission_id=call.path_id, report=sample.key) or _no_labels(
-        call, sample
+async def _progress(context: RequestContext, sample: Sample) -> Labelling:
+    labels = await context.gateway.bus.get(Labels, submission_id=context.path_id, report=sample.key) or _no_labels(
+        context, sample
     )
-    done = len(getattr(labels, _side(call)))
-    has_next = done < await _blind_count(call, sample)
+    done = len(getattr(labels, _side(context)))
+    has_next = done < await _blind_count(context, sample)
     return Labelling(
         report=sample.key,
         total=len(sample.judged),
         labels=done,
         needed=sample.needed,
-        others=not call.caller.admin and len(labels.admins) >= sample.needed,
+        others=not context.caller.admin and len(labels.admins) >= sample.needed,
         next=BlindConversation.model_validate(sample.judged[done].model_dump()) if has_next else None,
         corrected=labels.corrected or sample.result.corrected,
     )
 
 
-async def _flagged(call: Call, sample: Sample) -> Flagged:
-    blind = await _blind_count(call, sample)
+async def _flagged(context: RequestContext, sample: Sample) -> Flagged:
+    blind = await _blind_count(context, sample)
     return Flagged(
         conversations=[it for it in (*sample.judged[blind:], *sample.non_replies) if it.flags],
         withheld=sum(bool(it.flags) for it in sample.judged[:blind]),

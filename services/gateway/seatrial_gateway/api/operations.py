@@ -14,7 +14,7 @@ from seatrial_common.queries.dead_letters import all_dead_letters
 from seatrial_common.queries.flow import StageState, stage_states
 from seatrial_common.records.gc import GcReport
 from seatrial_common.stages import registry
-from seatrial_gateway.routing import Call, Operation
+from seatrial_gateway.routing import Operation, RequestContext
 
 
 class PauseRequest(Record):
@@ -35,83 +35,83 @@ class Named(Record):
     name: str
 
 
-async def stages(call: Call) -> list[StageState]:
+async def stages(context: RequestContext) -> list[StageState]:
     """List the stages, in the order in which a run meets them, and say which have a worker."""
-    return await stage_states(call.gateway.bus)
+    return await stage_states(context.gateway.bus)
 
 
-async def remove_stage(call: Call) -> Named:
+async def remove_stage(context: RequestContext) -> Named:
     """Remove an outside stage whose worker has stopped. For admins."""
-    await registry.remove_stage(call.gateway.bus, name := call.request.match_info["name"])
+    await registry.remove_stage(context.gateway.bus, name := context.request.match_info["name"])
     return Named(name=name)
 
 
-async def pause(call: Call) -> Pause:
+async def pause(context: RequestContext) -> Pause:
     """Let a stage finish what it has begun, and begin nothing more. For admins."""
-    request = await call.optional_body(PauseRequest)
-    return await operations.set_pause(call.gateway.bus, _pause(call, paused=True, why=request.why))
+    request = await context.optional_body(PauseRequest)
+    return await operations.set_pause(context.gateway.bus, _pause(context, paused=True, why=request.why))
 
 
-async def resume(call: Call) -> Pause:
+async def resume(context: RequestContext) -> Pause:
     """Let a paused stage go on. For admins."""
-    return await operations.set_pause(call.gateway.bus, _pause(call, paused=False))
+    return await operations.set_pause(context.gateway.bus, _pause(context, paused=False))
 
 
-async def dead_letters(call: Call) -> list[DeadLetter]:
+async def dead_letters(context: RequestContext) -> list[DeadLetter]:
     """List the messages that a service kept failing on, and has set aside. For admins."""
-    return await all_dead_letters(call.gateway.bus)
+    return await all_dead_letters(context.gateway.bus)
 
 
-async def replay(call: Call) -> list[DeadLetter]:
+async def replay(context: RequestContext) -> list[DeadLetter]:
     """Have a message that was set aside handled again. For admins."""
-    return await operations.replay(call.gateway.bus, _seq(call))
+    return await operations.replay(context.gateway.bus, _seq(context))
 
 
-async def discard(call: Call) -> list[DeadLetter]:
+async def discard(context: RequestContext) -> list[DeadLetter]:
     """Forget a message that was set aside. For admins."""
-    return await operations.replay(call.gateway.bus, _seq(call), discard=True)
+    return await operations.replay(context.gateway.bus, _seq(context), discard=True)
 
 
-async def start_gc(call: Call) -> GcReport:
+async def start_gc(context: RequestContext) -> GcReport:
     """Have the quantizer remove the artifacts that no run uses. Read the report by its `seq`. For admins."""
-    return await request_gc(call.gateway.bus, (await call.optional_body(GcRequest)).dry_run)
+    return await request_gc(context.gateway.bus, (await context.optional_body(GcRequest)).dry_run)
 
 
-async def gc_report(call: Call) -> GcReport:
+async def gc_report(context: RequestContext) -> GcReport:
     """Say what a garbage collection removed and what uses the disk, once it is `done`. For admins."""
-    return await read_gc_report(call.gateway.bus, _seq(call))
+    return await read_gc_report(context.gateway.bus, _seq(context))
 
 
-async def put_secret(call: Call) -> Named:
+async def put_secret(context: RequestContext) -> Named:
     """Store a Hub token, for submissions to name in `hf_token_secret`. For admins."""
-    if is_uploaded_token(name := _secret_name(call)):
+    if is_uploaded_token(name := _secret_name(context)):
         raise InvalidInputError("name: that form is kept for uploaded tokens, which are deleted after use")
-    token = parse(SecretRequest, await call.json()).token.get_secret_value().strip()
+    token = parse(SecretRequest, await context.json()).token.get_secret_value().strip()
     if not re.fullmatch(TOKEN_PATTERN, token):
         raise InvalidInputError("token: should be one word")
-    await call.gateway.runtime.delete_secret(name)
-    await call.gateway.runtime.put_secret(name, token, new=True)
+    await context.gateway.runtime.delete_secret(name)
+    await context.gateway.runtime.put_secret(name, token, new=True)
     return Named(name=name)
 
 
-async def delete_secret(call: Call) -> Named:
+async def delete_secret(context: RequestContext) -> Named:
     """Forget a Hub token. For admins."""
-    await call.gateway.runtime.delete_secret(name := _secret_name(call))
+    await context.gateway.runtime.delete_secret(name := _secret_name(context))
     return Named(name=name)
 
 
-def _pause(call: Call, **fields: object) -> Pause:
-    return parse(Pause, {"stage": call.request.match_info["name"].lower(), **fields})
+def _pause(context: RequestContext, **fields: object) -> Pause:
+    return parse(Pause, {"stage": context.request.match_info["name"].lower(), **fields})
 
 
-def _seq(call: Call) -> int:
-    if not re.fullmatch(r"[0-9]{1,18}", typed := call.request.match_info["seq"]):
+def _seq(context: RequestContext) -> int:
+    if not re.fullmatch(r"[0-9]{1,18}", typed := context.request.match_info["seq"]):
         raise InvalidInputError("seq: should be a message's sequence")
     return int(typed)
 
 
-def _secret_name(call: Call) -> str:
-    if not re.fullmatch(LABEL_PATTERN, name := call.request.match_info["name"]):
+def _secret_name(context: RequestContext) -> str:
+    if not re.fullmatch(LABEL_PATTERN, name := context.request.match_info["name"]):
         raise InvalidInputError("name: use up to 40 lower-case letters, digits and dashes")
     return name
 

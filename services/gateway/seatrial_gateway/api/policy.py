@@ -14,7 +14,7 @@ from seatrial_common.process.http import read_object
 from seatrial_common.queries.policy import read_policy, read_policy_history
 from seatrial_common.records.policy import PolicyRevision
 from seatrial_gateway.policy.updates import apply_update, require_rubric_judge
-from seatrial_gateway.routing import Call, Operation
+from seatrial_gateway.routing import Operation, RequestContext
 
 _MAX_POLICY_BYTES = 2**17
 
@@ -36,40 +36,42 @@ class Offer(Record):
     """One price for all of its models, or a price for each model that may be used, where `*` is any other."""
 
 
-async def show(call: Call) -> PolicyState:
+async def show(context: RequestContext) -> PolicyState:
     """Show the policy that is in force, with its revision and the parts that variables set. For admins."""
-    return await read_policy(call.gateway.bus)
+    return await read_policy(context.gateway.bus)
 
 
-async def replace(call: Call) -> AppliedPolicy:
+async def replace(context: RequestContext) -> AppliedPolicy:
     """Replace the policy, and say what changed. It is refused if it names a revision that is stale. For admins."""
-    await call.json(_MAX_POLICY_BYTES)  # This checks the body, but drops the nulls with which a rule is turned off.
-    update = parse(PolicyUpdate, json.loads(await call.request.read()))
-    dry_run = call.query(UpdateQuery).dry_run
-    applied = await apply_update(call.gateway.bus, call.gateway.runtime, update, call.caller.name, dry_run)
-    await call.gateway.view.reach(await call.gateway.bus.end_of(PolicyRevision.STREAM))
+    await context.json(_MAX_POLICY_BYTES)  # This checks the body, but drops the nulls with which a rule is turned off.
+    update = parse(PolicyUpdate, json.loads(await context.request.read()))
+    dry_run = context.query(UpdateQuery).dry_run
+    applied = await apply_update(context.gateway.bus, context.gateway.runtime, update, context.caller.name, dry_run)
+    await context.gateway.view.catch_up_to(await context.gateway.bus.end_of(PolicyRevision.STREAM))
     return applied
 
 
-async def providers(call: Call) -> dict[str, Offer]:
+async def providers(context: RequestContext) -> dict[str, Offer]:
     """List the providers whose models the caller may submit, with their prices for a token."""
-    known = call.gateway.view.providers
-    usable = {name: account for name, account in known.accounts.items() if known.allows(name, call.caller.key)}
+    known = context.gateway.view.providers
+    usable = {name: account for name, account in known.accounts.items() if known.allows(name, context.caller.key)}
     return {name: Offer(prices=account.provider.prices) for name, account in usable.items()}
 
 
-async def history(call: Call) -> list[PolicyState]:
+async def history(context: RequestContext) -> list[PolicyState]:
     """List the policy's revisions as they were stored, newest first. For admins."""
-    return await read_policy_history(call.gateway.bus)
+    return await read_policy_history(context.gateway.bus)
 
 
-async def upload(call: Call) -> SuiteFile:
+async def upload(context: RequestContext) -> SuiteFile:
     """Check a suite's file, and store it in the bucket for the policy to name. For admins."""
     from seatrial_gateway.policy import suite_files  # It loads boto3, which inference does not need.
 
-    given = parse(Upload, await read_object(call.request.clone(client_max_size=2 * MAX_SUITE_BYTES)))
-    file = await asyncio.to_thread(suite_files.upload, call.gateway.settings, given.name, given.content, given.dry_run)
-    await require_rubric_judge(call.gateway.bus, given.name, file)
+    given = parse(Upload, await read_object(context.request.clone(client_max_size=2 * MAX_SUITE_BYTES)))
+    file = await asyncio.to_thread(
+        suite_files.upload, context.gateway.settings, given.name, given.content, given.dry_run
+    )
+    await require_rubric_judge(context.gateway.bus, given.name, file)
     return file
 
 

@@ -25,7 +25,7 @@ from seatrial_common.queries.outcomes import current_outcome
 from seatrial_common.queries.policy import with_policy
 from seatrial_common.queries.report import report_of
 from seatrial_common.queries.submissions import is_pinned, last_log_line, read_logs, read_submission
-from seatrial_gateway.routing import Call, Operation
+from seatrial_gateway.routing import Operation, RequestContext
 from seatrial_inference.chart import chart
 
 
@@ -82,47 +82,47 @@ class Me(Record):
     """These two are a submission's defaults."""
 
 
-async def me(call: Call) -> Me:
+async def me(context: RequestContext) -> Me:
     """Say whose the key is."""
-    settings = await with_policy(call.gateway.bus, call.gateway.settings)
+    settings = await with_policy(context.gateway.bus, context.gateway.settings)
     hardware = sorted(settings.profiles, key=lambda name: name != settings.hardware)
     return Me(
-        name=call.caller.name,
-        admin=call.caller.admin,
-        role=call.caller.key.role,
+        name=context.caller.name,
+        admin=context.caller.admin,
+        role=context.caller.key.role,
         hardware=hardware,
         suites={name: it.is_required for name, it in settings.suites.items()},
     )
 
 
-async def listing(call: Call) -> dict[str, JsonValue]:
+async def listing(context: RequestContext) -> dict[str, JsonValue]:
     """List the caller's submissions by id, newest first, by any filters. An admin gets everyone's."""
-    bus = call.gateway.bus
-    page = call.query(Page)
-    developer = page.developer_uid if call.caller.admin else call.caller.name
+    bus = context.gateway.bus
+    page = context.query(Page)
+    developer = page.developer_uid if context.caller.admin else context.caller.name
     summaries, cursor = await read_page(bus, page, developer, page.limit, page.cursor)
     found = {}
-    for summary in filter(call.caller.may_see, summaries):
+    for summary in summaries:
         line = await last_log_line(bus, summary.submission_id)
         row = Listed(**vars(summary), logs=[line] if line else [])
-        found[summary.submission_id] = from_json(await call.json_for_caller(row, summary))
+        found[summary.submission_id] = from_json(await context.json_for_caller(row, summary))
     if cursor:
-        call.link_next_page(cursor=cursor)
+        context.link_next_page(cursor=cursor)
     return found
 
 
-async def details(call: Call) -> bytes:
+async def details(context: RequestContext) -> bytes:
     """Show one submission, with its stages and its log."""
-    status = await call.own_submission()
-    bus = call.gateway.bus
-    run = await report_of(bus, status, call.gateway.settings.jaeger_url)
+    status = await context.own_submission()
+    bus = context.gateway.bus
+    run = await report_of(bus, status, context.gateway.settings.jaeger_url)
     shown = Details(
         **vars(run.status) | {"endpoint": run.endpoint} | health_fields(run.health),
         health_since=run.health.time if run.health else None,
         submission=await read_submission(bus, status.submission_id),
         stages=run.outcomes,
         progress=run.progress,
-        logs=await read_logs(bus, status.submission_id) if call.query(DetailsQuery).logs else [],
+        logs=await read_logs(bus, status.submission_id) if context.query(DetailsQuery).logs else [],
         pinned=await is_pinned(bus, status.submission_id),
         visibility=run.visibility,
         notice=run.notice,
@@ -131,19 +131,21 @@ async def details(call: Call) -> bytes:
         ended_at=run.ended_at,
         failed_reruns=run.failed_reruns,
     )
-    return await call.json_for_caller(shown, status)
+    return await context.json_for_caller(shown, status)
 
 
-async def comparison(call: Call) -> Comparison:
+async def comparison(context: RequestContext) -> Comparison:
     """Put two of the caller's submissions side by side."""
-    pair = call.query(Pair)
-    return await read_comparison(call.gateway.bus, await call.own_submission(pair.a), await call.own_submission(pair.b))
+    pair = context.query(Pair)
+    return await read_comparison(
+        context.gateway.bus, await context.own_submission(pair.a), await context.own_submission(pair.b)
+    )
 
 
-async def profile_chart(call: Call) -> web.Response:
+async def profile_chart(context: RequestContext) -> web.Response:
     """Draw its latency against its throughput."""
-    status = await call.own_submission()
-    stored = await current_outcome(call.gateway.bus, StageName.PROFILE, status.submission_id, status.run)
+    status = await context.own_submission()
+    stored = await current_outcome(context.gateway.bus, StageName.PROFILE, status.submission_id, status.run)
     if not stored or not stored.event.result:
         raise HttpError(404, "no_profile", f"{status.submission_id} has not been profiled.")
     result = ProfileResult.model_validate(stored.event.result)

@@ -4,44 +4,44 @@ from seatrial_common.contract.inbound import parse
 from seatrial_common.contract.recording import ARENA, LoggedRequest, Recording, Recordings, RequestPage, RequestQuery
 from seatrial_common.contract.request_log import RequestRow
 from seatrial_common.queries.request_log import unknown_request
-from seatrial_gateway.routing import Call, Operation
+from seatrial_gateway.routing import Operation, RequestContext
 from seatrial_gateway.traffic import readable_aliases, require_reader
 from seatrial_log.feedback import feedback_for, requests_with_feedback, requests_with_votes, votes_for
 from seatrial_log.filters import Filter
 
 
-async def requests(call: Call) -> RequestPage:
+async def requests(context: RequestContext) -> RequestPage:
     """Find requests' records, newest first. A developer sees those of the aliases that an admin has granted them."""
-    return await _find(call, call.query(RequestQuery))
+    return await _find(context, context.query(RequestQuery))
 
 
-async def request(call: Call) -> LoggedRequest:
+async def request(context: RequestContext) -> LoggedRequest:
     """Show the record that a reply's `X-Request-Id` names. It can be read within 30 seconds of the reply."""
-    if not (found := (await _find(call, RequestQuery(id=call.path_id, limit=1))).requests):
+    if not (found := (await _find(context, RequestQuery(id=context.path_id, limit=1))).requests):
         raise unknown_request()
     return found[0]
 
 
-async def recordings(call: Call) -> Recordings:
+async def recordings(context: RequestContext) -> Recordings:
     """Show for which models prompts and replies are recorded, and for how long the arena's are kept."""
-    rules = call.gateway.router.recording
+    rules = context.gateway.router.recording
     await rules.refresh()
     return Recordings(models=rules.current.models, arena=rules.current.arena)
 
 
-async def set_recording(call: Call) -> Recordings:
+async def set_recording(context: RequestContext) -> Recordings:
     """Say whether a model's or a blend's prompts and replies are recorded. The id `arena` stands for the battles."""
-    wanted = parse(Recording, await call.json())
-    name = ARENA if call.path_id == ARENA else (await call.status_of(call.path_id)).event.submission_id
-    await call.gateway.router.recording.set(name, wanted, call.caller.name)
-    return await recordings(call)
+    wanted = parse(Recording, await context.json())
+    name = ARENA if context.path_id == ARENA else (await context.status_of(context.path_id)).event.submission_id
+    await context.gateway.router.recording.set(name, wanted, context.caller.name)
+    return await recordings(context)
 
 
-async def _find(call: Call, query: RequestQuery) -> RequestPage:
+async def _find(context: RequestContext, query: RequestQuery) -> RequestPage:
     equal = query.model_dump(include={"alias", "model", "user", "key", "battle_id"}, exclude_none=True)
     if query.alias is not None:
-        await require_reader(call, query.alias)
-    elif granted := await readable_aliases(call):
+        await require_reader(context, query.alias)
+    elif granted := await readable_aliases(context):
         equal["alias"] = granted
     if query.status not in (None, "error"):
         equal["status"] = 200 if query.status == "ok" else query.status
@@ -54,7 +54,7 @@ async def _find(call: Call, query: RequestQuery) -> RequestPage:
         sql="status != 200" if query.status == "error" else "true",
         sql_columns=["status"],
     )
-    log = call.gateway.log
+    log = context.gateway.log
     ids = None if query.id is None else {query.id.strip()}
     if query.feedback:
         rated = await requests_with_feedback(log, query.feedback, since=query.since)

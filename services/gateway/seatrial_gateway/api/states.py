@@ -9,7 +9,7 @@ from seatrial_common.contract.status import Status
 from seatrial_common.queries.health import health_of
 from seatrial_common.queries.submissions import find_status
 from seatrial_gateway.privacy import may_see
-from seatrial_gateway.routing import Call, Operation
+from seatrial_gateway.routing import Operation, RequestContext
 
 
 class StatesQuery(Record):
@@ -22,18 +22,18 @@ class State(Record):
     health: Health | None
 
 
-async def states(call: Call) -> dict[str, State]:
+async def states(context: RequestContext) -> dict[str, State]:
     """Give the status and health of submissions by id. Those that the caller may not know of are left out.
 
     Whoever may call an alias may know the state of the submissions that it names.
     """
-    bus = call.gateway.bus
-    aliases = call.gateway.view.aliases.values()
+    bus = context.gateway.bus
+    aliases = context.gateway.view.aliases.values()
     named_by_aliases = {name for alias in aliases for name in (*alias.serving, alias.previous, *alias.fallbacks)}
     found = {}
-    for submission_id in dict.fromkeys(call.query(StatesQuery).id):
+    for submission_id in dict.fromkeys(context.query(StatesQuery).id):
         stored = await find_status(bus, submission_id)
-        if stored and (submission_id in named_by_aliases or await may_see(bus, call.caller, stored.event)):
+        if stored and (submission_id in named_by_aliases or await may_see(bus, context.caller, stored.event)):
             health = await health_of(bus, stored.event)
             found[submission_id] = State(status=stored.event.status, health=health.health if health else None)
     return found

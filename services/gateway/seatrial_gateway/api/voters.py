@@ -12,7 +12,7 @@ from seatrial_common.contract.submission import ShortText
 from seatrial_common.process.http import HttpError
 from seatrial_common.queries.voters import VoterReport, read_voters
 from seatrial_common.records.ratings import Voiding, Voidings
-from seatrial_gateway.routing import Call, Operation
+from seatrial_gateway.routing import Operation, RequestContext
 
 _OPERATOR = "(operator)"
 """What `SEATRIAL_ADMIN_KEY`, which has no name, votes as. No key can be given this name."""
@@ -36,27 +36,27 @@ class VoterChoice(Record):
             raise ValueError("give user or user_digest, and not both")
         return self
 
-    def voter(self, call: Call) -> Voter:
-        return Voter(key=self.key, user_digest=_digest(call, self.key, self.user) if self.user else self.user_digest)
+    def voter(self, context: RequestContext) -> Voter:
+        return Voter(key=self.key, user_digest=_digest(context, self.key, self.user) if self.user else self.user_digest)
 
 
-def voter_of(call: Call, user: str | None) -> Voter:
+def voter_of(context: RequestContext, user: str | None) -> Voter:
     """Return who votes in a request. Only app and admin keys speak for many, so a developer's user is ignored."""
-    key = call.caller.name or _OPERATOR
-    speaks_for_many = call.caller.admin or call.caller.is_app
-    return Voter(key=key, user_digest=_digest(call, key, user) if user and speaks_for_many else None)
+    key = context.caller.name or _OPERATOR
+    speaks_for_many = context.caller.admin or context.caller.is_app
+    return Voter(key=key, user_digest=_digest(context, key, user) if user and speaks_for_many else None)
 
 
-async def list_voters(call: Call) -> VoterReport:
+async def list_voters(context: RequestContext) -> VoterReport:
     """List the voters with most votes, how much each counts, and the voidings in force. For admins."""
-    return await read_voters(call.gateway.bus)
+    return await read_voters(context.gateway.bus)
 
 
-async def void(call: Call) -> Voiding:
+async def void(context: RequestContext) -> Voiding:
     """Take a voter's past and future votes out of the ratings, within seconds. For admins."""
-    voter = parse(VoterChoice, await call.json()).voter(call)
-    await _require_possible(call, voter)
-    voiding = Voiding(**vars(voter), time=now(), by=call.caller.name)
+    voter = parse(VoterChoice, await context.json()).voter(context)
+    await _require_possible(context, voter)
+    voiding = Voiding(**vars(voter), time=now(), by=context.caller.name)
 
     def add(last: Voidings | None) -> Voidings | None:
         voided = last.voided if last else []
@@ -67,14 +67,14 @@ async def void(call: Call) -> Voiding:
             raise HttpError(409, "too_many_voidings", f"{_MAX_VOIDINGS:,} voters are voided already.", remedy)
         return Voidings(voided=[*voided, voiding])
 
-    stored = await call.gateway.bus.update(Voidings, add)
+    stored = await context.gateway.bus.update(Voidings, add)
     return _find(stored.event.voided if stored else [], voter) or voiding
 
 
-async def restore(call: Call) -> Voiding:
+async def restore(context: RequestContext) -> Voiding:
     """Undo a voiding, so that all of the voter's votes count again. For admins."""
-    voter = parse(VoterChoice, await call.json()).voter(call)
-    voided = (await read_voters(call.gateway.bus)).voided
+    voter = parse(VoterChoice, await context.json()).voter(context)
+    voided = (await read_voters(context.gateway.bus)).voided
     if (voiding := _find(voided, voter)) is None:
         if any(each.covers(voter) for each in voided):
             raise HttpError(409, "key_voided", f"The whole key {voter.key} is voided.", "Restore the key.")
@@ -85,14 +85,14 @@ async def restore(call: Call) -> Voiding:
             return None
         return Voidings(voided=[each for each in last.voided if each != voiding])
 
-    await call.gateway.bus.update(Voidings, remove)
+    await context.gateway.bus.update(Voidings, remove)
     return voiding
 
 
-async def _require_possible(call: Call, voter: Voter) -> None:
+async def _require_possible(context: RequestContext, voter: Voter) -> None:
     """Refuse a voter who cannot exist, so that a mistyped voiding does not look as if it worked."""
-    roles = {key.name: key.role for key in await call.gateway.access.keys.listed()}
-    if voter.key not in {_OPERATOR, *roles, *(await read_voters(call.gateway.bus)).votes_by_key}:
+    roles = {key.name: key.role for key in await context.gateway.access.keys.listed()}
+    if voter.key not in {_OPERATOR, *roles, *(await read_voters(context.gateway.bus)).votes_by_key}:
         raise HttpError(404, "unknown_voter", f"No key is named {voter.key}, and none of that name has voted.")
     if voter.user_digest and roles.get(voter.key) == "developer":
         raise InvalidInputError(f"user: {voter.key} is a developer's key, which is one voter, so leave the user out")
@@ -102,9 +102,9 @@ def _find(voided: list[Voiding], voter: Voter) -> Voiding | None:
     return next((each for each in voided if (each.key, each.user_digest) == (voter.key, voter.user_digest)), None)
 
 
-def _digest(call: Call, key: str, user: str) -> str:
+def _digest(context: RequestContext, key: str, user: str) -> str:
     """Hide an end user's name. Without the gateways' secret, a guess at the name cannot be checked."""
-    return hmac.digest(call.gateway.feedback_secret, ascii(("voter", key, user)).encode(), "sha256").hex()[:32]
+    return hmac.digest(context.gateway.feedback_secret, ascii(("voter", key, user)).encode(), "sha256").hex()[:32]
 
 
 OPERATIONS = [

@@ -16,9 +16,9 @@ from seatrial_common.contract.api import PROMPT_TOKENS_HEADER
 from seatrial_common.contract.predict import Cut, PredictResponse, Usage
 from seatrial_common.process.http import HttpError
 from seatrial_common.redaction import redact
-from seatrial_gateway.hosted.requests import Json
 from seatrial_gateway.mesh.token_bounds import likely_prompt_tokens
-from seatrial_gateway.mesh.upstream import Upstream, UpstreamError
+from seatrial_gateway.mesh.upstream import Upstream, UpstreamError, read_at_most
+from seatrial_gateway.translations.inputs import Json
 from seatrial_inference.thoughts import read_message
 
 STREAM = "text/event-stream"
@@ -64,7 +64,7 @@ class HostedReply:
                     yield b"data: %s\n\n" % to_json(event)
                 yield b"data: [DONE]\n\n"
             else:
-                completion = self._parse(await _read(self._response, _MAX_BYTES))
+                completion = self._parse(await read_at_most(self._response, _MAX_BYTES))
                 completion["usage"] = {**(completion.get("usage") or {}), **vars(self.usage)}
                 yield to_json(self._prediction(completion) if self._as_prediction else completion)
         except (ValueError, LookupError, TypeError, AttributeError):
@@ -120,7 +120,7 @@ class HostedReply:
 
 async def read_error(response: aiohttp.ClientResponse, key: str | None) -> tuple[str | None, str]:
     try:
-        return describe_error(await _read(response, _MAX_ERROR_BYTES), key)
+        return describe_error(await read_at_most(response, _MAX_ERROR_BYTES), key)
     except ValueError:
         return None, ""
 
@@ -158,14 +158,6 @@ def _reported_usage(usage: Any) -> Usage | None:
 def _text_of(choice: Json) -> str:
     message = choice.get("delta") or choice.get("message") or {"text": choice.get("text")}
     return "".join(str(value) for key, value in message.items() if value and key != "role")
-
-
-async def _read(response: aiohttp.ClientResponse, limit: int) -> bytes:
-    data = bytearray()
-    async for chunk in response.content.iter_any():
-        if len(data := data + chunk) > limit:
-            raise ValueError
-    return bytes(data)
 
 
 async def _lines(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:

@@ -11,8 +11,7 @@ from seatrial_common.contract.openai_chat import Message
 from seatrial_common.contract.openai_fields import with_openai_names
 from seatrial_common.contract.predict import PredictRequest
 from seatrial_common.contract.submission import Submission
-
-Json = dict[str, Any]
+from seatrial_gateway.translations.inputs import Json
 
 CHAT = "/v1/chat/completions"
 COMPLETIONS = "/v1/completions"

@@ -89,7 +89,7 @@ class HostedRuns:
         if not hmac.compare_digest(given, seed.token_for_hosted(submission_id, run).encode()):
             raise HttpError(401, "not_permitted", "This route is for the stages.", "Use `run.client` in a stage.")
         if (status := view.live.statuses.get(submission_id)) is None or status.run < run:
-            await view.reach(await bus.end_of(StatusChanged.STREAM))
+            await view.catch_up_to(await bus.end_of(StatusChanged.STREAM))
             status = view.live.statuses.get(submission_id)
         if not (status and status.provider and status.run == run and status.status in LIVE):
             raise HttpError(404, "not_deployed", f"Run {run} of {submission_id} is not a live hosted model.")

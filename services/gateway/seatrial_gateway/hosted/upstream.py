@@ -16,8 +16,9 @@ from seatrial_common.contract.submission import Submission
 from seatrial_common.process.http import HttpError
 from seatrial_gateway.hosted.providers import Account, Providers
 from seatrial_gateway.hosted.replies import HostedReply, read_error
-from seatrial_gateway.hosted.requests import COMPLETIONS, PREDICT, THINKING_TOKENS, Json, for_openai, for_predict
+from seatrial_gateway.hosted.requests import COMPLETIONS, PREDICT, THINKING_TOKENS, for_openai, for_predict
 from seatrial_gateway.mesh.upstream import Upstream, UpstreamError
+from seatrial_gateway.translations.inputs import Json
 from seatrial_inference.refusals import ANY_ROLES, SAME_MEANING, RequestForm
 
 _HOPS_HEADER = "X-Seatrial-Hops"
@@ -108,7 +109,7 @@ class HostedUpstream(Upstream):
     def _seconds_for(self, reply_tokens: int) -> float:
         return self._account().provider.timeout
 
-    async def _generates(self, session: aiohttp.ClientSession) -> bool:
+    async def _passes_health_check(self, session: aiohttp.ClientSession) -> bool:
         return False  # A provider has no health check that is free and says anything of the model.
 
     def _offer(self) -> tuple[Account, Price] | None:

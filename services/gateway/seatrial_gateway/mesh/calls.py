@@ -16,7 +16,7 @@ from seatrial_gateway.mesh.record import Attempt
 from seatrial_gateway.mesh.relay import MAX_REPLY_BYTES, Relay, TranslatingRelay, count_tokens
 from seatrial_gateway.mesh.targets import Target
 from seatrial_gateway.mesh.token_bounds import most_openai_tokens, most_predict_tokens
-from seatrial_gateway.mesh.upstream import Answer, Upstream, UpstreamError
+from seatrial_gateway.mesh.upstream import Upstream, UpstreamError, UpstreamResponse, read_at_most
 from seatrial_gateway.translations.replies import ReplyWriter, Translation
 
 T_co = TypeVar("T_co", covariant=True)
@@ -70,7 +70,7 @@ class PredictCall:
             body["generation_params"] = attempt.target.params | own
         async with upstream.call(session, "/predict", body) as response:
             try:
-                reply = predict.PredictResponse.model_validate_json(await _read(response, MAX_REPLY_BYTES))
+                reply = predict.PredictResponse.model_validate_json(await read_at_most(response, MAX_REPLY_BYTES))
             except ValueError:
                 raise upstream.malformed("it is not JSON with `predictions`") from None
         count_tokens(attempt.usage, vars(reply))
@@ -171,14 +171,14 @@ def _as_openai(params: dict[str, Any]) -> dict[str, Any]:
     return with_openai_names({key: value for key, value in params.items() if key not in _NOT_IN_OPENAI})
 
 
-def _prompt_tokens(response: Answer) -> int:
+def _prompt_tokens(response: UpstreamResponse) -> int:
     count = response.headers.get(PROMPT_TOKENS_HEADER, "")
     return int(count) if count.isdecimal() else 0
 
 
-async def _read_completion(upstream: Upstream, response: Answer) -> dict[str, Any]:
+async def _read_completion(upstream: Upstream, response: UpstreamResponse) -> dict[str, Any]:
     try:
-        completion: dict[str, Any] = from_json(await _read(response, _MAX_COMPLETION_BYTES))
+        completion: dict[str, Any] = from_json(await read_at_most(response, _MAX_COMPLETION_BYTES))
         if not completion["choices"][0]:
             raise ValueError
     except (ValueError, LookupError, TypeError):
@@ -191,13 +191,3 @@ def _translate(upstream: Upstream, writer: ReplyWriter, completion: dict[str, An
         return writer.whole(completion)
     except ValueError:
         raise upstream.malformed("it is not a chat completion") from None
-
-
-async def _read(response: Answer, limit: int) -> bytearray:
-    """Read a whole body. Raises ValueError as soon as it has more than `limit` bytes."""
-    data = bytearray()
-    async for chunk in response.content.iter_any():
-        data += chunk
-        if len(data) > limit:
-            raise ValueError
-    return data

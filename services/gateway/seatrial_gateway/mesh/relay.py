@@ -12,7 +12,7 @@ from seatrial_common.contract.predict import Usage
 from seatrial_common.contract.usage import Amounts
 from seatrial_common.process.http import HttpError, error_body
 from seatrial_gateway.mesh.record import Attempt
-from seatrial_gateway.mesh.upstream import Answer, Upstream, UpstreamError
+from seatrial_gateway.mesh.upstream import Upstream, UpstreamError, UpstreamResponse
 from seatrial_gateway.translations.inputs import Json
 from seatrial_gateway.translations.replies import ReplyWriter
 
@@ -38,7 +38,7 @@ class Relay:
         self._hides_usage = hides_usage
         self.response = web.StreamResponse(headers={**headers, "Content-Type": "text/event-stream"})
 
-    async def copy(self, upstream: Upstream, answer: Answer) -> web.StreamResponse:
+    async def copy(self, upstream: Upstream, answer: UpstreamResponse) -> web.StreamResponse:
         """Copy the stream to its end. The response begins with the first line, so until then a fallback can answer."""
         size = 0
         unfinished = b""
@@ -114,7 +114,7 @@ class TranslatingRelay(Relay):
         self._writer = writer
         self._model = model
 
-    async def copy(self, upstream: Upstream, answer: Answer) -> web.StreamResponse:
+    async def copy(self, upstream: Upstream, answer: UpstreamResponse) -> web.StreamResponse:
         prompt = self._amounts.prompt_tokens  # Anthropic's streams give it in their first event.
         self._writer.usage = Usage(prompt_tokens=prompt, completion_tokens=0, total_tokens=prompt)
         try:

@@ -101,7 +101,7 @@ class Router:
     async def _call(self, call: InferenceCall[T], plan: Plan, attempt: Attempt) -> T:
         if attempt.route is None or attempt.route.upstream is None:
             raise no_upstream(plan, attempt.target, attempt.route)
-        upstream = await self._waker.awake(attempt.route.upstream)
+        upstream = await self._waker.ensure_awake(attempt.route.upstream)
         began = time.monotonic()
         try:
             reply = await call.send(self._session, upstream, attempt)

@@ -41,7 +41,7 @@ class _Body(Protocol):
     def iter_any(self) -> AsyncIterator[bytes]: ...
 
 
-class Answer(Protocol):
+class UpstreamResponse(Protocol):
     """What is read of a model's response."""
 
     @property
@@ -52,6 +52,16 @@ class Answer(Protocol):
 
     @property
     def content(self) -> _Body: ...
+
+
+async def read_at_most(response: UpstreamResponse, limit: int) -> bytes:
+    """Read a whole body. Raise ValueError as soon as it has more than `limit` bytes."""
+    data = bytearray()
+    async for chunk in response.content.iter_any():
+        data += chunk
+        if len(data) > limit:
+            raise ValueError
+    return bytes(data)
 
 
 class Upstream:
@@ -105,7 +115,7 @@ class Upstream:
         self.unhealthy = unhealthy
 
     @contextmanager
-    def holding(self) -> Iterator[None]:
+    def counted_as_open(self) -> Iterator[None]:
         """Count a request as open while it waits for the model to wake."""
         self._refuse_if_full()
         self._open += 1
@@ -120,7 +130,7 @@ class Upstream:
     @asynccontextmanager
     async def call(
         self, session: aiohttp.ClientSession, path: str, body: Mapping[str, Any], reply_tokens: int = 0
-    ) -> AsyncIterator[Answer]:
+    ) -> AsyncIterator[UpstreamResponse]:
         """Post a request, and yield the response if its status is 200.
 
         An error while the caller reads the response counts as the model's failure too. `reply_tokens` is the most that
@@ -154,7 +164,7 @@ class Upstream:
     @asynccontextmanager
     async def _post(
         self, session: aiohttp.ClientSession, path: str, body: Mapping[str, Any], seconds: float
-    ) -> AsyncIterator[Answer]:
+    ) -> AsyncIterator[UpstreamResponse]:
         timeout = aiohttp.ClientTimeout(seconds, sock_connect=_CONNECT_SECONDS, ceil_threshold=seconds + 1)
         headers = {**tracing.carrier(), **bearer(self.token)}
         post = partial(session.post, data=to_json(body), headers=headers, timeout=timeout, allow_redirects=False)
@@ -217,16 +227,16 @@ class Upstream:
         self._failures += 1
         if self._failures >= _FAILURES_TO_OPEN:
             if self._probe is None or self._probe.done():
-                self._probe = asyncio.create_task(self._open_breaker_unless_it_generates(session))
+                self._probe = asyncio.create_task(self._open_breaker_if_unhealthy(session))
             await asyncio.shield(self._probe)
 
-    async def _open_breaker_unless_it_generates(self, session: aiohttp.ClientSession) -> None:
-        if await self._generates(session):
+    async def _open_breaker_if_unhealthy(self, session: aiohttp.ClientSession) -> None:
+        if await self._passes_health_check(session):
             self._close_breaker()
         elif self._failures >= _FAILURES_TO_OPEN:  # Unless a request has succeeded meanwhile.
             self._next_trial = time.monotonic() + _OPEN_SECONDS
 
-    async def _generates(self, session: aiohttp.ClientSession) -> bool:
+    async def _passes_health_check(self, session: aiohttp.ClientSession) -> bool:
         with suppress(aiohttp.ClientError, TimeoutError, ValueError, LookupError, TypeError):
             timeout = aiohttp.ClientTimeout(_PROBE_SECONDS)
             async with session.get(f"{self._base}/healthz", headers=bearer(self.token), timeout=timeout) as response:

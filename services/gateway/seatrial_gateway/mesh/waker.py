@@ -17,7 +17,7 @@ class Waker:
         self._wake_tasks: dict[str, asyncio.Task[Upstream | None]] = {}
         """The task that wakes each model. All requests for that model wait for it."""
 
-    async def awake(self, upstream: Upstream) -> Upstream:
+    async def ensure_awake(self, upstream: Upstream) -> Upstream:
         """Wake a model if it sleeps, and return its connection, which is a new one if its predictor has moved."""
         name = upstream.name
         if upstream.asleep is None:
@@ -25,7 +25,7 @@ class Waker:
         if name not in self._wake_tasks:
             self._wake_tasks[name] = asyncio.create_task(self._wake(name))
             self._wake_tasks[name].add_done_callback(lambda _: self._wake_tasks.pop(name))
-        with upstream.holding():
+        with upstream.counted_as_open():
             await asyncio.wait([waking := self._wake_tasks[name]], timeout=upstream.timeout)
         if not (woken := waking.done() and waking.result()):
             raise UpstreamError(503, "waking", f"{name} was asleep, and has not woken yet.", retry_after=10)
