@@ -96,7 +96,7 @@ class BlockingClient:
     replay = _blocking(Client.replay)
 
     def events(self, submission_id: str) -> Iterator[SubmissionEvent]:
-        """A submission's statuses, outcomes, progress, health and log lines, from the first. It never ends."""
+        """Yields a submission's statuses, outcomes, progress, health and log lines, from the first. It never ends."""
         events = self._client.events(submission_id)
         try:
             while True:

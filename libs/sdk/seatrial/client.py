@@ -102,7 +102,7 @@ class Client(ABC):
         older_than: Age = None,
         newer_than: Age = None,
     ) -> list[Summary]:
-        """The submissions that meet every filter, by the time of their last change. A label of None is any value."""
+        """Lists the submissions that meet every filter, oldest change first. A label of None matches any value."""
         wanted = {
             "status": [status] if isinstance(status, str) else list(status),
             "developer_uid": developer_uid,
@@ -114,7 +114,7 @@ class Client(ABC):
         return await self.select(checked(Filter, wanted))
 
     async def chat(self, /, submission_id: str, message: str, **fields: object) -> str:
-        """A deployed model's reply to one message. The fields are those of a `PredictRequest`."""
+        """Returns a deployed model's reply to one message. The fields are those of a `PredictRequest`."""
         usual = {"chat_history": [{"sender": "user", "message": message}], "prefer_chat_template": True}
         request = checked(PredictRequest, usual | fields)
         return (await self.predict(submission_id, request)).predictions[0]
@@ -182,7 +182,7 @@ class Client(ABC):
         return await self.sum_usage(checked(UsageQuery, {name: value for name, value in given.items() if value}))
 
     async def requests(self, /, *, limit: int = 50, **filters: object) -> list[LoggedRequest]:
-        """The newest records in the request log that meet every filter. The filters are those of `GET /requests`."""
+        """Returns the newest records in the request log that meet every filter, as in `GET /requests`."""
         query = checked(RequestQuery, {name: value for name, value in filters.items() if value is not None})
         found = list[LoggedRequest]()
         while len(found) < limit:
@@ -194,7 +194,7 @@ class Client(ABC):
         return found
 
     async def logged_request(self, request_id: str) -> LoggedRequest:
-        """The record that a reply's `X-Request-Id` names."""
+        """Returns the record that a reply's `X-Request-Id` names."""
         if not (found := await self.requests(id=request_id, limit=1)):
             raise unknown_request()
         return found[0]
@@ -230,13 +230,13 @@ class Client(ABC):
         return await self.switch(checked(Pause, {"stage": stage.lower(), "paused": False}))
 
     async def find_requests(self, query: RequestQuery) -> RequestPage:
-        """One page of the request log, for a query that is already validated. It needs the gateway."""
+        """Returns one page of the request log, for a query that is already validated."""
         given = query.model_dump(mode="json", exclude_defaults=True)
         parameters = URL().with_query({name: str(value) for name, value in given.items()})
         return RequestPage.model_validate(await self.call("GET", f"/requests{parameters}"))
 
     async def recordings(self) -> Recordings:
-        """The models whose prompts and replies are recorded, and the arena's setting. An alias has its `record`."""
+        """Returns what is recorded for each model and for the arena. An alias's setting is in its own `record`."""
         return Recordings.model_validate(await self.call("GET", "/recording"))
 
     async def put_recording(self, name: str, wanted: Recording) -> None:
@@ -253,7 +253,7 @@ class Client(ABC):
         return NewKey.model_validate(await self.call("POST", "/keys", request.model_dump(mode="json")))
 
     async def keys(self) -> list[KeyState]:
-        """The keys in the order of their names, with their limits and what each has used this month."""
+        """Lists the keys in the order of their names, with their limits and what each has used this month."""
         return [KeyState.model_validate(each) for each in await self.call("GET", "/keys")]
 
     async def revoke_key(self, name: str) -> Key:
@@ -269,7 +269,7 @@ class Client(ABC):
         return ErasureStatus.model_validate(await self.call("DELETE", _path_of_user(user)))
 
     async def erasure(self, user: str) -> ErasureStatus:
-        """How far a user's latest erasure has come."""
+        """Returns how far a user's latest erasure has come."""
         return ErasureStatus.model_validate(await self.call("GET", f"{_path_of_user(user)}/erasure"))
 
     async def start_backtest(self, /, alias: str, candidates: str | Sequence[str], **fields: object) -> Backtest:
@@ -279,17 +279,17 @@ class Client(ABC):
         return Backtest.model_validate(await self.call("POST", "/backtests", body))
 
     async def backtest_report(self, backtest_id: str) -> Backtest:
-        """A backtest's progress, or its report once it has ended."""
+        """Returns a backtest's progress, or its report once it has ended."""
         return Backtest.model_validate(await self.call("GET", f"/backtests/{checked_backtest_id(backtest_id)}"))
 
     async def backtests(self) -> list[Backtest]:
-        """The last 100 backtests that the caller may read, newest first."""
+        """Lists the last 100 backtests that the caller may read, newest first."""
         return [Backtest.model_validate(each) for each in await self.call("GET", "/backtests")]
 
     async def backtest_replies(
         self, backtest_id: str, candidate: str = "", offset: int = 0, limit: int = 20
     ) -> ComparedReplies:
-        """A page of the replies that differ from the recorded ones, of one candidate or of all, the worst first."""
+        """Returns a page of one or all candidates' replies that differ from the recorded ones, the worst first."""
         path = URL(f"/backtests/{checked_backtest_id(backtest_id)}/replies")
         page = await self.call("GET", str(path.with_query(candidate=candidate, offset=offset, limit=limit)))
         return ComparedReplies.model_validate(page)
@@ -300,7 +300,7 @@ class Client(ABC):
 
     @abstractmethod
     async def publish(self, body: Mapping[str, object]) -> Receipt:
-        """Sends the body of a `submission.created`, be it a model's or a blend's. A rejection is in the receipt."""
+        """Sends the body of a `submission.created`, for a model or a blend. A rejection is in the receipt."""
 
     @abstractmethod
     async def request(
@@ -312,48 +312,48 @@ class Client(ABC):
         force: bool = False,
         suites: Sequence[str] = (),
     ) -> Receipt:
-        """Asks for any lifecycle verb. A rejection is in the receipt, and what is accepted has taken effect."""
+        """Asks for a lifecycle action, such as `pin`, and waits until it applies. A rejection is in the receipt."""
 
     @abstractmethod
     async def status(self, submission_id: str) -> StatusChanged: ...
 
     @abstractmethod
     async def report(self, submission_id: str) -> RunReport:
-        """The report of a submission's current run, with each stage's outcome."""
+        """Returns the report of a submission's current run, with each stage's outcome."""
 
     @abstractmethod
     def events(self, submission_id: str) -> AsyncGenerator[SubmissionEvent]:
-        """A submission's statuses, outcomes, progress, health and log lines, from the first. It never ends."""
+        """Yields a submission's statuses, outcomes, progress, health and log lines, from the first. It never ends."""
 
     @abstractmethod
     async def logs(self, submission_id: str) -> list[LogLine]: ...
 
     @abstractmethod
     async def select(self, wanted: Filter) -> list[Summary]:
-        """The submissions that meet a filter that is already validated."""
+        """Lists the submissions that meet a filter that is already validated."""
 
     @abstractmethod
     async def predict(self, submission_id: str, request: PredictRequest) -> PredictResponse:
-        """The reply of a model, a blend or an alias. The request goes through the gateway, over NATS too."""
+        """Returns the reply of a model, a blend or an alias. The request goes through the gateway, over NATS too."""
 
     @abstractmethod
     async def leaderboard(self, limit: int = 200) -> dict[str, LeaderboardRow]:
-        """Whatever is deployed or rated, by id, best first."""
+        """Returns a row for each deployed or rated submission, by id, best first."""
 
     @abstractmethod
     async def compare(self, a: str, b: str) -> Comparison:
-        """Two submissions' figures side by side, with the differences that are more than noise."""
+        """Compares two submissions' figures, and says which differences are more than noise."""
 
     @abstractmethod
     async def aliases(self) -> list[AliasState]:
-        """Every alias in the order of their names, each with its canary's progress."""
+        """Lists every alias in the order of their names, each with its canary's progress."""
 
     @abstractmethod
     async def alias(self, name: str) -> AliasState: ...
 
     @abstractmethod
     async def alias_history(self, name: str) -> list[Alias]:
-        """An alias's last 100 moves, newest first."""
+        """Lists an alias's last 100 moves, newest first."""
 
     @abstractmethod
     async def move_alias(self, action: str, name: str, move: Move) -> AliasState:
@@ -365,19 +365,19 @@ class Client(ABC):
 
     @abstractmethod
     async def policy(self) -> PolicyState:
-        """The policy that is in force, with its revision."""
+        """Returns the policy that is in force, with its revision."""
 
     @abstractmethod
     async def policy_history(self) -> list[PolicyState]:
-        """The policy's revisions as they were stored, newest first."""
+        """Lists the policy's revisions as they were stored, newest first."""
 
     @abstractmethod
     async def feedback(self, name: str, limit: int = 100) -> list[Feedback]:
-        """The last thumbs on a submission or an alias, newest first."""
+        """Lists the last thumbs on a submission or an alias, newest first."""
 
     @abstractmethod
     async def stages(self) -> list[StageState]:
-        """Every declaration, in the order in which a run meets them."""
+        """Lists the declared stages, in the order in which a run meets them."""
 
     @abstractmethod
     async def remove_stage(self, name: str) -> None:
@@ -389,11 +389,11 @@ class Client(ABC):
 
     @abstractmethod
     async def dead_letters(self) -> list[DeadLetter]:
-        """The messages that a service kept failing on, and has set aside."""
+        """Lists the messages that a service kept failing on, and has set aside."""
 
     @abstractmethod
     async def replay(self, seq: int, discard: bool = False) -> list[DeadLetter]:
-        """Has a message that was set aside handled again, or forgotten. Returns once its dead letters are gone."""
+        """Retries a message that was set aside, or with `discard` drops it. Returns once that is done."""
 
 
 def checked(kind: type[R], fields: Mapping[str, object]) -> R:

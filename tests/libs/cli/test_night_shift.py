@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from seatrial_cli.commands.recovery import parse_time
+from seatrial_cli.commands.options import parse_time
 from seatrial_common.commands.submissions import submit
 from seatrial_common.contract.base import now
 from seatrial_common.contract.events import Progress, StageName
@@ -69,9 +69,9 @@ async def test_redeploy_by_fault_takes_what_the_platform_failed_since_then(bus):
 
 @pytest.mark.parametrize(("typed", "minutes"), [("90m", 90), (" 1H 30m ", 90), ("0.5d", 720)])
 def test_since_takes_a_span(typed, minutes):
-    before, then, after = now(), parse_time(typed), now()
+    before, then, after = now(), parse_time(typed, "--since"), now()
     assert before <= then + timedelta(minutes=minutes) <= after
 
 
 def test_since_takes_a_time():
-    assert parse_time("2026-03-01T02:30Z") == datetime(2026, 3, 1, 2, 30, tzinfo=UTC)
+    assert parse_time("2026-03-01T02:30Z", "--since") == datetime(2026, 3, 1, 2, 30, tzinfo=UTC)

@@ -1,14 +1,16 @@
 """Applies a lifecycle action, such as `deactivate`, to every submission that meets the filters."""
 
 from collections.abc import Sequence
+from datetime import datetime
 
 import typer
 
 from seatrial import Client, StatusChanged
 from seatrial_cli.connection import with_client
 from seatrial_cli.output import out, plain, print_json, say
+from seatrial_common.contract.events import UNRECOVERABLE
 from seatrial_common.contract.filters import Filter
-from seatrial_common.contract.status import statuses_for
+from seatrial_common.contract.status import Status, statuses_for
 
 
 def request_for_all(
@@ -36,14 +38,30 @@ def request_for_all(
         if skipped := len(found) - len(applicable):
             say(f"Passed over {skipped} that {action} does not apply to.")
         return [
-            await request_for_one(client, action, each, each.status, dry_run, as_json, stage, force, suites)
+            await _request_for_one(client, action, each, each.status, dry_run, as_json, stage, force, suites)
             for each in applicable
         ]
 
-    print_verdicts(with_client(work), as_json, if_empty=f"Nothing to {action}.")
+    _print_verdicts(with_client(work), as_json, if_empty=f"Nothing to {action}.")
 
 
-def print_verdicts(rows: list[dict[str, object]], as_json: bool, if_empty: str) -> None:
+def redeploy_failed(fault: str, since: datetime, dry_run: bool, as_json: bool, wanted: Filter | None) -> None:
+    """Redeploy every run that has failed by that fault since then, as after an incident."""
+
+    async def work(client: Client) -> list[dict[str, object]]:
+        rows: list[dict[str, object]] = []
+        for each in await client.select(wanted or Filter()):
+            failed = each.status is Status.FAILED or (each.reason and each.reason.code == UNRECOVERABLE)
+            if failed and each.reason and each.reason.fault == fault and each.time >= since:
+                row = await _request_for_one(client, "redeploy", each, each.reason.code, dry_run, as_json)
+                rows.append({"submission_id": each.submission_id, "code": each.reason.code, "verdict": row["verdict"]})
+        return rows
+
+    none_found = f"Nothing has failed by the {fault}'s fault since {since.astimezone():%Y-%m-%d %H:%M %Z}."
+    _print_verdicts(with_client(work), as_json, none_found)
+
+
+def _print_verdicts(rows: list[dict[str, object]], as_json: bool, if_empty: str) -> None:
     """End a command that made many requests, and exit with 1 if any was rejected."""
     if as_json:
         print_json(rows)
@@ -52,7 +70,7 @@ def print_verdicts(rows: list[dict[str, object]], as_json: bool, if_empty: str) 
     raise typer.Exit(any(row["verdict"] == "rejected" for row in rows))
 
 
-async def request_for_one(
+async def _request_for_one(
     client: Client,
     action: str,
     status: StatusChanged,

@@ -1,28 +1,19 @@
 """`seatrial keys`, which makes, lists and revokes API keys."""
 
-from datetime import datetime
 from typing import Annotated
 
 import typer
 
-from seatrial_cli.commands.options import Json
+from seatrial_cli.commands.options import Json, parse_time
 from seatrial_cli.commands.shared_options import with_shared_options
 from seatrial_cli.connection import with_client
 from seatrial_cli.output import local_time, out, print_json, say, table
 from seatrial_common.contract.base import now
-from seatrial_common.contract.filters import time_of
 from seatrial_common.contract.keys import KeyState
 
 app = typer.Typer(help="Make, list and revoke the keys of admins, developers and applications.", no_args_is_help=True)
 
 Name = Annotated[str, typer.Argument(help="The key's name.")]
-
-
-def _expiry(text: str) -> datetime:
-    try:
-        return time_of(text, ahead=True)
-    except ValueError as error:
-        raise typer.BadParameter(str(error)) from None
 
 
 @app.command("create")
@@ -31,9 +22,7 @@ def create_key(
     name: Name,
     role: Annotated[str, typer.Option(help="app, developer or admin.")] = "app",
     model: Annotated[list[str] | None, typer.Option(help="An id or alias that an app may call. Repeat it.")] = None,
-    expires: Annotated[
-        datetime | None, typer.Option(parser=_expiry, metavar="WHEN", help="A span such as 90d, or a date and time.")
-    ] = None,
+    expires: Annotated[str | None, typer.Option(metavar="WHEN", help="A span such as 90d, or a date and time.")] = None,
     requests_per_minute: Annotated[int | None, typer.Option(help="At each gateway replica.")] = None,
     tokens_per_minute: Annotated[int | None, typer.Option(help="At each gateway replica.")] = None,
     monthly_tokens: Annotated[int | None, typer.Option(help="Its budget in tokens.")] = None,
@@ -46,7 +35,7 @@ def create_key(
         raise typer.BadParameter("an app key calls only what it lists, so give at least one", param_hint="--model")
     terms = {
         "models": models,
-        "expires_at": expires,
+        "expires_at": None if expires is None else parse_time(expires, "--expires", ahead=True),
         "requests_per_minute": requests_per_minute,
         "tokens_per_minute": tokens_per_minute,
         "monthly_tokens": monthly_tokens,

@@ -5,9 +5,8 @@ from typing import Annotated
 import typer
 
 from seatrial import Client, RunReport, Status
-from seatrial_cli.commands.bulk import request_for_all
-from seatrial_cli.commands.options import Json, Wait
-from seatrial_cli.commands.recovery import parse_time, redeploy_failed
+from seatrial_cli.commands.bulk import redeploy_failed, request_for_all
+from seatrial_cli.commands.options import Json, Wait, parse_time
 from seatrial_cli.commands.verdicts import has_final_verdict, print_result, show_receipt
 from seatrial_cli.connection import with_client
 from seatrial_cli.follow import follow_run
@@ -58,7 +57,7 @@ def redeploy(
 ) -> None:
     """Start the next run of a failed, inactive or torn-down submission."""
     if submission_id is None and fault and since:
-        redeploy_failed(fault, parse_time(since), dry_run, json, wanted)
+        redeploy_failed(fault, parse_time(since, "--since"), dry_run, json, wanted)
     elif fault or since:
         raise typer.BadParameter("give --fault together with --since, and no ID")
     else:

@@ -1,9 +1,12 @@
 """Arguments that several commands share."""
 
+from datetime import datetime
 from pathlib import Path
 from typing import Annotated
 
 import typer
+
+from seatrial_common.contract.filters import time_of
 
 Id = Annotated[str, typer.Argument(metavar="ID", help="A submission's id.", show_default=False)]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
@@ -40,3 +43,11 @@ def resolve_repo(repo: str) -> str:
     if path is None and len(repo) < 256 and "\0" not in repo and Path(repo, "config.json").is_file():
         path = Path(repo)
     return str(path.resolve()) if path and not repo.startswith("/") else repo
+
+
+def parse_time(typed: str, option: str, ahead: bool = False) -> datetime:
+    """Parse an option's date and time, or its span, which counts back from now or else `ahead`."""
+    try:
+        return time_of(typed, ahead)
+    except ValueError as fault:
+        raise typer.BadParameter(str(fault), param_hint=option) from None

@@ -82,14 +82,23 @@ def submit(
         "subfolder": subfolder,
         "hardware": hardware,
         "hf_token_secret": hf_token_secret,
+        "model_name": name,
+        "developer_uid": developer,
+        "request_id": request_id,
+        "base_repo": base_repo and resolve_repo(base_repo),
+        "base_revision": base_revision,
+        "merge_adapter": merge_adapter or None,
+        "dedicated": dedicated or None,
+        "calibrate": calibrate,
+        "fidelity": None if fidelity else False,
+        "formatter": formatter_of(formatter),
+        "max_cached_responses": max_cached_responses,
+        "suites": ",".join(suite) if suite else None,
+        "visibility": visibility,
+        "provider": provider,
+        "model": model,
+        "system_prompt": system_prompt,
     }
-    fields |= {"model_name": name, "developer_uid": developer, "request_id": request_id}
-    fields |= {"base_repo": base_repo and resolve_repo(base_repo), "base_revision": base_revision}
-    fields |= {"merge_adapter": merge_adapter or None, "dedicated": dedicated or None}
-    fields |= {"calibrate": calibrate, "fidelity": None if fidelity else False}
-    fields |= {"formatter": formatter_of(formatter), "max_cached_responses": max_cached_responses}
-    fields |= {"suites": ",".join(suite) if suite else None, "visibility": visibility}
-    fields |= {"provider": provider, "model": model, "system_prompt": system_prompt}
     bodies, listed = submission_bodies(file, repo, reward_repo, param, fields, label)
     if listed and file:
         _validate_all(bodies, file)

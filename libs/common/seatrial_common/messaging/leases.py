@@ -5,10 +5,9 @@ import time
 import uuid
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, asynccontextmanager, suppress
-from functools import partial
 
 import nats.errors
-from nats.js.errors import KeyNotFoundError, KeyWrongLastSequenceError, NotFoundError
+from nats.js.errors import KeyNotFoundError, KeyWrongLastSequenceError
 from nats.js.kv import KeyValue
 
 from seatrial_common.errors import OutageError
@@ -21,14 +20,10 @@ async def held_keys(bus: Bus, keys: str) -> AsyncGenerator[str, None]:
     """Yield the key of each held lease that matches `keys`, which may have wildcards."""
     seq = 0
     prefix = f"$KV.{LEASE_BUCKET}."
-    with suppress(NotFoundError):
-        while True:
-            found = await bus.retry_during_outage(
-                partial(bus.js.get_msg, f"KV_{LEASE_BUCKET}", seq + 1, prefix + keys, next=True)
-            )
-            if found.data and found.subject:  # A released lease leaves an empty message.
-                yield found.subject.removeprefix(prefix)
-            seq = found.seq or 0
+    while found := await bus.message_after(f"KV_{LEASE_BUCKET}", prefix + keys, seq):
+        if found.data and found.subject:  # A released lease leaves an empty message.
+            yield found.subject.removeprefix(prefix)
+        seq = found.seq or 0
 
 
 async def any_held(bus: Bus, keys: str) -> bool:

@@ -22,7 +22,8 @@ _MAX_SCANNED = 5000
 """A page ends after this many submissions, however few of them the filter has let through."""
 
 
-def chain_of(developer: str | None) -> str:
+def _chain_name(developer: str | None) -> str:
+    """Return the subject token of a developer's list, or of the list of all submissions."""
     return "all" if developer is None else hashlib.sha256(developer.encode()).hexdigest()[:32]
 
 
@@ -39,12 +40,12 @@ async def add_to_listing(bus: Bus, submission_id: str, created_seq: int, develop
         )
         await bus.update_from(end, lambda last: None if last and last.created_seq >= created_seq else link)
 
-    await asyncio.gather(*map(extend, {chain_of(None), chain_of(developer)}))
+    await asyncio.gather(*map(extend, {_chain_name(None), _chain_name(developer)}))
 
 
 async def _newest_first(bus: Bus, developer: str | None, cursor: int | None = None) -> AsyncIterator[ListingLink]:
     """Walk a list from its newest link, or from `cursor`, which is a link's `previous`."""
-    chain = chain_of(developer)
+    chain = _chain_name(developer)
     try:
         link = await (bus.at(ListingLink, cursor) if cursor else bus.get(ListingLink, chain=chain))
     except ValidationError:

@@ -32,7 +32,7 @@ class RunState:
 
 
 async def read_run(bus: Bus, submission_id: str, run: int) -> RunState | None:
-    """Return None if there is no such run, or if it is a blend's, which has no stages."""
+    """Return a run's state, or None if there is no such run or it is a blend's, which has no stages."""
     statuses = [each async for each in bus.history(StatusChanged, submission_id=submission_id) if each.event.run == run]
     if not statuses or statuses[-1].event.kind != "model":
         return None
