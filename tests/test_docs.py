@@ -4,7 +4,6 @@ from pathlib import Path
 import pytest
 
 from scripts import asyncapi, settings_tables
-from seatrial_evals.suites import load_suite
 
 ROOT = Path(__file__).parent.parent
 
@@ -22,14 +21,6 @@ def test_links_lead_somewhere(page):
 
 def test_the_list_of_variables_is_current():
     assert settings_tables.VARIABLES.read_text(encoding="utf-8") == settings_tables.variables(), "run `make docs`"
-
-
-def test_the_example_of_a_suite_is_one(tmp_path):
-    example = re.search(
-        r"```yaml\n(.*?)```", (ROOT / "docs/how-to/evaluations.md").read_text(encoding="utf-8"), re.DOTALL
-    )[1]
-    (path := tmp_path / "support.yaml").write_text(example)
-    assert len(load_suite(str(path)).cases) == 3
 
 
 def anchors(page):

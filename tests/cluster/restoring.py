@@ -1,50 +1,58 @@
-"""Backs an installation up, loses it and restores it, by the steps of docs/how-to/operations.md.
+"""Backs an installation up, loses it and restores it, with the commands of docs/how-to/operations.md.
 
 NATS's pods stay pending here, so its volumes are the folders of the servers that stand in for them.
 """
 
 import asyncio
 import json
+import re
 import shutil
 
 from seatrial_common.contract.events import HealthChanged
-from tests.cluster.rig.chart import ROOT
+from tests.support.page_blocks import block_with, blocks_of
 from tests.support.waiting import eventually
 
-SERVICES = "app.kubernetes.io/name=seatrial,app.kubernetes.io/instance=seatrial"
-RECORDER = f"{SERVICES},app.kubernetes.io/component=recorder"
-PAUSED = ("gc", "teardown")
+NATS_IS_READY = "kubectl rollout status statefulset seatrial-nats\n"
+
+
+async def start_as_a_kubelet_would(server):
+    """Restart a server that fails its startup probe. NATS 2.10 sometimes resets a replica's log and stays behind."""
+    try:
+        await asyncio.wait_for(server.start(), 40)
+    except TimeoutError:
+        await server.stop()
+        await server.start()
 
 
 async def back_up_lose_and_restore(release, store, deployed, folder):
-    assert f"kubectl scale deployment -l {SERVICES} " in (ROOT / "docs/how-to/operations.md").read_text()
     kube, namespace = release.kube, release.namespace
     volumes = {server.process.folder / "data": folder / server.name for server in release.servers}
+    steps = [block for block in blocks_of("operations", "sh") if re.search("kubectl|resume", block)]
+    selector = re.search("^SEATRIAL=(.+)", block_with("operations", "SEATRIAL="))[1]
+
+    async def next_step():
+        """Here each service has one replica, and the test itself starts NATS and waits for it."""
+        script = steps.pop(0).replace("--replicas 2", "--replicas 1").replace(NATS_IS_READY, "")
+        await asyncio.to_thread(release.shell, script, SEATRIAL=selector, **release.account("operator"))
 
     async def stop_nats():
         await asyncio.gather(*(server.stop() for server in release.servers))
 
     async def start_nats():
-        await asyncio.gather(*(server.start() for server in release.servers))
+        await asyncio.gather(*map(start_as_a_kubelet_would, release.servers))
 
-    def scale_services(replicas, selector=SERVICES):
-        for each in kube.all("Deployment", namespace, labelSelector=selector):
-            name, body = f"{each['metadata']['name']}/scale", {"spec": {"replicas": replicas}}
-            kube.call("PATCH", "Deployment", namespace, name, body, "application/merge-patch+json")
-
-    for name in PAUSED:
-        await release.cli("pause", name)
+    await next_step()
     await stop_nats()
     for volume, snapshot in volumes.items():
         shutil.copytree(volume, snapshot)
     await start_nats()
-    assert release.pods(RECORDER)
-    scale_services(0, RECORDER)
-    await eventually(lambda: not release.pods(RECORDER))
+    await next_step()
+    assert release.pods("app.kubernetes.io/component=recorder") == []
     objects = {uri: store.get(uri) for uri in store.find(store.uri(""))}
+    await next_step()
 
-    scale_services(0)
-    await eventually(lambda: not release.pods(f"{SERVICES},app.kubernetes.io/component!=nats"))
+    await next_step()
+    assert release.pods(selector) == []
     await stop_nats()
     (lost,) = release.pods("seatrial/stage")  # The selector has spared the model.
     for volume in volumes:
@@ -60,7 +68,7 @@ async def back_up_lose_and_restore(release, store, deployed, folder):
     for uri, data in objects.items():
         store.put(uri, data)
     await start_nats()
-    scale_services(1)
+    await next_step()
     await eventually(release.rolled_out)
 
     async with release.connect("client") as bus:
@@ -74,8 +82,8 @@ async def back_up_lose_and_restore(release, store, deployed, folder):
         restarted = pod["metadata"]["creationTimestamp"].removesuffix("Z")
         await eventually(is_back)
         assert "gc_paused" in await release.cli("gc", "--json", check=False)  # The pause was part of the backup.
-        for name in PAUSED:
-            await release.cli("resume", name)
+        await next_step()
+        assert steps == []
         assert json.loads(await release.cli("gc", "--json")) == []
 
     async def answers():

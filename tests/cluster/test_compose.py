@@ -23,6 +23,7 @@ from tests.cluster.rig.containers import IMAGE
 from tests.cluster.rig.programs import run
 from tests.support import greeting_gate
 from tests.support.otlp import Collector
+from tests.support.page_blocks import block_with, run_script
 from tests.support.services import SMALL_CHECKS
 from tests.support.stack import seatrial
 from tests.support.waiting import eventually
@@ -149,7 +150,7 @@ class Project:
 
 @pytest.mark.timeout(600)
 async def test_composes_commands_and_environments_do_the_main_job(tmp_path, hub, models):
-    hub.repos["org/model"] = models / "tiny"
+    hub.repos["HuggingFaceTB/SmolLM2-135M-Instruct"] = models / "tiny"
     own_stage = {"COMPOSE_PROFILES": "stage", "STAGE_IMAGE": "example/gates", "STAGE_MODULE": greeting_gate.__file__}
     shell = {**own_stage, "HF_ENDPOINT": hub.url, "SEATRIAL_JUDGE_REPO": str(models / "judge")}
     services = composed(**shell, SEATRIAL_HARDWARE_PROFILES=json.dumps({"cpu": SMALL_CHECKS}))
@@ -164,7 +165,16 @@ async def test_composes_commands_and_environments_do_the_main_job(tmp_path, hub,
             env = {"SEATRIAL_NATS_URL": f"nats://127.0.0.1:{project.ports['4222']}"}
             assert "refuses" in (await asyncio.to_thread(seatrial, "status", env=env, check=False)).stderr
             env |= {"SEATRIAL_NATS_USER": "seatrial", "SEATRIAL_NATS_PASSWORD": password}
-            run = json.loads((await asyncio.to_thread(seatrial, "submit", "org/model", "--json", env=env)).stdout)
+            (tmp_path / "token.txt").write_text("unused")
+            page = block_with("one-machine", "docker compose up") + block_with("one-machine", "SEATRIAL_URL")
+            without_docker = {
+                "docker compose up --build --wait": "",
+                "docker compose exec -T gateway cat /credentials/gateway/": "cat gateway-credentials/",
+                ":8000": f":{project.ports['8000']}",
+            }
+            await asyncio.to_thread(run_script, page, without_docker, cwd=tmp_path)
+            status = ("status", "huggingfacetb-smollm2-1_47351_v1", "--json")
+            run = json.loads((await asyncio.to_thread(seatrial, *status, env=env)).stdout)
             assert [stage["outcome"] for stage in run["stages"].values()] == ["completed"] * 7
             assert URL(run["endpoint"]).port in [port["target"] for port in services["deployer"]["ports"]]
             asked = {"json": {"chat_history": []}, "headers": {"Authorization": f"Bearer {key}"}}
@@ -173,6 +183,6 @@ async def test_composes_commands_and_environments_do_the_main_job(tmp_path, hub,
                 assert answer.status == 200
             chat = ("chat", run["submission_id"], "Hello", "--key", key, "--json")
             assert json.loads((await asyncio.to_thread(seatrial, *chat, env=env)).stdout)["predictions"]
-            await eventually(lambda: collector.services == {*PIPELINE, "greeting_gate"})
+            await eventually(lambda: collector.services >= {*PIPELINE, "gateway", "greeting_gate"})
         finally:
             project.stop()

@@ -24,20 +24,36 @@ from tests.cluster.rig.chart import CHART, decoded, helm, nats_cluster
 from tests.cluster.rig.containers import DNS
 from tests.cluster.rig.monitoring import metrics_in_use
 from tests.cluster.rig.node import GPU_TYPE
-from tests.cluster.rig.programs import run
+from tests.cluster.rig.programs import program
 from tests.support import greeting_gate
+from tests.support.page_blocks import block_with, run_script
 from tests.support.services import SMALL_CHECKS
 from tests.support.stack import seatrial
 from tests.support.waiting import eventually, outcome_of, status_is
 
 
 class Release:
-    def __init__(self, kube, node, namespace, values):
-        self.kube, self.node, self.namespace, self.values = kube, node, namespace, values
+    def __init__(self, kube, node, namespace, values, folder):
+        self.kube, self.node, self.namespace, self.values, self.folder = kube, node, namespace, values, folder
+
+    def install(self):
+        self.shell(block_with("kubernetes", "helm install"))
 
     def upgrade(self, **changes):
         self.values.update(changes)
-        return helm("upgrade", "--install", "seatrial", CHART, "-n", self.namespace, values=self.values)
+        self.shell(block_with("upgrading", "helm upgrade"))
+
+    def shell(self, script, **env):
+        """Run a page's commands in this namespace, beside a values.yaml that has this release's values."""
+        (self.folder / "values.yaml").write_text(json.dumps(self.values))
+        replacements = {
+            "deploy/helm/seatrial": CHART,
+            "helm ": f"{program('helm')} ",
+            "kubectl ": f"{program('kubectl')} --namespace models --cache-dir kube-cache ",
+            "--namespace models": f"--namespace {self.namespace}",
+            "NAMESPACE=models": f"NAMESPACE={self.namespace}",
+        }
+        return run_script(script, replacements, env, cwd=self.folder)
 
     def secret(self, name):
         return decoded(self.kube.get("Secret", self.namespace, f"seatrial-{name}"))
@@ -125,8 +141,8 @@ async def release(changes, kube, node, namespace, garage, store, hub, models, tm
         "serviceDefaults": {"replicas": 1},
         "services": {"gateway": {"env": {"SEATRIAL_GATEWAY_PORT": 0}}},  # Here all pods share one address.
     }
-    installed = Release(kube, node, namespace, values | changes)
-    installed.upgrade()
+    installed = Release(kube, node, namespace, values | changes, tmp_path)
+    installed.install()
     # NATS's own pods stay pending, for want of volumes.
     config = kube.get("ConfigMap", namespace, "seatrial-nats")["data"]["nats.conf"]
     secrets = installed.secret("nats-tls"), installed.secret("nats-users")
@@ -140,7 +156,11 @@ async def release(changes, kube, node, namespace, garage, store, hub, models, tm
 @pytest.mark.parametrize("changes", [{}, {"kserve": {"mode": "None"}}], ids=["Standard", "None"])
 async def test_a_submission_is_deployed_outlives_an_upgrade_and_is_torn_down(release, hub, models, store, tmp_path):
     hub.repos["org/private"], hub.tokens["org/private"] = models / "tiny", "hf_" + "s" * 34
-    await release.cli("secret", "set", "mine", input="unused")
+    url, key = release.gateway_access()
+    (tmp_path / "token.txt").write_text("unused")
+    storing = block_with("kubernetes", "secret set").replace("https://seatrial.example.com", url)
+    await asyncio.to_thread(release.shell, storing, KEY=key)
+    assert "seatrial-deployer-" in release.shell(block_with("runbooks", "kubectl get"))
     assert "no worker" not in await release.cli("stages")
     async with release.connect("client") as bus:
         await release.post("/models/submit", {"model_repo": "org/private", "hf_auth_token": hub.tokens["org/private"]})
@@ -148,7 +168,7 @@ async def test_a_submission_is_deployed_outlives_an_upgrade_and_is_torn_down(rel
         for stage in ("greeting", "fidelity", "score", "profile"):
             assert (await outcome_of(bus, given, stage)).outcome == "completed"
         await eventually(lambda: len(release.pods("seatrial/stage")) == 1)
-        await eventually(lambda: release.tokens() == ["seatrial.token.mine"])
+        await eventually(lambda: release.tokens() == ["seatrial.token.hub"])
         assert (await release.post(f"/models/{given}/chat", {"chat_history": []}))["model_name"] == given
         assert (await bus.js.stream_info("SUBMISSIONS")).config.num_replicas == 3
 
@@ -285,12 +305,13 @@ async def test_outside_clients_publish_only_the_inbound_subjects(release, tmp_pa
 @pytest.mark.parametrize("changes", [{"nats": {"streamReplicas": 1}}], ids=["one copy of each stream"])
 async def test_helm_test_passes_and_then_names_what_is_wrong(release, hub, models):
     def run_tests():
-        return run("helm", "test", "seatrial", "-n", release.namespace, "--logs")
+        return release.shell(block_with("kubernetes", "helm test"))
 
     hub.repos["HuggingFaceTB/SmolLM2-135M-Instruct"] = models / "tiny"
     said = await asyncio.to_thread(run_tests)
     assert re.findall(r"^✓ (\w+)", said, re.M)[:4] == ["bus", "bucket", "runtime", "serving"]
     assert "can be written, read and cleared" in said
+    assert "From the chart named seatrial" in said  # The doctor, which the page runs next.
     hub.down = True
     with pytest.raises(AssertionError, match="The Hub is not answering"):
         await asyncio.to_thread(run_tests)

@@ -1,6 +1,7 @@
 """docker-compose.yml itself, on the images that deploy/Dockerfile builds, on a network that leads nowhere else."""
 
 import json
+import re
 import shutil
 
 import pytest
@@ -10,6 +11,7 @@ from seatrial_models.downloads import download_model
 from tests.cluster.rig.chart import ROOT
 from tests.cluster.test_compose import composed
 from tests.images import bases
+from tests.support.page_blocks import block_with
 from tests.support.services import SMALL_CHECKS
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -66,7 +68,8 @@ def compose(engine, build, scratch, local_bases, models):
 
 
 def test_a_model_goes_from_its_event_to_a_reply_and_outlives_its_container(compose):
-    key = compose("exec", "-T", "gateway", "cat", "/credentials/gateway/SEATRIAL_ADMIN_KEY").strip()
+    reading_the_key = re.search(r"\$\(docker compose (.+)\)", block_with("one-machine", "docker compose up"))[1]
+    key = compose(*reading_the_key.split()).strip()
     as_admin = (*AT_THE_GATEWAY, "--key", key)
 
     def seatrial(*arguments):

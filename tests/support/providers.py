@@ -28,6 +28,7 @@ def refusal(status, message, code=None, **headers):
 class Provider:
     url: str = ""
     key: str = PROVIDER_KEY
+    model_names: tuple = ("big", "thinker")
     text: str = "Hello from afar."
     usage: dict = field(default_factory=lambda: {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 15})
     bodies: list = field(default_factory=list)
@@ -48,7 +49,7 @@ class Provider:
             return self.planned.pop(0)
         if unknown := body.keys() - _FIELDS:
             return refusal(400, f"Unrecognized request argument supplied: {', '.join(sorted(unknown))}")
-        if body["model"] not in ("big", "thinker"):
+        if body["model"] not in self.model_names:
             return refusal(404, f"The model `{body['model']}` does not exist.", "model_not_found")
         if body["model"] == "thinker" and "max_tokens" in body:
             message = "Unsupported parameter: 'max_tokens' is not supported. Use 'max_completion_tokens' instead."

@@ -8,6 +8,7 @@ import signal
 
 from seatrial_common.commands.submissions import request, submit
 from seatrial_common.contract.events import Outcome, Progress, StatusChanged
+from tests.support.page_blocks import block_with, run_script
 from tests.support.services import SMALL_CHECKS
 from tests.support.stack import Stack, processes_in
 from tests.support.waiting import events, eventually, outcome_of, status_is
@@ -69,7 +70,7 @@ async def test_a_killed_stack_is_taken_over_beside_another_and_a_copy_of_its_hom
             assert other.json("status") == []
             await eventually(lambda: stack.cli("chat", given, "Still there?", check=False).returncode == 0)
             before = stack.json("status", given)
-    shutil.copytree(tmp_path / "home", tmp_path / "backup")
+    run_script(block_with("operations", "cp -a"), {"~/.seatrial": "home", "~/seatrial-backup": "backup"}, cwd=tmp_path)
     shutil.rmtree(tmp_path / "home")
     with Stack(tmp_path / "backup", models) as restored:
         assert restored.json("status", given)["stages"]["quantize"] == before["stages"]["quantize"]

@@ -19,6 +19,7 @@ from tests.support import greeting_gate, tiny
 from tests.support.adapters import save_adapter
 from tests.support.gateway import Client
 from tests.support.leaks import all_events
+from tests.support.page_blocks import block_with, run_script
 from tests.support.releases import FIRST_RELEASE, SECOND_RELEASE, unpack_release
 from tests.support.services import SMALL_CHECKS
 from tests.support.stack import Stack
@@ -166,6 +167,8 @@ async def test_variants_an_adapter_a_canary_usage_and_a_sleeping_server_carry_on
         async with new.connect() as bus, session, seatrial.connect(gateway) as client:
             api = Client(gateway, session)
             assert await requests_counted() == len(said)
+            listed = run_script(block_with("upgrading", "seatrial status"), env=new.env | {"COLUMNS": "200"})
+            assert [given for given in (*said, sleeper, interrupted) if given not in listed] == []
             await eventually(has_left_the_streams)
             assert await comments() == ["COMMENT-bo", "COMMENT-ann"]
             await client.erase("ann")

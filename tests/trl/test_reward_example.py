@@ -13,9 +13,10 @@ from seatrial_common.contract.base import now
 from seatrial_common.contract.feedback_log import FeedbackRow, feedback_row_id
 from seatrial_common.settings import StoreSettings
 from seatrial_common.storage.store import Store
+from tests.support.page_blocks import block_with
 from tests.support.request_log import put_rows, request_row
 from tests.support.stack import Stack
-from tests.trl.test_trainers import PYTHON, ROOT
+from tests.trl.test_trainers import ROOT
 
 pytestmark = [pytest.mark.system, pytest.mark.timeout(1800)]
 
@@ -39,7 +40,9 @@ async def test_the_reward_model_is_used_only_if_it_beats_the_longer_reply(tmp_pa
     with Stack(tmp_path / "home", models) as stack:
         access = {f"s3_{name}": value for name, value in stack.description["s3"].items()}
         put_rows(Store(StoreSettings(**access)), list(battles(160, prefer)))
-        command = [PYTHON, ROOT / "examples/learning/train_reward_model.py", models / "tiny", models / tmp_path.name]
+        folders = {"org/model": models / "tiny", "models/reward": models / tmp_path.name}
+        words = block_with("replace-a-hosted-model", "train_reward_model.py").split()
+        command = [folders.get(word, ROOT / word) for word in words]
         env = os.environ | stack.env | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
         done = await asyncio.to_thread(subprocess.run, command, env=env, capture_output=True, text=True)
         print(done.stdout)

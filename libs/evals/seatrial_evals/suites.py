@@ -110,7 +110,7 @@ def parse_suite(data: bytes, location: str, is_local: bool = False) -> Suite:
 
 
 def _invalid_suite(location: str, fault: InvalidInputError) -> FinalError:
-    remedy = "Each case needs a prompt and a check. docs/how-to/evaluations.md has the format."
+    remedy = "Each case needs a prompt and a check. docs/reference/suites.md has the format."
     return FinalError("invalid_suite", f"{location}: {fault}.", remedy)
 
 

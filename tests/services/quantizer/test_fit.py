@@ -144,6 +144,6 @@ def test_experts_that_vllm_cannot_load_quantized_are_refused_only_for_it(name, t
 def test_a_share_of_a_gpu_has_room_for_the_weights_and_a_whole_context(preflight):
     needs = preflight("7b", "s0", 80, server={"shares_server": True, "max_adapter_rank": 32}).gpu_needs
     assert needs.cache == 28 * 2 * 4 * 128 * 2 * (65536 + 4096)
-    assert 3 / 16 < needs.server / (0.95 * 80 * 2**30) <= 4 / 16, "docs/how-to/one-machine.md says a quarter"
+    assert 3 / 16 < needs.server / (0.95 * 80 * 2**30) <= 4 / 16, "docs/concepts/gpus.md says a quarter"
     assert preflight("24b", "s0", 80).gpu_needs.cache == 40 * 2 * 8 * 128 * 2 * (131072 + 4096)
     assert preflight("odd-experts", "none", 80).gpu_needs is None

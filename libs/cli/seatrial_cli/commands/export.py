@@ -44,7 +44,7 @@ def export(
     left_out = "; ".join(f"{count:,}: {reason}" for reason, count in dataset.left_out.most_common())
     if not (dataset.train or dataset.test):
         if left_out:
-            remedy = "docs/how-to/export.md says what each format needs."
+            remedy = "docs/reference/exports.md says what each format needs."
             raise FinalError("nothing_to_export", f"No request of {name} gives a row. Left out, {left_out}.", remedy)
         remedy = f"An admin starts recording with `seatrial record {name} --on`. A record can be read within 30 s."
         raise FinalError("nothing_to_export", f"{name} has no recorded prompts and replies in that period.", remedy)

@@ -32,7 +32,7 @@ def check_kserve_mode(settings: RuntimeSettings) -> None:
         raise FinalError(
             "invalid_settings",
             f"The KServe mode {settings.kserve_mode} cannot honour these. {'; '.join(problems)}",
-            "See docs/how-to/kubernetes.md.",
+            "See docs/reference/kubernetes.md.",
         )
 
 
