@@ -32,3 +32,9 @@ def anchors(page):
 def test_links_lead_to_headings_that_exist(page):
     links = re.findall(r"\]\(([\w./-]+\.md)?#([^)]+)\)", page.read_text(encoding="utf-8"))
     assert [(name, it) for name, it in links if it not in anchors(page.parent / (name or page.name))] == []
+
+
+def test_the_index_lists_every_page():
+    index = ROOT / "docs/README.md"
+    listed = {index.parent / name for name in re.findall(r"\]\(([^)#]+\.md)", index.read_text(encoding="utf-8"))}
+    assert set(ROOT.glob("docs/**/*.md")) - listed == {index}

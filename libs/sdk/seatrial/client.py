@@ -401,7 +401,7 @@ def checked(kind: type[R], fields: Mapping[str, object]) -> R:
     try:
         return parse(kind, fields)
     except InvalidInputError as faults:
-        raise SubmissionError("invalid_request", str(faults), "Correct each fault named.") from None
+        raise SubmissionError("invalid_request", str(faults), "Correct the fields that the message names.") from None
 
 
 def checked_id(typed: str) -> str:

@@ -25,14 +25,14 @@ def export(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="The folder to write. By default it is NAME-FORMAT.")
     ] = None,
-    since: Annotated[str | None, typer.Option(help="A span such as 7d, or a time.")] = None,
-    until: Annotated[str | None, typer.Option(help="A span or a time.")] = None,
+    since: Annotated[str | None, typer.Option(help="The start of the period: an age such as 7d, or a time.")] = None,
+    until: Annotated[str | None, typer.Option(help="The end of the period, in the same form.")] = None,
     model: Annotated[str | None, typer.Option(help="Only what this submission answered for the alias.")] = None,
     approved: Annotated[
         bool, typer.Option("--approved", help="For sft and suite, only replies that were liked, corrected or won.")
     ] = False,
     test_share: Annotated[float, typer.Option(min=0, max=1, help="The share of users to hold out.")] = 0.1,
-    seed: Annotated[int, typer.Option(help="Decides which users are held out.")] = 0,
+    seed: Annotated[int, typer.Option(help="The seed that chooses the held-out users.")] = 0,
     json: Json = False,
 ) -> None:
     """Write recorded traffic and its feedback as train.jsonl and test.jsonl, for TRL's trainers or as a suite."""

@@ -21,12 +21,14 @@ Name = Annotated[str, typer.Argument(help="The key's name.")]
 def create_key(
     name: Name,
     role: Annotated[str, typer.Option(help="app, developer or admin.")] = "app",
-    model: Annotated[list[str] | None, typer.Option(help="An id or alias that an app may call. Repeat it.")] = None,
-    expires: Annotated[str | None, typer.Option(metavar="WHEN", help="A span such as 90d, or a date and time.")] = None,
-    requests_per_minute: Annotated[int | None, typer.Option(help="At each gateway replica.")] = None,
-    tokens_per_minute: Annotated[int | None, typer.Option(help="At each gateway replica.")] = None,
-    monthly_tokens: Annotated[int | None, typer.Option(help="Its budget in tokens.")] = None,
-    monthly_cost: Annotated[float | None, typer.Option(help="Its budget in money.")] = None,
+    model: Annotated[list[str] | None, typer.Option(help="An id or alias that an app may call. Repeatable.")] = None,
+    expires: Annotated[
+        str | None, typer.Option(metavar="WHEN", help="When it expires: a duration such as 90d, or a date and time.")
+    ] = None,
+    requests_per_minute: Annotated[int | None, typer.Option(help="The key's limit at each gateway replica.")] = None,
+    tokens_per_minute: Annotated[int | None, typer.Option(help="The key's limit at each gateway replica.")] = None,
+    monthly_tokens: Annotated[int | None, typer.Option(help="The key's monthly budget in tokens.")] = None,
+    monthly_cost: Annotated[float | None, typer.Option(help="The key's monthly budget in money.")] = None,
     json: Json = False,
 ) -> None:
     """Make a key, and print it. It cannot be shown again."""
