@@ -131,27 +131,26 @@ class Scoring:
         return samples
 
     async def _batch(self, client: BothFormats, scenarios: list[Scenario], batch: range) -> list[_Sample]:
-        """Hold the conversations with these indexes, `concurrency` at a time, and then have them judged."""
+        """Hold the conversations with these indexes, `concurrency` at a time, and have each judged when it ends."""
         chats = _chat_format_indexes(scenarios) if client.serving.has_two_formats else set()
         unstarted = iter(batch)
-        conversations = dict[int, _Conversation]()
+        unjudged = asyncio.Queue[tuple[int, _Conversation]]()
+        samples = dict[int, _Sample]()
 
         async def user() -> None:
             for index in unstarted:
                 converse = partial(self._converse, client, index, scenarios[index], index in chats)
-                conversations[index] = await self.journal.once(f"c{index}", _Conversation, converse)
-                await self.on_progress("Holding conversations", batch.start + len(conversations), len(scenarios))
+                unjudged.put_nowait((index, await self.journal.once(f"c{index}", _Conversation, converse)))
 
-        await self.on_progress("Holding conversations", batch.start, len(scenarios))
         async with asyncio.TaskGroup() as users:
             for _ in range(self.policy.concurrency):
                 users.create_task(user())
-        samples = []
-        for index in batch:
-            await self.on_progress("Judging conversations", index, len(scenarios))
-            judged = await self.journal.once(f"j{index}", _Judged, partial(self._judge, conversations[index]))
-            samples.append(_Sample(scenarios[index], conversations[index], judged.verdicts))
-        return samples
+            for done in batch:
+                await self.on_progress("Holding conversations", done, len(scenarios))
+                index, conversation = await unjudged.get()
+                judged = await self.journal.once(f"j{index}", _Judged, partial(self._judge, conversation))
+                samples[index] = _Sample(scenarios[index], conversation, judged.verdicts)
+        return [samples[index] for index in batch]
 
     async def _converse(self, client: BothFormats, index: int, scenario: Scenario, is_chat: bool) -> _Conversation:
         """Play one scenario. No request sets a generation parameter, so the model answers as it would a user."""

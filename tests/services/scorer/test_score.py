@@ -8,7 +8,7 @@ from aiohttp import web
 from seatrial_cli.commands.verdicts import has_failed
 from seatrial_cli.results import summary
 from seatrial_common.commands.submissions import request
-from seatrial_common.contract.events import EndpointMoved, Repeated
+from seatrial_common.contract.events import EndpointMoved, Progress, Repeated
 from seatrial_common.contract.hardware import ScorePolicy
 from seatrial_common.contract.results import Sight
 from seatrial_common.contract.statistics import wilson
@@ -147,10 +147,14 @@ async def test_a_restart_repeats_no_finished_conversation(bus, store):
     async def answer(number, _body):
         return await asyncio.Future() if number == 7 else reply(KIND)
 
+    async def has_judged_three():
+        return (await bus.get(Progress, stage="score")).done == 3
+
     async with scripted(answer, bus) as (_, bodies), guard() as (url, judged):
         async with scorer({"samples": 5, "concurrency": 1}, judge_url=url):
             await deployed(bus)
             await eventually(lambda: len(bodies) == 7)
+            await eventually(has_judged_three)
         async with scorer({"samples": 5, "concurrency": 1}, judge_url=url):
             assert (await outcome_of(bus, "model_v1", "score")).result["samples"] == 5
     assert (len(bodies), len([body for body in judged if KIND in str(body)])) == (11, 10)
