@@ -1,10 +1,12 @@
 """The one stack on which every how-to page is followed. Its Hub has tiny models under the names that the pages use."""
 
 import json
+from contextlib import suppress
 
 import pytest
 from anyio.from_thread import start_blocking_portal
 
+from seatrial import SubmissionError
 from seatrial_scorer.judges.labelled import trial_cases
 from tests.support import templates, tiny
 from tests.support.adapters import save_adapter
@@ -72,4 +74,5 @@ async def reader(pages_stack, tmp_path):
             await client.revoke_key(key.name)
         for each in await client.submissions(status=["pending", "deployed"]):
             if each.submission_id != "org-model_v1":
-                await client.teardown(each.submission_id, force=True)
+                with suppress(SubmissionError):  # The page's last command may have asked for that already.
+                    await client.teardown(each.submission_id, force=True)
