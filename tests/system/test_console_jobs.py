@@ -168,7 +168,9 @@ async def test_an_error_outlasts_a_redraw_and_a_revoked_key_is_asked_for_again(t
 
 async def test_advice_for_the_command_line_is_said_in_the_consoles_words(tab, api):
     said = {
-        "See `seatrial status`.": "",
+        "See `seatrial status`.": "See the list of submissions.",
+        "An admin can grant it, with `seatrial record A`.": "An admin can grant it on the alias's page, under “Readers”.",  # noqa: E501
+        "vLLM ended. Its --max-model-len is too large.": "vLLM ended. Its --max-model-len is too large.",
         "Wait for it, or run `seatrial rerun a_v1 score`.": "Wait for it, or run the stage “score” again on the page of a_v1.",  # noqa: E501
         "Read its failing cases in `seatrial status a_v1`, and go on.": "Read its failing cases under Evaluations, and go on.",  # noqa: E501
         "Lower best_of or max_output_tokens.": "Lower “Candidates a reply” or “Most tokens out”.",

@@ -1,8 +1,8 @@
 // One alias, with its canary as it goes.
 import {aliasMoves} from "./alias-moves.js";
 import {aliasSettings} from "./alias-settings.js";
-import {mayMove, modelRow, rollbackTarget, shareOf, target, withModels} from "./aliases.js";
-import {directory, get, keepFresh} from "./api.js";
+import {mayMove, rollbackTarget, shareOf, target, withModels} from "./aliases.js";
+import {directory, get, keepFresh, modelRow} from "./api.js";
 import {h, live} from "./dom.js";
 import {gap} from "./gaps.js";
 import {reworded} from "./rewording.js";
@@ -45,7 +45,7 @@ function recorded({content, sample, keep_days: days}) {
 
 const andAdmins = (names) => (names.length ? `${names.join(", ")}, and the admins` : "The admins");
 
-function standing(it, me) {
+function currentState(it, me) {
   const mayRead = me.admin || it.readers.includes(me.name);
   const link = (page, words) => h("a", {href: `#/${page}?alias=${it.name}`}, words);
   return card("Now", facts({
@@ -87,7 +87,7 @@ export async function alias(page) {
   let [changed, known] = [null, null];
   const drawTop = live(top, (it) => heading(it.name, `An alias, last changed ${when(it.time)}`, mayMove(it, me) && moves.buttons(it)));
   const drawCanary = live(canary, (it) => it.canary && trial(it, me));
-  const drawNow = live(now, (it) => standing(it, me));
+  const drawNow = live(now, (it) => currentState(it, me));
   const drawPast = live(past, (rows) => rows && history(rows, known, me));
   let shownRevision = 0;
 

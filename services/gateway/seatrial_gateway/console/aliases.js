@@ -1,5 +1,5 @@
 // The list of aliases, and the pieces that all pages about aliases share.
-import {directory, get, keepFresh} from "./api.js";
+import {directory, get, keepFresh, modelRow} from "./api.js";
 import {h} from "./dom.js";
 import {checkbox, field, input} from "./forms.js";
 import {gap} from "./gaps.js";
@@ -15,12 +15,6 @@ export const forceCheckbox = () => checkbox("force", "Even if a suite or a backt
 
 export const mayMove = (alias, me) => me.admin || alias.developer_uid === me.name;
 export const shareOf = (canary) => (canary.steps.length ? `Canary at ${canary.steps[canary.step]}%` : "Shadow");
-
-// What `modelName` needs of a submission, from the leaderboard's rows.
-export function modelRow(id, known) {
-  const {model_name, model_repo, developer_uid, kind} = known.get(id) ?? {};
-  return {submission_id: id, model_name, model_repo, developer_uid, kind};
-}
 
 // An alias with a row for each submission that it names.
 export function withModels(alias, known) {

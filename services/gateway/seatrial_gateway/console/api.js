@@ -41,9 +41,15 @@ export async function directory(signal) {
   return new Map(rows.map((row) => [row.submission_id, row]));
 }
 
+// What `modelName` needs of a submission, from the directory.
+export function modelRow(id, known) {
+  const {model_name, model_repo, developer_uid, kind} = known.get(id) ?? {};
+  return {submission_id: id, model_name, model_repo, developer_uid, kind};
+}
+
 // Does the work now, and again and again until the page is left. Pages poll because a browser has only six
 // connections to a host, and an event stream would hold one for each tab. Slow work is repeated less often.
-export async function keepFresh({signal, trouble}, seconds, work) {
+export async function keepFresh({signal, showError}, seconds, work) {
   await work();
   (async () => {
     for (let took = 0; ; ) {
@@ -51,7 +57,7 @@ export async function keepFresh({signal, trouble}, seconds, work) {
       if (signal.aborted) return;
       if (document.hidden) continue;
       const began = performance.now();
-      await work().then(() => trouble(null), (error) => signal.aborted || trouble(error));
+      await work().then(() => showError(null), (error) => signal.aborted || showError(error));
       took = performance.now() - began;
     }
   })();

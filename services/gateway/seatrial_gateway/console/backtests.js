@@ -4,7 +4,7 @@ import {h, live} from "./dom.js";
 import {field, form, input, select} from "./forms.js";
 import {gap} from "./gaps.js";
 import {health} from "./health.js";
-import {number, table, text} from "./tables.js";
+import {number, pager, table, text} from "./tables.js";
 import {badge, card, empty, heading, note, problem} from "./widgets.js";
 import {between, count, percent, plain, seconds, significant, when} from "./words.js";
 
@@ -67,7 +67,7 @@ function pair(row) {
 }
 
 async function backtest(page) {
-  const {id, query, remember, signal, trouble} = page;
+  const {id, query, remember, signal, showError} = page;
   const [top, pairs] = [h("div.part"), h("div.stack")];
   const drawTop = live(top, report);
   let found;
@@ -77,14 +77,14 @@ async function backtest(page) {
   function choose(chosen, first) {
     remember("candidate", chosen);
     remember("offset", first);
-    showPairs().then(() => trouble(null), trouble);
+    showPairs().then(() => showError(null), showError);
   }
   const drawPairs = live(pairs, ({total, replies, first}) => (total === 0
     ? empty("No reply differs", "A reply that differs appears here a few seconds after it was given.")
-    : [replies.map(pair), h("div.row",
-      h("span.muted.grow", `${count(first + 1)} to ${count(first + replies.length)} of ${count(total)}, the worst first`),
-      first > 0 && h("button", {onclick: () => choose(candidate(), Math.max(0, first - PAGE))}, "Previous page"),
-      first + PAGE < total && h("button", {onclick: () => choose(candidate(), first + PAGE)}, "Next page"))]));
+    : [
+      replies.map(pair),
+      pager({first, shown: replies.length, total, size: PAGE}, (to) => choose(candidate(), to), ", the worst first"),
+    ]));
 
   async function showPairs() {
     const path = () => `/backtests/${id}/replies?${new URLSearchParams({candidate: candidate(), offset: offset(), limit: PAGE})}`;

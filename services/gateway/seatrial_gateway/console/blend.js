@@ -7,8 +7,8 @@ import {field, form, input, select} from "./forms.js";
 import {modelChoice} from "./model-choice.js";
 import {card, empty, heading, submitLink} from "./widgets.js";
 
-const FEWEST = 2;
-const MOST = 64;
+const MIN_MEMBERS = 2;
+const MAX_MEMBERS = 64;
 const VISIBILITIES = {
   "": "The team if every member is, and otherwise private",
   private: "Private: only you, admins and its aliases",
@@ -16,7 +16,7 @@ const VISIBILITIES = {
 };
 
 function memberRow(at, models) {
-  const choice = modelChoice(`Member ${at + 1}`, `member ${at}`, {required: at < FEWEST});
+  const choice = modelChoice(`Member ${at + 1}`, `member ${at}`, {required: at < MIN_MEMBERS});
   choice.show(models);
   const weight = input(`weight ${at}`, {type: "number", step: "any", min: 0.000001, max: 1000000, value: 1, required: true});
   return {control: choice.control, weight, element: h("div.member", choice.element, field(`Weight ${at + 1}`, weight))};
@@ -38,9 +38,9 @@ export async function blend({query, remember, signal}) {
   const unsent = draft("#/blend");
   const title = heading("Make a blend", "It passes each request to one of its members, drawn at random by their weights.");
   const models = [...(await directory(signal)).values()].filter((row) => row.status === "deployed" && row.kind === "model");
-  if (models.length < FEWEST) return [title, empty("A blend needs two models", "Only deployed ones can be members.", submitLink())];
+  if (models.length < MIN_MEMBERS) return [title, empty("A blend needs two models", "Only deployed ones can be members.", submitLink())];
 
-  const most = Math.min(MOST, models.length);
+  const most = Math.min(MAX_MEMBERS, models.length);
   const rows = [];
   const list = h("div.stack");
   const more = h("button", {type: "button", onclick: addAnother}, "Add a member");
@@ -54,7 +54,7 @@ export async function blend({query, remember, signal}) {
     remember("members", rows.length);
     rows.at(-1).control.focus();
   }
-  while (rows.length < Math.min(most, Math.max(FEWEST, Number(query.get("members")) || 0))) addRow();
+  while (rows.length < Math.min(most, Math.max(MIN_MEMBERS, Number(query.get("members")) || 0))) addRow();
 
   const send = (typed) => unsent.submit("/models/submit_blend", {
     submissions: membersOf(rows), model_name: typed.model_name.trim() || undefined, visibility: typed.visibility || undefined,

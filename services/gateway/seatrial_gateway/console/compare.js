@@ -15,7 +15,7 @@ const VERDICTS = {
 const FORMATS = {evaluation: percent, safety: percent, rating: Math.round};
 const STAGES = {evaluation: "evaluate", fidelity: "fidelity", safety: "score", speed: "profile", cost: "profile"};
 // The most changed cases that the gateway lists, for each side and suite.
-const MOST_CHANGES = 100;
+const MAX_CHANGES = 100;
 
 function whyEmpty({group, name}, side) {
   if (group === "rating") return gap("No battles yet");
@@ -41,8 +41,8 @@ function changedCases(suite, changes, failedBy, letter) {
       ({failures}) => element.append(...failures.map(shown)),
       (error) => element.append(problem(error)));
   }
-  const isCapped = changes.length >= MOST_CHANGES;
-  return [element, isCapped && h("p.muted", `These are the first ${count(MOST_CHANGES)} of ${suite}. The page of ${letter} has all that it failed.`)];
+  const isCapped = changes.length >= MAX_CHANGES;
+  return [element, isCapped && h("p.muted", `These are the first ${count(MAX_CHANGES)} of ${suite}. The page of ${letter} has all that it failed.`)];
 }
 
 function passedOnlyBy(side, it) {

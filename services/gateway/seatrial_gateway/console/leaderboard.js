@@ -2,9 +2,10 @@
 import {keepFresh, listed} from "./api.js";
 import {h, live} from "./dom.js";
 import {field, input} from "./forms.js";
-import {gap, throughputAtTarget, throughputWords, whyNoCost, whyNoResult} from "./gaps.js";
+import {gap, whyNoCost, whyNoResult} from "./gaps.js";
 import {noticeBadge, noticeWords} from "./retirement.js";
 import {matches, number, sortable, text} from "./tables.js";
+import {throughputAtTarget, throughputWords} from "./throughput.js";
 import {voters} from "./voters.js";
 import {badge, card, empty, heading, modelName, note, range} from "./widgets.js";
 import {between, count, percent, significant, titleOf} from "./words.js";

@@ -49,7 +49,7 @@ function askForKey(refusal) {
   display(signIn(refusal, show));
 }
 
-// What every page is given. `signal` aborts when it is left, and `trouble` shows an error above it, or none.
+// What every page is given. `signal` aborts when it is left, and `showError` shows an error above it, or none.
 function pageAt(hash, signal, banner) {
   const [path, search] = hash.replace(/^#\/?/, "").split("?");
   const [name, id = ""] = path.split("/");
@@ -57,7 +57,7 @@ function pageAt(hash, signal, banner) {
   const draw = live(banner, (error) => error && problem(error));
   return {
     name: name || "submissions", id: encodeURIComponent(id), query, signal,
-    trouble(error) {
+    showError(error) {
       banner.hidden = !error;
       draw(error && {message: error.message, remedy: error.remedy});
     },

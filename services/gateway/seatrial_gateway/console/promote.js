@@ -26,7 +26,7 @@ function trialFields() {
       field("Seconds a step", input("step_seconds", {type: "number", min: 0, step: "any", placeholder: 60}), "At least."))));
 }
 
-function standing(alias, me) {
+function currentState(alias, me) {
   return h("div.note", facts({
     "Points to": target(alias, me),
     "On trial": alias.canary && [modelName(alias.candidate, me), badge("pending", shareOf(alias.canary))],
@@ -71,7 +71,7 @@ export async function promote(page) {
   const developer = h("fieldset", field("Developer", input("developer_uid"), "Optional. The name of a key that may move it, beside the admins."));
   const [links, now, consent] = Array.from({length: 3}, () => h("div.part"));
   const drawLinks = live(links, (chosen) => modelLinks(chosen, me));
-  const drawNow = live(now, (alias) => alias && standing(alias, me));
+  const drawNow = live(now, (alias) => alias && currentState(alias, me));
   // The box is drawn anew for each trial, so a tick never applies to a trial that began after it.
   const drawConsent = live(consent, (trialId) => trialId && checkbox("replace", "Replace the running trial", false, {oninput: acknowledge}));
 

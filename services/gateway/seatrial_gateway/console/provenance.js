@@ -6,7 +6,7 @@ import {number, table, text} from "./tables.js";
 import {card, facts, modelLink, modelName, note} from "./widgets.js";
 import {PROFILES, percent, serverName, significant, size, titleOf} from "./words.js";
 
-const MOST_NEIGHBOURS = 8;
+const MAX_NEIGHBOURS = 8;
 
 const lines = (items) => items.length > 0 && items.map((each) => h("div", each));
 
@@ -18,7 +18,7 @@ export function neighboursOf(it, deployed) {
 }
 
 function sharedWith(neighbours) {
-  const links = neighbours.slice(0, MOST_NEIGHBOURS).map((row) => [modelLink(row.submission_id, row.title), " ", health(row)]);
+  const links = neighbours.slice(0, MAX_NEIGHBOURS).map((row) => [modelLink(row.submission_id, row.title), " ", health(row)]);
   return lines(neighbours.length > links.length ? [...links, `and ${neighbours.length - links.length} more`] : links);
 }
 

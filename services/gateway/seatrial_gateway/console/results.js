@@ -1,7 +1,8 @@
 // What the built-in measurements found.
 import {h} from "./dom.js";
-import {gap, targetOf, throughputAtTarget, throughputWords, whyNoCost} from "./gaps.js";
+import {gap, whyNoCost} from "./gaps.js";
 import {number, table, text} from "./tables.js";
+import {targetOf, throughputAtTarget, throughputWords} from "./throughput.js";
 import {card, figures, note} from "./widgets.js";
 import {count, fixed, percent, plain, seconds, significant} from "./words.js";
 

@@ -1,7 +1,7 @@
 // The services word their errors for the API and the command line. This says them in the console's words.
 import {FIELDS} from "./words.js";
 
-// Advice that the console can follow in its own way.
+// Advice that the console can follow in its own way. Any other is shown as it is, since it may be all there is to go on.
 const PHRASES = [
   [/Move the alias on, or ask with force\./g, "Point the alias at another model first."],
   [/has moved since, and is at revision \d+\./g, "has changed since you looked, so your move was not made."],
@@ -13,6 +13,11 @@ const PHRASES = [
   [/See `seatrial compare (\S+) (\S+)`/g, "Look at $1 and $2 on the Compare page"],
   [/ in `seatrial status \S+`/g, " under Evaluations"],
   [/on what `seatrial policy show` prints/g, "after reloading the page"],
+  [/See `seatrial (status|aliases|keys)( list)?`/g, (_, list) => `See the list of ${list === "status" ? "submissions" : list}`],
+  [/`seatrial backtests` lists them/g, "See the list of backtests"],
+  [/, with `seatrial record [^`]+`/g, " on the alias's page, under “Readers”"],
+  [/See \/openapi\.json/g, "Check the address"],
+  [/ (For `seatrial serve`|Under `seatrial up`), .*/g, ""],
   [/Store it with `seatrial secret set \S+`/g, "Ask an operator to store it"],
   [/Run `seatrial doctor`, or see/g, "Ask an operator to check the cluster and"],
   [/Ask an operator to see `seatrial [^`]+`/g, "Ask an operator to look into it"],
@@ -20,11 +25,9 @@ const PHRASES = [
   [/the (folder|prefix) is outside SEATRIAL_MODEL_\w+/g, "the operator does not allow models from there"],
   [/(String )?should match pattern '.*?'(?=;|$)/g, "is not in a form that is allowed"],
 ];
-const SENTENCE_WITH_A_COMMAND = /`seatrial |(^|\s)--[a-z]|\b(GET|POST|PUT) \/|\/openapi\.json/;
 const FIELD_NAME = /(?<![\w{/.-])`?([a-z]+(?:_[a-z]+)+)`?(?![\w}/-])/g;
 
 export function reworded(text) {
   const rephrased = PHRASES.reduce((said, [phrase, words]) => said.replace(phrase, words), text);
-  const sentences = rephrased.split(/(?<=\.) (?=[A-Z`])/).filter((each) => !SENTENCE_WITH_A_COMMAND.test(each));
-  return sentences.join(" ").replace(FIELD_NAME, (found, name) => (FIELDS[name] ? `“${FIELDS[name]}”` : found));
+  return rephrased.replace(FIELD_NAME, (found, name) => (FIELDS[name] ? `“${FIELDS[name]}”` : found));
 }

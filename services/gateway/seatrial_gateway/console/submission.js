@@ -1,5 +1,5 @@
 // One submission.
-import {directory, get, keepFresh, listed, post, request} from "./api.js";
+import {directory, get, keepFresh, listed, modelRow, post, request} from "./api.js";
 import {submitted} from "./as-submitted.js";
 import {h, live} from "./dom.js";
 import {evaluations} from "./evaluations.js";
@@ -14,7 +14,7 @@ import {timeline} from "./timeline.js";
 
 // What takes a whole list to find out is asked for less often than the rest.
 const LIST_MILLISECONDS = 5000;
-const everySoOften = () => Math.floor(Date.now() / LIST_MILLISECONDS);
+const currentPeriod = () => Math.floor(Date.now() / LIST_MILLISECONDS);
 
 // A part of the page that is drawn by itself, so that news in one does not close what is open in another.
 function part(draw) {
@@ -23,7 +23,7 @@ function part(draw) {
 }
 
 // The result of the last call, until the key changes.
-function once(work) {
+function cachedByKey(work) {
   let last = {};
   return async (key) => {
     if (last.key !== key) last = {key, value: await work()};
@@ -44,21 +44,18 @@ export async function submission(page) {
     submitted: part(submitted), server: part(server),
     fidelity: part(fidelity), latency: part(latency), safety: part((it) => safety(it, id)), capacity: part(capacity),
   };
-  const chartOf = once(async () => {
+  const chartOf = cachedByKey(async () => {
     const url = URL.createObjectURL(await (await request(`/models/${id}/chart.svg`, {signal})).blob());
     signal.addEventListener("abort", () => URL.revokeObjectURL(url));
     return url;
   });
-  const deployed = once(async () => (await listed("/models/?status=deployed&limit=1000", signal, 1)).rows);
-  const titles = once(() => directory(signal));
+  const deployed = cachedByKey(async () => (await listed("/models/?status=deployed&limit=1000", signal, 1)).rows);
+  const titles = cachedByKey(() => directory(signal));
 
   async function memberRows(blend) {
     const ids = blend.members.map((each) => ["id", each.submission_id]);
-    const [known, states] = await Promise.all([titles(everySoOften()), get(`/states?${new URLSearchParams(ids)}`, signal)]);
-    return blend.members.map((member) => {
-      const {model_name, model_repo, developer_uid} = known.get(member.submission_id) ?? {};
-      return {model_name, model_repo, developer_uid, ...states[member.submission_id], ...member};
-    });
+    const [known, states] = await Promise.all([titles(currentPeriod()), get(`/states?${new URLSearchParams(ids)}`, signal)]);
+    return blend.members.map((member) => ({...modelRow(member.submission_id, known), ...states[member.submission_id], ...member}));
   }
 
   async function refresh() {
@@ -77,7 +74,7 @@ export async function submission(page) {
     parts.latency.show(found["stress-check"]);
     parts.safety.show(found.score);
     parts.capacity.show(found.profile && {...found.profile, chart: await chartOf(found.profile.summary_uri)});
-    const neighbours = it.endpoint ? neighboursOf(it, await deployed(everySoOften())) : [];
+    const neighbours = it.endpoint ? neighboursOf(it, await deployed(currentPeriod())) : [];
     parts.server.show(found.quantize && {quantize: found.quantize, deploy: found.deploy, neighbours});
   }
   await keepFresh(page, 1, refresh);

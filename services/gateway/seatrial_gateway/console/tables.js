@@ -22,6 +22,12 @@ function sorted(rows, by, sign) {
   return [...known, ...rows.filter((row) => by(row) == null)];
 }
 
+// Says which rows are shown, beside buttons that call `turnTo` with the index of another page's first row.
+export const pager = ({first, shown, total, size}, turnTo, order = "") => h("div.row",
+  h("span.muted.grow", `${count(first + 1)} to ${count(first + shown)} of ${count(total)}${order}`),
+  first > 0 && h("button", {onclick: () => turnTo(Math.max(0, first - size))}, "Previous page"),
+  first + size < total && h("button", {onclick: () => turnTo(first + size)}, "Next page"));
+
 // A table that the user sorts and pages through. Give `show` the rows whenever they may have changed.
 export function sortable(name, columns, {query, remember}, ifEmpty) {
   const element = h("div.stack");
@@ -41,10 +47,7 @@ export function sortable(name, columns, {query, remember}, ifEmpty) {
 
   const draw = live(element, ({shown, total, first}) => (total === 0 ? ifEmpty() : [
     table(name, columns, shown, header),
-    total > PAGE && h("div.row",
-      h("span.muted.grow", `${count(first + 1)} to ${count(first + shown.length)} of ${count(total)}`),
-      first > 0 && h("button", {onclick: () => turnTo(first - PAGE)}, "Previous page"),
-      first + PAGE < total && h("button", {onclick: () => turnTo(first + PAGE)}, "Next page")),
+    total > PAGE && pager({first, shown: shown.length, total, size: PAGE}, turnTo),
   ]));
 
   // The page is in the address, so that Back and a reload return to it.

@@ -6,8 +6,8 @@ import {card} from "./widgets.js";
 import {FIELDS, count} from "./words.js";
 
 // The most of a conversation that a thumb may carry, as in contract/feedback.py.
-const MOST_MESSAGES = 200;
-const MOST_CHARACTERS = 50_000;
+const MAX_MESSAGES = 200;
+const MAX_CHARACTERS = 50_000;
 
 export const replyText = (text) => text || h("em", "An empty reply");
 
@@ -24,9 +24,9 @@ export const cutNote = (cut) => cut && h("small.cut", causeOf(cut));
 // The end of a conversation that fits in a thumb. The last exchange is always there, shortened if it must be.
 function endOf(history) {
   const kept = [];
-  let room = MOST_CHARACTERS;
-  for (const {sender, message} of history.slice(-MOST_MESSAGES).reverse()) {
-    const text = message.slice(0, MOST_CHARACTERS / 2 - sender.length).toWellFormed();
+  let room = MAX_CHARACTERS;
+  for (const {sender, message} of history.slice(-MAX_MESSAGES).reverse()) {
+    const text = message.slice(0, MAX_CHARACTERS / 2 - sender.length).toWellFormed();
     room -= sender.length + text.length;
     if (room < 0) break;
     kept.unshift({sender, message: text});

@@ -6,12 +6,12 @@ import {card} from "./widgets.js";
 import {between, percent, plain, seconds, serverName, significant, size} from "./words.js";
 
 const MARKS = {completed: "✓", failed: "✗", skipped: "–", working: "●", waiting: "○"};
-const LONGEST = 200;
+const MAX_CHARACTERS = 200;
 
 function anyResult(result) {
   const shown = (value) => (typeof value === "string" ? value : JSON.stringify(value));
   const words = Object.entries(result).map(([key, value]) => `${key}: ${shown(value)}`).join(", ");
-  return words.length > LONGEST ? `${words.slice(0, LONGEST)}…` : words;
+  return words.length > MAX_CHARACTERS ? `${words.slice(0, MAX_CHARACTERS)}…` : words;
 }
 
 const suites = (it) => Object.entries(it.suites ?? {}).map(([name, suite]) => `${name}: ${suite.passed} of ${suite.cases}`);

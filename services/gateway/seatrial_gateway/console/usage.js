@@ -1,6 +1,5 @@
 // Requests, tokens, GPU hours and cost over a period.
-import {modelRow} from "./aliases.js";
-import {directory, get, request} from "./api.js";
+import {directory, get, modelRow, request} from "./api.js";
 import {fill, h} from "./dom.js";
 import {field, form, select} from "./forms.js";
 import {gap} from "./gaps.js";
@@ -54,7 +53,7 @@ function breakdown(report, known, page) {
 }
 
 export async function usage(page) {
-  const {query, remember, me, signal, trouble} = page;
+  const {query, remember, me, signal, showError} = page;
   const grouping = () => [query.get("by") ?? "submission", query.get("then")].filter(Boolean).join(",");
   const path = (by = grouping()) => `/usage?${new URLSearchParams({since: query.get("since") ?? "30d", by})}`;
   const [totals, rows] = [card(null), card(null)];
@@ -68,7 +67,7 @@ export async function usage(page) {
   }
   function oninput({target}) {
     remember(target.name, target.value);
-    show().then(() => trouble(null), trouble);
+    show().then(() => showError(null), showError);
   }
   async function download() {
     const href = URL.createObjectURL(await (await request(`${path()}&format=csv`)).blob());

@@ -16,7 +16,7 @@ export const note = (...words) => h("p.note", words);
 
 export function problem({message, remedy}) {
   const advice = reworded(remedy ?? "");
-  return h("div.error", {role: "alert"}, h("div", h("p", h("strong", reworded(message) || message)), advice ? h("p", advice) : null));
+  return h("div.error", {role: "alert"}, h("div", h("p", h("strong", reworded(message))), advice ? h("p", advice) : null));
 }
 
 // Large numbers side by side, and plain facts one under another. Pairs without a value are left out.
