@@ -8,16 +8,16 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from datetime import date
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 import structlog
-from nats.js.api import RawStreamMsg, StreamState
-from nats.js.errors import NotFoundError
+from nats.js.api import StreamState
 from prometheus_client import Counter, Gauge
 
 from seatrial_common.contract.base import now
 from seatrial_common.contract.request_log import Row
 from seatrial_common.messaging.bus import Bus
+from seatrial_common.messaging.cancellation import run_to_completion
 from seatrial_common.messaging.leases import Lease
 from seatrial_common.messaging.streams import TRANSIT_STREAM
 from seatrial_common.queries.request_log import backlog_seconds
@@ -33,7 +33,6 @@ if TYPE_CHECKING:
 
 log = structlog.get_logger()
 
-T = TypeVar("T")
 Screen = Callable[[Sequence[Row]], Awaitable[Sequence[Row]]]
 """Takes rows of one table that are about to be written, and returns them as they may be stored."""
 
@@ -98,7 +97,7 @@ class Recorder:
         merged = True
         while merged:
             async with self._exclusive():
-                merged = await _to_the_end(lambda: self._writer.compact(kind, now().date(), day))
+                merged = await run_to_completion(lambda: self._writer.compact(kind, now().date(), day))
 
     async def rewrite(self, kind: type[Row], wanted: Filter, change: "Change") -> int:
         """Pass a table's wanted rows through `change`, and return how many it has changed.
@@ -111,7 +110,7 @@ class Recorder:
             done = -1
             while done < end:
                 async with self._exclusive():
-                    done, count = await _to_the_end(partial(self._rewrite_next, kind, day, done, wanted, change))
+                    done, count = await run_to_completion(partial(self._rewrite_next, kind, day, done, wanted, change))
                 changed += count
         return changed
 
@@ -128,14 +127,14 @@ class Recorder:
 
     async def _append(self, kind: type[Row], rows: Sequence[Row]) -> None:
         screened = await self._screen(rows) if self._screen else rows
-        WRITTEN.labels(kind.TABLE).inc(await _to_the_end(lambda: self._writer.append(kind, screened)))
+        WRITTEN.labels(kind.TABLE).inc(await run_to_completion(lambda: self._writer.append(kind, screened)))
 
     async def _read_batch(self) -> tuple[dict[type[Row], list[Row]], int]:
         """Return the stream's first rows by table, and the sequence of the last message that they are from."""
         batch = defaultdict[type[Row], list[Row]](list)
         seq = size = 0
         for _ in range(_BATCH_MESSAGES):
-            if size >= _BATCH_BYTES or (message := await self._message_after(seq)) is None:
+            if (message := await self._bus.message_after(TRANSIT_STREAM, namespaces.TRANSIT, seq)) is None:
                 break
             seq = message.seq or 0
             try:
@@ -146,14 +145,9 @@ class Recorder:
             except (KeyError, ValueError, zlib.error) as error:  # The error's text would quote the content.
                 DROPPED.labels("unreadable").inc()
                 log.error("Passed over unreadable rows", seq=seq, error=type(error).__name__)
+            if size >= _BATCH_BYTES:
+                break
         return batch, seq
-
-    async def _message_after(self, seq: int) -> RawStreamMsg | None:
-        get = partial(self._bus.js.get_msg, TRANSIT_STREAM, seq + 1, namespaces.TRANSIT, next=True)
-        try:
-            return await self._bus.retry_during_outage(get)
-        except NotFoundError:
-            return None
 
     async def _state(self) -> StreamState:
         state = (await self._bus.retry_during_outage(partial(self._bus.js.stream_info, TRANSIT_STREAM))).state
@@ -170,13 +164,3 @@ class Recorder:
         from seatrial_log.writer import LogWriter  # An idle recorder does without pyarrow and DuckDB.
 
         return LogWriter(self._store, self._lease.require_held)
-
-
-async def _to_the_end(work: Callable[[], T]) -> T:
-    """Run a blocking change. If the caller is cancelled, wait for the change, so that it stays under the lease."""
-    running = asyncio.ensure_future(asyncio.to_thread(work))
-    try:
-        return await asyncio.shield(running)
-    except asyncio.CancelledError:
-        await asyncio.gather(running, return_exceptions=True)
-        raise

@@ -12,7 +12,7 @@ from pathlib import Path
 from seatrial_cli.stack.member import Member
 from seatrial_common.process.imports import importing
 from seatrial_runtimes.local import forking
-from seatrial_runtimes.local.runtime import for_workloads
+from seatrial_runtimes.local.environment import for_workloads
 
 NAME = "launcher"
 _MODULES = (

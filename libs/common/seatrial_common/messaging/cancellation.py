@@ -1,9 +1,12 @@
-"""Keeps a cancellation from being lost, which would leave a service running after SIGTERM."""
+"""Handles cancellation around calls that would swallow it or outlive it."""
 
 import asyncio
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import TypeVar
+
+T = TypeVar("T")
 
 
 @contextmanager
@@ -20,3 +23,13 @@ def preserve_cancellation() -> Iterator[None]:
     finally:
         if task.cancelling() > before and not isinstance(sys.exception(), asyncio.CancelledError):
             raise asyncio.CancelledError
+
+
+async def run_to_completion(work: Callable[[], T]) -> T:
+    """Run blocking work in a thread. If the caller is cancelled, wait for the work, so that none follows a clean-up."""
+    running = asyncio.ensure_future(asyncio.to_thread(work))
+    try:
+        return await asyncio.shield(running)
+    except asyncio.CancelledError:
+        await asyncio.gather(running, return_exceptions=True)
+        raise

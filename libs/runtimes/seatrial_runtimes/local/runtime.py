@@ -1,10 +1,9 @@
 """The local adapter. Its state is a folder for each workload, so any service on the machine can adopt one."""
 
 import asyncio
-import os
 import shutil
 import signal
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -14,10 +13,11 @@ from pydantic import Field, JsonValue
 from yarl import URL
 
 from seatrial_common.errors import NotReadyError, PlatformError
+from seatrial_common.messaging.cancellation import run_to_completion
 from seatrial_common.process.ports import free_port
 from seatrial_common.process.reports import Transcript
-from seatrial_common.process.threads import LOW_SPIN_ENV
 from seatrial_runtimes.gpus import least_used
+from seatrial_runtimes.local.environment import workload_environment
 from seatrial_runtimes.local.files import locked, write_private
 from seatrial_runtimes.local.forking import launcher_folder
 from seatrial_runtimes.local.process import Process
@@ -28,30 +28,15 @@ from seatrial_runtimes.port import (
     ServiceHealth,
     ServiceSpec,
     Workload,
-    environment,
     name_taken,
-    secret_missing,
 )
 from seatrial_runtimes.settings import RuntimeSettings
 
 _POLL_SECONDS = 0.05
-_CACHE_SIZE = "20GiB"
 _PROBES = 2
 _PROBE_SECONDS = 5
 _SILENT_SECONDS = 60
 """A predictor answers probes while it loads, if only to say so."""
-_NOT_FOR_WORKLOADS = (
-    "OTEL_SERVICE_NAME",
-    "SEATRIAL_NATS_",
-    "SEATRIAL_CREDENTIALS_DIR",
-    "SEATRIAL_API_KEY",
-    "SEATRIAL_ADMIN_KEY",
-    "SEATRIAL_SERVER_KEY",
-    "SEATRIAL_WEBHOOKS",
-    "SEATRIAL_PROVIDERS",
-    "SEATRIAL_JUDGE_",
-    "SEATRIAL_RUBRIC_",
-)
 
 
 class _Entry(Workload):
@@ -71,7 +56,7 @@ class LocalRuntime:
         self._secrets = settings.home / "secrets"
 
     async def run_job(self, spec: JobSpec, on_step: OnStep) -> dict[str, JsonValue]:
-        await _run_to_completion(lambda: self._start(spec))
+        await run_to_completion(lambda: self._start(spec))
         transcript = await self._follow(spec.name, on_step, until=lambda transcript: transcript.result is not None)
         if transcript.result is None:
             await self.delete(Workload(kind="job", name=spec.name, owner=spec.owner))
@@ -79,10 +64,10 @@ class LocalRuntime:
         return transcript.result
 
     async def pause_job(self, name: str) -> None:
-        await _run_to_completion(lambda: self._process(name).send(signal.SIGSTOP))
+        await run_to_completion(lambda: self._process(name).send(signal.SIGSTOP))
 
     async def ensure_service(self, spec: ServiceSpec, on_step: OnStep) -> Service:
-        await _run_to_completion(lambda: self._start(spec))
+        await run_to_completion(lambda: self._start(spec))
         silence = asyncio.create_task(self._until_silent(spec.name))
         try:
             transcript = await self._follow(spec.name, on_step, until=lambda seen: seen.ready or silence.done())
@@ -135,7 +120,7 @@ class LocalRuntime:
                     if (entry := self._entry(workload.name)) is None or entry.owner == workload.owner:
                         self._clear(workload.name)
 
-        await _run_to_completion(remove)
+        await run_to_completion(remove)
 
     async def put_secret(self, name: str, value: str, *, new: bool = False) -> None:
         write_private(self._secrets / name, value)
@@ -176,7 +161,8 @@ class LocalRuntime:
                 return
             share = spec.gpu_share if isinstance(spec, JobSpec) else spec.config.gpu_share
             gpus, visibility = self._gpus_for(spec, share)
-            env = {**self._environment(spec), **visibility}
+            env = workload_environment(spec, self._settings.home / "cache", self._secrets) | visibility
+            env["TMPDIR"] = str(self._root / spec.name / "scratch")
             if isinstance(spec, JobSpec):
                 entry = _Entry(kind="job", name=spec.name, owner=spec.owner, gpus=gpus, gpu_share=share)
                 command = [spec.module]
@@ -216,19 +202,6 @@ class LocalRuntime:
             promised = {entry.port for entry in self._entries()}
             candidates = [port for port in range(first, last + 1) if port not in promised]
         return free_port(before.port if before else None, candidates)
-
-    def _environment(self, spec: JobSpec | ServiceSpec) -> dict[str, str]:
-        cache = {
-            "SEATRIAL_ARTIFACT_CACHE": str(self._settings.home / "cache"),
-            "SEATRIAL_ARTIFACT_CACHE_SIZE": _CACHE_SIZE,
-        }
-        env = cache | for_workloads(os.environ)
-        for variable, name in spec.secrets.items():
-            try:
-                env[variable] = (self._secrets / name).read_text(encoding="utf-8")
-            except FileNotFoundError:
-                raise secret_missing(name) from None
-        return {**env, **environment(spec), "TMPDIR": str(self._root / spec.name / "scratch")}
 
     async def _follow(self, name: str, on_step: OnStep, until: Callable[[Transcript], bool]) -> Transcript:
         """Pass on a process's steps until its transcript satisfies `until` or it has ended."""
@@ -279,23 +252,8 @@ class LocalRuntime:
         return Transcript().read(_read(self._process(name).output))
 
 
-def for_workloads(env: Mapping[str, str]) -> dict[str, str]:
-    """Return a service's environment without its access to the bus, the gateway, the judges and other services."""
-    return {**LOW_SPIN_ENV, **{name: value for name, value in env.items() if not name.startswith(_NOT_FOR_WORKLOADS)}}
-
-
 def _read(path: Path) -> str:
     try:
         return path.read_text(encoding="utf-8", errors="replace")
     except (FileNotFoundError, NotADirectoryError):
         return ""
-
-
-async def _run_to_completion(call: Callable[[], None]) -> None:
-    """Run a call in a thread, and wait for it even if cancelled, so that no start comes after the clean-up."""
-    thread = asyncio.ensure_future(asyncio.to_thread(call))
-    try:
-        await asyncio.shield(thread)
-    except asyncio.CancelledError:
-        await asyncio.gather(thread, return_exceptions=True)
-        raise
