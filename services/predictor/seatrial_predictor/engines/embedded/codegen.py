@@ -90,6 +90,12 @@ class Code(ir.IRBuilder):  # type: ignore[misc]
             value = self.mul(value, I64(factor) if isinstance(factor, int) else factor)
         return value
 
+    def least(self, left: Value, right: Value) -> Value:
+        return self.select(self.icmp_signed("<", left, right), left, right)
+
+    def prefetch(self, base: Value, *offsets: Value) -> None:
+        self.invoke_named("llvm.prefetch.p0", ir.VoidType(), self.pointer(base, offsets), I32(0), I32(3), I32(1))
+
     def get(self, kind: Value, base: Value, *offsets: Value) -> Value:
         return self.load(self.pointer(base, offsets), typ=kind, align=1)
 

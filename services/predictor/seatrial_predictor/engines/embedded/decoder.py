@@ -12,7 +12,7 @@ from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
 
 from seatrial_common.contract.predict import PACKED_FAMILIES
 from seatrial_models.tensors import Tensors
-from seatrial_predictor.engines.embedded.attention import Attention, KVCache, slots_for
+from seatrial_predictor.engines.embedded.attention import KVCache, attention_for, slots_for
 from seatrial_predictor.engines.embedded.head import Head
 from seatrial_predictor.engines.embedded.linear import Linear, linear_on
 from seatrial_predictor.engines.embedded.lora import Adapters, Batch, Layer, Lora
@@ -125,8 +125,8 @@ class Decoder:
         # How a prompt is split changes the last bits of its keys, and a seed must give the same reply again.
         afresh = scoring or request.no_cache or request.seed is not None
         known = 0 if afresh else self._prefixes.restore(request.prompt[:-1], cache, request.tenant.name)
-        positions = torch.arange(slots, device=self.device)
-        candidate_ids = torch.full([slots], PROMPT, device=self.device)
+        positions = torch.arange(slots, dtype=torch.int32, device=self.device)
+        candidate_ids = torch.full([slots], PROMPT, dtype=torch.int32, device=self.device)
         return KVCache(request, cache, positions, candidate_ids, known, self.admit(request.tenant)), known
 
     def step(self, feeds: Sequence[Feed[KVCache]]) -> Sequence[Tensor]:
@@ -159,7 +159,7 @@ class Decoder:
         sizes = [len(feed.tokens) for feed in feeds]
         windows = {block.window for block in self._blocks}
         shares = zip(feeds, heads.split(sizes), out.inputs.split(sizes), strict=True)
-        attentions = [Attention(*share, windows) for share in shares]
+        attentions = [attention_for(*share, windows) for share in shares]
         angles = torch.cat([each.positions for each in attentions])[:, None, None] * self._frequencies
         rotation = torch.polar(torch.full_like(angles, self._gain), angles)
         loras = [feed.state.lora for feed in feeds]

@@ -165,7 +165,7 @@ class _Code(Code):
         rows = [self.add(row, I64(offset)) for offset in range(tile)]
         base = arguments["rounded" if form.integer else "inputs"]
         row_bytes = self.times(length, 4 * form.per_word)
-        clamped = [self.select(self.icmp_signed("<", each, last), each, last) for each in rows]
+        clamped = [self.least(each, last) for each in rows]
         inputs = [self.add(base, self.mul(each, row_bytes)) for each in clamped]
         words = self.add(arguments["words"], self.times(panel, length, 4 * PANEL))
         groups = self.udiv(length, span)
@@ -179,8 +179,7 @@ class _Code(Code):
             def word(index: Value, *sums: Value) -> Sequence[Value]:
                 packed = [self.get(_INTS, words, self.times(index, 4 * PANEL), 4 * LANES * half) for half in range(2)]
                 for line in range(0, 4 * PANEL, 64):
-                    ahead = self.pointer(words, [self.times(index, 4 * PANEL), _PREFETCH_BYTES + line])
-                    self.invoke_named("llvm.prefetch.p0", ir.VoidType(), ahead, I32(0), I32(3), I32(1))
+                    self.prefetch(words, self.times(index, 4 * PANEL), _PREFETCH_BYTES + line)
                 return self._word(form, packed, zeros, inputs, index, list(sums))
 
             empty = (_INTS if form.integer else _FLOATS)(None)
