@@ -22,7 +22,7 @@ def chat(
     submission_id: Id,
     message: Annotated[str | None, typer.Argument(help="What to say. Leave it out to hold a conversation.")] = None,
     bot_name: Annotated[str, typer.Option(help="The character's name.")] = "Bot",
-    memory: Annotated[str, typer.Option(help="The character's persona.")] = "A friendly, helpful companion.",
+    memory: Annotated[str, typer.Option(help="The character's persona. It replaces any system prompt.")] = "",
     param: Params = None,
     json: Json = False,
 ) -> None:
