@@ -153,7 +153,9 @@ def _show(state: AliasState, as_json: bool) -> None:
     target = f"points to {state.submission_id}" if state.submission_id else "is removed"
     trial = f", with {_describe_canary(state)}" if state.canary else ""
     out.print(f"{state.name} {target}{trial}{', and is degraded' if state.degraded else ''}", style="bold")
-    out.print(one_line(state.progress.message if state.progress else state.reason.message))
+    out.print(one_line(state.reason.message))
+    if state.progress:
+        out.print(one_line(state.progress.message))
     if state.submission_id:
         out.print(f"Falls back to: {', '.join(state.usable_fallbacks) or 'nothing'}")
         out.print(one_line(f"May be moved by: {', '.join(filter(None, ['admins', state.developer_uid]))}"))
