@@ -52,6 +52,8 @@ _ID_AT = {"status": 2, "endpoint": 2, "health": 2, "pinned": 2, "stage": 3, "rep
 _VISIBILITY_SUBJECTS = (VisibilityChanged.at(submission_id=""), SourceCheck.at(submission_id=""))
 _LABELS = Labels.at().partition("*")[0]
 _DEFAULT_TIMEOUT = 60
+_CATCH_UP_SECONDS = 10
+"""It usually takes milliseconds, but a busy machine can hold the gateway up for seconds."""
 _SWITCH_SECONDS = 1800
 """The longest that a model is expected to take to wake."""
 
@@ -91,7 +93,7 @@ class View:
         for status in self.live.deployed:
             await self._refresh(status.submission_id)
         self.aliases = {alias.name: alias for alias in await all_aliases(self.bus)}
-        self._seq = self.live.seq
+        self._seq = self.live.position
         self._report_degraded()
 
     async def follow(self) -> None:
@@ -125,9 +127,9 @@ class View:
             self._seq = entries[-1].seq if entries else self._seq
 
     async def catch_up_to(self, seq: int) -> None:
-        """Wait briefly until the cache has read that sequence, so that a caller sees the effect of its own request."""
+        """Wait until the cache has read that sequence, so that a caller sees the effect of its own request."""
         with suppress(TimeoutError):
-            async with asyncio.timeout(2):
+            async with asyncio.timeout(_CATCH_UP_SECONDS):
                 while self._seq < seq:
                     await asyncio.sleep(0.005)
 

@@ -29,7 +29,8 @@ class LiveSubmissions:
         self.seq = 0
         """The stream sequence of the last status that was read."""
         self._time: datetime | None = None
-        self._loaded_at = 0
+        self.position = 0
+        """The stream sequence after which `follow` goes on."""
 
     @property
     def deployed(self) -> list[StatusChanged]:
@@ -38,7 +39,7 @@ class LiveSubmissions:
     async def load(self) -> None:
         """Start from the stored snapshot, if it belongs to this stream, and replay the statuses after it."""
         bus = self._bus
-        self._loaded_at = await bus.end_of(Event.STREAM)
+        self.position = await bus.end_of(Event.STREAM)
         snapshot = await bus.get(LiveSnapshot)
         mark = await anext(bus.history(StatusChanged, after=snapshot.seq - 1), None) if snapshot else None
         if snapshot and mark and (mark.seq, mark.event.time) == (snapshot.seq, snapshot.time):
@@ -56,11 +57,11 @@ class LiveSubmissions:
 
     async def follow(self, subject: str | None = StatusChanged.at()) -> AsyncIterator[list[Entry]]:
         """Apply each batch of events that comes after `load`, and yield it. A wider subject shows other events too."""
-        async with aclosing(tail(self._bus, Event.STREAM, subject, self._loaded_at)) as batches:
+        async with aclosing(tail(self._bus, Event.STREAM, subject, self.position)) as batches:
             async for batch in batches:
                 self._apply(batch.entries)
                 yield batch.entries
-                self._loaded_at = batch.entries[-1].seq if batch.entries else self._loaded_at
+                self.position = batch.entries[-1].seq if batch.entries else self.position
 
     async def save(self) -> None:
         """Store a snapshot, which only makes the next `load` quicker."""
