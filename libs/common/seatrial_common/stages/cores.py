@@ -81,15 +81,15 @@ class Measurement:
                 await claimant.acquire(held)
                 work = asyncio.ensure_future(step())
                 try:
-                    while not work.done():
-                        await asyncio.wait([work], timeout=_POLL_SECONDS)
+                    while True:
+                        ended, _ = await asyncio.wait([work], timeout=_POLL_SECONDS)
                         others = await claimant.read_others()
                         if claimant.claim.is_disturbed(others):
                             break
+                        if ended:  # Only a read that began after the step's end shows that nothing disturbed it.
+                            return work.result()
                         if not work.done() and claimant.claim.is_outranked(others):
                             break
-                    else:
-                        return work.result()
                 finally:
                     work.cancel()
                     await asyncio.gather(work, return_exceptions=True)
