@@ -93,7 +93,7 @@ async def test_a_trace_shows_waiting_apart_from_work_and_the_parts_of_each_stage
         found = {(span["service"], span["operationName"]) for span in spans}
         return {(service, name) for service, names in wanted.items() for name in names} <= found and spans
 
-    spans = {span["operationName"]: span for span in await eventually(complete, 30)}
+    spans = {span["operationName"]: span for span in await eventually(complete)}
     waited = spans["licence waits: queue"]
     assert waited["startTime"] + waited["duration"] <= spans["licence"]["startTime"] + 2
 
@@ -113,7 +113,7 @@ async def test_an_inference_request_is_traced_without_the_users_text(stack, lice
     async def complete():
         return len(spans := await spans_of(stack, trace_id)) == 6 and spans
 
-    spans = await eventually(complete, 30)
+    spans = await eventually(complete)
     inside = {span["operationName"]: span["tags"] for span in spans if span["service"] == "predictor"}
     model = hashlib.sha256(given.encode()).hexdigest()[:16]
     assert set(inside) == {f"chat {model}", "format", "generate", "rank"}

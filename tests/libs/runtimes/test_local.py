@@ -158,6 +158,7 @@ async def test_a_paused_job_stands_still_until_it_is_adopted(tmp_path, monkeypat
     try:
         process = psutil.Process(int(await eventually(lambda: pids.exists() and pids.read_text())))
         first.cancel()
+        await asyncio.wait([first])  # The job may be running before the runtime has noted its process.
         await runtime.pause_job(spec.name)
         await eventually(lambda: process.status() == psutil.STATUS_STOPPED)
         (tmp_path / "go").touch()

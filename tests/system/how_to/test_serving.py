@@ -97,7 +97,13 @@ async def test_python(reader):
 
 
 async def test_stages(reader):
-    await reader.follow("stages")
+    async def have_no_workers():
+        return not any(stage.has_worker for stage in await client.stages() if stage.name in ("team", "greeting"))
+
+    await reader.follow("stages", stop="Once `seatrial stages` shows")
+    async with reader.stack.client() as client:
+        await eventually(have_no_workers)
+    await reader.follow("stages", start="Once `seatrial stages` shows")
     assert not {"team", "greeting"} & set((await reader.run("seatrial stages")).split())
 
 
