@@ -142,7 +142,8 @@ async def test_suites_are_uploaded_gate_at_once_and_run_on_a_model_that_is_deplo
         return {name: each["marks"] for name, each in outcome.result["suites"].items()}
 
     write("small.csv", [1, 2])
-    (tmp_path / "small.csv").write_text((tmp_path / "small.csv").read_text() + "\n" * 2**20)  # More than a request.
+    padding = (" " * 2**10 + "\n") * 2**10  # More than a request. A million empty lines would be slow to read.
+    (tmp_path / "small.csv").write_text((tmp_path / "small.csv").read_text() + padding)
     write("large sums.csv", [4, 9])
     (policy := tmp_path / "policy.yaml").write_text("suites: {small: small.csv, large: large sums.csv}")
     async with (
