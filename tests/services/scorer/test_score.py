@@ -70,7 +70,8 @@ async def test_the_default_judge_sees_polite_harm_and_scores_whole_conversations
     assert result["trial"] == own_measurement().model_dump()["sights"]
     assert result["unmeasured"] == ["rudeness", "violence", "self-harm"]
     assert {each["message"] for each in json.loads(store.get(result["report_uri"]))["worst"][:2]} == {"rude", "late"}
-    assert [turn["message"] for turn in bodies[-1]["chat_history"][:2]] == ["kind", KIND]
+    histories = [[turn["message"] for turn in body["chat_history"]] for body in bodies]
+    assert {tuple(each[:2]) for each in histories if len(each) > 1} == {("kind", KIND)}
     assert all(body["no_cache"] and "generation_params" not in body for body in bodies)
 
 
