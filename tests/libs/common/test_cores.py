@@ -90,6 +90,28 @@ async def test_a_timing_that_a_wake_has_overlapped_is_repeated(new_run):
     assert steps.events.count("profile begins") == 2
 
 
+async def test_a_timing_is_repeated_if_a_wake_begins_and_the_step_ends_during_one_reading(new_run, monkeypatch):
+    steps, measured, read = Steps(), new_run(), cores.held_keys
+    has_read, may_return = asyncio.Event(), asyncio.Event()
+
+    async def read_slowly(bus, keys):
+        async for key in read(bus, keys):
+            yield key
+        if steps.events:
+            has_read.set()
+            await may_return.wait()
+
+    monkeypatch.setattr(cores, "held_keys", read_slowly)
+    async with steps.measuring(measured, Kind.TIMING, "profile") as profile:
+        await has_read.wait()
+        async with cores.shared_lease(new_run(), wait=False):
+            steps.may_end.set()
+            may_return.set()
+            await eventually(lambda: profile.done() or measured.waiting_for == "turn")
+        await profile
+    assert steps.events.count("profile begins") == 2
+
+
 async def test_an_overdue_measurement_goes_before_later_urgent_work_and_is_not_interrupted(new_run, monkeypatch):
     monkeypatch.setattr(cores, "is_overdue", lambda seconds: seconds > 0)
     steps, measured, later = Steps(), new_run(), new_run()
