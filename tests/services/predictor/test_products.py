@@ -14,9 +14,10 @@ from seatrial_predictor.engines.embedded.panels import Operands, Panels
 from seatrial_predictor.engines.embedded.prefix_cache import PrefixCache
 from seatrial_predictor.engines.embedded.products import fastest, in_bfloat16, in_int8, products_for
 from seatrial_predictor.engines.embedded.weights import Weight
-from seatrial_predictor.engines.port import GenerationRequest
+from seatrial_predictor.engines.port import NO_TENANT, GenerationRequest
 from tests.support import tiny
 from tests.support.artifacts import TOKENS, error, load, logits, quantize, tensors_for
+from tests.support.serving import opened
 
 pytestmark = pytest.mark.usefixtures("several_threads")
 CPU = torch.device("cpu")
@@ -119,3 +120,12 @@ def test_a_prompt_stays_close_to_transformers_and_a_seeded_one_is_unchanged(proc
     assert (theirs.exp() * (theirs - ours)).sum(-1).mean() < 0.001
     assert not torch.equal(ours, kernels)
     assert torch.equal(read(AMX, seed=1), kernels)
+
+
+async def test_a_prompts_log_probabilities_do_not_depend_on_the_fastest_product(processor, models):
+    async def score(features):
+        processor(features, in_bfloat16)
+        async with opened(models / "tiny") as predictor:
+            return await predictor.engine.score(TOKENS.flatten().tolist(), 0, NO_TENANT)
+
+    assert await score(AMX) == await score([])

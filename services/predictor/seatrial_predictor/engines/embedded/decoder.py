@@ -147,9 +147,10 @@ class Decoder:
         In a small model each call into torch costs as much as its work, so all blocks share buffers and views.
         """
         first = self._blocks[0]
-        has_seed = any(feed.state.request.seed is not None for feed in feeds)
+        requests = [feed.state.request for feed in feeds]
+        repeatable = any(request.seed is not None or request.exact_logprobs for request in requests)
         qkv, out, gate_up, down = (
-            Operands(len(embedded), each.linear.shape, self.device, repeatable=has_seed)
+            Operands(len(embedded), each.linear.shape, self.device, repeatable)
             for each in (first.qkv, first.out, first.gate_up, first.down)
         )
         heads = qkv.outputs.unflatten(1, (-1, self._size))
@@ -182,8 +183,7 @@ class Decoder:
             block.gate_up(gate_up, adapters)
             torch.mul(silu(gate, inplace=True), up, out=down.inputs)
             residual.hidden.add_(block.down(down, adapters))
-        for feed, attention in zip(feeds, attentions, strict=True):
-            request = feed.state.request
+        for feed, request, attention in zip(feeds, requests, attentions, strict=True):
             if feed.state.length == len(request.prompt) and not request.no_cache:
                 self._prefixes.keep(request.prompt, attention.cache, request.tenant.name)
         return residual.hidden

@@ -127,8 +127,8 @@ class EmbeddedEngine:
         self._compute.submit(self._model.release, tenant)
 
     async def score(self, prompt: list[int], alternatives: int, tenant: Tenant) -> list[Scored]:
-        job = Scoring(GenerationRequest(prompt, _ONE_REPLY, alternatives=alternatives, tenant=tenant))
-        await self._run_job(job)
+        request = GenerationRequest(prompt, _ONE_REPLY, alternatives=alternatives, exact_logprobs=True, tenant=tenant)
+        await self._run_job(job := Scoring(request))
         return job.scores
 
     async def is_healthy(self) -> bool:
