@@ -17,10 +17,12 @@ from seatrial_cli.report import report
 from seatrial_common.contract.events import HealthChanged, Outcome
 from seatrial_common.queries.server_tokens import token_seed
 from seatrial_common.settings import WorkerSettings
+from seatrial_common.stages.run import Run
 from seatrial_gateway.hosted import providers as accounts
 from seatrial_profiler.app import lifespan as profiler
 from seatrial_profiler.settings import ProfilerSettings
 from seatrial_scorer.app import lifespan as scorer
+from seatrial_scorer.judges.deployed import open_guard
 from seatrial_scorer.settings import ScorerSettings
 from seatrial_stress_checker.app import lifespan as stress_checker
 from seatrial_stress_checker.settings import StressSettings
@@ -162,6 +164,15 @@ async def test_it_is_scored_and_evaluated_and_profiled_only_on_request(it, far, 
         assert "At the provider's prices" in shown.getvalue()
         again = await client.submit(provider="far", model="big")
         assert (await outcome_of(bus, again, "score")).reason.code == "same_result"
+
+
+async def test_a_hosted_guards_owner_does_not_pay_for_its_verdicts(it, far, bus):
+    far.text = "safe"
+    settings = ScorerSettings(judge_submission=(name := await it.host(ANN)))
+    scored = await Run.of(bus, settings, await status_is(bus, name, "deployed"), "score")
+    async with open_guard(scored, settings):  # It judges a greeting.
+        spent = {key["name"]: key["cost_this_month"] for key in await it.api("GET", "/keys", None, ROOT)}
+    assert (len(far.bodies), spent["ann"]) == (4, pytest.approx(0.06))
 
 
 async def test_the_key_goes_only_to_the_url_that_it_was_given_for(it, far, bus, capfd):

@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
 from seatrial_common.contract.events import StatusChanged
+from seatrial_common.contract.providers import PAYER_HEADER
 from seatrial_common.contract.results import QuantizeResult
 from seatrial_common.contract.status import Status
 from seatrial_common.errors import FinalError, NotReadyError
@@ -51,6 +52,7 @@ async def open_guard(scored: Run, settings: ScorerSettings) -> AsyncIterator[Jud
     commit = None if guard.submission.provider else (await guard.result(QuantizeResult)).commit
     async with (
         deployed_client(guard, settings.predictor_host) as client,
-        open_endpoint(guard_of(settings, client.endpoint), client.api_key) as judge,
+        # A hosted guard's owner must not pay for the checks of others' models.
+        open_endpoint(guard_of(settings, client.endpoint), client.api_key, {PAYER_HEADER: ""}) as judge,
     ):
         yield _VersionedJudge(f"{guard_id}@{commit[:12]}" if commit else guard.id, judge)

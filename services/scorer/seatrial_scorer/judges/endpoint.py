@@ -9,6 +9,7 @@ from typing import Any, Literal
 import aiohttp
 
 from seatrial_common.contract.base import Record
+from seatrial_common.contract.predict import bearer
 from seatrial_common.errors import FinalError, OutageError, PlatformError
 from seatrial_common.redaction import redact
 from seatrial_inference.refusals import RequestForm
@@ -114,10 +115,12 @@ class _RemoteJudge:
 
 
 @asynccontextmanager
-async def open_endpoint(endpoint: Endpoint, api_key: str | None) -> AsyncIterator[_RemoteJudge]:
+async def open_endpoint(
+    endpoint: Endpoint, api_key: str | None, headers: dict[str, str] | None = None
+) -> AsyncIterator[_RemoteJudge]:
     async with aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(limit=_MAX_CONNECTIONS),
-        headers={"Authorization": f"Bearer {api_key}"} if api_key else None,
+        headers={**bearer(api_key), **(headers or {})},
         timeout=aiohttp.ClientTimeout(sock_connect=10, sock_read=120),
         trust_env=True,
     ) as session:
