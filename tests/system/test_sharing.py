@@ -43,7 +43,7 @@ def root(tmp_path_factory):
 def stack(tmp_path_factory, root):
     """It has memory for two servers, and measures nothing."""
     cpu = {**SMALL_CHECKS, "stress": {"timeout": 60, "requests": 2, "burst": 2, "full_length": False, "scripts": False}}
-    profiles = json.dumps({"cpu": cpu, "drowsy": {**cpu, "base": "cpu", "sleep_after": 2}})
+    profiles = json.dumps({"cpu": cpu, "drowsy": {**cpu, "base": "cpu", "sleep_after": 4}})
     home = tmp_path_factory.mktemp("home")
     with Stack(home, root, SEATRIAL_HARDWARE_PROFILES=profiles, SEATRIAL_MEMORY_BUDGET="2.5GiB") as running:
         for stage in ("score", "profile"):
