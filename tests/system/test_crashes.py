@@ -6,6 +6,8 @@ import os
 import shutil
 import signal
 
+import pytest
+
 from seatrial_common.commands.submissions import request, submit
 from seatrial_common.contract.events import Outcome, Progress, StatusChanged
 from tests.support.page_blocks import block_with, run_script
@@ -57,6 +59,7 @@ async def test_killing_every_service_in_mid_stage_loses_nothing(tmp_path, models
     assert processes_in(stack.home) == []
 
 
+@pytest.mark.timeout(900)  # It starts four stacks.
 async def test_a_killed_stack_is_taken_over_beside_another_and_a_copy_of_its_home_restores_it(tmp_path, models):
     with Stack(tmp_path / "home", models) as killed:
         async with killed.connect() as bus:
