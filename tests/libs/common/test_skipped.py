@@ -68,9 +68,8 @@ async def test_a_skipped_timer_is_replayed_and_a_dead_letter_is_left(bus):
     subscription = checked_by_repeating(Subscription("under-test", "submission.created", handle))
     async with running([subscription], ServiceSettings(**QUICK)):
         await checked(bus, "under-test")
-    for body in (b"set aside", b"timer"):
-        await bus.js.publish("submission.created", body)
-    set_aside, timer = [await skip_next(bus, "under-test") for _ in range(2)]
+    set_aside, timer = [(await bus.js.publish("submission.created", body)).seq for body in (b"set aside", b"timer")]
+    assert {await skip_next(bus, "under-test") for _ in range(2)} == {set_aside, timer}
     await bus.put(DeadLetter(consumer="under-test", seq=set_aside, message_subject="submission.created", error="No."))
     async with running([subscription], ServiceSettings(**QUICK)):
         await checked(bus, "under-test", timer)

@@ -20,6 +20,7 @@ from seatrial_common.messaging.connection import connection_options, credentials
 from seatrial_common.messaging.slots import Slots
 from seatrial_common.messaging.subscriptions import Delivery, Handler, RetryAfter
 
+_FLUSH_SECONDS = 2
 _PULL_SECONDS = 5
 _PAUSE_SECONDS = 0.25
 """After an empty pull. nats-py gives up just before the server's notice that the pull has expired, and would take that
@@ -41,6 +42,11 @@ async def connect_broker(bus: Bus) -> AsyncIterator[NatsBroker]:
     try:
         yield broker
     finally:
+        # Until the server has read that our pulls are withdrawn, it may send them a message, which is then held up
+        # for the whole of `ack_wait`.
+        if connection.is_connected:
+            with suppress(OSError, nats.errors.Error):
+                await connection.flush(_FLUSH_SECONDS)
         with suppress(OSError, nats.errors.Error):  # `broker.stop` would drain, which fails while the server is away.
             await connection.close()
 
