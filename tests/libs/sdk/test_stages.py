@@ -75,6 +75,7 @@ async def test_a_run_waits_for_every_gate_whose_worker_is_away_and_says_for_whom
     async with worker(first):
         assert await progress_of(client, given, "last") == "Waiting for the last gate's worker"
     assert (await client.status(given)).status == "pending"
+    assert "mirror" not in (await client.report(given)).progress
     drawn = (await asyncio.to_thread(cli, "stages")).stdout
     assert all(
         words in drawn for words in ("deploy  gate, waits for first and second", "last  gate, from tests, no worker")

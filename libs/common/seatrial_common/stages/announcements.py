@@ -7,7 +7,7 @@ from typing import TypedDict
 
 from seatrial_common.contract.base import now
 from seatrial_common.contract.events import Outcome, Progress, Reason, Rerun
-from seatrial_common.contract.flow import Declaration
+from seatrial_common.contract.flow import Declaration, Flow
 from seatrial_common.contract.status import Status
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.queries.flow import current_flow
@@ -33,7 +33,7 @@ async def announce_ready_stages(bus: Bus, submission_id: str, run: int) -> RunSt
                 await _skip_for_hosted(bus, state, stage)
             elif name in ready:
                 await _announce(bus, state, stage)
-            elif gates := flow.blocked[name]:
+            elif (gates := flow.blocked[name]) and _is_expected(flow, stage):
                 message = f"Waiting for the {' and '.join(gates)} gate{'s' * (len(gates) > 1)}"
                 await bus.append_once(Progress(**_address(state, name), message=message, waiting="gate"))
     return state
@@ -50,14 +50,18 @@ async def _announce(bus: Bus, state: RunState, stage: Declaration) -> None:
     ready = StageReady(**_address(state, stage.name), flow_seq=state.status.flow_seq)
     if await bus.exists(StageReady, **vars(ready)):
         return
-    is_gate = stage.name in state.flow.gates
-    if is_gate or not stage.optional:
-        message = f"Waiting for the {stage.name} {'gate' if is_gate else 'stage'}'s worker"
+    if _is_expected(state.flow, stage):
+        message = f"Waiting for the {stage.name} {'gate' if stage.name in state.flow.gates else 'stage'}'s worker"
         waiting = Progress(**_address(state, stage.name), message=message, waiting="worker")
         # This never replaces what a worker has reported.
         await bus.update(Progress, lambda last: None if last and last.waiting != "gate" else waiting, **vars(waiting))
     if (await bus.append_once(ready)).event == ready and state.flow.blocked.get(stage.name):
         tracing.record(f"{stage.name} waits: gate", state.events[stage.after].event.time, now(), waiting="gate")
+
+
+def _is_expected(flow: Flow, stage: Declaration) -> bool:
+    """Return whether users are told that a stage waits. An optional one may be off, and would then wait for ever."""
+    return stage.name in flow.gates or not stage.optional
 
 
 async def _skip_removed_stage(bus: Bus, state: RunState, stage: str) -> None:
