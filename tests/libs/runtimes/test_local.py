@@ -7,6 +7,7 @@ import psutil
 import pytest
 
 from seatrial_cli.stack.launcher import Launcher
+from seatrial_common.process.probes import FINISH_SECONDS
 from seatrial_common.records.workloads import Owner
 from seatrial_runtimes.local.forking import can_fork, launcher_folder
 from seatrial_runtimes.local.process import Process
@@ -41,6 +42,15 @@ async def test_the_folder_of_a_start_that_met_a_full_disk_is_deleted(home):
     owner = Owner(uid="0" * 12, stage="deploy")
     await LocalRuntime(RuntimeSettings()).delete(Workload(kind="service", name=folder.name, owner=owner))
     assert not folder.exists()
+
+
+async def test_a_deleted_service_is_not_killed_while_its_open_requests_may_still_go_on(home, monkeypatch):
+    (folder := home / "workloads" / SERVICE.name).mkdir(parents=True)
+    (folder / "workload.json").write_text(SERVICE.model_dump_json())
+    graces = []
+    monkeypatch.setattr(Process, "stop", lambda _, grace=0: graces.append(grace))
+    await LocalRuntime(RuntimeSettings()).delete(SERVICE)
+    assert graces[0] > FINISH_SECONDS
 
 
 @pytest.fixture(scope="module")

@@ -11,6 +11,9 @@ from seatrial_common.errors import PlatformError, SeatrialError
 from seatrial_common.process.http import error_body
 from seatrial_common.process.slow_clients import CLIENT_SECONDS, SlowClientGuard, track_requests
 
+FINISH_SECONDS = 30
+"""How long open requests may go on after a server is told to stop."""
+
 
 async def metrics(_request: web.Request) -> web.Response:
     return web.Response(body=generate_latest(), headers={"Content-Type": CONTENT_TYPE_LATEST})
@@ -54,7 +57,7 @@ async def serve_http(
 ) -> AsyncIterator[int]:
     """Serve an app, and yield its port. A handler is cancelled when its client leaves, or is dropped as too slow."""
     app.middlewares.insert(0, track_requests)
-    runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=30)
+    runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=FINISH_SECONDS)
     await runner.setup()
 
     def accept() -> SlowClientGuard:

@@ -15,6 +15,7 @@ from yarl import URL
 from seatrial_common.errors import NotReadyError, PlatformError
 from seatrial_common.messaging.cancellation import run_to_completion
 from seatrial_common.process.ports import free_port
+from seatrial_common.process.probes import FINISH_SECONDS
 from seatrial_common.process.reports import Transcript
 from seatrial_runtimes.gpus import least_used
 from seatrial_runtimes.local.environment import workload_environment
@@ -113,7 +114,8 @@ class LocalRuntime:
     async def delete(self, workload: Workload) -> None:
         def remove() -> None:
             if (entry := self._entry(workload.name)) and entry.owner == workload.owner:
-                self._process(workload.name).stop()  # May take seconds, so first without the lock.
+                # A predictor finishes its open requests, so it is stopped before the lock is taken.
+                self._process(workload.name).stop(grace=FINISH_SECONDS + 5)
             if (self._root / workload.name).exists():
                 with locked(self._root / ".lock"):
                     # A start that met a full disk, or was killed, may have left a folder without an entry.
