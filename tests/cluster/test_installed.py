@@ -277,6 +277,7 @@ async def test_outside_clients_publish_only_the_inbound_subjects(release, tmp_pa
         "$JS.API.CONSUMER.CREATE.SEED",
         "$JS.API.CONSUMER.CREATE.SEED.theirs.seatrial.seed.server-tokens",
         "$JS.API.CONSUMER.DURABLE.CREATE.SEED.theirs",
+        "$JS.API.STREAM.MSG.GET.SECRET",
         "$JS.API.STREAM.MSG.GET.TRANSIT",
         "$JS.API.CONSUMER.CREATE.TRANSIT",
         "seatrial.transit.requests",

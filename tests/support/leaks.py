@@ -11,13 +11,14 @@ from nats.js.errors import NotFoundError
 
 from seatrial_common.messaging.streams import STREAMS
 from seatrial_common.messaging.tail import tail
+from seatrial_common.records.keys import DigestSecret
 from seatrial_common.records.server_tokens import TokenSeed
 
 
 async def all_events(bus):
-    """The text of every stream but the one that keeps the seed of the servers' tokens."""
+    """The text of every stream but those that keep the services' own secrets."""
     text = ""
-    for stream in {each.name for each in STREAMS} - {TokenSeed.STREAM}:
+    for stream in {each.name for each in STREAMS} - {TokenSeed.STREAM, DigestSecret.STREAM}:
         async with aclosing(tail(bus, stream, None, 0)) as batches:
             async for batch in batches:
                 text += repr(batch.entries)

@@ -4,10 +4,11 @@ import asyncio
 from collections.abc import Sequence
 from contextlib import aclosing
 
-from seatrial_common.contract.erasure import pseudonym
+from seatrial_common.contract.erasure import name_digest, pseudonym
 from seatrial_common.contract.request_log import Row, RowT, time_of_request
 from seatrial_common.messaging.bus import Bus
 from seatrial_common.messaging.tail import tail
+from seatrial_common.queries.keys import digest_secret
 from seatrial_common.records.erasures import Erasure
 
 
@@ -16,6 +17,7 @@ class Erasures:
         self.latest = dict[str, Erasure]()
         """Each erased user's last erasure, by pseudonym."""
         self._bus = bus
+        self._secret = b""
         self._seq = 0
         self._lock = asyncio.Lock()
 
@@ -23,7 +25,7 @@ class Erasures:
         async with self._lock:
             if (end := await self._bus.end_of(Erasure.STREAM)) > self._seq:
                 async for stored in self._bus.history(Erasure, after=self._seq):
-                    self.latest[stored.event.pseudonym] = stored.event
+                    await self._add(stored.event)
                 self._seq = end
 
     async def follow(self) -> None:
@@ -31,12 +33,18 @@ class Erasures:
         async with aclosing(tail(self._bus, Erasure.STREAM, Erasure.at(), self._seq)) as batches:
             async for batch in batches:
                 for entry in batch.entries:
-                    erasure = Erasure.model_validate_json(entry.data)
-                    self.latest[erasure.pseudonym], self._seq = erasure, entry.seq
+                    await self._add(Erasure.model_validate_json(entry.data))
+                    self._seq = entry.seq
+
+    async def _add(self, erasure: Erasure) -> None:
+        self._secret = self._secret or await digest_secret(self._bus)
+        self.latest[erasure.pseudonym] = erasure
 
     def screened(self, row: RowT) -> RowT:
         """Return the row without its content and its user's name, if it stems from before that user's erasure."""
-        if row.user is None or not self.latest or (erasure := self.latest.get(pseudonym(row.user))) is None:
+        if row.user is None or not self.latest:
+            return row
+        if (erasure := self.latest.get(pseudonym(self._secret, name_digest(row.user)))) is None:
             return row
         origin = time_of_request(getattr(row, "request_id", None) or "") or row.time
         if min(origin, row.time) > erasure.cutoff:

@@ -18,7 +18,7 @@ from seatrial_common.contract.aliases import Alias, Move, Promotion, is_alias_na
 from seatrial_common.contract.backtests import Backtest, BacktestRequest, ComparedReplies
 from seatrial_common.contract.base import R, Record
 from seatrial_common.contract.control import DeadLetter, Pause
-from seatrial_common.contract.erasure import ErasureStatus, pseudonym
+from seatrial_common.contract.erasure import ErasureStatus, name_digest
 from seatrial_common.contract.events import LogLine, Receipt, Repeated, StatusChanged
 from seatrial_common.contract.feedback import Feedback
 from seatrial_common.contract.filters import Filter
@@ -412,7 +412,7 @@ def checked_id(typed: str) -> str:
 
 
 def _path_of_user(user: str) -> str:
-    """Name a user by their pseudonym, which fits in any URL and keeps the name out of a proxy's log."""
+    """Name a user by a digest, which fits in any URL and keeps the name out of a proxy's log."""
     if not user:
         raise SubmissionError("invalid_request", "user: should not be empty", "Give the end user's name.")
-    return f"/users/{pseudonym(user)}"
+    return f"/users/{name_digest(user)}"

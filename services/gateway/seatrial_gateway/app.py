@@ -15,11 +15,11 @@ from seatrial_common.process.probes import serve_http
 from seatrial_common.process.service import Component, run_service
 from seatrial_common.process.slow_clients import CLIENT_SECONDS
 from seatrial_common.queries.flow import GATEWAY
+from seatrial_common.queries.keys import digest_secret
 from seatrial_common.queries.policy import variables_of
 from seatrial_common.stages.registry import Presence
 from seatrial_gateway.access import Access
 from seatrial_gateway.announcement import announce, keep_announcing, own_address
-from seatrial_gateway.feedback_ids import feedback_secret
 from seatrial_gateway.hosted.runs import HostedRuns
 from seatrial_gateway.keys import Keys
 from seatrial_gateway.mesh.router import Router
@@ -54,7 +54,7 @@ async def lifespan(settings: GatewaySettings, bus: Bus) -> AsyncIterator[list[Co
         await asyncio.gather(keys.refresh(), router.spending.load(), router.recording.refresh())
         access = Access(settings, keys)
         records = Publisher(bus.for_requests())
-        secret = await feedback_secret(bus)
+        secret = await digest_secret(bus)
         gateway = Gateway(settings, bus.for_requests(), runtime, access, view, router, Log(settings), records, secret)
         app = application(gateway)
         app.add_routes(HostedRuns(gateway, session).routes())

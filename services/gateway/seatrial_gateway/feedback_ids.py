@@ -4,15 +4,7 @@ import hmac
 import secrets
 from dataclasses import dataclass
 
-from seatrial_common.messaging.bus import Bus
-from seatrial_common.records.keys import FeedbackSecret
-
 FEEDBACK_HEADER = "X-Seatrial-Feedback-Id"
-
-
-async def feedback_secret(bus: Bus) -> bytes:
-    """Return the secret that all replicas sign with, which the first of them makes."""
-    return (await bus.append_once(FeedbackSecret(secret=secrets.token_hex(32)))).event.secret.encode()
 
 
 @dataclass(frozen=True)

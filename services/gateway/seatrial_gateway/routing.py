@@ -50,7 +50,7 @@ class Gateway:
     log: Log
     records: Publisher
     """Takes rows for the request log."""
-    feedback_secret: bytes = field(repr=False)
+    digest_secret: bytes = field(repr=False)
     bodies: BodyParser = field(default_factory=BodyParser)
     closing: asyncio.Event = field(default_factory=asyncio.Event)
     submissions_in_flight: Counter[str | None] = field(default_factory=Counter)
@@ -88,7 +88,7 @@ class RequestContext:
 
     @property
     def feedback_ids(self) -> FeedbackIds:
-        return FeedbackIds(self.gateway.feedback_secret, self.caller.name)
+        return FeedbackIds(self.gateway.digest_secret, self.caller.name)
 
     async def json(self, limit: int | None = None) -> dict[str, JsonValue]:
         return await read_object(self.request, limit)

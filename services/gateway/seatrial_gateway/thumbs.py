@@ -62,7 +62,7 @@ async def _on_request(context: RequestContext, thumbs: Thumbs) -> Thumbs:
         await require_reader(context, record.alias)
     if record.model is None or not (record.status == 200 or record.completion_tokens):
         raise HttpError(409, "no_reply", f"That request ended with the status {record.status}, and has no reply.")
-    feedback_id = FeedbackIds(context.gateway.feedback_secret, record.key).new(record.model, record.id)
+    feedback_id = FeedbackIds(context.gateway.digest_secret, record.key).new(record.model, record.id)
     return thumbs.model_copy(
         update={"submission_id": record.model, "request_id": record.id, "feedback_id": feedback_id}
     )

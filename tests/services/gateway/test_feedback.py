@@ -1,14 +1,16 @@
 """Feedback on a request's record, read by alias and in pages, and the erasure of a user, as a client sees them."""
 
 import asyncio
+import hashlib
 import json
 import re
 from urllib.parse import quote
 
 import pytest
+from pydantic_core import to_json
 
 import seatrial
-from seatrial_common.contract.erasure import pseudonym
+from seatrial_common.contract.erasure import name_digest
 from seatrial_common.contract.feedback import Rating
 from seatrial_deployment_manager.ratings import ledger
 from seatrial_log import transit
@@ -82,7 +84,7 @@ async def test_either_id_rates_the_same_reply_which_is_then_read_by_alias(api, m
     )
     assert re.fullmatch("anon-[0-9a-f]{32}", hidden := for_developer["user_id"])
     assert for_developer == found | {"user_id": hidden, "conversation_id": for_developer["conversation_id"]}
-    assert pseudonym("eve")[-16:] not in json.dumps(await api("GET", f"/feedback/{given}", None, ANN))  # No guessing.
+    assert name_digest("eve")[-16:] not in json.dumps(await api("GET", f"/feedback/{given}", None, ANN))  # No guessing.
     for name in ("prod", given):
         assert (await api("GET", f"/feedback/{name}", None, ROOT)).items() >= {"thumbs_up": 0, "thumbs_down": 1}.items()
     await api("GET", "/feedback/prod", None, ANN, 403)
@@ -136,7 +138,9 @@ async def test_an_erasure_leaves_neither_her_text_nor_her_name_and_the_counts_st
     done = await asyncio.to_thread(command, "erase", "--user", HER, "--json", "--url", api.url, "--key", ADMIN)
     assert json.loads(done.stdout) == await api("GET", f"{path}/erasure", None, ROOT)
     assert json.loads(done.stdout)["done"]
-    assert await places_with("MARKER", managed, store) == set()
+    unkeyed_ballot = hashlib.sha256(to_json(["root", ascii(HER)])).hexdigest()
+    for trace in ("MARKER", name_digest(HER)[-16:], unkeyed_ballot):
+        assert await places_with(trace, managed, store) == set()
 
     passing = await managed.client.subscribe("seatrial.transit.>")
     await managed.client.flush()
@@ -151,4 +155,4 @@ async def test_an_erasure_leaves_neither_her_text_nor_her_name_and_the_counts_st
 
     await eventually(is_rated)
     (thumb,) = await listed(api, given, len)
-    assert (thumb["text"], thumb["correction"], thumb["user_id"]) == ("", None, pseudonym(HER))
+    assert (thumb["text"], thumb["correction"], thumb["user_id"]) == ("", None, json.loads(done.stdout)["pseudonym"])

@@ -7,17 +7,20 @@ from datetime import timedelta
 from itertools import count
 
 import pytest
+from nats.js.errors import APIError
 
 from seatrial_common.contract.backtest_replies import BacktestReplyRow
 from seatrial_common.contract.base import now
-from seatrial_common.contract.erasure import pseudonym
+from seatrial_common.contract.erasure import name_digest, pseudonym
 from seatrial_common.contract.events import Outcome
 from seatrial_common.contract.feedback_log import FeedbackRow, example_id
 from seatrial_common.contract.policy import Retention
 from seatrial_common.contract.request_log import RequestRow
 from seatrial_common.contract.suites import EvaluateResult
+from seatrial_common.queries.keys import digest_secret
 from seatrial_common.records import erasures
 from seatrial_common.records.erasures import Erasure
+from seatrial_common.records.keys import DigestSecret
 from seatrial_common.records.policy import PolicyRevision
 from seatrial_evals.suites import load_suite
 from seatrial_log.filters import Filter
@@ -40,15 +43,19 @@ def no_clock_skew(monkeypatch):
     monkeypatch.setattr(erasures, "_CLOCK_SKEW", timedelta(milliseconds=1))
 
 
+async def pseudonym_of(bus, user=HER):
+    return pseudonym(await digest_secret(bus), name_digest(user))
+
+
 async def ask_to_erase(bus, user=HER):
-    await bus.put(erasure := Erasure(pseudonym=pseudonym(user), requested_at=now()))
+    await bus.put(erasure := Erasure(pseudonym=await pseudonym_of(bus, user), requested_at=now()))
     await eventually(lambda: now() > erasure.cutoff + timedelta(milliseconds=1))
 
 
 async def erase(bus, store, user=HER):
     """Take the erasure one step further, with a recorder that has just started."""
-    await recorder_parts(bus, store).eraser.erase(await bus.get(Erasure, pseudonym=pseudonym(user)))
-    return await bus.get(Erasure, pseudonym=pseudonym(user))
+    await recorder_parts(bus, store).eraser.erase(await bus.get(Erasure, pseudonym=await pseudonym_of(bus, user)))
+    return await bus.get(Erasure, pseudonym=await pseudonym_of(bus, user))
 
 
 def upload(store, name, data):
@@ -88,9 +95,9 @@ async def test_an_erasure_that_is_killed_again_and_again_ends_with_nothing_of_he
             await erase(bus, store)
             break
         assert kills < 50
-        assert not (await bus.get(Erasure, pseudonym=pseudonym(HER))).done
+        assert not (await bus.get(Erasure, pseudonym=await pseudonym_of(bus))).done
     assert kills > 5
-    assert (await bus.get(Erasure, pseudonym=pseudonym(HER))).done
+    assert (await bus.get(Erasure, pseudonym=await pseudonym_of(bus))).done
     assert await places_with("MARKER", bus, store) == set()
     assert await places_with("OTHER", bus, store) == {"log/requests", "log/feedback", "suites"}
 
@@ -101,11 +108,27 @@ async def test_an_erasure_that_is_killed_again_and_again_ends_with_nothing_of_he
     await parts.mover.move()
     rows = await parts.log.requests([old.id, in_transit.id, in_a_batch.id, since.id])
     assert rows.pop(since.id) == since
-    assert [row.user for row in rows.values()] == [pseudonym(HER)] * 3
+    assert [row.user for row in rows.values()] == [await pseudonym_of(bus)] * 3
     assert sum(row.prompt_tokens for row in rows.values()) == 10
     thumbs = [row async for row in parts.log.scan(FeedbackRow, Filter({"thumbs_up": True}))]
     assert len(thumbs) == 5
     assert "MARKER" not in repr([rows, thumbs])
+
+
+async def test_a_pseudonym_depends_on_a_secret_that_outlasts_a_rotation(bus, store):
+    (hers,) = put_rows(store, [request_row("MARKER", "MARKER", user=HER)])
+    await ask_to_erase(bus)
+    for stream in ("SEED", "CONTROL"):
+        await bus.js.purge_stream(stream)
+    with pytest.raises(APIError):
+        await bus.js.purge_stream(DigestSecret.STREAM)
+    first = await erase(bus, store)
+    await ask_to_erase(bus)
+    again = await erase(bus, store)
+    assert (first.erased, again.done, again.pseudonym) == ({"requests": 1}, True, first.pseudonym)
+    assert (await recorder_parts(bus, store).log.requests([hers.id]))[hers.id].user == first.pseudonym
+    assert first.pseudonym != pseudonym(DigestSecret().secret.encode(), name_digest(HER))
+    assert await places_with((await digest_secret(bus)).decode(), bus, store) == {DigestSecret.STREAM}
 
 
 async def test_it_waits_for_an_evaluation_of_her_cases_and_then_erases_the_report(bus, store):

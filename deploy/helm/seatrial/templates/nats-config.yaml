@@ -13,9 +13,9 @@
 {{- range append $consuming "$JS.API.CONSUMER.INFO" }}
 {{- $allow = append $allow (print . ".*.>") }}
 {{- end }}
-{{- /* It may not read the seed of the predictors' tokens or the request log's rows, or touch the services' consumers. */}}
+{{- /* It may not read the services' secrets or the request log's rows, or touch the services' consumers. */}}
 {{- $deny := list }}
-{{- range $stream := list "SEED" "TRANSIT" }}
+{{- range $stream := list "SEED" "SECRET" "TRANSIT" }}
 {{- $deny = append $deny (print "$JS.API.STREAM.MSG.GET." $stream) }}
 {{- range $consuming }}
 {{- $deny = concat $deny (list (print . "." $stream) (print . "." $stream ".>")) }}

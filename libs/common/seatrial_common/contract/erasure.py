@@ -9,17 +9,30 @@ from pydantic import Field
 from seatrial_common.contract.base import Record
 from seatrial_common.contract.request_log import stored_name
 
-PSEUDONYM_SQL = """'anon-' || left(sha256('seatrial user ' || "user"), 32)"""
-"""The pseudonym of the column `user`, in DuckDB's SQL."""
-
+NAME_DIGEST = re.compile(r"name-digest-[0-9a-f]{64}")
 _PSEUDONYM = re.compile(r"anon-[0-9a-f]{32}")
 
 
-def pseudonym(user: str) -> str:
-    """Return the digest that stands for an end user wherever their name must not be kept. A pseudonym is its own."""
+def name_digest(user: str) -> str:
+    """Return what a client may put in a URL for an end user. Anyone can check a guess at it, so it is never stored."""
     if _PSEUDONYM.fullmatch(user):
         return user
-    return "anon-" + hashlib.sha256(f"seatrial user {stored_name(user)}".encode()).hexdigest()[:32]
+    return "name-digest-" + hashlib.sha256(stored_name(user).encode()).hexdigest()
+
+
+def pseudonym(secret: bytes, digest: str) -> str:
+    """Return what stands for an erased user, given their `name_digest`. A pseudonym is its own.
+
+    DuckDB has no HMAC. A hash that begins with the secret is as safe here, since its input has a fixed length.
+    """
+    if _PSEUDONYM.fullmatch(digest):
+        return digest
+    return "anon-" + hashlib.sha256(f"{secret.hex()}{digest}".encode()).hexdigest()[:32]
+
+
+def pseudonym_sql(secret: bytes) -> str:
+    """Return the pseudonym of the column `user`, in DuckDB's SQL."""
+    return f"""'anon-' || left(sha256('{secret.hex()}name-digest-' || sha256("user")), 32)"""
 
 
 class ErasureStatus(Record):

@@ -32,6 +32,7 @@ from seatrial_common.contract.visibility import VisibilityChanged
 from seatrial_common.errors import FinalError
 from seatrial_common.records import namespaces
 from seatrial_common.records.feedback import MovedFeedback
+from seatrial_common.records.keys import DigestSecret
 from seatrial_common.records.server_tokens import TokenSeed
 from seatrial_common.records.usage import UsageSheet
 
@@ -67,6 +68,7 @@ STREAMS = (
     StreamConfig(name=DeadLetter.STREAM, subjects=[DeadLetter.at()], max_msgs_per_subject=1),
     StreamConfig(name=UsageSheet.STREAM, subjects=[UsageSheet.at()], max_msgs_per_subject=1),
     StreamConfig(name=TokenSeed.STREAM, subjects=[TokenSeed.at()], max_msgs_per_subject=1),
+    StreamConfig(name=DigestSecret.STREAM, subjects=[DigestSecret.at()], deny_purge=True, deny_delete=True),
     StreamConfig(name="ATTEMPTS", subjects=[namespaces.ATTEMPTS], max_age=30 * DAY, max_msgs_per_subject=1),
     StreamConfig(name="SAVED", subjects=[namespaces.SAVED], max_age=7 * DAY),
     StreamConfig(

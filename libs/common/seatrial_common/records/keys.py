@@ -1,6 +1,7 @@
-"""The stored API keys, and the secret that signs feedback ids."""
+"""The stored API keys, and the secret of the keyed digests."""
 
 import hashlib
+import secrets
 
 from pydantic import Field
 
@@ -17,13 +18,17 @@ class KeyRing(Event):
     keys: dict[str, Key] = Field(default={})
 
 
-class FeedbackSecret(Event):
-    """What the gateways sign feedback ids with. Whoever can read it here can publish feedback without an id anyway."""
+class DigestSecret(Event):
+    """What signs feedback ids, and keys the digests that stand for end users. Only the services may read its stream.
 
-    SUBJECT = "seatrial.control.feedback-secret"
-    STREAM = "CONTROL"
+    It never changes, because erasures and votes could then no longer be matched to their users. So it is kept apart
+    from the seed of the servers' tokens, which an operator may replace.
+    """
 
-    secret: str
+    SUBJECT = "seatrial.secret.digests"
+    STREAM = "SECRET"
+
+    secret: str = Field(default_factory=lambda: secrets.token_hex(32), repr=False)
 
 
 def digest_of(key: str) -> str:

@@ -1,7 +1,7 @@
 """Two blind replies, and the vote on them. The ballot is kept in the stream, so any replica can take the vote."""
 
 import asyncio
-import hashlib
+import hmac
 import random
 import time
 import uuid
@@ -197,7 +197,9 @@ def _require_two_models(context: RequestContext) -> None:
 
 
 def _voter(context: RequestContext) -> str:
-    return hashlib.sha256(to_json([context.caller.name, ascii(context.user)])).hexdigest()
+    """Return a keyed digest of the voter. A ballot outlasts an erasure, and must not confirm a guess at the name."""
+    voter = to_json([context.caller.name, ascii(context.user)])
+    return hmac.digest(context.gateway.digest_secret, voter, "sha256").hex()
 
 
 def _too_few_models() -> HttpError:

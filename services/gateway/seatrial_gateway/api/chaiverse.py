@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Self
 
 from seatrial_common.contract.base import Record
-from seatrial_common.contract.erasure import pseudonym
+from seatrial_common.contract.erasure import name_digest
 from seatrial_common.contract.feedback import Feedback
 
 
@@ -33,7 +33,7 @@ class Opinion(Feedback):
     def of(cls, thumbs: Feedback) -> Self:
         """The client splits the id at each `_`, into a bot, a user and a time, and counts each user once."""
         seq, time = thumbs.seq, thumbs.time
-        user = pseudonym(thumbs.user_id)[-16:] if thumbs.user_id else f"anonymous{seq}"
+        user = name_digest(thumbs.user_id)[-16:] if thumbs.user_id else f"anonymous{seq}"
         bot = f"_bot_{thumbs.submission_id.replace('_', '-')}"
         messages = [
             SentMessage(

@@ -1,7 +1,7 @@
 """The routes that start the erasure of an end user's content, and show how far it is."""
 
 from seatrial_common.contract.base import now
-from seatrial_common.contract.erasure import ErasureStatus, pseudonym
+from seatrial_common.contract.erasure import NAME_DIGEST, ErasureStatus, name_digest, pseudonym
 from seatrial_common.process.http import HttpError
 from seatrial_common.records.erasures import Erasure
 from seatrial_gateway.routing import Operation, RequestContext
@@ -22,7 +22,8 @@ async def erasure(context: RequestContext) -> ErasureStatus:
 
 
 def _pseudonym_in_path(context: RequestContext) -> str:
-    return pseudonym(context.request.match_info["user"])
+    user = context.request.match_info["user"]
+    return pseudonym(context.gateway.digest_secret, user if NAME_DIGEST.fullmatch(user) else name_digest(user))
 
 
 OPERATIONS = [

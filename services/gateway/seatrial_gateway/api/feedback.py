@@ -8,7 +8,7 @@ from pydantic import Field, JsonValue, PositiveInt
 
 from seatrial_common.contract.aliases import is_alias_name
 from seatrial_common.contract.base import Record
-from seatrial_common.contract.erasure import pseudonym
+from seatrial_common.contract.erasure import name_digest, pseudonym
 from seatrial_common.contract.feedback import Battle, Feedback, Rating, Thumbs, parse_feedback
 from seatrial_common.contract.feedback_log import FeedbackRow, feedback_row_id
 from seatrial_common.queries.aliases import alias_named
@@ -116,7 +116,8 @@ def _from_row(context: RequestContext, row: FeedbackRow, shows_user: bool = Fals
     user = row.user
     if user and row.user_from_record and not (shows_user or context.caller.admin):
         # The digest is keyed, or a developer could find the name by trying each. An erasure does not change it.
-        user = "anon-" + hmac.digest(context.gateway.feedback_secret, pseudonym(user).encode(), "sha256").hex()[:32]
+        secret = context.gateway.digest_secret
+        user = "anon-" + hmac.digest(secret, pseudonym(secret, name_digest(user)).encode(), "sha256").hex()[:32]
     is_text = row.correction and not row.correction.get("tool_calls")
     correction = row.correction["content"] if row.correction and is_text else row.correction
     fields = row.model_dump(exclude_none=True) | {"submission_id": row.model, "user_id": user, "correction": correction}

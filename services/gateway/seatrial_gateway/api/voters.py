@@ -104,7 +104,7 @@ def _find(voided: list[Voiding], voter: Voter) -> Voiding | None:
 
 def _digest(context: RequestContext, key: str, user: str) -> str:
     """Hide an end user's name. Without the gateways' secret, a guess at the name cannot be checked."""
-    return hmac.digest(context.gateway.feedback_secret, ascii(("voter", key, user)).encode(), "sha256").hex()[:32]
+    return hmac.digest(context.gateway.digest_secret, ascii(("voter", key, user)).encode(), "sha256").hex()[:32]
 
 
 OPERATIONS = [

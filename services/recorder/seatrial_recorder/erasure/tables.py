@@ -7,10 +7,11 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from seatrial_common.contract.base import now
-from seatrial_common.contract.erasure import PSEUDONYM_SQL
+from seatrial_common.contract.erasure import pseudonym_sql
 from seatrial_common.contract.feedback_log import FeedbackRow, example_id
 from seatrial_common.contract.request_log import RequestRow, Row
 from seatrial_common.messaging.bus import Bus
+from seatrial_common.queries.keys import digest_secret
 from seatrial_common.queries.policy import stored_policy
 from seatrial_common.records.erasures import Erasure
 from seatrial_common.storage.store import Store
@@ -59,20 +60,20 @@ class Tables:
 
     async def requests_of(self, erasure: Erasure) -> set[str]:
         """Return the ids of the requests that the user has made. Erasing does not change them."""
-        found = await self._log.query(RequestRow, _rows_of(erasure), ["id"], "SELECT id FROM log")
+        found = await self._log.query(RequestRow, await self._rows_of(erasure), ["id"], "SELECT id FROM log")
         return {each["id"] for each in found}
 
     async def rated_by(self, erasure: Erasure) -> set[str]:
         """Return the ids under which the exchanges that the user has given feedback on are exported."""
         query = "SELECT id, request_id FROM log"
-        found = await self._log.query(FeedbackRow, _rows_of(erasure), ["id", "request_id"], query)
+        found = await self._log.query(FeedbackRow, await self._rows_of(erasure), ["id", "request_id"], query)
         return {example_id(each["id"], each["request_id"]) for each in found}
 
     async def erase(self, erasure: Erasure, request_ids: set[str]) -> dict[str, int]:
         """Erase the user's rows, and others' rows about the user's requests. Return the count for each table."""
         counts = {}
         for name, kind in TABLES.items():
-            counts[name] = await self._remove_content(kind, _rows_of(erasure), erasure.pseudonym)
+            counts[name] = await self._remove_content(kind, await self._rows_of(erasure), erasure.pseudonym)
             if request_ids and "request_id" in kind.model_fields:
                 counts[name] += await self._remove_content(kind, Filter({"request_id": request_ids}))
         return counts
@@ -80,11 +81,10 @@ class Tables:
     async def _remove_content(self, kind: type[Row], wanted: Filter, user: str | None = None) -> int:
         return await self._recorder.rewrite(kind, wanted, partial(_without_content, kind, user))
 
-
-def _rows_of(erasure: Erasure) -> Filter:
-    """Select a user's rows by the pseudonym, as the erasure lacks the name. A pseudonym is safe to put in SQL."""
-    is_theirs = f"""'{erasure.pseudonym}' IN ("user", {PSEUDONYM_SQL})"""
-    return Filter(present=["user"], until=erasure.cutoff, sql=is_theirs, sql_columns=["user"])
+    async def _rows_of(self, erasure: Erasure) -> Filter:
+        """Select a user's rows by the pseudonym, as the erasure lacks the name. A pseudonym is safe to put in SQL."""
+        is_theirs = f"""'{erasure.pseudonym}' IN ("user", {pseudonym_sql(await digest_secret(self._bus))})"""
+        return Filter(present=["user"], until=erasure.cutoff, sql=is_theirs, sql_columns=["user"])
 
 
 def _without_content(kind: type[Row], user: str | None, rows: "pa.Table") -> "pa.Table":
