@@ -22,10 +22,13 @@ _LISTENERS = (
     "collector.http-server.host-port",
     "collector.otlp.grpc.host-port",
     "http-server.host-port",
+    "query.grpc-server.host-port",
+)
+# Nothing sends to these, and `free_port` checks only TCP, so the system chooses their ports.
+_UDP_LISTENERS = (
     "processor.jaeger-binary.server-host-port",
     "processor.jaeger-compact.server-host-port",
     "processor.zipkin-compact.server-host-port",
-    "query.grpc-server.host-port",
 )
 _STORAGE = {
     "badger.ephemeral": "false",
@@ -45,6 +48,7 @@ class Jaeger(Member):
             flag: f"127.0.0.1:{free_port(port if flag == _UI else None)}" for flag in _LISTENERS if f"--{flag}" in known
         }
         optional = {"reporter.grpc.host-port": self._addresses.get(_GRPC), "collector.otlp.enabled": "true"}
+        optional.update(dict.fromkeys(_UDP_LISTENERS, "127.0.0.1:0"))
         flags = {
             **self._addresses,
             **_STORAGE,
