@@ -2,13 +2,14 @@
 
 import random
 import socket
+from collections import deque
 from collections.abc import Iterable, Iterator
 
 from seatrial_common.errors import PlatformError
 
 # Below the ranges that Linux and macOS hand to outgoing connections, so a port stays free until it is bound.
 _UNASSIGNED = range(20000, 32000)
-_handed_out: set[int] = set()
+_handed_out: deque[int] = deque()
 
 
 def is_free(port: int) -> bool:
@@ -36,9 +37,9 @@ def free_port(preferred: int | None = None, among: Iterable[int] | None = None) 
 
 def _unused_ports() -> Iterator[int]:
     """Yield random ports that were not handed out recently, since their callers may not have bound them yet."""
-    if len(_handed_out) > len(_UNASSIGNED) // 2:
-        _handed_out.clear()
+    while len(_handed_out) > len(_UNASSIGNED) // 2:
+        _handed_out.popleft()
     for port in random.SystemRandom().sample(_UNASSIGNED, 200):
         if port not in _handed_out:
-            _handed_out.add(port)
+            _handed_out.append(port)
             yield port
