@@ -62,6 +62,8 @@ class Evaluation:
     """The submission's temperature, if it sets one."""
     sampling: Mapping[str, float] = field(default_factory=dict)
     """Other sampling settings to send with each request."""
+    find_judge: Callable[[RubricSettings], Awaitable[OpenAiClient]] | None = None
+    """What returns the rubric's judge, in place of a plain client of its URL."""
 
     async def run(self) -> tuple[SuiteResult, list[CaseResult]]:
         """Return the suite's result, with all of its failures, and the result of every case."""
@@ -94,7 +96,7 @@ class Evaluation:
         results = list[_Graded]()
         async with AsyncExitStack() as stack:
             schemas = await stack.enter_async_context(SchemaChecker())
-            judge = await stack.enter_async_context(rubric_judge(self.rubrics)) if suite.has_rubrics else None
+            judge = await stack.enter_async_context(await self._judge()) if suite.has_rubrics else None
             ask = partial(self._ask, temperature=temperature, schemas=schemas, judge=judge)
             while batch := suite.cases[len(results) : len(results) + suite.concurrency]:
                 await self.on_progress(len(results), len(suite.cases))
@@ -104,6 +106,9 @@ class Evaluation:
                     running = [tasks.create_task(each) for each in once]
                 results += [each.result() for each in running]
         return _finalize(results)
+
+    async def _judge(self) -> OpenAiClient:
+        return await self.find_judge(self.rubrics) if self.find_judge else rubric_judge(self.rubrics)
 
     async def _ask(
         self, number: int, case: Case, temperature: float, schemas: SchemaChecker, judge: OpenAiClient | None

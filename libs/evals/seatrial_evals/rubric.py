@@ -4,9 +4,12 @@ import json
 
 from pydantic import Field, SecretStr
 
-from seatrial import FinalError, PlatformError
+from seatrial import FinalError, PlatformError, Run, Status
 from seatrial_common.contract.feedback_log import quoted_for
-from seatrial_common.settings import Settings
+from seatrial_common.contract.providers import PAYER_REFUSALS
+from seatrial_common.messaging.bus import Bus
+from seatrial_common.queries.submissions import find_status
+from seatrial_common.settings import HardwareSettings, Settings
 from seatrial_evals.verdicts import read_verdict
 from seatrial_inference.openai import OpenAiClient
 from seatrial_inference.predict import Exchange
@@ -36,6 +39,20 @@ def rubric_judge(settings: RubricSettings) -> OpenAiClient:
     return OpenAiClient(settings.rubric_url, settings.rubric_model, key)
 
 
+async def charged_judge(
+    bus: Bus, worker: HardwareSettings, payer: str | None, settings: RubricSettings
+) -> OpenAiClient:
+    """Return the rubric's judge. If it is one of the platform's hosted models, the key named `payer` pays for it."""
+    found = await find_status(bus, settings.rubric_model or "")
+    if found and found.event.provider and found.event.status is Status.DEPLOYED:
+        endpoint, token = await (await Run.of(bus, worker, found.event, "rubric")).locate()
+        if endpoint is None:
+            raise PlatformError("rubric_judge_failed", "No gateway serves the rubric's judge.", "Start the gateway.")
+        (judge := OpenAiClient(endpoint, settings.rubric_model, token)).charge_to(payer)
+        return judge
+    return rubric_judge(settings)
+
+
 async def fault_by_rubric(
     judge: OpenAiClient, case_id: str | None, question: str, reply: str, rubric: str
 ) -> str | None:
@@ -56,6 +73,8 @@ async def ask_judge(judge: OpenAiClient, instructions: str, **texts: object) -> 
     return await judge.chat(_TIMEOUT, messages=messages, temperature=0, max_tokens=2048)
 
 
-def no_answer(exchange: Exchange) -> PlatformError:
+def no_answer(exchange: Exchange) -> PlatformError | FinalError:
+    if (error := exchange.error) and error.code in PAYER_REFUSALS:
+        return FinalError(error.code, f"The rubric's judge cannot be used. {error.message}", error.remedy or _REMEDY)
     cause = exchange.detail.partition(":")[0]  # The body may quote the key, or a user's text.
     return PlatformError("rubric_judge_failed", f"The rubric's judge gave no answer: {cause}.", _REMEDY)

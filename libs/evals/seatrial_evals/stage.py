@@ -18,10 +18,10 @@ from seatrial_common.errors import as_seatrial_error
 from seatrial_common.queries.outcomes import current_outcome
 from seatrial_common.queries.policy import with_policy
 from seatrial_common.queries.served_models import served_reports
-from seatrial_common.settings import SuitesSettings
+from seatrial_common.settings import HardwareSettings, SuitesSettings
 from seatrial_common.storage.store import Store
 from seatrial_evals.evaluation import Evaluation, first_within, held_to_gates, truncated
-from seatrial_evals.rubric import RubricSettings
+from seatrial_evals.rubric import RubricSettings, charged_judge
 from seatrial_evals.suites import Suite, load_suite
 from seatrial_inference.openai import OpenAiClient
 
@@ -38,6 +38,7 @@ def evaluate_stage(
     gate: bool,
     slots: int = 2,
     exempt: str | None = None,
+    worker: HardwareSettings | None = None,
 ) -> Stage:
     """Declare the stage. As a gate, it runs all suites before `deployed`. It reads the policy anew for each run.
 
@@ -49,7 +50,7 @@ def evaluate_stage(
                 "no_rubric_judge", f"{policy.file} has rubrics, and no judge is set.", "Set SEATRIAL_RUBRIC_URL."
             )
     declare = seatrial.stage(EVALUATE, after="stress-check", gate=gate, deferred=True, slots=slots, timeout=_TIMEOUT)
-    return declare(_Evaluator(settings, rubrics, store, exempt).evaluate)
+    return declare(_Evaluator(settings, rubrics, store, exempt, worker or HardwareSettings()).evaluate)
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,7 @@ class _Evaluator:
     rubrics: RubricSettings
     store: Store
     exempt: str | None
+    worker: HardwareSettings
 
     async def evaluate(self, run: Run) -> EvaluateResult | Failed | RetryAfter:
         registered = (await with_policy(run.bus, self.settings)).suites
@@ -98,7 +100,10 @@ class _Evaluator:
                 await asyncio.to_thread(self._fetch_tokenizer, await run.result(QuantizeResult), Path(tokenizer))
             async with OpenAiClient(run.endpoint, run.id, run.token) as client:
                 steps = partial(run.progress, f"Running {name}"), partial(seatrial.take_turn, run)
-                evaluation = Evaluation(suite, client, self.rubrics, run, *steps, tokenizer, _explicit_temperature(run))
+                judge = partial(charged_judge, run.bus, self.worker, run.submission.developer_uid)
+                evaluation = Evaluation(
+                    suite, client, self.rubrics, run, *steps, tokenizer, _explicit_temperature(run), find_judge=judge
+                )
                 result, _ = await evaluation.run()
         if policy.no_worse_than and not baselines:
             note = f"It was compared with nothing: {policy.no_worse_than} is this very model, or no alias yet."

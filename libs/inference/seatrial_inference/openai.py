@@ -9,6 +9,7 @@ from pydantic_core import from_json
 
 from seatrial_common.contract.openai import Serving
 from seatrial_common.contract.predict import PredictRequest, PredictResponse
+from seatrial_common.contract.providers import PAYER_REFUSALS
 from seatrial_common.errors import FinalError
 from seatrial_inference.predict import Exchange, PredictClient
 from seatrial_inference.refusals import RequestForm
@@ -59,7 +60,8 @@ class OpenAiClient(PredictClient):
         """Send a chat request with OpenAI's field names, and retry with backoff while the server is busy."""
         for tries in range(1, _BUSY_TRIES + 1):
             exchange = await self._post({"model": self.model, **fields}, timeout)
-            if exchange.status not in (429, 503) or tries == _BUSY_TRIES:
+            is_refused = exchange.error and exchange.error.code in PAYER_REFUSALS
+            if exchange.status not in (429, 503) or is_refused or tries == _BUSY_TRIES:
                 break
             await asyncio.sleep(2**tries / 4)
         return exchange

@@ -12,7 +12,7 @@ from seatrial_common.contract.api import Error, Fault
 from seatrial_common.contract.generation import GenerationParams
 from seatrial_common.contract.openai import Serving
 from seatrial_common.contract.predict import PredictRequest, PredictResponse, bearer
-from seatrial_common.contract.providers import RATE_LIMITED
+from seatrial_common.contract.providers import PAYER_HEADER, RATE_LIMITED
 from seatrial_common.errors import NotReadyError, PlatformError
 
 # The statuses of whatever answers in a predictor's place: a proxy, or another model that now has its port.
@@ -69,6 +69,10 @@ class PredictClient:
 
     async def __aexit__(self, *_error: object) -> None:
         await self._session.close()
+
+    def charge_to(self, payer: str | None) -> None:
+        """Name the key that pays for a stage's requests to a hosted model, in place of the model's owner."""
+        self._session.headers[PAYER_HEADER] = payer or ""
 
     async def health(self, timeout: float = 5) -> dict[str, Any]:
         """Return the health route's JSON, with `ok` added. It is empty if nothing answers."""

@@ -50,7 +50,7 @@ async def lifespan(settings: GatewaySettings, bus: Bus) -> AsyncIterator[list[Co
     ):
         await (view := View(bus, settings, runtime.read_secret)).load()
         keys = Keys(bus.for_requests(), settings)
-        router = Router(view, session)
+        router = Router(view, session, keys)
         await asyncio.gather(keys.refresh(), router.spending.load(), router.recording.refresh())
         access = Access(settings, keys)
         records = Publisher(bus.for_requests())

@@ -64,8 +64,8 @@ class Keys:
         return self._from_environment.get(digest) or self._stored.get(digest)
 
     def named(self, name: str | None) -> Key | None:
-        """Return the stored key of that name. Only stored keys have limits."""
-        return next((key for key in self._stored.values() if key.name == name), None)
+        keys = (*self._stored.values(), *self._from_environment.values()) if name else ()
+        return next((key for key in keys if key.name == name), None)
 
     async def listed(self) -> list[Key]:
         await self.refresh()

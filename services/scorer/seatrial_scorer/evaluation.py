@@ -29,7 +29,7 @@ async def evaluation_components(bus: Bus, settings: ScorerSettings, store: Store
 
     async def components() -> list[Component]:
         slots = settings.score_slots
-        stage = evaluate_stage(settings, settings, store, await is_gate(), slots, settings.judge_submission)
+        stage = evaluate_stage(settings, settings, store, await is_gate(), slots, settings.judge_submission, settings)
 
         async def follow_gates() -> None:
             declared = stage.declaration

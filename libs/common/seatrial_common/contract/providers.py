@@ -19,6 +19,8 @@ HOSTED_RUNS_PATH = "/hosted/"
 """The gateway serves a hosted run to the stages under this path, followed by the submission's id and the run."""
 PAYER_HEADER = "X-Seatrial-Payer"
 """Under that path, names the key that is charged in place of the submission's owner. An empty one names no key."""
+PAYER_REFUSALS = ("budget_spent", "provider_not_allowed")
+"""The codes with which the gateway refuses that key. Trying again does not help."""
 
 _PRICE_NAME = re.compile(r"(?:(input|prompt)|output|completion)(?:(?:_cost)?_per_token|(_per_million)(?:_tokens)?)?")
 

@@ -12,7 +12,7 @@ from pydantic_core import from_json
 
 from seatrial_common.contract.api import Error
 from seatrial_common.contract.openai_fields import without_template_variables
-from seatrial_common.contract.providers import PAYER_HEADER
+from seatrial_common.contract.providers import PAYER_HEADER, PAYER_REFUSALS
 from seatrial_common.errors import FinalError, PlatformError
 from seatrial_common.stages.endpoint_client import EndpointClient
 from seatrial_evals.backtests.costs import Measurement
@@ -53,7 +53,7 @@ async def ask(
 ) -> Answer:
     """Send a recorded request for one whole reply. As in the gateway, `timeout` is for each 1,024 tokens of it.
 
-    A hosted model's tokens are charged to the key that is named `payer`. If its budget is spent, the backtest fails.
+    A hosted model's tokens are charged to the key that is named `payer`. If that key is refused, the backtest fails.
     """
     body = {key: value for key, value in request.items() if key not in _NOT_REPLAYED} | {"model": model}
     limit = body.get("max_completion_tokens") or body.get("max_tokens")
@@ -68,7 +68,7 @@ async def ask(
         return Answer(failure=f"It gave no reply within {timeout:g} s.")
     except aiohttp.ClientError as error:
         return Answer(failure=f"It could not be reached ({type(error).__name__}).", retry_after=0)
-    if response.status == 429 and b'"budget_spent"' in data:
+    if response.status in (403, 429) and any(f'"{code}"'.encode() in data for code in PAYER_REFUSALS):
         fault = Error.model_validate_json(data).error
         raise FinalError(fault.code, fault.message, fault.remedy or "")
     if response.status != 200:

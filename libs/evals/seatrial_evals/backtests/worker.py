@@ -33,7 +33,7 @@ from seatrial_evals.backtests.judges import Judge, PairwiseJudge
 from seatrial_evals.backtests.replay import MAX_FAILURES_IN_A_ROW, Replay, require_deployed
 from seatrial_evals.backtests.sample import Sample, draw_sample
 from seatrial_evals.backtests.summary import summarize
-from seatrial_evals.rubric import RubricSettings, rubric_judge
+from seatrial_evals.rubric import RubricSettings, charged_judge
 from seatrial_inference.discovery import deployed_client
 from seatrial_log.log import Log
 
@@ -161,7 +161,7 @@ class Backtester:
     @asynccontextmanager
     async def _judge(self, backtest: Backtest) -> AsyncIterator[Judge | None]:
         if backtest.judge == "rubric":
-            async with rubric_judge(self.rubrics) as client:
+            async with await charged_judge(self.bus, self.settings, backtest.by, self.rubrics) as client:
                 yield PairwiseJudge(client)
         elif backtest.reward_of:
             await require_deployed(run := await self._run_of(backtest.reward_of))

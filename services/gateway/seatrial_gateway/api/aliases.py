@@ -63,6 +63,8 @@ async def promote(context: RequestContext) -> AliasState:
             await require_listed(context.gateway.bus, submission_id, context.caller.name)
         if move.developer_uid not in (None, context.caller.name):
             context.caller.require_admin("say who may move an alias")
+    if move.shadow and context.gateway.view.has_hosted_member(move.submission_id or ""):
+        context.gateway.router.limits.require_budget(context.caller.key)
     await _require_known_names(context, move)
     return await _move(context, "promote", move)
 

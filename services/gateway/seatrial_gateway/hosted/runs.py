@@ -19,6 +19,7 @@ from seatrial_common.queries.server_tokens import token_seed
 from seatrial_gateway.hosted.replies import STREAM, HostedReply
 from seatrial_gateway.hosted.requests import CHAT, COMPLETIONS, PREDICT
 from seatrial_gateway.hosted.upstream import HostedUpstream, note_hops
+from seatrial_gateway.mesh.targets import require_provider
 from seatrial_gateway.routing import Gateway
 
 
@@ -48,11 +49,13 @@ class HostedRuns:
     async def _generate(self, path: str, request: web.Request) -> web.StreamResponse:
         """Answer a stage's request, and charge it to the submission's owner or to the key that it names.
 
-        A named key's spent budget refuses the request. An owner's does not, so that a check which has begun can end.
+        A named key must be allowed the provider, and have budget left. An owner need not, so that a check which has
+        begun can end.
         """
         status, upstream = await self._run_of(request)
         router = self._gateway.router
         if key := self._gateway.access.keys.named(request.headers.get(PAYER_HEADER)):
+            require_provider(self._gateway.view, status.submission_id, key)
             router.limits.require_budget(key)
         payer = request.headers.get(PAYER_HEADER, status.developer_uid) or None
         body = await read_object(request)

@@ -33,7 +33,7 @@ class Attempt:
 class RequestRecord:
     plan: Plan
     caller: str | None
-    """The name of the key that sent the request."""
+    """The name of the key that sent the request, or that pays for a shadow's copy."""
     user: str | None
     """The caller's own end user."""
     attempts: list[Attempt] = field(default_factory=list)

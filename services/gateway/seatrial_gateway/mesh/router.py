@@ -13,6 +13,7 @@ from seatrial_common.contract.keys import Key
 from seatrial_common.messaging.meter import Meter
 from seatrial_common.process.http import HttpError
 from seatrial_gateway.hosted.replies import NoReplyError
+from seatrial_gateway.keys import Keys
 from seatrial_gateway.mesh.calls import InferenceCall
 from seatrial_gateway.mesh.canaries import CanaryCounter
 from seatrial_gateway.mesh.fallbacks import count_fallback, final_error
@@ -36,7 +37,7 @@ _MAX_SHADOW_REQUESTS = 64
 
 
 class Router:
-    def __init__(self, view: View, session: aiohttp.ClientSession) -> None:
+    def __init__(self, view: View, session: aiohttp.ClientSession, keys: Keys) -> None:
         self.meter = Meter(view.bus.for_requests())
         self.spending = Spending(view.bus.for_requests(), self.meter)
         self.limits = Limits(self.spending)
@@ -45,6 +46,7 @@ class Router:
         self._waker = Waker(view)
         self._view = view
         self._session = session
+        self._keys = keys
         self._shadow_requests = defaultdict[str, set[asyncio.Task[None]]](set)
 
     async def serve(self, name: str, call: InferenceCall[T], key: Key, entry: LogEntry) -> T:
@@ -73,8 +75,16 @@ class Router:
         return most_tokens, most_cost
 
     async def _call_shadow(self, call: InferenceCall[object], record: RequestRecord) -> None:
+        """Send a copy. If a provider may be paid for it, the shadow's owner is charged, until their budget is spent."""
+        if self._view.has_hosted_member(shadow := record.plan.targets[0].submission_id):
+            record.caller = self._view.routes[shadow].status.developer_uid or None
         with suppress(HttpError):
+            if key := self._keys.named(record.caller):
+                self.limits.require_budget(key)
             await self._call_targets(call, record)
+        if record.caller:
+            for attempt in record.attempts:
+                self.spending.count_own(record.caller, attempt.usage.tokens, attempt.usage.cost)
 
     async def _call_targets(self, call: InferenceCall[T], record: RequestRecord, entry: LogEntry | None = None) -> T:
         error = None
