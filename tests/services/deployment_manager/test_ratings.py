@@ -103,6 +103,12 @@ async def notice_of(bus, given):
     return (await bus.get(Rating, submission_id=given)).notice
 
 
+async def first_notice(bus, given, battles):
+    """The manager may count a model's battles before it has read that the model is deployed."""
+    await rated(bus, given, battles)
+    return await eventually(partial(notice_of, bus, given))
+
+
 async def test_a_notice_outlives_a_restart_ends_with_a_break_and_retires_when_it_has_run_out(bus, manager, clock):
     async def is_lifted():
         return await notice_of(bus, b) is None
@@ -111,7 +117,7 @@ async def test_a_notice_outlives_a_restart_ends_with_a_break_and_retires_when_it
         a, b = await deploy(bus, "a/a"), await deploy(bus, "b/b")
         await fight(bus, b, a, range(20))
         await fight(bus, a, b, range(20, 170))
-        first = (await rated(bus, b, 170)).notice
+        first = await first_notice(bus, b, 170)
         assert (first.code, first.retires_at - first.since) == ("rating_below_floor", timedelta(minutes=10))
         await fight(bus, b, a, range(170, 300))
         await rated(bus, b, 300)
@@ -141,7 +147,7 @@ async def test_a_marked_import_holds_retirements_whatever_other_senders_do(bus, 
         await fight(bus, b, a, range(20))
         await fight(bus, a, b, range(20, 150))
         await send("another's", "app", False)
-        assert (await rated(bus, b, 152)).notice
+        await first_notice(bus, b, 152)
         await look_twice(bus, b)
         assert (await bus.get(StatusChanged, submission_id=b)).status == "deployed"
         if ending == "an hour":

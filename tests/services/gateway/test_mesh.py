@@ -1,6 +1,7 @@
 import asyncio
 import random
 from collections import Counter
+from types import SimpleNamespace
 
 import openai
 import pytest
@@ -86,17 +87,20 @@ async def test_a_model_that_hangs_uses_up_only_its_own_budget(managed, model):
 
 
 async def test_the_breaker_opens_after_five_timeouts_and_closes_after_a_trial(api, model, monkeypatch):
-    monkeypatch.setattr(upstream, "_OPEN_SECONDS", 2)
+    async def ask(memory, status):
+        return await api("POST", f"/models/{given}/predict", {**HELLO, "memory": memory}, status=status)
+
+    monkeypatch.setattr(upstream, "time", clock := SimpleNamespace(monotonic=lambda: 1000))
     given, bodies = await model(
-        "a/a", lambda number, _: hang() if number <= 5 else asyncio.sleep(0, reply()), hardware="gpu"
+        "a/a", lambda _, body: hang() if body["memory"] == "hang" else asyncio.sleep(0, reply()), hardware="gpu"
     )
-    await asyncio.gather(*(api("POST", f"/models/{given}/predict", HELLO, status=504) for _ in range(5)))
-    assert ((await api("POST", f"/models/{given}/predict", HELLO, status=503))["code"], len(bodies)) == (
-        "circuit_open",
-        5,
-    )
-    await says(api, given, "Hello.")
-    await api("POST", f"/models/{given}/predict", HELLO)
+    await asyncio.gather(*(ask("hang", 504) for _ in range(5)))
+    monkeypatch.setattr(upstream.Upstream, "_seconds_for", lambda *_: 60)  # A stall could outlast the short timeout.
+    assert (await ask("refused", 503))["code"] == "circuit_open"
+    clock.monotonic = lambda: 1000 + upstream._OPEN_SECONDS
+    for memory in ("trial", "later"):
+        assert (await ask(memory, 200))["predictions"] == ["Hello."]
+    assert [body["memory"] for body in bodies if body["memory"] != "hang"] == ["trial", "later"]
 
 
 async def test_a_request_that_is_refused_or_withdrawn_does_not_use_up_the_trial(api, model, monkeypatch):
@@ -222,6 +226,7 @@ async def test_the_official_client_reaches_a_real_predictor(api, managed, models
         openai.AsyncOpenAI(base_url=f"{api.url}/v1", api_key=OPERATOR_KEY, max_retries=0) as client,
     ):
         given = await deploy(managed, "a/a", endpoint)
+        await client.models.retrieve(given)  # The gateway lists routes in the order in which it made them.
         blend = (
             await submit(
                 managed, {"members": [{"submission_id": given, "generation_params": {"max_output_tokens": 9}}]}

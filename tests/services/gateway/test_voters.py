@@ -74,6 +74,7 @@ async def test_only_apps_and_admins_speak_for_many_and_a_voiding_can_be_undone(m
 
 async def test_an_app_is_held_to_its_models_and_its_limits_in_the_arena(api, model):
     (a, _), (b, _), (_, asked) = await model("a/a"), await model("b/b"), await model("c/c")
+    await api("GET", "/v1/models/c-c_v1")  # It waits for the gateway's routes.
     terms = {"name": "app", "role": "app", "models": [a, b], "requests_per_minute": 6}
     app = bearer((await api("POST", "/keys", terms))["key"])
     for _ in range(3):
