@@ -39,12 +39,24 @@ async def places_with(marker, bus, store):
                     data = zlib.decompress(data)
                 if marker in repr([message.subject, message.headers, data]):
                     found.add(info.config.name)
-    for uri in store.find(store.uri("")):
-        data = store.get(uri) or b""
+    for uri, data in _objects_in(store):
         rows = pq.read_table(pa.BufferReader(data)).to_pylist() if data.startswith(b"PAR1") else None
         if marker in repr([uri, data.replace(b"\0", b""), rows]):
             found.add(re.split("/day=|(?<!log)/", uri.removeprefix(store.uri("")))[0])
     return found
+
+
+def _objects_in(store):
+    """Yield each object with its URI. If one goes before it is read, the recorder has merged it into a newer one."""
+    listed, has_missed = set(), True
+    while has_missed:
+        has_missed = False
+        for uri in set(store.find(store.uri(""))) - listed:
+            listed.add(uri)
+            if (data := store.get(uri)) is None:
+                has_missed = True
+            else:
+                yield uri, data
 
 
 def all_logs(stack):
