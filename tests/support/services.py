@@ -16,6 +16,8 @@ from seatrial_common.queries.flow import flow_to_pin
 from seatrial_common.stages.announcements import announce_ready_stages, announce_rerun
 
 QUICK = {"ack_wait": 1, "retry_delay": 0.01, "retry_delay_max": 0.05}
+NO_REDELIVERY = QUICK | {"ack_wait": 30}
+"""For a test that counts what several slots or replicas do. With `QUICK`, a stall of a second repeats a message."""
 ANNOUNCERS = {"test-statuses": StatusChanged, "test-outcomes": Outcome, "test-releases": Released}
 SMALL_CHECKS = {
     "engine": "embedded",

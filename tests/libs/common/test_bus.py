@@ -100,7 +100,7 @@ async def test_a_read_is_whole_whatever_happens_in_the_middle(bus, nats_server, 
                 await nats_server.stop()
                 await nats_server.start()
             case "lost consumer", 2:
-                (reader,) = await bus.js.consumers_info("SUBMISSIONS")
+                reader = await subscription.consumer_info()
                 await bus.js.delete_consumer("SUBMISSIONS", reader.name)
             case ("lost batch", 2) | ("lost last batch", 3):
                 await fetch(subscription, *arguments)

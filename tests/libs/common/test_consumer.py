@@ -10,7 +10,7 @@ from seatrial_common.messaging.slots import Slots
 from seatrial_common.messaging.subscriptions import Subscription
 from seatrial_common.settings import ServiceSettings
 from tests.support.hostile import HEADERS, publish_raw
-from tests.support.services import QUICK, running
+from tests.support.services import NO_REDELIVERY, QUICK, running
 from tests.support.waiting import drained, eventually
 
 SUBJECT = "submission.created"
@@ -71,7 +71,7 @@ async def test_subscriptions_that_share_slots_stay_within_them(bus):
     subjects, slots = {"one": SUBJECT, "other": "submission.requested.pin"}, Slots(2)
     sent = [(await bus.js.publish(subject, b"")).seq for subject in [*subjects.values()] * 10]
     subscriptions = [Subscription(name, subject, handle, shared_slots=slots) for name, subject in subjects.items()]
-    async with running(subscriptions, ServiceSettings(**QUICK)):
+    async with running(subscriptions, ServiceSettings(**NO_REDELIVERY)):
         for name in subjects:
             await drained(bus, name)
     assert sorted(handled) == sent

@@ -13,7 +13,7 @@ from seatrial_common.records.readiness import StageReady
 from seatrial_common.settings import ServiceSettings
 from seatrial_common.stages import cores
 from seatrial_common.stages.announcements import announce_ready_stages
-from tests.support.services import ANNOUNCERS, QUICK, accept, built_in, end_stage, running, set_status
+from tests.support.services import ANNOUNCERS, NO_REDELIVERY, QUICK, accept, built_in, end_stage, running, set_status
 from tests.support.waiting import drained, events, eventually, outcome_of
 
 DONE = TeardownResult(name="done")
@@ -27,7 +27,8 @@ from tests.support.services import built_in
 attempts.MAX_CRASHES = 2
 
 async def work(run):
-    await asyncio.sleep({lasts})
+    while {lasts} and not await run.bus.get(attempts.Attempts, consumer="ready-quantize"):
+        await asyncio.sleep(0.02)
     os._exit(9)
 
 duties = [built_in("quantize", work)]
@@ -146,14 +147,14 @@ async def test_teardown_is_retried_until_it_completes(bus):
 
 
 async def test_heartbeats_keep_long_work_from_running_twice(bus):
-    calls = []
+    calls, ack_wait = [], 4  # A machine that stalls for three quarters of it misses the heartbeats.
 
     async def work(run):
         calls.append(run.id)
-        await asyncio.sleep(2.5 * QUICK["ack_wait"])
+        await asyncio.sleep(1.5 * ack_wait)
         return DONE
 
-    async with worker(work, slots=2), worker(work, slots=2):
+    async with worker(work, slots=2, ack_wait=ack_wait), worker(work, slots=2, ack_wait=ack_wait):
         for number in range(6):
             await accept(bus, f"model_v{number}")
         await drained(bus, "quantize")
@@ -182,7 +183,7 @@ async def test_restarts_spend_no_attempt(bus, monkeypatch):
         assert (await outcome_of(bus, "model_v1", "quantize")).outcome == "completed"
 
 
-@pytest.mark.parametrize(("lasts", "deaths"), [(0, 3), (2, 2)])
+@pytest.mark.parametrize(("lasts", "deaths"), [(False, 3), (True, 2)])
 async def test_work_that_keeps_killing_its_worker_fails_in_the_end(bus, lasts, deaths):
     """A death in the first moment of the first delivery is not counted."""
     await accept(bus)
@@ -277,7 +278,7 @@ async def test_checks_take_turns_where_they_share_cores(bus):
             inside.remove(run.id)
         return DONE
 
-    async with worker(work, slots=2), worker(work, slots=2):
+    async with worker(work, slots=2, **NO_REDELIVERY), worker(work, slots=2, **NO_REDELIVERY):
         for number in range(4):
             await accept(bus, f"model_v{number}")
         await drained(bus, "quantize")

@@ -11,7 +11,7 @@ from seatrial_common.records.workloads import Owner
 from seatrial_common.settings import ServiceSettings
 from seatrial_runtimes.budget import Budget
 from seatrial_runtimes.specs import workload_of
-from tests.support.services import QUICK, accept, built_in, end_stage, running
+from tests.support.services import NO_REDELIVERY, accept, built_in, end_stage, running
 from tests.support.waiting import eventually, outcome_of
 
 WANTS = st.lists(st.tuples(st.sampled_from(["quantize", "deploy", "profile"]), st.integers(1, 4)), max_size=20)
@@ -35,7 +35,8 @@ def test_a_pool_keeps_its_budget_and_its_order_and_serves_everyone(wants, random
 
 async def test_replicas_share_a_budget_and_those_beyond_it_wait_in_order_and_visibly(bus):
     profiles = {"gpu": {"max_replicas": 2}, "huge": {"num_gpus": 4}}
-    settings, budget, deployed = ServiceSettings(**QUICK, hardware_profiles=profiles), Budget(bus, {"default": 3}), []
+    settings = ServiceSettings(**NO_REDELIVERY, hardware_profiles=profiles)
+    budget, deployed = Budget(bus, {"default": 3}), []
 
     async def deploy(run):
         await budget.hold(run)

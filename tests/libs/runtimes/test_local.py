@@ -71,7 +71,8 @@ class TestWithALauncher(TestLocalRuntime):
         """A job must have the launcher's own Hub variables to be forked from it. These jobs download nothing."""
 
     @pytest.fixture(autouse=True)
-    def shared(self, launcher, home):
+    def shared(self, launcher, home, monkeypatch):
+        monkeypatch.setattr("seatrial_runtimes.local.forking._ANSWER_SECONDS", 120)  # A busy machine forks slowly.
         launcher_folder(home).parent.mkdir(parents=True)
         launcher_folder(home).symlink_to(launcher.process.folder)
 
@@ -96,7 +97,10 @@ class TestWithALauncher(TestLocalRuntime):
         monkeypatch.setenv("HF_ENDPOINT", "http://127.0.0.1:1")
         assert await self.parent_of_a_job(runtime, home, tmp_path) == os.getpid()
 
-    async def test_a_frozen_launcher_is_passed_over_and_starts_no_copy(self, runtime, launcher, home, tmp_path):
+    async def test_a_frozen_launcher_is_passed_over_and_starts_no_copy(
+        self, runtime, launcher, home, tmp_path, monkeypatch
+    ):
+        monkeypatch.setattr("seatrial_runtimes.local.forking._ANSWER_SECONDS", 1)
         os.kill(launcher.pid, signal.SIGSTOP)
         try:
             assert await self.parent_of_a_job(runtime, home, tmp_path) == os.getpid()

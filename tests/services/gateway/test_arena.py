@@ -79,6 +79,8 @@ async def test_a_hung_model_is_replaced_and_then_drawn_last_and_a_blend_never_me
         await api("POST", "/models/submit_blend", {"submissions": [first]})
         while not hung:
             await api("POST", "/arena", HELLO)
+        # Or a stall would make a sound model count as slow too.
+        monkeypatch.setattr("seatrial_gateway.api.arena.ANSWER_SECONDS", 60)
         duels = [await api("POST", "/arena", HELLO) for _ in range(20)]
     assert ({frozenset((it["a"], it["b"])) for it in duels}, len(hung)) == ({frozenset(("a/a", "b/b"))}, 1)
 

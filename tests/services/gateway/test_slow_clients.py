@@ -18,8 +18,13 @@ EVENT = b'data: {"text": "%s"}\n\n' % (b"x" * 1000)
 
 
 @pytest.fixture
-async def api(managed):
-    async with gateway(hardware_profiles={"cpu": {"mesh_timeout": 2}}, mesh_connections=1) as client:
+def seconds():
+    return 2
+
+
+@pytest.fixture
+async def api(managed, seconds):
+    async with gateway(hardware_profiles={"cpu": {"mesh_timeout": seconds}}, mesh_connections=1) as client:
         yield client
 
 
@@ -69,6 +74,7 @@ async def test_one_that_stops_sending_is_dropped(api, sent, answers):
 
 
 @pytest.mark.timeout(60)
+@pytest.mark.parametrize("seconds", [5])  # The gateway must also read the model's 6 MB within it.
 async def test_one_that_stops_reading_frees_the_model_at_once_and_is_dropped(api, managed):
     sent = []
 
@@ -90,11 +96,12 @@ async def test_one_that_stops_reading_frees_the_model_at_once_and_is_dropped(api
         return True
 
     (app := web.Application()).router.add_post("/v1/completions", stream)
-    async with serve_http(app, "127.0.0.1", 0) as port, connected(api) as raw:
+    async with serve_http(app, "127.0.0.1", 0) as port:
         given = await deploy(managed, "a/a", f"http://127.0.0.1:{port}")
         body = json.dumps({"model": given, "stream": True}).encode()
-        raw.send(head(len(body)) + body)
-        await eventually(lambda: sent)
-        await eventually(answers)
-        await eventually(is_dropped)
-        assert len(await until_closed(raw)) < len(EVENT) * EVENTS
+        async with connected(api) as raw:  # Only now, since a connection that waits for the deployment may be dropped.
+            raw.send(head(len(body)) + body)
+            await eventually(lambda: sent)
+            await eventually(answers)
+            await eventually(is_dropped)
+            assert len(await until_closed(raw)) < len(EVENT) * EVENTS

@@ -25,11 +25,12 @@ from seatrial_quantizer.preflight import memory
 from seatrial_quantizer.preflight.checks import run_preflight
 from seatrial_quantizer.request import QuantizeRequest
 from seatrial_quantizer.settings import QuantizerSettings
+from seatrial_quantizer.stages import quantize
 from seatrial_quantizer.stages.specs import quantize_request
 from seatrial_runtimes.local.runtime import LocalRuntime
 from tests.support.artifacts import configure
 from tests.support.hub import COMMIT
-from tests.support.services import QUICK, accept, end_stage, running, set_status, submission
+from tests.support.services import NO_REDELIVERY, QUICK, accept, end_stage, running, set_status, submission
 from tests.support.stack import seatrial
 from tests.support.waiting import drained, events, eventually, outcome_of, status_is
 
@@ -41,7 +42,7 @@ def quantizer(bus, store, hub, models):
     @asynccontextmanager
     async def start(**settings):
         try:
-            async with running(lifespan, QuantizerSettings(**QUICK, max_attempts=2, **settings)):
+            async with running(lifespan, QuantizerSettings(**QUICK | settings, max_attempts=2)):
                 yield
         finally:
             await LocalRuntime(QuantizerSettings()).halt()
@@ -133,7 +134,7 @@ async def test_two_at_once_and_a_later_one_do_the_work_once_until_gc(quantizer, 
         await set_status(bus, name, "torndown")
         await end_stage(bus, name, "teardown")
 
-    async with quantizer(), quantizer():
+    async with quantizer(**NO_REDELIVERY), quantizer(**NO_REDELIVERY):
         await asyncio.gather(accept(bus, "a_v1"), accept(bus, "b_v1"))
         results = [await quantized(bus, name) for name in ("a_v1", "b_v1")]
         await accept(bus, "c_v1", generation_params={"best_of": 2})
@@ -201,7 +202,13 @@ async def test_gc_takes_what_the_stream_does_not_know_only_if_it_is_an_old_unfin
     assert len(store.find(store.uri(""))) == 2
 
 
-async def test_a_twin_takes_over_when_the_maker_is_withdrawn(quantizer, bus):
+async def test_a_twin_takes_over_when_the_maker_is_withdrawn(quantizer, bus, monkeypatch):
+    async def endless_for_the_maker(runtime, spec, run):
+        result = await run_job(runtime, spec, run)
+        return await asyncio.Future() if run.id == "a_v1" else result
+
+    run_job = quantize.run_job
+    monkeypatch.setattr(quantize, "run_job", endless_for_the_maker)
     async with quantizer():
         await accept(bus, "a_v1")
         await eventually(lambda: _said(bus, "a_v1", "Starting the job"))

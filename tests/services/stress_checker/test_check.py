@@ -26,7 +26,7 @@ def test_the_table_is_chaiverses(logged):
 
 
 async def check(bus, answer, healthy=lambda: True, two_formats=False, **policy):
-    profiles = {"cpu": {"stress": {"timeout": 1, "burst_timeout": 1, **policy}}}
+    profiles = {"cpu": {"stress": {"timeout": 60, "burst_timeout": 60, **policy}}}
     settings = StressSettings(**QUICK, max_attempts=2, hardware_profiles=profiles)
     async with (
         running(lifespan, settings),
@@ -55,7 +55,7 @@ async def test_three_failed_rounds_fail_the_submission(bus):
     async def answer(number, _body):
         return await asyncio.Future() if number % 5 == 0 else reply()
 
-    outcome, bodies = await check(bus, answer)
+    outcome, bodies = await check(bus, answer, timeout=1)
     assert outcome.reason.message.startswith("Unacceptable number of predict errors: 20.0%")
     assert (outcome.reason.fault, len(bodies)) == ("submission", 16)
 
@@ -119,18 +119,20 @@ def is_brief(body):
     [
         ({}, "Hello.", 3),
         ({"latency_objective": 60}, "Hello.", 6),
-        ({"burst_timeout": 0.5}, "Hello.", 7),
+        ({"burst_timeout": 30}, "Hello.", 7),
         ({"brief_after": None}, "Hello.", 12),
         ({}, "Round and round we go. " * 3, 12),
     ],
 )
 async def test_a_slow_model_gives_only_the_whole_replies_that_could_show_something(bus, policy, said, whole):
+    """A whole reply takes 0.1 s for one token of 64, so a burst of four that ran to the limit would take 26 s."""
+
     async def answer(_number, body):
         await asyncio.sleep(0 if is_brief(body) else 0.1)
         text = said[:22] if is_brief(body) else said
-        return chat_reply(text, tokens=64) if "messages" in body else reply(text, tokens=8 * 64)
+        return chat_reply(text, tokens=1) if "messages" in body else reply(text, tokens=8)
 
-    usual = {"timeout": 60, "burst_timeout": 600, "brief_after": 0.05}
+    usual = {"timeout": 3600, "burst_timeout": 36000, "brief_after": 0.05}
     outcome, bodies = await check(bus, answer, two_formats=True, **usual | policy)
     assert (len(bodies), sum(not is_brief(body) for body in bodies)) == (13, whole)
     if said == "Hello.":
@@ -145,7 +147,7 @@ async def test_a_brief_reply_that_leaves_no_time_for_a_whole_one_is_no_pass(bus)
         await asyncio.sleep(reading + (0 if is_brief(body) else 0.3))
         return reply(tokens=8 * 64)
 
-    assert "of full length" in (await check(bus, answer, brief_after=0.05, burst=0))[0].reason.message
+    assert "of full length" in (await check(bus, answer, timeout=1, brief_after=0.05, burst=0))[0].reason.message
 
 
 async def test_a_variant_does_not_repeat_what_its_server_has_just_proved(bus):
