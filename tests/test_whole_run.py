@@ -73,9 +73,12 @@ async def test_one_event_becomes_one_trace_through_all_six_services(stack, model
         stack.cli("chat", "prod", "Hello")
         stack.cli("aliases", "--remove", "prod")
         await assert_the_server_is_closed_and_its_token_is_nowhere(stack, bus, given, server)
-        assert stack.json("deactivate", given)["status"] == "inactive"
+        stack.cli("pause", "teardown")  # Or the grace period might end before the command has read the status.
+        deactivated = stack.json("deactivate", given)
+        stack.cli("resume", "teardown")
+        assert deactivated["status"] == "inactive"
         await status_is(bus, given, "torndown")
-    await eventually(complete, 30)
+    await eventually(complete)
 
     access = stack.description["s3"]
     keys = {"aws_access_key_id": access["access_key"], "aws_secret_access_key": access["secret_key"]}

@@ -101,12 +101,12 @@ async def test_faults_break_nothing_and_the_checker_catches_a_planted_bug(home, 
 async def test_killing_seatrial_up_again_and_again_breaks_nothing(home, models):
     chance = random.Random(SEED)
     for _ in range(1 + FAULTS // 100):
-        with Stack(home, models) as stack:
+        with Stack(home, models, SEATRIAL_ACK_WAIT="2") as stack:
             async with stack.connect() as bus:
                 await submit(bus, {"model_repo": str(models / "tiny"), "profile": chance.choice(["s0", "q4"])})
             await asyncio.sleep(chance.uniform(0, 8))
             stack.process.kill()
-    with Stack(home, models) as stack:
+    with Stack(home, models, SEATRIAL_ACK_WAIT="2") as stack:
         assert await violations_of(stack) == []
 
 
@@ -119,7 +119,7 @@ async def test_a_full_home_disk_is_named_and_then_outlived(home, models):
     with tmpfs(home, "400m") as mounted:
         if not mounted:
             pytest.skip("it may not mount a tmpfs")
-        with Stack(home, models) as stack:
+        with Stack(home, models, SEATRIAL_ACK_WAIT="2") as stack:
             async with aiohttp.ClientSession(headers=stack.headers) as session, stack.connect() as bus:
                 api = Client(stack.description["gateway_url"], session)
                 for _ in range(1 + FAULTS // 100):

@@ -61,7 +61,6 @@ class Stack:
             "SEATRIAL_MODEL_ROOTS": str(models),
             "SEATRIAL_JUDGE_REPO": str(models / "judge"),
             "SEATRIAL_HARDWARE_PROFILES": json.dumps({"cpu": SMALL_CHECKS}),
-            "SEATRIAL_ACK_WAIT": "2",
             "SEATRIAL_GRACE_PERIOD": "1",
             "SEATRIAL_RECONCILE_INTERVAL": "0.5",
             **env,

@@ -8,8 +8,11 @@ import signal
 
 import pytest
 
+from seatrial_common.commands.operations import set_pause
 from seatrial_common.commands.submissions import request, submit
+from seatrial_common.contract.control import Pause
 from seatrial_common.contract.events import Outcome, Progress, StatusChanged
+from seatrial_runtimes.local.files import locked
 from tests.support.page_blocks import block_with, run_script
 from tests.support.services import SMALL_CHECKS
 from tests.support.stack import Stack, processes_in
@@ -23,6 +26,7 @@ WORKERS = {
     "score": "scorer",
     "profile": "profiler",
 }
+BRIEF_STAGES = ("deploy", "fidelity", "profile")
 
 
 async def test_killing_every_service_in_mid_stage_loses_nothing(tmp_path, models):
@@ -40,13 +44,29 @@ async def test_killing_every_service_in_mid_stage_loses_nothing(tmp_path, models
         assert await bus.get(Outcome, stage=stage) is None
         await kill(WORKERS[stage])
 
+    def starts_blocked():
+        """A stage that needs a job or a predictor would otherwise take a second, and might end before it is killed."""
+        return locked(stack.home / "workloads" / ".lock")
+
+    async def kill_during_brief(stage):
+        with starts_blocked():
+            await set_pause(bus, Pause(stage=stage, paused=False))
+            await kill_during(stage)
+        await outcome_of(bus, given, stage)
+
     long_check = json.dumps({"cpu": {**SMALL_CHECKS, "stress": {"requests": 30}}})
-    with Stack(tmp_path / "home", models, SEATRIAL_HARDWARE_PROFILES=long_check) as stack:
+    with Stack(tmp_path / "home", models, SEATRIAL_HARDWARE_PROFILES=long_check, SEATRIAL_ACK_WAIT="2") as stack:
         async with stack.connect() as bus:
-            given = (await submit(bus, {"model_repo": str(models / "tiny")})).submission_id
-            await asyncio.gather(kill("deployment-manager"), *map(kill_during, WORKERS))
-            for stage in WORKERS:
-                await outcome_of(bus, given, stage)
+            for stage in BRIEF_STAGES:
+                await set_pause(bus, Pause(stage=stage, paused=True))
+            with starts_blocked():
+                given = (await submit(bus, {"model_repo": str(models / "tiny")})).submission_id
+                await asyncio.gather(kill("deployment-manager"), kill_during("quantize"))
+            await outcome_of(bus, given, "quantize")
+            await asyncio.gather(kill_during_brief("deploy"), kill_during("stress-check"), kill_during("score"))
+            await outcome_of(bus, given, "score")
+            for stage in ("fidelity", "profile"):
+                await kill_during_brief(stage)
             await request(bus, "deactivate", given)
             await kill("deployment-manager")
             await status_is(bus, given, "torndown")

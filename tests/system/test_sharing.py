@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import signal
+from contextlib import suppress
 
 import aiohttp
 import pytest
@@ -14,6 +15,7 @@ from yarl import URL
 
 from seatrial_common.commands.submissions import request, submit
 from seatrial_common.contract.events import EndpointMoved, HealthChanged, Wake
+from seatrial_deployer.plan import LEAST_IDLE_SECONDS
 from seatrial_models.downloads import download_model
 from tests.support import tiny
 from tests.support.gateway import Client
@@ -72,6 +74,10 @@ class User:
     async def port(self, given):
         return URL((await self.bus.get(EndpointMoved, submission_id=given)).endpoint).port
 
+    async def has_been_idle(self, given, seconds):
+        async with aiohttp.request("GET", f"http://127.0.0.1:{await self.port(given)}/healthz") as answer:
+            return (await answer.json())["idle_seconds"] >= seconds
+
     async def health_is(self, given, wanted):
         async def probe():
             return (
@@ -84,8 +90,11 @@ class User:
 
     @property
     def servers(self):
-        pids = [path for name in ("server-*", "*-v?") for path in self.stack.home.glob(f"workloads/{name}/pid")]
-        return {path.parent.name: int(path.read_text() or 0) for path in pids}
+        pids = {}
+        for folder in (each for name in ("server-*", "*-v?") for each in self.stack.home.glob(f"workloads/{name}")):
+            with suppress(FileNotFoundError):  # The server is just starting, or has just been removed.
+                pids[folder.name] = int((folder / "pid").read_text() or 0)
+        return pids
 
 
 @pytest.fixture
@@ -141,9 +150,12 @@ async def test_an_idle_server_sleeps_and_many_requests_wake_it_once(user, root):
         assert (await user.health_is(given, "asleep")).reason.code == "idle"
     await eventually(lambda: not user.servers)
     assert set(runs) <= {each["id"] for each in (await user.api("GET", "/v1/models"))["data"]}
-    before = len([each async for each in user.bus.history(Wake, submission_id=runs[0], run=1)])
+    since = {"after": await user.bus.end_of(Wake.STREAM), "submission_id": runs[0], "run": 1}
     assert all(await asyncio.gather(*(user.ask(runs[0]) for _ in range(8))))
-    assert len([each async for each in user.bus.history(Wake, submission_id=runs[0], run=1)]) == before + 1
+    wakes = [each.seq async for each in user.bus.history(Wake, **since)]
+    # If the gateway is held up for `sleep_after`, the server sleeps again, and rightly gets another wake.
+    sleeps = [each.seq async for each in user.bus.history(HealthChanged, **since) if each.event.health == "asleep"]
+    assert len([seq for seq in wakes if not sleeps or seq < sleeps[0]]) == 1
     assert await user.ask(runs[1])
 
     await user.health_is(runs[1], "asleep")
@@ -166,6 +178,8 @@ async def test_an_alias_rolls_back_to_a_model_that_sleeps_and_its_next_request_i
 
 async def test_when_memory_is_full_the_server_that_was_idle_longest_makes_room(user, root):
     one, two = [await user.deploy(root / name) for name in ("one", "two")]
+    # The deployer's idea of when a server was last used is late by as long as its probe was held up.
+    await eventually(lambda: user.has_been_idle(two, LEAST_IDLE_SECONDS))
     await user.ask(one)
     three = await user.deploy(root / "three")
     assert ((await user.health_is(two, "asleep")).reason.code, len(user.servers)) == ("made_room", 2)

@@ -15,6 +15,7 @@ from seatrial_common.contract.events import HealthChanged, Outcome, Progress, Re
 from seatrial_common.contract.feedback import Rating
 from seatrial_common.contract.predict import PredictRequest
 from seatrial_common.process.ports import free_port
+from seatrial_common.queries.submissions import read_logs
 from tests.support import greeting_gate, tiny
 from tests.support.adapters import save_adapter
 from tests.support.gateway import Client
@@ -45,6 +46,11 @@ async def interrupt(stack, bus, given, stage, service):
     os.kill(stack.process.pid, signal.SIGTERM)
 
 
+async def has_logged_its_start(bus, given, stage):
+    """A line is sent some time after it is logged, and is lost if its service is killed before that."""
+    return any(line.entry == "Stage started" and line.fields["stage"] == stage for line in await read_logs(bus, given))
+
+
 async def answers(client, name):
     """A server that was restarted with the stack is away for a moment."""
     with suppress(seatrial.SeatrialError):
@@ -62,7 +68,7 @@ async def test_a_run_in_mid_stage_finishes_with_no_stage_run_twice_and_a_blocked
             served = old.cli("submit", models / "tiny", "-p", "temperature=0.7", "--no-wait").stdout.strip()
             await status_is(bus, served, "deployed")
             given = old.cli("submit", models / "tiny", "--no-wait").stdout.strip()
-            await eventually(lambda: bus.get(Progress, stage="stress-check", submission_id=given))
+            await eventually(lambda: has_logged_its_start(bus, given, "stress-check"))
             os.kill(old.description["pids"]["stress-checker"], signal.SIGKILL)
             await bus.send("submission.created", {"model_repo": "org/a-.git.git"})
             behind = await bus.send("submission.created", {"model_repo": str(models / "tiny"), "profile": "q4"})
