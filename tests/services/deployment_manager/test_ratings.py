@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from seatrial_common.commands.submissions import request
+from seatrial_common.commands.submissions import request, wait_until_applied
 from seatrial_common.contract.base import now
 from seatrial_common.contract.events import Released, StatusChanged
 from seatrial_common.contract.feedback import Rating
@@ -61,7 +61,7 @@ async def test_ratings_go_on_while_nats_refuses_the_snapshot(bus, manager, monke
 async def test_a_loser_leaves_unless_it_is_pinned_or_the_run_is_dry(bus, manager):
     async with manager(retire_dry_run=True, retire_after=0):
         a, b, c = [await deploy(bus, f"{name}/{name}") for name in "abc"]
-        await request(bus, "pin", c)
+        await wait_until_applied(bus, await request(bus, "pin", c))
         before = retirer.RETIRED.labels("rating_below_floor")._value.get()
         await fight(bus, a, b, range(600))
         await fight(bus, a, c, range(600, 1200))
@@ -178,7 +178,7 @@ async def test_ratings_make_room_only_after_a_notice_and_a_pin_lifts_it(bus, man
 
 async def test_a_retired_model_that_is_redeployed_starts_afresh_and_stays_so_after_a_replay(bus, manager):
     async def redeploy(run):
-        await request(bus, "redeploy", b)
+        await wait_until_applied(bus, await request(bus, "redeploy", b))
         await end_stage(bus, b, "stress-check", run=run)
         await status_is(bus, b, "deployed", run)
 
@@ -216,7 +216,7 @@ async def test_the_live_submissions_are_the_same_from_a_snapshot_from_nothing_an
 
     a, _ = await deploy(managed, "a/a"), await deploy(managed, "b/b")
     await (await loaded()).save()
-    await request(managed, "deactivate", a)
+    await wait_until_applied(managed, await request(managed, "deactivate", a))
     await deploy(managed, "c/c")
     loads = [await loaded()]
     await managed.update(LiveSnapshot, lambda last: last.model_copy(update={"seq": 2, "live": []}))
