@@ -123,7 +123,7 @@ class Router:
             count_tokens(attempt.usage, {"usage": error.usage})
             raise
         except UpstreamError as error:
-            if error.code == "unreachable" and upstream.asleep:  # It went to sleep as the request was on its way.
+            if error.code == "unreachable" and await self._waker.has_gone_to_sleep(upstream):
                 return await self._call(call, plan, attempt)
             raise
         finally:

@@ -1,13 +1,17 @@
 """Holds the requests for a model that sleeps, while it wakes."""
 
 import asyncio
+from contextlib import suppress
 
+from seatrial_common.contract.events import HealthChanged
 from seatrial_common.errors import SeatrialError
 from seatrial_common.queries.health import ask_to_wake
 from seatrial_gateway.mesh.upstream import Upstream, UpstreamError
 from seatrial_gateway.view import View
 
 _POLL_SECONDS = 0.02
+_READ_SECONDS = 2
+"""How long a failed request waits for NATS before it goes on to its fallback."""
 
 
 class Waker:
@@ -30,6 +34,17 @@ class Waker:
         if not (woken := waking.done() and waking.result()):
             raise UpstreamError(503, "waking", f"{name} was asleep, and has not woken yet.", retry_after=10)
         return woken
+
+    async def has_gone_to_sleep(self, upstream: Upstream) -> bool:
+        """Return whether a model that could not be reached is asleep, even if the view has not read that yet."""
+        route = self._view.routes.get(upstream.name)
+        if route and not (upstream.asleep or upstream.provider) and self._bus.client.is_connected:
+            with suppress(SeatrialError, TimeoutError):
+                async with asyncio.timeout(_READ_SECONDS):
+                    health = await self._bus.last(HealthChanged, submission_id=upstream.name, run=route.status.run)
+                if health and health.event.needs_waking:
+                    await self._view.catch_up_to(health.seq)
+        return upstream.asleep is not None
 
     async def _wake(self, name: str) -> Upstream | None:
         """Request a wake and wait for it. Return None if the model is no longer deployed or the request fails."""
