@@ -32,7 +32,9 @@ SPILLING = """() => {
     return shown.filter((it) => right(it) > right(it.parentElement.closest(".card"))).map((it) => it.outerHTML);
 }"""
 
-expect.set_options(timeout=120_000)
+TIMEOUT_MILLISECONDS = 120_000
+
+expect.set_options(timeout=TIMEOUT_MILLISECONDS)
 
 
 class Tab:
@@ -61,6 +63,8 @@ class Tab:
 
     async def look(self, name):
         """In both schemes and widths, with nothing cut off and nothing that axe objects to."""
+        # A poll can show a form's effect before the form has its answer, and until then its buttons are faint.
+        await expect(self.page.locator('[aria-busy="true"]')).to_have_count(0)
         for scheme, width in (("dark", 375), ("light", 1280)):
             await self.page.emulate_media(color_scheme=scheme)
             await self.page.set_viewport_size({"width": width, "height": 800})
@@ -76,7 +80,8 @@ async def tab():
     faults, hosts = [], set()
     async with async_playwright() as playwright:
         browser = await playwright.chromium.launch(executable_path=chromium(), args=QUIET)
-        page = await (await browser.new_context()).new_page()
+        (context := await browser.new_context()).set_default_timeout(TIMEOUT_MILLISECONDS)
+        page = await context.new_page()
         page.on("pageerror", lambda error: faults.append(error))
         page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
         page.on("request", lambda request: hosts.add(request.url.removeprefix("blob:").split("/")[2]))
