@@ -1,17 +1,25 @@
 """The command line and the examples, against a real stack."""
 
+import asyncio
 import json
 import os
 import subprocess
 import sys
 from pathlib import Path
 
+import httpx2
 import pytest
 
 from seatrial_cli.services import PIPELINE, SERVICES
 from tests.support.stack import seatrial
+from tests.support.waiting import eventually
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+def routed_by_the_gateway(stack):
+    url = f"{stack.description['gateway_url']}/v1/models"
+    return [each["id"] for each in httpx2.get(url, headers=stack.headers, timeout=120, trust_env=False).json()["data"]]
 
 
 @pytest.mark.timeout(900)
@@ -55,6 +63,7 @@ def test_the_verbs(stack, models):
 
     assert stack.json("redeploy", given, check=False)["reason"]["code"] == "wrong_status"
     assert stack.json("teardown", given)["status"] == "torndown"
+    asyncio.run(eventually(lambda: given not in routed_by_the_gateway(stack)))
     assert "is torndown" in stack.cli("chat", given, "Hello?", check=False).stderr
     again = stack.json("redeploy", given)
     assert again["stages"]["deploy"]["result"]["name"].endswith("-r2")
