@@ -35,6 +35,8 @@ class Filter:
     """One more condition, in DuckDB's SQL. It must not be built from what a user sent."""
     sql_columns: Collection[str] = ()
     """The columns that `sql` reads."""
+    sql_values: Mapping[str, object] = field(default_factory=dict, repr=False)
+    """The values of the parameters in `sql`."""
 
     def of_requests(self, ids: Collection[str]) -> Self:
         """Narrow the filter to the requests with these ids, and to the time in which they arrived."""
@@ -62,7 +64,7 @@ class Filter:
     def where(self, kind: type[Row]) -> tuple[str, dict[str, object]]:
         """Return the conditions in SQL, with the values of their parameters."""
         conditions = [f"({self.sql})", *(f'"{column}" IS NOT NULL' for column in self.present)]
-        values = dict[str, object]()
+        values = dict(self.sql_values)
         for column, choices in self.choices().items():
             conditions.append(f'"{column}" IN (SELECT unnest($any_{column}))' if choices else "false")
             values |= {f"any_{column}": choices} if choices else {}

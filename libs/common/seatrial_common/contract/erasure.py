@@ -9,6 +9,9 @@ from pydantic import Field
 from seatrial_common.contract.base import Record
 from seatrial_common.contract.request_log import stored_name
 
+PSEUDONYM_SQL = """'anon-' || left(sha256($secret || 'name-digest-' || sha256("user")), 32)"""
+"""The pseudonym of the column `user`, in DuckDB's SQL. The secret, in hex, is a parameter because errors quote SQL."""
+
 NAME_DIGEST = re.compile(r"name-digest-[0-9a-f]{64}")
 _PSEUDONYM = re.compile(r"anon-[0-9a-f]{32}")
 
@@ -28,11 +31,6 @@ def pseudonym(secret: bytes, digest: str) -> str:
     if _PSEUDONYM.fullmatch(digest):
         return digest
     return "anon-" + hashlib.sha256(f"{secret.hex()}{digest}".encode()).hexdigest()[:32]
-
-
-def pseudonym_sql(secret: bytes) -> str:
-    """Return the pseudonym of the column `user`, in DuckDB's SQL."""
-    return f"""'anon-' || left(sha256('{secret.hex()}name-digest-' || sha256("user")), 32)"""
 
 
 class ErasureStatus(Record):

@@ -7,7 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from seatrial_common.contract.base import now
-from seatrial_common.contract.erasure import pseudonym_sql
+from seatrial_common.contract.erasure import PSEUDONYM_SQL
 from seatrial_common.contract.feedback_log import FeedbackRow, example_id
 from seatrial_common.contract.request_log import RequestRow, Row
 from seatrial_common.messaging.bus import Bus
@@ -83,8 +83,9 @@ class Tables:
 
     async def _rows_of(self, erasure: Erasure) -> Filter:
         """Select a user's rows by the pseudonym, as the erasure lacks the name. A pseudonym is safe to put in SQL."""
-        is_theirs = f"""'{erasure.pseudonym}' IN ("user", {pseudonym_sql(await digest_secret(self._bus))})"""
-        return Filter(present=["user"], until=erasure.cutoff, sql=is_theirs, sql_columns=["user"])
+        is_theirs = f"""'{erasure.pseudonym}' IN ("user", {PSEUDONYM_SQL})"""
+        values = {"secret": (await digest_secret(self._bus)).hex()}
+        return Filter(present=["user"], until=erasure.cutoff, sql=is_theirs, sql_columns=["user"], sql_values=values)
 
 
 def _without_content(kind: type[Row], user: str | None, rows: "pa.Table") -> "pa.Table":
