@@ -12,6 +12,7 @@ from seatrial_common.messaging.streams import STREAMS
 from seatrial_common.process.ports import free_port
 from seatrial_common.settings import BusSettings
 from tests.chaos.servers import nats_cluster
+from tests.support.nats_servers import start_as_a_kubelet_would
 from tests.support.waiting import eventually
 
 MANAGER = Path(sys.executable).with_name("seatrial-deployment-manager")
@@ -23,7 +24,7 @@ async def test_a_service_waits_for_the_last_server_and_says_so(tmp_path, monkeyp
         monkeypatch.setenv(f"SEATRIAL_{name}", str(value))
     service = Member(tmp_path, "manager", [MANAGER], os.environ, f"http://127.0.0.1:{port}/readyz")
     try:
-        await asyncio.gather(*(server.start() for server in early))
+        await asyncio.gather(*map(start_as_a_kubelet_would, early))
         ready = asyncio.create_task(service.start())
         await asyncio.sleep(0)
         await eventually(lambda: ready.done() or "SEATRIAL_STREAM_REPLICAS" in service.process.output.read_text())

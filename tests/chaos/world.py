@@ -29,6 +29,7 @@ from tests.support.artifacts import configure
 from tests.support.gateway import OPERATOR_KEY, bearer
 from tests.support.hub import Hub
 from tests.support.judges import guard
+from tests.support.nats_servers import start_as_a_kubelet_would
 from tests.support.services import SMALL_CHECKS
 
 TOKEN = "a-hub-token-in-no-known-format"
@@ -113,7 +114,7 @@ async def running_world(home, models):
             world.hub.broken.add("org/broken")
             await world.runtime.put_secret("token", TOKEN)
             # A third server that starts during the first election can be left out of the cluster for good.
-            await asyncio.gather(*(member.start() for member in (*world.nats[:2], world.garage)))
+            await asyncio.gather(*map(start_as_a_kubelet_would, world.nats[:2]), world.garage.start())
             for server in world.nats[2:]:
                 await server.start()
             async with (

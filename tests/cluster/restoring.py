@@ -9,19 +9,11 @@ import re
 import shutil
 
 from seatrial_common.contract.events import HealthChanged
+from tests.support.nats_servers import start_as_a_kubelet_would
 from tests.support.page_blocks import block_with, blocks_of
 from tests.support.waiting import eventually
 
 NATS_IS_READY = "kubectl rollout status statefulset seatrial-nats\n"
-
-
-async def start_as_a_kubelet_would(server):
-    """Restart a server that fails its startup probe. NATS 2.10 sometimes resets a replica's log and stays behind."""
-    try:
-        await asyncio.wait_for(server.start(), 40)
-    except TimeoutError:
-        await server.stop()
-        await server.start()
 
 
 async def back_up_lose_and_restore(release, store, deployed, folder):

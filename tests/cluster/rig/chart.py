@@ -14,6 +14,7 @@ from seatrial_cli.stack import installer
 from seatrial_cli.stack.member import Member
 from seatrial_common.process.ports import free_port
 from tests.cluster.rig.programs import KUBERNETES, run
+from tests.support.nats_servers import start_as_a_kubelet_would
 
 ROOT = Path(__file__).parents[3]
 CHART = ROOT / "deploy" / "helm" / "seatrial"
@@ -50,7 +51,7 @@ async def nats_cluster(folder, config, tls, passwords, ports):
         env = {**os.environ, **env, "POD_NAME": f"nats-{index}"}
         servers.append(Member(folder, f"nats-{index}", command, env, f"http://127.0.0.1:{monitor}/healthz"))
     try:
-        await asyncio.gather(*(server.start() for server in servers))
+        await asyncio.gather(*map(start_as_a_kubelet_would, servers))
         yield servers
     finally:
         await asyncio.gather(*(server.stop() for server in servers))
