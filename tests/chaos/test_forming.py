@@ -29,7 +29,7 @@ async def test_a_service_waits_for_the_last_server_and_says_so(tmp_path, monkeyp
         await asyncio.sleep(0)
         await eventually(lambda: ready.done() or "SEATRIAL_STREAM_REPLICAS" in service.process.output.read_text())
         assert not ready.done(), service.process.output.read_text()
-        await asyncio.gather(late.start(), ready)
+        await asyncio.gather(start_as_a_kubelet_would(late), ready)
         async with Bus.connect(BusSettings(), "tests") as bus:
             assert {(await bus.js.stream_info(each.name)).config.num_replicas for each in STREAMS} == {3}
     finally:

@@ -116,7 +116,7 @@ async def running_world(home, models):
             # A third server that starts during the first election can be left out of the cluster for good.
             await asyncio.gather(*map(start_as_a_kubelet_would, world.nats[:2]), world.garage.start())
             for server in world.nats[2:]:
-                await server.start()
+                await start_as_a_kubelet_would(server)
             async with (
                 guard() as (judge, _),
                 world.receiver.listening() as webhooks,

@@ -6,7 +6,8 @@ import asyncio
 async def start_as_a_kubelet_would(server):
     """Restart a server that fails its startup probe.
 
-    NATS 2.10 sometimes resets a replica's log and stays behind, or has a route to its peer and never elects a leader.
+    On a busy machine, about one start of NATS 2.10 in two hundred leaves a server that sends no Raft messages: its loop
+    in server/sendq.go reads the system account before that has been stored. Version 2.11 hands the account to the loop.
     """
     try:
         await asyncio.wait_for(server.start(), 40)
