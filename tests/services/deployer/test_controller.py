@@ -9,13 +9,14 @@ from nats.js import JetStreamContext
 from seatrial_common.contract.submission import Submission
 from seatrial_common.errors import NotReadyError
 from seatrial_common.messaging.bus import Bus
+from seatrial_common.messaging.leases import Lease
 from seatrial_common.messaging.subscriptions import RetryAfter
 from seatrial_common.queries.servers import all_servers
 from seatrial_common.records.servers import Phase
 from seatrial_common.stages.run import Run
 from seatrial_common.stages.waking import kept_awake
 from seatrial_deployer import plan
-from seatrial_deployer.controller import Controller
+from seatrial_deployer.controller import Controller, lease_key
 from seatrial_deployer.settings import DeployerSettings
 from seatrial_deployer.stages import Deployments
 from seatrial_runtimes.budget import Budget
@@ -162,6 +163,8 @@ async def test_runs_that_come_together_share_one_server_that_names_none_of_them(
 
 async def test_an_idle_server_costs_the_same_reads_with_one_run_and_with_many(world):
     async def requests_of_one_look():
+        async with Lease(world.bus, lease_key(server)).when_free(0.1):
+            pass  # A deployer that was stopped as it took or released the lease has left it to expire.
         settings = DeployerSettings(hardware_profiles={"cpu": {"sleep_after": 900}})
         async with Bus.connect(settings, "counted") as bus:
             controller = Controller(bus, world.runtime, Budget(bus, {}), world.store, settings)
